@@ -1,0 +1,28 @@
+//! Labels, finalizers and namespaces to which Hearth gives a meaning.
+
+/// On a Machine: the App that it is a replica of.
+pub const APP: &str = "hearth.dev/app";
+/// On a Machine: a hash of the template that it was made from.
+pub const TEMPLATE: &str = "hearth.dev/template";
+/// On a Host: its own name, so that a `hostSelector` can pick it.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// On a Host: its operating system.
+pub const OS: &str = "kubernetes.io/os";
+/// On a Host: its processor architecture, as OCI images spell it.
+pub const ARCH: &str = "kubernetes.io/arch";
+
+/// Keeps a Machine until its Placement is gone.
+pub const MACHINE_FINALIZER: &str = "hearth.dev/placement";
+/// Keeps a Placement until its host has removed the machine.
+pub const PLACEMENT_FINALIZER: &str = "hearth.dev/teardown";
+/// Keeps a deleted Namespace until it is empty.
+pub const NAMESPACE_FINALIZER: &str = "hearth.dev/contents";
+/// Keeps an owner until its dependents are gone.
+pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+/// Keeps an owner until no dependent names it.
+pub const ORPHAN_FINALIZER: &str = "orphan";
+
+/// The namespace of objects that name none.
+pub const DEFAULT_NAMESPACE: &str = "default";
+/// The namespace that holds one Lease for each Host.
+pub const HOST_LEASE_NAMESPACE: &str = "hearth-hosts";

@@ -1,0 +1,41 @@
+//! Hearth's kinds, and everything that can be said about them without I/O.
+//!
+//! The kinds are ordinary [`kube`] resources. Later releases add fields, so end struct literals with
+//! `..Default::default()`.
+
+pub mod app;
+pub mod condition;
+pub mod duration;
+pub mod host;
+pub mod labels;
+pub mod limits;
+pub mod machine;
+pub mod manifest;
+pub mod name;
+pub mod placement;
+pub mod quantity;
+pub mod validation;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+pub use app::{App, AppSpec, AppStatus};
+pub use condition::Outcome;
+pub use duration::Duration;
+pub use host::{Host, HostSpec, HostStatus};
+pub use machine::{Machine, MachineSpec, MachineStatus};
+pub use placement::{Placement, PlacementSpec};
+pub use quantity::Quantity;
+
+/// The API group of Hearth's own kinds.
+pub const GROUP: &str = "hearth.dev";
+
+/// The definition of each of Hearth's own kinds.
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    vec![App::crd(), Host::crd(), Machine::crd(), Placement::crd()]
+}
+
+/// Whether a field can be left out of JSON, because a reader would assume the same value.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

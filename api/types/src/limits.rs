@@ -1,0 +1,18 @@
+//! The limits that Hearth enforces. Input past one is refused with a message that names it.
+
+/// The body of one API request, in bytes.
+pub const REQUEST_BYTES: usize = 3 << 20;
+/// One stored object, in bytes of JSON. Status and deletion writes may exceed it.
+pub const OBJECT_BYTES: usize = 5 << 18;
+/// Levels of maps and lists in one document.
+pub const NESTING: usize = 100;
+/// What the aliases of one YAML file may expand to, in bytes.
+pub const ALIAS_BYTES: usize = 3 << 20;
+/// One manifest file, in bytes.
+pub const MANIFEST_BYTES: usize = 64 << 20;
+/// Replicas of one App.
+pub const REPLICAS: i32 = 10_000;
+/// The values of one Secret or ConfigMap together, in bytes.
+pub const DATA_BYTES: usize = 1 << 20;
+/// The annotations of one object together, in bytes.
+pub const ANNOTATION_BYTES: usize = 256 << 10;

@@ -1,0 +1,162 @@
+//! The Machine kind: one container.
+
+mod env;
+mod probe;
+mod resources;
+mod status;
+mod template;
+mod validate;
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::env::{EnvFrom, EnvSource, EnvVar, FieldRef, Files, KeyRef, SourceRef};
+pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
+pub use self::resources::Resources;
+pub use self::status::{MachineStatus, Phase};
+pub use self::template::MachineTemplate;
+use crate::{Duration, condition};
+
+/// The image that stands for the host's own programs and libraries.
+pub const HOST_IMAGE: &str = "host";
+
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+
+/// What to run. None of it can change after the Machine is created.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "hearth.dev",
+    version = "v1",
+    kind = "Machine",
+    doc = "One container, placed on a host and run there.",
+    namespaced,
+    status = "MachineStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    category = "all",
+    category = "hearth",
+    selectable = ".status.host",
+    selectable = ".status.phase",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Restarts","type":"integer","jsonPath":".status.restarts"}"#,
+    printcolumn = r#"{"name":"Address","type":"string","jsonPath":".status.address"}"#,
+    printcolumn = r#"{"name":"Host","type":"string","jsonPath":".status.host"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Image","type":"string","priority":1,"jsonPath":".spec.image"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineSpec {
+    /// An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_secret: Option<String>,
+    /// What separates the Machine from its host. The default is `Container`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Isolation>,
+    /// Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Replaces the image's arguments. `$(NAME)` expands to a variable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Where the command starts. It is created if it is missing. The default is the image's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_dir: Option<String>,
+    /// Who runs the command: `NAME`, `UID`, or either with `:GROUP`. The default is the image's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<User>,
+    /// Environment variables. They win over `envFrom` and over the image's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<EnvVar>,
+    /// Secrets and ConfigMaps whose every key becomes a variable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_from: Vec<EnvFrom>,
+    /// Folders that hold one file for each key of a Secret or ConfigMap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Files>,
+    /// The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// Decides whether it gets traffic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readiness: Option<Probe>,
+    /// Decides whether the command is stopped as hung.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub liveness: Option<Probe>,
+    /// What it reserves on its host, and what it may use.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub resources: Resources,
+    /// When the command runs again after it ends. The default is `Never`, and `Always` in an App.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
+    /// How long the command has between the stop signal and SIGKILL. The default is 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_period: Option<Duration>,
+    /// Labels that its Host must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_selector: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Isolation {
+    #[default]
+    Container,
+    MicroVM,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Restart {
+    Always,
+    OnFailure,
+    #[default]
+    Never,
+}
+
+/// A user's name or number.
+pub type User = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+impl MachineSpec {
+    /// Writes out every default, so that a stored Machine does not depend on a release's choices.
+    pub fn fill_defaults(&mut self) {
+        self.isolation.get_or_insert_default();
+        self.restart.get_or_insert_default();
+        self.grace_period.get_or_insert(Duration::from_secs(DEFAULT_GRACE_SECONDS));
+        self.resources.fill_defaults();
+    }
+
+    pub fn grace_period(&self) -> std::time::Duration {
+        self.grace_period
+            .as_ref()
+            .map_or(std::time::Duration::from_secs(DEFAULT_GRACE_SECONDS), Duration::get)
+    }
+
+    /// The user as an image's configuration would write it.
+    pub fn user(&self) -> Option<String> {
+        self.user.as_ref().map(|user| match user {
+            User::Int(id) => id.to_string(),
+            User::String(name) => name.clone(),
+        })
+    }
+}
+
+impl Machine {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map_or(Phase::Pending, |status| status.phase)
+    }
+
+    /// Whether it should get traffic.
+    pub fn is_ready(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && self
+                .status
+                .as_ref()
+                .is_some_and(|status| condition::is_true(&status.conditions, condition::READY))
+    }
+}

@@ -1,0 +1,58 @@
+//! What is known of a Machine.
+
+use std::net::Ipv4Addr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::Condition;
+
+/// What is known of the Machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// Where it is in its life.
+    pub phase: Phase,
+    /// The Host that it is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// Its address in the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Ipv4Addr>,
+    /// How the command last ended. After a signal it is 128 plus the signal's number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The signal that last ended the command, such as `SIGKILL`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    /// How often the command has been started again.
+    pub restarts: u32,
+    /// The resources that its host reserves but cannot hold it to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unenforced: Vec<String>,
+    /// `Ready`, `Reconciling` and `Stalled`.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Starting,
+    Running,
+    Succeeded,
+    Failed,
+    Terminating,
+}
+
+impl Phase {
+    /// Whether the command has ended and will not run again.
+    pub fn is_finished(self) -> bool {
+        match self {
+            Self::Succeeded | Self::Failed => true,
+            Self::Pending | Self::Starting | Self::Running | Self::Terminating => false,
+        }
+    }
+}

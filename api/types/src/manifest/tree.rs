@@ -1,0 +1,170 @@
+//! Builds JSON values from YAML events, within the limits on nesting and alias expansion.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_json::{Map, Value};
+
+use super::{ManifestError, depth, scalar};
+use crate::limits;
+
+/// What one node is taken to weigh beside its text.
+const NODE_WEIGHT: usize = 8;
+
+pub fn documents(text: &str) -> Result<Vec<(usize, Value)>, ManifestError> {
+    let mut reader = Reader {
+        parser: Parser::new_from_str(text),
+        line: 1,
+        anchors: HashMap::new(),
+        weight: 0,
+        expanded: 0,
+    };
+    let mut documents = Vec::new();
+    loop {
+        match reader.next()? {
+            Event::StreamEnd => return Ok(documents),
+            Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing => {}
+            event => documents.push((reader.line, reader.node(event, 0)?)),
+        }
+    }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    /// Each anchor's value and weight.
+    anchors: HashMap<usize, (Value, usize)>,
+    /// The weight of all nodes so far.
+    weight: usize,
+    /// The weight that was copied to or from an anchor.
+    expanded: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<Event<'a>, ManifestError> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => {
+                self.line = span.start.line();
+                Ok(event)
+            }
+            Some(Err(error)) => Err(ManifestError::new(error.marker().line(), error.info())),
+            None => Ok(Event::StreamEnd),
+        }
+    }
+
+    fn error(&self, cause: impl Into<String>) -> ManifestError {
+        ManifestError::new(self.line, cause)
+    }
+
+    fn check_depth(&self, levels: usize) -> Result<(), ManifestError> {
+        if levels > limits::NESTING {
+            return Err(self.error(format!("nested deeper than the limit of {} levels", limits::NESTING)));
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, weight: usize) -> Result<(), ManifestError> {
+        self.expanded += weight;
+        if self.expanded > limits::ALIAS_BYTES {
+            return Err(self.error("anchors and aliases expand to more than the limit of 3 MiB"));
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, event: Event<'a>, level: usize) -> Result<Value, ManifestError> {
+        let before = self.weight;
+        self.weight += NODE_WEIGHT;
+        let (value, anchor) = match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                self.weight += text.len();
+                (self.scalar(&text, style, tag.as_deref())?, anchor)
+            }
+            Event::SequenceStart(anchor, _) => (self.sequence(level + 1)?, anchor),
+            Event::MappingStart(anchor, _) => (self.mapping(level + 1)?, anchor),
+            Event::Alias(anchor) => return self.alias(anchor, level),
+            _ => return Err(self.error("the document ends too early")),
+        };
+        if anchor != 0 {
+            let weight = self.weight - before;
+            self.charge(weight)?;
+            self.anchors.insert(anchor, (value.clone(), weight));
+        }
+        Ok(value)
+    }
+
+    fn alias(&mut self, anchor: usize, level: usize) -> Result<Value, ManifestError> {
+        let Some((value, weight)) = self.anchors.get(&anchor).cloned() else {
+            return Err(self.error("an alias refers to a value that contains it"));
+        };
+        self.weight += weight;
+        self.charge(weight)?;
+        self.check_depth(level + depth(&value))?;
+        Ok(value)
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, ManifestError> {
+        let resolved = || {
+            scalar::resolve(text)
+                .ok_or_else(|| self.error(format!("{text} has no form in JSON; put it in quotes")))
+        };
+        match tag.map(|tag| if tag.is_yaml_core_schema() { tag.suffix.as_str() } else { "str" }) {
+            None if style == ScalarStyle::Plain => resolved(),
+            Some("int" | "float" | "bool" | "null") => resolved(),
+            Some("binary") => BASE64_STANDARD
+                .decode(text.split_whitespace().collect::<String>())
+                .map(|bytes| String::from_utf8_lossy(&bytes).into())
+                .map_err(|_| self.error("a !!binary value is not base64")),
+            _ => Ok(text.into()),
+        }
+    }
+
+    fn sequence(&mut self, level: usize) -> Result<Value, ManifestError> {
+        self.check_depth(level)?;
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd => return Ok(items.into()),
+                event => items.push(self.node(event, level)?),
+            }
+        }
+    }
+
+    fn mapping(&mut self, level: usize) -> Result<Value, ManifestError> {
+        self.check_depth(level)?;
+        let mut fields = Map::new();
+        loop {
+            let event = self.next()?;
+            let is_merge = match &event {
+                Event::MappingEnd => return Ok(fields.into()),
+                Event::Scalar(text, ScalarStyle::Plain, _, None) => text == "<<",
+                _ => false,
+            };
+            let key = match self.node(event, level)? {
+                Value::String(key) => key,
+                key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
+                _ => return Err(self.error("a key must be text, a number or a boolean")),
+            };
+            let event = self.next()?;
+            let value = self.node(event, level)?;
+            if is_merge {
+                self.merge(value, &mut fields)?;
+            } else {
+                fields.insert(key, value);
+            }
+        }
+    }
+
+    /// As in kubectl, a merge overwrites the keys above it, and the first of several sources wins.
+    fn merge(&self, sources: Value, fields: &mut Map<String, Value>) -> Result<(), ManifestError> {
+        let sources = if let Value::Array(list) = sources { list } else { vec![sources] };
+        for source in sources.into_iter().rev() {
+            let Value::Object(source) = source else {
+                return Err(self.error("`<<` takes a map, or a list of maps"));
+            };
+            fields.extend(source);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! The Placement kind, and the arithmetic of claims. Placements are internal to Hearth, and may
+//! change between releases.
+
+use std::ops::{Add, Sub};
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::host::Capacity;
+use crate::machine::Resources;
+use crate::{MachineSpec, Quantity};
+
+/// One Machine's spec, and its claim on one Host.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "hearth.dev",
+    version = "v1",
+    kind = "Placement",
+    doc = "A host's work order for the Machine of the same name. The scheduler writes it.",
+    namespaced,
+    derive = "Default",
+    derive = "PartialEq",
+    selectable = ".spec.host",
+    printcolumn = r#"{"name":"Host","type":"string","jsonPath":".spec.host"}"#,
+    printcolumn = r#"{"name":"CPU","type":"string","jsonPath":".spec.claim.cpu"}"#,
+    printcolumn = r#"{"name":"Memory","type":"string","jsonPath":".spec.claim.memory"}"#,
+    printcolumn = r#"{"name":"Disk","type":"string","jsonPath":".spec.claim.disk"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PlacementSpec {
+    /// The Host that is to run the Machine.
+    pub host: String,
+    /// The Machine's UID.
+    pub machine_uid: String,
+    /// The generation of the Machine that `machine` was taken from.
+    pub machine_generation: i64,
+    /// What is reserved on the Host. Every Placement also holds one address.
+    pub claim: Capacity,
+    /// What to run. It names Secrets, and never holds their values.
+    pub machine: MachineSpec,
+}
+
+impl From<&Resources> for Capacity {
+    fn from(resources: &Resources) -> Self {
+        Self { cpu: resources.cpu(), memory: resources.memory(), disk: resources.disk() }
+    }
+}
+
+/// A sum of claims, or the room for them: millicores, bytes and addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub cpu: u64,
+    pub memory: u64,
+    pub disk: u64,
+    pub addresses: u64,
+}
+
+impl Load {
+    /// The load of one Placement with this claim.
+    pub fn of(claim: &Capacity) -> Self {
+        Self { cpu: claim.cpu.millis(), memory: claim.memory.bytes(), disk: claim.disk.bytes(), addresses: 1 }
+    }
+
+    pub fn fits_in(self, room: Self) -> bool {
+        self.saturating(room, u64::saturating_sub) == Self::default()
+    }
+
+    /// The first resource of which `room` has too little, as its name and the amount that is wanted.
+    pub fn shortage(self, room: Self) -> Option<(&'static str, Quantity)> {
+        if self.cpu > room.cpu {
+            Some(("CPU", Quantity::from_millis(self.cpu)))
+        } else if self.memory > room.memory {
+            Some(("memory", Quantity::from_bytes(self.memory)))
+        } else if self.disk > room.disk {
+            Some(("disk", Quantity::from_bytes(self.disk)))
+        } else if self.addresses > room.addresses {
+            Some(("address", Quantity::from_millis(self.addresses.saturating_mul(1000))))
+        } else {
+            None
+        }
+    }
+
+    fn saturating(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            cpu: operation(self.cpu, other.cpu),
+            memory: operation(self.memory, other.memory),
+            disk: operation(self.disk, other.disk),
+            addresses: operation(self.addresses, other.addresses),
+        }
+    }
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.saturating(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.saturating(other, u64::saturating_sub)
+    }
+}

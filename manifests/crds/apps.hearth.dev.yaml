@@ -1,0 +1,548 @@
+# Generated from api/types by hack/generate.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: apps.hearth.dev
+spec:
+  group: hearth.dev
+  names:
+    categories:
+    - all
+    - hearth
+    kind: App
+    plural: apps
+    singular: app
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Ready
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .status.url
+      name: URL
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.template.image
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Interchangeable Machines under one name.
+        properties:
+          spec:
+            description: How many Machines to keep running, and what they run.
+            properties:
+              expose:
+                description: Set it to `{}` to serve the template's `port` through the gateway, at `APP.NAMESPACE.DOMAIN`.
+                nullable: true
+                type: object
+              replicas:
+                description: How many Machines to run, from 0 to 10,000. The default is 1.
+                format: int32
+                nullable: true
+                type: integer
+              template:
+                description: What each Machine runs. When it changes, new Machines replace the old as they become ready.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for each Machine.
+                    type: object
+                  args:
+                    description: Replaces the image's arguments. `$(NAME)` expands to a variable.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
+                    items:
+                      type: string
+                    type: array
+                  env:
+                    description: Environment variables. They win over `envFrom` and over the image's.
+                    items:
+                      description: One environment variable.
+                      properties:
+                        name:
+                          description: The variable's name.
+                          type: string
+                        value:
+                          description: Its value. `$(NAME)` expands to an earlier variable, and `$$` to `$`.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: Where its value comes from, in place of `value`.
+                          nullable: true
+                          properties:
+                            configMapKeyRef:
+                              description: A key of a ConfigMap.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                            fieldRef:
+                              description: A fact about the Machine.
+                              nullable: true
+                              properties:
+                                fieldPath:
+                                  description: |-
+                                    `metadata.name`, `metadata.namespace`, `metadata.uid`, `status.host` or `status.address`.
+                                    A Pod's `spec.nodeName` and `status.podIP` work too.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  envFrom:
+                    description: Secrets and ConfigMaps whose every key becomes a variable.
+                    items:
+                      description: A Secret or ConfigMap whose every key becomes a variable. Set exactly one reference.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without its variables if it is missing.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        prefix:
+                          description: Text to put before each name.
+                          nullable: true
+                          type: string
+                        secretRef:
+                          description: A Secret.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without its variables if it is missing.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    type: array
+                  files:
+                    description: Folders that hold one file for each key of a Secret or ConfigMap.
+                    items:
+                      description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                      properties:
+                        configMap:
+                          description: The name of a ConfigMap.
+                          nullable: true
+                          type: string
+                        mode:
+                          description: The files' permissions. The default is 0644. They belong to the Machine's user.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        path:
+                          description: The folder's absolute path. It hides whatever the image has there.
+                          type: string
+                        secret:
+                          description: The name of a Secret.
+                          nullable: true
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    type: array
+                  gracePeriod:
+                    description: How long the command has between the stop signal and SIGKILL. The default is 30s.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  hostSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that its Host must have.
+                    type: object
+                  image:
+                    description: An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
+                    nullable: true
+                    type: string
+                  imagePullSecret:
+                    description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
+                    nullable: true
+                    type: string
+                  isolation:
+                    description: What separates the Machine from its host. The default is `Container`.
+                    enum:
+                    - Container
+                    - MicroVM
+                    - null
+                    nullable: true
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for each Machine.
+                    type: object
+                  liveness:
+                    description: Decides whether the command is stopped as hung.
+                    nullable: true
+                    properties:
+                      exec:
+                        description: Passes if a command exits with 0.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell is involved.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - command
+                        type: object
+                      failureThreshold:
+                        description: Failures in a row that make the probe fail. The default is 3.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      httpGet:
+                        description: Passes if a GET is answered with a status from 200 to 399.
+                        nullable: true
+                        properties:
+                          httpHeaders:
+                            description: Headers to send.
+                            items:
+                              description: One header of a request.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  description: The header's value.
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            description: The path to ask for. The default is `/`.
+                            nullable: true
+                            type: string
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          scheme:
+                            description: Only `HTTP`.
+                            nullable: true
+                            type: string
+                        type: object
+                      initialDelaySeconds:
+                        description: Seconds from the command's start to the first check. The default is 0.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      periodSeconds:
+                        description: Seconds between checks. The default is 10. Until it first passes, readiness is checked sooner.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      successThreshold:
+                        description: Passes in a row that make the probe pass. The default is 1, and liveness allows no other.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tcpSocket:
+                        description: Passes if a port accepts a connection.
+                        nullable: true
+                        properties:
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      timeoutSeconds:
+                        description: Seconds after which a check has failed. The default is 1.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  port:
+                    description: The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  readiness:
+                    description: Decides whether it gets traffic.
+                    nullable: true
+                    properties:
+                      exec:
+                        description: Passes if a command exits with 0.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell is involved.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - command
+                        type: object
+                      failureThreshold:
+                        description: Failures in a row that make the probe fail. The default is 3.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      httpGet:
+                        description: Passes if a GET is answered with a status from 200 to 399.
+                        nullable: true
+                        properties:
+                          httpHeaders:
+                            description: Headers to send.
+                            items:
+                              description: One header of a request.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  description: The header's value.
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            description: The path to ask for. The default is `/`.
+                            nullable: true
+                            type: string
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          scheme:
+                            description: Only `HTTP`.
+                            nullable: true
+                            type: string
+                        type: object
+                      initialDelaySeconds:
+                        description: Seconds from the command's start to the first check. The default is 0.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      periodSeconds:
+                        description: Seconds between checks. The default is 10. Until it first passes, readiness is checked sooner.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      successThreshold:
+                        description: Passes in a row that make the probe pass. The default is 1, and liveness allows no other.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tcpSocket:
+                        description: Passes if a port accepts a connection.
+                        nullable: true
+                        properties:
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      timeoutSeconds:
+                        description: Seconds after which a check has failed. The default is 1.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  resources:
+                    description: What it reserves on its host, and what it may use.
+                    properties:
+                      cpu:
+                        description: The share of CPU that is reserved. It can use more while the host has some idle. The default is 100m.
+                        x-kubernetes-preserve-unknown-fields: true
+                      cpuLimit:
+                        description: The most CPU that it may use. There is no default.
+                        x-kubernetes-preserve-unknown-fields: true
+                      disk:
+                        description: The disk space that is reserved for what it writes. The default is 1Gi.
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: The memory that is reserved, and the most that it may use. The default is 256Mi.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  restart:
+                    description: When the command runs again after it ends. The default is `Never`, and `Always` in an App.
+                    enum:
+                    - Always
+                    - OnFailure
+                    - Never
+                    - null
+                    nullable: true
+                    type: string
+                  user:
+                    description: "Who runs the command: `NAME`, `UID`, or either with `:GROUP`. The default is the image's."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  workingDir:
+                    description: Where the command starts. It is created if it is missing. The default is the image's.
+                    nullable: true
+                    type: string
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: What is known of the App.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready`, `Reconciling` and `Stalled`."
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              readyReplicas:
+                default: 0
+                description: How many of them are ready.
+                format: int32
+                type: integer
+              replicas:
+                default: 0
+                description: How many Machines it has, not counting those that are being deleted.
+                format: int32
+                type: integer
+              selector:
+                description: The label selector that finds its Machines.
+                nullable: true
+                type: string
+              updatedReplicas:
+                default: 0
+                description: How many of them run the current template.
+                format: int32
+                type: integer
+              url:
+                description: Where the gateway serves it.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: App
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

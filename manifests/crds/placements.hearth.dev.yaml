@@ -1,0 +1,477 @@
+# Generated from api/types by hack/generate.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: placements.hearth.dev
+spec:
+  group: hearth.dev
+  names:
+    kind: Placement
+    plural: placements
+    singular: placement
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.host
+      name: Host
+      type: string
+    - jsonPath: .spec.claim.cpu
+      name: CPU
+      type: string
+    - jsonPath: .spec.claim.memory
+      name: Memory
+      type: string
+    - jsonPath: .spec.claim.disk
+      name: Disk
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A host's work order for the Machine of the same name. The scheduler writes it.
+        properties:
+          spec:
+            description: One Machine's spec, and its claim on one Host.
+            properties:
+              claim:
+                description: What is reserved on the Host. Every Placement also holds one address.
+                properties:
+                  cpu:
+                    default: "0"
+                    description: Processors.
+                    x-kubernetes-preserve-unknown-fields: true
+                  disk:
+                    default: "0"
+                    description: Disk space.
+                    x-kubernetes-preserve-unknown-fields: true
+                  memory:
+                    default: "0"
+                    description: Memory.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              host:
+                description: The Host that is to run the Machine.
+                type: string
+              machine:
+                description: What to run. It names Secrets, and never holds their values.
+                properties:
+                  args:
+                    description: Replaces the image's arguments. `$(NAME)` expands to a variable.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
+                    items:
+                      type: string
+                    type: array
+                  env:
+                    description: Environment variables. They win over `envFrom` and over the image's.
+                    items:
+                      description: One environment variable.
+                      properties:
+                        name:
+                          description: The variable's name.
+                          type: string
+                        value:
+                          description: Its value. `$(NAME)` expands to an earlier variable, and `$$` to `$`.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: Where its value comes from, in place of `value`.
+                          nullable: true
+                          properties:
+                            configMapKeyRef:
+                              description: A key of a ConfigMap.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                            fieldRef:
+                              description: A fact about the Machine.
+                              nullable: true
+                              properties:
+                                fieldPath:
+                                  description: |-
+                                    `metadata.name`, `metadata.namespace`, `metadata.uid`, `status.host` or `status.address`.
+                                    A Pod's `spec.nodeName` and `status.podIP` work too.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  envFrom:
+                    description: Secrets and ConfigMaps whose every key becomes a variable.
+                    items:
+                      description: A Secret or ConfigMap whose every key becomes a variable. Set exactly one reference.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without its variables if it is missing.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        prefix:
+                          description: Text to put before each name.
+                          nullable: true
+                          type: string
+                        secretRef:
+                          description: A Secret.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without its variables if it is missing.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    type: array
+                  files:
+                    description: Folders that hold one file for each key of a Secret or ConfigMap.
+                    items:
+                      description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                      properties:
+                        configMap:
+                          description: The name of a ConfigMap.
+                          nullable: true
+                          type: string
+                        mode:
+                          description: The files' permissions. The default is 0644. They belong to the Machine's user.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        path:
+                          description: The folder's absolute path. It hides whatever the image has there.
+                          type: string
+                        secret:
+                          description: The name of a Secret.
+                          nullable: true
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    type: array
+                  gracePeriod:
+                    description: How long the command has between the stop signal and SIGKILL. The default is 30s.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  hostSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that its Host must have.
+                    type: object
+                  image:
+                    description: An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
+                    nullable: true
+                    type: string
+                  imagePullSecret:
+                    description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
+                    nullable: true
+                    type: string
+                  isolation:
+                    description: What separates the Machine from its host. The default is `Container`.
+                    enum:
+                    - Container
+                    - MicroVM
+                    - null
+                    nullable: true
+                    type: string
+                  liveness:
+                    description: Decides whether the command is stopped as hung.
+                    nullable: true
+                    properties:
+                      exec:
+                        description: Passes if a command exits with 0.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell is involved.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - command
+                        type: object
+                      failureThreshold:
+                        description: Failures in a row that make the probe fail. The default is 3.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      httpGet:
+                        description: Passes if a GET is answered with a status from 200 to 399.
+                        nullable: true
+                        properties:
+                          httpHeaders:
+                            description: Headers to send.
+                            items:
+                              description: One header of a request.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  description: The header's value.
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            description: The path to ask for. The default is `/`.
+                            nullable: true
+                            type: string
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          scheme:
+                            description: Only `HTTP`.
+                            nullable: true
+                            type: string
+                        type: object
+                      initialDelaySeconds:
+                        description: Seconds from the command's start to the first check. The default is 0.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      periodSeconds:
+                        description: Seconds between checks. The default is 10. Until it first passes, readiness is checked sooner.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      successThreshold:
+                        description: Passes in a row that make the probe pass. The default is 1, and liveness allows no other.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tcpSocket:
+                        description: Passes if a port accepts a connection.
+                        nullable: true
+                        properties:
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      timeoutSeconds:
+                        description: Seconds after which a check has failed. The default is 1.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  port:
+                    description: The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  readiness:
+                    description: Decides whether it gets traffic.
+                    nullable: true
+                    properties:
+                      exec:
+                        description: Passes if a command exits with 0.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell is involved.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - command
+                        type: object
+                      failureThreshold:
+                        description: Failures in a row that make the probe fail. The default is 3.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      httpGet:
+                        description: Passes if a GET is answered with a status from 200 to 399.
+                        nullable: true
+                        properties:
+                          httpHeaders:
+                            description: Headers to send.
+                            items:
+                              description: One header of a request.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  description: The header's value.
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            description: The path to ask for. The default is `/`.
+                            nullable: true
+                            type: string
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          scheme:
+                            description: Only `HTTP`.
+                            nullable: true
+                            type: string
+                        type: object
+                      initialDelaySeconds:
+                        description: Seconds from the command's start to the first check. The default is 0.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      periodSeconds:
+                        description: Seconds between checks. The default is 10. Until it first passes, readiness is checked sooner.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      successThreshold:
+                        description: Passes in a row that make the probe pass. The default is 1, and liveness allows no other.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tcpSocket:
+                        description: Passes if a port accepts a connection.
+                        nullable: true
+                        properties:
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      timeoutSeconds:
+                        description: Seconds after which a check has failed. The default is 1.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  resources:
+                    description: What it reserves on its host, and what it may use.
+                    properties:
+                      cpu:
+                        description: The share of CPU that is reserved. It can use more while the host has some idle. The default is 100m.
+                        x-kubernetes-preserve-unknown-fields: true
+                      cpuLimit:
+                        description: The most CPU that it may use. There is no default.
+                        x-kubernetes-preserve-unknown-fields: true
+                      disk:
+                        description: The disk space that is reserved for what it writes. The default is 1Gi.
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: The memory that is reserved, and the most that it may use. The default is 256Mi.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  restart:
+                    description: When the command runs again after it ends. The default is `Never`, and `Always` in an App.
+                    enum:
+                    - Always
+                    - OnFailure
+                    - Never
+                    - null
+                    nullable: true
+                    type: string
+                  user:
+                    description: "Who runs the command: `NAME`, `UID`, or either with `:GROUP`. The default is the image's."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  workingDir:
+                    description: Where the command starts. It is created if it is missing. The default is the image's.
+                    nullable: true
+                    type: string
+                type: object
+              machineGeneration:
+                description: The generation of the Machine that `machine` was taken from.
+                format: int64
+                type: integer
+              machineUid:
+                description: The Machine's UID.
+                type: string
+            required:
+            - claim
+            - host
+            - machine
+            - machineGeneration
+            - machineUid
+            type: object
+        required:
+        - spec
+        title: Placement
+        type: object
+    selectableFields:
+    - jsonPath: .spec.host
+    served: true
+    storage: true
