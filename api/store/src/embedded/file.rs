@@ -1,0 +1,131 @@
+//! The embedded store's file: a redb database with a table of entries and the current revision.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+
+use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, StoreError, Txn};
+
+/// Each key's revision and value.
+const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
+const REVISION: TableDefinition<(), u64> = TableDefinition::new("revision");
+
+/// The server caches every object itself.
+const PAGE_CACHE_BYTES: usize = 2 << 20;
+
+type Attempt<T> = Result<T, redb::Error>;
+
+pub struct File {
+    path: PathBuf,
+    /// After an I/O error, such as a full disk, redb refuses all work until it is opened again.
+    database: Option<Database>,
+}
+
+impl File {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.into(), database: None }
+    }
+
+    pub fn revision(&mut self) -> Result<Revision> {
+        self.with(|database| current(&database.begin_read()?.open_table(REVISION)?))
+    }
+
+    pub fn get(&mut self, key: &str) -> Result<Option<Entry>> {
+        self.with(|database| {
+            let entries = database.begin_read()?.open_table(ENTRIES)?;
+            Ok(entries.get(key)?.map(|row| entry(key, row.value())))
+        })
+    }
+
+    pub fn snapshot(&mut self) -> Result<Snapshot> {
+        self.with(|database| {
+            let read = database.begin_read()?;
+            let table = read.open_table(ENTRIES)?;
+            let rows = table.iter()?.map(|row| row.map(|(key, row)| entry(key.value(), row.value())));
+            let entries = rows.collect::<Result<_, _>>()?;
+            Ok(Snapshot { revision: current(&read.open_table(REVISION)?)?, entries })
+        })
+    }
+
+    /// Runs the transactions in order, and syncs once. Returns each one's outcome, and what changed.
+    pub fn commit(&mut self, txns: Vec<Txn>) -> Result<(Vec<Commit>, Vec<Batch>)> {
+        self.with(|database| {
+            let write = database.begin_write()?;
+            let (mut entries, mut counter) = (write.open_table(ENTRIES)?, write.open_table(REVISION)?);
+            let mut revision = current(&counter)?;
+            let (mut outcomes, mut batches) = (Vec::new(), Vec::new());
+            for txn in txns {
+                if !holds(&entries, &txn)? {
+                    outcomes.push(Commit::Conflict(revision));
+                    continue;
+                }
+                let mut batch = Batch { revision: Revision(revision.0 + 1), changes: Vec::new() };
+                for change in txn.changes {
+                    match &change.value {
+                        Some(value) => drop(entries.insert(&*change.key, (batch.revision.0, &value[..]))?),
+                        None if entries.remove(&*change.key)?.is_some() => {}
+                        None => continue,
+                    }
+                    batch.changes.push(change);
+                }
+                if !batch.changes.is_empty() {
+                    revision = batch.revision;
+                    batches.push(batch);
+                }
+                outcomes.push(Commit::Done(revision));
+            }
+            counter.insert((), revision.0)?;
+            drop((entries, counter));
+            if batches.is_empty() {
+                write.abort()?
+            } else {
+                write.commit()?
+            }
+            Ok((outcomes, batches))
+        })
+    }
+
+    fn with<T>(&mut self, work: impl FnOnce(&Database) -> Attempt<T>) -> Result<T> {
+        let attempt = || {
+            let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
+            let result = work(&database)?;
+            self.database = Some(database);
+            Attempt::Ok(result)
+        };
+        attempt().map_err(|error| StoreError::Unavailable(format!("{}: {error}", self.path.display())))
+    }
+}
+
+fn open(path: &Path) -> Attempt<Database> {
+    // redb would create it readable by everyone.
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+    let database = Database::builder().set_cache_size(PAGE_CACHE_BYTES).create(path)?;
+    if database.begin_read()?.list_tables()?.next().is_none() {
+        let write = database.begin_write()?;
+        drop((write.open_table(ENTRIES)?, write.open_table(REVISION)?));
+        write.commit()?;
+        // The file's name must be as durable as what it holds.
+        std::fs::File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()?;
+    }
+    Ok(database)
+}
+
+fn current(counter: &impl ReadableTable<(), u64>) -> Attempt<Revision> {
+    Ok(Revision(counter.get(())?.map_or(1, |revision| revision.value())))
+}
+
+fn holds(entries: &impl ReadableTable<&'static str, (u64, &'static [u8])>, txn: &Txn) -> Attempt<bool> {
+    for (key, expected) in &txn.checks {
+        if entries.get(&**key)?.map(|row| Revision(row.value().0)) != *expected {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn entry(key: &str, (revision, value): (u64, &[u8])) -> Entry {
+    Entry { key: key.into(), value: Bytes::copy_from_slice(value), revision: Revision(revision) }
+}

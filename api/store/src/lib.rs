@@ -1,0 +1,130 @@
+//! One contract for a transactional, watchable key-value store, and its two implementations.
+//!
+//! * Every transaction that changes something gets the next [`Revision`].
+//! * A commit is acknowledged only once it is on disk. After an error its outcome is unknown.
+//! * Reads are linearizable.
+//! * A watch delivers every revision in order, once, or ends with [`StoreError::Compacted`].
+
+mod embedded;
+mod etcd;
+mod format;
+
+use std::fmt;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+
+pub use self::embedded::Embedded;
+pub use self::etcd::Etcd;
+pub use self::format::{FORMAT_KEY, FORMAT_VERSION, ensure_format};
+
+/// Where Hearth's keys start. Every key in this crate's interface is relative to it.
+pub const PREFIX: &str = "/hearth/v1/";
+
+/// A point in the store's history. An empty store is at revision 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Revision(pub u64);
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A key, its value, and the revision that last wrote it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: String,
+    pub value: Bytes,
+    pub revision: Revision,
+}
+
+/// Every entry at one revision, in the order of their keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub revision: Revision,
+    pub entries: Vec<Entry>,
+}
+
+/// A key's new value, or its deletion.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub key: String,
+    pub value: Option<Bytes>,
+}
+
+/// What one revision changed. It is empty if another user of the same etcd wrote that revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub revision: Revision,
+    pub changes: Vec<Change>,
+}
+
+/// Changes that are made together, and only if every check holds. It may change each key once.
+#[derive(Clone, Debug, Default)]
+pub struct Txn {
+    checks: Vec<(String, Option<Revision>)>,
+    changes: Vec<Change>,
+}
+
+impl Txn {
+    /// Requires that `revision` last wrote `key` or, with `None`, that `key` is absent.
+    pub fn check(mut self, key: impl Into<String>, revision: Option<Revision>) -> Self {
+        self.checks.push((key.into(), revision));
+        self
+    }
+
+    pub fn put(mut self, key: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        self.changes.push(Change { key: key.into(), value: Some(value.into()) });
+        self
+    }
+
+    pub fn delete(mut self, key: impl Into<String>) -> Self {
+        self.changes.push(Change { key: key.into(), value: None });
+        self
+    }
+}
+
+/// How a transaction ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// It is durable, and the store is at this revision.
+    Done(Revision),
+    /// A check failed when the store was at this revision, and nothing changed.
+    Conflict(Revision),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store no longer has the history after that revision")]
+    Compacted,
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error(
+        "the store has format {found}, and this release reads format {FORMAT_VERSION}; run a newer Hearth"
+    )]
+    Format { found: String },
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// The revisions after some point, without end. An error is its last item.
+pub type Watch = BoxStream<'static, Result<Batch>>;
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// A revision at least as new as every commit that was acknowledged before the call.
+    async fn revision(&self) -> Result<Revision>;
+
+    async fn get(&self, key: &str) -> Result<Option<Entry>>;
+
+    async fn snapshot(&self) -> Result<Snapshot>;
+
+    async fn commit(&self, txn: Txn) -> Result<Commit>;
+
+    async fn watch(&self, after: Revision) -> Result<Watch>;
+
+    /// Lets go of history, so that watches can start at `revision` but no earlier. Safe to repeat.
+    async fn compact(&self, revision: Revision) -> Result<()>;
+}
