@@ -1,0 +1,31 @@
+//! The gRPC service that node agents offer the API server, and the names in both ends' certificates.
+
+use tonic::transport::{Certificate, Identity};
+
+tonic::include_proto!("hearth.agent.v1");
+
+/// The name in the certificate that an API server shows to agents.
+pub const SERVER_NAME: &str = "api.hearth";
+
+/// The name in the certificate of one Host's agent.
+pub fn agent_name(host: &str) -> String {
+    format!("{host}.node.hearth")
+}
+
+/// What one end needs for mutual TLS, as PEM.
+#[derive(Clone)]
+pub struct Credentials {
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Credentials {
+    pub fn identity(&self) -> Identity {
+        Identity::from_pem(&self.certificate, &self.key)
+    }
+
+    pub fn root(&self) -> Certificate {
+        Certificate::from_pem(&self.authority)
+    }
+}

@@ -1,0 +1,84 @@
+//! Reads JSON into a kind's type, and keeps the path of everything that does not fit.
+
+use hearth_types::validation::{Fault, Problem};
+use serde::de::DeserializeOwned;
+use serde_ignored::Path;
+use serde_json::Value;
+
+/// Maps of text, in which `key:` with no value means the empty string.
+const TEXT_MAPS: [&str; 5] = ["annotations", "labels", "data", "stringData", "binaryData"];
+const MOST_UNKNOWN_FIELDS: usize = 50;
+const MOST_CHARS: usize = 300;
+
+/// The object or the first misfit, and the fields that the type does not have.
+pub fn typed<K: DeserializeOwned>(mut object: Value) -> (Result<K, Vec<Problem>>, Vec<String>) {
+    drop_nulls(&mut object);
+    let mut unknown = Vec::new();
+    let mut note = |path: Path<'_>| {
+        let path = dotted(&path);
+        if path != "apiVersion" && path != "kind" && unknown.len() < MOST_UNKNOWN_FIELDS {
+            unknown.push(path.chars().take(MOST_CHARS).collect());
+        }
+    };
+    let decoded = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note));
+    (decoded.map_err(|error| vec![problem(&error)]), unknown)
+}
+
+/// In YAML a key with nothing after it is null, and means that the field is not set.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|name, value| {
+            if let Some(texts) = value.as_object_mut().filter(|_| TEXT_MAPS.contains(&name.as_str())) {
+                texts.values_mut().filter(|text| text.is_null()).for_each(|text| *text = "".into());
+            }
+            drop_nulls(value);
+            !value.is_null()
+        }),
+        _ => {}
+    }
+}
+
+fn dotted(path: &Path<'_>) -> String {
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", dotted(parent)),
+        Path::Map { parent, key } => format!("{}.{key}", dotted(parent)).trim_start_matches('.').into(),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+            dotted(parent)
+        }
+    }
+}
+
+fn problem(error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {
+    let (path, text) = (error.path().to_string(), error.inner().to_string());
+    if let Some(missing) = text.strip_prefix("missing field `") {
+        let field = format!("{path}.{}", missing.trim_end_matches('`')).trim_start_matches('.').into();
+        return Problem { field, fault: Fault::Required, message: "Required value".into() };
+    }
+    Problem { field: path, fault: Fault::Invalid, message: format!("Invalid value: {}", plain(&text)) }
+}
+
+/// Rewords serde's message, which speaks of Rust's types, for someone who wrote YAML.
+fn plain(text: &str) -> String {
+    let shorten =
+        |text: &str| text.chars().take(MOST_CHARS).collect::<String>().replace("sequence", "a list");
+    let Some((found, expected)) = text.rsplit_once(", expected ") else { return shorten(text) };
+    let found = ["invalid type: ", "invalid value: ", "unknown variant "]
+        .iter()
+        .find_map(|prefix| found.strip_prefix(prefix))
+        .unwrap_or(found);
+    let is_bare_scalar = ["integer", "boolean", "floating"].iter().any(|kind| found.starts_with(kind));
+    let expected = match expected {
+        "a string" if is_bare_scalar => "a string; put it in quotes",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" | "u64" => "a whole number that is not negative",
+        "i32" | "i64" => "a whole number",
+        "a sequence" => "a list",
+        "a boolean" => "true or false",
+        "IntOrString" => "a name or a number",
+        _ if expected.starts_with("struct ") || expected.starts_with(char::is_uppercase) => "a map",
+        _ => expected,
+    };
+    format!("{}: must be {expected}", shorten(found))
+}

@@ -1,0 +1,103 @@
+//! The rules of Hearth's kinds. Each gets its finalizer and first status here, so that neither costs a write.
+
+use hearth_types::condition::Condition;
+use hearth_types::host::SUBNET_PREFIX;
+use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
+use hearth_types::machine::Phase;
+use hearth_types::name::{self, Verdict};
+use hearth_types::validation::Problems;
+use hearth_types::{App, AppStatus, Host, HostStatus, Machine, MachineStatus, Outcome, Placement};
+use k8s_openapi::jiff::Timestamp;
+
+use super::Admit;
+use super::metadata::hold;
+
+fn pending(message: &str) -> Vec<Condition> {
+    Outcome::reconciling("Pending", message).conditions(&[], 0, Timestamp::now())
+}
+
+impl Admit for Machine {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        self.spec.fill_defaults();
+        problems.within("spec", |problems| match stored {
+            None => self.spec.validate(problems),
+            Some(stored) => self.spec.validate_change(&stored.spec, problems),
+        });
+        let status = self.status.get_or_insert_with(|| MachineStatus {
+            conditions: pending("waiting for a host to start it"),
+            ..Default::default()
+        });
+        if self.metadata.deletion_timestamp.is_none() {
+            hold(&mut self.metadata, MACHINE_FINALIZER);
+        } else {
+            // On every write, so that a late report from its host cannot make it ready again.
+            status.phase = Phase::Terminating;
+            status.observed_generation = self.metadata.generation.unwrap_or_default();
+            let outcome = Outcome::reconciling("Terminating", "waiting for its host to stop it");
+            status.conditions =
+                outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
+        }
+    }
+}
+
+impl Admit for App {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        self.spec.fill_defaults();
+        // A stricter rule in a later release must not stop the status or deletion of what is stored.
+        if stored.is_none_or(|stored| stored.spec != self.spec) {
+            problems.within("spec", |problems| self.spec.validate(problems));
+        }
+        self.status.get_or_insert_with(|| AppStatus {
+            conditions: pending("no Machine has been requested yet"),
+            ..Default::default()
+        });
+    }
+}
+
+impl Admit for Host {
+    const NAME: fn(&str) -> Verdict = name::dns_subdomain;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        match (self.spec.subnet, stored.and_then(|stored| stored.spec.subnet)) {
+            (None, assigned) => self.spec.subnet = assigned,
+            (Some(wanted), Some(assigned)) if wanted != assigned => {
+                problems.forbidden("spec.subnet", "cannot change")
+            }
+            (Some(wanted), _) if wanted.prefix_len() != SUBNET_PREFIX || wanted != wanted.trunc() => {
+                problems.invalid("spec.subnet", wanted, format_args!("must be a whole /{SUBNET_PREFIX}"));
+            }
+            (Some(_), _) => {}
+        }
+        self.status.get_or_insert_with(|| HostStatus {
+            conditions: pending("its agent has not reported yet"),
+            ..Default::default()
+        });
+    }
+}
+
+impl Admit for Placement {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        problems.name("spec.host", &self.spec.host, name::dns_subdomain);
+        match stored {
+            None => problems.within("spec.machine", |problems| self.spec.machine.validate(problems)),
+            Some(stored) => {
+                if (&self.spec.host, &self.spec.machine_uid) != (&stored.spec.host, &stored.spec.machine_uid)
+                {
+                    problems.forbidden("spec", "host and machineUid cannot change");
+                }
+                problems.within("spec.machine", |problems| {
+                    self.spec.machine.validate_change(&stored.spec.machine, problems)
+                });
+            }
+        }
+        if self.metadata.deletion_timestamp.is_none() {
+            hold(&mut self.metadata, PLACEMENT_FINALIZER);
+        }
+    }
+}

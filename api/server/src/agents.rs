@@ -1,0 +1,46 @@
+//! The server's connections to node agents: one for each Host, opened on first use.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hearth_proto::Credentials;
+use hearth_proto::agent_client::AgentClient;
+use parking_lot::Mutex;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+
+use crate::error::{ApiError, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Agents {
+    credentials: Credentials,
+    channels: Mutex<HashMap<String, (SocketAddr, Channel)>>,
+}
+
+impl Agents {
+    pub fn new(credentials: Credentials) -> Self {
+        Self { credentials, channels: Mutex::default() }
+    }
+
+    /// Whatever listens at `address` gets no request unless it has this Host's certificate.
+    pub fn client(&self, host: &str, address: SocketAddr) -> Result<AgentClient<Channel>> {
+        let mut channels = self.channels.lock();
+        if let Some((_, channel)) = channels.get(host).filter(|(known, _)| *known == address) {
+            return Ok(AgentClient::new(channel.clone()));
+        }
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(self.credentials.root())
+            .identity(self.credentials.identity())
+            .domain_name(hearth_proto::agent_name(host));
+        let channel = Endpoint::from_shared(format!("https://{address}"))
+            .and_then(|endpoint| endpoint.tls_config(tls))
+            .map_err(ApiError::internal)?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .connect_lazy();
+        channels.insert(host.into(), (address, channel.clone()));
+        Ok(AgentClient::new(channel))
+    }
+}

@@ -1,0 +1,37 @@
+//! What each identity may do to resources.
+
+use hearth_types::labels::HOST_LEASE_NAMESPACE;
+
+use super::Identity;
+use crate::catalog::Subresource::{Log, Scale, Status};
+use crate::request::Call;
+use crate::request::Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+
+pub fn allows(identity: &Identity, call: &Call) -> bool {
+    let action = (call.resource.plural.as_str(), call.subresource, call.verb);
+    match identity {
+        Identity::Anonymous => false,
+        Identity::Admin => true,
+        Identity::Gateway => matches!(action, ("apps" | "machines", None, Get | List | Watch)),
+        Identity::Controllers => match action {
+            // Garbage collection reads, disowns and deletes objects of any kind.
+            (_, None, Get | List | Watch | Patch | Delete | DeleteCollection) => true,
+            (plural, None, Create) => matches!(plural, "machines" | "placements" | "events"),
+            (_, Some(Status), _) => true,
+            (_, None, Update) | (_, Some(Scale | Log), _) => false,
+        },
+        Identity::Node(host) => match action {
+            ("hosts", None, Create | List | Watch) => true,
+            ("hosts", None | Some(Status), Get | Patch) => call.name == *host,
+            ("leases", None, Create) => call.namespace == HOST_LEASE_NAMESPACE,
+            ("leases", None, Patch) => call.namespace == HOST_LEASE_NAMESPACE && call.name == *host,
+            ("namespaces", None, Get) => call.name == HOST_LEASE_NAMESPACE,
+            ("placements", None, Get | List | Watch | Patch)
+            | ("machines", None, Get)
+            | ("machines", Some(Status), Patch)
+            | ("secrets" | "configmaps", None, Get | List | Watch)
+            | ("events", None, Create | Patch) => true,
+            _ => false,
+        },
+    }
+}

@@ -1,0 +1,138 @@
+//! The objects of one resource, and their recent changes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use hearth_store::Revision;
+
+use super::{Key, Object};
+use crate::selector::Selector;
+
+/// Past either bound the oldest changes go. A watch or a paged list that still needs them is told to start again.
+const MAX_EVENTS: usize = 20_000;
+const MAX_BYTES: usize = 32 << 20;
+
+/// One object before and after one revision.
+#[derive(Clone)]
+pub struct Event {
+    pub revision: Revision,
+    pub before: Option<Arc<Object>>,
+    pub after: Option<Arc<Object>>,
+}
+
+impl Event {
+    /// What keeping it costs: the newer object is counted with the next event, or is alive anyway.
+    fn bytes(&self) -> usize {
+        self.before.as_ref().map_or(0, |object| object.json.len())
+    }
+}
+
+/// The history that was asked for is gone. It now starts after this revision.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Expired(pub Revision);
+
+#[derive(Default)]
+pub struct Table {
+    objects: BTreeMap<Key, Arc<Object>>,
+    /// Every change after `floor`, oldest first.
+    history: VecDeque<Event>,
+    floor: Revision,
+    history_bytes: usize,
+}
+
+impl Table {
+    pub fn get(&self, key: &Key) -> Option<&Arc<Object>> {
+        self.objects.get(key)
+    }
+
+    pub fn objects(&self) -> impl ExactSizeIterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    /// Sets or removes an object, and returns what it replaced.
+    pub fn change(
+        &mut self,
+        revision: Revision,
+        key: Key,
+        after: Option<Arc<Object>>,
+    ) -> Option<Arc<Object>> {
+        let before = match &after {
+            Some(object) => self.objects.insert(key, object.clone()),
+            None => self.objects.remove(&key),
+        };
+        let event = Event { revision, before: before.clone(), after };
+        self.history_bytes += event.bytes();
+        self.history.push_back(event);
+        while self.history.len() > MAX_EVENTS || self.history_bytes > MAX_BYTES {
+            self.forget_oldest();
+        }
+        before
+    }
+
+    /// Drops the changes up to `revision`, which need not be one of them.
+    pub fn forget_through(&mut self, revision: Revision) {
+        while self.history.front().is_some_and(|event| event.revision <= revision) {
+            self.forget_oldest();
+        }
+        self.history.shrink_to_fit();
+    }
+
+    /// Declares that what happened before `revision` is not known.
+    pub fn start_history_at(&mut self, revision: Revision) {
+        self.forget_through(revision);
+        self.floor = revision;
+    }
+
+    fn forget_oldest(&mut self) {
+        if let Some(event) = self.history.pop_front() {
+            self.history_bytes -= event.bytes();
+            self.floor = event.revision;
+        }
+    }
+
+    pub fn events_after(
+        &self,
+        revision: Revision,
+    ) -> Result<impl DoubleEndedIterator<Item = &Event>, Expired> {
+        if revision < self.floor {
+            return Err(Expired(self.floor));
+        }
+        Ok(self.history.range(self.history.partition_point(|event| event.revision <= revision)..))
+    }
+
+    /// The objects that matched at `revision` and whose keys come after `after`, in order.
+    pub fn list_at(
+        &self,
+        revision: Revision,
+        selector: &Selector,
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Vec<Arc<Object>>, Expired> {
+        let first = Key::new(&selector.namespace, "");
+        let start = match after {
+            Some(after) => Bound::Excluded(after),
+            None if selector.namespace.is_empty() => Bound::Unbounded,
+            None => Bound::Excluded(&first),
+        };
+        // Newest first, so that each key is left with what it had before its first later change.
+        let mut undone: BTreeMap<&Key, Option<&Arc<Object>>> = BTreeMap::new();
+        for event in self.events_after(revision)?.rev() {
+            if let Some(object) = event.before.as_ref().or(event.after.as_ref()) {
+                undone.insert(&object.key, event.before.as_ref());
+            }
+        }
+        let unchanged = self
+            .objects
+            .range::<Key, _>((start, Bound::Unbounded))
+            .take_while(|(key, _)| selector.namespace.is_empty() || key.namespace() == selector.namespace)
+            .filter(|(key, object)| !undone.contains_key(key) && selector.matches(object))
+            .map(|(_, object)| object);
+        let restored = undone.range::<&Key, _>((start, Bound::Unbounded)).filter_map(|(_, object)| *object);
+        let restored = restored.filter(|object| selector.matches(object));
+        let mut objects: Vec<_> = unchanged.take(limit).chain(restored.take(limit)).cloned().collect();
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        objects.truncate(limit);
+        Ok(objects)
+    }
+}

@@ -1,0 +1,150 @@
+//! Refusals, in the `Status` form that Kubernetes clients read.
+
+use std::fmt::{self, Display};
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use hearth_store::StoreError;
+use hearth_types::validation::{Fault, Problem};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::catalog::Resource;
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub struct ApiError {
+    code: StatusCode,
+    reason: &'static str,
+    message: String,
+    details: Option<Value>,
+}
+
+impl ApiError {
+    pub fn new(code: StatusCode, reason: &'static str, message: impl Display) -> Self {
+        Self { code, reason, message: message.to_string(), details: None }
+    }
+
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
+    }
+
+    pub fn too_large(message: impl Display) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", message)
+    }
+
+    pub fn unsupported_media(message: impl Display) -> Self {
+        Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message)
+    }
+
+    pub fn unprocessable(message: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message)
+    }
+
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message)
+    }
+
+    pub fn timeout(message: impl Display) -> Self {
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message)
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message)
+    }
+
+    pub fn expired(message: impl Display) -> Self {
+        Self::new(StatusCode::GONE, "Expired", message)
+    }
+
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NotFound", "the server could not find the requested resource")
+    }
+
+    pub fn wrong_method() -> Self {
+        let message = "the server does not allow this method on the requested resource";
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
+    }
+
+    pub fn not_found(resource: &Resource, name: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NotFound", format_args!("{resource} {name:?} not found"))
+            .about(resource, name)
+    }
+
+    pub fn already_exists(resource: &Resource, name: &str) -> Self {
+        Self::new(StatusCode::CONFLICT, "AlreadyExists", format_args!("{resource} {name:?} already exists"))
+            .about(resource, name)
+    }
+
+    pub fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
+        let message = format_args!("Operation cannot be fulfilled on {resource} {name:?}: {why}");
+        Self::new(StatusCode::CONFLICT, "Conflict", message).about(resource, name)
+    }
+
+    pub fn forbidden(resource: &Resource, name: &str, why: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "Forbidden", format_args!("{resource} {name:?} is forbidden: {why}"))
+            .about(resource, name)
+    }
+
+    pub fn invalid(resource: &Resource, name: &str, problems: &[Problem]) -> Self {
+        let cause = |Problem { field, fault, message }: &Problem| {
+            let reason = match fault {
+                Fault::Required => "FieldValueRequired",
+                Fault::Invalid => "FieldValueInvalid",
+                Fault::Forbidden => "FieldValueForbidden",
+            };
+            json!({"reason": reason, "field": field, "message": message})
+        };
+        let listed = problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("; ");
+        let causes: Vec<Value> = problems.iter().map(cause).collect();
+        Self::unprocessable(format_args!("{} {name:?} is invalid: {listed}", resource.kind)).with_details(
+            json!({"name": name, "group": resource.group, "kind": resource.kind, "causes": causes}),
+        )
+    }
+
+    pub fn with_details(self, details: Value) -> Self {
+        Self { details: Some(details), ..self }
+    }
+
+    fn about(self, resource: &Resource, name: &str) -> Self {
+        self.with_details(json!({"name": name, "group": resource.group, "kind": resource.plural}))
+    }
+
+    pub fn code(&self) -> StatusCode {
+        self.code
+    }
+
+    pub fn to_status(&self) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Status",
+            "metadata": {},
+            "status": "Failure",
+            "code": self.code.as_u16(),
+            "reason": self.reason,
+            "message": self.message,
+            "details": self.details.as_ref().unwrap_or(&json!({})),
+        })
+    }
+}
+
+impl Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.code, Json(self.to_status())).into_response()
+    }
+}

@@ -1,0 +1,110 @@
+//! The rules that span objects, and the checks that make each hold at the moment of the commit.
+//!
+//! Each rule is judged on the cache. Whatever it read is then named in the transaction, so a write that
+//! raced with it, through any server, makes the commit fail and the rule be judged again.
+
+use hearth_store::Txn;
+use hearth_types::host::SUBNET_PREFIX;
+use hearth_types::machine::Phase;
+use hearth_types::placement::Load;
+use hearth_types::{Host, Machine, Placement};
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::Namespace;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cache::{Key, Object, State};
+use crate::catalog::{self, Resource};
+use crate::error::{ApiError, Result};
+use crate::layout::{self, SUBNET_GUARD};
+
+/// Nothing is created in a namespace that is missing or being deleted.
+pub fn namespace_is_open(txn: Txn, state: &State, resource: &Resource, key: &Key) -> Result<Txn> {
+    let (namespaces, name) = (catalog::of::<Namespace>(), key.namespace());
+    let namespace =
+        state.get(namespaces, &Key::new("", name)).ok_or_else(|| ApiError::not_found(namespaces, name))?;
+    if namespace.is_deleting {
+        return Err(ApiError::forbidden(
+            resource,
+            key.name(),
+            format_args!("the namespace {name} is being deleted"),
+        ));
+    }
+    Ok(unchanged(txn, namespaces, &namespace))
+}
+
+/// No two Hosts share a subnet. A new Host that names none gets the first that is free.
+pub fn subnet_is_unique(
+    txn: Txn,
+    state: &State,
+    ranges: &[Ipv4Net],
+    key: &Key,
+    host: &mut Value,
+) -> Result<Txn> {
+    let hosts = catalog::of::<Host>();
+    let subnet_of = |host: &Value| Ipv4Net::deserialize(&host["spec"]["subnet"]).ok();
+    let taken: std::collections::HashSet<Ipv4Net> =
+        state.table(hosts).objects().filter_map(|other| subnet_of(&other.value())).collect();
+    let wanted = subnet_of(host);
+    let mut candidates = ranges.iter().flat_map(|range| range.subnets(SUBNET_PREFIX)).flatten();
+    let subnet =
+        candidates.find(|subnet| !taken.contains(subnet) && wanted.is_none_or(|wanted| wanted == *subnet));
+    let subnet = subnet.ok_or_else(|| match wanted {
+        Some(wanted) => ApiError::forbidden(
+            hosts,
+            key.name(),
+            format_args!("{wanted} is taken, or outside --cluster-cidr"),
+        ),
+        None => {
+            ApiError::forbidden(hosts, key.name(), "every subnet is taken; add a range with --cluster-cidr")
+        }
+    })?;
+    host["spec"]["subnet"] = json!(subnet);
+    Ok(rewritten(txn, state, SUBNET_GUARD))
+}
+
+/// No Host is oversubscribed, and only a Machine that still waits for a host gets one.
+pub fn claim_fits(
+    txn: Txn,
+    state: &State,
+    key: &Key,
+    placement: &Value,
+    stored: Option<&Object>,
+) -> Result<Txn> {
+    let refuse = |why: String| ApiError::conflict(catalog::of::<Placement>(), key.name(), why);
+    let spec = Placement::deserialize(placement).map_err(ApiError::internal)?.spec;
+    let (wanted, held) =
+        (Load::of(&spec.claim), stored.and_then(|stored| stored.claim.as_ref()).map(|claim| claim.1));
+    if held.is_some_and(|held| wanted.fits_in(held)) {
+        return Ok(txn);
+    }
+
+    let (machines, hosts) = (catalog::of::<Machine>(), catalog::of::<Host>());
+    let machine = state.get(machines, key).ok_or_else(|| refuse("its Machine is gone".into()))?;
+    let typed: Machine = machine.typed()?;
+    let was_placed =
+        typed.phase() != Phase::Pending || typed.status.is_some_and(|status| status.host.is_some());
+    if typed.metadata.uid.as_ref() != Some(&spec.machine_uid)
+        || machine.is_deleting
+        || (stored.is_none() && was_placed)
+    {
+        return Err(refuse("its Machine no longer waits for a host".into()));
+    }
+
+    let host = state.get(hosts, &Key::new("", &spec.host)).filter(|host| !host.is_deleting);
+    let host = host.ok_or_else(|| refuse(format!("the Host {} is gone", spec.host)))?;
+    let room = host.typed::<Host>()?.capacity() - (state.load(&spec.host) - held.unwrap_or_default());
+    if let Some((resource, amount)) = wanted.shortage(room) {
+        return Err(refuse(format!("the Host {} does not have {amount} {resource} free", spec.host)));
+    }
+    let txn = unchanged(unchanged(txn, machines, &machine), hosts, &host);
+    Ok(rewritten(txn, state, &layout::host_guard(&spec.host)))
+}
+
+fn unchanged(txn: Txn, resource: &Resource, object: &Object) -> Txn {
+    txn.check(layout::object_key(resource, &object.key), Some(object.revision))
+}
+
+fn rewritten(txn: Txn, state: &State, guard: &str) -> Txn {
+    txn.check(guard, state.guard(guard)).put(guard, "")
+}

@@ -1,0 +1,101 @@
+//! The cluster's keys, and the files in the data folder that hold them.
+
+mod authority;
+mod seal;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hearth_types::{labels, manifest};
+use ring::rand::{SecureRandom, SystemRandom};
+use serde_json::json;
+
+pub use self::authority::Authority;
+pub use self::seal::Seal;
+
+const MIN_TOKEN_CHARS: usize = 16;
+
+pub struct Keys {
+    pub authority: Authority,
+    pub seal: Seal,
+    pub admin_token: String,
+    folder: PathBuf,
+}
+
+impl Keys {
+    /// Reads the keys in a data folder, and makes those that are missing.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let pki = folder.join("pki");
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&pki)
+            .with_context(|| format!("cannot make {}", pki.display()))?;
+        let key = read_or_make(&pki.join("ca.key"), Authority::new_key)?;
+        let certificate = read_or_make(&pki.join("ca.crt"), || Authority::new_certificate(&key))?;
+        let admin_token = read_or_make(&folder.join("admin.token"), random_hex)?.trim().to_owned();
+        ensure!(
+            admin_token.len() >= MIN_TOKEN_CHARS,
+            "admin.token is too short: remove it, and a new one is made"
+        );
+        Ok(Self {
+            authority: Authority::new(&key, certificate).context("pki/ca.key is damaged")?,
+            seal: Seal::new(&read_or_make(&pki.join("secrets.key"), random_hex)?)
+                .context("pki/secrets.key is damaged")?,
+            admin_token,
+            folder: folder.into(),
+        })
+    }
+
+    /// Writes the admin's kubeconfig for a server at `url`, and returns its path.
+    pub fn write_kubeconfig(&self, url: &str) -> Result<PathBuf> {
+        let authority = BASE64_STANDARD.encode(self.authority.certificate());
+        let context =
+            json!({"cluster": "hearth", "user": "hearth-admin", "namespace": labels::DEFAULT_NAMESPACE});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "hearth", "cluster": {"server": url, "certificate-authority-data": authority}}],
+            "users": [{"name": "hearth-admin", "user": {"token": self.admin_token}}],
+            "contexts": [{"name": "hearth", "context": context}],
+            "current-context": "hearth",
+        });
+        let path = self.folder.join("kubeconfig");
+        write_private(&path, &manifest::to_yaml(&config))?;
+        Ok(path)
+    }
+}
+
+fn random_hex() -> Result<String> {
+    let mut bytes = [0; 32];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the system gave no random bytes"))?;
+    Ok(hex::encode(bytes) + "\n")
+}
+
+fn read_or_make(path: &Path, make: impl FnOnce() -> Result<String>) -> Result<String> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let text = make()?;
+            write_private(path, &text)?;
+            Ok(text)
+        }
+        read => read.with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Replaces a file, whole or not at all, with one that only its owner can read.
+fn write_private(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        let folder = path.parent().unwrap_or(path);
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.persist(path)?.sync_all()?;
+        File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,73 @@
+//! Encrypts Secrets for the store: a tag that names the method, a random nonce, then AES-256-GCM.
+
+use anyhow::anyhow;
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::hmac;
+use ring::rand::{SecureRandom, SystemRandom};
+
+use crate::error::{ApiError, Result};
+
+const METHOD: &[u8] = b"aes256gcm:";
+
+#[derive(Clone)]
+pub struct Seal {
+    key: LessSafeKey,
+    fingerprint: String,
+}
+
+impl Seal {
+    pub(super) fn new(key_in_hex: &str) -> anyhow::Result<Self> {
+        let bytes = hex::decode(key_in_hex.trim())?;
+        let key = UnboundKey::new(&AES_256_GCM, &bytes).map_err(|_| anyhow!("the key is not 32 bytes"))?;
+        let fingerprint = hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &bytes), b"fingerprint"));
+        Ok(Self { key: LessSafeKey::new(key), fingerprint })
+    }
+
+    /// Tells keys apart without giving one away.
+    pub(crate) fn fingerprint(&self) -> String {
+        self.fingerprint.clone()
+    }
+
+    /// The result opens only under the same `path`, so a value cannot be moved to another Secret.
+    pub(crate) fn close(&self, path: &str, mut text: Vec<u8>) -> Result<Vec<u8>> {
+        let mut nonce = [0; NONCE_LEN];
+        SystemRandom::new()
+            .fill(&mut nonce)
+            .and_then(|()| {
+                self.key.seal_in_place_append_tag(
+                    Nonce::assume_unique_for_key(nonce),
+                    Aad::from(path),
+                    &mut text,
+                )
+            })
+            .map_err(|_| ApiError::internal("the Secret could not be encrypted"))?;
+        Ok([METHOD, &nonce, &text].concat())
+    }
+
+    pub(crate) fn open(&self, path: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, sealed) = sealed.strip_prefix(METHOD)?.split_first_chunk()?;
+        let mut text = sealed.to_vec();
+        let length = self
+            .key
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(path), &mut text)
+            .ok()?
+            .len();
+        text.truncate(length);
+        Some(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_with_its_key_and_at_its_path() {
+        let [ours, other] = ["11", "22"].map(|byte| Seal::new(&byte.repeat(32)).unwrap());
+        let sealed = ours.close("a", b"hunter2".to_vec()).unwrap();
+        assert_eq!(ours.open("a", &sealed).unwrap(), b"hunter2");
+        assert_eq!(ours.open("b", &sealed), None);
+        assert_eq!(other.open("a", &sealed), None);
+        assert_eq!(ours.open("a", &sealed[..12]), None);
+    }
+}

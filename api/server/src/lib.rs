@@ -1,0 +1,125 @@
+//! The API server: the Kubernetes API over the store, which nothing else touches.
+//!
+//! A request passes `route`, then `auth`, then one of `verbs`. Reads are answered from `cache`. Writes
+//! pass `admission` and `guards`, and reach the cache the way every server's writes do: through the store.
+
+mod admission;
+mod agents;
+mod auth;
+mod cache;
+mod catalog;
+mod error;
+mod guards;
+mod keys;
+mod layout;
+mod listen;
+mod metrics;
+mod request;
+mod route;
+mod selector;
+mod verbs;
+mod wire;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use axum::Router;
+use hearth_store::{Embedded, Etcd, Store};
+use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE};
+use ipnet::Ipv4Net;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tower::ServiceExt;
+
+use self::agents::Agents;
+pub use self::auth::Identity;
+use self::cache::Cache;
+pub use self::keys::Keys;
+use self::layout::Layout;
+use self::metrics::Metrics;
+
+/// Where the objects are kept.
+pub enum Backend {
+    Embedded(PathBuf),
+    Etcd(Vec<String>),
+}
+
+/// What every request has at hand.
+struct Api {
+    store: Arc<dyn Store>,
+    layout: Arc<Layout>,
+    cache: Cache,
+    agents: Agents,
+    metrics: Metrics,
+    admin_token: String,
+    /// The ranges from which Hosts get their subnets.
+    cluster_ranges: Vec<Ipv4Net>,
+    is_ready: AtomicBool,
+}
+
+/// A running API server. Dropping it stops its background work.
+pub struct Server {
+    api: Arc<Api>,
+    router: Router,
+    _tasks: JoinSet<()>,
+}
+
+impl Server {
+    pub async fn start(backend: &Backend, keys: &Keys, cluster_ranges: Vec<Ipv4Net>) -> Result<Self> {
+        let store: Arc<dyn Store> = match backend {
+            Backend::Embedded(path) => Arc::new(Embedded::open(path)?),
+            Backend::Etcd(urls) => Arc::new(Etcd::connect(urls).await?),
+        };
+        let layout = Arc::new(Layout::open(&*store, keys.seal.clone()).await?);
+        let api = Arc::new(Api {
+            cache: Cache::load(store.clone(), layout.clone()).await?,
+            agents: Agents::new(keys.authority.for_client(hearth_proto::SERVER_NAME)?),
+            metrics: Metrics::default(),
+            admin_token: keys.admin_token.clone(),
+            is_ready: AtomicBool::new(false),
+            store,
+            layout,
+            cluster_ranges,
+        });
+        let mut tasks = JoinSet::new();
+        let background = api.clone();
+        tasks.spawn(async move {
+            futures::future::join(background.cache.follow(), background.cache.compact()).await.0
+        });
+        for namespace in [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE] {
+            verbs::ensure_namespace(&api, namespace).await?;
+        }
+        Ok(Self { router: Router::new().fallback(route::handle).with_state(api.clone()), api, _tasks: tasks })
+    }
+
+    /// A client for this process. It uses no socket, and is authorised like any other.
+    pub fn client(&self, identity: Identity) -> kube::Client {
+        let service =
+            self.router.clone().map_request(move |mut request: http::Request<kube::client::Body>| {
+                request.extensions_mut().insert(identity.clone());
+                request
+            });
+        kube::Client::new(service, DEFAULT_NAMESPACE)
+    }
+
+    /// Serves HTTPS under the given host names and addresses, until the returned future is dropped.
+    pub fn listen(
+        &self,
+        listener: TcpListener,
+        keys: &Keys,
+        names: Vec<String>,
+    ) -> Result<impl Future<Output = ()> + use<>> {
+        Ok(listen::serve(
+            listener,
+            listen::acceptor(&keys.authority.for_server(names)?)?,
+            self.router.clone(),
+        ))
+    }
+
+    /// Lets `/readyz` succeed, for as long as the store answers.
+    pub fn mark_ready(&self) {
+        self.api.is_ready.store(true, Ordering::Relaxed);
+    }
+}

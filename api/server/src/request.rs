@@ -1,0 +1,198 @@
+//! What a request asks for, read from its method, path and query.
+
+use std::str::FromStr;
+
+use hearth_store::Revision;
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use crate::cache::Key;
+use crate::catalog::{self, Resource, Subresource, VERSION};
+use crate::error::{ApiError, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    Patch,
+    Delete,
+    DeleteCollection,
+}
+
+impl Verb {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Patch => "patch",
+            Self::Delete => "delete",
+            Self::DeleteCollection => "deletecollection",
+        }
+    }
+}
+
+/// A verb, and the object or collection that it is for.
+#[derive(Clone)]
+pub struct Call {
+    pub verb: Verb,
+    pub resource: &'static Resource,
+    /// Empty for a cluster-scoped kind, and for all namespaces at once.
+    pub namespace: String,
+    /// Empty for a collection.
+    pub name: String,
+    pub subresource: Option<Subresource>,
+}
+
+impl Call {
+    /// `None` if the path names no resource.
+    pub fn parse(method: &Method, path: &str, query: &Query) -> Result<Option<Self>> {
+        let decoded: Vec<_> = path
+            .trim_matches('/')
+            .split('/')
+            .map(|part| percent_decode_str(part).decode_utf8_lossy())
+            .collect();
+        let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
+        let Some(mut call) = Self::locate(&segments) else { return Ok(None) };
+        let has_home = !call.resource.namespaced || !call.namespace.is_empty();
+        let is_writable = call.subresource != Some(Subresource::Log);
+        call.verb = match (method, call.name.is_empty()) {
+            (&Method::GET, true) if query.flag("watch") => Verb::Watch,
+            (&Method::GET, true) => Verb::List,
+            (&Method::GET, false) => Verb::Get,
+            (&Method::POST, true) if has_home => Verb::Create,
+            (&Method::PUT, false) if is_writable => Verb::Update,
+            (&Method::PATCH, false) if is_writable => Verb::Patch,
+            (&Method::DELETE, false) if call.subresource.is_none() => Verb::Delete,
+            (&Method::DELETE, true) if has_home => Verb::DeleteCollection,
+            _ => return Err(ApiError::wrong_method()),
+        };
+        Ok(Some(call))
+    }
+
+    fn locate(segments: &[&str]) -> Option<Self> {
+        if segments.iter().any(|segment| segment.is_empty() || segment.contains('/')) {
+            return None;
+        }
+        let (group, rest) = match segments {
+            ["api", VERSION, rest @ ..] => ("", rest),
+            ["apis", group, VERSION, rest @ ..] => (*group, rest),
+            _ => return None,
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status"]) => (*namespace, rest),
+            _ => ("", rest),
+        };
+        let resource = catalog::find(group, rest.first()?)?;
+        let (name, subresource) = match rest {
+            [_] => ("", None),
+            [_, name] => (*name, None),
+            [_, name, wanted] => {
+                (*name, Some(*resource.subresources.iter().find(|sub| sub.name() == *wanted)?))
+            }
+            _ => return None,
+        };
+        let is_in_scope =
+            if resource.namespaced { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
+        is_in_scope.then(|| Self {
+            verb: Verb::Get,
+            resource,
+            namespace: namespace.into(),
+            name: name.into(),
+            subresource,
+        })
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+}
+
+/// A request's query parameters. An empty value counts as absent.
+#[derive(Default)]
+pub struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub fn parse(query: &str) -> Self {
+        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.text(name).is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let refuse =
+            |text: &str| ApiError::bad_request(format_args!("{name} must be a whole number, not {text:?}"));
+        self.text(name).map(|text| text.parse().map_err(|_| refuse(text))).transpose()
+    }
+
+    pub fn resource_version(&self) -> Result<Option<Revision>> {
+        Ok(self.number("resourceVersion")?.map(Revision))
+    }
+
+    pub fn dry_run(&self) -> Result<bool> {
+        match self.text("dryRun") {
+            None => Ok(false),
+            Some("All") => Ok(true),
+            Some(other) => Err(ApiError::bad_request(format_args!("dryRun must be All, not {other:?}"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(method: Method, target: &str) -> String {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        match Call::parse(&method, path, &Query::parse(query)) {
+            Ok(Some(call)) => {
+                let subresource = call.subresource.map_or("", Subresource::name);
+                format!(
+                    "{} {} {}/{}/{subresource}",
+                    call.verb.name(),
+                    call.resource,
+                    call.namespace,
+                    call.name
+                )
+            }
+            Ok(None) => "nothing".into(),
+            Err(error) => error.code().as_str().into(),
+        }
+    }
+
+    #[test]
+    fn paths_name_their_resource() {
+        let cases = [
+            (Method::GET, "/api/v1/namespaces", "list namespaces //"),
+            (Method::GET, "/api/v1/namespaces/a", "get namespaces /a/"),
+            (Method::PUT, "/api/v1/namespaces/a/status", "update namespaces /a/status"),
+            (Method::GET, "/api/v1/secrets?&watch=true", "watch secrets //"),
+            (
+                Method::PATCH,
+                "/apis/hearth.dev/v1/namespaces/a/apps/b/scale",
+                "patch apps.hearth.dev a/b/scale",
+            ),
+            (Method::POST, "/api/v1/secrets", "405"),
+            (Method::PUT, "/apis/hearth.dev/v1/namespaces/a/machines/b/log", "405"),
+            (Method::GET, "/api/v1/secrets/b", "nothing"),
+            (Method::GET, "/api/v1/namespaces/a%2Fb/secrets", "nothing"),
+            (Method::GET, "/api/v1/namespaces//secrets", "nothing"),
+            (Method::GET, "/apis/hearth.dev/v1/namespaces/a/hosts", "nothing"),
+            (Method::GET, "/apis/hearth.dev/v1/namespaces/a/machines/b/scale", "nothing"),
+        ];
+        for (method, target, expected) in cases {
+            assert_eq!(read(method, target), expected, "{target}");
+        }
+    }
+}

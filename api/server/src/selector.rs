@@ -1,0 +1,167 @@
+//! Label and field selectors.
+
+use std::collections::BTreeSet;
+
+use hearth_types::name;
+
+use crate::cache::Object;
+use crate::catalog::Resource;
+use crate::error::{ApiError, Result};
+use crate::request::{Call, Query};
+
+/// Which objects of one resource a request is about.
+pub struct Selector {
+    pub namespace: String,
+    labels: Vec<(String, Test)>,
+    fields: Vec<(Field, Test)>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Test {
+    In(BTreeSet<String>),
+    NotIn(BTreeSet<String>),
+    Present,
+    Absent,
+}
+
+enum Field {
+    Name,
+    Namespace,
+    /// A place in [`Resource::selectable`].
+    Other(usize),
+}
+
+impl Test {
+    fn passes(&self, value: Option<&str>) -> bool {
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            Self::Present => value.is_some(),
+            Self::Absent => value.is_none(),
+        }
+    }
+}
+
+impl Selector {
+    pub fn parse(call: &Call, query: &Query) -> Result<Self> {
+        let labels = terms(query.text("labelSelector").unwrap_or_default()).map(label_term);
+        let fields = terms(query.text("fieldSelector").unwrap_or_default())
+            .map(|term| field_term(call.resource, term));
+        Ok(Self {
+            namespace: call.namespace.clone(),
+            labels: labels.collect::<Result<_>>()?,
+            fields: fields.collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        let field = |field: &Field| match field {
+            Field::Name => object.key.name(),
+            Field::Namespace => object.key.namespace(),
+            Field::Other(index) => object.field(*index),
+        };
+        (self.namespace.is_empty() || self.namespace == object.key.namespace())
+            && self.fields.iter().all(|(name, test)| test.passes(Some(field(name))))
+            && self.labels.iter().all(|(key, test)| test.passes(object.label(key)))
+    }
+}
+
+/// Splits at each comma outside brackets.
+fn terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut in_brackets = false;
+    let ends_term = move |c: char| {
+        in_brackets = c == '(' || (in_brackets && c != ')');
+        c == ',' && !in_brackets
+    };
+    selector.split(ends_term).map(str::trim).filter(|term| !term.is_empty())
+}
+
+fn comparison(term: &str) -> Option<(&str, Test)> {
+    let (key, value) = term.split_once('=')?;
+    let one = |value: &str| BTreeSet::from([value.trim().to_owned()]);
+    Some(match key.strip_suffix('!') {
+        Some(key) => (key.trim(), Test::NotIn(one(value))),
+        None => (key.trim(), Test::In(one(value.strip_prefix('=').unwrap_or(value)))),
+    })
+}
+
+fn membership(term: &str) -> Option<(&str, Test)> {
+    let (head, list) = term.strip_suffix(')')?.split_once('(')?;
+    let values = list.split(',').map(|value| value.trim().to_owned()).collect();
+    match head.trim().rsplit_once(' ')? {
+        (key, "in") => Some((key.trim(), Test::In(values))),
+        (key, "notin") => Some((key.trim(), Test::NotIn(values))),
+        _ => None,
+    }
+}
+
+fn label_term(term: &str) -> Result<(String, Test)> {
+    let (key, test) =
+        membership(term).or_else(|| comparison(term)).unwrap_or_else(|| match term.strip_prefix('!') {
+            Some(key) => (key.trim(), Test::Absent),
+            None => (term, Test::Present),
+        });
+    let refuse =
+        |part: &str, rule| ApiError::bad_request(format_args!("label selector {term:?}: {part} {rule}"));
+    name::qualified(key).map_err(|rule| refuse("the key", rule))?;
+    if let Test::In(values) | Test::NotIn(values) = &test {
+        values
+            .iter()
+            .try_for_each(|value| name::label_value(value))
+            .map_err(|rule| refuse("a value", rule))?;
+    }
+    Ok((key.into(), test))
+}
+
+fn field_term(resource: &Resource, term: &str) -> Result<(Field, Test)> {
+    let (name, test) = comparison(term).ok_or_else(|| {
+        ApiError::bad_request(format_args!("field selector {term:?}: expected FIELD=VALUE"))
+    })?;
+    let field = match (name, resource.selectable.iter().position(|known| known == name)) {
+        ("metadata.name", _) => Field::Name,
+        ("metadata.namespace", _) => Field::Namespace,
+        (_, Some(index)) => Field::Other(index),
+        (_, None) => return Err(ApiError::bad_request(format_args!("field label not supported: {name}"))),
+    };
+    Ok((field, test))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(selector: &str, labels: &[(&str, &str)]) -> Result<bool> {
+        let tests = terms(selector).map(label_term).collect::<Result<Vec<_>>>()?;
+        Ok(tests
+            .iter()
+            .all(|(key, test)| test.passes(labels.iter().find(|(k, _)| k == key).map(|(_, v)| *v))))
+    }
+
+    #[test]
+    fn every_operator_has_kubernetes_meaning() {
+        let labels = [("tier", "web"), ("a.io/env", "")];
+        for yes in [
+            "",
+            "tier",
+            "!x",
+            "tier=web",
+            "tier == web",
+            "x!=y",
+            "a.io/env=",
+            "tier in (db, web),x notin (a,b)",
+        ] {
+            assert!(passes(yes, &labels).unwrap(), "{yes}");
+        }
+        for no in ["x", "!tier", "tier=db", "tier!=web", "x in (a)", "tier notin (web)", "tier,x="] {
+            assert!(!passes(no, &labels).unwrap(), "{no}");
+        }
+    }
+
+    #[test]
+    fn a_malformed_selector_is_refused_and_does_not_match_everything() {
+        for bad in ["=web", "tier in web", "tier in (a", "tier=a b", "a b", "!", "tier===web", "tier is (a)"]
+        {
+            assert!(passes(bad, &[]).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Deletes objects, or marks them deleted while a finalizer holds them.
+
+use axum::response::Response;
+use hearth_store::Txn;
+use hearth_types::labels::{DEFAULT_NAMESPACE, FOREGROUND_FINALIZER, HOST_LEASE_NAMESPACE, ORPHAN_FINALIZER};
+use http::StatusCode;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Time};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::json_response;
+use super::write::{self, Plan, Written};
+use crate::Api;
+use crate::error::{ApiError, Result};
+use crate::request::{Call, Query, Verb};
+use crate::selector::Selector;
+use crate::wire::body::Payload;
+
+/// How many deletions of a collection are in flight at once, so that they share syncs.
+const CONCURRENT_DELETIONS: usize = 32;
+
+/// What a client asked of a deletion.
+pub struct Deletion {
+    dry_run: bool,
+    preconditions: Value,
+    /// The finalizer that tells the garbage collector what to do with dependents.
+    finalizer: Option<&'static str>,
+}
+
+impl Deletion {
+    pub fn parse(query: &Query, payload: &Payload) -> Result<Self> {
+        let mut body = if payload.bytes.is_empty() { json!({}) } else { payload.object()? };
+        // Clients label this body with the group of whatever they delete.
+        json_patch::merge(&mut body, &json!({"apiVersion": null, "kind": null}));
+        let options: DeleteOptions = serde_json::from_value(body).map_err(ApiError::bad_request)?;
+        let finalizer = match options.propagation_policy.as_deref().or(query.text("propagationPolicy")) {
+            None if options.orphan_dependents == Some(true) => Some(ORPHAN_FINALIZER),
+            None | Some("Background") => None,
+            Some("Foreground") => Some(FOREGROUND_FINALIZER),
+            Some("Orphan") => Some(ORPHAN_FINALIZER),
+            Some(_) => {
+                return Err(ApiError::unprocessable(
+                    "propagationPolicy must be Background, Foreground or Orphan",
+                ));
+            }
+        };
+        let dry_run = query.dry_run()? || options.dry_run.is_some_and(|stages| !stages.is_empty());
+        Ok(Self { dry_run, preconditions: json!(options.preconditions), finalizer })
+    }
+}
+
+pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written> {
+    let (resource, key) = (call.resource, call.key());
+    if resource.is::<Namespace>() && [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE].contains(&key.name()) {
+        return Err(ApiError::forbidden(resource, key.name(), "Hearth needs this namespace"));
+    }
+    write::commit(api, deletion.dry_run, || {
+        let cached =
+            api.cache.read().get(resource, &key).ok_or_else(|| ApiError::not_found(resource, key.name()))?;
+        let stored = cached.value();
+        write::check_preconditions(call, &deletion.preconditions, &stored)?;
+        match resource.rules.admit(marked(&stored, deletion.finalizer), Some(&stored)) {
+            Ok(_) if cached.is_deleting => Ok(Plan::keep(stored)),
+            Ok(admitted) if !write::is_released(&admitted.object) => {
+                Plan::put(api, Txn::default(), call, &key, Some(&cached), admitted.object)
+            }
+            // No controller can read an object that fails admission, so none would ever release it.
+            Ok(_) | Err(_) => Ok(Plan::remove(resource, &cached, stored)),
+        }
+    })
+    .await
+}
+
+fn marked(stored: &Value, finalizer: Option<&str>) -> Value {
+    let mut object = stored.clone();
+    let metadata = &mut object["metadata"];
+    if !metadata["deletionTimestamp"].is_null() {
+        return object;
+    }
+    metadata["resourceVersion"] = Value::Null;
+    metadata["deletionTimestamp"] = json!(Time(Timestamp::now()));
+    metadata["deletionGracePeriodSeconds"] = 0.into();
+    metadata["generation"] = json!(metadata["generation"].as_i64().map(|generation| generation + 1));
+    let mut finalizers = metadata["finalizers"].as_array().cloned().unwrap_or_default();
+    finalizers.extend(finalizer.map(Value::from).filter(|finalizer| !finalizers.contains(finalizer)));
+    metadata["finalizers"] = finalizers.into();
+    object
+}
+
+pub async fn collection(api: &Api, call: &Call, query: &Query, payload: &Payload) -> Result<Response> {
+    let (selector, deletion) = (Selector::parse(call, query)?, Deletion::parse(query, payload)?);
+    api.cache.catch_up().await?;
+    let calls: Vec<Call> = {
+        let state = api.cache.read();
+        let chosen = state
+            .table(call.resource)
+            .objects()
+            .filter(|object| !object.is_deleting && selector.matches(object));
+        chosen
+            .map(|object| Call { verb: Verb::Delete, name: object.key.name().into(), ..call.clone() })
+            .collect()
+    };
+    for calls in calls.chunks(CONCURRENT_DELETIONS) {
+        let results = futures::future::join_all(calls.iter().map(|call| one(api, call, &deletion))).await;
+        if let Some(error) =
+            results.into_iter().filter_map(Result::err).find(|error| error.code() != StatusCode::NOT_FOUND)
+        {
+            return Err(error);
+        }
+    }
+    let status = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success"});
+    Ok(json_response(StatusCode::OK, status.to_string()))
+}

@@ -1,0 +1,199 @@
+//! Streams changes, one JSON event on each line.
+//!
+//! A watch is a cursor into the cache's history. It moves only as fast as its client reads, and sends
+//! every matching change after its start once and in order, or ends with an `ERROR` event of code 410.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::Response;
+use bytes::Bytes;
+use futures::stream;
+use hearth_store::Revision;
+use http::StatusCode;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::json_response;
+use super::read::be_as_new_as;
+use crate::Api;
+use crate::cache::{Event, Expired, Object};
+use crate::catalog::Resource;
+use crate::error::{ApiError, Result};
+use crate::request::{Call, Query};
+use crate::selector::Selector;
+use crate::wire::form::Form;
+
+const DEFAULT_SECONDS: u32 = 3600;
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// About how many events are encoded for one write.
+const BURST: usize = 64;
+
+pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Result<Response> {
+    let selector = Selector::parse(call, query)?;
+    let seconds = query.number("timeoutSeconds")?.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_SECONDS);
+    let version = query.resource_version()?;
+    let is_streaming_list = query.flag("sendInitialEvents");
+    if is_streaming_list && query.text("resourceVersionMatch") != Some("NotOlderThan") {
+        return Err(ApiError::unprocessable("sendInitialEvents needs resourceVersionMatch=NotOlderThan"));
+    }
+    let (cursor, step) = match version {
+        Some(version) if version.0 > 0 && !is_streaming_list => (version, Step::Changes),
+        _ => {
+            be_as_new_as(api, version).await?;
+            let state = api.cache.read();
+            let is_wanted = is_streaming_list || query.text("sendInitialEvents").is_none();
+            let existing =
+                state.table(call.resource).objects().filter(|object| is_wanted && selector.matches(object));
+            let objects = existing.cloned().collect::<Vec<_>>().into_iter();
+            (state.revision, Step::Existing { objects, marks_end: is_streaming_list })
+        }
+    };
+    let watcher = Watcher {
+        changes: api.cache.subscribe(call.resource),
+        api: api.clone(),
+        resource: call.resource,
+        selector,
+        form,
+        step,
+        cursor,
+        has_sent_columns: false,
+        wants_bookmarks: query.flag("allowWatchBookmarks"),
+        next_bookmark: Instant::now() + BOOKMARK_INTERVAL,
+        deadline: Instant::now() + Duration::from_secs(seconds.into()),
+    };
+    let lines = stream::unfold(watcher, |mut watcher| async {
+        Some((Ok::<_, Infallible>(watcher.next().await?), watcher))
+    });
+    Ok(json_response(StatusCode::OK, Body::from_stream(lines)))
+}
+
+enum Step {
+    /// Sending what existed at the cursor, as `ADDED`.
+    Existing {
+        objects: std::vec::IntoIter<Arc<Object>>,
+        marks_end: bool,
+    },
+    /// Sending what happened after the cursor.
+    Changes,
+    Ended,
+}
+
+struct Watcher {
+    api: Arc<Api>,
+    resource: &'static Resource,
+    selector: Selector,
+    form: Form,
+    changes: watch::Receiver<()>,
+    step: Step,
+    cursor: Revision,
+    has_sent_columns: bool,
+    wants_bookmarks: bool,
+    next_bookmark: Instant,
+    deadline: Instant,
+}
+
+impl Watcher {
+    /// The next lines to send, or `None` at the end.
+    async fn next(&mut self) -> Option<Vec<u8>> {
+        let mut lines = Vec::new();
+        while lines.is_empty() {
+            match &mut self.step {
+                Step::Existing { objects, marks_end } => match objects.take(BURST).collect::<Vec<_>>() {
+                    burst if burst.is_empty() => {
+                        if *marks_end {
+                            self.bookmark(
+                                json!({"annotations": {"k8s.io/initial-events-end": "true"}}),
+                                &mut lines,
+                            );
+                        }
+                        self.step = Step::Changes;
+                    }
+                    burst => {
+                        burst.iter().for_each(|object| self.send("ADDED", object.json.clone(), &mut lines))
+                    }
+                },
+                Step::Changes => self.follow(&mut lines).await,
+                Step::Ended => return None,
+            }
+        }
+        Some(lines)
+    }
+
+    async fn follow(&mut self, lines: &mut Vec<u8>) {
+        self.changes.mark_unchanged();
+        let events = match self.advance() {
+            Ok(events) => events,
+            Err(Expired(floor)) => {
+                let error =
+                    ApiError::expired(format_args!("too old resource version: {} ({floor})", self.cursor));
+                line("ERROR", error.to_status().to_string().as_bytes(), lines);
+                self.step = Step::Ended;
+                return;
+            }
+        };
+        for event in &events {
+            self.report(event, lines);
+        }
+        let now = Instant::now();
+        if now >= self.deadline.min(self.next_bookmark) {
+            if self.wants_bookmarks {
+                self.bookmark(json!({}), lines);
+            }
+            self.next_bookmark = now + BOOKMARK_INTERVAL;
+        }
+        if now >= self.deadline {
+            self.step = Step::Ended;
+        } else if events.is_empty() && lines.is_empty() {
+            tokio::select! {
+                _ = self.changes.changed() => {}
+                () = sleep_until(self.deadline.min(self.next_bookmark)) => {}
+            }
+        }
+    }
+
+    /// Takes the next few events, never part of a revision's, and moves the cursor past them.
+    fn advance(&mut self) -> Result<Vec<Event>, Expired> {
+        let state = self.api.cache.read();
+        let mut burst: Vec<Event> = Vec::new();
+        for event in state.table(self.resource).events_after(self.cursor)? {
+            if burst.len() >= BURST && event.revision != self.cursor {
+                return Ok(burst);
+            }
+            self.cursor = event.revision;
+            burst.push(event.clone());
+        }
+        self.cursor = self.cursor.max(state.revision);
+        Ok(burst)
+    }
+
+    fn report(&mut self, event: &Event, lines: &mut Vec<u8>) {
+        let [before, after] = [&event.before, &event.after]
+            .map(|side| side.as_ref().filter(|object| self.selector.matches(object)));
+        match (before, after) {
+            (None, Some(after)) => self.send("ADDED", after.json.clone(), lines),
+            (Some(_), Some(after)) => self.send("MODIFIED", after.json.clone(), lines),
+            (Some(before), None) => self.send("DELETED", before.json_at(event.revision), lines),
+            (None, None) => {}
+        }
+    }
+
+    fn send(&mut self, kind: &str, object: Bytes, lines: &mut Vec<u8>) {
+        let with_columns = !std::mem::replace(&mut self.has_sent_columns, true);
+        line(kind, &self.form.single(self.resource, object, with_columns), lines);
+    }
+
+    fn bookmark(&self, mut metadata: Value, lines: &mut Vec<u8>) {
+        metadata["resourceVersion"] = self.cursor.to_string().into();
+        line("BOOKMARK", &self.form.marker(self.resource, &metadata), lines);
+    }
+}
+
+fn line(kind: &str, object: &[u8], lines: &mut Vec<u8>) {
+    for part in [br#"{"type":""#, kind.as_bytes(), br#"","object":"#, object, b"}\n"] {
+        lines.extend_from_slice(part);
+    }
+}

@@ -1,0 +1,67 @@
+//! Reads a request's body, within the limits, as JSON, YAML or protobuf.
+
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
+use hearth_types::{limits, manifest};
+use http::{HeaderMap, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::Value;
+
+use super::protobuf;
+use crate::error::{ApiError, Result};
+
+pub const JSON: &str = "application/json";
+
+pub struct Payload {
+    /// Without parameters. Some clients send none, and mean JSON.
+    pub media_type: String,
+    pub bytes: Bytes,
+}
+
+impl Payload {
+    pub async fn read(headers: &HeaderMap, body: Body) -> Result<Self> {
+        let too_large = || ApiError::too_large("the request is larger than the limit of 3 MiB");
+        if body.size_hint().lower() > limits::REQUEST_BYTES as u64 {
+            return Err(too_large());
+        }
+        let bytes = Limited::new(body, limits::REQUEST_BYTES).collect().await.map_err(|error| {
+            if error.is::<LengthLimitError>() { too_large() } else { ApiError::bad_request(error) }
+        })?;
+        let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or(JSON);
+        Ok(Self { media_type: media_type.trim().to_ascii_lowercase(), bytes: bytes.to_bytes() })
+    }
+
+    /// The one object that it holds.
+    pub fn object(&self) -> Result<Value> {
+        let value = match self.media_type.as_str() {
+            JSON => self.json()?,
+            "application/yaml" => {
+                let mut documents = manifest::values(&self.bytes).map_err(ApiError::bad_request)?;
+                documents.retain(|(_, value)| !value.is_null());
+                let [(_, value)] =
+                    documents.try_into().map_err(|_| ApiError::bad_request("expected one YAML document"))?;
+                value
+            }
+            "application/vnd.kubernetes.protobuf" => protobuf::decode(&self.bytes)?,
+            other => {
+                return Err(ApiError::unsupported_media(format_args!(
+                    "the body is {other}; send application/json or application/yaml"
+                )));
+            }
+        };
+        if value.is_object() { Ok(value) } else { Err(ApiError::bad_request("the body is not an object")) }
+    }
+
+    pub fn json(&self) -> Result<Value> {
+        let too_deep = || {
+            ApiError::bad_request(format_args!("the body nests deeper than the limit of {}", limits::NESTING))
+        };
+        match serde_json::from_slice(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes)) {
+            Ok(value) if manifest::depth(&value) > limits::NESTING => Err(too_deep()),
+            Ok(value) => Ok(value),
+            Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+            Err(error) => Err(ApiError::bad_request(format_args!("the body is not valid JSON: {error}"))),
+        }
+    }
+}

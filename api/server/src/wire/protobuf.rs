@@ -1,0 +1,191 @@
+//! Turns the protobuf bodies that kubectl and helm send for built-in kinds into JSON.
+//!
+//! The field numbers are those of Kubernetes' `generated.proto` files. Go writes out zero values, so
+//! those count as absent.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::jiff::Timestamp;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use serde_json::{Map, Value};
+
+use self::Type::{Bool, Bytes, Integer, List, Message, Pairs, Text, Time};
+use crate::error::{ApiError, Result};
+
+type Fields = &'static [(u32, &'static str, Type)];
+
+#[derive(Clone, Copy)]
+enum Type {
+    Text,
+    Bytes,
+    Bool,
+    Integer,
+    Time,
+    Message(Fields),
+    List(&'static Type),
+    Pairs(&'static Type),
+}
+
+const OWNER: Fields = &[
+    (1, "kind", Text),
+    (3, "name", Text),
+    (4, "uid", Text),
+    (5, "apiVersion", Text),
+    (6, "controller", Bool),
+    (7, "blockOwnerDeletion", Bool),
+];
+const METADATA: (u32, &str, Type) = (
+    1,
+    "metadata",
+    Message(&[
+        (1, "name", Text),
+        (2, "generateName", Text),
+        (3, "namespace", Text),
+        (5, "uid", Text),
+        (6, "resourceVersion", Text),
+        (8, "creationTimestamp", Time),
+        (11, "labels", Pairs(&Text)),
+        (12, "annotations", Pairs(&Text)),
+        (13, "ownerReferences", List(&Message(OWNER))),
+        (14, "finalizers", List(&Text)),
+    ]),
+);
+
+fn fields_of(kind: &str) -> Option<Fields> {
+    Some(match kind {
+        "Namespace" => &[METADATA],
+        "ConfigMap" => {
+            &[METADATA, (2, "data", Pairs(&Text)), (3, "binaryData", Pairs(&Bytes)), (4, "immutable", Bool)]
+        }
+        "Secret" => &[
+            METADATA,
+            (2, "data", Pairs(&Bytes)),
+            (3, "type", Text),
+            (4, "stringData", Pairs(&Text)),
+            (5, "immutable", Bool),
+        ],
+        "DeleteOptions" => &[
+            (1, "gracePeriodSeconds", Integer),
+            (2, "preconditions", Message(&[(1, "uid", Text), (2, "resourceVersion", Text)])),
+            (3, "orphanDependents", Bool),
+            (4, "propagationPolicy", Text),
+            (5, "dryRun", List(&Text)),
+        ],
+        _ => return None,
+    })
+}
+
+#[derive(prost::Message)]
+struct Envelope {
+    #[prost(message, required, tag = "1")]
+    type_meta: TypeMeta,
+    #[prost(bytes, tag = "2")]
+    raw: Vec<u8>,
+}
+
+#[derive(prost::Message)]
+struct TypeMeta {
+    #[prost(string, tag = "1")]
+    api_version: String,
+    #[prost(string, tag = "2")]
+    kind: String,
+}
+
+#[derive(prost::Message)]
+struct Pair {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(bytes, tag = "2")]
+    value: Vec<u8>,
+}
+
+pub fn decode(body: &[u8]) -> Result<Value> {
+    let malformed = || ApiError::bad_request("the body is not valid Kubernetes protobuf");
+    let envelope = body.strip_prefix(b"k8s\0").and_then(|rest| prost::Message::decode(rest).ok());
+    let Envelope { type_meta: TypeMeta { api_version, kind }, raw } = envelope.ok_or_else(malformed)?;
+    let fields = fields_of(&kind).ok_or_else(|| {
+        ApiError::unsupported_media(format_args!("send a {kind} as JSON; it is not read as protobuf"))
+    })?;
+    let mut object = message(fields, &raw).ok_or_else(malformed)?;
+    object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+    Ok(object.into())
+}
+
+fn message(fields: Fields, mut input: &[u8]) -> Option<Map<String, Value>> {
+    let mut object = Map::new();
+    while !input.is_empty() {
+        let (tag, wire) = decode_key(&mut input).ok()?;
+        let Some(&(_, name, kind)) = fields.iter().find(|field| field.0 == tag) else {
+            skip_field(wire, tag, &mut input, DecodeContext::default()).ok()?;
+            continue;
+        };
+        let number = decode_varint(&mut input).ok()?;
+        let value = match (kind, wire) {
+            (Bool, WireType::Varint) => Value::from(number != 0),
+            (Integer, WireType::Varint) => Value::from(number as i64),
+            (_, WireType::LengthDelimited) => {
+                delimited(kind, input.split_off(..usize::try_from(number).ok()?)?)?
+            }
+            _ => return None,
+        };
+        match (object.get_mut(name), value) {
+            (Some(Value::Array(items)), Value::Array(more)) => items.extend(more),
+            (Some(Value::Object(pairs)), Value::Object(more)) => pairs.extend(more),
+            (_, value) if value.is_null() || value == "" => {}
+            (_, value) => drop(object.insert(name.into(), value)),
+        }
+    }
+    Some(object)
+}
+
+fn delimited(kind: Type, bytes: &[u8]) -> Option<Value> {
+    Some(match kind {
+        Text => str::from_utf8(bytes).ok()?.into(),
+        Bytes => BASE64_STANDARD.encode(bytes).into(),
+        Time => match message(&[(1, "seconds", Integer)], bytes)?.get("seconds").and_then(Value::as_i64) {
+            Some(seconds) => Timestamp::from_second(seconds).ok()?.to_string().into(),
+            None => Value::Null,
+        },
+        Message(fields) => message(fields, bytes)?.into(),
+        List(item) => vec![delimited(*item, bytes)?].into(),
+        Pairs(kind) => {
+            let Pair { key, value } = prost::Message::decode(bytes).ok()?;
+            Map::from_iter([(key, delimited(*kind, &value)?)]).into()
+        }
+        Bool | Integer => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// What `kubectl create configmap c1 --from-literal=a=b` sends.
+    const CONFIG_MAP: &[u8] =
+        b"k8s\x00\n\x0f\n\x02v1\x12\tConfigMap\x12\x1c\n\x12\n\x02c1\x12\x00\x1a\x00\"\x00*\x00\
+        2\x008\x00B\x00\x12\x06\n\x01a\x12\x01b\x1a\x00\"\x00";
+
+    #[test]
+    fn zero_values_count_as_absent() {
+        assert_eq!(
+            decode(CONFIG_MAP).unwrap(),
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c1"}, "data": {"a": "b"}})
+        );
+    }
+
+    #[test]
+    fn a_damaged_body_is_read_or_refused_as_the_clients_fault() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let mut body = CONFIG_MAP.to_vec();
+            for _ in 0..random.usize(1..4) {
+                body[random.usize(4..CONFIG_MAP.len())] = random.u8(..);
+            }
+            assert!(
+                decode(&body).map_or_else(|error| error.code().is_client_error(), |value| value.is_object())
+            );
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Strategic merge patch, which kubectl sends for built-in kinds: a merge patch in which some lists merge too.
+
+use serde_json::{Map, Value};
+
+use crate::error::{ApiError, Result};
+
+/// The lists that merge, and the field that identifies an item. With none, the item is its own identity.
+const MERGED_LISTS: [(&str, Option<&str>); 3] =
+    [("finalizers", None), ("ownerReferences", Some("uid")), ("conditions", Some("type"))];
+/// Merging compares every pair of items.
+const MAX_ITEMS: usize = 1000;
+
+pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
+    let Value::Object(patch) = patch else {
+        *target = patch.clone();
+        return Ok(());
+    };
+    let mut fields = match (target.take(), patch.get("$patch").map(Value::as_str)) {
+        (Value::Object(fields), None | Some(Some("merge"))) => fields,
+        (_, None | Some(Some("merge" | "replace"))) => Map::new(),
+        (_, Some(Some("delete"))) => {
+            *target = Map::new().into();
+            return Ok(());
+        }
+        (_, Some(_)) => return Err(ApiError::bad_request("$patch must be merge, replace or delete")),
+    };
+    for (name, change) in patch.iter().filter(|(name, _)| !name.starts_with('$')) {
+        match (change, list_key(name)) {
+            (Value::Null, _) => drop(fields.remove(name)),
+            (Value::Array(changes), Some(key)) => {
+                merge_list(fields.entry(name).or_insert(Value::Null), changes, key)?
+            }
+            _ => merge(fields.entry(name).or_insert(Value::Null), change)?,
+        }
+    }
+    for (directive, named) in patch {
+        let (Some((action, name)), Value::Array(named)) = (directive.split_once('/'), named) else {
+            continue;
+        };
+        let (Some(Value::Array(items)), Some(key)) = (fields.get_mut(name), list_key(name)) else { continue };
+        check_length(items.len().max(named.len()))?;
+        match action {
+            "$deleteFromPrimitiveList" => items.retain(|item| !named.contains(item)),
+            "$setElementOrder" => {
+                items.sort_by_cached_key(|item| {
+                    named.iter().position(|other| same(item, other, key)).unwrap_or(usize::MAX)
+                });
+            }
+            _ => {}
+        }
+    }
+    *target = fields.into();
+    Ok(())
+}
+
+fn list_key(name: &str) -> Option<Option<&'static str>> {
+    MERGED_LISTS.iter().find(|(list, _)| *list == name).map(|(_, key)| *key)
+}
+
+fn same(a: &Value, b: &Value, key: Option<&str>) -> bool {
+    key.map_or(a == b, |key| a[key] == b[key])
+}
+
+fn check_length(length: usize) -> Result<()> {
+    if length > MAX_ITEMS {
+        return Err(ApiError::too_large(format_args!(
+            "a strategic patch merges lists of at most {MAX_ITEMS} items"
+        )));
+    }
+    Ok(())
+}
+
+fn merge_list(target: &mut Value, changes: &[Value], key: Option<&str>) -> Result<()> {
+    let is_replaced = changes.iter().any(|change| change["$patch"] == "replace");
+    let mut items = match target.take() {
+        Value::Array(items) if !is_replaced => items,
+        _ => Vec::new(),
+    };
+    check_length(items.len().max(changes.len()))?;
+    for change in changes {
+        match (change["$patch"].as_str(), items.iter().position(|item| same(item, change, key))) {
+            (Some("replace"), _) => {}
+            (Some("delete"), _) => items.retain(|item| !same(item, change, key)),
+            (_, Some(index)) => merge(&mut items[index], change)?,
+            (_, None) => items.push(change.clone()),
+        }
+    }
+    *target = items.into();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn lists_merge_by_their_key_and_obey_directives() {
+        let mut object = json!({
+            "finalizers": ["a", "b"],
+            "ownerReferences": [{"uid": "1", "name": "x"}, {"uid": "2", "name": "y"}],
+            "data": {"kept": "1", "gone": "2"},
+            "labels": {"old": "1"},
+        });
+        let patch = json!({
+            "finalizers": ["c"],
+            "$deleteFromPrimitiveList/finalizers": ["a"],
+            "$setElementOrder/finalizers": ["c", "b"],
+            "ownerReferences": [{"uid": "1", "$patch": "delete"}, {"uid": "2", "controller": true}],
+            "data": {"gone": null},
+            "labels": {"$patch": "replace", "new": "1"},
+        });
+        merge(&mut object, &patch).unwrap();
+        let expected = json!({
+            "finalizers": ["c", "b"],
+            "ownerReferences": [{"uid": "2", "name": "y", "controller": true}],
+            "data": {"kept": "1"},
+            "labels": {"new": "1"},
+        });
+        assert_eq!(object, expected);
+    }
+}
