@@ -1,1 +1,40 @@
+//! The control loops. Each is a client of the API server, woken by watches, and safe to run twice at once.
+//!
+//! Every loop observes, decides in a pure `plan`, and then acts with preconditions. Before anything is
+//! deleted, the reason is read again from the server: a copy that lags never justifies a delete.
 
+mod app;
+mod collector;
+mod expiry;
+mod health;
+mod kinds;
+mod namespace;
+mod queue;
+mod scheduler;
+
+use hearth_client::events::Recorder;
+use hearth_types::app::Site;
+use kube::Client;
+
+/// Runs every loop, without end.
+pub async fn run(client: Client, site: Site) {
+    let kinds = kinds::discover(&client).await;
+    let (events, writing) = Recorder::new(client.clone(), "controllers");
+    let (emptied, departures) = futures::channel::mpsc::channel(64);
+    let mut loops = tokio::task::JoinSet::new();
+    loops.spawn(writing);
+    loops.spawn(run_scheduler(client.clone()));
+    loops.spawn(app::run(client.clone(), events.clone(), site));
+    loops.spawn(collector::run(client.clone(), kinds.clone(), emptied));
+    loops.spawn(namespace::run(client.clone(), kinds, departures));
+    loops.spawn(health::run(client.clone(), events));
+    loops.spawn(expiry::run(client));
+    // Only a panic ends a loop. Going on without it would look healthy and do nothing.
+    loops.join_next().await;
+}
+
+/// Runs only the scheduler, without end.
+pub async fn run_scheduler(client: Client) {
+    let (events, writing) = Recorder::new(client.clone(), "scheduler");
+    tokio::join!(writing, scheduler::run(client, events));
+}

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::Router;
 use hearth_proto::Credentials;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncWriteExt;
@@ -25,7 +27,9 @@ const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
 pub fn acceptor(credentials: &Credentials) -> anyhow::Result<TlsAcceptor> {
     let chain = vec![CertificateDer::from_pem_slice(credentials.certificate.as_bytes())?];
-    let mut config = ServerConfig::builder()
+    let provider = CryptoProvider::get_default().context("the program has installed no TLS provider")?;
+    let mut config = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

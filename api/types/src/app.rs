@@ -1,6 +1,6 @@
 //! The App kind: interchangeable Machines under one name.
 
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -101,5 +101,24 @@ impl AppSpec {
                 problems.required("port", "an App with `expose` needs the port that it serves");
             }
         });
+    }
+}
+
+/// Where the gateway serves exposed Apps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub domain: String,
+    pub port: u16,
+}
+
+impl Site {
+    /// The name that an App has, or would have if it were exposed.
+    pub fn host_name(&self, app: &App) -> String {
+        format!("{}.{}.{}", app.name_any(), app.namespace().unwrap_or_default(), self.domain)
+    }
+
+    pub fn url(&self, app: &App) -> Option<String> {
+        let port = if self.port == 80 { String::new() } else { format!(":{}", self.port) };
+        app.spec.expose.as_ref().map(|_| format!("http://{}{port}", self.host_name(app)))
     }
 }

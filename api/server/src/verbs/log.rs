@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
 use hearth_proto::LogsRequest;
-use hearth_types::{Host, Machine, Outcome, Placement};
+use hearth_types::{Host, Machine, Placement};
 use http::header;
 
 use crate::Api;
@@ -20,8 +20,7 @@ pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
         find(call.resource, &call.key()).ok_or_else(|| ApiError::not_found(call.resource, &call.name))?;
     let machine: Machine = machine.typed()?;
     let not_started = || {
-        let outcome = machine.status.as_ref().and_then(|status| Outcome::of(&status.conditions));
-        let why = outcome.map(|outcome| outcome.message).unwrap_or_default();
+        let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
         ApiError::bad_request(format_args!("the Machine {} has no log yet: {why}", call.name))
     };
     let placement =

@@ -18,7 +18,7 @@ pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::Resources;
 pub use self::status::{MachineStatus, Phase};
 pub use self::template::MachineTemplate;
-use crate::{Duration, condition};
+use crate::{Duration, Outcome, condition};
 
 /// The image that stands for the host's own programs and libraries.
 pub const HOST_IMAGE: &str = "host";
@@ -149,6 +149,10 @@ impl MachineSpec {
 impl Machine {
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map_or(Phase::Pending, |status| status.phase)
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        Outcome::of(&self.status.as_ref()?.conditions)
     }
 
     /// Whether it should get traffic.

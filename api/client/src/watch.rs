@@ -1,0 +1,98 @@
+//! Watches that never end and never fail. They reconnect by themselves, and skip an object that does
+//! not decode, so that one bad object cannot hide the others.
+
+use std::fmt::Debug;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, future, stream};
+use kube::core::DeserializeGuard;
+use kube::runtime::watcher::{self, Config, Event};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::retry::Backoff;
+
+/// A kind that can be watched.
+pub trait Watchable: Resource + Clone + Debug + DeserializeOwned + Send + 'static {}
+
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Watchable for K {}
+
+/// One step in keeping a copy of a collection.
+#[derive(Clone, Debug)]
+pub enum Change<K> {
+    /// This is all that exists. It comes first, and again whenever changes may have been missed.
+    Reset(Vec<K>),
+    Put(K),
+    Gone(K),
+}
+
+/// Events in the form that kube's reflectors and controllers take.
+pub fn events<K: Watchable>(api: Api<DeserializeGuard<K>>, config: Config) -> BoxStream<'static, Event<K>> {
+    let url = api.resource_url().to_owned();
+    let results = watcher::watcher(api, config).boxed();
+    let next = |(mut results, mut backoff, url): (BoxStream<'static, _>, Backoff, String)| async move {
+        loop {
+            match results.next().await? {
+                Ok(event) => {
+                    // `Init` comes before each attempt to list, and so proves nothing.
+                    if !matches!(event, Event::Init) {
+                        backoff.reset();
+                    }
+                    if let Some(event) = decoded(event, &url) {
+                        return Some((event, (results, backoff, url)));
+                    }
+                }
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+                Err(error) => {
+                    tracing::warn!("watching {url}: {error}; trying again");
+                    backoff.wait().await;
+                }
+            }
+        }
+    };
+    stream::unfold((results, Backoff::default(), url), next).boxed()
+}
+
+fn decoded<K>(event: Event<DeserializeGuard<K>>, url: &str) -> Option<Event<K>> {
+    let open = |guard: DeserializeGuard<K>| {
+        let skip = |bad: &kube::core::error_boundary::InvalidObject| {
+            tracing::warn!(
+                "skipping {:?} in {url}: {}",
+                bad.metadata.name.as_deref().unwrap_or_default(),
+                bad.error
+            );
+        };
+        guard.0.inspect_err(skip).ok()
+    };
+    match event {
+        Event::Init => Some(Event::Init),
+        Event::InitApply(guard) => open(guard).map(Event::InitApply),
+        Event::InitDone => Some(Event::InitDone),
+        Event::Apply(guard) => open(guard).map(Event::Apply),
+        Event::Delete(guard) => open(guard).map(Event::Delete),
+    }
+}
+
+/// Events with each relist gathered into one [`Change::Reset`].
+pub fn changes<K: Watchable>(api: Api<DeserializeGuard<K>>, config: Config) -> BoxStream<'static, Change<K>> {
+    gather(events(api, config))
+}
+
+/// Gathers each relist of a stream of events into one [`Change::Reset`].
+pub fn gather<K: Send + 'static>(events: BoxStream<'static, Event<K>>) -> BoxStream<'static, Change<K>> {
+    let mut listed = Vec::new();
+    let step = move |event| match event {
+        Event::Init => {
+            listed.clear();
+            None
+        }
+        Event::InitApply(object) => {
+            listed.push(object);
+            None
+        }
+        Event::InitDone => Some(Change::Reset(std::mem::take(&mut listed))),
+        Event::Apply(object) => Some(Change::Put(object)),
+        Event::Delete(object) => Some(Change::Gone(object)),
+    };
+    events.map(step).filter_map(future::ready).boxed()
+}

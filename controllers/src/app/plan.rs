@@ -1,0 +1,148 @@
+//! Decides which of an App's Machines to create and delete.
+
+use std::collections::BTreeSet;
+
+use hearth_types::{App, Machine, Outcome, labels, name};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+use ring::digest::{SHA256, digest};
+use serde_json::json;
+
+/// So that a pass over a huge App ends, and sees a change of mind.
+const MOST_CREATED: usize = 512;
+
+/// One of an App's Machines that is not being deleted.
+#[derive(Clone, Debug)]
+pub struct Replica {
+    pub meta: ObjectMeta,
+    pub is_current: bool,
+    pub is_ready: bool,
+    pub is_finished: bool,
+    pub outcome: Option<Outcome>,
+}
+
+impl Replica {
+    pub fn of(machine: Machine, revision: &str) -> Option<Self> {
+        machine.metadata.deletion_timestamp.is_none().then(|| Self {
+            is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision),
+            is_ready: machine.is_ready(),
+            is_finished: machine.phase().is_finished(),
+            outcome: machine.outcome(),
+            meta: machine.metadata,
+        })
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    pub create: Vec<String>,
+    pub delete: Vec<ObjectMeta>,
+}
+
+/// Names the App's template. The UID is in it so that an App made again never meets its forerunner's names.
+///
+/// A release that changed this for a stored App would replace all of its Machines.
+pub fn revision(app: &App) -> String {
+    let hash = digest(&SHA256, json!([app.uid(), app.spec.template]).to_string().as_bytes());
+    hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// While the template changes, a quarter more Machines may exist, and an old one that is ready goes only
+/// when the App has enough ready without it.
+pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> Plan {
+    let wanted = app.spec.replicas().max(0) as usize;
+    let (finished, mut live): (Vec<&Replica>, Vec<&Replica>) =
+        replicas.iter().partition(|replica| replica.is_finished);
+    // Most worth keeping first: ready, then long-lived.
+    live.sort_by_key(|&Replica { is_ready, meta, .. }| {
+        (!is_ready, &meta.creation_timestamp, meta.name.as_ref().map(String::len), &meta.name)
+    });
+    let (mut current, mut old): (Vec<&Replica>, Vec<&Replica>) =
+        live.into_iter().partition(|replica| replica.is_current);
+
+    let ready = |replicas: &[&Replica]| replicas.iter().filter(|replica| replica.is_ready).count();
+    let surplus = current.split_off(wanted.min(current.len()));
+    let retired = old.split_off((wanted - ready(&current)).min(ready(&old)));
+
+    let room = (wanted + wanted.div_ceil(4)).saturating_sub(current.len() + old.len());
+    let revision = revision(app);
+    let names = (0..).map(|index| name::derive(&app.name_any(), &format!("{revision}-{index}")));
+    Plan {
+        create: names
+            .filter(|name| !taken_names.contains(name))
+            .take((wanted - current.len()).min(room).min(MOST_CREATED))
+            .collect(),
+        delete: [finished, surplus, retired]
+            .concat()
+            .into_iter()
+            .map(|replica| replica.meta.clone())
+            .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn app(replicas: usize) -> App {
+        let spec =
+            json!({"replicas": replicas, "template": {"image": "host", "command": ["true"], "port": 80}});
+        serde_json::from_value(json!({"metadata": {"name": "web", "uid": "1"}, "spec": spec})).unwrap()
+    }
+
+    fn replica(name: &str, is_current: bool, is_ready: bool) -> Replica {
+        let meta = ObjectMeta { name: Some(name.into()), ..Default::default() };
+        Replica { meta, is_current, is_ready, is_finished: false, outcome: None }
+    }
+
+    /// Carries out one plan, and says whether it was empty.
+    fn step(app: &App, replicas: &mut Vec<Replica>) -> bool {
+        let taken = replicas.iter().filter_map(|replica| replica.meta.name.clone()).collect();
+        let plan = plan(app, replicas, &taken);
+        replicas.retain(|replica| !plan.delete.contains(&replica.meta));
+        replicas.extend(plan.create.iter().map(|name| replica(name, true, false)));
+        plan == Plan::default()
+    }
+
+    #[test]
+    fn the_revision_of_a_stored_template_never_changes() {
+        assert_eq!(revision(&app(1)), "00000000");
+        assert_eq!(revision(&app(1)), revision(&app(2)));
+    }
+
+    #[test]
+    fn scaling_down_removes_what_is_not_ready_first() {
+        let mut replicas =
+            vec![replica("a", true, false), replica("b", true, true), replica("c", true, true)];
+        step(&app(1), &mut replicas);
+        assert_eq!(
+            replicas.iter().map(|replica| replica.meta.name.clone().unwrap()).collect::<Vec<_>>(),
+            ["b"]
+        );
+    }
+
+    #[test]
+    fn a_template_that_never_gets_ready_takes_no_old_machine_away() {
+        let mut replicas = vec![replica("a", false, true), replica("b", false, true)];
+        while !step(&app(2), &mut replicas) {}
+        let kinds: Vec<_> = replicas.iter().map(|replica| (replica.is_current, replica.is_ready)).collect();
+        assert_eq!(kinds, [(false, true), (false, true), (true, false)]);
+    }
+
+    #[test]
+    fn every_rollout_ends_and_never_drops_below_the_ready_count() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for wanted in 0..30 {
+            let mut replicas: Vec<_> =
+                (0..wanted).map(|index| replica(&format!("old-{index}"), false, true)).collect();
+            for _ in 0..200 {
+                step(&app(wanted), &mut replicas);
+                assert!(replicas.iter().filter(|replica| replica.is_ready).count() >= wanted);
+                assert!(replicas.len() <= wanted + wanted.div_ceil(4));
+                replicas.iter_mut().for_each(|replica| replica.is_ready |= random.bool());
+            }
+            assert!(step(&app(wanted), &mut replicas));
+            assert!(replicas.len() == wanted && replicas.iter().all(|replica| replica.is_current));
+        }
+    }
+}

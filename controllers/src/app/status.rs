@@ -1,0 +1,61 @@
+//! Sums an App's Machines up in its status.
+
+use hearth_types::app::Site;
+use hearth_types::condition::Standing;
+use hearth_types::{App, AppStatus, Outcome, labels};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::plan::Replica;
+
+/// The reasons of a Machine that is on its way, and has nothing to tell.
+const UNEVENTFUL: [&str; 2] = ["Pending", "Starting"];
+
+pub fn selector(app: &App) -> String {
+    format!("{}={}", labels::APP, app.name_any())
+}
+
+/// `refusal` is what the server said if it would not create a Machine.
+pub fn of(app: &App, replicas: &[Replica], refusal: Option<&str>, site: &Site) -> AppStatus {
+    let count =
+        |counts: fn(&Replica) -> bool| replicas.iter().filter(|replica| counts(replica)).count() as i32;
+    let (wanted, all, updated) = (app.spec.replicas(), count(|_| true), count(|replica| replica.is_current));
+    let serving = count(|replica| replica.is_current && replica.is_ready);
+    let progress = format!("{serving} of {wanted} Machines are ready");
+    let outcome = match (refusal, trouble(replicas)) {
+        (Some(refusal), _) => Outcome::stalled("Refused", format!("a Machine cannot be created: {refusal}")),
+        _ if wanted == 0 && all == 0 => Outcome::ready("ScaledToZero", "it has no Machines"),
+        _ if wanted == serving && wanted == all => Outcome::ready("Running", progress),
+        (None, Some(trouble)) => trouble,
+        (None, None) if all > updated => {
+            Outcome::reconciling("Updating", format!("{progress} with the new template"))
+        }
+        (None, None) if all > wanted => {
+            Outcome::reconciling("ScalingDown", format!("it has {all} Machines, and needs {wanted}"))
+        }
+        (None, None) => Outcome::reconciling("Starting", progress),
+    };
+    let generation = app.metadata.generation.unwrap_or_default();
+    let previous = app.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    AppStatus {
+        observed_generation: generation,
+        replicas: all,
+        ready_replicas: count(|replica| replica.is_ready),
+        updated_replicas: updated,
+        selector: Some(selector(app)),
+        url: site.url(app),
+        conditions: outcome.conditions(previous, generation, Timestamp::now()),
+    }
+}
+
+/// What is wrong with the current Machine that is worst off.
+fn trouble(replicas: &[Replica]) -> Option<Outcome> {
+    let (meta, outcome) = replicas
+        .iter()
+        .filter(|replica| replica.is_current && !replica.is_ready && !replica.is_finished)
+        .filter_map(|replica| Some((&replica.meta, replica.outcome.as_ref()?)))
+        .filter(|(_, outcome)| !UNEVENTFUL.contains(&outcome.reason.as_str()))
+        .min_by_key(|(_, outcome)| outcome.standing != Standing::Stalled)?;
+    let message = format!("Machine {}: {}", meta.name.as_deref().unwrap_or_default(), outcome.message);
+    Some(Outcome::new(outcome.standing, &outcome.reason, message))
+}

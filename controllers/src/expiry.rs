@@ -1,0 +1,49 @@
+//! Deletes Events an hour after they last happened.
+
+use std::time::Duration;
+
+use hearth_client::write;
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
+use kube::core::DeserializeGuard;
+use kube::{Api, Client, ResourceExt, Result};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
+const INTERVAL: Duration = Duration::from_secs(600);
+const PAGE: u32 = 64;
+
+pub async fn run(client: Client) {
+    loop {
+        if let Err(error) = sweep(&client).await {
+            tracing::warn!("old Events stay until the next round: {}", write::explain(&error));
+        }
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+async fn sweep(client: &Client) -> Result<()> {
+    let cutoff = Timestamp::now() - KEPT_FOR;
+    let is_old = |event: &Event| {
+        event
+            .last_timestamp
+            .as_ref()
+            .or(event.metadata.creation_timestamp.as_ref())
+            .is_some_and(|time| time.0 < cutoff)
+    };
+    let delete = async |event: Event| {
+        let api: Api<Event> = Api::namespaced(client.clone(), &event.namespace().unwrap_or_default());
+        write::delete(&api, &event.metadata).await
+    };
+    let mut params = ListParams::default().limit(PAGE);
+    loop {
+        let page = Api::<DeserializeGuard<Event>>::all(client.clone()).list(&params).await?;
+        let old: Vec<Event> =
+            page.items.into_iter().filter_map(|event| event.0.ok()).filter(is_old).collect();
+        futures::future::try_join_all(old.into_iter().map(&delete)).await?;
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Gives each Machine a Placement, and takes it away when the Machine or its Host goes.
+//!
+//! The scheduler only proposes. The server checks each claim in the transaction that stores it, so any
+//! number of schedulers can race, and one whose view lags merely gets a conflict.
+
+mod fit;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use futures::StreamExt;
+use hearth_client::events::Recorder;
+use hearth_client::watch::changes;
+use hearth_client::write;
+use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
+use hearth_types::machine::Phase;
+use hearth_types::{Host, Machine, Outcome, Placement, PlacementSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::PostParams;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, Resource, ResourceExt, Result};
+use serde_json::json;
+
+use self::plan::Step;
+use self::view::{Key, View};
+use crate::queue::Queue;
+
+pub async fn run(client: Client, events: Recorder) {
+    let mut hosts = changes(Api::all(client.clone()), Config::default());
+    let mut placements = changes(Api::all(client.clone()), Config::default());
+    let mut machines = changes(Api::all(client.clone()), Config::default());
+    let mut scheduler = Scheduler { client, events, view: View::default() };
+    let mut queue = Queue::default();
+    loop {
+        tokio::select! {
+            // News first, so that each decision is made on all that has arrived.
+            biased;
+            Some(change) = hosts.next() => queue.extend(scheduler.view.see_host(change)),
+            Some(change) = placements.next() => queue.extend(scheduler.view.see_placement(change)),
+            Some(change) = machines.next() => queue.extend(scheduler.view.see_machine(change)),
+            keys = queue.take(1), if scheduler.view.is_complete() => for key in keys {
+                if let Err(error) = scheduler.reconcile(&key).await {
+                    queue.retry(key, &error);
+                }
+            }
+        }
+    }
+}
+
+struct Scheduler {
+    client: Client,
+    events: Recorder,
+    view: View,
+}
+
+impl Scheduler {
+    async fn reconcile(&mut self, key: &Key) -> Result<()> {
+        let machines: Api<Machine> = Api::namespaced(self.client.clone(), &key.namespace);
+        let placements: Api<Placement> = Api::namespaced(self.client.clone(), &key.namespace);
+        match plan::next_step(&self.view, key) {
+            Step::Rest => Ok(()),
+            Step::Place { machine, host } => {
+                let placement =
+                    placements.create(&PostParams::default(), &placement(&machine, &host)).await?;
+                // The next decision must count this claim, whether or not the watch has shown it by then.
+                self.view.assume(&placement);
+                self.note_request(&machine);
+                self.events.normal(machine.object_ref(&()), "Placed", format!("on the host {host}"));
+                Ok(())
+            }
+            Step::Explain { machine, outcome } => {
+                report(&machines, &machine, Phase::Pending, &outcome).await?;
+                self.note_request(&machine);
+                self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+                Ok(())
+            }
+            Step::LowerClaim(placement) => {
+                let lowered = json!({"spec": {"claim": {"cpu": "0", "memory": "0"}}});
+                write::unless_gone(write::merge(&placements, &placement, lowered).await)
+            }
+            Step::Withdraw(placement) => write::delete(&placements, &placement).await,
+            Step::WithdrawIfOrphaned { placement, machine_uid } => {
+                match machines.get_metadata_opt(&key.name).await? {
+                    Some(machine) if machine.uid() == Some(machine_uid) => Ok(()),
+                    _ => write::delete(&placements, &placement).await,
+                }
+            }
+            Step::ReleaseMachine(machine) => match placements.get_opt(&key.name).await? {
+                // Another scheduler placed it just before it was deleted. The watch will show that.
+                Some(placement) if Some(&placement.spec.machine_uid) == machine.uid.as_ref() => Ok(()),
+                _ => write::release(&machines, &machine, MACHINE_FINALIZER).await,
+            },
+            Step::Abandon { host } => self.abandon(&machines, &placements, key, &host).await,
+        }
+    }
+
+    /// Nobody is left to tear the machine down, so the Placement goes without a report.
+    async fn abandon(
+        &self,
+        machines: &Api<Machine>,
+        placements: &Api<Placement>,
+        key: &Key,
+        host: &str,
+    ) -> Result<()> {
+        let placement = placements.get_opt(&key.name).await?.filter(|placement| placement.spec.host == host);
+        let Some(placement) = placement else { return Ok(()) };
+        if Api::<Host>::all(self.client.clone()).get_metadata_opt(host).await?.is_some() {
+            return Ok(());
+        }
+        // First: a Machine that still looked new would be placed a second time.
+        let machine = machines.get_opt(&key.name).await?;
+        if let Some(machine) =
+            machine.filter(|machine| machine.uid().as_ref() == Some(&placement.spec.machine_uid))
+            && !machine.phase().is_finished()
+        {
+            let outcome = Outcome::stalled(
+                "HostDeleted",
+                format!("its Host {host} was deleted; create the Machine again"),
+            );
+            report(machines, &machine, Phase::Failed, &outcome).await?;
+            self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+        }
+        write::delete(placements, &placement.metadata).await?;
+        match placements.get_metadata_opt(&key.name).await?.filter(|left| left.uid() == placement.uid()) {
+            Some(left) => write::release(placements, &left.metadata, PLACEMENT_FINALIZER).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Only the scheduler whose write came first gets here with a Machine that nobody has reported on.
+    fn note_request(&self, machine: &Machine) {
+        if machine.status.as_ref().is_none_or(|status| status.observed_generation == 0) {
+            let resources = &machine.spec.resources;
+            let message = format!(
+                "{} CPU, {} memory and {} disk",
+                resources.cpu(),
+                resources.memory(),
+                resources.disk()
+            );
+            self.events.normal(machine.object_ref(&()), "Requested", message);
+        }
+    }
+}
+
+fn placement(machine: &Machine, host: &str) -> Placement {
+    Placement {
+        metadata: ObjectMeta {
+            name: machine.metadata.name.clone(),
+            namespace: machine.namespace(),
+            labels: view::app_of(&machine.metadata).map(|app| [app].into()),
+            ..Default::default()
+        },
+        spec: PlacementSpec {
+            host: host.into(),
+            machine_uid: machine.uid().unwrap_or_default(),
+            machine_generation: machine.metadata.generation.unwrap_or_default(),
+            claim: (&machine.spec.resources).into(),
+            machine: machine.spec.clone(),
+        },
+    }
+}
+
+/// Fails if the Machine has changed, so that a stale view cannot overwrite what its host reported.
+async fn report(machines: &Api<Machine>, machine: &Machine, phase: Phase, outcome: &Outcome) -> Result<()> {
+    let mut status = machine.status.clone().unwrap_or_default();
+    status.phase = phase;
+    status.address = None;
+    status.observed_generation = machine.metadata.generation.unwrap_or_default();
+    status.conditions = outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
+    write::unless_gone(write::status(machines, &machine.metadata, &status).await)
+}

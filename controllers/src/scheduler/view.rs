@@ -1,0 +1,221 @@
+//! What the scheduler knows of Hosts, Machines and Placements. Each change says which Machines to look at again.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use hearth_client::watch::Change;
+use hearth_types::machine::Phase;
+use hearth_types::placement::Load;
+use hearth_types::{Host, Machine, Placement, labels};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+
+/// The name that a Machine and its Placement share.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self {
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            name: meta.name.clone().unwrap_or_default(),
+        }
+    }
+
+    /// Enough metadata to address a write to the object with this UID.
+    pub fn with_uid(&self, uid: &str) -> ObjectMeta {
+        ObjectMeta { name: Some(self.name.clone()), uid: Some(uid.into()), ..Default::default() }
+    }
+}
+
+/// Only a Machine that needs a decision is kept whole.
+pub enum MachineState {
+    Waiting(Arc<Machine>),
+    Placed,
+    Finished,
+    Deleting(Box<ObjectMeta>),
+}
+
+pub struct Claim {
+    pub uid: String,
+    pub machine_uid: String,
+    pub host: String,
+    pub load: Load,
+    pub is_deleting: bool,
+    app: Option<String>,
+}
+
+#[derive(Default)]
+pub struct View {
+    pub hosts: BTreeMap<String, Host>,
+    /// Each Machine's UID and state.
+    pub machines: HashMap<Key, (String, MachineState)>,
+    pub claims: HashMap<Key, Claim>,
+    waiting: BTreeSet<Key>,
+    loads: HashMap<String, Load>,
+    /// How many replicas each App, by namespace and name, has on each Host.
+    replicas: HashMap<(Key, String), u32>,
+    /// Whether Hosts, Placements and Machines have each been listed.
+    listed: [bool; 3],
+}
+
+/// The label that names a Machine's App. Its Placement carries it too.
+pub fn app_of(meta: &ObjectMeta) -> Option<(String, String)> {
+    Some((labels::APP.into(), meta.labels.as_ref()?.get(labels::APP)?.clone()))
+}
+
+impl View {
+    pub fn is_complete(&self) -> bool {
+        self.listed == [true; 3]
+    }
+
+    pub fn load(&self, host: &str) -> Load {
+        self.loads.get(host).copied().unwrap_or_default()
+    }
+
+    /// How many Machines of the same App are on `host`.
+    pub fn siblings(&self, machine: &Machine, host: &str) -> u32 {
+        let Some((_, name)) = app_of(&machine.metadata) else { return 0 };
+        let app = Key { name, namespace: machine.namespace().unwrap_or_default() };
+        self.replicas.get(&(app, host.into())).copied().unwrap_or(0)
+    }
+
+    pub fn see_host(&mut self, change: Change<Host>) -> Vec<Key> {
+        let may_have_lost_one = !matches!(change, Change::Put(_));
+        match change {
+            Change::Reset(hosts) => {
+                self.listed[0] = true;
+                self.hosts = hosts.into_iter().map(|host| (host.name_any(), host)).collect();
+            }
+            Change::Put(host) => drop(self.hosts.insert(host.name_any(), host)),
+            Change::Gone(host) => drop(self.hosts.remove(&host.name_any())),
+        }
+        let mut keys = self.waiting_in_order();
+        if may_have_lost_one {
+            let stranded = self.claims.iter().filter(|(_, claim)| !self.hosts.contains_key(&claim.host));
+            keys.extend(stranded.map(|(key, _)| key.clone()));
+        }
+        keys
+    }
+
+    pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
+        let (mut keys, has_made_room) = match change {
+            Change::Reset(placements) => {
+                self.listed[1] = true;
+                let mut keys: Vec<Key> = std::mem::take(&mut self.claims).into_keys().collect();
+                (self.loads, self.replicas) = Default::default();
+                for placement in &placements {
+                    self.assume(placement);
+                    keys.push(Key::of(&placement.metadata));
+                }
+                (keys, true)
+            }
+            Change::Put(placement) => {
+                let key = Key::of(&placement.metadata);
+                let is_lowered =
+                    self.claims.get(&key).is_some_and(|old| old.load != Load::of(&placement.spec.claim));
+                self.assume(&placement);
+                (vec![key], is_lowered)
+            }
+            Change::Gone(placement) => {
+                let key = Key::of(&placement.metadata);
+                if self.claims.get(&key).map(|claim| &claim.uid) == placement.metadata.uid.as_ref() {
+                    self.set_claim(&key, None);
+                }
+                (vec![key], true)
+            }
+        };
+        if has_made_room {
+            keys.extend(self.waiting_in_order());
+        }
+        keys
+    }
+
+    /// Counts a Placement that is known to exist.
+    pub fn assume(&mut self, placement: &Placement) {
+        let claim = Claim {
+            uid: placement.uid().unwrap_or_default(),
+            machine_uid: placement.spec.machine_uid.clone(),
+            host: placement.spec.host.clone(),
+            load: Load::of(&placement.spec.claim),
+            is_deleting: placement.metadata.deletion_timestamp.is_some(),
+            app: app_of(&placement.metadata).map(|(_, name)| name),
+        };
+        self.set_claim(&Key::of(&placement.metadata), Some(claim));
+    }
+
+    fn set_claim(&mut self, key: &Key, claim: Option<Claim>) {
+        let app_on_host = |claim: &Claim| {
+            let name = claim.app.clone().filter(|_| !claim.is_deleting)?;
+            Some((Key { namespace: key.namespace.clone(), name }, claim.host.clone()))
+        };
+        if let Some(old) = self.claims.remove(key) {
+            self.loads.insert(old.host.clone(), self.load(&old.host) - old.load);
+            if let Some(entry) = app_on_host(&old)
+                && let Some(count @ 2..) = self.replicas.remove(&entry)
+            {
+                self.replicas.insert(entry, count - 1);
+            }
+        }
+        if let Some(new) = claim {
+            self.loads.insert(new.host.clone(), self.load(&new.host) + new.load);
+            if let Some(entry) = app_on_host(&new) {
+                *self.replicas.entry(entry).or_default() += 1;
+            }
+            self.claims.insert(key.clone(), new);
+        }
+    }
+
+    pub fn see_machine(&mut self, change: Change<Machine>) -> Vec<Key> {
+        match change {
+            Change::Reset(machines) => {
+                self.listed[2] = true;
+                self.machines.clear();
+                self.waiting.clear();
+                let others: Vec<Key> =
+                    machines.into_iter().map(|machine| self.set_machine(machine)).collect();
+                self.waiting_in_order().into_iter().chain(others).chain(self.claims.keys().cloned()).collect()
+            }
+            Change::Put(machine) => vec![self.set_machine(machine)],
+            Change::Gone(machine) => {
+                let key = Key::of(&machine.metadata);
+                self.machines.remove(&key);
+                self.waiting.remove(&key);
+                vec![key]
+            }
+        }
+    }
+
+    fn set_machine(&mut self, machine: Machine) -> Key {
+        let (key, uid) = (Key::of(&machine.metadata), machine.uid().unwrap_or_default());
+        self.waiting.remove(&key);
+        let state = if machine.metadata.deletion_timestamp.is_some() {
+            MachineState::Deleting(Box::new(machine.metadata))
+        } else if machine.phase().is_finished() {
+            MachineState::Finished
+        } else if machine.phase() != Phase::Pending
+            || machine.status.as_ref().is_some_and(|status| status.host.is_some())
+        {
+            MachineState::Placed
+        } else {
+            self.waiting.insert(key.clone());
+            MachineState::Waiting(Arc::new(machine))
+        };
+        self.machines.insert(key.clone(), (uid, state));
+        key
+    }
+
+    /// The Machines that have no Placement, longest waiting first.
+    fn waiting_in_order(&self) -> Vec<Key> {
+        let mut keys: Vec<Key> =
+            self.waiting.iter().filter(|key| !self.claims.contains_key(key)).cloned().collect();
+        keys.sort_by_cached_key(|key| match self.machines.get(key) {
+            Some((_, MachineState::Waiting(machine))) => machine.creation_timestamp(),
+            _ => None,
+        });
+        keys
+    }
+}
