@@ -1,1 +1,10 @@
+//! The daemon that is PID 1 of every machine, and what the node agent shares with it.
+//!
+//! Machines outlive upgrades, so an agent must be able to drive every earlier daemon: [`protocol`] and
+//! the format of [`log`] may grow, but never change.
 
+pub mod daemon;
+pub mod log;
+pub mod protocol;
+pub mod signal;
+pub mod state;

@@ -1,0 +1,78 @@
+//! Starts children, and reaps them and every orphan.
+
+use std::collections::HashMap;
+use std::io;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, wait};
+use tokio::signal::unix;
+use tokio::sync::watch;
+
+#[derive(Default)]
+pub struct Children {
+    awaited: Mutex<HashMap<Pid, watch::Sender<Option<WaitStatus>>>>,
+}
+
+/// The leader of a process group. Dropping it while it runs kills the group.
+pub struct Child {
+    pid: Pid,
+    status: watch::Receiver<Option<WaitStatus>>,
+}
+
+impl Children {
+    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
+        #[expect(clippy::zombie_processes, reason = "`reap` waits for every child")]
+        let pid = Pid::from_child(&command.spawn()?);
+        let (sender, status) = watch::channel(None);
+        self.awaited.lock().unwrap_or_else(PoisonError::into_inner).insert(pid, sender);
+        Ok(Child { pid, status })
+    }
+
+    pub async fn reap(&self, mut exits: unix::Signal) {
+        while exits.recv().await.is_some() {
+            while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+                if let Some(sender) = self.awaited.lock().unwrap_or_else(PoisonError::into_inner).remove(&pid)
+                {
+                    sender.send_replace(Some(status));
+                }
+            }
+        }
+    }
+}
+
+impl Child {
+    /// Its exit code, and the number of the signal that ended it.
+    pub async fn wait(&self) -> (i32, Option<i32>) {
+        let status = self.status.clone().wait_for(Option::is_some).await.ok().and_then(|status| *status);
+        let signal = status.and_then(WaitStatus::terminating_signal);
+        (
+            signal.map_or_else(
+                || status.and_then(WaitStatus::exit_status).unwrap_or(-1),
+                |signal| 128 + signal,
+            ),
+            signal,
+        )
+    }
+
+    /// Signals it, unless it has been reaped and its ID may be another's.
+    pub fn signal(&self, signal: Signal) {
+        if self.status.borrow().is_none() {
+            let _ = kill_process(self.pid, signal);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.status.borrow().is_none() {
+            let _ = kill_process_group(self.pid, Signal::KILL);
+        }
+    }
+}
+
+/// Kills every process in the machine but this one.
+pub fn kill_all() {
+    // SAFETY: the call takes no pointer. `run` has made sure that we are PID 1, so -1 reaches only our own namespace.
+    unsafe { libc::kill(-1, libc::SIGKILL) };
+}

@@ -1,0 +1,80 @@
+//! Builds the command for a process of the workload.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Gid, Uid, setsid};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+
+use super::user::User;
+use crate::protocol::{Bootstrap, Cause, Exit};
+
+/// Who a process runs as, where, and with which variables.
+pub struct Context<'a> {
+    pub user: User,
+    env: &'a BTreeMap<String, String>,
+    cwd: &'a str,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(bootstrap: &'a Bootstrap) -> Result<Self, String> {
+        Ok(Self { user: User::find(&bootstrap.main.user)?, env: &bootstrap.env, cwd: &bootstrap.main.cwd })
+    }
+
+    /// A command in a session of its own, with no input and its output discarded.
+    pub fn command(&self, words: &[String]) -> Command {
+        let mut command = Command::new(words.first().map_or("", String::as_str));
+        command.args(words.iter().skip(1)).current_dir(self.cwd);
+        command.env_clear().env("HOME", &self.user.home).envs(self.env);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+
+        let (uid, gid) = (Uid::from_raw(self.user.uid), Gid::from_raw(self.user.gid));
+        let groups: Vec<Gid> = self.user.groups.iter().copied().map(Gid::from_raw).collect();
+        let enter = move || {
+            setsid()?;
+            // When memory runs out, the kernel must pick the workload and not this daemon.
+            let score = rustix::fs::open(
+                c"/proc/self/oom_score_adj",
+                OFlags::WRONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?;
+            rustix::io::write(score, b"1000")?;
+            set_thread_groups(&groups)?;
+            set_thread_gid(gid)?;
+            Ok(set_thread_uid(uid)?)
+        };
+        // SAFETY: between fork and exec, `enter` only makes system calls. It neither allocates nor locks.
+        unsafe { command.pre_exec(enter) };
+        command
+    }
+
+    /// Words the failure to start `program`, with the exit code that a shell would give.
+    pub fn failure(&self, program: &str, error: &io::Error) -> Exit {
+        let path = self.env.get("PATH").map_or("", String::as_str);
+        let folders: Vec<&str> = if program.contains('/') { vec![""] } else { path.split(':').collect() };
+        let exists = folders.iter().any(|folder| Path::new(self.cwd).join(folder).join(program).is_file());
+        let detail = match error.kind() {
+            ErrorKind::NotFound if exists => format!(
+                "{program:?} exists, but the interpreter or loader that it needs does not; \
+                 check a script's first line and its line endings"
+            ),
+            ErrorKind::NotFound if program.contains(' ') => {
+                format!(
+                    "the image has no command {program:?}; write each argument as its own item of the list"
+                )
+            }
+            ErrorKind::NotFound if program.contains('/') => format!("the image has no file {program:?}"),
+            ErrorKind::NotFound => format!("the image has no command {program:?} in {path}"),
+            _ => return cannot_start(format!("cannot run {program:?}: {error}")),
+        };
+        Exit { code: 127, signal: None, cause: Cause::CommandNotFound { detail } }
+    }
+}
+
+pub fn cannot_start(detail: String) -> Exit {
+    Exit { code: 126, signal: None, cause: Cause::CannotStart { detail } }
+}

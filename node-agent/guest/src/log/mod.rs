@@ -1,0 +1,133 @@
+//! The main process's output, kept on disk within a fixed size.
+//!
+//! It lies in files called `log.N`. When the newest is full a next one is started, and all but those two
+//! are removed. A file is a run of records: the time in microseconds since 1970 (8 bytes), the length of
+//! the text (4 bytes), both little-endian, and the text.
+
+mod reader;
+mod writer;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+pub use self::reader::Reader;
+pub use self::writer::Writer;
+
+/// The size of one file. Between one and two of these are kept.
+pub const SEGMENT_BYTES: u64 = 4 << 20;
+/// The most text in one record.
+pub const RECORD_BYTES: usize = 16 << 10;
+const HEADER_BYTES: usize = 12;
+
+struct Record {
+    micros: i64,
+    text: Vec<u8>,
+}
+
+impl Record {
+    /// `None` at the end of the file, and at a record that is torn or is none of ours.
+    fn read(file: &File, offset: u64) -> Option<Self> {
+        let mut header = [0; HEADER_BYTES];
+        file.read_exact_at(&mut header, offset).ok()?;
+        let (micros, length) =
+            (i64::from_le_bytes(*header.first_chunk()?), u32::from_le_bytes(*header.last_chunk()?) as usize);
+        let mut text = vec![0; Some(length).filter(|length| (1..=RECORD_BYTES).contains(length))?];
+        file.read_exact_at(&mut text, offset + HEADER_BYTES as u64).ok()?;
+        Some(Self { micros, text })
+    }
+
+    fn size(&self) -> u64 {
+        (HEADER_BYTES + self.text.len()) as u64
+    }
+}
+
+fn segment_path(folder: &Path, number: u64) -> PathBuf {
+    folder.join(format!("log.{number}"))
+}
+
+/// The numbers of the files that exist, in order.
+fn segments(folder: &Path) -> io::Result<Vec<u64>> {
+    let number =
+        |entry: std::fs::DirEntry| entry.file_name().to_str()?.strip_prefix("log.")?.parse::<u32>().ok();
+    let mut numbers: Vec<u64> =
+        std::fs::read_dir(folder)?.flatten().take(64).filter_map(number).map(u64::from).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::LogQuery;
+
+    fn drain(reader: &mut Reader) -> String {
+        let chunks = std::iter::from_fn(|| Some(reader.read().unwrap()).filter(|chunk| !chunk.is_empty()));
+        String::from_utf8(chunks.flatten().collect()).unwrap()
+    }
+
+    fn read(folder: &Path, query: LogQuery) -> String {
+        drain(&mut Reader::open(folder, query).unwrap())
+    }
+
+    #[test]
+    fn the_tail_is_the_last_lines_however_they_were_split() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..200 {
+            let folder = tempfile::tempdir().unwrap();
+            let (mut writer, mut all) = (Writer::open(folder.path()).unwrap(), String::new());
+            for _ in 0..random.usize(..8) {
+                let text: String = (0..random.usize(1..9)).map(|_| ['a', '\n'][random.usize(..2)]).collect();
+                writer.append(text.as_bytes()).unwrap();
+                all += &text;
+            }
+            let (lines, count) = (all.split_inclusive('\n').collect::<Vec<_>>(), random.usize(..6));
+            let query = LogQuery { tail_lines: Some(count as u64), ..Default::default() };
+            assert_eq!(
+                read(folder.path(), query),
+                lines[lines.len().saturating_sub(count)..].concat(),
+                "{all:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_size_is_bounded_and_a_reader_that_keeps_up_misses_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::open(folder.path()).unwrap();
+        let mut follower = Reader::open(folder.path(), LogQuery::default()).unwrap();
+        let line = |number: usize| format!("{number:015999}\n");
+        for number in 0..1000 {
+            writer.append(line(number).as_bytes()).unwrap();
+            assert_eq!(drain(&mut follower), line(number));
+        }
+        let kept = read(folder.path(), LogQuery::default());
+        assert!((SEGMENT_BYTES..=2 * SEGMENT_BYTES).contains(&(kept.len() as u64)));
+        assert!(kept.ends_with(&line(999)));
+    }
+
+    #[test]
+    fn a_torn_record_does_not_hide_what_is_written_after_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::open(folder.path()).unwrap();
+        writer.append(b"whole\n").unwrap();
+        writer.append(b"torn\n").unwrap();
+        let file = File::options().write(true).open(segment_path(folder.path(), 0)).unwrap();
+        file.set_len(file.metadata().unwrap().len() - 2).unwrap();
+        Writer::open(folder.path()).unwrap().append(b"after\n").unwrap();
+
+        let stamped = read(folder.path(), LogQuery { timestamps: true, ..Default::default() });
+        let lines: Vec<_> = stamped.lines().map(|line| line.split_once("Z ").unwrap().1).collect();
+        assert_eq!(lines, ["whole", "after"]);
+    }
+
+    #[test]
+    fn a_link_in_place_of_the_log_is_not_followed() {
+        let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        Writer::open(elsewhere.path()).unwrap().append(b"another machine's\n").unwrap();
+        std::os::unix::fs::symlink(segment_path(elsewhere.path(), 0), segment_path(folder.path(), 0))
+            .unwrap();
+        assert_eq!(read(folder.path(), LogQuery::default()), "");
+    }
+}

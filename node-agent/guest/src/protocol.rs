@@ -1,0 +1,164 @@
+//! The messages of the daemon's HTTP API.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+/// Where a container has the daemon's program.
+pub const PROGRAM_PATH: &str = "/dev/.hearth/guest";
+/// Where the daemon keeps what must outlast it.
+pub const STATE_PATH: &str = "/dev/.hearth/state";
+/// Every response says in this header which release made it.
+pub const VERSION_HEADER: &str = "x-hearth-guest-version";
+
+/// `POST /v1/bootstrap`. Nothing of the workload runs before it. It holds secrets, and so has no `Debug`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Bootstrap {
+    /// Guards every later request. The first token wins.
+    pub token: String,
+    pub hostname: String,
+    pub address: Ipv4Addr,
+    pub resolv_conf: String,
+    pub env: BTreeMap<String, String>,
+    pub files: Vec<File>,
+    pub main: Main,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct File {
+    pub path: String,
+    pub mode: u32,
+    pub data_b64: String,
+}
+
+/// The machine's own command, and how to look after it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Main {
+    pub command: Vec<String>,
+    pub cwd: String,
+    /// `NAME` or `UID`, with an optional `:GROUP`.
+    pub user: String,
+    pub restart: Restart,
+    /// How often earlier daemons of this machine have restarted it.
+    pub restarts: u32,
+    pub stop_signal: String,
+    pub grace_ms: u64,
+    pub readiness: Option<Probe>,
+    pub liveness: Option<Probe>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Restart {
+    Always,
+    OnFailure,
+    Never,
+}
+
+impl Restart {
+    pub fn follows(self, exit: &Exit) -> bool {
+        match self {
+            Self::Always => true,
+            Self::OnFailure => !exit.is_success(),
+            Self::Never => false,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Probe {
+    pub check: Check,
+    pub initial_delay_ms: u64,
+    pub period_ms: u64,
+    pub timeout_ms: u64,
+    pub success_threshold: u32,
+    pub failure_threshold: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    Exec { command: Vec<String> },
+    Http { port: u16, path: String, headers: Vec<(String, String)> },
+    Tcp { port: u16 },
+}
+
+/// `GET /v1/main`. With `?after=VERSION`, the answer waits until there is a newer one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MainStatus {
+    /// 0 until the command has been tried for the first time.
+    pub version: u64,
+    pub state: MainState,
+    pub restarts: u32,
+    pub last_exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "phase")]
+pub enum MainState {
+    #[default]
+    Waiting,
+    /// It runs and has not been ready yet, with what the readiness probe last said.
+    Starting {
+        detail: Option<String>,
+    },
+    Ready,
+    /// It was ready, and its readiness probe now fails.
+    Unready {
+        detail: String,
+    },
+    /// It has ended, and runs again after a pause.
+    BackingOff,
+    /// It has ended for good.
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    /// As a shell reports it: 128 plus the number of a signal, and 126 or 127 if it could not start.
+    pub code: i32,
+    pub signal: Option<String>,
+    pub cause: Cause,
+}
+
+impl Exit {
+    pub fn is_success(&self) -> bool {
+        self.code == 0 && self.cause == Cause::Exited
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "kind")]
+pub enum Cause {
+    Exited,
+    OutOfMemory,
+    /// Its liveness probe failed.
+    Unhealthy {
+        detail: String,
+    },
+    /// The machine was told to stop.
+    Stopped,
+    CommandNotFound {
+        detail: String,
+    },
+    CannotStart {
+        detail: String,
+    },
+}
+
+/// The query of `GET /v1/main/log`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LogQuery {
+    pub follow: bool,
+    pub tail_lines: Option<u64>,
+    pub timestamps: bool,
+}
+
+/// The body of every refusal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub error: String,
+    pub detail: String,
+}
