@@ -1,1 +1,131 @@
+//! The node agent: registers this host, and makes what runs on it match its Placements.
+//!
+//! Machines do not depend on the agent. It can be killed at any point, and the next one finds in the
+//! [`ledger`] what exists, checks that against the kernel, and carries on.
 
+mod container;
+mod files;
+mod guest;
+mod host;
+mod image;
+mod ledger;
+mod machine;
+mod network;
+mod service;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use hearth_client::events::Recorder;
+use hearth_proto::Credentials;
+use hearth_types::Quantity;
+use ipnet::Ipv4Net;
+use kube::Client;
+use tokio::net::TcpListener;
+
+use self::container::Runtime;
+pub use self::container::launcher::{LAUNCH_COMMAND, launch};
+pub use self::host::default_name;
+use self::host::{Facts, Registration};
+use self::image::Images;
+use self::ledger::Ledger;
+use self::network::Network;
+
+pub struct Config {
+    /// The name of this Host.
+    pub name: String,
+    /// The agent's own folder, as an absolute path.
+    pub folder: PathBuf,
+    /// The address under which others reach this host.
+    pub advertise: IpAddr,
+    /// What to offer in place of what is discovered.
+    pub cpu: Option<Quantity>,
+    pub memory: Option<Quantity>,
+    pub disk: Option<Quantity>,
+    /// Every range from which machines get addresses, on any host.
+    pub cluster_ranges: Vec<Ipv4Net>,
+    /// Registries, beside those on loopback, that may be spoken to without TLS.
+    pub insecure_registries: Vec<String>,
+}
+
+/// What the work on every machine shares.
+struct Node {
+    name: String,
+    client: Client,
+    events: Recorder,
+    ledger: Ledger,
+    images: Images,
+    network: Network,
+    runtime: Runtime,
+}
+
+/// Runs the agent, and calls `registered` once its Host is ready. It returns only with an error that
+/// trying again cannot mend.
+pub async fn run(
+    config: Config,
+    client: Client,
+    listener: TcpListener,
+    credentials: Credentials,
+    registered: impl FnOnce(),
+) -> Result<()> {
+    ensure_root()?;
+    let ledger = Ledger::open(&config.folder)?;
+    host::check_cluster(&client, &config).await?;
+    let records = ledger.load_all()?;
+    let slots = records.iter().filter_map(|(_, record)| Some((record.namespace.as_str(), record.slot?)));
+    let network = Network::open(&config.folder, config.cluster_ranges.clone(), slots).await?;
+    let (events, writing) = Recorder::new(client.clone(), "node-agent");
+    let facts = Facts::discover(&config, listener.local_addr()?.port())?;
+    let node = Arc::new(Node {
+        images: Images::open(&config.folder, config.insecure_registries).await?,
+        runtime: Runtime::open(&config.folder)?,
+        name: config.name,
+        client,
+        events,
+        ledger,
+        network,
+    });
+
+    let mut registration = Registration::new(node.clone(), facts);
+    registration.establish().await;
+    registered();
+    // Tasks of their own, so that no amount of work on machines delays the Lease.
+    let mut tasks = tokio::task::JoinSet::new();
+    tasks.spawn(writing);
+    tasks.spawn(registration.maintain());
+    tasks.spawn(machine::supervise(node.clone(), records));
+    tokio::select! {
+        ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
+        result = node.network.repair() => result,
+        result = service::serve(node.clone(), listener, &credentials) => result,
+    }
+}
+
+/// Stops every machine of an agent that is not running, and removes its links, routes, rules and
+/// cgroups. Disks are kept. Returns how many machines were stopped.
+pub async fn down(folder: &Path) -> Result<usize> {
+    if !folder.exists() {
+        return Ok(0);
+    }
+    ensure_root()?;
+    let (ledger, links) = (Ledger::open(folder)?, network::Links::open()?);
+    let records = ledger.load_all()?;
+    let stop = async |(uid, record): &(ledger::Uid, ledger::Record)| {
+        let was_up = container::halt(&ledger.folder(uid), record, container::BRIEF_LINGER).await;
+        let unlinked = links.remove(uid).await;
+        unlinked.and(was_up).with_context(|| format!("cannot stop {}/{}", record.namespace, record.name))
+    };
+    let results = futures::future::join_all(records.iter().map(stop)).await;
+    let stopped = results.into_iter().collect::<Result<Vec<bool>>>()?;
+    // Only now: a machine that would not stop must not lose the rules that confine it.
+    network::dismantle(&links).await?;
+    Ok(stopped.into_iter().filter(|was_up| *was_up).count())
+}
+
+/// Fails unless this process may make namespaces, links and cgroups.
+pub fn ensure_root() -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "running machines takes root; try again with sudo");
+    Ok(())
+}

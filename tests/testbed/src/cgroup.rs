@@ -8,7 +8,7 @@ use std::{env, fs};
 use crate::eventually;
 
 const MOUNT: &str = "/sys/fs/cgroup";
-const V1_CONTROLLERS: [&str; 4] = ["cpu", "memory", "pids", "devices"];
+const V1_CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 /// The test's processes live one level down, because on v2 a cgroup cannot have both them and children.
 const LEAF: &str = "test";
 

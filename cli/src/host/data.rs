@@ -1,0 +1,97 @@
+//! The data folder, and the lock that gives it to one process at a time.
+
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+
+#[derive(clap::Args)]
+pub struct DataFolder {
+    /// Where objects, keys, images and disks are kept [default: /var/lib/hearth for root, otherwise
+    /// hearth in the XDG data folder]
+    #[arg(long, env = "HEARTH_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl DataFolder {
+    pub fn path(&self) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(default_path)
+    }
+
+    /// Makes it if it is missing, and returns its path with every link resolved.
+    pub fn ensure(&self) -> Result<PathBuf> {
+        let path = self.path();
+        // Those above it are not ours to close to others.
+        let made = std::fs::create_dir_all(path.parent().unwrap_or(&path));
+        made.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&path))
+            .and_then(|()| path.canonicalize())
+            .with_context(|| format!("cannot use {} as the data folder", path.display()))
+    }
+}
+
+pub fn default_path() -> PathBuf {
+    if rustix::process::geteuid().is_root() {
+        return "/var/lib/hearth".into();
+    }
+    let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    xdg.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/share")).join("hearth")
+}
+
+/// How to name this folder in a command that we suggest: with nothing, if it is the default.
+pub fn as_flag(folder: &Path) -> String {
+    if folder == default_path() { String::new() } else { format!(" --data-dir {}", quoted(folder)) }
+}
+
+/// A path as a shell must be given it.
+pub fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// The node agent's part of a data folder.
+pub fn agent_folder(folder: &Path) -> PathBuf {
+    folder.join("node")
+}
+
+/// A POSIX lock: it ends with its process, no child inherits it, and the kernel can say who has it.
+pub struct Lock(File);
+
+impl Lock {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join("lock"));
+        Ok(Self(file.with_context(|| format!("cannot use {} as the data folder", folder.display()))?))
+    }
+
+    /// Takes the lock, or fails with who has it.
+    pub fn acquire(folder: &Path) -> Result<Self> {
+        let lock = Self::open(folder)?;
+        if !lock.try_take()? {
+            let who = lock.holder()?.map(|pid| format!(" (process {pid})")).unwrap_or_default();
+            bail!(
+                "Hearth is already running on {}{who}; stop it with `hearth down{}`",
+                folder.display(),
+                as_flag(folder)
+            );
+        }
+        Ok(lock)
+    }
+
+    pub fn try_take(&self) -> Result<bool> {
+        match fcntl_lock(&self.0, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => Ok(true),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
+            Err(error) => Err(error).context("cannot lock the data folder"),
+        }
+    }
+
+    /// `None` if it is free, or held from a PID namespace that we cannot see into.
+    pub fn holder(&self) -> Result<Option<Pid>> {
+        Ok(fcntl_getlk(&self.0, &Flock::from(FlockType::WriteLock))?.and_then(|held| held.pid))
+    }
+}

@@ -1,0 +1,20 @@
+//! The commands that run and stop Hearth itself.
+
+mod data;
+mod detach;
+mod down;
+mod server;
+mod up;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::data::DataFolder;
+pub use self::down::Down;
+pub use self::server::Server;
+pub use self::up::Up;
+
+/// Each machine and each connection takes a descriptor, and the usual soft limit is 1,024.
+pub fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}

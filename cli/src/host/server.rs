@@ -1,0 +1,180 @@
+//! `hearth server`, and the control plane that `hearth up` shares with it.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use hearth_server::{Backend, Identity, Keys};
+use hearth_types::app::Site;
+use hearth_types::host::SUBNET_PREFIX;
+use hearth_types::name;
+use ipnet::Ipv4Net;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::data::{DataFolder, Lock};
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub struct Server {
+    #[command(flatten)]
+    pub data: DataFolder,
+    /// Where the API server listens
+    #[arg(long, env = "HEARTH_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7443")]
+    listen: SocketAddr,
+    /// Where the gateway listens. Apps' URLs have its port
+    #[arg(long, env = "HEARTH_GATEWAY", value_name = "ADDRESS", default_value = "127.0.0.1:7080")]
+    pub gateway: SocketAddr,
+    /// Exposed Apps are served at APP.NAMESPACE.DOMAIN
+    #[arg(long, env = "HEARTH_DOMAIN", default_value = "localhost", value_parser = dns_name)]
+    domain: String,
+    /// Keep objects in this etcd, and not in a file in the data folder
+    #[arg(long, env = "HEARTH_ETCD", value_name = "URL,..", value_delimiter = ',')]
+    etcd: Vec<String>,
+    /// The ranges from which machines get their addresses; each host takes a /21
+    #[arg(long, env = "HEARTH_CLUSTER_CIDR", value_name = "CIDR,..", value_delimiter = ',', default_value = "10.214.0.0/15", value_parser = range)]
+    pub cluster_cidr: Vec<Ipv4Net>,
+    /// More host names and addresses for the API server's certificate
+    #[arg(long, env = "HEARTH_TLS_NAME", value_name = "NAME,..", value_delimiter = ',')]
+    tls_name: Vec<String>,
+}
+
+pub fn dns_name(text: &str) -> Result<String, &'static str> {
+    name::dns_subdomain(text).map(|()| text.into())
+}
+
+fn range(text: &str) -> Result<Ipv4Net, String> {
+    let range = text.parse().ok().filter(|range: &Ipv4Net| range.prefix_len() <= SUBNET_PREFIX);
+    range
+        .map(|range| range.trunc())
+        .ok_or_else(|| format!("must be an IPv4 range of /{SUBNET_PREFIX} or larger, such as 10.214.0.0/15"))
+}
+
+/// The data folder and the API server's port. With these in hand, little else can keep Hearth from starting.
+pub struct Claim {
+    pub folder: PathBuf,
+    listener: TcpListener,
+    lock: Lock,
+}
+
+/// A running API server with its controllers.
+pub struct ControlPlane {
+    pub server: hearth_server::Server,
+    pub keys: Keys,
+    pub site: Site,
+    pub url: String,
+    pub kubeconfig: PathBuf,
+    /// The parts that must never end.
+    pub parts: JoinSet<()>,
+    _lock: Lock,
+}
+
+impl Server {
+    pub async fn run(self) -> Result<()> {
+        let mut stop = StopSignals::listen()?;
+        let mut plane = self.start(self.claim().await?, self.gateway.port()).await?;
+        plane.server.mark_ready();
+        say(format_args!(
+            "Hearth's API server is at {}, and its kubeconfig at {}",
+            plane.url,
+            plane.kubeconfig.display()
+        ))?;
+        tokio::select! {
+            () = stop.next() => Ok(()),
+            failure = plane.failure() => Err(failure),
+        }
+    }
+
+    pub async fn claim(&self) -> Result<Claim> {
+        let folder = self.data.ensure()?;
+        let lock = Lock::acquire(&folder)?;
+        Ok(Claim { folder, listener: bind(self.listen, "the API server", "--listen").await?, lock })
+    }
+
+    pub async fn start(
+        &self,
+        Claim { folder, listener, lock }: Claim,
+        gateway_port: u16,
+    ) -> Result<ControlPlane> {
+        let keys = Keys::open(&folder)?;
+        let backend = if self.etcd.is_empty() {
+            Backend::Embedded(folder.join("store.redb"))
+        } else {
+            Backend::Etcd(self.etcd.clone())
+        };
+        let server = hearth_server::Server::start(&backend, &keys, self.cluster_cidr.clone()).await?;
+
+        let address = reachable(listener.local_addr()?);
+        let names =
+            ["localhost", "127.0.0.1", "::1"].map(String::from).into_iter().chain([address.ip().to_string()]);
+        let (url, site) =
+            (format!("https://{address}"), Site { domain: self.domain.clone(), port: gateway_port });
+        let mut parts = JoinSet::new();
+        parts.spawn(server.listen(listener, &keys, names.chain(self.tls_name.clone()).collect())?);
+        parts.spawn(hearth_controllers::run(server.client(Identity::Controllers), site.clone()));
+        Ok(ControlPlane {
+            kubeconfig: keys.write_kubeconfig(&url)?,
+            server,
+            keys,
+            site,
+            url,
+            parts,
+            _lock: lock,
+        })
+    }
+
+    pub fn store_name(&self) -> String {
+        if self.etcd.is_empty() {
+            "the embedded store".into()
+        } else {
+            format!("etcd at {}", self.etcd.join(", "))
+        }
+    }
+}
+
+impl ControlPlane {
+    /// Waits until a part ends, which only a bug can make it do.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        anyhow!("a part of Hearth ended: {:?}", self.parts.join_next().await)
+    }
+}
+
+pub async fn bind(address: SocketAddr, part: &str, flag: &str) -> Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        Ok(listener) => Ok(listener),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            bail!("{address} is already in use; give {part} another address with {flag}")
+        }
+        Err(error) => {
+            bail!("{part} cannot listen on {address}: {error}; give it another address with {flag}")
+        }
+    }
+}
+
+/// Where this computer itself reaches a listener.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        (IpAddr::V4(Ipv4Addr::LOCALHOST), address.port()).into()
+    } else {
+        address
+    }
+}
+
+/// Ctrl-C, and SIGTERM.
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub fn listen() -> Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Finds the cluster to talk to. It only reads kubeconfigs, and never looks at `~/.kube/config` unasked.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use hearth_types::name;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::Value;
+
+use crate::host::DataFolder;
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The kubeconfig to use [default: $KUBECONFIG, or else the one in the data folder]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    data: DataFolder,
+    /// The namespace to work in [default: the kubeconfig's]
+    #[arg(short, long, value_parser = |text: &str| name::dns_label(text).map(|()| text.to_owned()))]
+    pub namespace: Option<String>,
+}
+
+pub struct Cluster {
+    pub client: Client,
+    pub namespace: String,
+}
+
+impl Connection {
+    pub async fn open(&self) -> Result<Cluster> {
+        let read = |path: &PathBuf| {
+            Kubeconfig::read_from(path)
+                .with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+        };
+        let kubeconfig = match &self.kubeconfig {
+            Some(path) => read(path)?,
+            None => match (
+                Kubeconfig::from_env().context("cannot use $KUBECONFIG")?,
+                self.data.path().join("kubeconfig"),
+            ) {
+                (Some(kubeconfig), _) => kubeconfig,
+                (None, path) if path.try_exists().unwrap_or(true) => read(&path)?,
+                (None, path) => bail!(
+                    "there is no {}; start Hearth with `hearth up`, or name a cluster with --kubeconfig",
+                    path.display()
+                ),
+            },
+        };
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+            .await
+            .context("cannot use the kubeconfig")?;
+        // A followed log may be silent for any length of time.
+        config.read_timeout = None;
+        // A proxy for the internet cannot reach this computer's loopback.
+        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+            config.proxy_url = None;
+        }
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        Ok(Cluster { client: config.try_into()?, namespace })
+    }
+}
+
+impl Cluster {
+    pub async fn get(&self, url: &str, accept: &str) -> kube::Result<Value> {
+        let request = http::Request::get(url).header(http::header::ACCEPT, accept).body(Vec::new());
+        self.client.request(request.map_err(kube::Error::HttpError)?).await
+    }
+}

@@ -1,0 +1,116 @@
+//! `hearth delete`.
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, future};
+use hearth_client::watch::{Change, changes};
+use kube::api::{DeleteParams, DynamicObject, Preconditions};
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+
+use super::connection::{Cluster, Connection};
+use super::files::{self, Files};
+use super::kinds::{Kind, Kinds};
+use super::selection::{Selection, Target, report_nothing};
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub struct Delete {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    files: Files,
+    /// Delete every object of the kind in the namespace
+    #[arg(long)]
+    all: bool,
+    /// Count an object that does not exist as deleted
+    #[arg(long)]
+    ignore_not_found: bool,
+    /// Wait until the objects, and the Machines that they own, are gone
+    #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
+    wait: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Delete {
+    pub async fn run(self) -> Result<()> {
+        let cluster = self.connection.open().await?;
+        let kinds = Kinds::discover(&cluster.client).await?;
+        let targets = self.targets(&cluster, &kinds)?;
+        // All are looked up first, so that a misspelt name deletes nothing.
+        let mut doomed = Vec::new();
+        for target in &targets {
+            match target.fetch(&cluster).await {
+                Err(kube::Error::Api(status)) if status.is_not_found() && self.ignore_not_found => {}
+                found => doomed.extend(found?.into_iter().map(|object| (target.kind, object))),
+            }
+        }
+        if doomed.is_empty() && !self.ignore_not_found {
+            report_nothing(&targets);
+        }
+        for (kind, object) in &doomed {
+            // In the foreground an App stays until its Machines have gone, so waiting for it waits for them.
+            let params = if kind.resource.kind == "App" {
+                DeleteParams::foreground()
+            } else {
+                DeleteParams::default()
+            };
+            let params = params.preconditions(Preconditions { uid: object.uid(), resource_version: None });
+            let api = kind.api(&cluster.client, object.metadata.namespace.as_deref());
+            hearth_client::write::unless_gone(api.delete(&object.name_any(), &params).await)?;
+            say(format_args!("{} deleted", kind.label(&object.name_any())))?;
+        }
+        for (kind, object) in doomed.iter().filter(|_| self.wait) {
+            until_gone(&cluster, kind, object).await;
+        }
+        Ok(())
+    }
+
+    /// One target for each name, so that each can be missing by itself.
+    fn targets<'a>(&self, cluster: &Cluster, kinds: &'a Kinds) -> Result<Vec<Target<'a>>> {
+        let one =
+            |kind, namespace, name| Target { kind, namespace, names: vec![name], selector: String::new() };
+        if !self.files.paths.is_empty() {
+            ensure!(
+                self.selection.words.is_empty() && self.selection.selector.is_none(),
+                "give either -f, or a kind"
+            );
+            let declared = files::resolve(self.files.read()?, &self.connection, cluster, kinds)?;
+            return Ok(declared
+                .into_iter()
+                .map(|declared| one(declared.kind, Some(declared.namespace), declared.name))
+                .collect());
+        }
+        let mut targets = Vec::new();
+        for target in self.selection.targets(cluster, kinds)? {
+            if target.names.is_empty() {
+                ensure!(
+                    self.all || !target.selector.trim_matches([' ', ',']).is_empty(),
+                    "say which {} to delete: by name, with -l, or with --all",
+                    target.kind.resource.plural
+                );
+                targets.push(target);
+            } else {
+                targets.extend(
+                    target.names.into_iter().map(|name| one(target.kind, target.namespace.clone(), name)),
+                );
+            }
+        }
+        Ok(targets)
+    }
+}
+
+async fn until_gone(cluster: &Cluster, kind: &Kind, object: &DynamicObject) {
+    let api = match object.namespace() {
+        Some(namespace) => Api::namespaced_with(cluster.client.clone(), &namespace, &kind.resource),
+        None => Api::all_with(cluster.client.clone(), &kind.resource),
+    };
+    let is_gone = |change: Change<DynamicObject>| match change {
+        Change::Reset(listed) => future::ready(listed.iter().all(|other| other.uid() != object.uid())),
+        Change::Put(_) => future::ready(false),
+        Change::Gone(_) => future::ready(true),
+    };
+    changes(api, Config::default().fields(&format!("metadata.name={}", object.name_any())))
+        .any(is_gone)
+        .await;
+}

@@ -1,0 +1,18 @@
+//! The daily kubectl verbs, for users without kubectl.
+
+mod apply;
+mod connection;
+mod delete;
+mod describe;
+mod files;
+mod get;
+mod kinds;
+mod logs;
+mod selection;
+
+pub use self::apply::Apply;
+pub use self::connection::Connection;
+pub use self::delete::Delete;
+pub use self::describe::Describe;
+pub use self::get::Get;
+pub use self::logs::Logs;

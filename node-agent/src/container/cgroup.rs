@@ -1,0 +1,210 @@
+//! A machine's cgroup, on v1 or v2: its limits, and the sure way to find and end its processes.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use hearth_types::machine::Resources;
+use parking_lot::Mutex;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+use tokio::io::unix::AsyncFd;
+
+use crate::files;
+
+pub const MOUNT: &str = "/sys/fs/cgroup";
+const V2_CONTROLLERS: &str = "+cpu +memory +pids";
+const CPU_PERIOD_MICROS: u64 = 100_000;
+/// Stops a fork bomb long before the host runs out of IDs.
+const MAX_TASKS: u64 = 8192;
+const KILL_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Held while the folder that all machines share is made or removed.
+static SHARED_PARENT: Mutex<()> = Mutex::new(());
+
+/// Paths of folders under [`MOUNT`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cgroup {
+    V1 { cpu: PathBuf, memory: PathBuf, pids: PathBuf },
+    V2(PathBuf),
+}
+
+impl Cgroup {
+    /// Where a cgroup called `name` would be as close to this process's own as it can. It is not made.
+    pub fn beneath_our_own(name: &str) -> Result<Self> {
+        let (mount, own) = (Path::new(MOUNT), fs::read_to_string("/proc/self/cgroup")?);
+        let folder = |controller: &str| {
+            let is_it =
+                |(controllers, _): &(&str, &str)| controllers.split(',').any(|listed| listed == controller);
+            let (_, path) =
+                own.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")).find(is_it)?;
+            let root = mount.join(controller);
+            // In a container, the mount may show only our own part of the hierarchy.
+            [root.join(path), root].into_iter().find(|folder| folder.is_dir())
+        };
+        let need = |controller: &str| {
+            folder(controller).with_context(|| format!("the {controller} cgroup is not mounted in {MOUNT}"))
+        };
+        if !mount.join("cgroup.controllers").exists() {
+            return Ok(
+                Self::V1 { cpu: need("cpu")?, memory: need("memory")?, pids: need("pids")? }.child(name)
+            );
+        }
+        // On v2 a cgroup that has processes cannot have limited children, so this is usually an ancestor.
+        let own = need("")?;
+        let can_host =
+            |folder: &&Path| fs::write(folder.join("cgroup.subtree_control"), V2_CONTROLLERS).is_ok();
+        let parent = own.ancestors().take_while(|folder| folder.starts_with(mount)).find(can_host);
+        Ok(Self::V2(
+            parent
+                .context("no cgroup at or above ours can hand out the cpu, memory and pids controllers")?
+                .join(name),
+        ))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        match self {
+            Self::V1 { cpu, memory, pids } => {
+                Self::V1 { cpu: cpu.join(name), memory: memory.join(name), pids: pids.join(name) }
+            }
+            Self::V2(folder) => Self::V2(folder.join(name)),
+        }
+    }
+
+    /// Each folder, with the place under [`MOUNT`] where a container sees it.
+    pub fn folders(&self) -> Vec<(&'static str, &Path)> {
+        match self {
+            Self::V1 { cpu, memory, pids } => vec![("cpu", cpu), ("memory", memory), ("pids", pids)],
+            Self::V2(folder) => vec![("", folder)],
+        }
+    }
+
+    /// Makes it, with every limit but the CPU ceiling.
+    pub fn create(&self, resources: &Resources) -> Result<()> {
+        let held = SHARED_PARENT.lock();
+        for (_, folder) in self.folders() {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make the cgroup {}", folder.display()))?;
+        }
+        drop(held);
+        let (bytes, millis) = (resources.memory().bytes(), resources.cpu().millis());
+        match self {
+            Self::V1 { cpu, memory, pids } => {
+                set(cpu, "cpu.shares", (millis.saturating_mul(1024) / 1000).clamp(2, 262_144))?;
+                set(memory, "memory.limit_in_bytes", bytes)?;
+                set_if_present(memory, "memory.memsw.limit_in_bytes", bytes)?;
+                set(memory, "memory.swappiness", 0)?;
+                set(pids, "pids.max", MAX_TASKS)
+            }
+            Self::V2(folder) => {
+                set(&folder.join(".."), "cgroup.subtree_control", V2_CONTROLLERS)?;
+                set(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
+                set(folder, "memory.max", bytes)?;
+                set_if_present(folder, "memory.swap.max", 0)?;
+                set(folder, "pids.max", MAX_TASKS)
+            }
+        }
+    }
+
+    pub fn limit_cpu(&self, resources: &Resources) -> Result<()> {
+        // A ceiling above what we may use ourselves is no ceiling, and v1 would refuse it.
+        let most = std::thread::available_parallelism()?.get() as u64 * 1000;
+        let Some(millis) = resources.cpu_limit.as_ref().map(|limit| limit.millis().min(most)) else {
+            return Ok(());
+        };
+        let quota = millis * CPU_PERIOD_MICROS / 1000;
+        match self {
+            Self::V1 { cpu, .. } => set(cpu, "cpu.cfs_quota_us", quota),
+            Self::V2(folder) => set(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_MICROS}")),
+        }
+    }
+
+    /// Moves the calling process, which must have one thread, into it.
+    pub fn join(&self) -> Result<()> {
+        // Moving only the calling thread spares v1 a lock over the whole system.
+        let file = if let Self::V1 { .. } = self { "tasks" } else { "cgroup.procs" };
+        self.folders().into_iter().try_for_each(|(_, folder)| set(folder, file, 0))
+    }
+
+    fn members(&self) -> io::Result<Vec<Pid>> {
+        let mut members = Vec::new();
+        for (_, folder) in self.folders() {
+            match fs::read_to_string(folder.join("cgroup.procs")) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                listed => {
+                    members.extend(listed?.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)))
+                }
+            }
+        }
+        members.sort_by_key(|pid| pid.as_raw_nonzero());
+        members.dedup();
+        Ok(members)
+    }
+
+    /// Signals the processes that are in it now, and waits until they have ended.
+    pub async fn signal_and_wait(&self, signal: Signal) -> io::Result<()> {
+        let opened: Vec<_> = self
+            .members()?
+            .into_iter()
+            .filter_map(|pid| Some((pid, pidfd_open(pid, PidfdFlags::NONBLOCK).ok()?)))
+            .collect();
+        // An ID that is still listed after it was opened has not passed to a stranger.
+        let still: std::collections::HashSet<Pid> = self.members()?.into_iter().collect();
+        let is_signalled =
+            |(pid, process): &(Pid, _)| still.contains(pid) && pidfd_send_signal(process, signal).is_ok();
+        for (_, process) in opened.into_iter().filter(is_signalled).collect::<Vec<_>>() {
+            // SAFETY: an `OwnedFd` keeps the same descriptor open for as long as it lives.
+            let process = unsafe { AsyncFd::register(process) }?;
+            drop(process.readable().await?);
+        }
+        Ok(())
+    }
+
+    /// Kills all that is in it, and removes it. Safe to repeat.
+    pub async fn remove(&self) -> Result<()> {
+        let empty_and_remove = async {
+            loop {
+                self.signal_and_wait(Signal::KILL).await?;
+                let this = self.clone();
+                if files::blocking(move || this.remove_if_empty()).await? {
+                    return Ok(());
+                }
+                // The kernel gives no word when a process that has ended has also left its cgroup.
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(KILL_DEADLINE, empty_and_remove)
+            .await
+            .context("its processes do not end after SIGKILL")?
+    }
+
+    fn remove_if_empty(&self) -> Result<bool> {
+        for (_, folder) in self.folders() {
+            ensure!(folder.starts_with(MOUNT), "{} is not a cgroup", folder.display());
+            match fs::remove_dir(folder) {
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => return Ok(false),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => {
+                    removed.with_context(|| format!("cannot remove the cgroup {}", folder.display()))?
+                }
+            }
+            // This fails, as it should, while other machines are in it.
+            let _held = SHARED_PARENT.lock();
+            let _ = folder.parent().map(fs::remove_dir);
+        }
+        Ok(true)
+    }
+}
+
+fn set(folder: &Path, file: &str, value: impl std::fmt::Display) -> Result<()> {
+    fs::write(folder.join(file), value.to_string())
+        .with_context(|| format!("cannot set {file} to {value} in {}", folder.display()))
+}
+
+/// For the files that a kernel without swap accounting lacks.
+fn set_if_present(folder: &Path, file: &str, value: u64) -> Result<()> {
+    if folder.join(file).exists() { set(folder, file, value) } else { Ok(()) }
+}

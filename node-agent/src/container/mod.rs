@@ -1,0 +1,164 @@
+//! Runs a machine as a container, with the guest daemon as its PID 1.
+//!
+//! A container's mounts exist only in its own mount namespace, and go with its last process. So its cgroup
+//! is all that has to be found and removed.
+
+mod cgroup;
+mod config;
+pub mod launcher;
+mod seccomp;
+
+use std::fs;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use hearth_types::MachineSpec;
+use rustix::process::Signal;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+pub use self::cgroup::Cgroup;
+use self::launcher::{Job, LAUNCH_COMMAND, Overlay};
+use crate::files::{self, Survives};
+use crate::guest::{self, Guest};
+use crate::image::{self, Image};
+use crate::ledger::{Folder, Record, Uid};
+use crate::network::Namespace;
+
+const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
+const LAUNCH_DEADLINE: Duration = Duration::from_secs(60);
+/// What a daemon gets beyond the grace period, to end the command and answer.
+const STOP_MARGIN: Duration = Duration::from_secs(8);
+/// Enough for a daemon to send the end of its log to a reader that keeps up.
+pub const BRIEF_LINGER: Duration = Duration::from_secs(2);
+/// Where the launcher and the daemon say what went wrong.
+const ERRORS: &str = "errors";
+
+/// What to run.
+pub struct Container<'a> {
+    pub uid: &'a Uid,
+    pub name: &'a str,
+    pub folder: &'a Folder,
+    pub spec: &'a MachineSpec,
+    pub image: &'a Image,
+    pub cgroup: &'a Cgroup,
+}
+
+pub struct Runtime {
+    layers: PathBuf,
+    daemon: PathBuf,
+    cgroups: Cgroup,
+    turns: Semaphore,
+}
+
+impl Runtime {
+    pub fn open(agent_folder: &Path) -> Result<Self> {
+        // Running containers keep the file that they have mounted, so replacing it does not touch them.
+        let daemon = agent_folder.join("guest");
+        if fs::read(&daemon).ok().as_deref() != Some(DAEMON) {
+            files::replace(&daemon, DAEMON, 0o555, Survives::Kill)?;
+        }
+        let name =
+            format!("hearth-{}", &files::digest_name(&[agent_folder.as_os_str().as_encoded_bytes()])[..8]);
+        Ok(Self {
+            layers: image::layers_folder(agent_folder),
+            daemon,
+            cgroups: Cgroup::beneath_our_own(&name)?,
+            turns: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
+        })
+    }
+
+    /// More starts at once than this would only make each one slower.
+    pub async fn take_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.acquire().await.ok()
+    }
+
+    pub fn cgroup_for(&self, uid: &Uid) -> Cgroup {
+        self.cgroups.child(&uid.to_string())
+    }
+
+    /// Starts the daemon, which then waits for its bootstrap. After an error, [`halt`] clears up.
+    pub async fn launch(&self, container: &Container<'_>, network: &Namespace) -> Result<()> {
+        let (folder, cgroup, resources) =
+            (container.folder.clone(), container.cgroup.clone(), container.spec.resources.clone());
+        let job = Job {
+            cgroup: cgroup.clone(),
+            network: network.path(),
+            layers: self.layers.clone(),
+            overlays: overlays(container),
+        };
+        let config = config::runtime_spec(container, &self.daemon);
+        let (listener, errors) = files::blocking(move || {
+            cgroup.create(&resources)?;
+            files::open_folder(&folder.state())?;
+            files::open_folder(&folder.run().join(config::ROOT))?;
+            fs::write(folder.run().join("config.json"), config.to_string())?;
+            fs::write(folder.run().join(launcher::JOB), serde_json::to_vec(&job)?)?;
+            Ok((guest::listen(&folder)?, fs::File::create(folder.run().join(ERRORS))?))
+        })
+        .await?;
+
+        // libcontainer forks, which is safe only in a process with one thread. This path is our own program
+        // even after an upgrade has replaced its file.
+        let mut launcher = tokio::process::Command::new("/proc/self/exe")
+            .arg0("hearth")
+            .arg(LAUNCH_COMMAND)
+            .arg(container.folder.run())
+            .env_clear()
+            .stdin(OwnedFd::from(listener))
+            .stdout(Stdio::null())
+            .stderr(errors)
+            // Out of reach of the terminal's Ctrl-C.
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?;
+        let status = timeout(LAUNCH_DEADLINE, launcher.wait()).await.context("the launcher hangs")??;
+        ensure!(status.success(), "the launcher ended with {status}{}", container.last_words());
+        // Only now, so that a low ceiling does not slow the launcher.
+        container.cgroup.limit_cpu(&container.spec.resources)
+    }
+}
+
+/// The root, and for the image `host` each of the host's folders, under a writable layer of the machine's own.
+fn overlays(Container { uid, image, .. }: &Container<'_>) -> Vec<Overlay> {
+    // Relative to the folder of layers. Mount options cannot hold just any path, and must fit in a page.
+    let overlay = |name: &str, lower: Vec<String>, target: &str| Overlay {
+        lower,
+        upper: format!("../machines/{uid}/disk/{name}"),
+        work: format!("../machines/{uid}/run/work-{name}"),
+        target: format!("../machines/{uid}/run/{}/{target}", config::ROOT).into(),
+    };
+    let shown = image
+        .host_folders
+        .iter()
+        .map(|name| overlay(&format!("host-{name}"), vec![format!("/{name}")], name));
+    std::iter::once(overlay("root", image.layers.clone(), "")).chain(shown).collect()
+}
+
+impl Container<'_> {
+    /// What the launcher or the daemon printed, ready to be added to a message.
+    pub fn last_words(&self) -> String {
+        let mut text = String::new();
+        let _ = fs::File::open(self.folder.run().join(ERRORS))
+            .and_then(|file| file.take(2048).read_to_string(&mut text));
+        if text.is_empty() { text } else { format!(": {}", text.trim()) }
+    }
+}
+
+/// Ends a machine's container, politely and then not, and removes its cgroup. The daemon gets `linger` to
+/// finish its answers. Safe to repeat. Returns whether it was up.
+pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<bool> {
+    let Some(cgroup) = &record.cgroup else { return Ok(false) };
+    let guest = Guest::new(folder.clone(), &record.token);
+    let was_up = guest.is_up().await.unwrap_or(true);
+    if was_up && guest.stop(Duration::from_secs(record.grace_seconds) + STOP_MARGIN).await.is_ok() {
+        let _ = timeout(linger, cgroup.signal_and_wait(Signal::TERM)).await;
+    }
+    cgroup.remove().await?;
+    files::remove_tree(&folder.run()).await?;
+    Ok(was_up)
+}

@@ -1,0 +1,95 @@
+//! File operations that must survive a crash, or what a workload can do to a folder.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// Makes a folder, and its parents, that only we can enter. Images and disks hold set-user-ID programs.
+pub fn private_folder(path: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot make {}", path.display()))
+}
+
+/// Makes a folder that everyone in a machine can enter, whatever our umask is.
+pub fn open_folder(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        std::fs::create_dir_all(path)?;
+        std::fs::set_permissions(path, PermissionsExt::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Survives {
+    /// The end of this process.
+    Kill,
+    PowerLoss,
+}
+
+/// Replaces a file whole, or not at all.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32, survives: Survives) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(bytes)?;
+        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
+        if survives == Survives::Kill {
+            return file.persist(path).map(drop).map_err(io::Error::from);
+        }
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes a tree if it is there. `std::fs::remove_dir_all` recurses, and a workload can nest folders
+/// deep enough to overflow our stack.
+pub async fn remove_tree(path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_ok() {
+        let output = tokio::process::Command::new("rm")
+            .args(["-rf", "--"])
+            .arg(path)
+            .output()
+            .await
+            .context("cannot run rm")?;
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("rm failed")
+        );
+    }
+    Ok(())
+}
+
+/// Runs blocking work off the runtime's threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Runs work on a thread that ends with it, so that it may change its namespaces or its root.
+pub async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    // Untouched stack costs nothing, and clearing a folder of an image recurses.
+    const STACK_BYTES: usize = 64 << 20;
+    let (sender, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work())))?;
+    result.await?
+}
+
+/// A short name for `parts` that is safe in a path, and that nobody can make collide with another's.
+pub fn digest_name(parts: &[&[u8]]) -> String {
+    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+    for part in parts {
+        hash.update(&(part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hex::encode(&hash.finish().as_ref()[..12])
+}

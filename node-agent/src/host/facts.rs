@@ -1,0 +1,104 @@
+//! What this computer is and has.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use hearth_types::host::Capacity;
+use hearth_types::machine::Isolation;
+use hearth_types::{HostStatus, Quantity, labels, name};
+use oci_spec::image::{Arch, Os};
+
+use crate::Config;
+
+pub struct Facts {
+    pub labels: BTreeMap<String, String>,
+    /// Without conditions.
+    pub status: HostStatus,
+}
+
+impl Facts {
+    pub fn discover(config: &Config, port: u16) -> Result<Self> {
+        let cpus = std::thread::available_parallelism().context("cannot count the processors")?.get() as u64;
+        let system = rustix::system::sysinfo();
+        let memory = system.totalram as u64 * u64::from(system.mem_unit);
+        let filesystem = rustix::fs::statvfs(&config.folder).context("cannot measure the disk")?;
+        let (os, arch) = (Os::default().to_string(), Arch::default().to_string());
+        let mut labels =
+            BTreeMap::from([(labels::OS.into(), os.clone()), (labels::ARCH.into(), arch.clone())]);
+        if name::label_value(&config.name).is_ok() {
+            labels.insert(labels::HOSTNAME.into(), config.name.clone());
+        }
+        let status = HostStatus {
+            capacity: Capacity {
+                cpu: config.cpu.clone().unwrap_or_else(|| Quantity::from_millis(cpus * 1000)),
+                memory: config.memory.clone().unwrap_or_else(|| rounded(memory)),
+                disk: config
+                    .disk
+                    .clone()
+                    .unwrap_or_else(|| rounded(filesystem.f_blocks * filesystem.f_frsize)),
+            },
+            isolations: vec![Isolation::Container],
+            address: Some(config.advertise),
+            endpoint: Some((config.advertise, port).into()),
+            os,
+            arch,
+            os_image: distribution(),
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..Default::default()
+        };
+        Ok(Self { labels, status })
+    }
+}
+
+/// Down to whole GiB when that is a small part of it, and otherwise to whole MiB.
+fn rounded(bytes: u64) -> Quantity {
+    let unit = if bytes >= 16 << 30 { 1 << 30 } else { 1 << 20 };
+    Quantity::from_bytes(bytes - bytes % unit)
+}
+
+fn distribution() -> String {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release
+        .lines()
+        .find_map(|line| line.strip_prefix("PRETTY_NAME="))
+        .unwrap_or("Linux")
+        .trim_matches('"')
+        .into()
+}
+
+/// The name that the agent in `folder` has had so far, or else one made from the computer's host name.
+pub fn default_name(folder: &Path) -> String {
+    match fs::read_to_string(folder.join(super::NAME_FILE)) {
+        Ok(name) => name.trim().into(),
+        Err(_) => as_dns_name(&rustix::system::uname().nodename().to_string_lossy()),
+    }
+}
+
+fn as_dns_name(hostname: &str) -> String {
+    let cleaned =
+        hostname.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    let parts: Vec<&str> =
+        cleaned.split('.').map(|part| part.trim_matches('-')).filter(|part| !part.is_empty()).collect();
+    if parts.is_empty() { "host".into() } else { parts.join(".") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_host_name_gives_a_valid_name() {
+        let cases = [
+            ("Ada's_Laptop.local.", "ada-s-laptop.local"),
+            ("(none)", "none"),
+            ("", "host"),
+            ("db-1", "db-1"),
+        ];
+        for (hostname, expected) in cases {
+            assert_eq!(as_dns_name(hostname), expected);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Keeps this host's Host and Lease in the cluster, whatever happens to them.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use hearth_client::retry::Backoff;
+use hearth_client::{watch, write};
+use hearth_types::host::{LEASE_DURATION, LEASE_RENEWAL};
+use hearth_types::labels::HOST_LEASE_NAMESPACE;
+use hearth_types::{Host, HostStatus, Outcome};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::watcher::Config;
+use kube::{Api, Error, Resource, ResourceExt, Result};
+use serde_json::json;
+
+use super::Facts;
+use crate::Node;
+
+pub struct Registration {
+    node: Arc<Node>,
+    facts: Facts,
+    host: Host,
+}
+
+impl Registration {
+    pub fn new(node: Arc<Node>, facts: Facts) -> Self {
+        Self { node, facts, host: Host::default() }
+    }
+
+    /// Tries without end until the Host exists, is ready, and has a fresh Lease.
+    pub async fn establish(&mut self) {
+        let mut backoff = Backoff::default();
+        while let Err(error) = self.register().await {
+            if !write::is_conflict(&error) {
+                tracing::warn!(
+                    "cannot register the Host {}: {}; trying again",
+                    self.node.name,
+                    write::explain(&error)
+                );
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Renews the Lease, and registers again when the Host is deleted or marked as silent.
+    pub async fn maintain(mut self) {
+        let ours = Config::default().fields(&format!("metadata.name={}", self.node.name));
+        let mut changes = watch::changes::<Host>(Api::all(self.node.client.clone()), ours);
+        loop {
+            let is_well = tokio::select! {
+                _ = changes.next() => false,
+                () = tokio::time::sleep(LEASE_RENEWAL) => self.renew().await.is_ok(),
+            };
+            if !is_well {
+                self.establish().await;
+            }
+        }
+    }
+
+    async fn register(&mut self) -> Result<()> {
+        let hosts: Api<Host> = Api::all(self.node.client.clone());
+        let labels = &self.facts.labels;
+        self.host = match hosts.get_opt(&self.node.name).await? {
+            Some(host) if labels.iter().all(|(key, value)| host.labels().get(key) == Some(value)) => host,
+            Some(host) => {
+                write::merge(&hosts, &host.metadata, json!({"metadata": {"labels": labels}})).await?
+            }
+            None => {
+                let metadata = ObjectMeta {
+                    name: Some(self.node.name.clone()),
+                    labels: Some(labels.clone()),
+                    ..Default::default()
+                };
+                hosts.create(&PostParams::default(), &Host { metadata, ..Default::default() }).await?
+            }
+        };
+        self.node.network.set_subnet(self.host.spec.subnet);
+        self.renew().await?;
+
+        let generation = self.host.metadata.generation.unwrap_or_default();
+        let previous = self.host.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        let conditions = Outcome::ready("Ready", "its agent is running").conditions(
+            previous,
+            generation,
+            Timestamp::now(),
+        );
+        let status = HostStatus { observed_generation: generation, conditions, ..self.facts.status.clone() };
+        if self.host.status.as_ref() != Some(&status) {
+            write::status(&hosts, &self.host.metadata, &status).await?;
+        }
+        Ok(())
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let (leases, name) =
+            (Api::<Lease>::namespaced(self.node.client.clone(), HOST_LEASE_NAMESPACE), &self.node.name);
+        let owner = self.host.owner_ref(&()).map(|owner| vec![owner]);
+        let lease = Lease {
+            metadata: ObjectMeta { name: Some(name.clone()), owner_references: owner, ..Default::default() },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(name.clone()),
+                lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
+                renew_time: Some(MicroTime(Timestamp::now())),
+                ..Default::default()
+            }),
+        };
+        match leases.patch(name, &PatchParams::default(), &Patch::Merge(&lease)).await {
+            Err(Error::Api(status)) if status.is_not_found() => {
+                leases.create(&PostParams::default(), &lease).await.map(drop)
+            }
+            result => result.map(drop),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The folder of unpacked layers. A layer gets its name only once it is whole, verified and on disk.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use rustix::mount::{UnmountFlags, unmount};
+
+use super::registry::Verifier;
+use super::unpack;
+use crate::container::launcher::{Overlay, enter_private_mounts};
+use crate::files;
+
+/// Work in progress. Whatever is here at the start was cut short.
+const SCRATCH: &str = "scratch";
+
+pub struct Layers {
+    root: PathBuf,
+    next_scratch: AtomicU64,
+}
+
+impl Layers {
+    pub async fn open(root: PathBuf) -> Result<Self> {
+        files::remove_tree(&root.join(SCRATCH)).await?;
+        files::private_folder(&root.join(SCRATCH))?;
+        Ok(Self { root, next_scratch: AtomicU64::new(0) })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.root.join(name).is_dir()
+    }
+
+    /// A file with no name, for a download.
+    pub fn scratch_file(&self) -> Result<File> {
+        tempfile::tempfile_in(self.root.join(SCRATCH)).context("cannot make a file for the download")
+    }
+
+    /// Makes the layer `name` from what `fill` puts in the folder that it is given. `fill` runs on a thread
+    /// of its own, and that folder's path is relative to [`Layers::root`].
+    pub async fn build(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&Path, &str) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let scratch = format!("{SCRATCH}/{}", self.next_scratch.fetch_add(1, Ordering::Relaxed));
+        let (root, target, upper) = (self.root.clone(), self.root.join(name), format!("{scratch}/layer"));
+        let built = files::on_own_thread(move || {
+            let built = root.join(&upper);
+            files::open_folder(&built)?;
+            fill(&root, &upper)?;
+            rustix::fs::syncfs(File::open(&built)?)?;
+            match fs::rename(built, target) {
+                // Another image that has this layer got there first.
+                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
+                renamed => Ok(renamed?),
+            }
+        })
+        .await;
+        built.and(files::remove_tree(&self.root.join(scratch)).await)
+    }
+
+    /// Unpacks an archive as the last of `stack`, whose other layers must be here.
+    pub async fn add(&self, stack: &[String], archive: File, diff_id: String) -> Result<()> {
+        let Some((name, below)) = stack.split_last() else { return Ok(()) };
+        let below = below.to_vec();
+        self.build(name, move |root, upper| {
+            let mut archive = Verified { inner: decompressed(archive)?, hash: Verifier::new(&diff_id)? };
+            inside(root, below, upper, || unpack::apply(&mut archive))?;
+            Ok(archive.hash.finish()?)
+        })
+        .await
+    }
+}
+
+/// Runs `work` with this thread's root set to the image as it is so far. The archive then sees the links and
+/// folders of lower layers as a container would, the kernel turns its deletions into whiteouts, and no path
+/// or link in it can lead out.
+fn inside(layers: &Path, below: Vec<String>, upper: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    enter_private_mounts()?;
+    std::env::set_current_dir(layers)?;
+    let overlay = Overlay {
+        lower: below,
+        upper: upper.into(),
+        work: format!("{upper}-work"),
+        target: format!("{upper}-merged").into(),
+    };
+    let (outside, is_first) = (File::open("/")?, overlay.lower.is_empty());
+    if !is_first {
+        overlay.mount()?;
+    }
+    rustix::process::chroot(if is_first { Path::new(upper) } else { &overlay.target })?;
+    std::env::set_current_dir("/")?;
+    let result = work();
+    rustix::process::fchdir(outside)?;
+    rustix::process::chroot(".")?;
+    if !is_first {
+        unmount(layers.join(&overlay.target), UnmountFlags::DETACH)?;
+    }
+    result
+}
+
+/// Goes by the first bytes, because media types are often wrong.
+fn decompressed(mut file: File) -> io::Result<Box<dyn Read>> {
+    file.rewind()?;
+    let mut file = BufReader::with_capacity(64 << 10, file);
+    Ok(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
+        _ => Box::new(file),
+    })
+}
+
+struct Verified {
+    inner: Box<dyn Read>,
+    hash: Verifier,
+}
+
+impl Read for Verified {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.hash.update(&buffer[..count]);
+        Ok(count)
+    }
+}

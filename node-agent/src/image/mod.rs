@@ -1,0 +1,194 @@
+//! Gets images onto this host, as stacks of unpacked layers.
+//!
+//! What was pulled with credentials is kept apart for each namespace. Knowing the name or the digest of
+//! a private image gets another namespace nothing, not even from the cache.
+
+mod credentials;
+mod host;
+mod layer;
+mod registry;
+mod unpack;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use hearth_types::Outcome;
+use hearth_types::machine::HOST_IMAGE;
+use oci_client::Reference;
+use oci_client::secrets::RegistryAuth;
+use serde::{Deserialize, Serialize};
+
+use self::layer::Layers;
+use self::registry::Remote;
+use crate::files::{self, Survives};
+
+/// The replicas of an App ask within this time, and share one answer from the registry.
+const SHARED_FOR: Duration = Duration::from_secs(1);
+const CONCURRENT_DOWNLOADS: usize = 3;
+
+/// An image that is ready to be mounted, and how it asks to be run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Image {
+    /// Names in the folder of layers, lowest first.
+    pub layers: Vec<String>,
+    /// The folders in the host's root that show through.
+    pub host_folders: Vec<String>,
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    pub env: Vec<String>,
+    pub user: String,
+    pub working_dir: String,
+    pub stop_signal: String,
+}
+
+/// A Docker configuration with credentials, and the namespace that it belongs to.
+pub struct Login<'a> {
+    pub namespace: &'a str,
+    pub config: &'a [u8],
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error("the registry does not have it; check the name and the tag")]
+    NotFound,
+    #[error(
+        "the registry refuses access: the name is wrong, or it is private and needs a valid imagePullSecret"
+    )]
+    Denied,
+    /// It can never work as it is.
+    #[error("{0}")]
+    Invalid(String),
+    /// It may work next time.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<anyhow::Error> for ImageError {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::Failed(format!("{error:#}")))
+    }
+}
+
+impl ImageError {
+    pub fn outcome(&self, reference: &str) -> Outcome {
+        let message = format!("cannot get the image {reference}: {self}");
+        match self {
+            Self::NotFound => Outcome::stalled("ImageNotFound", message),
+            Self::Denied => Outcome::stalled("ImageDenied", message),
+            Self::Invalid(_) => Outcome::stalled("ImageInvalid", message),
+            Self::Failed(_) => Outcome::reconciling("ImagePullFailed", message),
+        }
+    }
+}
+
+type Attempt = Option<(Instant, Result<Image, ImageError>)>;
+
+pub struct Images {
+    layers: Layers,
+    /// One file for each reference that has been pulled.
+    pulled: PathBuf,
+    insecure_registries: Vec<String>,
+    attempts: parking_lot::Mutex<HashMap<String, Arc<tokio::sync::Mutex<Attempt>>>>,
+}
+
+pub fn layers_folder(agent_folder: &Path) -> PathBuf {
+    agent_folder.join("layers")
+}
+
+impl Images {
+    pub async fn open(agent_folder: &Path, insecure_registries: Vec<String>) -> Result<Self> {
+        let pulled = agent_folder.join("images");
+        files::private_folder(&pulled)?;
+        let layers = Layers::open(layers_folder(agent_folder)).await?;
+        Ok(Self { layers, pulled, insecure_registries, attempts: Default::default() })
+    }
+
+    /// An image that is here is used without asking its registry, unless its tag is `latest`.
+    pub async fn ensure(&self, reference: &str, login: Option<Login<'_>>) -> Result<Image, ImageError> {
+        if reference == HOST_IMAGE {
+            return Ok(host::image(&self.layers).await?);
+        }
+        let reference: Reference =
+            reference.parse().map_err(|error| ImageError::Invalid(format!("{error}")))?;
+        let (scope, auth) = match login {
+            Some(Login { namespace, config }) => {
+                (namespace, credentials::find(config, reference.registry())?)
+            }
+            None => ("", RegistryAuth::Anonymous),
+        };
+        let name = files::digest_name(&[scope.as_bytes(), reference.whole().as_bytes()]);
+        let (path, is_floating) =
+            (self.pulled.join(&name), reference.digest().is_none() && reference.tag() == Some("latest"));
+        let kept = || {
+            let image: Image = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+            image.layers.iter().all(|layer| self.layers.has(layer)).then_some(image)
+        };
+        if let Some(image) = kept().filter(|_| !is_floating) {
+            return Ok(image);
+        }
+
+        let attempt = self.attempt(name);
+        let mut attempt = attempt.lock().await;
+        if let Some((_, result)) = attempt.as_ref().filter(|(when, _)| when.elapsed() < SHARED_FOR) {
+            return result.clone();
+        }
+        let result = match self.pull(reference, auth, scope, path.clone()).await {
+            Err(error @ ImageError::Failed(_)) => kept().ok_or(error),
+            result => result,
+        };
+        attempt.insert((Instant::now(), result)).1.clone()
+    }
+
+    fn attempt(&self, name: String) -> Arc<tokio::sync::Mutex<Attempt>> {
+        let mut attempts = self.attempts.lock();
+        let is_fresh =
+            |attempt: &Attempt| attempt.as_ref().is_some_and(|(when, _)| when.elapsed() < SHARED_FOR);
+        attempts.retain(|_, attempt| {
+            Arc::strong_count(attempt) > 1 || attempt.try_lock().is_ok_and(|attempt| is_fresh(&attempt))
+        });
+        attempts.entry(name).or_default().clone()
+    }
+
+    /// `scope` is the namespace whose credentials are used, or empty for a public image.
+    async fn pull(
+        &self,
+        reference: Reference,
+        auth: RegistryAuth,
+        scope: &str,
+        path: PathBuf,
+    ) -> Result<Image, ImageError> {
+        let may_be_plain = self.insecure_registries.iter().any(|registry| registry == reference.registry());
+        let remote = &Remote::resolve(reference, &auth, may_be_plain).await?;
+        let mut image = remote.image.clone();
+        // A layer is unpacked onto those below it, so its name depends on theirs.
+        let mut chain = String::new();
+        for blob in &remote.blobs {
+            chain = files::digest_name(&[chain.as_bytes(), blob.diff_id.as_bytes()]);
+            let [public, own] =
+                ["", scope].map(|scope| files::digest_name(&[scope.as_bytes(), chain.as_bytes()]));
+            image.layers.push(if self.layers.has(&public) { public } else { own });
+        }
+
+        let missing: Vec<usize> =
+            (0..image.layers.len()).filter(|index| !self.layers.has(&image.layers[*index])).collect();
+        let download = |index: usize| async move {
+            Ok::<_, ImageError>((index, remote.download(index, self.layers.scratch_file()?).await?))
+        };
+        let mut downloads = stream::iter(missing).map(download).buffered(CONCURRENT_DOWNLOADS);
+        while let Some((index, file)) = downloads.try_next().await? {
+            self.layers.add(&image.layers[..=index], file, remote.blobs[index].diff_id.clone()).await?;
+        }
+        if image.layers.is_empty() {
+            return Err(ImageError::Invalid("it has no files".into()));
+        }
+        let record = serde_json::to_vec(&image).map_err(anyhow::Error::from)?;
+        files::blocking(move || files::replace(&path, &record, 0o600, Survives::Kill)).await?;
+        Ok(image)
+    }
+}

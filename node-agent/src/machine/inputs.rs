@@ -1,0 +1,160 @@
+//! Reads the Secrets and ConfigMaps that a machine names. Their values are never written to this host's disk.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, future};
+use hearth_client::watch::{Change, Watchable, changes};
+use hearth_types::machine::{EnvFrom, EnvSource, Files, KeyRef};
+use hearth_types::{MachineSpec, Outcome};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, Resource, ResourceExt, Result};
+
+const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Secret,
+    ConfigMap,
+}
+
+/// A Secret or ConfigMap, by name.
+pub type Source = (Kind, String);
+pub type Data = BTreeMap<String, Vec<u8>>;
+
+#[derive(Default)]
+pub struct Inputs {
+    pub sources: BTreeMap<Source, Data>,
+    /// The credentials for its registry.
+    pub docker_config: Option<Vec<u8>>,
+}
+
+/// One place in a spec that names a source.
+pub struct Need<'a> {
+    pub source: Source,
+    pub key: Option<&'a str>,
+    is_optional: bool,
+}
+
+impl<'a> Need<'a> {
+    pub fn of_variable(source: &'a EnvSource) -> Option<Self> {
+        let (kind, KeyRef { name, key, optional }) =
+            either(&source.secret_key_ref, &source.config_map_key_ref)?;
+        Some(Self { source: (kind, name.clone()), key: Some(key), is_optional: *optional })
+    }
+
+    pub fn of_variables(from: &EnvFrom) -> Option<Self> {
+        let (kind, source) = either(&from.secret_ref, &from.config_map_ref)?;
+        Some(Self { source: (kind, source.name.clone()), key: None, is_optional: source.optional })
+    }
+
+    pub fn of_files(files: &Files) -> Option<Self> {
+        let (kind, name) = either(&files.secret, &files.config_map)?;
+        Some(Self { source: (kind, name.clone()), key: None, is_optional: false })
+    }
+}
+
+fn either<'a, T>(secret: &'a Option<T>, config_map: &'a Option<T>) -> Option<(Kind, &'a T)> {
+    secret
+        .as_ref()
+        .map(|secret| (Kind::Secret, secret))
+        .or(config_map.as_ref().map(|map| (Kind::ConfigMap, map)))
+}
+
+/// A source that is absent or lacks a key.
+pub struct Missing {
+    pub outcome: Outcome,
+    namespace: String,
+    source: Source,
+    /// The version that was read, if it exists.
+    version: Option<String>,
+}
+
+pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Result<Result<Inputs, Missing>> {
+    let pull_secret = spec.image_pull_secret.clone().map(|name| (Kind::Secret, name));
+    let needs: Vec<Need<'_>> =
+        (spec.env.iter().filter_map(|variable| Need::of_variable(variable.value_from.as_ref()?)))
+            .chain(spec.env_from.iter().filter_map(Need::of_variables))
+            .chain(spec.files.iter().filter_map(Need::of_files))
+            .chain(pull_secret.clone().map(|source| Need {
+                source,
+                key: Some(DOCKER_CONFIG_KEY),
+                is_optional: false,
+            }))
+            .collect();
+
+    let mut found: BTreeMap<Source, Option<(Option<String>, Data)>> = BTreeMap::new();
+    for Need { source, key, is_optional } in needs {
+        if !found.contains_key(&source) {
+            found.insert(source.clone(), read(client, namespace, &source).await?);
+        }
+        let (kind, name) = &source;
+        let (version, message) = match (&found[&source], key) {
+            _ if is_optional => continue,
+            (None, _) => {
+                (None, format!("the {kind:?} {name} does not exist; it starts as soon as that is created"))
+            }
+            (Some((version, data)), Some(key)) if !data.contains_key(key) => (
+                version.clone(),
+                format!("the {kind:?} {name} has no key {key}; it starts as soon as that is added"),
+            ),
+            (Some(_), _) => continue,
+        };
+        let outcome = Outcome::stalled(format!("{kind:?}NotFound"), message);
+        return Ok(Err(Missing { outcome, namespace: namespace.into(), source, version }));
+    }
+    let sources: BTreeMap<Source, Data> =
+        found.into_iter().filter_map(|(source, found)| Some((source, found?.1))).collect();
+    let docker_config = pull_secret.and_then(|source| sources.get(&source)?.get(DOCKER_CONFIG_KEY).cloned());
+    Ok(Ok(Inputs { sources, docker_config }))
+}
+
+async fn read(
+    client: &Client,
+    namespace: &str,
+    (kind, name): &Source,
+) -> Result<Option<(Option<String>, Data)>> {
+    Ok(match kind {
+        Kind::Secret => {
+            Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?.map(|secret| {
+                (
+                    secret.metadata.resource_version,
+                    secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
+                )
+            })
+        }
+        Kind::ConfigMap => {
+            Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await?.map(|map| {
+                let texts = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+                let binaries = map.binary_data.into_iter().flatten().map(|(key, value)| (key, value.0));
+                (map.metadata.resource_version, texts.chain(binaries).collect())
+            })
+        }
+    })
+}
+
+impl Missing {
+    /// Waits until the source is other than it was when it was read.
+    pub async fn until_changed(&self, client: &Client) {
+        match self.source.0 {
+            Kind::Secret => self.watch::<PartialObjectMeta<Secret>>(client).await,
+            Kind::ConfigMap => self.watch::<PartialObjectMeta<ConfigMap>>(client).await,
+        }
+    }
+
+    async fn watch<K: Watchable + Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        client: &Client,
+    ) {
+        let named = Config::default().fields(&format!("metadata.name={}", self.source.1));
+        let is_news = |change: Change<K>| match change {
+            Change::Reset(listed) => {
+                future::ready(listed.first().and_then(K::resource_version) != self.version)
+            }
+            Change::Put(_) | Change::Gone(_) => future::ready(true),
+        };
+        changes(Api::namespaced(client.clone(), &self.namespace), named).any(is_news).await;
+    }
+}

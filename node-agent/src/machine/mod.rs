@@ -1,0 +1,113 @@
+//! Gives each machine on this host a worker, and passes it the latest word on its Placement.
+
+mod bootstrap;
+mod inputs;
+mod plan;
+mod report;
+mod reporter;
+mod start;
+mod worker;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use hearth_client::watch::{Change, changes};
+use hearth_types::Placement;
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::plan::Order;
+use crate::Node;
+use crate::ledger::{Record, Uid};
+
+/// `known` is what the ledger held at the start. Runs without end.
+pub async fn supervise(node: Arc<Node>, known: Vec<(Uid, Record)>) {
+    let ours = Config::default().fields(&format!("spec.host={}", node.name));
+    let mut placements = changes::<Placement>(Api::all(node.client.clone()), ours);
+    let mut crew = Crew {
+        node,
+        unvisited: known.into_iter().collect(),
+        orders: HashMap::new(),
+        workers: JoinSet::new(),
+    };
+    loop {
+        tokio::select! {
+            Some(change) = placements.next() => crew.see(change),
+            Some(ended) = crew.workers.join_next() => match ended {
+                Ok(uid) if crew.orders.get(&uid).is_some_and(watch::Sender::is_closed) => drop(crew.orders.remove(&uid)),
+                Ok(_) => {}
+                Err(error) => tracing::error!("the worker of a machine failed: {error}"),
+            },
+        }
+    }
+}
+
+struct Crew {
+    node: Arc<Node>,
+    /// The records that no worker has taken yet.
+    unvisited: HashMap<Uid, Record>,
+    orders: HashMap<Uid, watch::Sender<Order>>,
+    workers: JoinSet<Uid>,
+}
+
+impl Crew {
+    fn see(&mut self, change: Change<Placement>) {
+        match change {
+            Change::Put(placement) => drop(self.pass_on(placement)),
+            Change::Gone(placement) => {
+                let Some(orders) =
+                    Uid::parse(&placement.spec.machine_uid).and_then(|uid| self.orders.get(&uid))
+                else {
+                    return;
+                };
+                let is_deleted = placement.metadata.deletion_timestamp.is_some();
+                orders.send_replace(if is_deleted {
+                    Order::Remove(placement.into())
+                } else {
+                    Order::Unknown
+                });
+            }
+            Change::Reset(placements) => {
+                let listed: HashSet<Uid> =
+                    placements.into_iter().filter_map(|placement| self.pass_on(placement)).collect();
+                let unlisted =
+                    self.orders.keys().chain(self.unvisited.keys()).filter(|uid| !listed.contains(uid));
+                for uid in unlisted.cloned().collect::<Vec<_>>() {
+                    if !self
+                        .orders
+                        .get(&uid)
+                        .is_some_and(|orders| matches!(*orders.borrow(), Order::Remove(_)))
+                    {
+                        self.order(uid, Order::Unknown);
+                    }
+                }
+            }
+        }
+    }
+
+    fn pass_on(&mut self, placement: Placement) -> Option<Uid> {
+        let Some(uid) = Uid::parse(&placement.spec.machine_uid) else {
+            tracing::warn!("skipping the Placement {}: its machineUid is not a UID", placement.name_any());
+            return None;
+        };
+        let is_deleted = placement.metadata.deletion_timestamp.is_some();
+        self.order(
+            uid.clone(),
+            if is_deleted { Order::Remove(placement.into()) } else { Order::Run(placement.into()) },
+        );
+        Some(uid)
+    }
+
+    fn order(&mut self, uid: Uid, order: Order) {
+        if let Some(orders) = self.orders.get(&uid).filter(|orders| !orders.is_closed()) {
+            orders.send_replace(order);
+            return;
+        }
+        let (sender, orders) = watch::channel(order);
+        self.workers.spawn(worker::run(self.node.clone(), uid.clone(), self.unvisited.remove(&uid), orders));
+        self.orders.insert(uid, sender);
+    }
+}

@@ -1,0 +1,151 @@
+//! Keeps `rules.nft` loaded, and Hearth's traffic let through the host's own firewall.
+//!
+//! The rules are the same whatever runs. A machine only adds one element to a set.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use ipnet::Ipv4Net;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+use super::Slot;
+use super::links::PREFIX;
+use super::zones::{Changes, Zones};
+
+const RULES: &str = include_str!("rules.nft");
+/// Legacy iptables gives no word of its changes.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(300);
+/// Lets a program that is rewriting its own rules finish.
+const SETTLING: Duration = Duration::from_millis(100);
+
+pub struct Firewall {
+    ranges: Vec<Ipv4Net>,
+    zones: Zones,
+    /// What the set should hold. The lock is held while the kernel is changed, so a reload misses nothing.
+    admitted: Mutex<HashSet<Slot>>,
+}
+
+impl Firewall {
+    pub async fn open(ranges: Vec<Ipv4Net>, admitted: impl Iterator<Item = Slot>) -> Result<Self> {
+        let firewall = Self { ranges, zones: Zones::open()?, admitted: Mutex::new(admitted.collect()) };
+        firewall.load().await?;
+        ensure_passage().await?;
+        Ok(firewall)
+    }
+
+    pub async fn admit(&self, slot: Slot) -> Result<()> {
+        let mut admitted = self.admitted.lock().await;
+        admitted.insert(slot);
+        // This fails if the rules are gone, so no machine starts without them.
+        self.zones.add(slot).await.context("cannot add it to the firewall")
+    }
+
+    pub async fn expel(&self, slot: Slot) -> Result<()> {
+        let mut admitted = self.admitted.lock().await;
+        admitted.remove(&slot);
+        self.zones.remove(slot).await.context("cannot remove it from the firewall")
+    }
+
+    /// Checks the rules after each change that another program makes, without end.
+    pub async fn repair(&self) -> Result<()> {
+        let mut changes = Changes::other_than(&self.zones)?;
+        loop {
+            let _ = tokio::time::timeout(REPAIR_INTERVAL, changes.next()).await;
+            tokio::time::sleep(SETTLING).await;
+            changes.skip_pending();
+            let listed = nft(&["list", "chain", "inet", "hearth", "from_machine"], "").await;
+            let mut repaired = Ok(());
+            if !listed.is_ok_and(|chain| chain.contains("@zones")) {
+                tracing::warn!("another program has removed Hearth's firewall rules; loading them again");
+                repaired = self.load().await;
+            }
+            if let Err(error) = repaired.and(ensure_passage().await) {
+                tracing::error!("cannot repair the firewall: {error:#}");
+            }
+        }
+    }
+
+    async fn load(&self) -> Result<()> {
+        let admitted = self.admitted.lock().await;
+        let ranges =
+            self.ranges.iter().map(|range| format!("add element inet hearth cluster {{ {range} }}\n"));
+        let zones = admitted
+            .iter()
+            .map(|slot| format!("add element inet hearth zones {{ {} . {} }}\n", slot.zone, slot.address));
+        let script: String = std::iter::once(RULES.to_owned()).chain(ranges).chain(zones).collect();
+        nft(&["--file", "-"], &script).await.map(drop)
+    }
+}
+
+pub async fn remove() -> Result<()> {
+    for rule in passage() {
+        while iptables("--delete", &rule).await?.is_some() {}
+    }
+    nft(&["--file", "-"], "table inet hearth\ndelete table inet hearth\n").await.map(drop)
+}
+
+/// A packet must pass every table, and Docker and ufw drop what is forwarded. These two rules leave
+/// machines' traffic to our own table.
+fn passage() -> [String; 2] {
+    ["-i", "-o"].map(|side| format!("{side} {PREFIX}+ -j ACCEPT"))
+}
+
+async fn ensure_passage() -> Result<()> {
+    let Some(chain) = iptables("--list-rules", "").await?.filter(|chain| chain.trim() != "-P FORWARD ACCEPT")
+    else {
+        return Ok(());
+    };
+    for rule in passage().iter().filter(|rule| !chain.contains(*rule)) {
+        iptables("--insert", rule).await?.context("iptables refuses a rule for machines' traffic")?;
+    }
+    Ok(())
+}
+
+/// What it printed about the FORWARD chain, or `None` if it failed or is not installed.
+async fn iptables(action: &str, rule: &str) -> Result<Option<String>> {
+    match program("iptables")
+        .args(["--wait", "5", action, "FORWARD"])
+        .args(rule.split_whitespace())
+        .output()
+        .await
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        output => {
+            let output = output.context("cannot run iptables")?;
+            Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into()))
+        }
+    }
+}
+
+async fn nft(arguments: &[&str], input: &str) -> Result<String> {
+    let spawned = program("nft")
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = spawned.context("cannot run nft; install the package nftables")?;
+    if let Some(mut stdin) = child.stdin.take() {
+        stdin.write_all(input.as_bytes()).await?;
+    }
+    let output = child.wait_with_output().await?;
+    if !output.status.success() {
+        bail!("nft failed: {}", String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default());
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// These live in `sbin`, which the PATH of someone who became root with `su` lacks.
+fn program(name: &str) -> Command {
+    let mut command = Command::new(name);
+    command.env(
+        "PATH",
+        format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into())),
+    );
+    command
+}

@@ -1,0 +1,152 @@
+//! Links and routes, through netlink.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use ipnet::Ipv4Net;
+use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::route::{RouteMessage, RouteProtocol, RouteScope, RouteType};
+use rtnetlink::{Error, Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Namespace, Slot};
+use crate::ledger::Uid;
+
+/// How the name of each machine's link starts. The firewall goes by it.
+pub const PREFIX: &str = "hth";
+/// Marks the routes under the cluster's ranges as ours. No routing daemon has this number.
+const SINK_PROTOCOL: RouteProtocol = RouteProtocol::Other(214);
+const LOOPBACK_INDEX: u32 = 1;
+/// A link's alias holds no more.
+const MAX_ALIAS_CHARS: usize = 60;
+
+/// The links of the network namespace in which this was opened.
+pub struct Links {
+    handle: Handle,
+    _connection: AbortOnDropHandle<()>,
+}
+
+/// The data folder as it is written in the alias of its machines' links.
+pub fn owner_mark(data_folder: &Path) -> String {
+    let path = data_folder.to_string_lossy();
+    if path.len() < 255 {
+        path.into()
+    } else {
+        path.chars().skip(path.chars().count() - MAX_ALIAS_CHARS).collect()
+    }
+}
+
+/// The kernel allows 15 characters.
+fn name(uid: &Uid) -> String {
+    PREFIX.chars().chain(uid.to_string().chars().filter(char::is_ascii_hexdigit)).take(15).collect()
+}
+
+fn route() -> RouteMessageBuilder<Ipv4Addr> {
+    RouteMessageBuilder::<Ipv4Addr>::new()
+}
+
+/// A fixed one: udev would replace a random one a moment later, after the other end has learned it.
+fn hardware_address(address: Ipv4Addr) -> Vec<u8> {
+    [&[0x02, 0x48][..], &address.octets()].concat()
+}
+
+impl Links {
+    pub fn open() -> Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
+        Ok(Self { handle, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
+    }
+
+    /// Makes a pair of links: one here, and `eth0` in the machine's namespace.
+    pub(super) async fn create(
+        &self,
+        uid: &Uid,
+        slot: Slot,
+        namespace: &Namespace,
+        owner: &str,
+    ) -> Result<()> {
+        let (name, inside) = (name(uid), &namespace.links);
+        let peer = LinkUnspec::new_with_name("eth0")
+            .address(hardware_address(slot.address))
+            .setns_by_fd(namespace.descriptor());
+        let pair = LinkVeth::new(&name, "eth0")
+            .set_info_data(InfoData::Veth(InfoVeth::Peer(peer.build())))
+            .address(hardware_address(slot.gateway()))
+            .link_group(slot.zone);
+        self.handle.link().add(pair.build()).execute().await.context("cannot make its link")?;
+        // A kernel without IPv6 has no such file, and the firewall drops IPv6 from machines anyway.
+        let _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
+
+        let ours = self
+            .bring_up(LinkUnspec::new_with_name(&name).alias(owner).up().build(), &name, slot.gateway())
+            .await?;
+        let theirs =
+            inside.bring_up(LinkUnspec::new_with_name("eth0").up().build(), "eth0", slot.address).await?;
+        inside.handle.link().set(LinkUnspec::new_with_index(LOOPBACK_INDEX).up().build()).execute().await?;
+        inside.add_route(route().gateway(slot.gateway()).output_interface(theirs).onlink().build()).await?;
+        let to_machine =
+            route().destination_prefix(slot.address, 32).pref_source(slot.gateway()).scope(RouteScope::Link);
+        self.add_route(to_machine.output_interface(ours).build()).await
+    }
+
+    /// Applies `change` to a link, gives it an address, and returns its index.
+    async fn bring_up(&self, change: LinkMessage, name: &str, address: Ipv4Addr) -> Result<u32> {
+        self.handle.link().set(change).execute().await?;
+        let link = self.handle.link().get().match_name(name).execute().try_next().await?;
+        let index = link.context("its link has vanished")?.header.index;
+        self.handle.address().add(index, address.into(), 32).execute().await?;
+        Ok(index)
+    }
+
+    async fn add_route(&self, route: RouteMessage) -> Result<()> {
+        self.handle.route().add(route).replace().execute().await.context("cannot add a route")
+    }
+
+    /// Removes a machine's link, and with it its route. Safe to repeat.
+    pub async fn remove(&self, uid: &Uid) -> Result<()> {
+        match self
+            .handle
+            .link()
+            .del_with_message(LinkUnspec::new_with_name(&name(uid)).build())
+            .execute()
+            .await
+        {
+            Err(Error::NetlinkError(error)) if error.raw_code() == -libc::ENODEV => Ok(()),
+            removed => removed.context("cannot remove its link"),
+        }
+    }
+
+    /// The mark of each machine's link.
+    pub(super) async fn owners(&self) -> Result<Vec<String>> {
+        let links: Vec<LinkMessage> = self.handle.link().get().execute().try_collect().await?;
+        let is_ours = |attribute: &LinkAttribute| matches!(attribute, LinkAttribute::IfName(name) if name.starts_with(PREFIX));
+        let alias =
+            |attribute| if let LinkAttribute::IfAlias(alias) = attribute { Some(alias) } else { None };
+        let ours = links.into_iter().filter(|link| link.attributes.iter().any(is_ours));
+        Ok(ours.map(|link| link.attributes.into_iter().find_map(alias).unwrap_or_default()).collect())
+    }
+
+    /// Puts an unreachable route under each range, so that no packet for a dead machine leaves the host.
+    pub(super) async fn ensure_sinks(&self, ranges: &[Ipv4Net]) -> Result<()> {
+        for range in ranges {
+            let sink =
+                route().destination_prefix(range.network(), range.prefix_len()).kind(RouteType::Unreachable);
+            // The lowest priority, so that it never replaces a route that the host has for the same range.
+            self.add_route(sink.protocol(SINK_PROTOCOL).priority(u32::MAX - 1).build()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_sinks(&self) -> Result<()> {
+        let routes: Vec<RouteMessage> =
+            self.handle.route().get(route().build()).execute().try_collect().await?;
+        let is_sink = |route: &RouteMessage| {
+            route.header.protocol == SINK_PROTOCOL && route.header.kind == RouteType::Unreachable
+        };
+        for sink in routes.into_iter().filter(is_sink) {
+            self.handle.route().del(sink).execute().await.context("cannot remove a route")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! This host's share of the cluster's network.
+//!
+//! Each machine has a link of its own to the host, which routes. There is no bridge, so every packet passes
+//! the firewall, and the link that it came in on says whose it is.
+
+mod addresses;
+mod firewall;
+mod links;
+mod namespace;
+mod resolver;
+mod zones;
+
+use std::io::{self, ErrorKind};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use ipnet::Ipv4Net;
+use parking_lot::Mutex;
+
+use self::addresses::Addresses;
+pub use self::addresses::Slot;
+use self::firewall::Firewall;
+pub use self::links::Links;
+pub use self::namespace::Namespace;
+pub use self::resolver::resolv_conf;
+use crate::ledger::Uid;
+
+pub struct Network {
+    pub links: Links,
+    /// Marks our links as this agent's.
+    owner: String,
+    addresses: Mutex<Addresses>,
+    firewall: Firewall,
+    _lock: UnixDatagram,
+}
+
+impl Network {
+    /// `slots` are those in the ledger, each with its machine's namespace.
+    pub async fn open<'a>(
+        agent_folder: &Path,
+        ranges: Vec<Ipv4Net>,
+        slots: impl Iterator<Item = (&'a str, Slot)>,
+    ) -> Result<Self> {
+        let lock =
+            lock()?.context("another Hearth is running machines on this host; stop it with `hearth down`")?;
+        let links = Links::open()?;
+        let owner = links::owner_mark(agent_folder.parent().unwrap_or(agent_folder));
+        if let Some(other) =
+            links.owners().await?.into_iter().find(|other| *other != owner && !other.is_empty())
+        {
+            bail!(
+                "machines of another data folder are still running; stop them with `hearth down --data-dir {other}`"
+            );
+        }
+        let addresses = Addresses::new(slots);
+        let firewall = Firewall::open(ranges.clone(), addresses.taken()).await?;
+        links.ensure_sinks(&ranges).await?;
+        // Last, so that nothing is forwarded before the rules are in place.
+        let forwarding = "/proc/sys/net/ipv4/ip_forward";
+        if std::fs::read_to_string(forwarding)?.trim() == "0" {
+            std::fs::write(forwarding, "1").context("cannot turn on IP forwarding")?;
+        }
+        Ok(Self { links, owner, addresses: Mutex::new(addresses), firewall, _lock: lock })
+    }
+
+    pub fn set_subnet(&self, subnet: Option<Ipv4Net>) {
+        self.addresses.lock().subnet = subnet;
+    }
+
+    pub fn reserve(&self, namespace: &str) -> Result<Slot> {
+        self.addresses.lock().reserve(namespace).context("this host has no free address")
+    }
+
+    /// Joins a machine's network namespace to the host, and lets its neighbours reach it.
+    pub async fn connect(&self, uid: &Uid, slot: Slot, namespace: &Namespace) -> Result<()> {
+        self.firewall.admit(slot).await?;
+        self.links.create(uid, slot, namespace, &self.owner).await
+    }
+
+    /// Undoes the firewall's part of [`Network::connect`]. Safe to repeat.
+    pub async fn expel(&self, slot: Slot) -> Result<()> {
+        self.firewall.expel(slot).await
+    }
+
+    pub fn free(&self, slot: Slot) {
+        self.addresses.lock().free(slot);
+    }
+
+    /// Puts the rules back whenever another program removes them, without end.
+    pub async fn repair(&self) -> Result<()> {
+        self.firewall.repair().await
+    }
+}
+
+/// Removes the rules and routes, unless another agent or its machines still need them.
+pub async fn dismantle(links: &Links) -> Result<()> {
+    if let Some(_held) = lock()?
+        && links.owners().await?.is_empty()
+    {
+        links.remove_sinks().await?;
+        firewall::remove().await?;
+    }
+    Ok(())
+}
+
+/// An abstract socket belongs to one network namespace and goes with its process, which is just what the
+/// right to that namespace's rules should do.
+fn lock() -> io::Result<Option<UnixDatagram>> {
+    match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("hearth/node-agent")?) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(None),
+        bound => bound.map(Some),
+    }
+}

@@ -1,0 +1,130 @@
+//! Changes the firewall's set `zones` over netlink. Running `nft` for that would double a machine's start time.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_netfilter::nftables::{
+    DataAttribute, ListAttribute, NfTablesMessage, SetElementAttribute, SetElementList, SetElementMessage,
+};
+use netlink_packet_netfilter::none::ControlMessage;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
+};
+use netlink_sys::Socket;
+use netlink_sys::protocols::NETLINK_NETFILTER;
+use tokio::io::unix::AsyncFd;
+
+use super::Slot;
+use crate::files;
+
+/// The socket stays open, because closing one that has changed nftables waits for the kernel to settle.
+pub struct Zones {
+    socket: Arc<Socket>,
+    port: u32,
+}
+
+impl Zones {
+    pub fn open() -> Result<Self> {
+        let mut socket = Socket::new(NETLINK_NETFILTER).context("this kernel has no nftables")?;
+        let port = socket.bind_auto()?.port_number();
+        // The kernel has done the work, and queued its answers, by the time that `send` returns.
+        socket.set_non_blocking(true)?;
+        Ok(Self { socket: socket.into(), port })
+    }
+
+    pub async fn add(&self, slot: Slot) -> Result<()> {
+        Ok(self.commit(NfTablesMessage::NewSetElement(element(slot)), NLM_F_CREATE).await??)
+    }
+
+    pub async fn remove(&self, slot: Slot) -> Result<()> {
+        match self.commit(NfTablesMessage::DeleteSetElement(element(slot)), 0).await? {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => Ok(removed?),
+        }
+    }
+
+    /// The inner result is the kernel's verdict. Callers take turns.
+    async fn commit(&self, change: NfTablesMessage, flags: u16) -> Result<io::Result<()>> {
+        let batch = [
+            encode(NetfilterProtoFamily::Unspec, ControlMessage::BatchBegin.into(), 0),
+            encode(NetfilterProtoFamily::Inet, change.into(), flags | NLM_F_ACK),
+            encode(NetfilterProtoFamily::Unspec, ControlMessage::BatchEnd.into(), 0),
+        ];
+        let socket = self.socket.clone();
+        files::blocking(move || {
+            socket.send(&batch.concat(), 0)?;
+            let mut verdict = None;
+            while let Ok((answer, _)) = socket.recv_from_full() {
+                if let NetlinkPayload::Error(error) =
+                    NetlinkMessage::<NetfilterMessage>::deserialize(&answer)?.payload
+                    && !matches!(verdict, Some(Err(_)))
+                {
+                    verdict = Some(error.code.map_or(Ok(()), |_| Err(error.to_io())));
+                }
+            }
+            verdict.context("nftables gave no answer")
+        })
+        .await
+    }
+}
+
+fn element(slot: Slot) -> SetElementMessage {
+    let key = DataAttribute::Value([slot.zone.to_ne_bytes(), slot.address.octets()].concat());
+    let attributes = vec![
+        SetElementList::Table("hearth".into()),
+        SetElementList::Set("zones".into()),
+        SetElementList::Elements(vec![ListAttribute::Element(vec![SetElementAttribute::Key(key)])]),
+    ];
+    SetElementMessage { attributes }
+}
+
+fn encode(family: NetfilterProtoFamily, inner: NetfilterMessageInner, flags: u16) -> Vec<u8> {
+    let header = NetfilterHeader::new(family, 0, libc::NFNL_SUBSYS_NFTABLES as u16);
+    let mut message = NetlinkMessage::from(NetfilterMessage::new(header, inner));
+    message.header.flags = NLM_F_REQUEST | flags;
+    message.finalize();
+    let mut bytes = vec![0; message.buffer_len()];
+    message.serialize(&mut bytes);
+    bytes
+}
+
+/// Word from the kernel that someone else has changed nftables.
+pub struct Changes {
+    socket: AsyncFd<Socket>,
+    our_port: u32,
+}
+
+impl Changes {
+    pub fn other_than(ours: &Zones) -> io::Result<Self> {
+        let mut socket = Socket::new(NETLINK_NETFILTER)?;
+        socket.bind_auto()?;
+        socket.add_membership(libc::NFNLGRP_NFTABLES as u32)?;
+        socket.set_non_blocking(true)?;
+        // SAFETY: a `Socket` owns its descriptor, and keeps it open for as long as it lives.
+        let socket = unsafe { AsyncFd::register(socket) }?;
+        Ok(Self { socket, our_port: ours.port })
+    }
+
+    /// An error, such as an overflow of the socket, counts as a change too.
+    pub async fn next(&mut self) {
+        while self
+            .socket
+            .async_io(tokio::io::Interest::READABLE, sender)
+            .await
+            .is_ok_and(|port| port == self.our_port)
+        {}
+    }
+
+    pub fn skip_pending(&mut self) {
+        while sender(self.socket.get_ref()).is_ok() {}
+    }
+}
+
+/// Takes one notice, and gives the port of the socket that caused it, which ends its header.
+fn sender(socket: &Socket) -> io::Result<u32> {
+    let mut header = [0; size_of::<libc::nlmsghdr>()];
+    socket.recv(&mut &mut header[..], 0)?;
+    Ok(header.last_chunk().copied().map_or(0, u32::from_ne_bytes))
+}
