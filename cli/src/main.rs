@@ -27,7 +27,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run all of Hearth on this computer
-    Up(host::Up),
+    Up(Box<host::Up>),
     /// Stop this computer's Hearth and its machines; objects and disks are kept
     Down(host::Down),
     /// Run only the API server and the controllers

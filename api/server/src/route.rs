@@ -5,31 +5,41 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use axum::Json;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use http::request::Parts;
 use http::{Method, header};
 
 use crate::catalog::{discovery, openapi};
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Query};
-use crate::{Api, auth, metrics, verbs};
+use crate::{Api, auth, metrics, verbs, wire};
 
 /// Until the response starts. A watch or a log may go on after that.
 const DEADLINE: Duration = Duration::from_secs(30);
 const READINESS_DEADLINE: Duration = Duration::from_secs(2);
 
-pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Result<Response> {
-    let (head, body) = request.into_parts();
+pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
+    let (head, mut body) = request.into_parts();
+    let response = answer(&api, &head, &mut body).await.into_response();
+    if !response.status().is_success() {
+        wire::body::drain(body).await;
+    }
+    response
+}
+
+async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Response> {
     let path = head.uri.path().trim_matches('/');
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let call = Call::parse(&head.method, path, &query);
-    let identity = auth::authenticate(&head, &api.admin_token)?;
+    let identity = auth::authenticate(head, &api.admin_token)?;
     auth::authorise(&identity, path, call.as_ref().ok().and_then(Option::as_ref))?;
 
-    let Some(call) = call? else { return plain_path(&api, &head.method, path).await };
+    let Some(call) = call? else { return plain_path(api, &head.method, path).await };
     let started = Instant::now();
     let answer =
-        tokio::time::timeout(DEADLINE, verbs::dispatch(&api, &call, &query, &head.headers, body)).await;
+        tokio::time::timeout(DEADLINE, verbs::dispatch(api, &call, &query, &head.headers, body)).await;
     let late = |_| {
         Err(ApiError::timeout(format_args!("no answer within {DEADLINE:?}; a write may still take effect")))
     };

@@ -94,8 +94,7 @@ impl Logs {
                 None => log
                     .fill_buf()
                     .await
-                    .map(|chunk| text.write(chunk))
-                    .flatten()
+                    .and_then(|chunk| text.write(chunk))
                     .inspect(|count| log.consume_unpin(*count)),
             };
             if count.context("the log broke off")? == 0 {

@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn the_revision_of_a_stored_template_never_changes() {
-        assert_eq!(revision(&app(1)), "00000000");
+        assert_eq!(revision(&app(1)), "dc39b4fd");
         assert_eq!(revision(&app(1)), revision(&app(2)));
     }
 

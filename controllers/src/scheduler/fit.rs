@@ -61,11 +61,11 @@ pub fn choose(view: &View, machine: &Machine) -> Result<String, Outcome> {
 }
 
 /// Keeps the hosts that pass. If none does, `refuse` explains that from those that were left before.
-fn narrow<'a>(
-    hosts: Vec<&'a Host>,
+fn narrow(
+    hosts: Vec<&Host>,
     passes: impl Fn(&Host) -> bool,
     refuse: impl FnOnce(&[&Host]) -> Outcome,
-) -> Result<Vec<&'a Host>, Outcome> {
+) -> Result<Vec<&Host>, Outcome> {
     let kept: Vec<&Host> = hosts.iter().copied().filter(|host| passes(host)).collect();
     if kept.is_empty() { Err(refuse(&hosts)) } else { Ok(kept) }
 }

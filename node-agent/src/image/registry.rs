@@ -163,7 +163,7 @@ impl Remote {
             out.write_all(&chunk).await.map_err(failed)?;
         }
         out.flush().await.map_err(failed)?;
-        Ok(hash.finish()?)
+        hash.finish()
     }
 }
 

@@ -22,6 +22,7 @@ const MAX_MEMBERS: usize = 1_000_000;
 const MAX_BYTES: u64 = 64 << 30;
 /// The tar crate reads a member's long name and attributes into memory, whatever their size.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+const BLOCK_BYTES: usize = 512;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
@@ -29,7 +30,7 @@ const OPAQUE: &[u8] = b".wh..opq";
 pub fn apply(archive: &mut impl Read) -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = Archive::new(Rationed { inner: archive, allowance: &allowance });
+    let mut archive = Archive::new(Blocks { inner: archive, position: 0, allowance: &allowance });
     let (mut layer, mut total) = (Layer::default(), 0u64);
     for (count, entry) in archive.entries()?.enumerate() {
         let mut entry = entry
@@ -178,15 +179,22 @@ fn rooted(path: &Path) -> PathBuf {
     rooted
 }
 
-/// A reader that fails once its allowance is spent.
-struct Rationed<'a, R> {
+/// An archive as whole blocks, which fails once its allowance is spent.
+struct Blocks<'a, R> {
     inner: R,
+    position: usize,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Blocks<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
+        let mut count = self.inner.read(buffer)?;
+        if count == 0 {
+            // umoci leaves the last file unpadded. Go's reader, and so Docker, does not mind.
+            count = (self.position.next_multiple_of(BLOCK_BYTES) - self.position).min(buffer.len());
+            buffer[..count].fill(0);
+        }
+        self.position += count;
         let left = self.allowance.get().checked_sub(count as u64);
         self.allowance
             .set(left.ok_or_else(|| io::Error::other("a header is larger than the limit of 1 MiB"))?);

@@ -44,7 +44,7 @@ fn launch(data: &Path, url: &str, peer_url: &str) -> Daemon {
             .args(["--listen-client-urls", url, "--advertise-client-urls", url])
             .args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url])
             .args(["--initial-cluster", &format!("default={peer_url}")])
-            .args(["--heartbeat-interval=20", "--election-timeout=200"]),
+            .args(["--heartbeat-interval=20", "--election-timeout=200", "--logger=zap", "--log-level=error"]),
     );
     daemon.wait_until("etcd is healthy", |_| {
         output(Command::new("curl").args(["-fsS", &format!("{url}/health")]))

@@ -30,7 +30,7 @@ pub async fn dispatch(
     call: &Call,
     query: &Query,
     headers: &HeaderMap,
-    body: Body,
+    body: &mut Body,
 ) -> Result<Response> {
     if call.subresource == Some(Subresource::Log) {
         return log::stream(api, call, query).await;

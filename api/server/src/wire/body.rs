@@ -1,5 +1,7 @@
 //! Reads a request's body, within the limits, as JSON, YAML or protobuf.
 
+use std::time::Duration;
+
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use hearth_types::{limits, manifest};
@@ -11,6 +13,16 @@ use super::protobuf;
 use crate::error::{ApiError, Result};
 
 pub const JSON: &str = "application/json";
+const DRAIN_BYTES: usize = 4 * limits::REQUEST_BYTES;
+const DRAIN_DEADLINE: Duration = Duration::from_millis(500);
+
+/// Discards the rest of a refused request, within bounds. Many clients miss an answer that comes while
+/// they are still sending.
+pub async fn drain(body: Body) {
+    let mut body = Limited::new(body, DRAIN_BYTES);
+    let _ =
+        tokio::time::timeout(DRAIN_DEADLINE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+}
 
 pub struct Payload {
     /// Without parameters. Some clients send none, and mean JSON.
@@ -19,7 +31,7 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub async fn read(headers: &HeaderMap, body: Body) -> Result<Self> {
+    pub async fn read(headers: &HeaderMap, body: &mut Body) -> Result<Self> {
         let too_large = || ApiError::too_large("the request is larger than the limit of 3 MiB");
         if body.size_hint().lower() > limits::REQUEST_BYTES as u64 {
             return Err(too_large());

@@ -22,7 +22,6 @@ pub struct Child {
 
 impl Children {
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
-        #[expect(clippy::zombie_processes, reason = "`reap` waits for every child")]
         let pid = Pid::from_child(&command.spawn()?);
         let (sender, status) = watch::channel(None);
         self.awaited.lock().unwrap_or_else(PoisonError::into_inner).insert(pid, sender);

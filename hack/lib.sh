@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Shared by the scripts here. They run from the top of the repository.
+
+target=${CARGO_TARGET_DIR:-$PWD/target}
+tools=$target/tools
+
+# What it takes to compile Hearth, and to run it.
+build_packages=(build-essential libprotobuf-dev protobuf-compiler)
+run_packages=(ca-certificates curl nftables python3)
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        echo "This is not Debian or Ubuntu. Hearth needs your system's equivalent of: $*" >&2
+        return
+    fi
+    for package in "$@"; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    [[ ${#missing[@]} -gt 0 ]] || return 0
+    echo "Installing ${missing[*]}" >&2
+    # Only the programs are wanted, so the etcd and registry services that come with them are kept from
+    # starting, now and at boot.
+    local services=()
+    [[ " ${missing[*]} " != *" etcd-server "* ]] || services+=(etcd.service)
+    [[ " ${missing[*]} " != *" docker-registry "* ]] || services+=(docker-registry.service)
+    [[ -d /run/systemd/system ]] || services=()
+    [[ ${#services[@]} -eq 0 ]] || as_root systemctl --quiet mask --runtime "${services[@]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+    if [[ ${#services[@]} -gt 0 ]]; then
+        as_root systemctl --quiet unmask --runtime "${services[@]}"
+        as_root systemctl --quiet disable "${services[@]}"
+    fi
+}
+
+need_build_tools() {
+    command -v cargo >/dev/null || fail "cargo is missing; install Rust with rustup"
+    need_packages "${build_packages[@]}" "${run_packages[@]}" "$@"
+}
+
+# Puts kubectl 1.34 first on PATH. Distributions package an older one.
+need_kubectl() {
+    PATH=$tools/kubernetes/bin:$PATH
+    [[ $(kubectl version --client 2>/dev/null) != *v1.34.* ]] || return 0
+    command -v micromamba >/dev/null || fail "the tests need kubectl 1.34: put it on PATH, or install micromamba"
+    micromamba create --quiet --yes --prefix "$tools/kubernetes" --channel conda-forge 'kubernetes-client=1.34' >/dev/null
+    hash -r
+}
+
+# Builds the images that tests push to their own registries, once, as an OCI layout.
+need_images() {
+    export HEARTH_TEST_IMAGES=$tools/images
+    [[ -d $HEARTH_TEST_IMAGES ]] || as_root hack/build-images "$HEARTH_TEST_IMAGES"
+}
+
+# Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
+need_test_tools() {
+    need_build_tools apache2-utils busybox-static debian-archive-keyring debootstrap docker-registry etcd-server \
+        iproute2 iptables procps skopeo umoci util-linux zstd
+    mkdir -p "$tools"
+    need_kubectl
+    need_images
+    if [[ $EUID -ne 0 ]]; then
+        local triple
+        triple=$(rustc --print host-tuple | tr 'a-z-' 'A-Z_')
+        sudo --validate
+        export "CARGO_TARGET_${triple}_RUNNER=sudo --preserve-env env PATH=$tools/kubernetes/bin:$(dirname "$(command -v kubectl)"):/usr/sbin:/usr/bin"
+    fi
+}

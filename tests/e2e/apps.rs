@@ -1,0 +1,220 @@
+//! From `kubectl apply` to a page through the gateway, and back to an empty host.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use hearth_testbed::{HostState, eventually, isolated, output, run};
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, Registry, Store, http_get, until};
+
+pub const HELLO_URL: &str = "http://hello.default.localhost:7080";
+pub const HELLO_PAGE: &str = "<h1>Hello from Hearth</h1>\n";
+pub const MACHINES: &str = "/apis/hearth.dev/v1/namespaces/default/machines";
+
+crate::on_both_stores!(
+    the_hello_app_serves_its_page,
+    a_debian_image_from_a_registry_serves_its_page,
+    an_app_scales_heals_and_leaves_nothing_behind,
+);
+
+pub fn deploy_hello(cluster: &Cluster) {
+    cluster.kubectl("apply -f manifests/hello.yaml");
+    cluster.kubectl("wait --for=condition=Ready app/hello --timeout=60s");
+}
+
+/// The IDs of the hello App's servers.
+pub fn servers() -> Vec<String> {
+    let found = output(Command::new("pgrep").args(["--full", "^python3 -m http.server"]));
+    found.unwrap_or_default().lines().map(String::from).collect()
+}
+
+fn app(name: &str, replicas: u32, template: Value) -> Value {
+    let spec = json!({"replicas": replicas, "expose": {}, "template": template});
+    json!({"apiVersion": "hearth.dev/v1", "kind": "App", "metadata": {"name": name}, "spec": spec})
+}
+
+fn the_hello_app_serves_its_page(store: Store) {
+    let cluster = Cluster::up(store);
+    assert!(cluster.kubectl("version").contains("Client Version: v1.34."));
+    deploy_hello(&cluster);
+    assert_eq!(http_get(HELLO_URL).unwrap(), HELLO_PAGE);
+    assert_eq!(cluster.kubectl("get app hello -o jsonpath={.status.url}"), HELLO_URL);
+    assert!(
+        cluster.kubectl("apply -f manifests/hello.yaml").lines().all(|line| line.ends_with(" unchanged"))
+    );
+
+    let machine = cluster.kubectl("get machines -o jsonpath={.items[0].metadata.name}");
+    let reasons = || {
+        cluster.kubectl(&format!(
+            "get events --field-selector involvedObject.name={machine} -o jsonpath={{..reason}}"
+        ))
+    };
+    until("each step has its Event", reasons, |reasons| {
+        reasons.starts_with("Requested Placed") && reasons.ends_with("Running")
+    });
+}
+
+fn a_debian_image_from_a_registry_serves_its_page(store: Store) {
+    let (registry, cluster) = (Registry::start(None), Cluster::up(store));
+    let image = registry.push_built("debian");
+    cluster.apply(app("debian", 2, json!({"image": image, "port": 80})));
+    cluster.kubectl("wait --for=condition=Ready app/debian --timeout=120s");
+    assert_eq!(http_get("http://debian.default.localhost:7080").unwrap(), "Hello from Debian\n");
+
+    drop(registry);
+    let script = "id -un; pwd; . /etc/os-release; echo $ID; stat -c %a /usr/bin/passwd; dpkg --status libc6 >/dev/null";
+    assert_eq!(
+        cluster.run("look", json!({"image": image, "command": ["bash", "-ec", script]})),
+        "www-data\n/srv/www\ndebian\n4755\n"
+    );
+}
+
+fn an_app_scales_heals_and_leaves_nothing_behind(store: Store) {
+    let cluster = Cluster::up(store);
+    let empty = HostState::read();
+    deploy_hello(&cluster);
+    for replicas in [5, 1] {
+        cluster.kubectl(&format!("scale app/hello --replicas={replicas}"));
+        cluster.kubectl("wait --for=condition=Ready app/hello --timeout=60s");
+        assert_eq!(
+            cluster.kubectl("get app hello -o jsonpath={.status.readyReplicas}"),
+            replicas.to_string()
+        );
+        until("so many servers run", servers, |servers| servers.len() == replicas);
+    }
+
+    // First the command alone, and then the whole container.
+    for (restarts, pattern) in [(1, "^python3 -m http.server"), (2, "^hearth-guest")] {
+        let before = servers();
+        run(&["kill", "-KILL", run(&["pgrep", "--full", pattern]).trim()]);
+        let statuses = || {
+            cluster
+                .api()
+                .items(MACHINES)
+                .into_iter()
+                .map(|mut machine| machine["status"].take())
+                .collect::<Vec<_>>()
+        };
+        until("it is back", statuses, |all| {
+            all.len() == 1 && all[0]["restarts"] == restarts && all[0]["conditions"][0]["status"] == "True"
+        });
+        assert_eq!(eventually("it serves again", || http_get(HELLO_URL)), HELLO_PAGE);
+        assert_ne!(servers(), before);
+    }
+
+    cluster.kubectl("delete app hello");
+    until("its objects are gone", || cluster.kubectl("get machines,placements -o name"), String::is_empty);
+    empty.assert_restored();
+    assert_eq!(cluster.disks(), [""; 0].map(std::path::PathBuf::from));
+    assert!(http_get(HELLO_URL).unwrap_err().contains("No App is served at hello.default.localhost"));
+}
+
+/// Answers with its host name, its VERSION, and what it was sent. It is ready unless `/fail` was asked for.
+const ECHO: &str = r#"
+import http.server, json, os, socket
+class Echo(http.server.BaseHTTPRequestHandler):
+    failing = False
+    def do_GET(self):
+        Echo.failing |= self.path == "/fail"
+        body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+        self.send_response(500 if self.path == "/ready" and Echo.failing else 200)
+        self.end_headers()
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        answer = dict(name=socket.gethostname(), version=os.environ["VERSION"], path=self.path, body=body, headers=headers)
+        self.wfile.write(json.dumps(answer).encode())
+    do_POST = do_GET
+http.server.ThreadingHTTPServer(("", 8000), Echo).serve_forever()
+"#;
+
+fn echo(version: &str) -> Value {
+    let readiness = json!({"httpGet": {"path": "/ready"}, "periodSeconds": 1, "failureThreshold": 1, "timeoutSeconds": 10});
+    let env = [json!({"name": "VERSION", "value": version})];
+    app(
+        "echo",
+        2,
+        json!({"image": "host", "command": ["python3", "-c", ECHO], "env": env, "port": 8000, "readiness": readiness}),
+    )
+}
+
+fn ask_echo(path: &str) -> Value {
+    serde_json::from_str(&http_get(&format!("http://echo.default.localhost:7080{path}")).unwrap()).unwrap()
+}
+
+fn answers(field: &str) -> BTreeSet<String> {
+    (0..6).map(|_| ask_echo("/")[field].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_gateway_passes_requests_whole_and_only_to_ready_machines() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        cluster.apply(echo("1"));
+        cluster.kubectl("wait --for=condition=Ready app/echo --timeout=60s");
+        until("both replicas answer", || answers("name"), |names| names.len() == 2);
+
+        let url = "http://Echo.Default.localhost:7080/a%20b?c=d";
+        let forged =
+            ["-H", "X-Forwarded-For: 203.0.113.9", "-H", "Connection: x-private", "-H", "X-Private: 1"];
+        let seen: Value = serde_json::from_str(&run(&[
+            &["curl", "-fsS", "--ipv4", "--data", "some=body", url],
+            &forged[..],
+        ]
+        .concat()))
+        .unwrap();
+        assert_eq!(
+            [&seen["path"], &seen["body"], &seen["headers"]["x-forwarded-for"]],
+            ["/a%20b?c=d", "some=body", "127.0.0.1"]
+        );
+        assert_eq!(seen["headers"].get("x-private"), None);
+
+        let failing = ask_echo("/fail")["name"].as_str().unwrap().to_owned();
+        cluster.wait_for(&failing, "NotReady");
+        until(
+            "only the ready one answers",
+            || answers("name"),
+            |names| names.len() == 1 && !names.contains(&failing),
+        );
+        ask_echo("/fail");
+        let refusal = || http_get("http://echo.default.localhost:7080").err().unwrap_or_default();
+        until("none is ready", refusal, |page| page.contains("has no ready Machine") && page.contains("503"));
+    });
+}
+
+#[test]
+fn a_new_template_replaces_the_machines_and_a_broken_one_does_not() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        for version in ["1", "2"] {
+            cluster.apply(echo(version));
+            cluster.kubectl("wait --for=condition=Ready app/echo --timeout=60s");
+            // The wait is for the new generation, so no old Machine is in the App by now.
+            assert_eq!(
+                cluster.kubectl("get app echo -o jsonpath={.status.updatedReplicas}/{.status.replicas}"),
+                "2/2"
+            );
+            until(
+                "only this version answers",
+                || answers("version"),
+                |versions| *versions == [version.to_owned()].into(),
+            );
+        }
+        let mut broken = echo("3");
+        broken["spec"]["template"]["command"] = json!(["pyhton3"]);
+        cluster.apply(broken);
+        cluster.kubectl("wait --for=condition=Stalled app/echo --timeout=60s");
+        assert!(cluster.kubectl("get app echo").contains("CommandNotFound"));
+        assert_eq!(answers("version"), ["2".to_owned()].into());
+    });
+}
+
+#[test]
+fn every_example_manifest_gets_ready() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        cluster.kubectl("apply -f manifests");
+        cluster.kubectl("wait --for=condition=Ready apps --all --timeout=60s");
+        cluster.wait_for("greeter", "Succeeded");
+        assert_eq!(cluster.hearth("logs greeter"), "Good morning, Ada. The key has 7 bytes.\n");
+    });
+}

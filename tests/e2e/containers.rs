@@ -1,0 +1,120 @@
+//! What confines a container, tried from inside one.
+
+use hearth_testbed::isolated;
+use serde_json::json;
+
+use crate::harness::{Cluster, Registry, Store, until};
+
+crate::on_both_stores!(a_container_is_confined, the_memory_limit_holds, an_image_with_no_libc_runs);
+
+/// Prints how each attempt ends. Without the filter, any process may do the first three.
+const ATTEMPTS: &str = r#"
+import ctypes, errno, os, socket, stat
+libc = ctypes.CDLL(None, use_errno=True)
+def call(result):
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "")
+attempts = {
+    "unshare": lambda: call(libc.unshare(0)),
+    "user namespace": lambda: call(libc.unshare(0x10000000)),
+    "io_uring": lambda: call(libc.syscall(425, 1, ctypes.create_string_buffer(120))),
+    "clone3": lambda: call(libc.syscall(435, 0, 0)),
+    "mknod": lambda: os.mknod("/tmp/disk", stat.S_IFBLK | 0o600, os.makedev(8, 0)),
+    "raw socket": lambda: socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP),
+    "sysctl": lambda: open("/proc/sys/kernel/hostname", "w"),
+    "daemon's memory": lambda: open("/proc/1/mem", "rb"),
+    "daemon's program": lambda: os.chmod("/dev/.hearth/guest", 0o777),
+    "fifo": lambda: os.mkfifo("/tmp/fifo"),
+}
+for name, attempt in attempts.items():
+    try:
+        attempt()
+        print(name, "works")
+    except OSError as error:
+        print(name, errno.errorcode[error.errno])
+print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith(("CapEff", "CapBnd", "Seccomp:"))))
+print(sorted(name for name in os.listdir("/proc") if name.isdigit()), socket.gethostname())
+"#;
+
+fn a_container_is_confined(store: Store) {
+    let cluster = Cluster::up(store);
+    let expected = "unshare EPERM\nuser namespace EPERM\nio_uring EPERM\nclone3 ENOSYS\nmknod EPERM\nraw socket EPERM\n\
+                    sysctl EROFS\ndaemon's memory EACCES\ndaemon's program EROFS\nfifo works\n\
+                    00000000a00405fb 00000000a00405fb 2\n['1', '2'] inside\n";
+    assert_eq!(cluster.run("inside", json!({"command": ["python3", "-c", ATTEMPTS]})), expected);
+}
+
+fn the_memory_limit_holds(store: Store) {
+    let cluster = Cluster::up(store);
+    let taking =
+        |mebibytes: u32| json!(["python3", "-c", format!("print(len(b'x' * ({mebibytes} << 20)) >> 20)")]);
+    let resources = json!({"memory": "64Mi"});
+    assert_eq!(cluster.run("modest", json!({"command": taking(32), "resources": resources})), "32\n");
+
+    cluster.create_machine("greedy", json!({"command": taking(128), "resources": resources}));
+    let status = cluster.wait_for("greedy", "OutOfMemory");
+    assert_eq!([&status["phase"], &status["signal"]], ["Failed", "SIGKILL"]);
+    assert!(cluster.kubectl("get machine greedy").contains("OutOfMemory"));
+    assert!(cluster.kubectl("describe machine greedy").contains("more than its 64Mi"));
+
+    // The daemon outlives the kill, and a command that is greedy only once recovers.
+    let once = "test -e /tried && exec sleep 1000; touch /tried; head -c 200M /dev/zero | tail";
+    cluster.create_machine(
+        "once",
+        json!({"command": ["sh", "-c", once], "resources": resources, "restart": "Always"}),
+    );
+    until("it recovers", || cluster.wait_for("once", "Running"), |status| status["restarts"] == 1);
+    until(
+        "the kill is on record",
+        || cluster.kubectl("events --for machine/once"),
+        |events| events.contains("OutOfMemory"),
+    );
+}
+
+fn an_image_with_no_libc_runs(store: Store) {
+    let (registry, cluster) = (Registry::start(None), Cluster::up(store));
+    let command = ["/busybox", "find", "/", "-xdev", "-type", "f", "-size", "+1"];
+    assert_eq!(
+        cluster.run("static", json!({"image": registry.push_built("static"), "command": command})),
+        "/busybox\n"
+    );
+}
+
+#[test]
+fn limits_reach_the_cgroup_and_cannot_be_raised_from_inside() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let script = "cd /sys/fs/cgroup; for file in cpu/cpu.cfs_quota_us cpu.max memory/memory.limit_in_bytes memory.max; do \
+                      test -e $file && { echo -1 > $file; cut -d ' ' -f 1 $file; } 2>/dev/null; done; true";
+        let resources = json!({"cpuLimit": "250m", "memory": "32Mi"});
+        assert_eq!(
+            cluster.run("limited", json!({"command": ["sh", "-c", script], "resources": resources})),
+            "25000\n33554432\n"
+        );
+        assert_eq!(cluster.wait_for("limited", "Succeeded")["unenforced"], json!(["disk"]));
+    });
+}
+
+#[test]
+fn the_host_image_shows_programs_and_nothing_else_of_the_host() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let script = "find /root /home /tmp /run /var/tmp /usr/local/etc -mindepth 1; ls /etc/shadow /etc/ssl/private 2>/dev/null; \
+                      env | grep HEARTH; cut -d : -f 1 /etc/passwd; echo mine > /usr/bin/hearth-test-marker; cat /usr/bin/hearth-test-marker";
+        assert_eq!(cluster.shell("writer", script), "root\nnobody\nmine\n");
+        assert!(!std::path::Path::new("/usr/bin/hearth-test-marker").exists());
+        assert_eq!(cluster.shell("reader", "test -e /usr/bin/hearth-test-marker || echo absent"), "absent\n");
+    });
+}
+
+#[test]
+fn a_disk_of_absurd_depth_is_still_erased() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let script =
+            "import os\nos.chdir('/dev/.hearth/state')\nfor _ in range(30000): os.mkdir('d'); os.chdir('d')";
+        cluster.run("deep", json!({"command": ["python3", "-c", script], "resources": {"memory": "512Mi"}}));
+        cluster.kubectl("delete machine deep");
+        assert_eq!(cluster.disks().len(), 0);
+    });
+}

@@ -1,0 +1,15 @@
+//! The built binary against real clients, stores, registries and containers. Run them with `hack/test`.
+
+#![allow(clippy::unwrap_used, reason = "a failed unwrap is a failed test")]
+
+mod api;
+mod apps;
+mod cli;
+mod containers;
+mod deletion;
+mod harness;
+mod images;
+mod machines;
+mod network;
+mod restarts;
+mod scheduling;
