@@ -54,8 +54,15 @@ need_build_tools() {
 need_kubectl() {
     PATH=$tools/kubernetes/bin:$PATH
     [[ $(kubectl version --client 2>/dev/null) != *v1.34.* ]] || return 0
-    command -v micromamba >/dev/null || fail "the tests need kubectl 1.34: put it on PATH, or install micromamba"
-    micromamba create --quiet --yes --prefix "$tools/kubernetes" --channel conda-forge 'kubernetes-client=1.34' >/dev/null
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$tools/kubernetes" --channel conda-forge 'kubernetes-client=1.34' >/dev/null
+    else
+        local url file=$tools/kubernetes/bin/kubectl
+        url=https://dl.k8s.io/release/v1.34.3/bin/linux/$(dpkg --print-architecture)/kubectl
+        curl --fail --silent --show-error --location --create-dirs --output "$file" "$url"
+        echo "$(curl --fail --silent --show-error --location "$url.sha256")  $file" | sha256sum --check --quiet
+        chmod +x "$file"
+    fi
     hash -r
 }
 

@@ -57,6 +57,11 @@ fn the_memory_limit_holds(store: Store) {
     assert!(cluster.kubectl("get machine greedy").contains("OutOfMemory"));
     assert!(cluster.kubectl("describe machine greedy").contains("more than its 64Mi"));
 
+    // Files in memory belong to no process that could be killed, so here the daemon goes too.
+    let hoard = "while :; do head -c 200M /dev/zero > /dev/shm/$RANDOM; done";
+    cluster.create_machine("hoarder", json!({"command": ["bash", "-c", hoard], "resources": resources}));
+    cluster.wait_for("hoarder", "OutOfMemory");
+
     // The daemon outlives the kill, and a command that is greedy only once recovers.
     let once = "test -e /tried && exec sleep 1000; touch /tried; head -c 200M /dev/zero | tail";
     cluster.create_machine(

@@ -88,6 +88,7 @@ fn claims_that_race_through_two_servers_cannot_overfill_a_host() {
             let machine = apis[0].write("POST", MACHINES, machine);
             let spec = json!({
                 "host": "small",
+            "hostUid": apis[0].get(&format!("{HOSTS}/small"))["metadata"]["uid"],
                 "machineUid": machine["metadata"]["uid"],
                 "machineGeneration": 1,
                 "claim": machine["spec"]["resources"],
@@ -145,7 +146,11 @@ fn a_silent_host_gets_no_machines_and_a_live_one_stays_ready() {
 
         // The silent one would be the tighter fit.
         cluster.shell("job", "true");
+        cluster.create_machine("stayer", json!({"command": ["sleep", "1000"]}));
+        cluster.wait_for("stayer", "Running");
         cluster.kubectl("delete host host-1");
+        cluster.wait_for("stayer", "HostDeleted");
+        until("its machines are gone", || cluster.disks(), Vec::is_empty);
         until(
             "it has registered again",
             || api.get(&format!("{HOSTS}/host-1")),

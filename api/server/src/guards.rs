@@ -91,7 +91,8 @@ pub fn claim_fits(
         return Err(refuse("its Machine no longer waits for a host".into()));
     }
 
-    let host = state.get(hosts, &Key::new("", &spec.host)).filter(|host| !host.is_deleting);
+    let is_meant = |host: &Object| !host.is_deleting && host.value()["metadata"]["uid"] == spec.host_uid;
+    let host = state.get(hosts, &Key::new("", &spec.host)).filter(|host| is_meant(host));
     let host = host.ok_or_else(|| refuse(format!("the Host {} is gone", spec.host)))?;
     let room = host.typed::<Host>()?.capacity() - (state.load(&spec.host) - held.unwrap_or_default());
     if let Some((resource, amount)) = wanted.shortage(room) {

@@ -32,6 +32,8 @@ use crate::{MachineSpec, Quantity};
 pub struct PlacementSpec {
     /// The Host that is to run the Machine.
     pub host: String,
+    /// That Host's UID. A Host that is made again under the same name does not inherit the Placement.
+    pub host_uid: String,
     /// The Machine's UID.
     pub machine_uid: String,
     /// The generation of the Machine that `machine` was taken from.

@@ -111,14 +111,14 @@ impl Up {
                Gateway   http://{gateway}, for APP.NAMESPACE.{}\n  \
                Data      {}, with objects in {}\n\n\
              Try next, with hearth or kubectl:\n\n  \
-               export KUBECONFIG={}\n  \
+               {}\n  \
                hearth apply -f manifests/hello.yaml\n  \
                hearth get apps\n",
             plane.url,
             plane.site.domain,
             folder.display(),
             self.server.store_name(),
-            quoted(&plane.kubeconfig),
+            how_to_connect(&plane.kubeconfig),
         ))?;
         if self.is_detached {
             say(format_args!("It runs in the background until `hearth down{}`.", as_flag(folder)))?;
@@ -126,4 +126,16 @@ impl Up {
         }
         Ok(())
     }
+}
+
+/// Someone who came by sudo cannot read root's kubeconfig, and is told how to take a copy.
+fn how_to_connect(kubeconfig: &Path) -> String {
+    if std::env::var_os("SUDO_USER").is_none_or(|user| user == "root") {
+        return format!("export KUBECONFIG={}", quoted(kubeconfig));
+    }
+    format!(
+        "export KUBECONFIG=~/.local/share/hearth/kubeconfig\n  \
+         sudo cat {} | install -D -m 600 /dev/stdin \"$KUBECONFIG\"",
+        quoted(kubeconfig)
+    )
 }

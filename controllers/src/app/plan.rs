@@ -47,7 +47,7 @@ pub fn revision(app: &App) -> String {
     hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// While the template changes, a quarter more Machines may exist, and an old one that is ready goes only
+/// While the template changes, a quarter more Machines may exist, and an old one goes only
 /// when the App has enough ready without it.
 pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> Plan {
     let wanted = app.spec.replicas().max(0) as usize;
@@ -62,9 +62,10 @@ pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> 
 
     let ready = |replicas: &[&Replica]| replicas.iter().filter(|replica| replica.is_ready).count();
     let surplus = current.split_off(wanted.min(current.len()));
-    let retired = old.split_off((wanted - ready(&current)).min(ready(&old)));
+    let retired = old.split_off((wanted - ready(&current)).min(old.len()));
 
-    let room = (wanted + wanted.div_ceil(4)).saturating_sub(current.len() + old.len());
+    // Old Machines that are not ready may yet recover, but must not keep a mended template from starting.
+    let room = (wanted + wanted.div_ceil(4)).saturating_sub(current.len() + ready(&old));
     let revision = revision(app);
     let names = (0..).map(|index| name::derive(&app.name_any(), &format!("{revision}-{index}")));
     Plan {
@@ -127,6 +128,16 @@ mod tests {
         while !step(&app(2), &mut replicas) {}
         let kinds: Vec<_> = replicas.iter().map(|replica| (replica.is_current, replica.is_ready)).collect();
         assert_eq!(kinds, [(false, true), (false, true), (true, false)]);
+    }
+
+    #[test]
+    fn old_machines_that_are_restarting_outlast_a_broken_template() {
+        let mut replicas = vec![replica("a", false, false), replica("b", false, false)];
+        while !step(&app(2), &mut replicas) {}
+        assert_eq!(
+            replicas.iter().map(|replica| replica.is_current).collect::<Vec<_>>(),
+            [false, false, true, true]
+        );
     }
 
     #[test]

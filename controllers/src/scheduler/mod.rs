@@ -62,8 +62,9 @@ impl Scheduler {
         match plan::next_step(&self.view, key) {
             Step::Rest => Ok(()),
             Step::Place { machine, host } => {
-                let placement =
-                    placements.create(&PostParams::default(), &placement(&machine, &host)).await?;
+                let placement = placements
+                    .create(&PostParams::default(), &placement(&machine, &self.view.hosts[&host]))
+                    .await?;
                 // The next decision must count this claim, whether or not the watch has shown it by then.
                 self.view.assume(&placement);
                 self.note_request(&machine);
@@ -106,7 +107,8 @@ impl Scheduler {
     ) -> Result<()> {
         let placement = placements.get_opt(&key.name).await?.filter(|placement| placement.spec.host == host);
         let Some(placement) = placement else { return Ok(()) };
-        if Api::<Host>::all(self.client.clone()).get_metadata_opt(host).await?.is_some() {
+        let live = Api::<Host>::all(self.client.clone()).get_metadata_opt(host).await?;
+        if live.is_some_and(|live| live.uid().as_ref() == Some(&placement.spec.host_uid)) {
             return Ok(());
         }
         // First: a Machine that still looked new would be placed a second time.
@@ -144,7 +146,7 @@ impl Scheduler {
     }
 }
 
-fn placement(machine: &Machine, host: &str) -> Placement {
+fn placement(machine: &Machine, host: &Host) -> Placement {
     Placement {
         metadata: ObjectMeta {
             name: machine.metadata.name.clone(),
@@ -153,7 +155,8 @@ fn placement(machine: &Machine, host: &str) -> Placement {
             ..Default::default()
         },
         spec: PlacementSpec {
-            host: host.into(),
+            host: host.name_any(),
+            host_uid: host.uid().unwrap_or_default(),
             machine_uid: machine.uid().unwrap_or_default(),
             machine_generation: machine.metadata.generation.unwrap_or_default(),
             claim: (&machine.spec.resources).into(),

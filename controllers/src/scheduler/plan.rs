@@ -45,7 +45,7 @@ pub fn next_step(view: &View, key: &Key) -> Step {
     };
     let placement = key.with_uid(&claim.uid);
     match machine.filter(|(uid, _)| *uid == claim.machine_uid).map(|(_, state)| state) {
-        _ if !view.hosts.contains_key(&claim.host) => Step::Abandon { host: claim.host.clone() },
+        _ if !view.has_host_of(claim) => Step::Abandon { host: claim.host.clone() },
         _ if claim.is_deleting => Step::Rest,
         None => Step::WithdrawIfOrphaned { placement, machine_uid: claim.machine_uid.clone() },
         Some(MachineState::Deleting(_)) => Step::Withdraw(placement),

@@ -38,7 +38,7 @@ fn view_of(hosts: Vec<Host>) -> View {
 fn place(view: &mut View, machine: &Machine) -> Result<String, Outcome> {
     let host = fit::choose(view, machine)?;
     view.see_machine(Change::Put(machine.clone()));
-    view.assume(&placement(machine, &host));
+    view.assume(&placement(machine, &view.hosts[&host]));
     Ok(host)
 }
 
@@ -82,7 +82,7 @@ fn a_refusal_names_its_cause_and_stalls_only_if_waiting_cannot_help() {
 fn a_waiting_machine_is_looked_at_when_room_appears() {
     let mut view = view_of(vec![host("a", 2, "2Gi")]);
     let (first, second) = (sized("first", "2Gi"), sized("second", "1Gi"));
-    let mut held = placement(&first, "a");
+    let mut held = placement(&first, &view.hosts["a"]);
     held.metadata.uid = Some("held".into());
     view.see_placement(Change::Put(held.clone()));
     view.see_machine(Change::Put(second.clone()));

@@ -43,6 +43,7 @@ pub struct Claim {
     pub uid: String,
     pub machine_uid: String,
     pub host: String,
+    host_uid: String,
     pub load: Load,
     pub is_deleting: bool,
     app: Option<String>,
@@ -72,6 +73,10 @@ impl View {
         self.listed == [true; 3]
     }
 
+    pub fn has_host_of(&self, claim: &Claim) -> bool {
+        self.hosts.get(&claim.host).is_some_and(|host| host.uid().unwrap_or_default() == claim.host_uid)
+    }
+
     pub fn load(&self, host: &str) -> Load {
         self.loads.get(host).copied().unwrap_or_default()
     }
@@ -84,7 +89,15 @@ impl View {
     }
 
     pub fn see_host(&mut self, change: Change<Host>) -> Vec<Key> {
-        let may_have_lost_one = !matches!(change, Change::Put(_));
+        let is_known =
+            |host: &Host| self.hosts.get(&host.name_any()).is_some_and(|known| known.uid() == host.uid());
+        let has_come_or_gone = !matches!(&change, Change::Put(host) if is_known(host));
+        let stranded = |view: &Self| {
+            let stranded =
+                view.claims.iter().filter(|(_, claim)| has_come_or_gone && !view.has_host_of(claim));
+            stranded.map(|(key, _)| key.clone()).collect::<Vec<_>>()
+        };
+        let before = stranded(self);
         match change {
             Change::Reset(hosts) => {
                 self.listed[0] = true;
@@ -93,12 +106,7 @@ impl View {
             Change::Put(host) => drop(self.hosts.insert(host.name_any(), host)),
             Change::Gone(host) => drop(self.hosts.remove(&host.name_any())),
         }
-        let mut keys = self.waiting_in_order();
-        if may_have_lost_one {
-            let stranded = self.claims.iter().filter(|(_, claim)| !self.hosts.contains_key(&claim.host));
-            keys.extend(stranded.map(|(key, _)| key.clone()));
-        }
-        keys
+        [before, stranded(self), self.waiting_in_order()].concat()
     }
 
     pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
@@ -140,6 +148,7 @@ impl View {
             uid: placement.uid().unwrap_or_default(),
             machine_uid: placement.spec.machine_uid.clone(),
             host: placement.spec.host.clone(),
+            host_uid: placement.spec.host_uid.clone(),
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
             app: app_of(&placement.metadata).map(|(_, name)| name),

@@ -57,7 +57,13 @@ impl Cgroup {
         let own = need("")?;
         let can_host =
             |folder: &&Path| fs::write(folder.join("cgroup.subtree_control"), V2_CONTROLLERS).is_ok();
-        let parent = own.ancestors().take_while(|folder| folder.starts_with(mount)).find(can_host);
+        // systemd ends all that is under a user's slice when that user logs out.
+        let outlasts_login = |folder: &&Path| !folder.starts_with(mount.join("user.slice"));
+        let parent = own
+            .ancestors()
+            .take_while(|folder| folder.starts_with(mount))
+            .filter(outlasts_login)
+            .find(can_host);
         Ok(Self::V2(
             parent
                 .context("no cgroup at or above ours can hand out the cpu, memory and pids controllers")?
@@ -100,6 +106,12 @@ impl Cgroup {
                 set(pids, "pids.max", MAX_TASKS)
             }
             Self::V2(folder) => {
+                // Each time, because systemd takes controllers away again from a slice in which none is in use.
+                let above: Vec<&Path> =
+                    folder.ancestors().skip(2).take_while(|above| above.starts_with(MOUNT)).collect();
+                for ancestor in above.into_iter().rev() {
+                    let _ = set(ancestor, "cgroup.subtree_control", V2_CONTROLLERS);
+                }
                 set(&folder.join(".."), "cgroup.subtree_control", V2_CONTROLLERS)?;
                 set(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
                 set(folder, "memory.max", bytes)?;
@@ -120,6 +132,16 @@ impl Cgroup {
             Self::V1 { cpu, .. } => set(cpu, "cpu.cfs_quota_us", quota),
             Self::V2(folder) => set(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_MICROS}")),
         }
+    }
+
+    /// Whether the kernel has killed any of its processes for want of memory.
+    pub fn has_run_out_of_memory(&self) -> bool {
+        let counters = match self {
+            Self::V1 { memory, .. } => memory.join("memory.oom_control"),
+            Self::V2(folder) => folder.join("memory.events"),
+        };
+        let text = fs::read_to_string(counters).unwrap_or_default();
+        text.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
     }
 
     /// Moves the calling process, which must have one thread, into it.

@@ -74,6 +74,8 @@ pub fn enter_private_mounts() -> Result<()> {
 pub fn launch(run: &Path) -> Result<()> {
     // A next agent clears up by emptying the cgroup, and must not find us adding to it afterwards.
     set_parent_process_death_signal(Some(Signal::KILL))?;
+    // libcontainer makes mount points before it applies the container's own mask.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let job: Job = serde_json::from_slice(&fs::read(run.join(JOB))?)?;
     job.cgroup.join()?;
     let network = File::open(&job.network).context("the agent has gone")?;

@@ -140,6 +140,8 @@ impl Images {
         }
         let result = match self.pull(reference, auth, scope, path.clone()).await {
             Err(error @ ImageError::Failed(_)) => kept().ok_or(error),
+            // That is also how it looks when a public registry's token service is down.
+            Err(error @ ImageError::Denied) if scope.is_empty() => kept().ok_or(error),
             result => result,
         };
         attempt.insert((Instant::now(), result)).1.clone()

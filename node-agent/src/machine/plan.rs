@@ -52,13 +52,17 @@ pub fn next_step(life: &Life, restarts: u32, policy: Restart, found: &Found) -> 
 /// What follows when a daemon has ended its command, or has itself gone without a word.
 pub fn after_end(last: Option<&MainStatus>, restarts: u32, policy: Restart) -> Step {
     let restarts = last.map_or(restarts, |last| last.restarts.max(restarts));
-    let vanished = Exit { code: 137, signal: Some("SIGKILL".into()), cause: Cause::Stopped };
-    let exit = last.and_then(|last| last.last_exit.clone()).unwrap_or(vanished);
+    let exit = last.and_then(|last| last.last_exit.clone()).unwrap_or_else(|| killed(Cause::Stopped));
     if policy.follows(&exit) {
         Step::Record { life: Life::Due, restarts: restarts.saturating_add(1) }
     } else {
         Step::Record { life: Life::Finished(exit), restarts }
     }
+}
+
+/// The end of a command that went down with its daemon.
+pub fn killed(cause: Cause) -> Exit {
+    Exit { code: 137, signal: Some("SIGKILL".into()), cause }
 }
 
 #[cfg(test)]

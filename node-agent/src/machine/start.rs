@@ -57,7 +57,7 @@ impl Worker {
     async fn launch(&mut self, placement: &Placement, inputs: &Inputs, image: Image) -> Result<()> {
         let (node, spec) = (self.node.clone(), &placement.spec.machine);
         let (uid, name) = (&self.uid.clone(), &placement.name_any());
-        let _turn = node.runtime.take_turn().await;
+        let Some(_turn) = self.unless_reordered(node.runtime.take_turn()).await else { return Ok(()) };
         // Kept in memory even if the write fails, so that it is used again or freed.
         let slot = match self.record.slot {
             Some(slot) => slot,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hearth_client::retry::Backoff;
 use hearth_client::write;
-use hearth_guest::protocol::MainState;
+use hearth_guest::protocol::{Cause, MainState, MainStatus};
 use hearth_types::labels::PLACEMENT_FINALIZER;
 use hearth_types::{Host, Outcome, Placement};
 use k8s_openapi::jiff::Timestamp;
@@ -20,7 +20,7 @@ use super::plan::{self, Found, Order, Step};
 use super::report::Report;
 use super::{bootstrap, reporter};
 use crate::Node;
-use crate::container::{self, BRIEF_LINGER};
+use crate::container::{self, BRIEF_LINGER, Cgroup};
 use crate::guest::Guest;
 use crate::ledger::{Life, Record, Uid};
 
@@ -100,10 +100,20 @@ impl Worker {
             Step::Record { life, restarts } => {
                 self.update(|record| (record.life, record.restarts) = (life, restarts)).await?;
                 if self.record.life == Life::Due {
-                    self.report_waiting(Outcome::reconciling(
-                        "Restarting",
-                        "its container stopped, and is being started again",
-                    ));
+                    let spec = &placement.spec.machine;
+                    let report = match found {
+                        Found::Down(Some(last)) => {
+                            Report::running(spec, &MainStatus { restarts, ..last }, None)
+                        }
+                        _ => Report::waiting(
+                            Outcome::reconciling(
+                                "Restarting",
+                                "its container stopped, and is being started again",
+                            ),
+                            restarts,
+                        ),
+                    };
+                    self.reports.send_replace(Some(report));
                     self.pause().await;
                 }
             }
@@ -130,7 +140,13 @@ impl Worker {
                 Err(_) => {}
             }
         }
-        Ok(Found::Down(hearth_guest::state::read_result(&self.node.ledger.folder(&self.uid).state())))
+        // The daemon is killed last, but it is killed when what fills the memory is not a process.
+        let is_starved = self.record.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
+        let starved = is_starved
+            .then(|| MainStatus { last_exit: Some(plan::killed(Cause::OutOfMemory)), ..Default::default() });
+        Ok(Found::Down(
+            hearth_guest::state::read_result(&self.node.ledger.folder(&self.uid).state()).or(starved),
+        ))
     }
 
     /// Reports each change of the command. Gives the step that follows its end, or `None` to look again.

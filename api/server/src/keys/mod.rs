@@ -94,7 +94,8 @@ fn write_private(path: &Path, text: &str) -> Result<()> {
         let folder = path.parent().unwrap_or(path);
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(text.as_bytes())?;
-        file.persist(path)?.sync_all()?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
