@@ -68,8 +68,8 @@ impl Lock {
         Ok(Self(file.with_context(|| format!("cannot use {} as the data folder", folder.display()))?))
     }
 
-    /// Takes the lock, or fails with who has it.
-    pub fn acquire(folder: &Path) -> Result<Self> {
+    /// Takes the lock until this process has ended, or fails with who has it.
+    pub fn hold_until_exit(folder: &Path) -> Result<()> {
         let lock = Self::open(folder)?;
         if !lock.try_take()? {
             let who = lock.holder()?.map(|pid| format!(" (process {pid})")).unwrap_or_default();
@@ -79,7 +79,9 @@ impl Lock {
                 as_flag(folder)
             );
         }
-        Ok(lock)
+        // Tasks go on for a moment after the command has returned, and nobody may take over before they end.
+        std::mem::forget(lock);
+        Ok(())
     }
 
     pub fn try_take(&self) -> Result<bool> {

@@ -56,7 +56,6 @@ fn range(text: &str) -> Result<Ipv4Net, String> {
 pub struct Claim {
     pub folder: PathBuf,
     listener: TcpListener,
-    lock: Lock,
 }
 
 /// A running API server with its controllers.
@@ -68,7 +67,6 @@ pub struct ControlPlane {
     pub kubeconfig: PathBuf,
     /// The parts that must never end.
     pub parts: JoinSet<()>,
-    _lock: Lock,
 }
 
 impl Server {
@@ -89,15 +87,11 @@ impl Server {
 
     pub async fn claim(&self) -> Result<Claim> {
         let folder = self.data.ensure()?;
-        let lock = Lock::acquire(&folder)?;
-        Ok(Claim { folder, listener: bind(self.listen, "the API server", "--listen").await?, lock })
+        Lock::hold_until_exit(&folder)?;
+        Ok(Claim { folder, listener: bind(self.listen, "the API server", "--listen").await? })
     }
 
-    pub async fn start(
-        &self,
-        Claim { folder, listener, lock }: Claim,
-        gateway_port: u16,
-    ) -> Result<ControlPlane> {
+    pub async fn start(&self, Claim { folder, listener }: Claim, gateway_port: u16) -> Result<ControlPlane> {
         let keys = Keys::open(&folder)?;
         let backend = if self.etcd.is_empty() {
             Backend::Embedded(folder.join("store.redb"))
@@ -114,15 +108,7 @@ impl Server {
         let mut parts = JoinSet::new();
         parts.spawn(server.listen(listener, &keys, names.chain(self.tls_name.clone()).collect())?);
         parts.spawn(hearth_controllers::run(server.client(Identity::Controllers), site.clone()));
-        Ok(ControlPlane {
-            kubeconfig: keys.write_kubeconfig(&url)?,
-            server,
-            keys,
-            site,
-            url,
-            parts,
-            _lock: lock,
-        })
+        Ok(ControlPlane { kubeconfig: keys.write_kubeconfig(&url)?, server, keys, site, url, parts })
     }
 
     pub fn store_name(&self) -> String {

@@ -26,7 +26,7 @@ use self::launcher::{Job, LAUNCH_COMMAND, Overlay};
 use crate::files::{self, Survives};
 use crate::guest::{self, Guest};
 use crate::image::{self, Image};
-use crate::ledger::{Folder, Record, Uid};
+use crate::ledger::{Folder, Life, Record, Uid};
 use crate::network::Namespace;
 
 const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
@@ -155,7 +155,11 @@ pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<
     let Some(cgroup) = &record.cgroup else { return Ok(false) };
     let guest = Guest::new(folder.clone(), &record.token);
     let was_up = guest.is_up().await.unwrap_or(true);
-    if was_up && guest.stop(Duration::from_secs(record.grace_seconds) + STOP_MARGIN).await.is_ok() {
+    // Otherwise there is no command, and a launch that was cut short holds the socket without ever answering.
+    let has_command = record.life == Life::Started;
+    if was_up
+        && (!has_command || guest.stop(Duration::from_secs(record.grace_seconds) + STOP_MARGIN).await.is_ok())
+    {
         let _ = timeout(linger, cgroup.signal_and_wait(Signal::TERM)).await;
     }
     cgroup.remove().await?;

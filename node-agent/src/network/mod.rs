@@ -27,6 +27,9 @@ pub use self::namespace::Namespace;
 pub use self::resolver::resolv_conf;
 use crate::ledger::Uid;
 
+const DEPARTURE_CHECKS: usize = 40;
+const DEPARTURE_PAUSE: std::time::Duration = std::time::Duration::from_millis(50);
+
 pub struct Network {
     pub links: Links,
     /// Marks our links as this agent's.
@@ -96,9 +99,15 @@ impl Network {
 
 /// Removes the rules and routes, unless another agent or its machines still need them.
 pub async fn dismantle(links: &Links) -> Result<()> {
-    if let Some(_held) = lock()?
-        && links.owners().await?.is_empty()
-    {
+    // An agent that has just been stopped lets go of its data folder a moment before it lets go of this.
+    let mut held = lock()?;
+    for _ in 0..DEPARTURE_CHECKS {
+        if held.is_none() {
+            tokio::time::sleep(DEPARTURE_PAUSE).await;
+            held = lock()?;
+        }
+    }
+    if held.is_some() && links.owners().await?.is_empty() {
         links.remove_sinks().await?;
         firewall::remove().await?;
     }
