@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["guest/src", "guest/Cargo.toml", "../Cargo.lock"] {
+    for input in ["guest/src", "guest/Cargo.toml", "../api/sandbox", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);

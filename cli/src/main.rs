@@ -1,25 +1,39 @@
 //! The `hearth` program. It parses arguments and wires the parts together, and decides little itself.
 
+mod about;
 mod host;
 mod objects;
 mod output;
+mod sandbox;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use serde_json::{Value, json};
 use tokio::runtime;
 
-/// Runs services in containers, declared in YAML, with no Kubernetes underneath.
+use self::output::{Done, Failure};
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+/// For the commands that otherwise exit with the code of what they run.
+const FAILED_OURSELVES: u8 = 125;
+const PASS_CODES_ON: [&str; 3] = ["run", "exec", "attach"];
+
+/// Runs services and sandboxes in containers, declared in YAML, with no Kubernetes underneath.
 #[derive(Parser)]
 #[command(
     name = "hearth",
     version,
-    after_help = "Start with `sudo hearth up`. kubectl works too, with the kubeconfig that it writes."
+    after_help = "Start with `hearth up`. kubectl works too, with the kubeconfig that it writes."
 )]
 struct Arguments {
+    /// Print one JSON envelope, last, and before it only the events of a stream, one on each line
+    #[arg(long, global = true)]
+    json: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -31,7 +45,9 @@ enum Command {
     /// Stop this computer's Hearth and its machines; objects and disks are kept
     Down(host::Down),
     /// Run only the API server and the controllers
-    Server(host::Server),
+    Server(Box<host::Server>),
+    /// Check that this computer can run machines, and say how to mend what it lacks
+    Doctor(host::Doctor),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
     /// List objects
@@ -42,16 +58,59 @@ enum Command {
     Delete(objects::Delete),
     /// Print the output of a Machine, or of an App's Machines
     Logs(objects::Logs),
+    /// Run a command in a new sandbox, and delete the sandbox afterwards
+    Run(Box<sandbox::Run>),
+    /// Run a command in a Machine, or act on one that was started earlier
+    Exec(Box<sandbox::Exec>),
+    /// Follow the output of a command that was started earlier
+    Attach(sandbox::Attach),
+    /// Copy a file or a folder to or from a Machine
+    Cp(sandbox::Cp),
+    /// Make ports of a Machine reachable on this computer
+    PortForward(sandbox::PortForward),
+    /// Print the URLs of a Machine's exposed ports, with their token
+    Url(sandbox::Named),
+    /// Stop a Machine's processes where they are
+    Suspend(sandbox::Named),
+    /// Let a suspended Machine go on
+    Resume(sandbox::Named),
+    /// Save a Machine's disk
+    Snapshot(sandbox::Save),
+    /// Start new Machines with a copy of a Machine's disk
+    Fork(sandbox::Fork),
+    /// Ask a Machine's daemon how it is
+    Health(sandbox::Named),
+    /// Print every command, flag, exit code and error code, as JSON
+    Manifest,
+    /// Print the limits that Hearth enforces
+    Limits,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Run one more scheduler against a server
     #[command(hide = true)]
     Scheduler(objects::Connection),
     #[command(hide = true, name = hearth_agent::LAUNCH_COMMAND)]
     Launch { run: PathBuf },
+    #[command(hide = true, name = hearth_agent::rootless::HOLD_COMMAND)]
+    Hold { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
+    let parsed = Arguments::command().try_get_matches();
+    let (name, arguments) = match parsed.and_then(|matches| {
+        Ok((matches.subcommand_name().unwrap_or_default().to_owned(), Arguments::from_arg_matches(&matches)?))
+    }) {
+        Ok(parsed) => parsed,
+        Err(error) => return refuse(&error),
+    };
+    output::choose_json(arguments.json);
+    let failure_code = |error: &Failure| match error.code.as_str() {
+        _ if PASS_CODES_ON.contains(&name.as_str()) => FAILED_OURSELVES,
+        "usage" => BAD_USAGE,
+        _ => FAILED,
+    };
+    match run(arguments.command) {
+        Ok(done) => output::finish(&name, Ok(done), 0),
         // As in `hearth get machines | head`: the reader has all that it wants.
         Err(error)
             if error
@@ -61,53 +120,106 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("{}{}", output::ERROR_PREFIX, output::explain(&error));
-            ExitCode::FAILURE
+            let (own_code, failure) = (sandbox::exit_code_of(&error), Failure::of(error));
+            let code = own_code.unwrap_or_else(|| failure_code(&failure));
+            output::finish(&name, Err(failure), code)
         }
     }
 }
 
-fn run(command: Command) -> Result<()> {
-    match command {
-        // Before any thread exists.
-        Command::Launch { run } => hearth_agent::launch(&run),
-        Command::Up(up) if up.should_detach() => up.detach(),
-        Command::Up(up) => serve(up.run()),
-        Command::Server(server) => serve(server.run()),
-        Command::Scheduler(connection) => serve(async {
-            hearth_controllers::run_scheduler(connection.open().await?.client).await;
-            Ok(())
-        }),
-        Command::Down(down) => ask(down.run()),
-        Command::Apply(apply) => ask(apply.run()),
-        Command::Get(get) => ask(get.run()),
-        Command::Describe(describe) => ask(describe.run()),
-        Command::Delete(delete) => ask(delete.run()),
-        Command::Logs(logs) => ask(logs.run()),
+/// For arguments that do not parse, and for `--help`. Nothing is known of them but their text.
+fn refuse(error: &clap::Error) -> ExitCode {
+    let words: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into())
+        .take_while(|word| word != "--")
+        .collect();
+    let name = words
+        .iter()
+        .find(|word| Arguments::command().find_subcommand(word).is_some())
+        .map_or("", String::as_str);
+    let code = if PASS_CODES_ON.contains(&name) { FAILED_OURSELVES } else { BAD_USAGE };
+    output::choose_json(words.iter().any(|word| word == "--json"));
+    let text = error.render().to_string();
+    match (output::is_json(), error.use_stderr()) {
+        (true, true) => output::finish(
+            name,
+            Err(Failure::new("usage", text.trim().trim_start_matches(output::ERROR_PREFIX).into())),
+            code,
+        ),
+        (true, false) => output::finish(name, Ok(json!({"text": text}).into()), 0),
+        (false, is_error) => error.print().map_or(FAILED, |()| if is_error { code } else { 0 }).into(),
     }
 }
 
-/// For commands that run until they are stopped.
-fn serve(work: impl Future<Output = Result<()>>) -> Result<()> {
-    output::start_log()?;
-    block_on(runtime::Builder::new_multi_thread(), work)
-}
-
-/// For commands that do one thing and end.
-fn ask(work: impl Future<Output = Result<()>>) -> Result<()> {
-    block_on(runtime::Builder::new_current_thread(), work)
-}
-
-fn block_on(mut builder: runtime::Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
+fn run(command: Command) -> Result<Done> {
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but the other provider is a large C library"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    // Those that change their namespaces do so here, before any thread exists.
+    match command {
+        Command::Launch { run } => hearth_agent::launch(&run).map(|()| Value::Null.into()),
+        Command::Hold { folder } => hearth_agent::rootless::hold(&folder).map(|()| Value::Null.into()),
+        Command::Up(up) if up.should_detach() => up.detach().map(Done::from),
+        Command::Up(up) => {
+            output::start_log()?;
+            let holder = up.become_root()?;
+            block_on(runtime::Builder::new_multi_thread(), up.run(holder))
+        }
+        Command::Down(down) => {
+            let stopped = down.stop_hearth()?;
+            ask(stopped.stop_machines())
+        }
+        Command::Server(server) => serve(server.run()),
+        Command::Scheduler(connection) => serve(async {
+            let site = hearth_types::Site { domain: "localhost".into(), port: 7080 };
+            hearth_controllers::run_scheduler(connection.open().await?.client, site).await;
+            Ok(Value::Null)
+        }),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Apply(apply) => ask(apply.run()),
+        Command::Get(get) => ask(get.run()),
+        Command::Describe(describe) => ask(describe.run()),
+        Command::Delete(delete) => ask(delete.run()),
+        Command::Logs(logs) => ask(logs.run()),
+        Command::Run(run) => ask(run.run()),
+        Command::Exec(exec) => ask(exec.run()),
+        Command::Attach(attach) => ask(attach.run()),
+        Command::Cp(cp) => ask(cp.run()),
+        Command::PortForward(forward) => ask(forward.run()),
+        Command::Url(machine) => ask(machine.url()),
+        Command::Suspend(machine) => ask(machine.suspend()),
+        Command::Resume(machine) => ask(machine.resume()),
+        Command::Health(machine) => ask(machine.health()),
+        Command::Snapshot(save) => ask(save.run()),
+        Command::Fork(fork) => ask(fork.run()),
+        Command::Manifest => about::manifest(Arguments::command()).map(Done::from),
+        Command::Limits => about::limits().map(Done::from),
+        Command::Completions { shell } => about::completions(shell, Arguments::command()).map(Done::from),
+    }
+}
+
+/// For commands that run until they are stopped.
+fn serve(work: impl Future<Output = Result<Value>>) -> Result<Done> {
+    output::start_log()?;
+    block_on(runtime::Builder::new_multi_thread(), work)
+}
+
+/// For commands that do one thing and end.
+fn ask(work: impl Future<Output = Result<impl Into<Done>>>) -> Result<Done> {
+    block_on(runtime::Builder::new_current_thread(), work)
+}
+
+fn block_on(
+    mut builder: runtime::Builder,
+    work: impl Future<Output = Result<impl Into<Done>>>,
+) -> Result<Done> {
     host::raise_file_limit();
     let runtime = builder.enable_all().build()?;
-    let result = runtime.block_on(work);
+    let result = runtime.block_on(Box::pin(work));
     // All state survives being cut off at any point, so a blocked thread is not worth waiting long for.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
-    result
+    result.map(Into::into)
 }

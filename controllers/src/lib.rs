@@ -8,12 +8,14 @@ mod collector;
 mod expiry;
 mod health;
 mod kinds;
+mod lifetime;
 mod namespace;
 mod queue;
 mod scheduler;
+mod snapshot;
 
 use hearth_client::events::Recorder;
-use hearth_types::app::Site;
+use hearth_types::Site;
 use kube::Client;
 
 /// Runs every loop, without end.
@@ -23,7 +25,9 @@ pub async fn run(client: Client, site: Site) {
     let (emptied, departures) = futures::channel::mpsc::channel(64);
     let mut loops = tokio::task::JoinSet::new();
     loops.spawn(writing);
-    loops.spawn(run_scheduler(client.clone()));
+    loops.spawn(run_scheduler(client.clone(), site.clone()));
+    loops.spawn(lifetime::run(client.clone(), events.clone()));
+    loops.spawn(snapshot::run(client.clone()));
     loops.spawn(app::run(client.clone(), events.clone(), site));
     loops.spawn(collector::run(client.clone(), kinds.clone(), emptied));
     loops.spawn(namespace::run(client.clone(), kinds, departures));
@@ -34,7 +38,7 @@ pub async fn run(client: Client, site: Site) {
 }
 
 /// Runs only the scheduler, without end.
-pub async fn run_scheduler(client: Client) {
+pub async fn run_scheduler(client: Client, site: Site) {
     let (events, writing) = Recorder::new(client.clone(), "scheduler");
-    tokio::join!(writing, scheduler::run(client, events));
+    tokio::join!(writing, scheduler::run(client, events, site));
 }

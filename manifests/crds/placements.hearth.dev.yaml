@@ -54,6 +54,9 @@ spec:
               host:
                 description: The Host that is to run the Machine.
                 type: string
+              hostUid:
+                description: That Host's UID. A Host that is made again under the same name does not inherit the Placement.
+                type: string
               machine:
                 description: What to run. It names Secrets, and never holds their values.
                 properties:
@@ -171,6 +174,29 @@ spec:
                           type: object
                       type: object
                     type: array
+                  expose:
+                    description: Ports that the gateway serves, each at a URL of its own.
+                    nullable: true
+                    properties:
+                      auth:
+                        description: "`Token`, the default, lets in only requests with the token from `hearth url`. `None` lets in all."
+                        enum:
+                        - Token
+                        - None
+                        - null
+                        nullable: true
+                        type: string
+                      ports:
+                        description: The ports, which must speak HTTP.
+                        items:
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        type: array
+                    required:
+                    - ports
+                    type: object
                   files:
                     description: Folders that hold one file for each key of a Secret or ConfigMap.
                     items:
@@ -222,6 +248,27 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  lifetime:
+                    description: When it is suspended, and when it is deleted.
+                    properties:
+                      expiresAt:
+                        description: Delete it at this time, such as `2030-01-01T00:00:00Z`.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      max:
+                        description: Delete it this long after it was created.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      maxSuspended:
+                        description: Delete it when it has been suspended for this long.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      suspendAfterIdle:
+                        description: Suspend it when it has had no foreground exec and no open request for this long. The next request wakes it.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                    type: object
                   liveness:
                     description: Decides whether the command is stopped as hung.
                     nullable: true
@@ -316,6 +363,43 @@ spec:
                         minimum: 0.0
                         nullable: true
                         type: integer
+                    type: object
+                  network:
+                    description: Limits on its traffic.
+                    properties:
+                      egress:
+                        description: What it may connect to. Other namespaces, its host and link-local addresses are never allowed.
+                        nullable: true
+                        properties:
+                          allow:
+                            description: The exceptions to `Deny`.
+                            items:
+                              description: A range of addresses.
+                              properties:
+                                cidr:
+                                  description: Such as `192.0.2.0/24`, or `192.0.2.7/32` for one address.
+                                  type: string
+                              required:
+                              - cidr
+                              type: object
+                            type: array
+                          default:
+                            description: "`Allow`, or `Deny` to refuse all but `allow`, name servers and its own namespace included."
+                            enum:
+                            - Allow
+                            - Deny
+                            - null
+                            nullable: true
+                            type: string
+                        type: object
+                      ingress:
+                        description: "Which Machines may connect to it: those of its `Namespace`, or `None`, which is the default for a sandbox."
+                        enum:
+                        - None
+                        - Namespace
+                        - null
+                        nullable: true
+                        type: string
                     type: object
                   port:
                     description: The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
@@ -429,10 +513,10 @@ spec:
                         description: The most CPU that it may use. There is no default.
                         x-kubernetes-preserve-unknown-fields: true
                       disk:
-                        description: The disk space that is reserved for what it writes. The default is 1Gi.
+                        description: The disk space that is reserved for what it writes. The default is 1Gi, and 4Gi for a sandbox.
                         x-kubernetes-preserve-unknown-fields: true
                       memory:
-                        description: The memory that is reserved, and the most that it may use. The default is 256Mi.
+                        description: The memory that is reserved, and the most that it may use. The default is 256Mi, and 1Gi for a sandbox.
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
                   restart:
@@ -441,6 +525,25 @@ spec:
                     - Always
                     - OnFailure
                     - Never
+                    - null
+                    nullable: true
+                    type: string
+                  sandbox:
+                    description: |-
+                      Ignore the image's command and stay up for exec, also after a `command` of its own has ended.
+                      A sandbox must name its `isolation`.
+                    type: boolean
+                  snapshotRef:
+                    description: |-
+                      In place of `image`: a Snapshot to start from. The Machine inherits its disk and its spec, and
+                      may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
+                    nullable: true
+                    type: string
+                  state:
+                    description: "`Running`, the default, or `Suspended`, which stops its processes where they are."
+                    enum:
+                    - Running
+                    - Suspended
                     - null
                     nullable: true
                     type: string
@@ -460,9 +563,67 @@ spec:
               machineUid:
                 description: The Machine's UID.
                 type: string
+              origin:
+                description: The Snapshot that its disk starts as. What it inherits from that is in `machine` already.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                  network:
+                    default: {}
+                    description: Its network rules, which apply again if the Machine drops its own.
+                    properties:
+                      egress:
+                        description: What it may connect to. Other namespaces, its host and link-local addresses are never allowed.
+                        nullable: true
+                        properties:
+                          allow:
+                            description: The exceptions to `Deny`.
+                            items:
+                              description: A range of addresses.
+                              properties:
+                                cidr:
+                                  description: Such as `192.0.2.0/24`, or `192.0.2.7/32` for one address.
+                                  type: string
+                              required:
+                              - cidr
+                              type: object
+                            type: array
+                          default:
+                            description: "`Allow`, or `Deny` to refuse all but `allow`, name servers and its own namespace included."
+                            enum:
+                            - Allow
+                            - Deny
+                            - null
+                            nullable: true
+                            type: string
+                        type: object
+                      ingress:
+                        description: "Which Machines may connect to it: those of its `Namespace`, or `None`, which is the default for a sandbox."
+                        enum:
+                        - None
+                        - Namespace
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
+                  uid:
+                    description: Its UID.
+                    type: string
+                required:
+                - name
+                - uid
+                type: object
+              urls:
+                description: Where the gateway serves it, for its host to put in its status.
+                items:
+                  type: string
+                type: array
             required:
             - claim
             - host
+            - hostUid
             - machine
             - machineGeneration
             - machineUid

@@ -84,6 +84,14 @@ pub async fn on_own_thread<T: Send + 'static>(
     result.await?
 }
 
+/// Makes `folder` the root of the calling thread, which must be one from [`on_own_thread`].
+pub fn confine_thread(folder: &Path) -> io::Result<()> {
+    // SAFETY: the table of descriptors stays shared, and only unsharing that can break other threads.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }?;
+    rustix::process::chroot(folder)?;
+    std::env::set_current_dir("/")
+}
+
 /// A short name for `parts` that is safe in a path, and that nobody can make collide with another's.
 pub fn digest_name(parts: &[&[u8]]) -> String {
     let mut hash = ring::digest::Context::new(&ring::digest::SHA256);

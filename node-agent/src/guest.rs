@@ -10,11 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use hearth_guest::protocol::{Bootstrap, LogQuery, MainStatus};
-use http::{Method, Request, header};
+use hearth_sandbox::Health;
+use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
@@ -24,6 +24,7 @@ const SOCKET: &str = "guest.sock";
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
+#[derive(Clone)]
 pub struct Guest {
     folder: Folder,
     token: String,
@@ -64,12 +65,8 @@ impl Guest {
         }
     }
 
-    pub async fn is_bootstrapped(&self) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct Health {
-            bootstrapped: bool,
-        }
-        Ok(within(DEADLINE, self.ask::<Health>(Method::GET, "/v1/health", Vec::new())).await?.bootstrapped)
+    pub async fn health(&self) -> Result<Health> {
+        within(DEADLINE, self.ask(Method::GET, "/v1/health", Vec::new())).await
     }
 
     pub async fn bootstrap(&self, bootstrap: &Bootstrap) -> Result<()> {
@@ -98,19 +95,25 @@ impl Guest {
         Ok(serde_json::from_slice(&read(self.send(method, path, body).await?).await?)?)
     }
 
-    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Incoming> {
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, "guest")
-            .header(header::AUTHORIZATION, format!("Bearer {}", self.token))
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(Full::new(Bytes::from(body)))?;
+    /// Sends any request, with the machine's token, and gives whatever comes back.
+    pub async fn exchange(&self, mut request: Request<hearth_client::Body>) -> Result<Response<Incoming>> {
+        request.headers_mut().insert(header::HOST, HeaderValue::from_static("guest"));
+        request.headers_mut().insert(header::AUTHORIZATION, format!("Bearer {}", self.token).try_into()?);
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?)).await?;
         // It ends when the answer has been read or dropped.
         tokio::spawn(connection);
-        let (head, body) = sender.send_request(request).await?.into_parts();
+        Ok(sender.send_request(request).await?)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Incoming> {
+        let body = Full::new(Bytes::from(body)).map_err(io::Error::other).boxed_unsync();
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body)?;
+        let (head, body) = self.exchange(request).await?.into_parts();
         if !head.status.is_success() {
             bail!(
                 "the guest daemon answered {}: {}",

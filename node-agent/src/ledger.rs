@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hearth_guest::protocol::Exit;
+use hearth_types::machine::SuspendedBy;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::container::Cgroup;
 use crate::files::{self, Survives};
 use crate::image::Image;
-use crate::network::Slot;
+use crate::network::{Policy, Slot};
 
 const RECORD: &str = "record.json";
 
@@ -49,6 +50,10 @@ pub struct Record {
     pub image: Option<Image>,
     pub slot: Option<Slot>,
     pub cgroup: Option<Cgroup>,
+    pub policy: Policy,
+    /// Its disk has been made from its Snapshot, and must never be again.
+    pub is_restored: bool,
+    pub suspension: Option<Suspension>,
     pub life: Life,
     pub restarts: u32,
     /// Since when the cluster has not known this machine.
@@ -65,6 +70,12 @@ pub enum Life {
     Started,
     /// Its command has ended for good.
     Finished(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspension {
+    pub by: SuspendedBy,
+    pub at: Timestamp,
 }
 
 /// Where the parts of one machine are.
@@ -135,6 +146,11 @@ impl Ledger {
             files::replace(&folder.join(RECORD), &bytes, 0o600, survives)
         })
         .await
+    }
+
+    /// Erases what the workload has written, and keeps the record.
+    pub async fn erase_disk(&self, uid: &Uid) -> Result<()> {
+        files::remove_tree(&self.folder(uid).disk()).await
     }
 
     /// Erases the machine's disk, log and record.

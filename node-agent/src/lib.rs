@@ -4,6 +4,7 @@
 //! [`ledger`] what exists, checks that against the kernel, and carries on.
 
 mod container;
+pub mod doctor;
 mod files;
 mod guest;
 mod host;
@@ -11,18 +12,20 @@ mod image;
 mod ledger;
 mod machine;
 mod network;
+pub mod rootless;
 mod service;
+mod snapshot;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use hearth_client::Client;
 use hearth_client::events::Recorder;
 use hearth_proto::Credentials;
 use hearth_types::Quantity;
 use ipnet::Ipv4Net;
-use kube::Client;
 use tokio::net::TcpListener;
 
 use self::container::Runtime;
@@ -31,6 +34,7 @@ pub use self::host::default_name;
 use self::host::{Facts, Registration};
 use self::image::Images;
 use self::ledger::Ledger;
+use self::machine::Presences;
 use self::network::Network;
 
 pub struct Config {
@@ -48,6 +52,8 @@ pub struct Config {
     pub cluster_ranges: Vec<Ipv4Net>,
     /// Registries, beside those on loopback, that may be spoken to without TLS.
     pub insecure_registries: Vec<String>,
+    /// A runtime whose threads are on the host's own network. Without root, the agent's are not.
+    pub outside: tokio::runtime::Handle,
 }
 
 /// What the work on every machine shares.
@@ -59,6 +65,8 @@ struct Node {
     images: Images,
     network: Network,
     runtime: Runtime,
+    presences: Presences,
+    outside: tokio::runtime::Handle,
 }
 
 /// Runs the agent, and calls `registered` once its Host is ready. It returns only with an error that
@@ -70,17 +78,19 @@ pub async fn run(
     credentials: Credentials,
     registered: impl FnOnce(),
 ) -> Result<()> {
-    ensure_root()?;
+    // Asked now, while /proc is in reach: a thread that is confined to an image cannot find out.
+    rootless::is_rootless();
     let ledger = Ledger::open(&config.folder)?;
-    host::check_cluster(&client, &config).await?;
+    host::check_cluster(&client.kube(), &config).await?;
     let records = ledger.load_all()?;
-    let slots = records.iter().filter_map(|(_, record)| Some((record.namespace.as_str(), record.slot?)));
-    let network = Network::open(&config.folder, config.cluster_ranges.clone(), slots).await?;
-    let (events, writing) = Recorder::new(client.clone(), "node-agent");
+    let network = Network::open(&config, &records).await?;
+    let (events, writing) = Recorder::new(client.kube(), "node-agent");
     let facts = Facts::discover(&config, listener.local_addr()?.port())?;
     let node = Arc::new(Node {
         images: Images::open(&config.folder, config.insecure_registries).await?,
         runtime: Runtime::open(&config.folder)?,
+        presences: Presences::default(),
+        outside: config.outside,
         name: config.name,
         client,
         events,
@@ -95,6 +105,7 @@ pub async fn run(
     let mut tasks = tokio::task::JoinSet::new();
     tasks.spawn(writing);
     tasks.spawn(registration.maintain());
+    tasks.spawn(snapshot::supervise(node.clone()));
     tasks.spawn(machine::supervise(node.clone(), records));
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
@@ -109,7 +120,6 @@ pub async fn down(folder: &Path) -> Result<usize> {
     if !folder.exists() {
         return Ok(0);
     }
-    ensure_root()?;
     let (ledger, links) = (Ledger::open(folder)?, network::Links::open()?);
     let records = ledger.load_all()?;
     let stop = async |(uid, record): &(ledger::Uid, ledger::Record)| {
@@ -122,10 +132,4 @@ pub async fn down(folder: &Path) -> Result<usize> {
     // Only now: a machine that would not stop must not lose the rules that confine it.
     network::dismantle(&links).await?;
     Ok(stopped.into_iter().filter(|was_up| *was_up).count())
-}
-
-/// Fails unless this process may make namespaces, links and cgroups.
-pub fn ensure_root() -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "running machines takes root; try again with sudo");
-    Ok(())
 }

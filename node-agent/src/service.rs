@@ -6,26 +6,36 @@ use anyhow::{Context, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use hearth_guest::log;
-use hearth_guest::protocol::LogQuery;
+use hearth_guest::protocol::{LogQuery, PRIVATE_PATHS, VERSION_HEADER};
 use hearth_proto::agent_server::{Agent, AgentServer};
-use hearth_proto::{Credentials, LogChunk, LogsRequest, SERVER_NAME};
-use http_body_util::BodyExt;
+use hearth_proto::{
+    Credentials, GuestRequest, GuestResponse, LogChunk, LogsRequest, ResponseHead, SERVER_NAME, WakeRequest,
+    Woken, guest_request, guest_response,
+};
+use http::header;
+use http_body_util::{BodyExt, StreamBody};
 use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
 use rustls::server::ParsedCertificate;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Server, ServerTlsConfig};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::guest::Guest;
 use crate::ledger::Uid;
+use crate::machine::Visit;
 use crate::{Node, files};
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener, credentials: &Credentials) -> Result<()> {
     let tls = ServerTlsConfig::new().identity(credentials.identity()).client_ca_root(credentials.root());
     Server::builder()
         .tls_config(tls)?
+        .initial_stream_window_size(hearth_proto::STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(hearth_proto::CONNECTION_WINDOW_BYTES)
+        .max_frame_size(hearth_proto::FRAME_BYTES)
+        // A server that vanishes must not keep its requests open, and their machines awake.
+        .http2_keepalive_interval(Some(std::time::Duration::from_secs(15)))
         .add_service(AgentServer::with_interceptor(Service { node }, only_the_api_server))
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
         .await
@@ -47,9 +57,81 @@ struct Service {
     node: Arc<Node>,
 }
 
+impl Service {
+    async fn visit(&self, uid: &str) -> Result<(Guest, Visit), Status> {
+        let presence = self
+            .node
+            .presences
+            .wait_for(&Uid::parse(uid).ok_or_else(|| Status::invalid_argument("that is not a UID"))?)
+            .await;
+        let presence = presence.ok_or_else(|| Status::not_found("its host has not taken it up yet"))?;
+        presence.visit().await.ok_or_else(|| Status::failed_precondition("it is not running yet"))
+    }
+}
+
+/// It fails, and does not just end, if the server's stream breaks off.
+fn request_body(parts: Streaming<GuestRequest>) -> hearth_client::Body {
+    let frames = stream::try_unfold(parts, |mut parts| async {
+        match parts.message().await.ok().flatten().and_then(|message| message.part) {
+            Some(guest_request::Part::Chunk(chunk)) => Ok(Some((hyper::body::Frame::data(chunk), parts))),
+            Some(guest_request::Part::End(_)) => Ok(None),
+            Some(guest_request::Part::Head(_)) | None => Err(std::io::ErrorKind::ConnectionAborted.into()),
+        }
+    });
+    StreamBody::new(frames).boxed_unsync()
+}
+
 #[tonic::async_trait]
 impl Agent for Service {
     type LogsStream = BoxStream<'static, Result<LogChunk, Status>>;
+
+    type GuestStream = BoxStream<'static, Result<GuestResponse, Status>>;
+
+    async fn guest(
+        &self,
+        request: Request<Streaming<GuestRequest>>,
+    ) -> Result<Response<Self::GuestStream>, Status> {
+        let mut parts = request.into_inner();
+        let Some(guest_request::Part::Head(head)) = parts.message().await?.and_then(|first| first.part)
+        else {
+            return Err(Status::invalid_argument("a request starts with its head"));
+        };
+        if PRIVATE_PATHS.iter().any(|private| head.target.split('?').next() == Some(private)) {
+            return Err(Status::permission_denied("that route is for the machine's host alone"));
+        }
+        let (guest, visit) = self.visit(&head.machine_uid).await?;
+        let mut request = http::Request::builder().method(head.method.as_str()).uri(head.target);
+        if let Some(length) = head.length {
+            request = request.header(header::CONTENT_LENGTH, length);
+        }
+        let body = if head.length == Some(0) { Default::default() } else { request_body(parts) };
+        let request = request.body(body).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let (head, body) = guest
+            .exchange(request)
+            .await
+            .map_err(|error| Status::failed_precondition(format!("its daemon gave no answer: {error}")))?
+            .into_parts();
+
+        let text = |name: &str| {
+            head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned()
+        };
+        let first = ResponseHead {
+            status: head.status.as_u16().into(),
+            content_type: text("content-type"),
+            version: text(VERSION_HEADER),
+        };
+        let chunks = body.into_data_stream().map_ok(guest_response::Part::Chunk).map_err(move |_| {
+            // The closure owns the visit, which so lasts as long as the answer does.
+            let _ = &visit;
+            Status::aborted("the answer broke off")
+        });
+        let parts = stream::iter([Ok(guest_response::Part::Head(first))]).chain(chunks);
+        Ok(Response::new(parts.map_ok(|part| GuestResponse { part: Some(part) }).boxed()))
+    }
+
+    async fn wake(&self, request: Request<WakeRequest>) -> Result<Response<Woken>, Status> {
+        self.visit(&request.get_ref().machine_uid).await.map(|_| Response::new(Woken {}))
+    }
 
     async fn logs(&self, request: Request<LogsRequest>) -> Result<Response<Self::LogsStream>, Status> {
         let LogsRequest { machine_uid, follow, tail_lines, timestamps } = request.into_inner();
@@ -59,11 +141,13 @@ impl Agent for Service {
         if !folder.state().exists() {
             return Err(Status::not_found("the machine has not started"));
         }
-        if let Ok(body) = Guest::new(folder.clone(), &record.token).log(query).await {
+        if record.suspension.is_none()
+            && let Ok(body) = Guest::new(folder.clone(), &record.token).log(query).await
+        {
             let chunks = body.into_data_stream().map_ok(|text| LogChunk { text });
             return Ok(Response::new(chunks.map_err(|_| Status::aborted("the machine stopped")).boxed()));
         }
-        // The machine is down, and its files have all that there is.
+        // The machine is down or frozen, and its files have all that there is.
         let reader =
             files::blocking(move || Ok(log::Reader::open(&folder.state(), query)?)).await.map_err(failed)?;
         let chunks = stream::try_unfold(reader, |mut reader| {

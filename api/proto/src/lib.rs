@@ -4,6 +4,12 @@ use tonic::transport::{Certificate, Identity};
 
 tonic::include_proto!("hearth.agent.v1");
 
+/// How much of one stream may be in flight. It also bounds how far a slow reader's client can lag unseen.
+pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// All of a host's streams share one connection, and those that stall must not use up its window.
+pub const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+pub const FRAME_BYTES: u32 = 256 << 10;
+
 /// The name in the certificate that an API server shows to agents.
 pub const SERVER_NAME: &str = "api.hearth";
 

@@ -16,12 +16,14 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Agents {
     credentials: Credentials,
+    /// The server's own. A caller in this process may be on threads that have another network.
+    runtime: tokio::runtime::Handle,
     channels: Mutex<HashMap<String, (SocketAddr, Channel)>>,
 }
 
 impl Agents {
     pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, channels: Mutex::default() }
+        Self { credentials, runtime: tokio::runtime::Handle::current(), channels: Mutex::default() }
     }
 
     /// Whatever listens at `address` gets no request unless it has this Host's certificate.
@@ -30,6 +32,7 @@ impl Agents {
         if let Some((_, channel)) = channels.get(host).filter(|(known, _)| *known == address) {
             return Ok(AgentClient::new(channel.clone()));
         }
+        let _entered = self.runtime.enter();
         let tls = ClientTlsConfig::new()
             .ca_certificate(self.credentials.root())
             .identity(self.credentials.identity())
@@ -39,6 +42,9 @@ impl Agents {
             .map_err(ApiError::internal)?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
+            .initial_stream_window_size(hearth_proto::STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(hearth_proto::CONNECTION_WINDOW_BYTES)
+            .max_frame_size(hearth_proto::FRAME_BYTES)
             .connect_lazy();
         channels.insert(host.into(), (address, channel.clone()));
         Ok(AgentClient::new(channel))

@@ -6,6 +6,7 @@
 mod admission;
 mod agents;
 mod auth;
+mod blobs;
 mod cache;
 mod catalog;
 mod error;
@@ -27,6 +28,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use axum::Router;
 use hearth_store::{Embedded, Etcd, Store};
+use hearth_types::Site;
 use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE};
 use ipnet::Ipv4Net;
 use tokio::net::TcpListener;
@@ -35,8 +37,10 @@ use tower::ServiceExt;
 
 use self::agents::Agents;
 pub use self::auth::Identity;
+use self::blobs::Blobs;
 use self::cache::Cache;
 pub use self::keys::Keys;
+use self::keys::Seal;
 use self::layout::Layout;
 use self::metrics::Metrics;
 
@@ -44,6 +48,15 @@ use self::metrics::Metrics;
 pub enum Backend {
     Embedded(PathBuf),
     Etcd(Vec<String>),
+}
+
+pub struct Config {
+    pub backend: Backend,
+    /// The folder of the blob store.
+    pub blobs: PathBuf,
+    /// The ranges from which Hosts get their subnets.
+    pub cluster_ranges: Vec<Ipv4Net>,
+    pub site: Site,
 }
 
 /// What every request has at hand.
@@ -54,7 +67,9 @@ struct Api {
     agents: Agents,
     metrics: Metrics,
     admin_token: String,
-    /// The ranges from which Hosts get their subnets.
+    blobs: Blobs,
+    seal: Seal,
+    site: Site,
     cluster_ranges: Vec<Ipv4Net>,
     is_ready: AtomicBool,
 }
@@ -67,8 +82,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(backend: &Backend, keys: &Keys, cluster_ranges: Vec<Ipv4Net>) -> Result<Self> {
-        let store: Arc<dyn Store> = match backend {
+    pub async fn start(Config { backend, blobs, cluster_ranges, site }: Config, keys: &Keys) -> Result<Self> {
+        let store: Arc<dyn Store> = match &backend {
             Backend::Embedded(path) => Arc::new(Embedded::open(path)?),
             Backend::Etcd(urls) => Arc::new(Etcd::connect(urls).await?),
         };
@@ -76,6 +91,9 @@ impl Server {
         let api = Arc::new(Api {
             cache: Cache::load(store.clone(), layout.clone()).await?,
             agents: Agents::new(keys.authority.for_client(hearth_proto::SERVER_NAME)?),
+            blobs: Blobs::in_folder(&blobs)?,
+            seal: keys.seal.clone(),
+            site,
             metrics: Metrics::default(),
             admin_token: keys.admin_token.clone(),
             is_ready: AtomicBool::new(false),
@@ -86,7 +104,8 @@ impl Server {
         let mut tasks = JoinSet::new();
         let background = api.clone();
         tasks.spawn(async move {
-            futures::future::join(background.cache.follow(), background.cache.compact()).await.0
+            let Api { cache, blobs, .. } = &*background;
+            futures::future::join3(cache.follow(), cache.compact(), blobs.collect(cache)).await.0
         });
         for namespace in [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE] {
             verbs::ensure_namespace(&api, namespace).await?;
@@ -95,13 +114,13 @@ impl Server {
     }
 
     /// A client for this process. It uses no socket, and is authorised like any other.
-    pub fn client(&self, identity: Identity) -> kube::Client {
+    pub fn client(&self, identity: Identity) -> hearth_client::Client {
         let service =
-            self.router.clone().map_request(move |mut request: http::Request<kube::client::Body>| {
+            self.router.clone().map_request(move |mut request: http::Request<hearth_client::Body>| {
                 request.extensions_mut().insert(identity.clone());
                 request
             });
-        kube::Client::new(service, DEFAULT_NAMESPACE)
+        hearth_client::Client::from_service(service, DEFAULT_NAMESPACE)
     }
 
     /// Serves HTTPS under the given host names and addresses, until the returned future is dropped.

@@ -47,6 +47,8 @@ pub struct Call {
     /// Empty for a collection.
     pub name: String,
     pub subresource: Option<Subresource>,
+    /// What follows `guest/` in the path.
+    pub tail: String,
 }
 
 impl Call {
@@ -60,18 +62,21 @@ impl Call {
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
         let Some(mut call) = Self::locate(&segments) else { return Ok(None) };
         let has_home = !call.resource.namespaced || !call.namespace.is_empty();
-        let is_writable = call.subresource != Some(Subresource::Log);
         call.verb = match (method, call.name.is_empty()) {
             (&Method::GET, true) if query.flag("watch") => Verb::Watch,
             (&Method::GET, true) => Verb::List,
             (&Method::GET, false) => Verb::Get,
             (&Method::POST, true) if has_home => Verb::Create,
-            (&Method::PUT, false) if is_writable => Verb::Update,
-            (&Method::PATCH, false) if is_writable => Verb::Patch,
-            (&Method::DELETE, false) if call.subresource.is_none() => Verb::Delete,
+            (&Method::PUT, false) => Verb::Update,
+            (&Method::PATCH, false) => Verb::Patch,
+            (&Method::POST, false) if call.subresource.is_some() => Verb::Create,
+            (&Method::DELETE, false) => Verb::Delete,
             (&Method::DELETE, true) if has_home => Verb::DeleteCollection,
             _ => return Err(ApiError::wrong_method()),
         };
+        if call.subresource.is_some_and(|subresource| !subresource.verbs().contains(&call.verb)) {
+            return Err(ApiError::wrong_method());
+        }
         Ok(Some(call))
     }
 
@@ -89,14 +94,21 @@ impl Call {
             _ => ("", rest),
         };
         let resource = catalog::find(group, rest.first()?)?;
-        let (name, subresource) = match rest {
-            [_] => ("", None),
-            [_, name] => (*name, None),
-            [_, name, wanted] => {
-                (*name, Some(*resource.subresources.iter().find(|sub| sub.name() == *wanted)?))
+        let (name, subresource, tail) = match rest {
+            [_] => ("", None, &[][..]),
+            [_, name] => (*name, None, &[][..]),
+            [_, name, wanted, tail @ ..] => {
+                (*name, Some(*resource.subresources.iter().find(|sub| sub.name() == *wanted)?), tail)
             }
-            _ => return None,
+            [] => return None,
         };
+        // The tail is passed on, so it must mean to the daemon just what it meant to the authoriser.
+        let is_plain = |step: &&str| {
+            step.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte)) && *step != ".."
+        };
+        if (subresource == Some(Subresource::Guest)) == tail.is_empty() || !tail.iter().all(is_plain) {
+            return None;
+        }
         let is_in_scope =
             if resource.namespaced { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
         is_in_scope.then(|| Self {
@@ -105,6 +117,7 @@ impl Call {
             namespace: namespace.into(),
             name: name.into(),
             subresource,
+            tail: tail.join("/"),
         })
     }
 
@@ -183,6 +196,14 @@ mod tests {
                 "/apis/hearth.dev/v1/namespaces/a/apps/b/scale",
                 "patch apps.hearth.dev a/b/scale",
             ),
+            (
+                Method::POST,
+                "/apis/hearth.dev/v1/namespaces/a/machines/b/guest/v1/tcp",
+                "create machines.hearth.dev a/b/guest",
+            ),
+            (Method::GET, "/apis/hearth.dev/v1/namespaces/a/machines/b/guest/v1/tcp%3F", "nothing"),
+            (Method::GET, "/apis/hearth.dev/v1/namespaces/a/machines/b/log/more", "nothing"),
+            (Method::DELETE, "/apis/hearth.dev/v1/namespaces/a/machines/b/status", "405"),
             (Method::POST, "/api/v1/secrets", "405"),
             (Method::PUT, "/apis/hearth.dev/v1/namespaces/a/machines/b/log", "405"),
             (Method::GET, "/api/v1/secrets/b", "nothing"),

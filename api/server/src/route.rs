@@ -11,13 +11,14 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{Method, header};
 
-use crate::catalog::{discovery, openapi};
+use crate::catalog::{Subresource, discovery, openapi};
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query};
+use crate::request::{Call, Query, Verb};
 use crate::{Api, auth, metrics, verbs, wire};
 
 /// Until the response starts. A watch or a log may go on after that.
 const DEADLINE: Duration = Duration::from_secs(30);
+const UPLOAD_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 const READINESS_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
@@ -37,11 +38,12 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     auth::authorise(&identity, path, call.as_ref().ok().and_then(Option::as_ref))?;
 
     let Some(call) = call? else { return plain_path(api, &head.method, path).await };
-    let started = Instant::now();
-    let answer =
-        tokio::time::timeout(DEADLINE, verbs::dispatch(api, &call, &query, &head.headers, body)).await;
+    let is_upload =
+        call.verb == Verb::Update && matches!(call.subresource, Some(Subresource::Guest | Subresource::Data));
+    let (started, deadline) = (Instant::now(), if is_upload { UPLOAD_DEADLINE } else { DEADLINE });
+    let answer = tokio::time::timeout(deadline, verbs::dispatch(api, &call, &query, head, body)).await;
     let late = |_| {
-        Err(ApiError::timeout(format_args!("no answer within {DEADLINE:?}; a write may still take effect")))
+        Err(ApiError::timeout(format_args!("no answer within {deadline:?}; a write may still take effect")))
     };
     let response = answer.unwrap_or_else(late).into_response();
     api.metrics.observe(&call, response.status(), started.elapsed());

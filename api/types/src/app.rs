@@ -1,6 +1,6 @@
 //! The App kind: interchangeable Machines under one name.
 
-use kube::{CustomResource, ResourceExt};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -97,28 +97,22 @@ impl AppSpec {
             if let Some(other) = self.template.spec.restart.filter(|restart| *restart != Restart::Always) {
                 problems.invalid("restart", format_args!("{other:?}"), "must be Always in an App");
             }
+            if self.template.spec.state.is_some() {
+                problems.forbidden("state", "an App's Machines always run; scale it to 0 to stop them");
+            }
+            if self.template.spec.lifetime.suspend_after_idle.is_some() {
+                problems
+                    .forbidden("lifetime.suspendAfterIdle", "requests to an App would not wake its Machines");
+            }
+            if self.template.spec.lifetime.expires_at.is_some() {
+                problems.forbidden(
+                    "lifetime.expiresAt",
+                    "after that time the App would replace its Machines without end",
+                );
+            }
             if self.expose.is_some() && self.template.spec.port.is_none() {
                 problems.required("port", "an App with `expose` needs the port that it serves");
             }
         });
-    }
-}
-
-/// Where the gateway serves exposed Apps.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
-    pub domain: String,
-    pub port: u16,
-}
-
-impl Site {
-    /// The name that an App has, or would have if it were exposed.
-    pub fn host_name(&self, app: &App) -> String {
-        format!("{}.{}.{}", app.name_any(), app.namespace().unwrap_or_default(), self.domain)
-    }
-
-    pub fn url(&self, app: &App) -> Option<String> {
-        let port = if self.port == 80 { String::new() } else { format!(":{}", self.port) };
-        app.spec.expose.as_ref().map(|_| format!("http://{}{port}", self.host_name(app)))
     }
 }

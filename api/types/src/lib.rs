@@ -14,6 +14,8 @@ pub mod manifest;
 pub mod name;
 pub mod placement;
 pub mod quantity;
+pub mod site;
+pub mod snapshot;
 pub mod validation;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -26,13 +28,15 @@ pub use host::{Host, HostSpec, HostStatus};
 pub use machine::{Machine, MachineSpec, MachineStatus};
 pub use placement::{Placement, PlacementSpec};
 pub use quantity::Quantity;
+pub use site::Site;
+pub use snapshot::{Snapshot, SnapshotSpec, SnapshotStatus};
 
 /// The API group of Hearth's own kinds.
 pub const GROUP: &str = "hearth.dev";
 
 /// The definition of each of Hearth's own kinds.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![App::crd(), Host::crd(), Machine::crd(), Placement::crd()]
+    vec![App::crd(), Host::crd(), Machine::crd(), Placement::crd(), Snapshot::crd()]
 }
 
 /// Whether a field can be left out of JSON, because a reader would assume the same value.

@@ -16,3 +16,5 @@ pub const REPLICAS: i32 = 10_000;
 pub const DATA_BYTES: usize = 1 << 20;
 /// The annotations of one object together, in bytes.
 pub const ANNOTATION_BYTES: usize = 256 << 10;
+/// One blob, such as the data of a Snapshot, in bytes.
+pub const BLOB_BYTES: u64 = 8 << 30;

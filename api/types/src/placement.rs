@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Capacity;
-use crate::machine::Resources;
+use crate::machine::{Network, Resources};
 use crate::{MachineSpec, Quantity};
 
 /// One Machine's spec, and its claim on one Host.
@@ -42,6 +42,24 @@ pub struct PlacementSpec {
     pub claim: Capacity,
     /// What to run. It names Secrets, and never holds their values.
     pub machine: MachineSpec,
+    /// The Snapshot that its disk starts as. What it inherits from that is in `machine` already.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// Where the gateway serves it, for its host to put in its status.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<String>,
+}
+
+/// One Snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Origin {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// Its network rules, which apply again if the Machine drops its own.
+    #[serde(default)]
+    pub network: Network,
 }
 
 impl From<&Resources> for Capacity {

@@ -52,6 +52,7 @@ fn a_refusal_names_the_line_and_the_cause() {
     assert_eq!(refusal("a: 1\nb: .inf\n"), "line 2: .inf has no form in JSON; put it in quotes");
     assert_eq!(refusal(b"a: 1\nb: caf\xe9\n"), "line 2: the text is not UTF-8; save the file as UTF-8");
     assert_eq!(refusal("a: 1\n\0b: 2\n"), "line 2: a NUL byte; this is not a text file");
+    assert_eq!(refusal("a:\u{a0}1\nb: 2\n"), "line 1: a no-break space is where YAML needs an ordinary one");
     assert!(refusal("a: 1\n  b: 2\n").starts_with("line 2: "));
 }
 

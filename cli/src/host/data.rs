@@ -1,8 +1,9 @@
 //! The data folder, and the lock that gives it to one process at a time.
 
 use std::fs::{DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -19,7 +20,7 @@ pub struct DataFolder {
 
 impl DataFolder {
     pub fn path(&self) -> PathBuf {
-        self.data_dir.clone().unwrap_or_else(default_path)
+        self.data_dir.clone().unwrap_or(default_path())
     }
 
     /// Makes it if it is missing, and returns its path with every link resolved.
@@ -28,17 +29,31 @@ impl DataFolder {
         // Those above it are not ours to close to others.
         let made = std::fs::create_dir_all(path.parent().unwrap_or(&path));
         made.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&path))
-            .and_then(|()| path.canonicalize())
-            .with_context(|| format!("cannot use {} as the data folder", path.display()))
+            .with_context(|| format!("cannot use {} as the data folder", path.display()))?;
+        owned(path)
     }
 }
 
-pub fn default_path() -> PathBuf {
-    if rustix::process::geteuid().is_root() {
-        return "/var/lib/hearth".into();
+/// Worked out once, before an ordinary user has become root in a namespace.
+fn default_path() -> PathBuf {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        if rustix::process::geteuid().is_root() {
+            return "/var/lib/hearth".into();
+        }
+        let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        xdg.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/share")).join("hearth")
+    });
+    PATH.clone()
+}
+
+/// Its path with every link resolved. Machines that root runs and those that a user runs are out of each
+/// other's reach, so the two cannot take turns on one folder.
+pub fn owned(folder: PathBuf) -> Result<PathBuf> {
+    let owner = agent_folder(&folder).metadata().map(|found| found.uid()).ok();
+    if let Some(owner) = owner.filter(|owner| *owner != rustix::process::geteuid().as_raw()) {
+        bail!("the machines in {} belong to user {owner}; run this as that user", folder.display());
     }
-    let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    xdg.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/share")).join("hearth")
+    Ok(folder.canonicalize()?)
 }
 
 /// How to name this folder in a command that we suggest: with nothing, if it is the default.

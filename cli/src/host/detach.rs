@@ -9,11 +9,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
+use serde_json::Value;
+
 use crate::output::ERROR_PREFIX;
 
 pub const CHILD_FLAG: &str = "detached-child";
 
-pub fn spawn(folder: &Path) -> Result<()> {
+pub fn spawn(folder: &Path) -> Result<Value> {
     let path = folder.join("hearth.log");
     let mut log = File::options()
         .read(true)
@@ -32,8 +34,17 @@ pub fn spawn(folder: &Path) -> Result<()> {
 
     let mut greeting = Vec::new();
     child.stdout.take().context("no pipe to Hearth")?.read_to_end(&mut greeting)?;
+    // With --json the child's one line is either its event `ready`, or the envelope of its failure.
+    if let Ok(mut said) = serde_json::from_slice::<Value>(&greeting) {
+        if let Some(message) = said["error"]["message"].as_str() {
+            bail!("{message}");
+        }
+        said.as_object_mut().map(|fields| fields.remove("event"));
+        return Ok(said);
+    }
     if !greeting.is_empty() {
-        return Ok(io::stdout().write_all(&greeting)?);
+        io::stdout().write_all(&greeting)?;
+        return Ok(Value::Null);
     }
     let (status, mut said) = (child.wait()?, String::new());
     log.seek(io::SeekFrom::Start(start))?;

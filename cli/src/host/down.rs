@@ -1,10 +1,12 @@
 //! `hearth down`.
 
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Signal, kill_process};
-use tokio::time::{Instant, sleep};
+use hearth_agent::rootless::Holder;
+use rustix::process::{Signal, geteuid, kill_process};
+use serde_json::{Value, json};
 
 use super::data::{DataFolder, Lock, agent_folder};
 use crate::output::say;
@@ -18,23 +20,32 @@ pub struct Down {
     data: DataFolder,
 }
 
+/// A data folder whose Hearth has ended, and whose machines are within reach.
+pub struct Stopped {
+    folder: PathBuf,
+    holder: Option<Holder>,
+    /// Held to the end, so that no `up` starts machines while they are being stopped.
+    _lock: Lock,
+}
+
 impl Down {
-    pub async fn run(self) -> Result<()> {
-        let folder = self.data.path();
-        let hint = if rustix::process::geteuid().is_root() {
+    /// The process must have one thread.
+    pub fn stop_hearth(self) -> Result<Stopped> {
+        let (folder, is_root) = (self.data.path(), geteuid().is_root());
+        let hint = if is_root {
             "name its folder with --data-dir"
         } else {
-            "try again with sudo"
+            "if it runs as root, try again with sudo"
         };
         ensure!(folder.join("lock").exists(), "Hearth has not run in {}; {hint}", folder.display());
-        // Held to the end, so that no `up` starts machines while they are being stopped.
+        let folder = super::data::owned(folder)?;
         let lock = Lock::open(&folder)?;
         for signal in [Signal::TERM, Signal::KILL] {
             if let Some(pid) = lock.holder()? {
                 kill_process(pid, signal).with_context(|| format!("cannot stop Hearth (process {pid})"))?;
                 let deadline = Instant::now() + STOP_DEADLINE;
                 while !lock.try_take()? && Instant::now() < deadline {
-                    sleep(CHECK_INTERVAL).await;
+                    std::thread::sleep(CHECK_INTERVAL);
                 }
             }
         }
@@ -43,13 +54,23 @@ impl Down {
             "a Hearth that this process cannot stop is running on {}",
             folder.display()
         );
-        let machines = match hearth_agent::down(&agent_folder(&folder.canonicalize()?)).await? {
-            1 => "1 machine".into(),
-            count => format!("{count} machines"),
-        };
-        Ok(say(format_args!(
+        let holder = (!is_root && agent_folder(&folder).exists())
+            .then(|| Holder::join(&agent_folder(&folder), false))
+            .transpose()?;
+        holder.iter().try_for_each(Holder::enter_network)?;
+        Ok(Stopped { folder, holder, _lock: lock })
+    }
+}
+
+impl Stopped {
+    pub async fn stop_machines(self) -> Result<Value> {
+        let count = hearth_agent::down(&agent_folder(&self.folder)).await?;
+        self.holder.map_or(Ok(()), |holder| holder.dismiss(&agent_folder(&self.folder)))?;
+        let machines = if count == 1 { "1 machine".into() } else { format!("{count} machines") };
+        say(format_args!(
             "Hearth is down, and {machines} stopped. Objects and disks are kept in {}.",
-            folder.display()
-        ))?)
+            self.folder.display()
+        ))?;
+        Ok(json!({"machines_stopped": count}))
     }
 }

@@ -2,6 +2,7 @@
 
 mod data;
 mod detach;
+mod doctor;
 mod down;
 mod server;
 mod up;
@@ -9,8 +10,9 @@ mod up;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::data::DataFolder;
+pub use self::doctor::Doctor;
 pub use self::down::Down;
-pub use self::server::Server;
+pub use self::server::{Server, StopSignals};
 pub use self::up::Up;
 
 /// Each machine and each connection takes a descriptor, and the usual soft limit is 1,024.

@@ -6,16 +6,17 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use hearth_server::{Backend, Identity, Keys};
-use hearth_types::app::Site;
+use hearth_types::Site;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::name;
 use ipnet::Ipv4Net;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::data::{DataFolder, Lock};
-use crate::output::say;
+use crate::output::{event, say};
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -70,7 +71,7 @@ pub struct ControlPlane {
 }
 
 impl Server {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Value> {
         let mut stop = StopSignals::listen()?;
         let mut plane = self.start(self.claim().await?, self.gateway.port()).await?;
         plane.server.mark_ready();
@@ -79,8 +80,9 @@ impl Server {
             plane.url,
             plane.kubeconfig.display()
         ))?;
+        event("ready", json!({"api": plane.url, "kubeconfig": plane.kubeconfig}))?;
         tokio::select! {
-            () = stop.next() => Ok(()),
+            () = stop.next() => Ok(json!({})),
             failure = plane.failure() => Err(failure),
         }
     }
@@ -98,16 +100,22 @@ impl Server {
         } else {
             Backend::Etcd(self.etcd.clone())
         };
-        let server = hearth_server::Server::start(&backend, &keys, self.cluster_cidr.clone()).await?;
+        let site = Site { domain: self.domain.clone(), port: gateway_port };
+        let config = hearth_server::Config {
+            backend,
+            blobs: folder.join("blobs"),
+            cluster_ranges: self.cluster_cidr.clone(),
+            site: site.clone(),
+        };
+        let server = hearth_server::Server::start(config, &keys).await?;
 
         let address = reachable(listener.local_addr()?);
         let names =
             ["localhost", "127.0.0.1", "::1"].map(String::from).into_iter().chain([address.ip().to_string()]);
-        let (url, site) =
-            (format!("https://{address}"), Site { domain: self.domain.clone(), port: gateway_port });
+        let url = format!("https://{address}");
         let mut parts = JoinSet::new();
         parts.spawn(server.listen(listener, &keys, names.chain(self.tls_name.clone()).collect())?);
-        parts.spawn(hearth_controllers::run(server.client(Identity::Controllers), site.clone()));
+        parts.spawn(hearth_controllers::run(server.client(Identity::Controllers).kube(), site.clone()));
         Ok(ControlPlane { kubeconfig: keys.write_kubeconfig(&url)?, server, keys, site, url, parts })
     }
 

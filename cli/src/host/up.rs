@@ -4,13 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use anyhow::Result;
+use hearth_agent::rootless::Holder;
 use hearth_server::Identity;
 use hearth_types::Quantity;
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::data::{agent_folder, as_flag, quoted};
+use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
 use super::server::{ControlPlane, Server, StopSignals, bind, dns_name};
-use crate::output::say;
+use crate::output::{event, say};
 
 #[derive(clap::Args)]
 pub struct Up {
@@ -46,48 +50,57 @@ impl Up {
         self.detach && !self.is_detached
     }
 
-    pub fn detach(&self) -> Result<()> {
-        hearth_agent::ensure_root()?;
+    pub fn detach(&self) -> Result<Value> {
         detach::spawn(&self.server.data.ensure()?)
     }
 
-    pub async fn run(self) -> Result<()> {
-        hearth_agent::ensure_root()?;
+    /// For an ordinary user, joins the namespace in which that user is root. The process must have one thread.
+    pub fn become_root(&self) -> Result<Option<Holder>> {
+        let folder = self.server.data.ensure()?;
+        // Before the holder is looked for, so that two `up` cannot each start one.
+        Lock::hold_until_exit(&folder)?;
+        (!rustix::process::geteuid().is_root())
+            .then(|| Holder::join(&agent_folder(&folder), true))
+            .transpose()
+    }
+
+    pub async fn run(self, holder: Option<Holder>) -> Result<Value> {
+        let inside = Inside::start(holder)?;
         let mut stop = StopSignals::listen()?;
         let claim = self.server.claim().await?;
         let gateway = bind(self.server.gateway, "the gateway", "--gateway").await?;
         let calls = bind((self.advertise, 0).into(), "the node agent", "--advertise").await?;
         let (folder, gateway_address) = (claim.folder.clone(), gateway.local_addr()?);
         let mut plane = self.server.start(claim, gateway_address.port()).await?;
-        plane.parts.spawn(hearth_gateway::run(
-            plane.server.client(Identity::Gateway),
-            gateway,
-            plane.site.clone(),
-        ));
+        plane.parts.spawn_on(
+            hearth_gateway::run(plane.server.client(Identity::Gateway), gateway, plane.site.clone()),
+            &inside.handle(),
+        );
 
         let config = self.agent_config(&folder);
         let client = plane.server.client(Identity::Node(config.name.clone()));
         let credentials = plane.keys.authority.for_server(vec![hearth_proto::agent_name(&config.name)])?;
         let (registered, mut registration) = tokio::sync::mpsc::channel(1);
-        let mut agent = std::pin::pin!(
-            hearth_agent::run(config, client, calls, credentials, || _ = registered.try_send(()))
-        );
+        let agent =
+            hearth_agent::run(config, client, calls, credentials, move || _ = registered.try_send(()));
+        let mut agent = AbortOnDropHandle::new(inside.handle().spawn(agent));
         loop {
             tokio::select! {
-                _ = registration.recv() => {
+                Some(()) = registration.recv() => {
                     plane.server.mark_ready();
                     self.greet(&plane, &folder, gateway_address)?;
                 }
-                result = &mut agent => return result,
+                result = &mut agent => return result?.map(|()| Value::Null),
                 failure = plane.failure() => return Err(failure),
                 () = stop.next() => break,
             }
         }
         let flag = as_flag(&folder);
-        Ok(say(format_args!(
+        say(format_args!(
             "\nHearth has stopped, and with it the gateway. Its machines keep running.\n\
              `hearth up{flag}` takes them over again, and `hearth down{flag}` stops them."
-        ))?)
+        ))?;
+        Ok(json!({}))
     }
 
     fn agent_config(&self, folder: &Path) -> hearth_agent::Config {
@@ -100,6 +113,7 @@ impl Up {
             memory: self.memory.clone(),
             disk: self.disk.clone(),
             cluster_ranges: self.server.cluster_cidr.clone(),
+            outside: Handle::current(),
             insecure_registries: self.insecure_registry.clone(),
         }
     }
@@ -120,6 +134,10 @@ impl Up {
             self.server.store_name(),
             how_to_connect(&plane.kubeconfig),
         ))?;
+        event(
+            "ready",
+            json!({"api": plane.url, "gateway": format!("http://{gateway}"), "kubeconfig": plane.kubeconfig}),
+        )?;
         if self.is_detached {
             say(format_args!("It runs in the background until `hearth down{}`.", as_flag(folder)))?;
             detach::release_parent()?;
@@ -130,7 +148,9 @@ impl Up {
 
 /// Someone who came by sudo cannot read root's kubeconfig, and is told how to take a copy.
 fn how_to_connect(kubeconfig: &Path) -> String {
-    if std::env::var_os("SUDO_USER").is_none_or(|user| user == "root") {
+    if std::env::var_os("SUDO_USER").is_none_or(|user| user == "root")
+        || hearth_agent::rootless::is_rootless()
+    {
         return format!("export KUBECONFIG={}", quoted(kubeconfig));
     }
     format!(
@@ -138,4 +158,30 @@ fn how_to_connect(kubeconfig: &Path) -> String {
          sudo cat {} | install -D -m 600 /dev/stdin \"$KUBECONFIG\"",
         quoted(kubeconfig)
     )
+}
+
+/// The threads that are on the same network as the machines. For root, those are all threads.
+struct Inside(Option<Runtime>);
+
+impl Inside {
+    fn start(holder: Option<Holder>) -> Result<Self> {
+        let build = |holder: Holder| {
+            let enter =
+                move || holder.enter_network().expect("we are root in the namespace that owns this network");
+            Builder::new_multi_thread().enable_all().on_thread_start(enter).build()
+        };
+        Ok(Self(holder.map(build).transpose()?))
+    }
+
+    fn handle(&self) -> Handle {
+        self.0.as_ref().map_or_else(Handle::current, |runtime| runtime.handle().clone())
+    }
+}
+
+impl Drop for Inside {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
 }

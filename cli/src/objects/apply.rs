@@ -28,7 +28,7 @@ pub struct Apply {
 }
 
 impl Apply {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Value> {
         let documents = self.files.read()?;
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
@@ -61,16 +61,16 @@ impl Apply {
             };
             verdicts.push((label, verdict.with_context(|| declared.origin.clone())?));
         }
-        for (declared, (label, verdict)) in objects.iter().zip(verdicts) {
-            match verdict {
-                _ if self.dry_run => say(format_args!("{label} {verdict} (dry run)"))?,
-                _ => say(format_args!(
-                    "{label} {}",
-                    send(&cluster, declared, false).await.with_context(|| declared.origin.clone())?
-                ))?,
+        let mut applied = Vec::new();
+        for (declared, (label, mut verdict)) in objects.iter().zip(verdicts) {
+            if !self.dry_run {
+                verdict = send(&cluster, declared, false).await.with_context(|| declared.origin.clone())?;
             }
+            say(format_args!("{label} {verdict}{}", if self.dry_run { " (dry run)" } else { "" }))?;
+            applied
+                .push(json!({"kind": declared.kind.resource.kind, "name": declared.name, "result": verdict}));
         }
-        Ok(())
+        Ok(json!({"objects": applied, "dry_run": self.dry_run}))
     }
 }
 

@@ -9,6 +9,7 @@ use kube::{Client, Config};
 use serde_json::Value;
 
 use crate::host::DataFolder;
+use crate::output::Coded;
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -20,10 +21,14 @@ pub struct Connection {
     /// The namespace to work in [default: the kubeconfig's]
     #[arg(short, long, value_parser = |text: &str| name::dns_label(text).map(|()| text.to_owned()))]
     pub namespace: Option<String>,
+    /// How long work inside a Machine goes on trying after the connection has been lost
+    #[arg(long, env = "HEARTH_PATIENCE", value_name = "DURATION", default_value = "10m")]
+    patience: hearth_types::Duration,
 }
 
 pub struct Cluster {
     pub client: Client,
+    pub hearth: hearth_client::Client,
     pub namespace: String,
 }
 
@@ -41,23 +46,21 @@ impl Connection {
             ) {
                 (Some(kubeconfig), _) => kubeconfig,
                 (None, path) if path.try_exists().unwrap_or(true) => read(&path)?,
-                (None, path) => bail!(
-                    "there is no {}; start Hearth with `hearth up`, or name a cluster with --kubeconfig",
-                    path.display()
-                ),
+                (None, path) => bail!(Coded(
+                    "no_cluster",
+                    format!(
+                        "there is no {}; start Hearth with `hearth up`, or name a cluster with --kubeconfig",
+                        path.display()
+                    )
+                )),
             },
         };
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
             .await
             .context("cannot use the kubeconfig")?;
-        // A followed log may be silent for any length of time.
-        config.read_timeout = None;
-        // A proxy for the internet cannot reach this computer's loopback.
-        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
-            config.proxy_url = None;
-        }
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        Ok(Cluster { client: config.try_into()?, namespace })
+        let hearth = hearth_client::Client::new(config)?.with_patience(self.patience.get());
+        Ok(Cluster { client: hearth.kube(), hearth, namespace })
     }
 }
 

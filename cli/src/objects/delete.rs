@@ -1,17 +1,18 @@
 //! `hearth delete`.
 
 use anyhow::{Result, ensure};
-use futures::{StreamExt, future};
+use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use kube::api::{DeleteParams, DynamicObject, Preconditions};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
 
 use super::connection::{Cluster, Connection};
 use super::files::{self, Files};
 use super::kinds::{Kind, Kinds};
 use super::selection::{Selection, Target, report_nothing};
-use crate::output::say;
+use crate::output::{Coded, say};
 
 #[derive(clap::Args)]
 pub struct Delete {
@@ -33,7 +34,7 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Value> {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
         let targets = self.targets(&cluster, &kinds)?;
@@ -61,9 +62,11 @@ impl Delete {
             say(format_args!("{} deleted", kind.label(&object.name_any())))?;
         }
         for (kind, object) in doomed.iter().filter(|_| self.wait) {
-            until_gone(&cluster, kind, object).await;
+            until_gone(&cluster, kind, object).await?;
         }
-        Ok(())
+        Ok(
+            json!({"objects": doomed.iter().map(|(kind, object)| json!({"kind": kind.resource.kind, "name": object.name_any()})).collect::<Vec<_>>()}),
+        )
     }
 
     /// One target for each name, so that each can be missing by itself.
@@ -100,17 +103,28 @@ impl Delete {
     }
 }
 
-async fn until_gone(cluster: &Cluster, kind: &Kind, object: &DynamicObject) {
+async fn until_gone(cluster: &Cluster, kind: &Kind, object: &DynamicObject) -> Result<()> {
     let api = match object.namespace() {
         Some(namespace) => Api::namespaced_with(cluster.client.clone(), &namespace, &kind.resource),
         None => Api::all_with(cluster.client.clone(), &kind.resource),
     };
-    let is_gone = |change: Change<DynamicObject>| match change {
-        Change::Reset(listed) => future::ready(listed.iter().all(|other| other.uid() != object.uid())),
-        Change::Put(_) => future::ready(false),
-        Change::Gone(_) => future::ready(true),
-    };
-    changes(api, Config::default().fields(&format!("metadata.name={}", object.name_any())))
-        .any(is_gone)
-        .await;
+    let mut changes = changes::<DynamicObject>(
+        api,
+        Config::default().fields(&format!("metadata.name={}", object.name_any())),
+    );
+    loop {
+        let left = match changes.next().await {
+            Some(Change::Reset(listed)) => listed.into_iter().next(),
+            Some(Change::Put(left)) => Some(left),
+            Some(Change::Gone(_)) | None => None,
+        };
+        let Some(left) = left.filter(|left| left.uid() == object.uid()) else { return Ok(()) };
+        if let Some(outcome) = hearth_client::lifecycle::teardown_failure(&left.data) {
+            return Err(Coded(
+                "teardown_failed",
+                format!("{}: {}", kind.label(&object.name_any()), outcome.message),
+            )
+            .into());
+        }
+    }
 }

@@ -29,22 +29,22 @@ pub struct Describe {
 }
 
 impl Describe {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Value> {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
-        let (targets, mut is_first) = (self.selection.targets(&cluster, &kinds)?, true);
+        let (targets, mut described) = (self.selection.targets(&cluster, &kinds)?, Vec::new());
         for target in &targets {
             for object in target.fetch(&cluster).await? {
-                if !std::mem::take(&mut is_first) {
+                if !described.is_empty() {
                     say("\n")?;
                 }
-                describe(&cluster, target.kind, object).await?;
+                described.push(describe(&cluster, target.kind, object).await?);
             }
         }
-        if is_first {
+        if described.is_empty() {
             report_nothing(&targets);
         }
-        Ok(())
+        Ok(json!({"items": described}))
     }
 }
 
@@ -52,7 +52,7 @@ fn ago(time: Option<&Time>) -> Option<String> {
     time.map(|time| format!("{} ago", age(Timestamp::now().duration_since(time.0))))
 }
 
-async fn describe(cluster: &Cluster, kind: &Kind, mut object: DynamicObject) -> Result<()> {
+async fn describe(cluster: &Cluster, kind: &Kind, mut object: DynamicObject) -> Result<Value> {
     let conditions = Vec::<Condition>::deserialize(&object.data["status"]["conditions"]).unwrap_or_default();
     let outcome = Outcome::of(&conditions);
     let owners: Vec<String> =
@@ -90,11 +90,18 @@ async fn describe(cluster: &Cluster, kind: &Kind, mut object: DynamicObject) -> 
         ("annotations".into(), json!(object.annotations())),
     ]);
     rest.retain(|_, value| *value != json!({}));
-    say(format_args!("\n{}", if rest.is_empty() { String::new() } else { to_yaml(&rest.into()) }))?;
-    print_events(cluster, &object).await
+    say(format_args!("\n{}", if rest.is_empty() { String::new() } else { to_yaml(&rest.clone().into()) }))?;
+    let events = print_events(cluster, &object).await?;
+    rest.extend([
+        ("kind".into(), json!(kind.resource.kind)),
+        ("metadata".into(), json!(object.metadata)),
+        ("conditions".into(), json!(conditions)),
+        ("events".into(), json!(events)),
+    ]);
+    Ok(rest.into())
 }
 
-async fn print_events(cluster: &Cluster, object: &DynamicObject) -> Result<()> {
+async fn print_events(cluster: &Cluster, object: &DynamicObject) -> Result<Vec<Event>> {
     let about =
         ListParams::default().fields(&format!("involvedObject.uid={}", object.uid().unwrap_or_default()));
     let api: Api<Event> = object.namespace().map_or_else(
@@ -115,5 +122,6 @@ async fn print_events(cluster: &Cluster, object: &DynamicObject) -> Result<()> {
             .chain([event.type_, event.reason, event.message].map(Option::unwrap_or_default))
             .collect()
     };
-    Ok(table(events.into_iter().map(row))?)
+    table(events.iter().cloned().map(row))?;
+    Ok(events)
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::connection::{Cluster, Connection};
 use super::kinds::Kinds;
 use super::selection::{Selection, Target, report_nothing};
-use crate::output::{say, table};
+use crate::output::{is_json, say, table};
 
 const AS_TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
@@ -32,20 +32,27 @@ enum Format {
 }
 
 impl Get {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Value> {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
         let targets = self.selection.targets(&cluster, &kinds)?;
+        if is_json() {
+            return document(&cluster, &targets).await;
+        }
+        self.print(&cluster, &targets).await.map(|()| Value::Null)
+    }
+
+    async fn print(&self, cluster: &Cluster, targets: &[Target<'_>]) -> Result<()> {
         match self.output {
-            None | Some(Format::Wide) => self.print_tables(&cluster, &targets).await,
-            Some(Format::Json) => Ok(say(format_args!("{:#}", document(&cluster, &targets).await?))?),
+            None | Some(Format::Wide) => self.print_tables(cluster, targets).await,
+            Some(Format::Json) => Ok(say(format_args!("{:#}", document(cluster, targets).await?))?),
             Some(Format::Yaml) => {
-                Ok(say(to_yaml(&document(&cluster, &targets).await?).trim_end_matches('\n'))?)
+                Ok(say(to_yaml(&document(cluster, targets).await?).trim_end_matches('\n'))?)
             }
             Some(Format::Name) => {
-                for target in &targets {
+                for target in targets {
                     target
-                        .fetch(&cluster)
+                        .fetch(cluster)
                         .await?
                         .iter()
                         .try_for_each(|object| say(target.kind.label(&object.name_any())))?;

@@ -7,10 +7,11 @@ use futures::{AsyncBufReadExt, AsyncReadExt, future};
 use hearth_types::{App, Machine, labels};
 use kube::api::{ListParams, LogParams};
 use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
 
 use super::connection::{Cluster, Connection};
 use super::selection::check_name;
-use crate::output::explain;
+use crate::output::{self, Failure, remark};
 
 /// Where logs are merged, a longer line is broken.
 const MAX_LINE_BYTES: u64 = 1 << 20;
@@ -33,19 +34,19 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Value> {
         let cluster = self.connection.open().await?;
         let names = self.machines(&cluster).await?;
         if let [name] = &names[..] {
-            return self.print(&cluster, name, None).await;
+            return self.print(&cluster, name, None).await.map(|()| json!({"machines": names}));
         }
         // One replica that has no log must not hide the others'.
         let print = async |name: &String| {
             let printed = self.print(&cluster, name, Some(format!("[{name}] "))).await;
-            printed.inspect_err(|error| eprintln!("[{name}] {}", explain(error))).is_ok()
+            printed.map_err(|error| remark(format_args!("[{name}] {}", Failure::of(error)))).is_ok()
         };
         ensure!(future::join_all(names.iter().map(print)).await.contains(&true), "no log could be read");
-        Ok(())
+        Ok(json!({"machines": names}))
     }
 
     async fn machines(&self, cluster: &Cluster) -> Result<Vec<String>> {
@@ -88,6 +89,7 @@ impl Logs {
             hearth_client::logs::stream(&cluster.client, &cluster.namespace, name, &params).await?
         );
         loop {
+            let prefix = prefix.clone().filter(|_| !output::is_json());
             let mut text = prefix.clone().unwrap_or_default().into_bytes();
             let count = match prefix {
                 Some(_) => (&mut log).take(MAX_LINE_BYTES).read_until(b'\n', &mut text).await,
@@ -103,8 +105,12 @@ impl Logs {
             if prefix.is_some() && !text.ends_with(b"\n") {
                 text.push(b'\n');
             }
-            io::stdout().write_all(&text)?;
-            io::stdout().flush()?;
+            if output::is_json() {
+                output::event("log", output::with_bytes(json!({"machine": name}), &text))?;
+            } else {
+                io::stdout().write_all(&text)?;
+                io::stdout().flush()?;
+            }
         }
     }
 }

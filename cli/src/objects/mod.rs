@@ -11,7 +11,7 @@ mod logs;
 mod selection;
 
 pub use self::apply::Apply;
-pub use self::connection::Connection;
+pub use self::connection::{Cluster, Connection};
 pub use self::delete::Delete;
 pub use self::describe::Describe;
 pub use self::get::Get;

@@ -6,6 +6,7 @@ use kube::api::{DynamicObject, ListParams};
 
 use super::connection::Cluster;
 use super::kinds::{Kind, Kinds};
+use crate::output::remark;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -86,7 +87,7 @@ pub fn report_nothing(targets: &[Target<'_>]) {
         .filter(|target| target.kind.is_namespaced)
         .find_map(|target| target.namespace.as_ref())
     {
-        Some(namespace) => eprintln!("Nothing found in the namespace {namespace}."),
-        None => eprintln!("Nothing found."),
+        Some(namespace) => remark(format_args!("Nothing found in the namespace {namespace}.")),
+        None => remark("Nothing found."),
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hearth_types::site;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery};
@@ -16,6 +17,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::RwLock;
 
+use crate::preview;
 use crate::routes::Routes;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
@@ -25,21 +27,22 @@ const POOL_IDLE: Duration = Duration::from_secs(4);
 const HOP_HEADERS: [&str; 6] =
     ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
 
-type Body = Either<Incoming, Full<Bytes>>;
+pub type Body = Either<Incoming, Full<Bytes>>;
 
 pub struct Proxy {
     routes: Arc<RwLock<Routes>>,
     client: Client<HttpConnector, Body>,
+    cluster: hearth_client::Client,
 }
 
 impl Proxy {
-    pub fn new(routes: Arc<RwLock<Routes>>) -> Self {
+    pub fn new(routes: Arc<RwLock<Routes>>, cluster: hearth_client::Client) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_DEADLINE));
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE);
-        Self { routes, client: client.build(connector) }
+        Self { routes, client: client.build(connector), cluster }
     }
 
     pub async fn answer(&self, request: Request<Incoming>, peer: IpAddr) -> Response<Body> {
@@ -48,6 +51,24 @@ impl Proxy {
             return page(StatusCode::BAD_REQUEST, "The request has no valid Host header.");
         };
         let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
+        if site::is_preview_name(host.split('.').next().unwrap_or_default()) {
+            let Some(port) = self.routes.read().preview(&host) else {
+                return page(
+                    StatusCode::NOT_FOUND,
+                    &format!("No Machine exposes {host}. Is the port in its `expose.ports`?"),
+                );
+            };
+            let upgrade = head.headers.get(header::UPGRADE).cloned();
+            prepare(&mut head, &authority, peer);
+            return preview::answer(
+                &self.cluster.guest(&port.namespace, &port.name),
+                &port,
+                head,
+                body,
+                upgrade,
+            )
+            .await;
+        }
         let Some(backends) = self.routes.read().pick(&host) else {
             let hint = "An App with `expose: {}` is at the URL that `hearth get apps` shows.";
             return page(StatusCode::NOT_FOUND, &format!("No App is served at {host}. {hint}"));
@@ -117,7 +138,7 @@ fn prepare(head: &mut Parts, authority: &Authority, peer: IpAddr) {
     }
 }
 
-fn remove_hop_headers(headers: &mut HeaderMap) {
+pub fn remove_hop_headers(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<HeaderName> =
         listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
@@ -126,7 +147,7 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
 }
 
 /// Plain text, because it quotes the request.
-fn page(status: StatusCode, text: &str) -> Response<Body> {
+pub fn page(status: StatusCode, text: &str) -> Response<Body> {
     let mut response = Response::new(Either::Right(format!("{text}\n").into()));
     *response.status_mut() = status;
     response

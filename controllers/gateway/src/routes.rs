@@ -1,13 +1,16 @@
-//! From a host name to the addresses of an App's ready Machines.
+//! From a host name to the addresses of an App's ready Machines, or to a Machine's exposed port.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hearth_client::watch::Change;
-use hearth_types::app::Site;
+use hearth_types::Site;
+use hearth_types::machine::Auth;
 use hearth_types::{App, Machine};
 use kube::ResourceExt;
+
+use crate::preview::Port;
 
 /// How many Machines one request may try.
 const ATTEMPTS: usize = 3;
@@ -22,14 +25,26 @@ pub struct Routes {
     backends: HashMap<AppId, Vec<(String, SocketAddr)>>,
     /// Which of `backends` each Machine is in.
     memberships: HashMap<String, AppId>,
+    previews: HashMap<String, Port>,
+    /// The host names that each Machine has in `previews`.
+    exposed: HashMap<String, Vec<String>>,
     has_listed_apps: bool,
     has_listed_machines: bool,
 }
 
 impl Routes {
     pub fn new(site: Site) -> Self {
-        let (apps, backends, memberships) = Default::default();
-        Self { site, apps, backends, memberships, has_listed_apps: false, has_listed_machines: false }
+        let (apps, backends, memberships, previews, exposed) = Default::default();
+        Self {
+            site,
+            apps,
+            backends,
+            memberships,
+            previews,
+            exposed,
+            has_listed_apps: false,
+            has_listed_machines: false,
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -49,6 +64,10 @@ impl Routes {
                 .map(|(_, address)| *address)
                 .collect(),
         )
+    }
+
+    pub fn preview(&self, host: &str) -> Option<Port> {
+        self.previews.get(host).cloned()
     }
 
     pub fn see_app(&mut self, change: Change<App>) {
@@ -72,6 +91,8 @@ impl Routes {
                 self.has_listed_machines = true;
                 self.backends.clear();
                 self.memberships.clear();
+                self.previews.clear();
+                self.exposed.clear();
                 machines.iter().for_each(|machine| self.offer(machine));
             }
             Change::Put(machine) => {
@@ -83,6 +104,19 @@ impl Routes {
     }
 
     fn offer(&mut self, machine: &Machine) {
+        let (namespace, uid) = (machine.namespace().unwrap_or_default(), machine.uid().unwrap_or_default());
+        let is_open = machine.spec.expose.as_ref().is_some_and(|exposure| exposure.auth == Some(Auth::None));
+        for (number, host) in self.site.previews(machine) {
+            let port = Port {
+                namespace: namespace.clone(),
+                name: machine.name_any(),
+                uid: uid.clone(),
+                number,
+                token: (!is_open).then(Default::default),
+            };
+            self.previews.insert(host.clone(), port);
+            self.exposed.entry(uid.clone()).or_default().push(host);
+        }
         let owner = machine.owner_references().iter().find(|owner| owner.controller == Some(true));
         let address =
             machine.status.as_ref().and_then(|status| status.address).filter(|_| machine.is_ready());
@@ -96,6 +130,9 @@ impl Routes {
     }
 
     fn withdraw(&mut self, machine: &Machine) {
+        for host in machine.uid().and_then(|uid| self.exposed.remove(&uid)).into_iter().flatten() {
+            self.previews.remove(&host);
+        }
         let Some((uid, app)) = machine.uid().and_then(|uid| self.memberships.remove_entry(&uid)) else {
             return;
         };

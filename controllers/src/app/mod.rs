@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures::{StreamExt, future};
 use hearth_client::events::Recorder;
 use hearth_client::{watch, write};
-use hearth_types::app::Site;
+use hearth_types::Site;
 use hearth_types::machine::Restart;
 use hearth_types::{App, Machine, MachineSpec, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};

@@ -1,6 +1,6 @@
 //! Sums an App's Machines up in its status.
 
-use hearth_types::app::Site;
+use hearth_types::Site;
 use hearth_types::condition::Standing;
 use hearth_types::{App, AppStatus, Outcome, labels};
 use k8s_openapi::jiff::Timestamp;

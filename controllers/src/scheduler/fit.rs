@@ -1,7 +1,7 @@
 //! Chooses a Host for a Machine, or says why there is none.
 
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Outcome};
+use hearth_types::{Host, Machine, MachineSpec, Outcome};
 use kube::ResourceExt;
 
 use super::view::View;
@@ -11,8 +11,7 @@ const UNPLACEABLE: &str = "Unplaceable";
 /// The Host with the fewest replicas of the same App and, among those, the least room left over.
 ///
 /// A refusal never quotes what is free, which changes all the time and would rewrite the status as often.
-pub fn choose(view: &View, machine: &Machine) -> Result<String, Outcome> {
-    let spec = &machine.spec;
+pub fn choose(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<String, Outcome> {
     let (wanted, isolation) = (Load::of(&(&spec.resources).into()), spec.isolation.unwrap_or_default());
     let wait = |message: String| Outcome::reconciling(UNPLACEABLE, message);
     let stall = |message: String| Outcome::stalled(UNPLACEABLE, message);

@@ -15,7 +15,7 @@ use hearth_client::watch::changes;
 use hearth_client::write;
 use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
-use hearth_types::{Host, Machine, Outcome, Placement, PlacementSpec};
+use hearth_types::{Host, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
@@ -23,15 +23,16 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt, Result};
 use serde_json::json;
 
-use self::plan::Step;
+use self::plan::{Resolved, Step};
 use self::view::{Key, View};
 use crate::queue::Queue;
 
-pub async fn run(client: Client, events: Recorder) {
+pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut hosts = changes(Api::all(client.clone()), Config::default());
     let mut placements = changes(Api::all(client.clone()), Config::default());
     let mut machines = changes(Api::all(client.clone()), Config::default());
-    let mut scheduler = Scheduler { client, events, view: View::default() };
+    let mut snapshots = changes(Api::all(client.clone()), Config::default());
+    let mut scheduler = Scheduler { client, events, site, view: View::default() };
     let mut queue = Queue::default();
     loop {
         tokio::select! {
@@ -40,6 +41,7 @@ pub async fn run(client: Client, events: Recorder) {
             Some(change) = hosts.next() => queue.extend(scheduler.view.see_host(change)),
             Some(change) = placements.next() => queue.extend(scheduler.view.see_placement(change)),
             Some(change) = machines.next() => queue.extend(scheduler.view.see_machine(change)),
+            Some(change) = snapshots.next() => queue.extend(scheduler.view.see_snapshot(change)),
             keys = queue.take(1), if scheduler.view.is_complete() => for key in keys {
                 if let Err(error) = scheduler.reconcile(&key).await {
                     queue.retry(key, &error);
@@ -52,6 +54,7 @@ pub async fn run(client: Client, events: Recorder) {
 struct Scheduler {
     client: Client,
     events: Recorder,
+    site: Site,
     view: View,
 }
 
@@ -61,20 +64,35 @@ impl Scheduler {
         let placements: Api<Placement> = Api::namespaced(self.client.clone(), &key.namespace);
         match plan::next_step(&self.view, key) {
             Step::Rest => Ok(()),
-            Step::Place { machine, host } => {
-                let placement = placements
-                    .create(&PostParams::default(), &placement(&machine, &self.view.hosts[&host]))
-                    .await?;
+            Step::Place { machine, resolved, host } => {
+                let mut placement = placement(&machine, *resolved, &self.view.hosts[&host]);
+                placement.spec.urls = self.site.preview_urls(&machine);
+                let placement = placements.create(&PostParams::default(), &placement).await?;
                 // The next decision must count this claim, whether or not the watch has shown it by then.
                 self.view.assume(&placement);
-                self.note_request(&machine);
+                self.note_request(&machine, &placement.spec.machine);
                 self.events.normal(machine.object_ref(&()), "Placed", format!("on the host {host}"));
+                Ok(())
+            }
+            Step::Explain { machine, outcome }
+                if outcome.reason == "SnapshotNotFound" && self.has_snapshot(&machine).await? =>
+            {
+                // It was created just before the Machine, and the watch is about to show it.
                 Ok(())
             }
             Step::Explain { machine, outcome } => {
                 report(&machines, &machine, Phase::Pending, &outcome).await?;
-                self.note_request(&machine);
+                self.note_request(&machine, &machine.spec);
                 self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+                Ok(())
+            }
+            Step::PassOn(machine) => {
+                let Some(mut placement) = placements.get_opt(&key.name).await? else { return Ok(()) };
+                if plan::pass_on(&machine, &mut placement.spec, self.site.preview_urls(&machine)) {
+                    write::unless_gone(
+                        placements.replace(&key.name, &PostParams::default(), &placement).await,
+                    )?;
+                }
                 Ok(())
             }
             Step::LowerClaim(placement) => {
@@ -95,6 +113,15 @@ impl Scheduler {
             },
             Step::Abandon { host } => self.abandon(&machines, &placements, key, &host).await,
         }
+    }
+
+    async fn has_snapshot(&self, machine: &Machine) -> Result<bool> {
+        let snapshots: Api<hearth_types::Snapshot> =
+            Api::namespaced(self.client.clone(), &machine.namespace().unwrap_or_default());
+        Ok(snapshots
+            .get_metadata_opt(machine.spec.snapshot_ref.as_deref().unwrap_or_default())
+            .await?
+            .is_some())
     }
 
     /// Nobody is left to tear the machine down, so the Placement goes without a report.
@@ -132,9 +159,9 @@ impl Scheduler {
     }
 
     /// Only the scheduler whose write came first gets here with a Machine that nobody has reported on.
-    fn note_request(&self, machine: &Machine) {
+    fn note_request(&self, machine: &Machine, spec: &MachineSpec) {
         if machine.status.as_ref().is_none_or(|status| status.observed_generation == 0) {
-            let resources = &machine.spec.resources;
+            let resources = &spec.resources;
             let message = format!(
                 "{} CPU, {} memory and {} disk",
                 resources.cpu(),
@@ -146,7 +173,7 @@ impl Scheduler {
     }
 }
 
-fn placement(machine: &Machine, host: &Host) -> Placement {
+fn placement(machine: &Machine, Resolved { spec, origin }: Resolved, host: &Host) -> Placement {
     Placement {
         metadata: ObjectMeta {
             name: machine.metadata.name.clone(),
@@ -159,8 +186,10 @@ fn placement(machine: &Machine, host: &Host) -> Placement {
             host_uid: host.uid().unwrap_or_default(),
             machine_uid: machine.uid().unwrap_or_default(),
             machine_generation: machine.metadata.generation.unwrap_or_default(),
-            claim: (&machine.spec.resources).into(),
-            machine: machine.spec.clone(),
+            claim: (&spec.resources).into(),
+            machine: spec,
+            origin,
+            urls: Vec::new(),
         },
     }
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use hearth_types::condition::Standing;
 use hearth_types::labels::MACHINE_FINALIZER;
-use hearth_types::{Machine, Outcome};
+use hearth_types::placement::Origin;
+use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
 
 use super::fit;
 use super::view::{Key, MachineState, View};
@@ -14,8 +17,11 @@ pub enum Step {
     Rest,
     Place {
         machine: Arc<Machine>,
+        resolved: Box<Resolved>,
         host: String,
     },
+    /// Copy what has changed in the Machine's spec to its Placement.
+    PassOn(Arc<Machine>),
     /// Say in the Machine's status why it fits nowhere.
     Explain {
         machine: Arc<Machine>,
@@ -50,15 +56,29 @@ pub fn next_step(view: &View, key: &Key) -> Step {
         None => Step::WithdrawIfOrphaned { placement, machine_uid: claim.machine_uid.clone() },
         Some(MachineState::Deleting(_)) => Step::Withdraw(placement),
         Some(MachineState::Finished) if claim.load.memory > 0 => Step::LowerClaim(placement),
-        Some(MachineState::Finished | MachineState::Waiting(_) | MachineState::Placed) => Step::Rest,
+        Some(MachineState::Waiting(machine) | MachineState::Changed(machine))
+            if machine.metadata.generation > Some(claim.generation) =>
+        {
+            Step::PassOn(machine.clone())
+        }
+        Some(
+            MachineState::Finished
+            | MachineState::Waiting(_)
+            | MachineState::Changed(_)
+            | MachineState::Placed,
+        ) => Step::Rest,
     }
 }
 
 fn without_placement(view: &View, state: &MachineState) -> Step {
     match state {
-        MachineState::Waiting(machine) => match fit::choose(view, machine) {
-            Ok(host) => Step::Place { machine: machine.clone(), host },
-            Err(outcome) if machine.outcome().as_ref() == Some(&outcome) => Step::Rest,
+        MachineState::Waiting(machine) => match resolve(view, machine)
+            .and_then(|resolved| Ok((fit::choose(view, machine, &resolved.spec)?, resolved)))
+        {
+            Ok((host, resolved)) => Step::Place { machine: machine.clone(), resolved: resolved.into(), host },
+            Err(outcome) if machine.is_observed() && machine.outcome().as_ref() == Some(&outcome) => {
+                Step::Rest
+            }
             Err(outcome) => Step::Explain { machine: machine.clone(), outcome },
         },
         MachineState::Deleting(meta)
@@ -66,6 +86,58 @@ fn without_placement(view: &View, state: &MachineState) -> Step {
         {
             Step::ReleaseMachine((**meta).clone())
         }
-        MachineState::Deleting(_) | MachineState::Placed | MachineState::Finished => Step::Rest,
+        MachineState::Deleting(_)
+        | MachineState::Changed(_)
+        | MachineState::Placed
+        | MachineState::Finished => Step::Rest,
     }
+}
+
+/// A Machine's spec with nothing left to look up.
+#[derive(Debug, PartialEq)]
+pub struct Resolved {
+    pub spec: MachineSpec,
+    pub origin: Option<Origin>,
+}
+
+pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
+    let Some(name) = &machine.spec.snapshot_ref else {
+        return Ok(Resolved { spec: machine.spec.clone(), origin: None });
+    };
+    let key = Key { namespace: machine.namespace().unwrap_or_default(), name: name.clone() };
+    let missing = || {
+        Outcome::stalled(
+            "SnapshotNotFound",
+            format!("the Snapshot {name} does not exist; it starts as soon as that is ready"),
+        )
+    };
+    let snapshot = view.snapshots.get(&key).ok_or_else(missing)?;
+    let source = snapshot.source().ok_or_else(|| {
+        let standing = snapshot.outcome().map_or(Standing::Reconciling, |outcome| outcome.standing);
+        Outcome::new(
+            standing,
+            "SnapshotNotReady",
+            format!("the Snapshot {name} has not been taken; see `hearth describe snapshot {name}`"),
+        )
+    })?;
+    let origin = Origin {
+        name: name.clone(),
+        uid: snapshot.uid().unwrap_or_default(),
+        network: source.network.clone(),
+    };
+    Ok(Resolved { spec: machine.spec.inheriting(source), origin: Some(origin) })
+}
+
+/// Brings the fields that can change up to date. False if the Placement is as new, or is another Machine's.
+pub fn pass_on(machine: &Machine, placement: &mut PlacementSpec, urls: Vec<String>) -> bool {
+    let generation = machine.metadata.generation.unwrap_or_default();
+    if machine.uid().as_ref() != Some(&placement.machine_uid) || generation <= placement.machine_generation {
+        return false;
+    }
+    let inherited =
+        MachineSpec { network: placement.origin.clone().unwrap_or_default().network, ..Default::default() };
+    let MachineSpec { network, expose, state, lifetime, .. } = machine.spec.inheriting(&inherited);
+    placement.machine = MachineSpec { network, expose, state, lifetime, ..placement.machine.clone() };
+    (placement.machine_generation, placement.urls) = (generation, urls);
+    true
 }

@@ -5,7 +5,7 @@ use hearth_types::{Host, Machine, Outcome};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::plan::{Step, next_step};
+use super::plan::{Step, next_step, resolve};
 use super::view::{Key, View};
 use super::{fit, placement};
 
@@ -36,9 +36,9 @@ fn view_of(hosts: Vec<Host>) -> View {
 }
 
 fn place(view: &mut View, machine: &Machine) -> Result<String, Outcome> {
-    let host = fit::choose(view, machine)?;
+    let host = fit::choose(view, machine, &machine.spec)?;
     view.see_machine(Change::Put(machine.clone()));
-    view.assume(&placement(machine, &view.hosts[&host]));
+    view.assume(&placement(machine, resolve(view, machine)?, &view.hosts[&host]));
     Ok(host)
 }
 
@@ -73,7 +73,7 @@ fn a_refusal_names_its_cause_and_stalls_only_if_waiting_cannot_help() {
         (json!({}), Standing::Reconciling, "no host has 256Mi memory free"),
     ];
     for (spec, standing, words) in cases {
-        let outcome = fit::choose(&view, &machine("m", spec)).unwrap_err();
+        let outcome = place(&mut view, &machine("m", spec)).unwrap_err();
         assert!(outcome.standing == standing && outcome.message.contains(words), "{outcome:?}");
     }
 }
@@ -82,7 +82,7 @@ fn a_refusal_names_its_cause_and_stalls_only_if_waiting_cannot_help() {
 fn a_waiting_machine_is_looked_at_when_room_appears() {
     let mut view = view_of(vec![host("a", 2, "2Gi")]);
     let (first, second) = (sized("first", "2Gi"), sized("second", "1Gi"));
-    let mut held = placement(&first, &view.hosts["a"]);
+    let mut held = placement(&first, resolve(&view, &first).unwrap(), &view.hosts["a"]);
     held.metadata.uid = Some("held".into());
     view.see_placement(Change::Put(held.clone()));
     view.see_machine(Change::Put(second.clone()));
@@ -90,7 +90,7 @@ fn a_waiting_machine_is_looked_at_when_room_appears() {
     assert!(matches!(next_step(&view, &key), Step::Explain { .. }));
 
     assert!(view.see_placement(Change::Gone(held)).contains(&key));
-    assert_eq!(next_step(&view, &key), Step::Place { machine: second.into(), host: "a".into() });
+    assert!(matches!(next_step(&view, &key), Step::Place { host, .. } if host == "a"));
 }
 
 #[test]

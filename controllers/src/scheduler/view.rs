@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hearth_client::watch::Change;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Placement, labels};
+use hearth_types::{Host, Machine, Placement, Snapshot, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
@@ -34,6 +34,8 @@ impl Key {
 /// Only a Machine that needs a decision is kept whole.
 pub enum MachineState {
     Waiting(Arc<Machine>),
+    /// Its host has not reported on its latest spec.
+    Changed(Arc<Machine>),
     Placed,
     Finished,
     Deleting(Box<ObjectMeta>),
@@ -44,6 +46,7 @@ pub struct Claim {
     pub machine_uid: String,
     pub host: String,
     host_uid: String,
+    pub generation: i64,
     pub load: Load,
     pub is_deleting: bool,
     app: Option<String>,
@@ -55,12 +58,13 @@ pub struct View {
     /// Each Machine's UID and state.
     pub machines: HashMap<Key, (String, MachineState)>,
     pub claims: HashMap<Key, Claim>,
+    pub snapshots: HashMap<Key, Snapshot>,
     waiting: BTreeSet<Key>,
     loads: HashMap<String, Load>,
     /// How many replicas each App, by namespace and name, has on each Host.
     replicas: HashMap<(Key, String), u32>,
-    /// Whether Hosts, Placements and Machines have each been listed.
-    listed: [bool; 3],
+    /// Whether Hosts, Placements, Machines and Snapshots have each been listed.
+    listed: [bool; 4],
 }
 
 /// The label that names a Machine's App. Its Placement carries it too.
@@ -70,7 +74,7 @@ pub fn app_of(meta: &ObjectMeta) -> Option<(String, String)> {
 
 impl View {
     pub fn is_complete(&self) -> bool {
-        self.listed == [true; 3]
+        self.listed == [true; 4]
     }
 
     pub fn has_host_of(&self, claim: &Claim) -> bool {
@@ -107,6 +111,19 @@ impl View {
             Change::Gone(host) => drop(self.hosts.remove(&host.name_any())),
         }
         [before, stranded(self), self.waiting_in_order()].concat()
+    }
+
+    pub fn see_snapshot(&mut self, change: Change<Snapshot>) -> Vec<Key> {
+        match change {
+            Change::Reset(all) => {
+                self.listed[3] = true;
+                self.snapshots =
+                    all.into_iter().map(|snapshot| (Key::of(&snapshot.metadata), snapshot)).collect();
+            }
+            Change::Put(snapshot) => drop(self.snapshots.insert(Key::of(&snapshot.metadata), snapshot)),
+            Change::Gone(snapshot) => drop(self.snapshots.remove(&Key::of(&snapshot.metadata))),
+        }
+        self.waiting_in_order()
     }
 
     pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
@@ -149,6 +166,7 @@ impl View {
             machine_uid: placement.spec.machine_uid.clone(),
             host: placement.spec.host.clone(),
             host_uid: placement.spec.host_uid.clone(),
+            generation: placement.spec.machine_generation,
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
             app: app_of(&placement.metadata).map(|(_, name)| name),
@@ -203,15 +221,17 @@ impl View {
         self.waiting.remove(&key);
         let state = if machine.metadata.deletion_timestamp.is_some() {
             MachineState::Deleting(Box::new(machine.metadata))
-        } else if machine.phase().is_finished() {
-            MachineState::Finished
-        } else if machine.phase() != Phase::Pending
-            || machine.status.as_ref().is_some_and(|status| status.host.is_some())
+        } else if machine.phase() == Phase::Pending
+            && machine.status.as_ref().is_none_or(|status| status.host.is_none())
         {
-            MachineState::Placed
-        } else {
             self.waiting.insert(key.clone());
             MachineState::Waiting(Arc::new(machine))
+        } else if !machine.is_observed() {
+            MachineState::Changed(Arc::new(machine))
+        } else if machine.phase().is_finished() {
+            MachineState::Finished
+        } else {
+            MachineState::Placed
         };
         self.machines.insert(key.clone(), (uid, state));
         key

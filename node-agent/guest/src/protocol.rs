@@ -1,4 +1,4 @@
-//! The messages of the daemon's HTTP API.
+//! The messages that only the agent exchanges with the daemon. The public ones are in `hearth-sandbox`.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const PROGRAM_PATH: &str = "/dev/.hearth/guest";
 /// Where the daemon keeps what must outlast it.
 pub const STATE_PATH: &str = "/dev/.hearth/state";
+/// The routes that are the agent's alone, and that it does not pass on for users.
+pub const PRIVATE_PATHS: [&str; 2] = ["/v1/bootstrap", "/v1/main/stop"];
 /// Every response says in this header which release made it.
 pub const VERSION_HEADER: &str = "x-hearth-guest-version";
 
@@ -36,6 +38,9 @@ pub struct File {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Main {
     pub command: Vec<String>,
+    /// The machine goes on when the command has ended, and needs none.
+    #[serde(default)]
+    pub is_sandbox: bool,
     pub cwd: String,
     /// `NAME` or `UID`, with an optional `:GROUP`.
     pub user: String,
@@ -147,6 +152,22 @@ pub enum Cause {
     },
 }
 
+impl Cause {
+    /// Whether the command ran and came to its own end.
+    pub fn has_run(&self) -> bool {
+        matches!(self, Self::Exited | Self::OutOfMemory | Self::Unhealthy { .. })
+    }
+
+    pub fn detail(&self) -> &str {
+        match self {
+            Self::Unhealthy { detail } | Self::CommandNotFound { detail } | Self::CannotStart { detail } => {
+                detail
+            }
+            Self::Exited | Self::OutOfMemory | Self::Stopped => "",
+        }
+    }
+}
+
 /// The query of `GET /v1/main/log`.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -154,11 +175,4 @@ pub struct LogQuery {
     pub follow: bool,
     pub tail_lines: Option<u64>,
     pub timestamps: bool,
-}
-
-/// The body of every refusal.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Refusal {
-    pub error: String,
-    pub detail: String,
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-const NAMES: [(Signal, &str); 23] = [
+const NAMES: [(Signal, &str); 26] = [
     (Signal::HUP, "HUP"),
     (Signal::INT, "INT"),
     (Signal::QUIT, "QUIT"),
@@ -18,6 +18,9 @@ const NAMES: [(Signal, &str); 23] = [
     (Signal::PIPE, "PIPE"),
     (Signal::ALARM, "ALRM"),
     (Signal::TERM, "TERM"),
+    (Signal::CONT, "CONT"),
+    (Signal::STOP, "STOP"),
+    (Signal::TSTP, "TSTP"),
     (Signal::XCPU, "XCPU"),
     (Signal::XFSZ, "XFSZ"),
     (Signal::VTALARM, "VTALRM"),

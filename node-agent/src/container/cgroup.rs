@@ -28,13 +28,20 @@ static SHARED_PARENT: Mutex<()> = Mutex::new(());
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Cgroup {
-    V1 { cpu: PathBuf, memory: PathBuf, pids: PathBuf },
+    V1 {
+        cpu: PathBuf,
+        memory: PathBuf,
+        pids: PathBuf,
+        freezer: PathBuf,
+    },
     V2(PathBuf),
+    /// There is none, and nothing is limited. This file says which process is the container's PID 1.
+    Absent(PathBuf),
 }
 
 impl Cgroup {
     /// Where a cgroup called `name` would be as close to this process's own as it can. It is not made.
-    pub fn beneath_our_own(name: &str) -> Result<Self> {
+    pub fn beneath_our_own(name: &str, is_rootless: bool) -> Result<Self> {
         let (mount, own) = (Path::new(MOUNT), fs::read_to_string("/proc/self/cgroup")?);
         let folder = |controller: &str| {
             let is_it =
@@ -49,16 +56,21 @@ impl Cgroup {
             folder(controller).with_context(|| format!("the {controller} cgroup is not mounted in {MOUNT}"))
         };
         if !mount.join("cgroup.controllers").exists() {
-            return Ok(
-                Self::V1 { cpu: need("cpu")?, memory: need("memory")?, pids: need("pids")? }.child(name)
-            );
+            ensure!(!is_rootless, "cgroup v1 is not handed to ordinary users");
+            return Ok(Self::V1 {
+                cpu: need("cpu")?,
+                memory: need("memory")?,
+                pids: need("pids")?,
+                freezer: need("freezer")?,
+            }
+            .child(name));
         }
         // On v2 a cgroup that has processes cannot have limited children, so this is usually an ancestor.
         let own = need("")?;
         let can_host =
             |folder: &&Path| fs::write(folder.join("cgroup.subtree_control"), V2_CONTROLLERS).is_ok();
-        // systemd ends all that is under a user's slice when that user logs out.
-        let outlasts_login = |folder: &&Path| !folder.starts_with(mount.join("user.slice"));
+        // systemd ends all that is under a user's slice when that user logs out. Only root has a choice.
+        let outlasts_login = |folder: &&Path| is_rootless || !folder.starts_with(mount.join("user.slice"));
         let parent = own
             .ancestors()
             .take_while(|folder| folder.starts_with(mount))
@@ -73,9 +85,13 @@ impl Cgroup {
 
     pub fn child(&self, name: &str) -> Self {
         match self {
-            Self::V1 { cpu, memory, pids } => {
-                Self::V1 { cpu: cpu.join(name), memory: memory.join(name), pids: pids.join(name) }
-            }
+            Self::V1 { cpu, memory, pids, freezer } => Self::V1 {
+                cpu: cpu.join(name),
+                memory: memory.join(name),
+                pids: pids.join(name),
+                freezer: freezer.join(name),
+            },
+            Self::Absent(_) => self.clone(),
             Self::V2(folder) => Self::V2(folder.join(name)),
         }
     }
@@ -83,7 +99,10 @@ impl Cgroup {
     /// Each folder, with the place under [`MOUNT`] where a container sees it.
     pub fn folders(&self) -> Vec<(&'static str, &Path)> {
         match self {
-            Self::V1 { cpu, memory, pids } => vec![("cpu", cpu), ("memory", memory), ("pids", pids)],
+            Self::V1 { cpu, memory, pids, freezer } => {
+                vec![("cpu", cpu), ("memory", memory), ("pids", pids), ("freezer", freezer)]
+            }
+            Self::Absent(_) => Vec::new(),
             Self::V2(folder) => vec![("", folder)],
         }
     }
@@ -98,7 +117,8 @@ impl Cgroup {
         drop(held);
         let (bytes, millis) = (resources.memory().bytes(), resources.cpu().millis());
         match self {
-            Self::V1 { cpu, memory, pids } => {
+            Self::Absent(_) => Ok(()),
+            Self::V1 { cpu, memory, pids, .. } => {
                 set(cpu, "cpu.shares", (millis.saturating_mul(1024) / 1000).clamp(2, 262_144))?;
                 set(memory, "memory.limit_in_bytes", bytes)?;
                 set_if_present(memory, "memory.memsw.limit_in_bytes", bytes)?;
@@ -129,6 +149,7 @@ impl Cgroup {
         };
         let quota = millis * CPU_PERIOD_MICROS / 1000;
         match self {
+            Self::Absent(_) => Ok(()),
             Self::V1 { cpu, .. } => set(cpu, "cpu.cfs_quota_us", quota),
             Self::V2(folder) => set(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_MICROS}")),
         }
@@ -137,6 +158,7 @@ impl Cgroup {
     /// Whether the kernel has killed any of its processes for want of memory.
     pub fn has_run_out_of_memory(&self) -> bool {
         let counters = match self {
+            Self::Absent(_) => return false,
             Self::V1 { memory, .. } => memory.join("memory.oom_control"),
             Self::V2(folder) => folder.join("memory.events"),
         };
@@ -151,7 +173,10 @@ impl Cgroup {
         self.folders().into_iter().try_for_each(|(_, folder)| set(folder, file, 0))
     }
 
-    fn members(&self) -> io::Result<Vec<Pid>> {
+    pub(super) fn members(&self) -> io::Result<Vec<Pid>> {
+        if let Self::Absent(head) = self {
+            return super::family::members(head);
+        }
         let mut members = Vec::new();
         for (_, folder) in self.folders() {
             match fs::read_to_string(folder.join("cgroup.procs")) {

@@ -56,6 +56,7 @@ pub fn runtime_spec(container: &Container<'_>, daemon: &Path) -> Value {
     // The launcher is in the cgroup and the network namespace already, and libcontainer is to leave it there.
     let cgroup = match container.cgroup {
         Cgroup::V1 { .. } => Path::new("").into(),
+        Cgroup::Absent(_) => "/".into(),
         Cgroup::V2(folder) => Path::new("/").join(folder.strip_prefix(MOUNT).unwrap_or(folder)),
     };
     json!({

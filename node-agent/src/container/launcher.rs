@@ -20,9 +20,10 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use serde::{Deserialize, Serialize};
 
-use super::Cgroup;
+use super::cgroup::{Cgroup, MOUNT};
 use super::seccomp::Filter;
 use crate::files;
+use crate::rootless::is_rootless;
 
 /// The first argument with which the agent runs its own program to reach [`launch`].
 pub const LAUNCH_COMMAND: &str = "launch-container";
@@ -52,9 +53,10 @@ impl Overlay {
         let Self { lower, upper, work, target } = self;
         [Path::new(upper), Path::new(work), target].into_iter().try_for_each(files::open_folder)?;
         let lower = lower.iter().rev().map(String::as_str).collect::<Vec<_>>().join(":");
+        let attributes = if is_rootless() { ",userxattr" } else { "" };
         // With these features off, an upper folder is whole by itself, and can later be a layer.
         let options = format!(
-            "lowerdir={lower},upperdir={upper},workdir={work},index=off,metacopy=off,redirect_dir=off"
+            "lowerdir={lower},upperdir={upper},workdir={work},index=off,metacopy=off,redirect_dir=nofollow{attributes}"
         );
         mount("overlay", target, "overlay", MountFlags::NODEV, &*CString::new(options)?).context(
             "cannot mount an overlay; the data folder must be on a filesystem such as ext4, XFS or Btrfs",
@@ -84,6 +86,10 @@ pub fn launch(run: &Path) -> Result<()> {
     std::env::set_current_dir(&job.layers)?;
     job.overlays.iter().try_for_each(Overlay::mount)?;
 
+    if let Cgroup::Absent(_) = job.cgroup {
+        feign_cgroups().context("cannot hide the host's cgroups")?;
+    }
+
     let mut container = ContainerBuilder::new("container".into(), SyscallType::default())
         .with_root_path(run)?
         .with_executor(Daemon(Filter::new()?))
@@ -91,7 +97,24 @@ pub fn launch(run: &Path) -> Result<()> {
         .with_systemd(false)
         .with_detach(true)
         .build()?;
+    if let (Cgroup::Absent(head), Some(pid)) = (&job.cgroup, container.pid()) {
+        super::family::record(head, pid.as_raw())?;
+    }
     Ok(container.start()?)
+}
+
+/// libcontainer always joins a cgroup, and gives up if it may not. This gives it plain files to write to.
+fn feign_cgroups() -> Result<()> {
+    let hierarchies: Vec<PathBuf> =
+        fs::read_dir(MOUNT)?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    mount("tmpfs", MOUNT, "tmpfs", MountFlags::empty(), None)?;
+    for hierarchy in hierarchies {
+        fs::create_dir(&hierarchy)?;
+        ["cgroup.procs", "cpuset.cpus", "cpuset.mems"]
+            .iter()
+            .try_for_each(|file| fs::write(hierarchy.join(file), "0"))?;
+    }
+    Ok(())
 }
 
 /// The last step inside the container. libcontainer installs a filter only through libseccomp, which would

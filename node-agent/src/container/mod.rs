@@ -5,6 +5,8 @@
 
 mod cgroup;
 mod config;
+mod family;
+mod freezer;
 pub mod launcher;
 mod seccomp;
 
@@ -28,6 +30,7 @@ use crate::guest::{self, Guest};
 use crate::image::{self, Image};
 use crate::ledger::{Folder, Life, Record, Uid};
 use crate::network::Namespace;
+use crate::rootless::is_rootless;
 
 const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(60);
@@ -51,7 +54,8 @@ pub struct Container<'a> {
 pub struct Runtime {
     layers: PathBuf,
     daemon: PathBuf,
-    cgroups: Cgroup,
+    /// `None` for an ordinary user who has been given no cgroup.
+    cgroups: Option<Cgroup>,
     turns: Semaphore,
 }
 
@@ -67,7 +71,10 @@ impl Runtime {
         Ok(Self {
             layers: image::layers_folder(agent_folder),
             daemon,
-            cgroups: Cgroup::beneath_our_own(&name)?,
+            cgroups: match Cgroup::beneath_our_own(&name, is_rootless()) {
+                Err(_) if is_rootless() => None,
+                found => Some(found?),
+            },
             turns: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
         })
     }
@@ -77,8 +84,15 @@ impl Runtime {
         self.turns.acquire().await.ok()
     }
 
-    pub fn cgroup_for(&self, uid: &Uid) -> Cgroup {
-        self.cgroups.child(&uid.to_string())
+    pub fn cgroup_for(&self, uid: &Uid, folder: &Folder) -> Cgroup {
+        self.cgroups
+            .as_ref()
+            .map_or_else(|| Cgroup::Absent(folder.run().join("head")), |ours| ours.child(&uid.to_string()))
+    }
+
+    /// The resources that a container here is not held to. Its files share the host's filesystem, with no quota.
+    pub fn unenforced(&self) -> &'static [&'static str] {
+        if self.cgroups.is_some() { &["disk"] } else { &["cpu", "memory", "disk"] }
     }
 
     /// Starts the daemon, which then waits for its bootstrap. After an error, [`halt`] clears up.
@@ -153,6 +167,8 @@ impl Container<'_> {
 /// finish its answers. Safe to repeat. Returns whether it was up.
 pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<bool> {
     let Some(cgroup) = &record.cgroup else { return Ok(false) };
+    // A frozen process hears no request, and on v1 not even SIGKILL.
+    cgroup.thaw()?;
     let guest = Guest::new(folder.clone(), &record.token);
     let was_up = guest.is_up().await.unwrap_or(true);
     // Otherwise there is no command, and a launch that was cut short holds the socket without ever answering.

@@ -48,7 +48,7 @@ impl Registration {
     /// Renews the Lease, and registers again when the Host is deleted or marked as silent.
     pub async fn maintain(mut self) {
         let ours = Config::default().fields(&format!("metadata.name={}", self.node.name));
-        let mut changes = watch::changes::<Host>(Api::all(self.node.client.clone()), ours);
+        let mut changes = watch::changes::<Host>(Api::all(self.node.client.kube()), ours);
         loop {
             let is_well = tokio::select! {
                 _ = changes.next() => false,
@@ -61,7 +61,7 @@ impl Registration {
     }
 
     async fn register(&mut self) -> Result<()> {
-        let hosts: Api<Host> = Api::all(self.node.client.clone());
+        let hosts: Api<Host> = Api::all(self.node.client.kube());
         let labels = &self.facts.labels;
         self.host = match hosts.get_opt(&self.node.name).await? {
             Some(host) if labels.iter().all(|(key, value)| host.labels().get(key) == Some(value)) => host,
@@ -96,7 +96,7 @@ impl Registration {
 
     async fn renew(&self) -> Result<()> {
         let (leases, name) =
-            (Api::<Lease>::namespaced(self.node.client.clone(), HOST_LEASE_NAMESPACE), &self.node.name);
+            (Api::<Lease>::namespaced(self.node.client.kube(), HOST_LEASE_NAMESPACE), &self.node.name);
         let owner = self.host.owner_ref(&()).map(|owner| vec![owner]);
         let lease = Lease {
             metadata: ObjectMeta { name: Some(name.clone()), owner_references: owner, ..Default::default() },

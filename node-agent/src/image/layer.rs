@@ -71,7 +71,7 @@ impl Layers {
         let below = below.to_vec();
         self.build(name, move |root, upper| {
             let mut archive = Verified { inner: decompressed(archive)?, hash: Verifier::new(&diff_id)? };
-            inside(root, below, upper, || unpack::apply(&mut archive))?;
+            inside(root, below, upper, || unpack::apply(&mut archive, unpack::Dialect::Layer))?;
             Ok(archive.hash.finish()?)
         })
         .await

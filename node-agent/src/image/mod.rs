@@ -7,7 +7,7 @@ mod credentials;
 mod host;
 mod layer;
 mod registry;
-mod unpack;
+pub mod unpack;
 
 use std::collections::HashMap;
 use std::fs;
@@ -39,6 +39,8 @@ pub struct Image {
     pub layers: Vec<String>,
     /// The folders in the host's root that show through.
     pub host_folders: Vec<String>,
+    /// Its reference by digest, which gives these layers whatever becomes of its tag.
+    pub pinned: Option<String>,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
     pub env: Vec<String>,
@@ -147,6 +149,11 @@ impl Images {
         attempt.insert((Instant::now(), result)).1.clone()
     }
 
+    /// A file with no name, on the filesystem of the data folder.
+    pub fn scratch_file(&self) -> Result<fs::File> {
+        self.layers.scratch_file()
+    }
+
     fn attempt(&self, name: String) -> Arc<tokio::sync::Mutex<Attempt>> {
         let mut attempts = self.attempts.lock();
         let is_fresh =
@@ -190,7 +197,14 @@ impl Images {
             return Err(ImageError::Invalid("it has no files".into()));
         }
         let record = serde_json::to_vec(&image).map_err(anyhow::Error::from)?;
-        files::blocking(move || files::replace(&path, &record, 0o600, Survives::Kill)).await?;
+        let by_digest = self.pulled.join(files::digest_name(&[
+            scope.as_bytes(),
+            image.pinned.as_deref().unwrap_or_default().as_bytes(),
+        ]));
+        files::blocking(move || {
+            [by_digest, path].iter().try_for_each(|path| files::replace(path, &record, 0o600, Survives::Kill))
+        })
+        .await?;
         Ok(image)
     }
 }

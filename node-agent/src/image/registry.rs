@@ -81,10 +81,10 @@ impl Remote {
                 read_timeout: Some(SILENCE_DEADLINE),
                 ..Default::default()
             })?;
-            let (manifest, _) = client.pull_image_manifest(&reference, auth).await?;
-            Ok((client, manifest))
+            let (manifest, digest) = client.pull_image_manifest(&reference, auth).await?;
+            Ok((client, manifest, digest))
         };
-        let (client, manifest) = match fetch(ClientProtocol::Https).await {
+        let (client, manifest, digest) = match fetch(ClientProtocol::Https).await {
             Err(OciDistributionError::RequestError(_))
                 if may_be_plain || is_loopback(reference.registry()) =>
             {
@@ -122,6 +122,7 @@ impl Remote {
             .collect();
         let execution = configuration.config.unwrap_or_default();
         remote.image = Image {
+            pinned: Some(remote.reference.clone_with_digest(digest).whole()),
             entrypoint: execution.entrypoint.unwrap_or_default(),
             cmd: execution.cmd.unwrap_or_default(),
             env: execution.env.unwrap_or_default(),

@@ -1,55 +1,67 @@
 //! Applies one layer's archive to the filesystem at `/`, as the OCI image specification says.
 //! The caller must have confined this thread to the image.
 
-use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use hearth_sandbox::archive::for_each_member;
 use rustix::fs::{
     AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags, lsetxattr, mknodat, utimensat,
 };
-use tar::{Archive, Entry, EntryType};
+use tar::{Entry, EntryType};
 
 use super::ImageError;
+use crate::rootless::is_rootless;
 
-const MAX_MEMBERS: usize = 1_000_000;
-const MAX_BYTES: u64 = 64 << 30;
-/// The tar crate reads a member's long name and attributes into memory, whatever their size.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
-const BLOCK_BYTES: usize = 512;
+const SPARSE_BYTES: u64 = 64 << 10;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
+/// How a PAX record that holds an extended attribute starts.
+pub const XATTR_RECORD: &str = "SCHILY.xattr.";
+/// In a Snapshot, the PAX record of a folder that hides what lower layers have in it.
+pub const OPAQUE_RECORD: &str = "HEARTH.opaque";
+
+/// How an archive says that something was deleted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// With `.wh.` names, which are carried out.
+    Layer,
+    /// With overlayfs's own marks, which are put back.
+    Disk,
+}
+
+/// The attribute with which overlayfs marks an opaque folder.
+pub fn opaque_attribute() -> &'static str {
+    if is_rootless() { "user.overlay.opaque" } else { "trusted.overlay.opaque" }
+}
+
+/// Any others could speak to overlayfs, or to the host's security modules.
+pub fn is_safe_attribute(name: &str) -> bool {
+    name == "security.capability" || (name.starts_with("user.") && !name.starts_with("user.overlay."))
+}
 
 /// Reads `archive` to its very end, so that its digest can be checked.
-pub fn apply(archive: &mut impl Read) -> Result<()> {
+pub fn apply(archive: &mut impl Read, dialect: Dialect) -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = Archive::new(Blocks { inner: archive, position: 0, allowance: &allowance });
-    let (mut layer, mut total) = (Layer::default(), 0u64);
-    for (count, entry) in archive.entries()?.enumerate() {
-        let mut entry = entry
-            .map_err(|error| ImageError::Invalid(format!("a layer is not a valid tar archive: {error}")))?;
-        total = total.saturating_add(entry.size());
-        if count >= MAX_MEMBERS || total > MAX_BYTES {
-            return Err(ImageError::Invalid(
-                "a layer is past the limit of 1,000,000 files or of 64 GiB".into(),
-            )
-            .into());
-        }
-        allowance.set(entry.size() + MAX_HEADER_BYTES);
+    let mut layer = Layer { dialect, written: HashSet::new(), folder_times: Vec::new() };
+    let applied = for_each_member(archive, |entry| {
         let path = rooted(&entry.path()?);
-        layer.apply(&path, &mut entry).with_context(|| format!("cannot unpack {}", path.display()))?;
-        io::copy(&mut entry, &mut io::sink())?;
-        allowance.set(MAX_HEADER_BYTES);
-    }
-    allowance.set(MAX_BYTES);
-    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        layer.apply(&path, entry).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot unpack {}: {error}", path.display()))
+        })
+    });
+    applied.map_err(|error| match error.kind() {
+        ErrorKind::InvalidData | ErrorKind::FileTooLarge => {
+            ImageError::Invalid(format!("a layer is unusable: {error}"))
+        }
+        _ => ImageError::Failed(error.to_string()),
+    })?;
     // Last, because each file that was put in a folder changed that folder's time.
     for (folder, seconds) in layer.folder_times {
         let _ = set_time(&folder, seconds);
@@ -57,8 +69,8 @@ pub fn apply(archive: &mut impl Read) -> Result<()> {
     Ok(())
 }
 
-#[derive(Default)]
 struct Layer {
+    dialect: Dialect,
     /// What this layer has written, and the folders above that. A whiteout hides only lower layers' files.
     written: HashSet<PathBuf>,
     folder_times: Vec<(PathBuf, u64)>,
@@ -67,7 +79,7 @@ struct Layer {
 impl Layer {
     fn apply(&mut self, path: &Path, entry: &mut Entry<'_, impl Read>) -> io::Result<()> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-        match name.as_bytes().strip_prefix(WHITEOUT) {
+        match name.as_bytes().strip_prefix(WHITEOUT).filter(|_| self.dialect == Dialect::Layer) {
             Some(OPAQUE) => return self.clear(parent),
             Some(b"" | b"." | b"..") => return Ok(()),
             Some(hidden) => return self.hide(&parent.join(OsStr::from_bytes(hidden))),
@@ -76,6 +88,9 @@ impl Layer {
         let kind = entry.header().entry_type();
         let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse);
         let is_folder = kind.is_dir() || (is_file && entry.path_bytes().ends_with(b"/"));
+        if self.dialect == Dialect::Disk && kind.is_character_special() {
+            return Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?);
+        }
         // That leaves out devices, which would be a way to the host's disks.
         if !(is_file || is_folder || kind.is_symlink() || kind.is_hard_link() || kind.is_fifo()) {
             return Ok(());
@@ -95,13 +110,13 @@ impl Layer {
             EntryType::Link => return fs::hard_link(rooted(&target), path),
             EntryType::Symlink => symlink(target, path)?,
             EntryType::Fifo => mknodat(CWD, path, FileType::Fifo, Mode::empty(), 0)?,
-            _ => drop(io::copy(entry, &mut File::create_new(path)?)?),
+            _ => write_sparsely(entry, &File::create_new(path)?)?,
         }
         let seconds = entry.header().mtime().unwrap_or(0);
         if is_folder {
             self.folder_times.push((path.into(), seconds));
         }
-        set_attributes(path, entry)?;
+        set_attributes(path, entry, self.dialect)?;
         set_time(path, seconds)
     }
 
@@ -121,23 +136,26 @@ impl Layer {
 }
 
 /// The owner comes first, because changing it clears the set-user-ID bit and capabilities.
-fn set_attributes(path: &Path, entry: &mut Entry<'_, impl Read>) -> io::Result<()> {
+fn set_attributes(path: &Path, entry: &mut Entry<'_, impl Read>, dialect: Dialect) -> io::Result<()> {
     let header = entry.header();
     let id = |id: io::Result<u64>| id.ok().and_then(|id| u32::try_from(id).ok());
-    lchown(path, id(header.uid()), id(header.gid()))?;
+    match lchown(path, id(header.uid()), id(header.gid())) {
+        // Without root, only the first 65,536 IDs exist. The file then stays root's.
+        Err(error) if error.kind() == ErrorKind::InvalidInput && is_rootless() => {}
+        changed => changed?,
+    }
     if header.entry_type().is_symlink() {
         return Ok(());
     }
     fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
     for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
-        // Any others could speak to overlayfs, or to the host's security modules.
-        let is_safe = |name: &&str| {
-            *name == "security.capability"
-                || (name.starts_with("user.") && !name.starts_with("user.overlay."))
+        let name = match extension.key() {
+            Ok(OPAQUE_RECORD) if dialect == Dialect::Disk => Some(opaque_attribute()),
+            key => {
+                key.ok().and_then(|key| key.strip_prefix(XATTR_RECORD)).filter(|name| is_safe_attribute(name))
+            }
         };
-        if let Some(name) =
-            extension.key().ok().and_then(|key| key.strip_prefix("SCHILY.xattr.")).filter(is_safe)
-        {
+        if let Some(name) = name {
             match lsetxattr(path, name, extension.value_bytes(), XattrFlags::empty()) {
                 Ok(()) | Err(rustix::io::Errno::NOTSUP) => {}
                 Err(error) => return Err(error.into()),
@@ -179,25 +197,18 @@ fn rooted(path: &Path) -> PathBuf {
     rooted
 }
 
-/// An archive as whole blocks, which fails once its allowance is spent.
-struct Blocks<'a, R> {
-    inner: R,
-    position: usize,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Blocks<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut count = self.inner.read(buffer)?;
-        if count == 0 {
-            // umoci leaves the last file unpadded. Go's reader, and so Docker, does not mind.
-            count = (self.position.next_multiple_of(BLOCK_BYTES) - self.position).min(buffer.len());
-            buffer[..count].fill(0);
+/// Leaves a hole for each stretch of zeros, so that a sparse file does not come back full.
+fn write_sparsely(entry: &mut Entry<'_, impl Read>, file: &File) -> io::Result<()> {
+    let (size, mut offset, mut chunk) = (entry.size(), 0, Vec::new());
+    while entry.take(SPARSE_BYTES).read_to_end(&mut chunk)? > 0 {
+        if chunk.iter().any(|byte| *byte != 0) {
+            file.write_all_at(&chunk, offset)?;
         }
-        self.position += count;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance
-            .set(left.ok_or_else(|| io::Error::other("a header is larger than the limit of 1 MiB"))?);
-        Ok(count)
+        offset += chunk.len() as u64;
+        chunk.clear();
     }
+    if offset != size {
+        return Err(io::Error::new(ErrorKind::InvalidData, "it is cut short"));
+    }
+    file.set_len(size)
 }

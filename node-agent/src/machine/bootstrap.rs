@@ -48,12 +48,14 @@ pub fn compose(
     scope.declare(identity, inputs);
     let command = match (scope.expand_all(&spec.command), scope.expand_all(&spec.args)) {
         (command, args) if !command.is_empty() => [command, args].concat(),
+        _ if spec.sandbox => Vec::new(),
         (_, args) if !args.is_empty() => [image.entrypoint.clone(), args].concat(),
         _ => [image.entrypoint.clone(), image.cmd.clone()].concat(),
     };
     let implied = spec.port.map(|_| Probe { tcp_socket: Some(TcpProbe::default()), ..Default::default() });
     let main = Main {
         command,
+        is_sandbox: spec.sandbox,
         cwd: spec
             .working_dir
             .clone()

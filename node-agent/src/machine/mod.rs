@@ -3,9 +3,12 @@
 mod bootstrap;
 mod inputs;
 mod plan;
+mod presence;
 mod report;
 mod reporter;
 mod start;
+mod suspension;
+mod teardown;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
@@ -20,13 +23,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::plan::Order;
+pub use self::presence::{Presences, Visit};
 use crate::Node;
 use crate::ledger::{Record, Uid};
 
 /// `known` is what the ledger held at the start. Runs without end.
 pub async fn supervise(node: Arc<Node>, known: Vec<(Uid, Record)>) {
     let ours = Config::default().fields(&format!("spec.host={}", node.name));
-    let mut placements = changes::<Placement>(Api::all(node.client.clone()), ours);
+    let mut placements = changes::<Placement>(Api::all(node.client.kube()), ours);
     let mut crew = Crew {
         node,
         unvisited: known.into_iter().collect(),

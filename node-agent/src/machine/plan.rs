@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use hearth_guest::protocol::{Cause, Exit, MainStatus, Restart};
-use hearth_types::Placement;
+use hearth_types::machine::{State, SuspendedBy};
+use hearth_types::{MachineSpec, Placement};
 
-use crate::ledger::Life;
+use super::bootstrap::restart_policy;
+use crate::ledger::{Life, Record};
 
 /// What the cluster wants of a machine.
 #[derive(Clone)]
@@ -32,20 +34,32 @@ pub enum Step {
     Start,
     /// Pass on what its daemon says.
     Follow,
+    /// Keep it frozen, or keep it from starting.
+    Suspend(SuspendedBy),
+    Resume,
     /// Write down that its life has moved on.
-    Record { life: Life, restarts: u32 },
+    Record {
+        life: Life,
+        restarts: u32,
+    },
     /// Report its result, and give back all but its disk.
     Rest(Exit),
 }
 
 /// The next step for a machine that is to run.
-pub fn next_step(life: &Life, restarts: u32, policy: Restart, found: &Found) -> Step {
-    match (life, found) {
+pub fn next_step(record: &Record, spec: &MachineSpec, found: &Found) -> Step {
+    let suspended_by = record.suspension.map(|suspension| suspension.by);
+    match (&record.life, found) {
         (Life::Finished(exit), _) => Step::Rest(exit.clone()),
+        (Life::Started, Found::Blank) => Step::Record { life: Life::Due, restarts: record.restarts },
+        (Life::Started, Found::Down(left)) => after_end(left.as_ref(), record.restarts, restart_policy(spec)),
+        _ if spec.state == Some(State::Suspended) => Step::Suspend(SuspendedBy::User),
+        _ if suspended_by == Some(SuspendedBy::Idle) && spec.lifetime.suspend_after_idle.is_some() => {
+            Step::Suspend(SuspendedBy::Idle)
+        }
+        _ if suspended_by.is_some() => Step::Resume,
         (Life::Due, _) => Step::Start,
         (Life::Started, Found::Running) => Step::Follow,
-        (Life::Started, Found::Blank) => Step::Record { life: Life::Due, restarts },
-        (Life::Started, Found::Down(left)) => after_end(left.as_ref(), restarts, policy),
     }
 }
 
@@ -67,6 +81,8 @@ pub fn killed(cause: Cause) -> Exit {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn left(code: i32) -> Found {
@@ -74,13 +90,25 @@ mod tests {
         Found::Down(Some(MainStatus { last_exit: Some(exit), ..Default::default() }))
     }
 
-    fn runs_again(policy: Restart, found: &Found) -> bool {
-        matches!(next_step(&Life::Started, 0, policy, found), Step::Record { life: Life::Due, .. })
+    fn step(life: Life, by: Option<SuspendedBy>, spec: serde_json::Value, found: &Found) -> Step {
+        let suspension = by.map(|by| crate::ledger::Suspension { by, at: Default::default() });
+        next_step(
+            &Record { life, suspension, ..Default::default() },
+            &serde_json::from_value(spec).unwrap(),
+            found,
+        )
+    }
+
+    fn runs_again(policy: &str, found: &Found) -> bool {
+        matches!(
+            step(Life::Started, None, json!({"restart": policy}), found),
+            Step::Record { life: Life::Due, .. }
+        )
     }
 
     #[test]
     fn after_a_reboot_a_machine_restarts_as_its_policy_says() {
-        let policies = [Restart::Always, Restart::OnFailure, Restart::Never];
+        let policies = ["Always", "OnFailure", "Never"];
         assert_eq!(policies.map(|policy| runs_again(policy, &Found::Down(None))), [true, true, false]);
         assert_eq!(policies.map(|policy| runs_again(policy, &left(0))), [true, false, false]);
         assert_eq!(policies.map(|policy| runs_again(policy, &left(1))), [true, true, false]);
@@ -89,19 +117,36 @@ mod tests {
     #[test]
     fn a_command_that_provably_never_ran_gets_its_one_run() {
         assert_eq!(
-            next_step(&Life::Started, 0, Restart::Never, &Found::Blank),
+            step(Life::Started, None, json!({}), &Found::Blank),
             Step::Record { life: Life::Due, restarts: 0 }
         );
     }
 
     #[test]
-    fn a_finished_machine_never_starts_whatever_is_found() {
+    fn a_finished_machine_never_starts_whatever_is_found_or_asked() {
         let exit = Exit { code: 1, signal: None, cause: Cause::Exited };
         for found in [Found::Running, Found::Blank, Found::Down(None), left(0)] {
+            let spec = json!({"restart": "Always", "state": "Suspended"});
             assert_eq!(
-                next_step(&Life::Finished(exit.clone()), 0, Restart::Always, &found),
+                step(Life::Finished(exit.clone()), Some(SuspendedBy::Idle), spec, &found),
                 Step::Rest(exit.clone())
             );
+        }
+    }
+
+    #[test]
+    fn the_user_outranks_idleness_and_a_suspension_ends_with_its_reason() {
+        let (idle, user) = (Some(SuspendedBy::Idle), Some(SuspendedBy::User));
+        let may_idle = json!({"lifetime": {"suspendAfterIdle": "1m"}});
+        let cases = [
+            (idle, json!({"state": "Suspended"}), Step::Suspend(SuspendedBy::User)),
+            (idle, may_idle.clone(), Step::Suspend(SuspendedBy::Idle)),
+            (idle, json!({}), Step::Resume),
+            (user, may_idle, Step::Resume),
+        ];
+        for (by, spec, expected) in cases {
+            assert_eq!(step(Life::Started, by, spec.clone(), &Found::Running), expected);
+            assert_eq!(step(Life::Due, by, spec, &Found::Down(None)), expected);
         }
     }
 }

@@ -4,9 +4,12 @@ use std::net::Ipv4Addr;
 
 use hearth_guest::protocol::{Cause, Exit, MainState, MainStatus};
 use hearth_types::condition::Standing;
-use hearth_types::machine::Phase;
-use hearth_types::{MachineSpec, MachineStatus, Outcome};
+use hearth_types::machine::{Phase, SuspendedBy};
+use hearth_types::{MachineSpec, MachineStatus, Outcome, PlacementSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+
+use crate::ledger::{Record, Suspension};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
@@ -15,16 +18,23 @@ pub struct Report {
     address: Option<Ipv4Addr>,
     exit: Option<Exit>,
     restarts: u32,
+    /// With whether its memory is still in use.
+    suspension: Option<(Suspension, bool)>,
 }
 
 impl Report {
     /// Its container is not there yet.
     pub fn waiting(outcome: Outcome, restarts: u32) -> Self {
-        Self { phase: Phase::Starting, outcome, address: None, exit: None, restarts }
+        Self { phase: Phase::Starting, outcome, address: None, exit: None, restarts, suspension: None }
     }
 
     pub fn running(spec: &MachineSpec, main: &MainStatus, address: Option<Ipv4Addr>) -> Self {
         let (phase, outcome) = match (&main.state, &main.last_exit) {
+            (MainState::Ready, exit) if spec.sandbox => {
+                let ended =
+                    exit.as_ref().map(|exit| format!("; {}", describe(spec, exit).1)).unwrap_or_default();
+                (Phase::Running, Outcome::ready("Running", format!("it is up for exec{ended}")))
+            }
             (MainState::Ready, _) => (Phase::Running, Outcome::ready("Running", "its command is running")),
             (MainState::Unready { detail }, _) => (Phase::Running, Outcome::reconciling("NotReady", detail)),
             // Until a new run is ready, what ended the last one is the news.
@@ -48,7 +58,14 @@ impl Report {
             }
             (_, None) => (Phase::Starting, Outcome::reconciling("Starting", "its command is not ready yet")),
         };
-        Self { phase, outcome, address, exit: main.last_exit.clone(), restarts: main.restarts }
+        Self {
+            phase,
+            outcome,
+            address,
+            exit: main.last_exit.clone(),
+            restarts: main.restarts,
+            suspension: None,
+        }
     }
 
     pub fn finished(spec: &MachineSpec, exit: &Exit, restarts: u32) -> Self {
@@ -64,6 +81,25 @@ impl Report {
             address: None,
             exit: Some(exit.clone()),
             restarts,
+            suspension: None,
+        }
+    }
+
+    pub fn suspended(record: &Record, is_resident: bool) -> Self {
+        let memory = if is_resident {
+            "its processes are frozen, and its memory stays resident"
+        } else {
+            "it has no processes"
+        };
+        let until = match record.suspension.map(|suspension| suspension.by) {
+            Some(SuspendedBy::Idle) => "it was idle, and the next request wakes it",
+            Some(SuspendedBy::User) | None => "`hearth resume` lets it go on",
+        };
+        Self {
+            phase: Phase::Suspended,
+            address: record.slot.map(|slot| slot.address),
+            suspension: record.suspension.map(|suspension| (suspension, is_resident)),
+            ..Self::waiting(Outcome::resting("Suspended", format!("{memory}; {until}")), record.restarts)
         }
     }
 
@@ -72,6 +108,10 @@ impl Report {
         let outcome =
             Outcome::stalled("PlacementDeleted", "its Placement was deleted; create the Machine again");
         Self { phase: Phase::Failed, ..Self::waiting(outcome, restarts) }
+    }
+
+    pub fn leftovers(outcome: Outcome) -> Self {
+        Self { phase: Phase::Failed, ..Self::waiting(outcome, 0) }
     }
 
     /// Whether the command could not be started, as against having ended.
@@ -85,11 +125,25 @@ impl Report {
         }
     }
 
-    pub fn status(&self, host: &str, generation: i64, previous: &MachineStatus) -> MachineStatus {
+    pub fn status(
+        &self,
+        placement: &PlacementSpec,
+        unenforced: &[&str],
+        previous: &MachineStatus,
+    ) -> MachineStatus {
+        let generation = placement.machine_generation;
         MachineStatus {
             observed_generation: generation,
             phase: self.phase,
-            host: Some(host.into()),
+            host: Some(placement.host.clone()),
+            urls: placement.urls.clone(),
+            suspended_by: self.suspension.map(|(suspension, _)| suspension.by),
+            // Stored times have whole seconds, and must compare equal to what is stored.
+            suspended_at: self
+                .suspension
+                .and_then(|(suspension, _)| Timestamp::from_second(suspension.at.as_second()).ok())
+                .map(Time),
+            memory_resident: self.suspension.map(|(_, is_resident)| is_resident),
             address: self.address,
             exit_code: self.exit.as_ref().map(|exit| exit.code),
             signal: self
@@ -97,8 +151,7 @@ impl Report {
                 .as_ref()
                 .and_then(|exit| Some(exit.signal.as_ref()?.chars().take(16).collect())),
             restarts: self.restarts,
-            // A container's files share the host's filesystem, with no quota.
-            unenforced: vec!["disk".into()],
+            unenforced: unenforced.iter().map(|resource| (*resource).to_owned()).collect(),
             conditions: self.outcome.conditions(&previous.conditions, generation, Timestamp::now()),
         }
     }

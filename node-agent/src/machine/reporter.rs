@@ -6,7 +6,7 @@ use std::time::Duration;
 use hearth_client::retry::Backoff;
 use hearth_client::write;
 use hearth_types::condition::Standing;
-use hearth_types::machine::Phase;
+use hearth_types::machine::{Phase, TEARDOWN_FAILED};
 use hearth_types::{Machine, MachineStatus, Outcome, Placement};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Resource, ResourceExt, Result};
@@ -23,18 +23,19 @@ const QUIET_START: Duration = Duration::from_secs(1);
 pub async fn run(
     node: Arc<Node>,
     orders: watch::Receiver<Order>,
-    mut reports: watch::Receiver<Option<Report>>,
+    mut reports: watch::Receiver<Option<(Arc<Placement>, Report)>>,
     is_adopted: bool,
 ) {
     if !is_adopted {
-        let is_over =
-            |report: &Option<Report>| report.as_ref().is_some_and(|report| report.phase != Phase::Starting);
+        let is_over = |report: &Option<(_, Report)>| {
+            report.as_ref().is_some_and(|(_, report)| report.phase != Phase::Starting)
+        };
         let _ = tokio::time::timeout(QUIET_START, async { reports.wait_for(is_over).await.is_ok() }).await;
     }
     let (mut written, mut backoff) = ((!is_adopted).then(MachineStatus::default), Backoff::default());
     loop {
         let (order, report) = (orders.borrow().clone(), reports.borrow_and_update().clone());
-        if let (Order::Run(placement), Some(report)) = (order, report)
+        if let (Order::Run(_), Some((placement, report))) = (order, report)
             && let Err(error) = send(&node, &placement, &report, &mut written).await
         {
             tracing::warn!(
@@ -55,7 +56,7 @@ pub async fn run(
 }
 
 fn machines(node: &Node, placement: &Placement) -> Api<Machine> {
-    Api::namespaced(node.client.clone(), &placement.namespace().unwrap_or_default())
+    Api::namespaced(node.client.kube(), &placement.namespace().unwrap_or_default())
 }
 
 /// `written` is the status that the Machine has, if we know.
@@ -70,7 +71,7 @@ async fn send(
         Some(status) => status,
         None => api.get_opt(&name).await?.and_then(|machine| machine.status).unwrap_or_default(),
     };
-    let status = report.status(&node.name, placement.spec.machine_generation, &previous);
+    let status = report.status(&placement.spec, node.runtime.unenforced(), &previous);
     if status != previous {
         let meta = ObjectMeta {
             name: Some(name),
@@ -114,4 +115,10 @@ pub async fn note_withdrawal(node: &Node, placement: &Placement) -> Result<()> {
         return Ok(());
     };
     send(node, placement, &Report::withdrawn(status.restarts), &mut Some(status)).await
+}
+
+/// Says in a deleted Machine's status what could not be removed.
+pub async fn note_leftovers(node: &Node, placement: &Placement, left: &str) -> Result<()> {
+    let outcome = Outcome::stalled(TEARDOWN_FAILED, format!("its host keeps trying to remove {left}"));
+    send(node, placement, &Report::leftovers(outcome), &mut None).await
 }

@@ -5,6 +5,7 @@ use hearth_types::machine::HOST_IMAGE;
 use hearth_types::{Outcome, Placement};
 use kube::ResourceExt;
 use ring::rand::{SecureRandom, SystemRandom};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::bootstrap::{self, Identity};
 use super::inputs::{self, Inputs};
@@ -13,24 +14,28 @@ use crate::container::{BRIEF_LINGER, Container};
 use crate::image::{Image, Login};
 use crate::ledger::Life;
 use crate::network::{self, Namespace};
+use crate::snapshot;
 
 impl Worker {
     /// One attempt. If something is missing, it reports that, waits for a change, and returns.
     pub(super) async fn start(&mut self, placement: &Placement) -> Result<()> {
-        (self.record.namespace, self.record.name) =
-            (placement.namespace().unwrap_or_default(), placement.name_any());
         self.halt(BRIEF_LINGER).await?;
         let inputs =
-            match inputs::fetch(&self.node.client, &self.record.namespace, &placement.spec.machine).await? {
+            match inputs::fetch(&self.node.client.kube(), &self.record.namespace, &placement.spec.machine)
+                .await?
+            {
                 Ok(inputs) => inputs,
                 Err(missing) => {
                     self.report_waiting(missing.outcome.clone());
-                    self.unless_reordered(missing.until_changed(&self.node.client)).await;
+                    self.unless_reordered(missing.until_changed(&self.node.client.kube())).await;
                     return Ok(());
                 }
             };
         match self.unless_reordered(self.image(placement, &inputs)).await {
-            Some(Ok(image)) => self.launch(placement, &inputs, image).await,
+            Some(Ok(image)) if self.ensure_disk(placement).await? => {
+                self.launch(placement, &inputs, image).await
+            }
+            Some(Ok(_)) => Ok(()),
             Some(Err(outcome)) => {
                 self.report_waiting(outcome);
                 self.pause().await;
@@ -49,21 +54,59 @@ impl Worker {
         if !self.has_reported() {
             self.report_waiting(Outcome::reconciling("Starting", format!("getting the image {reference}")));
         }
-        let login =
-            inputs.docker_config.as_deref().map(|config| Login { namespace: &self.record.namespace, config });
-        self.node.images.ensure(reference, login).await.map_err(|error| error.outcome(reference))
+        let (node, namespace, config, reference) = (
+            self.node.clone(),
+            self.record.namespace.clone(),
+            inputs.docker_config.clone(),
+            reference.to_owned(),
+        );
+        let pull = async move {
+            let login = config.as_deref().map(|config| Login { namespace: &namespace, config });
+            node.images.ensure(&reference, login).await.map_err(|error| error.outcome(&reference))
+        };
+        let pulled = AbortOnDropHandle::new(self.node.outside.spawn(pull)).await;
+        pulled.unwrap_or_else(|error| Err(Outcome::reconciling("ImagePullFailed", error.to_string())))
+    }
+
+    /// Makes its disk from its Snapshot, if that is still to do. False if it is to be looked at again.
+    async fn ensure_disk(&mut self, placement: &Placement) -> Result<bool> {
+        let Some(origin) = placement.spec.origin.as_ref().filter(|_| !self.record.is_restored) else {
+            return Ok(true);
+        };
+        let Some(data) =
+            self.unless_reordered(snapshot::download(&self.node, &self.record.namespace, origin)).await
+        else {
+            return Ok(false);
+        };
+        let Some(data) = data.with_context(|| format!("cannot fetch the Snapshot {}", origin.name))? else {
+            let message = format!(
+                "the Snapshot {} was deleted before it could start; create the Machine again",
+                origin.name
+            );
+            self.report_waiting(Outcome::stalled("SnapshotNotFound", message));
+            self.pause().await;
+            return Ok(false);
+        };
+        // So that its folder is known as its own, whenever this is cut short.
+        self.update(|_| {}).await?;
+        snapshot::restore(&self.node.ledger.folder(&self.uid), data)
+            .await
+            .context("cannot unpack its Snapshot")?;
+        self.update(|record| record.is_restored = true).await.map(|()| true)
     }
 
     async fn launch(&mut self, placement: &Placement, inputs: &Inputs, image: Image) -> Result<()> {
         let (node, spec) = (self.node.clone(), &placement.spec.machine);
         let (uid, name) = (&self.uid.clone(), &placement.name_any());
         let Some(_turn) = self.unless_reordered(node.runtime.take_turn()).await else { return Ok(()) };
+        let presence = self.presence.clone();
+        let _alone = presence.turn.lock().await;
         // Kept in memory even if the write fails, so that it is used again or freed.
         let slot = match self.record.slot {
             Some(slot) => slot,
             None => *self.record.slot.insert(node.network.reserve(&self.record.namespace)?),
         };
-        let (cgroup, token) = (node.runtime.cgroup_for(uid), new_token()?);
+        let (cgroup, token) = (node.runtime.cgroup_for(uid, &node.ledger.folder(uid)), new_token()?);
         self.update(|record| {
             (record.cgroup, record.image, record.token) = (Some(cgroup.clone()), Some(image.clone()), token);
             (record.grace_seconds, record.disowned_at) = (spec.grace_period().as_secs(), None);
@@ -74,7 +117,7 @@ impl Worker {
         let container = Container { uid, name, folder: &folder, spec, image: &image, cgroup: &cgroup };
         let (launched, connected) = tokio::join!(
             node.runtime.launch(&container, &namespace),
-            node.network.connect(uid, slot, &namespace)
+            node.network.connect(uid, slot, &self.record.policy, &namespace)
         );
         launched.context("cannot start its container")?;
         connected.context("cannot connect it to the network")?;

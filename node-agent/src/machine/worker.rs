@@ -2,31 +2,30 @@
 //!
 //! A new order interrupts only waiting. A step that changes the host runs to its end, and is safe to repeat.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hearth_client::retry::Backoff;
-use hearth_client::write;
 use hearth_guest::protocol::{Cause, MainState, MainStatus};
-use hearth_types::labels::PLACEMENT_FINALIZER;
-use hearth_types::{Host, Outcome, Placement};
-use k8s_openapi::jiff::Timestamp;
-use kube::{Api, Resource, ResourceExt};
+use hearth_types::machine::SuspendedBy;
+use hearth_types::{MachineSpec, Outcome, Placement};
+use kube::ResourceExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::plan::{self, Found, Order, Step};
+use super::presence::Presence;
 use super::report::Report;
 use super::{bootstrap, reporter};
 use crate::Node;
-use crate::container::{self, BRIEF_LINGER, Cgroup};
+use crate::container::Cgroup;
 use crate::guest::Guest;
 use crate::ledger::{Life, Record, Uid};
+use crate::network::Policy;
 
-/// How long the disk of a machine that the cluster does not know is kept.
-const QUARANTINE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// How long a finished machine's daemon may go on serving those who read its log.
+/// How long a finished machine's daemon may go on serving those who read its output.
 const LOG_LINGER: Duration = Duration::from_secs(30);
 /// A container that lasted this long starts again without delay.
 const STABLE_RUN: Duration = Duration::from_secs(60);
@@ -34,13 +33,22 @@ const STABLE_RUN: Duration = Duration::from_secs(60);
 pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watch::Receiver<Order>) -> Uid {
     let (reports, pending) = watch::channel(None);
     let reporting = reporter::run(node.clone(), orders.clone(), pending, record.is_some());
-    let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
-    let worker =
-        Worker { node, uid: uid.clone(), record: record.unwrap_or_default(), orders, reports, backoff };
+    let worker = Worker {
+        presence: node.presences.register(&uid),
+        node: node.clone(),
+        uid: uid.clone(),
+        record: record.unwrap_or_default(),
+        backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(60)),
+        arrivals_when_idle: 0,
+        in_force: None,
+        orders,
+        reports,
+    };
     tokio::select! {
         () = Box::pin(worker.run()) => {}
         () = Box::pin(reporting) => {}
     }
+    node.presences.forget(&uid);
     uid
 }
 
@@ -49,12 +57,17 @@ pub struct Worker {
     pub uid: Uid,
     /// What the ledger holds.
     pub record: Record,
-    pub backoff: Backoff,
+    pub presence: Arc<Presence>,
+    /// How many requests it had had when it was last found idle. One more wakes it.
+    pub arrivals_when_idle: u64,
+    backoff: Backoff,
+    /// The Placement that reports are about. Its network rules are in force before any report says so.
+    in_force: Option<Arc<Placement>>,
     orders: watch::Receiver<Order>,
-    reports: watch::Sender<Option<Report>>,
+    reports: watch::Sender<Option<(Arc<Placement>, Report)>>,
 }
 
-enum Next {
+pub enum Next {
     LookAgain,
     Retire,
 }
@@ -86,22 +99,29 @@ impl Worker {
         }
     }
 
-    async fn advance(&mut self, placement: &Placement) -> Result<()> {
-        let policy = bootstrap::restart_policy(&placement.spec.machine);
+    async fn advance(&mut self, placement: &Arc<Placement>) -> Result<()> {
+        let spec = &placement.spec.machine;
+        (self.record.namespace, self.record.name) =
+            (placement.namespace().unwrap_or_default(), placement.name_any());
+        self.enforce(Policy::of(spec)).await?;
+        self.in_force = Some(placement.clone());
+
         let found = if self.record.life == Life::Started { self.observe().await? } else { Found::Down(None) };
-        let mut step = plan::next_step(&self.record.life, self.record.restarts, policy, &found);
+        let mut step = plan::next_step(&self.record, spec, &found);
         if step == Step::Follow {
-            let Some(end) = self.follow(placement).await? else { return Ok(()) };
-            step = end;
+            let Some(next) = self.follow(spec).await? else { return Ok(()) };
+            step = next;
         }
         match step {
             Step::Start => self.start(placement).await?,
             Step::Follow => {}
+            Step::Suspend(by) => self.stay_suspended(by).await?,
+            Step::Resume => self.resume().await?,
             Step::Record { life, restarts } => {
+                self.presence.door.send_replace(None);
                 self.update(|record| (record.life, record.restarts) = (life, restarts)).await?;
                 if self.record.life == Life::Due {
-                    let spec = &placement.spec.machine;
-                    let report = match found {
+                    self.publish(match found {
                         Found::Down(Some(last)) => {
                             Report::running(spec, &MainStatus { restarts, ..last }, None)
                         }
@@ -112,20 +132,28 @@ impl Worker {
                             ),
                             restarts,
                         ),
-                    };
-                    self.reports.send_replace(Some(report));
+                    });
                     self.pause().await;
                 }
             }
             Step::Rest(exit) => {
-                self.reports.send_replace(Some(Report::finished(
-                    &placement.spec.machine,
-                    &exit,
-                    self.record.restarts,
-                )));
+                self.publish(Report::finished(spec, &exit, self.record.restarts));
                 self.release(LOG_LINGER).await?;
-                self.unless_reordered(std::future::pending::<()>()).await;
+                self.unless_reordered(pending::<()>()).await;
             }
+        }
+        Ok(())
+    }
+
+    async fn enforce(&mut self, policy: Policy) -> Result<()> {
+        let Some(slot) = self.record.slot else {
+            self.record.policy = policy;
+            return Ok(());
+        };
+        // The kernel first: going offline must not wait for a disk that may be full.
+        self.node.network.admit(slot, &policy).await?;
+        if self.record.policy != policy {
+            self.update(|record| record.policy = policy).await?;
         }
         Ok(())
     }
@@ -133,9 +161,13 @@ impl Worker {
     async fn observe(&self) -> Result<Found> {
         let guest = self.guest();
         if guest.is_up().await? {
-            match guest.is_bootstrapped().await {
-                Ok(true) => return Ok(Found::Running),
-                Ok(false) => return Ok(Found::Blank),
+            if self.record.suspension.is_some() {
+                return Ok(Found::Running);
+            }
+            // An agent may have been killed while it had the machine frozen for a Snapshot.
+            self.thaw().await?;
+            match guest.health().await {
+                Ok(health) => return Ok(if health.bootstrapped { Found::Running } else { Found::Blank }),
                 Err(error) if guest.is_up().await? => return Err(error),
                 Err(_) => {}
             }
@@ -149,21 +181,30 @@ impl Worker {
         ))
     }
 
-    /// Reports each change of the command. Gives the step that follows its end, or `None` to look again.
-    async fn follow(&mut self, placement: &Placement) -> Result<Option<Step>> {
-        let (guest, spec, since) = (self.guest(), &placement.spec.machine, Instant::now());
-        let mut version = 0;
+    /// Reports each change of the command. Gives the step that follows its end or its idleness, or `None` to look again.
+    async fn follow(&mut self, spec: &MachineSpec) -> Result<Option<Step>> {
+        let (guest, since, mut version) = (self.guest(), Instant::now(), 0);
+        self.presence.door.send_replace(Some(guest.clone()));
+        let idle_limit = spec.lifetime.suspend_after_idle.as_ref().map(hearth_types::Duration::get);
         loop {
-            let Some(answer) = self.unless_reordered(guest.main_after(version)).await else {
-                return Ok(None);
+            let news = async {
+                tokio::select! {
+                    answer = guest.main_after(version) => Ok(answer),
+                    arrivals = self.until_idle(idle_limit.unwrap_or_default()), if idle_limit.is_some() => Err(arrivals),
+                }
             };
+            let Some(news) = self.unless_reordered(news).await else { return Ok(None) };
             if since.elapsed() > STABLE_RUN {
                 self.backoff.reset();
             }
-            let status = match answer {
-                Ok(status) => status,
-                Err(error) if guest.is_up().await? => return Err(error),
-                Err(_) => return Ok(None),
+            let status = match news {
+                Ok(Ok(status)) => status,
+                Ok(Err(error)) if guest.is_up().await? => return Err(error),
+                Ok(Err(_)) => return Ok(None),
+                Err(arrivals) => {
+                    self.arrivals_when_idle = arrivals;
+                    return Ok(Some(Step::Suspend(SuspendedBy::Idle)));
+                }
             };
             if status.state == MainState::Ended {
                 return Ok(Some(plan::after_end(
@@ -172,88 +213,12 @@ impl Worker {
                     bootstrap::restart_policy(spec),
                 )));
             }
-            self.reports.send_replace(Some(Report::running(
-                spec,
-                &status,
-                self.record.slot.map(|slot| slot.address),
-            )));
+            self.publish(Report::running(spec, &status, self.record.slot.map(|slot| slot.address)));
             if status.restarts > self.record.restarts {
                 self.update(|record| record.restarts = status.restarts).await?;
             }
             version = status.version;
         }
-    }
-
-    async fn remove(&mut self, placement: &Placement) -> Result<Next> {
-        self.release(BRIEF_LINGER).await?;
-        self.node.ledger.erase(&self.uid).await?;
-        // Before the Placement goes: a Machine that still looked new would be placed a second time.
-        reporter::note_withdrawal(&self.node, placement).await.context("cannot report its end")?;
-        let placements: Api<Placement> =
-            Api::namespaced(self.node.client.clone(), &placement.namespace().unwrap_or_default());
-        write::release(&placements, &placement.metadata, PLACEMENT_FINALIZER)
-            .await
-            .context("cannot release its Placement")?;
-        Ok(Next::Retire)
-    }
-
-    async fn quarantine(&mut self) -> Result<Next> {
-        let Record { namespace, name, .. } = self.record.clone();
-        if !name.is_empty() {
-            // Our watch may merely have been unable to decode it.
-            let placement =
-                Api::<Placement>::namespaced(self.node.client.clone(), &namespace).get_opt(&name).await?;
-            if placement.is_some_and(|placement| placement.spec.machine_uid == self.uid.to_string()) {
-                self.pause().await;
-                return Ok(Next::LookAgain);
-            }
-        }
-        self.release(BRIEF_LINGER).await?;
-        if self.record.disowned_at.is_none() {
-            self.update(|record| record.disowned_at = Some(Timestamp::now())).await?;
-            let disk = self.node.ledger.folder(&self.uid).disk();
-            let message = format!(
-                "stopped {namespace}/{name}, which the cluster does not know; its files stay in {} for 7 days",
-                disk.display()
-            );
-            tracing::warn!("{message}");
-            if let Ok(host) = Api::<Host>::all(self.node.client.clone()).get(&self.node.name).await {
-                self.node.events.warning(host.object_ref(&()), "UnknownMachine", message);
-            }
-        }
-        let waited =
-            self.record.disowned_at.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
-        if self.unless_reordered(sleep(QUARANTINE.saturating_sub(waited.unwrap_or_default()))).await.is_none()
-        {
-            return Ok(Next::LookAgain);
-        }
-        self.node.ledger.erase(&self.uid).await?;
-        Ok(Next::Retire)
-    }
-
-    /// Ends its container, and removes its link. It keeps its address.
-    pub async fn halt(&mut self, linger: Duration) -> Result<()> {
-        if self.record.cgroup.is_some() {
-            container::halt(&self.node.ledger.folder(&self.uid), &self.record, linger).await?;
-            self.node.network.links.remove(&self.uid).await?;
-        }
-        Ok(())
-    }
-
-    /// Gives back everything but its disk.
-    async fn release(&mut self, linger: Duration) -> Result<()> {
-        self.halt(linger).await?;
-        let Some(slot) = self.record.slot else { return Ok(()) };
-        self.node.network.expel(slot).await?;
-        let freed = Record { slot: None, cgroup: None, ..self.record.clone() };
-        // A full disk must not stop the deletion that would make room.
-        if !matches!(*self.orders.borrow(), Order::Remove(_)) {
-            self.node.ledger.save(&self.uid, &freed).await?;
-        }
-        self.record = freed;
-        // Only now: a surviving link or rule would take traffic meant for the address's next holder.
-        self.node.network.free(slot);
-        Ok(())
     }
 
     pub async fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
@@ -264,6 +229,10 @@ impl Worker {
         Ok(())
     }
 
+    pub fn order(&self) -> Order {
+        self.orders.borrow().clone()
+    }
+
     pub fn guest(&self) -> Guest {
         Guest::new(self.node.ledger.folder(&self.uid), &self.record.token)
     }
@@ -272,8 +241,12 @@ impl Worker {
         self.reports.borrow().is_some()
     }
 
+    pub fn publish(&self, report: Report) {
+        self.reports.send_replace(self.in_force.clone().map(|placement| (placement, report)));
+    }
+
     pub fn report_waiting(&self, outcome: Outcome) {
-        self.reports.send_replace(Some(Report::waiting(outcome, self.record.restarts)));
+        self.publish(Report::waiting(outcome, self.record.restarts));
     }
 
     pub async fn pause(&mut self) {

@@ -44,10 +44,6 @@ impl Addresses {
         addresses
     }
 
-    pub fn taken(&self) -> impl Iterator<Item = Slot> {
-        self.taken.values().copied()
-    }
-
     /// Goes round the subnet, so that an address is used again as late as possible.
     pub fn reserve(&mut self, namespace: &str) -> Option<Slot> {
         let free = self.subnet?.hosts().skip(1).filter(|address| !self.taken.contains_key(address));

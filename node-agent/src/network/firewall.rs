@@ -1,9 +1,10 @@
 //! Keeps `rules.nft` loaded, and Hearth's traffic let through the host's own firewall.
 //!
-//! The rules are the same whatever runs. A machine only adds one element to a set.
+//! The rules are the same whatever runs. A machine only adds elements to sets.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::ErrorKind;
+use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-use super::Slot;
 use super::links::PREFIX;
 use super::zones::{Changes, Zones};
+use super::{Policy, Slot};
 
 const RULES: &str = include_str!("rules.nft");
 /// Legacy iptables gives no word of its changes.
@@ -26,29 +27,51 @@ const SETTLING: Duration = Duration::from_millis(100);
 pub struct Firewall {
     ranges: Vec<Ipv4Net>,
     zones: Zones,
-    /// What the set should hold. The lock is held while the kernel is changed, so a reload misses nothing.
-    admitted: Mutex<HashSet<Slot>>,
+    host_addresses: Vec<Ipv4Addr>,
+    /// What the sets hold. The lock is held while the kernel is changed, so a reload misses nothing.
+    admitted: Mutex<HashMap<Slot, Policy>>,
 }
 
 impl Firewall {
-    pub async fn open(ranges: Vec<Ipv4Net>, admitted: impl Iterator<Item = Slot>) -> Result<Self> {
-        let firewall = Self { ranges, zones: Zones::open()?, admitted: Mutex::new(admitted.collect()) };
+    pub async fn open(
+        ranges: Vec<Ipv4Net>,
+        host_addresses: Vec<Ipv4Addr>,
+        admitted: HashMap<Slot, Policy>,
+    ) -> Result<Self> {
+        let firewall = Self { ranges, host_addresses, zones: Zones::open()?, admitted: Mutex::new(admitted) };
         firewall.load().await?;
         ensure_passage().await?;
         Ok(firewall)
     }
 
-    pub async fn admit(&self, slot: Slot) -> Result<()> {
+    /// Gives a machine these rules, or with `None` takes it out.
+    pub async fn set(&self, slot: Slot, policy: Option<&Policy>) -> Result<()> {
         let mut admitted = self.admitted.lock().await;
-        admitted.insert(slot);
-        // This fails if the rules are gone, so no machine starts without them.
-        self.zones.add(slot).await.context("cannot add it to the firewall")
-    }
-
-    pub async fn expel(&self, slot: Slot) -> Result<()> {
-        let mut admitted = self.admitted.lock().await;
-        admitted.remove(&slot);
-        self.zones.remove(slot).await.context("cannot remove it from the firewall")
+        let old = admitted.get(&slot);
+        if old == policy {
+            return Ok(());
+        }
+        // Adding fails if the rules are gone, so no machine starts without them.
+        self.zones.add("members", slot).await.context("cannot add it to the firewall")?;
+        if policy.is_some_and(|policy| !policy.is_closed) {
+            self.zones.add("zones", slot).await?
+        } else {
+            self.zones.remove("zones", slot).await?
+        }
+        let [gone, new] = [(old, "delete"), (policy, "add")].map(|(policy, verb)| {
+            policy.map(|policy| policy.egress_commands(verb, slot)).unwrap_or_default()
+        });
+        if !(gone.is_empty() && new.is_empty()) {
+            nft(&["--file", "-"], &(gone + &new)).await?;
+        }
+        match policy {
+            Some(policy) => drop(admitted.insert(slot, policy.clone())),
+            None => {
+                self.zones.remove("members", slot).await?;
+                admitted.remove(&slot);
+            }
+        }
+        Ok(())
     }
 
     /// Checks the rules after each change that another program makes, without end.
@@ -74,10 +97,19 @@ impl Firewall {
         let admitted = self.admitted.lock().await;
         let ranges =
             self.ranges.iter().map(|range| format!("add element inet hearth cluster {{ {range} }}\n"));
-        let zones = admitted
+        let host = self
+            .host_addresses
             .iter()
-            .map(|slot| format!("add element inet hearth zones {{ {} . {} }}\n", slot.zone, slot.address));
-        let script: String = std::iter::once(RULES.to_owned()).chain(ranges).chain(zones).collect();
+            .map(|address| format!("add element inet hearth host {{ {address} }}\n"));
+        let machines = admitted.iter().map(|(slot, policy)| {
+            let add =
+                |set: &str| format!("add element inet hearth {set} {{ {} . {} }}\n", slot.zone, slot.address);
+            add("members")
+                + &if policy.is_closed { String::new() } else { add("zones") }
+                + &policy.egress_commands("add", *slot)
+        });
+        let script: String =
+            std::iter::once(RULES.to_owned()).chain(ranges).chain(host).chain(machines).collect();
         nft(&["--file", "-"], &script).await.map(drop)
     }
 }

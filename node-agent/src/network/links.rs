@@ -1,11 +1,12 @@
 //! Links and routes, through netlink.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use ipnet::Ipv4Net;
+use rtnetlink::packet_route::address::AddressAttribute;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkMessage};
 use rtnetlink::packet_route::route::{RouteMessage, RouteProtocol, RouteScope, RouteType};
 use rtnetlink::{Error, Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
@@ -115,6 +116,14 @@ impl Links {
             Err(Error::NetlinkError(error)) if error.raw_code() == -libc::ENODEV => Ok(()),
             removed => removed.context("cannot remove its link"),
         }
+    }
+
+    pub(super) async fn addresses(&self) -> Result<Vec<Ipv4Addr>> {
+        let messages: Vec<_> = self.handle.address().get().execute().try_collect().await?;
+        let local = |attribute| {
+            if let AddressAttribute::Local(IpAddr::V4(address)) = attribute { Some(address) } else { None }
+        };
+        Ok(messages.into_iter().flat_map(|message| message.attributes).filter_map(local).collect())
     }
 
     /// The mark of each machine's link.

@@ -7,13 +7,13 @@ mod addresses;
 mod firewall;
 mod links;
 mod namespace;
+mod policy;
 mod resolver;
 mod zones;
 
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use ipnet::Ipv4Net;
@@ -24,8 +24,11 @@ pub use self::addresses::Slot;
 use self::firewall::Firewall;
 pub use self::links::Links;
 pub use self::namespace::Namespace;
+pub use self::policy::Policy;
 pub use self::resolver::resolv_conf;
-use crate::ledger::Uid;
+use crate::Config;
+use crate::ledger::{Record, Uid};
+use crate::rootless::is_rootless;
 
 const DEPARTURE_CHECKS: usize = 40;
 const DEPARTURE_PAUSE: std::time::Duration = std::time::Duration::from_millis(50);
@@ -40,12 +43,8 @@ pub struct Network {
 }
 
 impl Network {
-    /// `slots` are those in the ledger, each with its machine's namespace.
-    pub async fn open<'a>(
-        agent_folder: &Path,
-        ranges: Vec<Ipv4Net>,
-        slots: impl Iterator<Item = (&'a str, Slot)>,
-    ) -> Result<Self> {
+    pub async fn open(config: &Config, records: &[(Uid, Record)]) -> Result<Self> {
+        let (agent_folder, ranges) = (&config.folder, &config.cluster_ranges);
         let lock =
             lock()?.context("another Hearth is running machines on this host; stop it with `hearth down`")?;
         let links = Links::open()?;
@@ -57,9 +56,22 @@ impl Network {
                 "machines of another data folder are still running; stop them with `hearth down --data-dir {other}`"
             );
         }
-        let addresses = Addresses::new(slots);
-        let firewall = Firewall::open(ranges.clone(), addresses.taken()).await?;
-        links.ensure_sinks(&ranges).await?;
+        let placed = records.iter().filter_map(|(_, record)| Some((record, record.slot?)));
+        let addresses =
+            Addresses::new(placed.clone().map(|(record, slot)| (record.namespace.as_str(), slot)));
+        // Through pasta, the host's own addresses look like the outside.
+        let host = if is_rootless() {
+            config.outside.spawn(async { Links::open()?.addresses().await }).await??
+        } else {
+            Vec::new()
+        };
+        let firewall = Firewall::open(
+            ranges.clone(),
+            host,
+            placed.map(|(record, slot)| (slot, record.policy.clone())).collect(),
+        )
+        .await?;
+        links.ensure_sinks(ranges).await?;
         // Last, so that nothing is forwarded before the rules are in place.
         let forwarding = "/proc/sys/net/ipv4/ip_forward";
         if std::fs::read_to_string(forwarding)?.trim() == "0" {
@@ -77,14 +89,19 @@ impl Network {
     }
 
     /// Joins a machine's network namespace to the host, and lets its neighbours reach it.
-    pub async fn connect(&self, uid: &Uid, slot: Slot, namespace: &Namespace) -> Result<()> {
-        self.firewall.admit(slot).await?;
+    pub async fn connect(&self, uid: &Uid, slot: Slot, policy: &Policy, namespace: &Namespace) -> Result<()> {
+        self.admit(slot, policy).await?;
         self.links.create(uid, slot, namespace, &self.owner).await
+    }
+
+    /// Puts a machine's rules in force, for its open connections too. Safe to repeat.
+    pub async fn admit(&self, slot: Slot, policy: &Policy) -> Result<()> {
+        self.firewall.set(slot, Some(policy)).await
     }
 
     /// Undoes the firewall's part of [`Network::connect`]. Safe to repeat.
     pub async fn expel(&self, slot: Slot) -> Result<()> {
-        self.firewall.expel(slot).await
+        self.firewall.set(slot, None).await
     }
 
     pub fn free(&self, slot: Slot) {

@@ -11,8 +11,7 @@ use super::Links;
 use crate::files;
 
 /// Without NET_RAW, `ping` needs the second. The first lets a server on port 80 run as any user.
-const SETTINGS: [(&str, &str); 2] =
-    [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 2147483647")];
+const SETTINGS: [(&str, &str); 2] = [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];
 
 pub struct Namespace {
     file: File,

@@ -1,4 +1,4 @@
-//! Changes the firewall's set `zones` over netlink. Running `nft` for that would double a machine's start time.
+//! Changes the firewall's sets `members` and `zones` over netlink. Running `nft` for that would double a machine's start time.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -34,12 +34,12 @@ impl Zones {
         Ok(Self { socket: socket.into(), port })
     }
 
-    pub async fn add(&self, slot: Slot) -> Result<()> {
-        Ok(self.commit(NfTablesMessage::NewSetElement(element(slot)), NLM_F_CREATE).await??)
+    pub async fn add(&self, set: &str, slot: Slot) -> Result<()> {
+        Ok(self.commit(NfTablesMessage::NewSetElement(element(set, slot)), NLM_F_CREATE).await??)
     }
 
-    pub async fn remove(&self, slot: Slot) -> Result<()> {
-        match self.commit(NfTablesMessage::DeleteSetElement(element(slot)), 0).await? {
+    pub async fn remove(&self, set: &str, slot: Slot) -> Result<()> {
+        match self.commit(NfTablesMessage::DeleteSetElement(element(set, slot)), 0).await? {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => Ok(removed?),
         }
@@ -70,11 +70,11 @@ impl Zones {
     }
 }
 
-fn element(slot: Slot) -> SetElementMessage {
+fn element(set: &str, slot: Slot) -> SetElementMessage {
     let key = DataAttribute::Value([slot.zone.to_ne_bytes(), slot.address.octets()].concat());
     let attributes = vec![
         SetElementList::Table("hearth".into()),
-        SetElementList::Set("zones".into()),
+        SetElementList::Set(set.into()),
         SetElementList::Elements(vec![ListAttribute::Element(vec![SetElementAttribute::Key(key)])]),
     ];
     SetElementMessage { attributes }

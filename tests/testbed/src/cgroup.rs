@@ -8,7 +8,7 @@ use std::{env, fs};
 use crate::eventually;
 
 const MOUNT: &str = "/sys/fs/cgroup";
-const V1_CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+const V1_CONTROLLERS: [&str; 4] = ["cpu", "memory", "pids", "freezer"];
 /// The test's processes live one level down, because on v2 a cgroup cannot have both them and children.
 const LEAF: &str = "test";
 
@@ -56,6 +56,18 @@ impl TestCgroup {
         let mut found = Vec::new();
         self.0.iter().for_each(|folder| walk(folder, &mut found));
         found
+    }
+
+    /// On v1 a frozen process does not die, and would keep a failed test's PID namespace from ending.
+    pub fn thaw(&self) {
+        for state in self
+            .descendants()
+            .into_iter()
+            .map(|folder| folder.join("freezer.state"))
+            .filter(|state| state.exists())
+        {
+            let _ = fs::write(state, "THAWED");
+        }
     }
 
     pub fn remove(self) {

@@ -3,6 +3,7 @@
 //! Machines outlive the process that started them, so only the end of a PID namespace is sure to end
 //! them. The network has loopback and no route, so a test can reach nothing that it did not start.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -26,8 +27,12 @@ pub fn isolated(test: impl FnOnce()) {
             assert_eq!(run(&["ip", "route", "show", "default"]), "", "the test's network must lead nowhere");
             TestCgroup::inherited().join();
             let before = HostState::read();
-            test();
-            before.assert_restored();
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+                test();
+                before.assert_restored();
+            }));
+            TestCgroup::inherited().thaw();
+            outcome.unwrap_or_else(|failure| panic::resume_unwind(failure));
             fs::write(PathBuf::from(folder).join(PASSED), "").expect("the test's folder");
         }
     }

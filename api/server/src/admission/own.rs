@@ -3,10 +3,13 @@
 use hearth_types::condition::Condition;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
-use hearth_types::machine::Phase;
+use hearth_types::machine::{self, Phase};
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
-use hearth_types::{App, AppStatus, Host, HostStatus, Machine, MachineStatus, Outcome, Placement};
+use hearth_types::{
+    App, AppStatus, Host, HostStatus, Machine, MachineStatus, Outcome, Placement, Snapshot, SnapshotStatus,
+    site,
+};
 use k8s_openapi::jiff::Timestamp;
 
 use super::Admit;
@@ -25,6 +28,19 @@ impl Admit for Machine {
             None => self.spec.validate(problems),
             Some(stored) => self.spec.validate_change(&stored.spec, problems),
         });
+        if let Some(stored) = stored
+            .filter(|stored| stored.spec.state.unwrap_or_default() != self.spec.state.unwrap_or_default())
+        {
+            let why = stored.outcome().map(|outcome| outcome.message).unwrap_or_default();
+            if stored.metadata.deletion_timestamp.is_some() {
+                problems.forbidden("spec.state", "the Machine is being deleted");
+            } else if stored.phase().is_finished() {
+                problems.forbidden(
+                    "spec.state",
+                    format_args!("the Machine has finished, and never runs again: {why}"),
+                );
+            }
+        }
         let status = self.status.get_or_insert_with(|| MachineStatus {
             conditions: pending("waiting for a host to start it"),
             ..Default::default()
@@ -35,7 +51,10 @@ impl Admit for Machine {
             // On every write, so that a late report from its host cannot make it ready again.
             status.phase = Phase::Terminating;
             status.observed_generation = self.metadata.generation.unwrap_or_default();
-            let outcome = Outcome::reconciling("Terminating", "waiting for its host to stop it");
+            let trouble =
+                Outcome::of(&status.conditions).filter(|outcome| outcome.reason == machine::TEARDOWN_FAILED);
+            let outcome = trouble
+                .unwrap_or_else(|| Outcome::reconciling("Terminating", "waiting for its host to stop it"));
             status.conditions =
                 outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
         }
@@ -47,6 +66,15 @@ impl Admit for App {
 
     fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
         self.spec.fill_defaults();
+        if let Some(name) =
+            self.metadata.name.as_deref().filter(|name| stored.is_none() && site::is_preview_name(name))
+        {
+            problems.invalid(
+                "metadata.name",
+                name,
+                "must not start with PORT--, as the URLs of Machines' ports do",
+            );
+        }
         // A stricter rule in a later release must not stop the status or deletion of what is stored.
         if stored.is_none_or(|stored| stored.spec != self.spec) {
             problems.within("spec", |problems| self.spec.validate(problems));
@@ -99,5 +127,20 @@ impl Admit for Placement {
         if self.metadata.deletion_timestamp.is_none() {
             hold(&mut self.metadata, PLACEMENT_FINALIZER);
         }
+    }
+}
+
+impl Admit for Snapshot {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        problems.within("spec", |problems| self.spec.validate(problems));
+        if stored.is_some_and(|stored| stored.spec.machine != self.spec.machine) {
+            problems.forbidden("spec.machine", "cannot change: a Snapshot is taken once");
+        }
+        self.status.get_or_insert_with(|| SnapshotStatus {
+            conditions: pending("waiting for its Machine's host"),
+            ..Default::default()
+        });
     }
 }

@@ -3,7 +3,7 @@
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 
 use super::Identity;
-use crate::catalog::Subresource::{Log, Scale, Status};
+use crate::catalog::Subresource::{Data, Guest, Preview, Status};
 use crate::request::Call;
 use crate::request::Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
 
@@ -12,13 +12,18 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
     match identity {
         Identity::Anonymous => false,
         Identity::Admin => true,
-        Identity::Gateway => matches!(action, ("apps" | "machines", None, Get | List | Watch)),
+        Identity::Gateway => match action {
+            ("apps" | "machines", None, Get | List | Watch) | ("machines", Some(Preview), Get) => true,
+            ("machines", Some(Guest), Create) => call.tail == "v1/tcp",
+            _ => false,
+        },
         Identity::Controllers => match action {
             // Garbage collection reads, disowns and deletes objects of any kind.
             (_, None, Get | List | Watch | Patch | Delete | DeleteCollection) => true,
             (plural, None, Create) => matches!(plural, "machines" | "placements" | "events"),
             (_, Some(Status), _) => true,
-            (_, None, Update) | (_, Some(Scale | Log), _) => false,
+            (plural, None, Update) => plural == "placements",
+            (_, Some(_), _) => false,
         },
         Identity::Node(host) => match action {
             ("hosts", None, Create | List | Watch) => true,
@@ -28,7 +33,9 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
             ("namespaces", None, Get) => call.name == HOST_LEASE_NAMESPACE,
             ("placements", None, Get | List | Watch | Patch)
             | ("machines", None, Get)
-            | ("machines", Some(Status), Patch)
+            | ("machines" | "snapshots", Some(Status), Patch)
+            | ("snapshots", None, Get | List | Watch)
+            | ("snapshots", Some(Data), _)
             | ("secrets" | "configmaps", None, Get | List | Watch)
             | ("events", None, Create | Patch) => true,
             _ => false,

@@ -66,17 +66,10 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
             "singularName": "",
             "namespaced": resource.namespaced,
             "kind": resource.kind,
-            "verbs": ["get", "patch", "update"],
+            "verbs": subresource.verbs().iter().map(|verb| verb.name()).collect::<Vec<_>>(),
         });
-        match subresource {
-            Subresource::Status => {}
-            Subresource::Scale => {
-                json_patch::merge(
-                    &mut entry,
-                    &json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}),
-                );
-            }
-            Subresource::Log => entry["verbs"] = json!(["get"]),
+        if *subresource == Subresource::Scale {
+            json_patch::merge(&mut entry, &json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}));
         }
         entry
     });

@@ -6,7 +6,7 @@ pub mod openapi;
 use std::fmt;
 use std::sync::LazyLock;
 
-use hearth_types::{App, Host, Machine, Placement};
+use hearth_types::{App, Host, Machine, Placement, Snapshot};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret};
 use kube::CustomResourceExt;
@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use crate::admission::{Admit, Rules};
+use crate::request::Verb;
 use crate::wire::table::{self, Column};
 
 /// One served kind.
@@ -40,6 +41,10 @@ pub enum Subresource {
     Status,
     Scale,
     Log,
+    Guest,
+    Wake,
+    Preview,
+    Data,
 }
 
 impl Subresource {
@@ -48,6 +53,20 @@ impl Subresource {
             Self::Status => "status",
             Self::Scale => "scale",
             Self::Log => "log",
+            Self::Guest => "guest",
+            Self::Wake => "wake",
+            Self::Preview => "preview",
+            Self::Data => "data",
+        }
+    }
+
+    pub fn verbs(self) -> &'static [Verb] {
+        match self {
+            Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
+            Self::Log | Self::Preview => &[Verb::Get],
+            Self::Guest => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
+            Self::Wake => &[Verb::Create],
+            Self::Data => &[Verb::Get, Verb::Update],
         }
     }
 }
@@ -80,8 +99,15 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
         built_in::<Lease>(&[], &[], table::lease_columns()),
         own::<App>(&[Subresource::Status, Subresource::Scale]),
         own::<Host>(&[Subresource::Status]),
-        own::<Machine>(&[Subresource::Status, Subresource::Log]),
+        own::<Machine>(&[
+            Subresource::Status,
+            Subresource::Log,
+            Subresource::Guest,
+            Subresource::Wake,
+            Subresource::Preview,
+        ]),
         own::<Placement>(&[]),
+        own::<Snapshot>(&[Subresource::Status, Subresource::Data]),
     ];
     for (index, resource) in resources.iter_mut().enumerate() {
         resource.index = index;

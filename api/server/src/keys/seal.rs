@@ -12,20 +12,25 @@ const METHOD: &[u8] = b"aes256gcm:";
 #[derive(Clone)]
 pub struct Seal {
     key: LessSafeKey,
-    fingerprint: String,
+    /// For values that are derived from the key, each under its own label.
+    signer: hmac::Key,
 }
 
 impl Seal {
     pub(super) fn new(key_in_hex: &str) -> anyhow::Result<Self> {
         let bytes = hex::decode(key_in_hex.trim())?;
         let key = UnboundKey::new(&AES_256_GCM, &bytes).map_err(|_| anyhow!("the key is not 32 bytes"))?;
-        let fingerprint = hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &bytes), b"fingerprint"));
-        Ok(Self { key: LessSafeKey::new(key), fingerprint })
+        Ok(Self { key: LessSafeKey::new(key), signer: hmac::Key::new(hmac::HMAC_SHA256, &bytes) })
     }
 
     /// Tells keys apart without giving one away.
     pub(crate) fn fingerprint(&self) -> String {
-        self.fingerprint.clone()
+        hex::encode(hmac::sign(&self.signer, b"fingerprint"))
+    }
+
+    /// The token of a Machine's preview URLs. Derived, it costs no write and every server gives the same.
+    pub(crate) fn preview_token(&self, uid: &str) -> String {
+        hex::encode(&hmac::sign(&self.signer, format!("preview {uid}").as_bytes()).as_ref()[..20])
     }
 
     /// The result opens only under the same `path`, so a value cannot be moved to another Secret.

@@ -88,6 +88,7 @@ pub async fn ensure_namespace(api: &Api, name: &str) -> Result<()> {
         namespace: String::new(),
         name: String::new(),
         subresource: None,
+        tail: String::new(),
     };
     match create(api, &call, json!({"metadata": {"name": name}}), Options::default()).await {
         Err(error) if error.code() != StatusCode::CONFLICT => Err(error),

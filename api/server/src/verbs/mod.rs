@@ -1,7 +1,10 @@
 //! What each verb does. Reads come from the cache, and every write goes through [`write::commit`].
 
 mod create;
+mod data;
 mod delete;
+mod guest;
+mod locate;
 mod log;
 mod read;
 mod scale;
@@ -13,7 +16,8 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use http::{HeaderMap, StatusCode, header};
+use http::request::Parts;
+use http::{StatusCode, header};
 
 pub use self::create::ensure_namespace;
 use self::write::Options;
@@ -29,12 +33,18 @@ pub async fn dispatch(
     api: &Arc<Api>,
     call: &Call,
     query: &Query,
-    headers: &HeaderMap,
+    head: &Parts,
     body: &mut Body,
 ) -> Result<Response> {
-    if call.subresource == Some(Subresource::Log) {
-        return log::stream(api, call, query).await;
+    match call.subresource {
+        Some(Subresource::Log) => return log::stream(api, call, query).await,
+        Some(Subresource::Guest) => return guest::relay(api, call, head, body).await,
+        Some(Subresource::Wake) => return guest::wake(api, call).await,
+        Some(Subresource::Preview) => return guest::preview(api, call).await,
+        Some(Subresource::Data) => return data::transfer(api, call, query, body).await,
+        Some(Subresource::Status | Subresource::Scale) | None => {}
     }
+    let headers = &head.headers;
     let form = Form::negotiate(headers, query)?;
     let payload = Payload::read(headers, body).await?;
     let written = match call.verb {

@@ -1,6 +1,8 @@
 //! The Machine kind: one container.
 
 mod env;
+mod lifetime;
+mod network;
 mod probe;
 mod resources;
 mod status;
@@ -14,18 +16,24 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::env::{EnvFrom, EnvSource, EnvVar, FieldRef, Files, KeyRef, SourceRef};
+pub(crate) use self::lifetime::after;
+pub use self::lifetime::{Lifetime, State};
+pub use self::network::{Auth, Destination, Egress, Exposure, Ingress, Network, Preview, Verdict};
 pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::Resources;
-pub use self::status::{MachineStatus, Phase};
+pub use self::status::{MachineStatus, Phase, SuspendedBy};
 pub use self::template::MachineTemplate;
 use crate::{Duration, Outcome, condition};
 
 /// The image that stands for the host's own programs and libraries.
 pub const HOST_IMAGE: &str = "host";
 
+/// The reason of a deleted Machine of which its host could not remove everything.
+pub const TEARDOWN_FAILED: &str = "TeardownFailed";
+
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
-/// What to run. None of it can change after the Machine is created.
+/// What to run. Only `state`, `lifetime`, `network` and `expose` can change after the Machine is created.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hearth.dev",
@@ -54,6 +62,14 @@ pub struct MachineSpec {
     /// An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// In place of `image`: a Snapshot to start from. The Machine inherits its disk and its spec, and
+    /// may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_ref: Option<String>,
+    /// Ignore the image's command and stay up for exec, also after a `command` of its own has ended.
+    /// A sandbox must name its `isolation`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub sandbox: bool,
     /// A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_secret: Option<String>,
@@ -102,6 +118,18 @@ pub struct MachineSpec {
     /// Labels that its Host must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub host_selector: BTreeMap<String, String>,
+    /// Limits on its traffic.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub network: Network,
+    /// Ports that the gateway serves, each at a URL of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expose: Option<Exposure>,
+    /// `Running`, the default, or `Suspended`, which stops its processes where they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// When it is suspended, and when it is deleted.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub lifetime: Lifetime,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -125,10 +153,50 @@ pub type User = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 impl MachineSpec {
     /// Writes out every default, so that a stored Machine does not depend on a release's choices.
     pub fn fill_defaults(&mut self) {
-        self.isolation.get_or_insert_default();
+        self.state.get_or_insert_default();
+        if let Some(exposure) = &mut self.expose {
+            exposure.auth.get_or_insert_default();
+        }
+        if self.snapshot_ref.is_some() {
+            return;
+        }
+        if !self.sandbox {
+            self.isolation.get_or_insert_default();
+        }
         self.restart.get_or_insert_default();
         self.grace_period.get_or_insert(Duration::from_secs(DEFAULT_GRACE_SECONDS));
-        self.resources.fill_defaults();
+        self.network.ingress = Some(self.ingress());
+        self.resources.fill_defaults(self.sandbox);
+    }
+
+    pub fn ingress(&self) -> Ingress {
+        self.network.ingress.unwrap_or(if self.sandbox { Ingress::None } else { Ingress::Namespace })
+    }
+
+    /// This spec with the rest filled in from the `source` of its Snapshot.
+    pub fn inheriting(&self, source: &Self) -> Self {
+        let network = Network {
+            ingress: self.network.ingress.or(source.network.ingress),
+            egress: self.network.egress.clone().or_else(|| source.network.egress.clone()),
+        };
+        // Those that it sets again are left out, or each fork of a fork would have a longer list.
+        let inherited = source.env.iter().filter(|old| self.env.iter().all(|new| new.name != old.name));
+        Self {
+            env: inherited.chain(&self.env).cloned().collect(),
+            host_selector: source
+                .host_selector
+                .clone()
+                .into_iter()
+                .chain(self.host_selector.clone())
+                .collect(),
+            restart: self.restart.or(source.restart),
+            port: self.port.or(source.port),
+            network,
+            expose: self.expose.clone(),
+            state: self.state,
+            lifetime: self.lifetime.clone(),
+            ..source.clone()
+        }
     }
 
     pub fn grace_period(&self) -> std::time::Duration {
@@ -149,6 +217,19 @@ impl MachineSpec {
 impl Machine {
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map_or(Phase::Pending, |status| status.phase)
+    }
+
+    pub fn address(&self) -> Option<std::net::Ipv4Addr> {
+        self.status.as_ref()?.address
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| condition::is_true(&status.conditions, condition::STALLED))
+    }
+
+    /// Whether its status describes its latest spec.
+    pub fn is_observed(&self) -> bool {
+        self.status.as_ref().map(|status| status.observed_generation) >= self.metadata.generation
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

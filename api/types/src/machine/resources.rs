@@ -15,10 +15,10 @@ pub struct Resources {
     /// The most CPU that it may use. There is no default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_limit: Option<Quantity>,
-    /// The memory that is reserved, and the most that it may use. The default is 256Mi.
+    /// The memory that is reserved, and the most that it may use. The default is 256Mi, and 1Gi for a sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
-    /// The disk space that is reserved for what it writes. The default is 1Gi.
+    /// The disk space that is reserved for what it writes. The default is 1Gi, and 4Gi for a sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Quantity>,
 }
@@ -26,7 +26,11 @@ pub struct Resources {
 impl Resources {
     const DEFAULT_CPU_MILLIS: u64 = 100;
 
-    pub(super) fn fill_defaults(&mut self) {
+    pub(super) fn fill_defaults(&mut self, is_sandbox: bool) {
+        if is_sandbox {
+            self.memory.get_or_insert(Quantity::from_bytes(1 << 30));
+            self.disk.get_or_insert(Quantity::from_bytes(4 << 30));
+        }
         self.cpu = Some(self.cpu());
         self.memory = Some(self.memory());
         self.disk = Some(self.disk());

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,18 @@ pub struct MachineStatus {
     /// Its address in the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Ipv4Addr>,
+    /// Where the gateway serves its exposed ports.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<String>,
+    /// Why it is suspended. A request wakes it from `Idle`, and not from `User`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspended_by: Option<SuspendedBy>,
+    /// Since when it is suspended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspended_at: Option<Time>,
+    /// While it is suspended: whether it still takes up its memory, as a container does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_resident: Option<bool>,
     /// How the command last ended. After a signal it is 128 plus the signal's number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
@@ -42,9 +55,16 @@ pub enum Phase {
     Pending,
     Starting,
     Running,
+    Suspended,
     Succeeded,
     Failed,
     Terminating,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SuspendedBy {
+    User,
+    Idle,
 }
 
 impl Phase {
@@ -52,7 +72,7 @@ impl Phase {
     pub fn is_finished(self) -> bool {
         match self {
             Self::Succeeded | Self::Failed => true,
-            Self::Pending | Self::Starting | Self::Running | Self::Terminating => false,
+            Self::Pending | Self::Starting | Self::Running | Self::Suspended | Self::Terminating => false,
         }
     }
 }

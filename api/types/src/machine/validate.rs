@@ -16,7 +16,14 @@ const MAX_GRACE_SECONDS: u64 = 24 * 3600;
 
 impl MachineSpec {
     pub fn validate(&self, problems: &mut Problems) {
-        self.validate_image(problems);
+        match &self.snapshot_ref {
+            Some(snapshot) => self.validate_heir(snapshot, problems),
+            None => self.validate_image(problems),
+        }
+        self.validate_changeable(problems);
+        if self.sandbox && self.snapshot_ref.is_none() {
+            self.validate_sandbox(problems);
+        }
         problems.each("command", &self.command, |word, problems| no_nul("", word, problems));
         problems.each("args", &self.args, |word, problems| no_nul("", word, problems));
         if self.command.first().is_some_and(String::is_empty) {
@@ -54,33 +61,75 @@ impl MachineSpec {
         problems.labels("hostSelector", &self.host_selector);
     }
 
-    /// Reports each field that differs from the stored spec.
+    /// Checks the fields that can change, and reports each other one that differs from the stored spec.
     pub fn validate_change(&self, stored: &Self, problems: &mut Problems) {
-        macro_rules! fixed {
-            ($($field:ident $name:literal),*) => {
-                // The pattern has no `..`, so that a new field cannot be forgotten here.
-                let Self { $($field),* } = self;
-                $(if *$field != stored.$field {
-                    problems.forbidden($name, "cannot change: delete the Machine and create it again, or use an App");
-                })*
-            };
+        self.validate_changeable(problems);
+        for field in self.fixed_fields_unlike(stored) {
+            problems.forbidden(field, "cannot change: delete the Machine and create it again, or use an App");
         }
-        fixed!(
-            image "image", image_pull_secret "imagePullSecret", isolation "isolation", command "command",
-            args "args", working_dir "workingDir", user "user", env "env", env_from "envFrom", files "files",
-            port "port", readiness "readiness", liveness "liveness", resources "resources", restart "restart",
-            grace_period "gracePeriod", host_selector "hostSelector"
-        );
+    }
+
+    fn validate_changeable(&self, problems: &mut Problems) {
+        problems.within("network", |problems| self.network.validate(problems));
+        problems.within("lifetime", |problems| self.lifetime.validate(problems));
+        if let Some(exposure) = &self.expose {
+            problems.within("expose", |problems| exposure.validate(problems));
+        }
+    }
+
+    fn fixed_fields_unlike(&self, other: &Self) -> Vec<&'static str> {
+        macro_rules! unlike {
+            ($($field:ident $name:literal),*) => {{
+                // The pattern has no `..`, so that a new field cannot be forgotten here.
+                let Self { $($field,)* network: _, expose: _, state: _, lifetime: _ } = self;
+                [$((*$field != other.$field).then_some($name)),*].into_iter().flatten().collect()
+            }};
+        }
+        unlike!(
+            image "image", snapshot_ref "snapshotRef", sandbox "sandbox", image_pull_secret "imagePullSecret",
+            isolation "isolation", command "command", args "args", working_dir "workingDir", user "user", env "env",
+            env_from "envFrom", files "files", port "port", readiness "readiness", liveness "liveness",
+            resources "resources", restart "restart", grace_period "gracePeriod", host_selector "hostSelector"
+        )
+    }
+
+    fn validate_heir(&self, snapshot: &str, problems: &mut Problems) {
+        problems.name("snapshotRef", snapshot, name::dns_label);
+        let own = ["snapshotRef", "env", "port", "restart", "hostSelector"];
+        for field in
+            self.fixed_fields_unlike(&Self::default()).into_iter().filter(|field| !own.contains(field))
+        {
+            problems.forbidden(field, "a Machine with snapshotRef inherits this from the Snapshot");
+        }
+    }
+
+    fn validate_sandbox(&self, problems: &mut Problems) {
+        if self.isolation.is_none() {
+            problems.required(
+                "isolation",
+                "a sandbox must say Container or MicroVM; a container shares its host's kernel",
+            );
+        }
+        let needs_command = [
+            ("args", !self.args.is_empty()),
+            ("port", self.port.is_some()),
+            ("readiness", self.readiness.is_some()),
+            ("liveness", self.liveness.is_some()),
+        ];
+        for (field, _) in needs_command.into_iter().filter(|(_, is_set)| *is_set && self.command.is_empty()) {
+            problems
+                .forbidden(field, "a sandbox has this only with a `command`; to serve a port, use `expose`");
+        }
     }
 
     fn validate_image(&self, problems: &mut Problems) {
         match self.image.as_deref() {
-            None | Some("") => problems.required("image", "name an OCI image, or `host`"),
+            None | Some("") => problems.required("image", "name an OCI image or `host`, or set snapshotRef"),
             Some(HOST_IMAGE) => {
                 if self.isolation == Some(Isolation::MicroVM) {
                     problems.invalid("image", HOST_IMAGE, "works in containers only");
                 }
-                if self.command.is_empty() && self.args.is_empty() {
+                if self.command.is_empty() && self.args.is_empty() && !self.sandbox {
                     problems.required("command", "the image `host` has no command of its own");
                 }
             }
@@ -325,6 +374,18 @@ mod tests {
             (json!({"resources": {"memory": "512m"}}), "spec.resources.memory"),
             (json!({"resources": {"cpu": 2, "cpuLimit": 1}}), "spec.resources.cpuLimit"),
             (json!({"gracePeriod": "2d"}), "spec.gracePeriod"),
+            (json!({"sandbox": true}), "spec.isolation"),
+            (json!({"image": null, "snapshotRef": "saved"}), "spec.command"),
+            (json!({"lifetime": {"max": 0}}), "spec.lifetime.max"),
+            (json!({"expose": {"ports": [80, 0]}}), "spec.expose.ports[1]"),
+            (
+                json!({"network": {"egress": {"allow": [{"cidr": "192.0.2.0/24"}]}}}),
+                "spec.network.egress.default",
+            ),
+            (
+                json!({"network": {"egress": {"default": "Deny", "allow": [{"cidr": "192.0.2.7"}]}}}),
+                "spec.network.egress.allow[0].cidr",
+            ),
         ];
         for (change, field) in cases {
             assert_eq!(fields(|problems| spec(change.clone()).validate(problems)), [field], "{change}");

@@ -53,7 +53,16 @@ pub fn values(file: &[u8]) -> Result<Vec<(usize, Value)>, ManifestError> {
         return Err(ManifestError::new(1, "the file is larger than the limit of 64 MiB"));
     }
     let text = decode(file)?;
-    json_stream(&text).map_or_else(|| tree::documents(&text), Ok)
+    json_stream(&text).map_or_else(|| tree::documents(&text), Ok).map_err(|error| {
+        // It looks like a space, and the parser stumbles only on the next line.
+        let mut near = text.lines().enumerate().take(error.line).skip(error.line.saturating_sub(2));
+        match near.find(|(_, line)| line.contains('\u{a0}')) {
+            Some((index, _)) => {
+                ManifestError::new(index + 1, "a no-break space is where YAML needs an ordinary one")
+            }
+            None => error,
+        }
+    })
 }
 
 /// JSON objects may follow each other with no `---`, which YAML does not allow.

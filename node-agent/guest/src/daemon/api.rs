@@ -8,23 +8,23 @@ use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Query, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, delete, get, post, put};
 use axum::{Json, Router};
 use futures::stream;
+use hearth_sandbox::Health;
+use hearth_sandbox::pipe::Lingering;
 use http::{HeaderValue, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::{Daemon, supervisor};
+use super::refusal::{Answer, Refused};
+use super::{Daemon, Shared, exec, files, relay, supervisor};
 use crate::log;
-use crate::protocol::{Bootstrap, LogQuery, MainState, MainStatus, Refusal, STATE_PATH, VERSION_HEADER};
+use crate::protocol::{Bootstrap, LogQuery, MainState, MainStatus, STATE_PATH, VERSION_HEADER};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const BOOTSTRAP_BYTES: usize = 64 << 20;
-
-type Shared = State<Arc<Daemon>>;
-type Answer<T> = Result<T, (StatusCode, Json<Refusal>)>;
 
 struct Route {
     method: &'static str,
@@ -43,6 +43,23 @@ fn routes() -> Vec<Route> {
         guarded("GET", "/v1/main", get(main)),
         guarded("GET", "/v1/main/log", get(main_log)),
         guarded("POST", "/v1/main/stop", post(main_stop)),
+        guarded("GET", "/v1/exec", get(exec::api::list)),
+        guarded("POST", "/v1/exec/start", post(exec::api::start)),
+        guarded("GET", "/v1/exec/{id}", get(exec::api::poll)),
+        guarded("GET", "/v1/exec/{id}/stream", get(exec::api::stream)),
+        guarded("POST", "/v1/exec/{id}/stdin", post(exec::api::stdin)),
+        guarded("POST", "/v1/exec/{id}/ack", post(exec::api::ack)),
+        guarded("POST", "/v1/exec/{id}/kill", post(exec::api::kill)),
+        guarded("POST", "/v1/exec/{id}/signal", post(exec::api::send_signal)),
+        guarded("POST", "/v1/exec/{id}/resize", post(exec::api::resize)),
+        guarded("GET", "/v1/fs/file", get(files::transfer::get_file)),
+        guarded("PUT", "/v1/fs/file", put(files::transfer::put_file)),
+        guarded("DELETE", "/v1/fs/file", delete(files::entries::remove)),
+        guarded("GET", "/v1/fs/tar", get(files::transfer::get_tar)),
+        guarded("PUT", "/v1/fs/tar", put(files::transfer::put_tar)),
+        guarded("GET", "/v1/fs/stat", get(files::entries::stat)),
+        guarded("GET", "/v1/fs/list", get(files::entries::list)),
+        guarded("POST", "/v1/tcp", post(relay::open)),
     ]
 }
 
@@ -57,15 +74,23 @@ pub fn router(daemon: Arc<Daemon>) -> Router {
         response.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
         response
     };
-    routes().into_iter().fold(Router::new(), add).layer(middleware::map_response(stamp)).with_state(daemon)
-}
-
-fn refuse(status: StatusCode, error: &str, detail: impl ToString) -> (StatusCode, Json<Refusal>) {
-    (status, Json(Refusal { error: error.into(), detail: detail.to_string() }))
-}
-
-fn malformed(detail: impl ToString) -> (StatusCode, Json<Refusal>) {
-    refuse(StatusCode::BAD_REQUEST, "malformed_request", detail)
+    let linger = async |request: Request| request.map(|body| Body::new(Lingering::new(body)));
+    let unknown = async || {
+        Refused::new(StatusCode::NOT_FOUND, "unknown_route", "there is no such route; see /v1/schema")
+    };
+    let wrong_method = async || {
+        Refused::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "wrong_method",
+            "that route takes another method; see /v1/schema",
+        )
+    };
+    let router = routes()
+        .into_iter()
+        .fold(Router::new(), add)
+        .fallback(unknown)
+        .method_not_allowed_fallback(wrong_method);
+    router.layer(middleware::map_request(linger)).layer(middleware::map_response(stamp)).with_state(daemon)
 }
 
 fn same_token(a: &str, b: &str) -> bool {
@@ -73,16 +98,13 @@ fn same_token(a: &str, b: &str) -> bool {
 }
 
 async fn guard(State(daemon): Shared, request: Request, next: Next) -> Answer<Response> {
-    let token = daemon.token.get();
-    let token = token.ok_or_else(|| {
-        refuse(StatusCode::SERVICE_UNAVAILABLE, "not_bootstrapped", "the machine is starting")
-    })?;
+    let token = &daemon.bootstrap()?.token;
     let shown = request
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     if !shown.is_some_and(|shown| same_token(shown, token)) {
-        return Err(refuse(
+        return Err(Refused::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
             "the bearer token is not this machine's",
@@ -91,8 +113,17 @@ async fn guard(State(daemon): Shared, request: Request, next: Next) -> Answer<Re
     Ok(next.run(request).await)
 }
 
-async fn health(State(daemon): Shared) -> Json<Value> {
-    Json(json!({"version": VERSION, "bootstrapped": daemon.token.get().is_some()}))
+async fn health(State(daemon): Shared) -> Json<Health> {
+    let idle = daemon.execs.idle_for();
+    Json(Health {
+        version: VERSION.into(),
+        bootstrapped: daemon.bootstrap.get().is_some(),
+        disk: files::disk(),
+        busy: idle.is_none(),
+        execs: daemon.execs.count(),
+        idle_ms: idle.unwrap_or_default().as_millis() as u64,
+        ..Default::default()
+    })
 }
 
 async fn schema() -> Json<Value> {
@@ -105,11 +136,16 @@ async fn bootstrap(
     State(daemon): Shared,
     body: Result<Json<Bootstrap>, JsonRejection>,
 ) -> Answer<Json<Value>> {
-    let Json(bootstrap) = body.map_err(malformed)?;
-    if daemon.token.set(bootstrap.token.clone()).is_ok() {
-        tokio::spawn(supervisor::run(daemon, bootstrap));
-    } else if !daemon.token.get().is_some_and(|token| same_token(token, &bootstrap.token)) {
-        return Err(refuse(StatusCode::CONFLICT, "already_bootstrapped", "the machine has another token"));
+    match daemon.bootstrap.set(body?.0) {
+        Ok(()) => drop(tokio::spawn(supervisor::run(daemon))),
+        Err(again) if same_token(&again.token, &daemon.bootstrap()?.token) => {}
+        Err(_) => {
+            return Err(Refused::new(
+                StatusCode::CONFLICT,
+                "already_bootstrapped",
+                "the machine has another token",
+            ));
+        }
     }
     Ok(Json(json!({"bootstrapped": true})))
 }
@@ -123,7 +159,7 @@ async fn main(
     State(daemon): Shared,
     query: Result<Query<MainQuery>, QueryRejection>,
 ) -> Answer<Json<MainStatus>> {
-    let after = query.map_err(malformed)?.after;
+    let after = query?.after;
     let _ = daemon.main.subscribe().wait_for(|main| after.is_none_or(|after| main.version > after)).await;
     Ok(Json(daemon.main.borrow().clone()))
 }
@@ -134,10 +170,10 @@ async fn main_stop(State(daemon): Shared) -> Json<MainStatus> {
 }
 
 async fn main_log(State(daemon): Shared, query: Result<Query<LogQuery>, QueryRejection>) -> Answer<Response> {
-    let Query(query) = query.map_err(malformed)?;
+    let Query(query) = query?;
     let reader = log::Reader::open(Path::new(STATE_PATH), query);
     let reader =
-        reader.map_err(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, "log_unreadable", error))?;
+        reader.map_err(|error| Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "log_unreadable", error))?;
     let sources = (reader, daemon.log_grew.subscribe(), daemon.main.subscribe());
     let chunks = stream::try_unfold(sources, move |(mut reader, mut grew, mut main)| async move {
         loop {
@@ -165,7 +201,10 @@ mod tests {
     use super::*;
 
     async fn status(daemon: &Arc<Daemon>, method: &str, path: &str, token: &str, body: Value) -> u16 {
-        let request = Request::builder().method(method).uri(path).header("content-type", "application/json");
+        let request = Request::builder()
+            .method(method)
+            .uri(path.replace("{id}", "a"))
+            .header("content-type", "application/json");
         let request =
             request.header("authorization", format!("Bearer {token}")).body(body.to_string()).unwrap();
         let response = router(daemon.clone()).oneshot(request).await.unwrap();
@@ -180,7 +219,7 @@ mod tests {
         for route in guarded() {
             assert_eq!(status(&daemon, route.method, route.path, "first", json!({})).await, 503);
         }
-        daemon.token.set("first".into()).unwrap();
+        assert!(daemon.bootstrap.set(serde_json::from_value(message("first".into())).unwrap()).is_ok());
         for route in guarded() {
             assert_eq!(status(&daemon, route.method, route.path, "second", json!({})).await, 401);
         }
@@ -191,11 +230,14 @@ mod tests {
     #[tokio::test]
     async fn the_first_token_wins() {
         let daemon = Arc::new(Daemon::default());
-        daemon.token.set("first".into()).unwrap();
-        let main = json!({"command": [], "cwd": "/", "user": "", "restart": "never", "restarts": 0, "stop_signal": "", "grace_ms": 0});
+        assert!(daemon.bootstrap.set(serde_json::from_value(message("first".into())).unwrap()).is_ok());
         for (token, expected) in [(json!("first"), 200), (json!("second"), 409), (json!(1), 400)] {
-            let body = json!({"token": token, "hostname": "", "address": "10.0.0.2", "resolv_conf": "", "env": {}, "files": [], "main": main});
-            assert_eq!(status(&daemon, "POST", "/v1/bootstrap", "", body).await, expected);
+            assert_eq!(status(&daemon, "POST", "/v1/bootstrap", "", message(token)).await, expected);
         }
+    }
+
+    fn message(token: Value) -> Value {
+        let main = json!({"command": [], "cwd": "/", "user": "", "restart": "never", "restarts": 0, "stop_signal": "", "grace_ms": 0});
+        json!({"token": token, "hostname": "", "address": "10.0.0.2", "resolv_conf": "", "env": {}, "files": [], "main": main})
     }
 }

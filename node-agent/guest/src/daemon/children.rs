@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::io;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
 
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, wait};
+use hearth_sandbox::limits::KILL_GRACE;
+use parking_lot::Mutex;
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, test_kill_process_group, wait,
+};
 use tokio::signal::unix;
 use tokio::sync::watch;
 
@@ -24,15 +27,14 @@ impl Children {
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let pid = Pid::from_child(&command.spawn()?);
         let (sender, status) = watch::channel(None);
-        self.awaited.lock().unwrap_or_else(PoisonError::into_inner).insert(pid, sender);
+        self.awaited.lock().insert(pid, sender);
         Ok(Child { pid, status })
     }
 
     pub async fn reap(&self, mut exits: unix::Signal) {
         while exits.recv().await.is_some() {
             while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-                if let Some(sender) = self.awaited.lock().unwrap_or_else(PoisonError::into_inner).remove(&pid)
-                {
+                if let Some(sender) = self.awaited.lock().remove(&pid) {
                     sender.send_replace(Some(status));
                 }
             }
@@ -59,6 +61,34 @@ impl Child {
         if self.status.borrow().is_none() {
             let _ = kill_process(self.pid, signal);
         }
+    }
+
+    /// Whether a process of its group was there to signal.
+    pub fn signal_group(&self, signal: Signal) -> bool {
+        kill_process_group(self.pid, signal).is_ok()
+    }
+
+    pub fn has_group(&self) -> bool {
+        test_kill_process_group(self.pid).is_ok()
+    }
+
+    /// SIGTERM now, and SIGKILL for whatever is left of its group after the grace.
+    pub fn end_group(&self) {
+        let pid = self.pid;
+        self.signal_group(Signal::TERM);
+        // A stopped process would not act on it.
+        self.signal_group(Signal::CONT);
+        tokio::spawn(async move {
+            let deadline = tokio::time::Instant::now() + KILL_GRACE;
+            // Once the group is empty, its ID may pass to another.
+            while test_kill_process_group(pid).is_ok() {
+                if tokio::time::Instant::now() >= deadline {
+                    return kill_process_group(pid, Signal::KILL);
+                }
+                tokio::time::sleep(KILL_GRACE / 100).await;
+            }
+            Ok(())
+        });
     }
 }
 

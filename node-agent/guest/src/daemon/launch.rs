@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::fs::{Mode, OFlags};
@@ -14,22 +14,33 @@ use super::user::User;
 use crate::protocol::{Bootstrap, Cause, Exit};
 
 /// Who a process runs as, where, and with which variables.
-pub struct Context<'a> {
+pub struct Context {
     pub user: User,
-    env: &'a BTreeMap<String, String>,
-    cwd: &'a str,
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(bootstrap: &'a Bootstrap) -> Result<Self, String> {
-        Ok(Self { user: User::find(&bootstrap.main.user)?, env: &bootstrap.env, cwd: &bootstrap.main.cwd })
+impl Context {
+    pub fn new(bootstrap: &Bootstrap, user: &str) -> Result<Self, String> {
+        Ok(Self {
+            user: User::find(user)?,
+            env: bootstrap.env.clone(),
+            cwd: bootstrap.main.cwd.clone().into(),
+        })
+    }
+
+    /// It is the user's, so that `/dev/stdout` and its like can be opened.
+    pub fn pipe(&self) -> io::Result<(io::PipeReader, io::PipeWriter)> {
+        let (reader, writer) = io::pipe()?;
+        std::os::unix::fs::fchown(&writer, Some(self.user.uid), Some(self.user.gid))?;
+        Ok((reader, writer))
     }
 
     /// A command in a session of its own, with no input and its output discarded.
     pub fn command(&self, words: &[String]) -> Command {
         let mut command = Command::new(words.first().map_or("", String::as_str));
-        command.args(words.iter().skip(1)).current_dir(self.cwd);
-        command.env_clear().env("HOME", &self.user.home).envs(self.env);
+        command.args(words.iter().skip(1)).current_dir(&self.cwd);
+        command.env_clear().env("HOME", &self.user.home).envs(&self.env);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
 
         let (uid, gid) = (Uid::from_raw(self.user.uid), Gid::from_raw(self.user.gid));
@@ -56,7 +67,7 @@ impl<'a> Context<'a> {
     pub fn failure(&self, program: &str, error: &io::Error) -> Exit {
         let path = self.env.get("PATH").map_or("", String::as_str);
         let folders: Vec<&str> = if program.contains('/') { vec![""] } else { path.split(':').collect() };
-        let exists = folders.iter().any(|folder| Path::new(self.cwd).join(folder).join(program).is_file());
+        let exists = folders.iter().any(|folder| self.cwd.join(folder).join(program).is_file());
         let detail = match error.kind() {
             ErrorKind::NotFound if exists => format!(
                 "{program:?} exists, but the interpreter or loader that it needs does not; \

@@ -1,11 +1,16 @@
 //! PID 1: reaps children, looks after the main process, and serves the API on a private socket.
 //!
-//! It runs on one thread, so nothing happens between starting a child and noting its ID.
+//! Only file work leaves its one thread, so nothing happens between starting a child and noting its ID.
 
 mod api;
 mod children;
+mod descriptor;
+mod exec;
+mod files;
 mod launch;
 mod probe;
+mod refusal;
+mod relay;
 mod setup;
 mod supervisor;
 mod user;
@@ -15,30 +20,68 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use hearth_sandbox::exec::NameOrId;
+use http::StatusCode;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use self::children::Children;
-use crate::protocol::{MainState, MainStatus};
+use self::exec::Execs;
+use self::launch::Context;
+use self::refusal::{Answer, Refused};
+use crate::protocol::{Bootstrap, MainState, MainStatus};
 
-/// What the API and the supervisor share.
+/// What the routes and the supervisor share.
 #[derive(Default)]
 struct Daemon {
-    token: OnceLock<String>,
+    bootstrap: OnceLock<Bootstrap>,
     children: Children,
+    execs: Execs,
     main: watch::Sender<MainStatus>,
+    log: parking_lot::Mutex<Option<crate::log::Writer>>,
     log_grew: watch::Sender<()>,
     is_stopping: watch::Sender<bool>,
 }
 
+type Shared = axum::extract::State<Arc<Daemon>>;
+
 impl Daemon {
-    /// Stops the main process for good, and waits until it has ended.
+    fn bootstrap(&self) -> Answer<&Bootstrap> {
+        self.bootstrap.get().ok_or_else(|| {
+            Refused::new(StatusCode::SERVICE_UNAVAILABLE, "not_bootstrapped", "the machine is starting")
+        })
+    }
+
+    /// Waits until the machine's files have been written, which is before its first status.
+    async fn wait_until_prepared(&self) {
+        let _ = self.main.subscribe().wait_for(|main| main.version > 0).await;
+    }
+
+    /// The machine's own variables and folder, as its own user or as another.
+    fn context(&self, user: Option<&NameOrId>, group: Option<&NameOrId>) -> Answer<Context> {
+        let bootstrap = self.bootstrap()?;
+        let mut who = user.map_or_else(|| bootstrap.main.user.clone(), NameOrId::to_string);
+        if let Some(group) = group {
+            who = format!("{}:{group}", who.split(':').next().unwrap_or_default());
+        }
+        Context::new(bootstrap, &who).map_err(|detail| {
+            let error = if detail.contains("no group") { "unknown_group" } else { "unknown_user" };
+            Refused::new(StatusCode::BAD_REQUEST, error, detail)
+        })
+    }
+
+    /// Stops the main process and every exec for good, and waits until they have ended.
     async fn stop(&self) {
         self.is_stopping.send_replace(true);
-        if self.token.get().is_some() {
-            let _ = self.main.subscribe().wait_for(|main| main.state == MainState::Ended).await;
+        if let Some(bootstrap) = self.bootstrap.get() {
+            let execs =
+                tokio::time::timeout(Duration::from_millis(bootstrap.main.grace_ms), self.execs.end_all());
+            let _ = tokio::join!(execs, async {
+                self.main.subscribe().wait_for(|main| main.state == MainState::Ended).await.is_ok()
+            });
         }
     }
 }

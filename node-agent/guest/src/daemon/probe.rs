@@ -20,7 +20,7 @@ const FIRST_EXEC_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Prober<'a> {
     pub children: &'a Children,
-    pub context: &'a Context<'a>,
+    pub context: &'a Context,
     /// The machine's own address. Traffic comes to that, so a server on localhost alone is not ready.
     pub address: Ipv4Addr,
 }

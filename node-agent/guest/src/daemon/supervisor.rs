@@ -6,11 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Gid, Signal, Uid};
-use tokio::net::unix::pipe;
+use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::children::{self, Child};
+use super::descriptor::Descriptor;
 use super::launch::{Context, cannot_start};
 use super::probe::Prober;
 use super::{Daemon, setup};
@@ -24,33 +24,24 @@ const STABLE_RUN: Duration = Duration::from_secs(10);
 const QUICK_RUN: Duration = Duration::from_secs(1);
 /// How long the pipe may stay open after every process has been killed.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+/// In a sandbox, what the command left running may hold it for ever.
+const SANDBOX_DRAIN: Duration = Duration::from_millis(100);
 
-pub async fn run(daemon: Arc<Daemon>, bootstrap: Bootstrap) {
-    let mut supervisor = Supervisor { daemon: &daemon, bootstrap: &bootstrap, probation: Duration::ZERO };
-    let (mut stopping, mut quick_ends) = (daemon.is_stopping.subscribe(), 0);
-    daemon.main.send_modify(|main| main.restarts = bootstrap.main.restarts);
-    loop {
-        let started = Instant::now();
-        let exit = supervisor.run_once().await.unwrap_or_else(|not_started| not_started);
-        let is_final = exit.cause == Cause::Stopped || !bootstrap.main.restart.follows(&exit);
-        publish(&daemon, |main| {
-            main.state = if is_final { MainState::Ended } else { MainState::BackingOff };
-            main.last_exit = Some(exit);
-        });
-        if is_final {
-            break;
-        }
-        let lasted = started.elapsed();
-        quick_ends = if lasted < STABLE_RUN { quick_ends + 1 } else { 0 };
-        supervisor.probation =
-            if quick_ends > 1 || lasted < QUICK_RUN { lasted + QUICK_RUN } else { Duration::ZERO };
-        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(quick_ends)).min(LONGEST_BACKOFF);
-        if timeout(backoff, stopping.wait_for(|is_stopping| *is_stopping)).await.is_ok() {
-            // It did not end by its policy, so there is no result to keep.
-            return publish(&daemon, |main| main.state = MainState::Ended);
-        }
-        daemon.main.send_modify(|main| main.restarts = main.restarts.saturating_add(1));
+pub async fn run(daemon: Arc<Daemon>) {
+    let Some(bootstrap) = daemon.bootstrap.get() else { return };
+    let (spec, mut stopping) = (&bootstrap.main, daemon.is_stopping.subscribe());
+    let mut supervisor = Supervisor { daemon: &daemon, bootstrap, probation: Duration::ZERO };
+    daemon.main.send_modify(|main| main.restarts = spec.restarts);
+    let mut last_exit = match spec.command.is_empty() && spec.is_sandbox {
+        true => supervisor.prepare().err(),
+        false => Some(supervisor.run_by_policy().await),
+    };
+    if spec.is_sandbox && last_exit.as_ref().is_none_or(|exit| exit.cause.has_run()) {
+        publish(&daemon, |main| (main.state, main.last_exit) = (MainState::Ready, last_exit));
+        let _ = stopping.wait_for(|is_stopping| *is_stopping).await;
+        last_exit = None;
     }
+    publish(&daemon, |main| (main.state, main.last_exit) = (MainState::Ended, last_exit));
     let main = daemon.main.borrow().clone();
     if main.last_exit.as_ref().is_some_and(|exit| exit.cause != Cause::Stopped)
         && let Err(error) = state::write_result(Path::new(STATE_PATH), &main)
@@ -70,18 +61,47 @@ fn publish(daemon: &Daemon, change: impl FnOnce(&mut MainStatus)) {
 }
 
 struct Supervisor<'a> {
-    daemon: &'a Daemon,
+    daemon: &'a Arc<Daemon>,
     bootstrap: &'a Bootstrap,
     /// How long a command with no probe must run to be ready. In a crash loop it must outlast its last run.
     probation: Duration,
 }
 
 impl Supervisor<'_> {
+    /// Runs the command until its policy has it end, or the machine is told to stop.
+    async fn run_by_policy(&mut self) -> Exit {
+        let (mut stopping, mut quick_ends) = (self.daemon.is_stopping.subscribe(), 0);
+        loop {
+            let started = Instant::now();
+            let exit = self.run_once().await.unwrap_or_else(|not_started| not_started);
+            if exit.cause == Cause::Stopped || !self.bootstrap.main.restart.follows(&exit) {
+                return exit;
+            }
+            publish(self.daemon, |main| {
+                (main.state, main.last_exit) = (MainState::BackingOff, Some(exit.clone()))
+            });
+            let lasted = started.elapsed();
+            quick_ends = if lasted < STABLE_RUN { quick_ends + 1 } else { 0 };
+            self.probation =
+                if quick_ends > 1 || lasted < QUICK_RUN { lasted + QUICK_RUN } else { Duration::ZERO };
+            let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(quick_ends)).min(LONGEST_BACKOFF);
+            if timeout(backoff, stopping.wait_for(|is_stopping| *is_stopping)).await.is_ok() {
+                return Exit { cause: Cause::Stopped, ..exit };
+            }
+            self.daemon.main.send_modify(|main| main.restarts = main.restarts.saturating_add(1));
+        }
+    }
+
+    fn prepare(&self) -> Result<Context, Exit> {
+        let context = Context::new(self.bootstrap, &self.bootstrap.main.user).map_err(cannot_start)?;
+        setup::prepare(self.bootstrap, &context.user).map_err(cannot_start)?;
+        Ok(context)
+    }
+
     /// The error is the exit of a command that never started.
     async fn run_once(&self) -> Result<Exit, Exit> {
         let words = &self.bootstrap.main.command;
-        let context = Context::new(self.bootstrap).map_err(cannot_start)?;
-        setup::prepare(self.bootstrap, &context.user).map_err(cannot_start)?;
+        let context = self.prepare()?;
         let (output, stdout, stderr) =
             output_pipe(&context).map_err(|error| cannot_start(format!("no pipe: {error}")))?;
         let mut command = context.command(words);
@@ -91,19 +111,25 @@ impl Supervisor<'_> {
         let child =
             child.map_err(|error| context.failure(words.first().map_or("", String::as_str), &error))?;
 
-        let mut recording = std::pin::pin!(self.record(output));
+        let mut recording = tokio::spawn(record(self.daemon.clone(), output));
         let mut attending = std::pin::pin!(async {
             let cause = self.attend(&child, &context).await;
-            children::kill_all();
+            // In a sandbox the other processes are its user's, and what the command left in the background stays.
+            match (self.bootstrap.main.is_sandbox, &cause) {
+                (false, _) => children::kill_all(),
+                (true, Cause::Exited) => {}
+                (true, _) => drop(child.signal_group(Signal::KILL)),
+            }
             cause
         });
         let cause = tokio::select! {
-            cause = &mut attending => {
-                let _ = timeout(DRAIN_DEADLINE, recording).await;
-                cause
-            }
-            () = &mut recording => attending.await,
-        };
+                   cause = &mut attending => {
+                       let patience = if self.bootstrap.main.is_sandbox { SANDBOX_DRAIN } else { DRAIN_DEADLINE };
+        let _ = timeout(patience, recording).await;
+                       cause
+                   }
+                   _ = &mut recording => attending.await,
+               };
         let (code, signal) = child.wait().await;
         // The victim may have been a child, and then the command only fails.
         let is_starved = cause == Cause::Exited && code != 0 && out_of_memory_kills() > kills_before;
@@ -115,7 +141,7 @@ impl Supervisor<'_> {
     }
 
     /// Probes the command until it ends, or has to be stopped and its grace period is over.
-    async fn attend(&self, child: &Child, context: &Context<'_>) -> Cause {
+    async fn attend(&self, child: &Child, context: &Context) -> Cause {
         let main = &self.bootstrap.main;
         let prober = Prober { children: &self.daemon.children, context, address: self.bootstrap.address };
         let report = |state| publish(self.daemon, |main| main.state = state);
@@ -147,37 +173,29 @@ impl Supervisor<'_> {
         let _ = timeout(Duration::from_millis(main.grace_ms), child.wait()).await;
         cause
     }
+}
 
-    /// Copies output to the log until nothing holds the pipe. It reads on when the log cannot be
-    /// written, so that a full disk does not block the workload.
-    async fn record(&self, output: pipe::Receiver) {
-        let mut writer = None;
-        while output.readable().await.is_ok() {
-            let mut text = Vec::with_capacity(log::RECORD_BYTES);
-            match output.try_read_buf(&mut text) {
-                Ok(0) => return,
-                Ok(_) => {
-                    writer = writer.or_else(|| log::Writer::open(Path::new(STATE_PATH)).ok());
-                    let _ = writer.as_mut().map(|writer| writer.append(&text));
-                    self.daemon.log_grew.send_replace(());
-                    // A command that never stops printing must not starve the API.
-                    tokio::task::yield_now().await;
-                }
-                Err(_) => {}
-            }
+/// Copies output to the log until nothing holds the pipe. It reads on when the log cannot be written, so
+/// that a full disk does not block the workload.
+async fn record(daemon: Arc<Daemon>, output: Descriptor) {
+    while let Ok(text) = output.when_readable(|| output.try_read(log::RECORD_BYTES)).await
+        && !text.is_empty()
+    {
+        {
+            let mut writer = daemon.log.lock();
+            *writer = writer.take().or_else(|| log::Writer::open(Path::new(STATE_PATH)).ok());
+            let _ = writer.as_mut().map(|writer| writer.append(&text));
         }
+        daemon.log_grew.send_replace(());
+        // A command that never stops printing must not starve the API.
+        tokio::task::yield_now().await;
     }
 }
 
-/// One pipe for both streams, which keeps their order. It is the user's, so that `/dev/stdout` can be opened.
-fn output_pipe(context: &Context<'_>) -> io::Result<(pipe::Receiver, io::PipeWriter, io::PipeWriter)> {
-    let (reader, writer) = io::pipe()?;
-    rustix::fs::fchown(
-        &writer,
-        Some(Uid::from_raw(context.user.uid)),
-        Some(Gid::from_raw(context.user.gid)),
-    )?;
-    Ok((pipe::Receiver::from_owned_fd(reader.into())?, writer.try_clone()?, writer))
+/// One pipe for both streams, which keeps their order.
+fn output_pipe(context: &Context) -> io::Result<(Descriptor, io::PipeWriter, io::PipeWriter)> {
+    let (reader, writer) = context.pipe()?;
+    Ok((Descriptor::new(reader)?, writer.try_clone()?, writer))
 }
 
 /// How many of the machine's processes the kernel has killed for want of memory, on either cgroup version.

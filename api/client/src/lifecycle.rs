@@ -1,0 +1,152 @@
+//! Creates, suspends, saves and deletes Machines, and waits until that has happened.
+
+use futures::{StreamExt, future};
+use hearth_types::condition::Standing;
+use hearth_types::machine::{Phase, State};
+use hearth_types::{Machine, Outcome, Snapshot};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::watcher::Config;
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::error::snake_case;
+use crate::watch::{Change, Watchable, changes};
+use crate::{Client, Error, Result, write};
+
+/// One of Hearth's kinds that lives in a namespace.
+pub trait Namespaced:
+    Watchable + Resource<DynamicType = (), Scope = NamespaceResourceScope> + Serialize + Sync
+{
+}
+
+impl<K: Watchable + Resource<DynamicType = (), Scope = NamespaceResourceScope> + Serialize + Sync> Namespaced
+    for K
+{
+}
+
+fn refusal<K: Namespaced>(object: &K, outcome: &Outcome) -> Error {
+    Error::refused(
+        409,
+        &snake_case(&outcome.reason),
+        format!("{} {}: {}", K::kind(&()), object.name_any(), outcome.message),
+    )
+}
+
+impl Client {
+    pub fn api<K: Namespaced>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.kube(), namespace)
+    }
+
+    /// It is tried once, since a repeat could not tell its own object from another's.
+    pub async fn create<K: Namespaced>(&self, namespace: &str, object: &K) -> Result<K> {
+        Ok(self.api(namespace).create(&PostParams::default(), object).await?)
+    }
+
+    /// Watches this very object until `verdict` gives an answer. It is given `None` once the object is gone.
+    pub async fn until<K: Namespaced, T>(
+        &self,
+        object: &K,
+        mut verdict: impl FnMut(Option<K>) -> Option<Result<T>>,
+    ) -> Result<T> {
+        let named = Config::default().fields(&format!("metadata.name={}", object.name_any()));
+        let latest = |change: Change<K>| match change {
+            Change::Reset(listed) => listed.into_iter().next(),
+            Change::Put(found) => Some(found),
+            Change::Gone(_) => None,
+        };
+        let states =
+            changes(Api::namespaced(self.kube(), &object.namespace().unwrap_or_default()), named).map(latest);
+        let mut verdicts = states
+            .filter_map(|found| future::ready(verdict(found.filter(|found| found.uid() == object.uid()))));
+        verdicts.next().await.unwrap_or_else(|| Err(Error::Unreachable("the watch ended".into())))
+    }
+
+    /// Waits until a Machine is Ready, and fails if it cannot get there by itself. `on_wait` hears each reason why not yet.
+    pub async fn until_ready(&self, machine: &Machine, mut on_wait: impl FnMut(&Outcome)) -> Result<Machine> {
+        self.until_settled(machine, |found| {
+            found.outcome().iter().filter(|_| !found.is_ready()).for_each(&mut on_wait);
+            found.is_ready() || found.phase() == Phase::Succeeded
+        })
+        .await
+    }
+
+    async fn until_settled(
+        &self,
+        machine: &Machine,
+        mut is_there: impl FnMut(&Machine) -> bool,
+    ) -> Result<Machine> {
+        self.until(machine, |found| match found.filter(|found| found.metadata.deletion_timestamp.is_none()) {
+            None => Some(Err(Error::refused(
+                409,
+                "terminating",
+                format!("the Machine {} was deleted", machine.name_any()),
+            ))),
+            Some(found) if !found.is_observed() => None,
+            Some(found) if is_there(&found) => Some(Ok(found)),
+            Some(found) => found
+                .outcome()
+                .filter(|_| found.is_stalled() || found.phase().is_finished())
+                .map(|outcome| Err(refusal(&found, &outcome))),
+        })
+        .await
+    }
+
+    pub async fn suspend(&self, namespace: &str, name: &str) -> Result<Machine> {
+        let machine = self.set_state(namespace, name, State::Suspended).await?;
+        self.until_settled(&machine, |found| found.phase() == Phase::Suspended).await
+    }
+
+    /// Resumes it, whether its user suspended it or it was idle.
+    pub async fn resume(&self, namespace: &str, name: &str) -> Result<Machine> {
+        let machine = self.set_state(namespace, name, State::Running).await?;
+        self.guest(namespace, name).wake().await?;
+        self.until_settled(&machine, |found| found.phase() != Phase::Suspended).await
+    }
+
+    async fn set_state(&self, namespace: &str, name: &str, state: State) -> Result<Machine> {
+        let (api, patch, params) = (
+            self.api::<Machine>(namespace),
+            Patch::Merge(json!({"spec": {"state": state}})),
+            PatchParams::default(),
+        );
+        self.persist(|| async { Ok(api.patch(name, &params, &patch).await?) }).await
+    }
+
+    /// Waits until a Snapshot has been taken.
+    pub async fn until_taken(&self, snapshot: &Snapshot) -> Result<Snapshot> {
+        self.until(snapshot, |found| match found {
+            None => Some(Err(Error::refused(
+                404,
+                "not_found",
+                format!("the Snapshot {} was deleted", snapshot.name_any()),
+            ))),
+            Some(found) if found.source().is_some() => Some(Ok(found)),
+            Some(found) => found
+                .outcome()
+                .filter(|outcome| outcome.standing == Standing::Stalled)
+                .map(|outcome| Err(refusal(&found, &outcome))),
+        })
+        .await
+    }
+
+    /// Deletes this very object, and waits until it is gone. It fails if a Machine's host cannot remove all of it.
+    pub async fn delete<K: Namespaced>(&self, object: &K) -> Result<()> {
+        let (api, meta): (Api<K>, &ObjectMeta) =
+            (self.api(&object.namespace().unwrap_or_default()), object.meta());
+        self.persist(|| async { Ok(write::delete(&api, meta).await?) }).await?;
+        self.until(object, |found| match found {
+            None => Some(Ok(())),
+            Some(found) => teardown_failure(&json!(found)).map(|outcome| Err(refusal(&found, &outcome))),
+        })
+        .await
+    }
+}
+
+/// What is left of a deleted Machine, if its host has said that it cannot remove everything.
+pub fn teardown_failure(object: &serde_json::Value) -> Option<Outcome> {
+    let conditions: Vec<_> = serde_json::from_value(object["status"]["conditions"].clone()).ok()?;
+    Outcome::of(&conditions).filter(|outcome| outcome.reason == hearth_types::machine::TEARDOWN_FAILED)
+}

@@ -1,0 +1,232 @@
+//! The connection to a cluster. kube's own client cannot stream a request's body, which files and relays need.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use http::{Method, Request, Response, header};
+use http_body::Frame;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use kube::client::ConfigExt;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+
+use crate::guest::Guest;
+use crate::retry::Backoff;
+use crate::{Error, Result};
+
+/// The body of a request or a response.
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+/// The bytes of a file or a blob. An error means that they broke off.
+pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// Longer than the server's own, so that its answer comes first.
+pub(crate) const ANSWER_DEADLINE: Duration = Duration::from_secs(35);
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
+/// A server that has never answered is more likely to be the wrong one than to be restarting.
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+/// A poll's two streams, each with every byte escaped.
+const MAX_ANSWER_BYTES: usize = 100 << 20;
+
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+    service: BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>,
+    patience: Duration,
+    has_connected: Arc<AtomicBool>,
+}
+
+impl Client {
+    /// It connects directly, and heeds no proxy setting.
+    pub fn new(config: kube::Config) -> kube::Result<Self> {
+        let mut connector = HttpConnector::new();
+        connector.enforce_http(false);
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_DEADLINE));
+        connector.set_keepalive(Some(CONNECT_DEADLINE));
+        connector.set_keepalive_interval(Some(CONNECT_DEADLINE));
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .build(config.rustls_https_connector_with_connector(connector)?);
+        let layers = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?);
+        Ok(Self::from_service(layers.map_err(BoxError::from).service(http), &config.default_namespace))
+    }
+
+    /// A client that calls `service`, with requests whose URIs are only a path and a query.
+    pub fn from_service<S, B>(service: S, default_namespace: &str) -> Self
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let has_connected = Arc::new(AtomicBool::new(false));
+        let witness = has_connected.clone();
+        let service = service.map_err(Into::into).map_response(move |response: Response<B>| {
+            witness.store(true, Relaxed);
+            response.map(|body| body.map_err(|error| broken(error.into())).boxed_unsync())
+        });
+        let service = BoxCloneSyncService::new(service);
+        let for_kube = service.clone().map_request(|request: Request<kube::client::Body>| {
+            request.map(|body| body.map_err(io::Error::other).boxed_unsync())
+        });
+        Self {
+            kube: kube::Client::new(for_kube, default_namespace),
+            service,
+            patience: DEFAULT_PATIENCE,
+            has_connected,
+        }
+    }
+
+    /// For objects. It shares this client's connections.
+    pub fn kube(&self) -> kube::Client {
+        self.kube.clone()
+    }
+
+    /// How long what is safe to repeat is tried while it fails for a passing reason. The default is 10 minutes.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// For commands, files and ports inside a Machine.
+    pub fn guest(&self, namespace: &str, name: &str) -> Guest {
+        Guest::new(self.clone(), path_of("machines", namespace, name))
+    }
+
+    /// Stores the data of a Snapshot that has not been taken yet.
+    pub async fn put_snapshot(&self, namespace: &str, name: &str, uid: &str, data: ByteStream) -> Result<()> {
+        self.send(
+            Method::PUT,
+            &format!("{}/data?uid={uid}", path_of("snapshots", namespace, name)),
+            streamed(data),
+            None,
+        )
+        .await
+        .map(drop)
+    }
+
+    pub async fn get_snapshot(&self, namespace: &str, name: &str, uid: &str) -> Result<ByteStream> {
+        let target = format!("{}/data?uid={uid}", path_of("snapshots", namespace, name));
+        Ok(chunks(self.send(Method::GET, &target, Body::default(), None).await?))
+    }
+
+    /// Sends once, and gives the body of an answer that is not a refusal.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        target: &str,
+        body: Body,
+        length: Option<u64>,
+    ) -> Result<Body> {
+        let mut request = Request::builder().method(method).uri(target);
+        if let Some(length) = length {
+            request = request.header(header::CONTENT_LENGTH, length);
+        }
+        let request = request
+            .body(body)
+            .map_err(|error| Error::refused(400, "malformed_request", error.to_string()))?;
+        let (head, body) =
+            self.call(request).await.map_err(|error| Error::unreachable(&*error))?.into_parts();
+        if head.status.is_success() {
+            Ok(body)
+        } else {
+            Err(Error::from_answer(head.status.as_u16(), &collect(body).await?))
+        }
+    }
+
+    /// Boxed, because the compiler cannot see that the service's own future may be sent between threads.
+    fn call(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
+        Box::pin(self.service.clone().oneshot(request))
+    }
+
+    /// Repeats `attempt`, with jittered pauses, for as long as it fails for a passing reason.
+    pub async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        let (mut backoff, mut failing_since) =
+            (Backoff::new(Duration::from_millis(10), Duration::from_secs(2)), None);
+        loop {
+            let patience = || {
+                if self.has_connected.load(Relaxed) {
+                    self.patience
+                } else {
+                    self.patience.min(FIRST_PATIENCE)
+                }
+            };
+            match attempt().await {
+                Err(error)
+                    if error.is_passing()
+                        && failing_since.get_or_insert_with(Instant::now).elapsed() < patience() =>
+                {
+                    backoff.wait().await
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+fn path_of(plural: &str, namespace: &str, name: &str) -> String {
+    format!("/apis/{}/v1/namespaces/{}/{plural}/{}", hearth_types::GROUP, encoded(namespace), encoded(name))
+}
+
+/// Text as one step of a path, or one value of a query.
+pub(crate) fn encoded(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(io::Error::other).boxed_unsync()
+}
+
+pub(crate) fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+}
+
+pub(crate) fn chunks(body: Body) -> ByteStream {
+    body.into_data_stream().boxed()
+}
+
+fn broken(error: BoxError) -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, error)
+}
+
+async fn collect(body: Body) -> Result<Vec<u8>> {
+    let (mut chunks, mut bytes) = (chunks(body), Vec::new());
+    while let Some(chunk) = chunks.try_next().await.map_err(|error| Error::unreachable(&error))? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > MAX_ANSWER_BYTES {
+            return Err(Error::Garbled("it is too large".into()));
+        }
+    }
+    Ok(bytes)
+}
+
+/// An empty body reads as `null`, and so as `()`.
+pub(crate) async fn json<T: DeserializeOwned>(body: Body) -> Result<T> {
+    let bytes = collect(body).await?;
+    serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+        .map_err(|error| Error::Garbled(error.to_string()))
+}
+
+pub(crate) async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(deadline, request)
+        .await
+        .unwrap_or_else(|_| Err(Error::Unreachable(format!("no answer within {deadline:?}"))))
+}

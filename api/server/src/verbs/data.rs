@@ -1,0 +1,33 @@
+//! A Snapshot's subresource `data`: its host puts it once, and hosts that start Machines from it get it.
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use hearth_types::Snapshot;
+use http::{StatusCode, header};
+use kube::ResourceExt;
+
+use crate::error::{ApiError, Result};
+use crate::request::{Call, Query, Verb};
+use crate::{Api, blobs};
+
+pub async fn transfer(api: &Api, call: &Call, query: &Query, body: &mut Body) -> Result<Response> {
+    api.cache.catch_up().await?;
+    let snapshot = api.cache.read().get(call.resource, &call.key());
+    let snapshot: Snapshot =
+        snapshot.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?.typed()?;
+    let uid = snapshot.uid().unwrap_or_default();
+    if query.text("uid").is_some_and(|meant| meant != uid) {
+        return Err(ApiError::not_found(call.resource, &call.name));
+    }
+    let key = blobs::snapshot_key(&call.namespace, &uid);
+    match (call.verb, snapshot.source()) {
+        (Verb::Get, Some(_)) => {
+            Ok(([(header::CONTENT_TYPE, "application/zstd")], api.blobs.get(&key).await?).into_response())
+        }
+        (Verb::Get, None) => Err(ApiError::conflict(call.resource, &call.name, "it has not been taken yet")),
+        (_, None) => api.blobs.put(&key, body).await.map(|()| StatusCode::NO_CONTENT.into_response()),
+        (_, Some(_)) => {
+            Err(ApiError::conflict(call.resource, &call.name, "it has been taken, and cannot change"))
+        }
+    }
+}

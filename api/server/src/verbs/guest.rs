@@ -1,0 +1,148 @@
+//! A Machine's subresources `guest`, `wake` and `preview`. What passes here never enters the store.
+
+use axum::Json;
+use axum::body::{Body, HttpBody};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use hearth_proto::{GuestRequest, RequestHead, WakeRequest, guest_request, guest_response};
+use hearth_sandbox::Refusal;
+use hearth_sandbox::pipe::Lingering;
+use hearth_types::Machine;
+use hearth_types::machine::{Preview, State};
+use http::request::Parts;
+use http::{StatusCode, header};
+use kube::ResourceExt;
+
+use super::locate::{self, Located};
+use crate::Api;
+use crate::error::{ApiError, Result};
+use crate::request::Call;
+
+/// A browser runs none of these. The daemon may have been taken over, and must not serve pages from our address.
+const SAFE_TYPES: [&str; 4] = ["application/json", "application/x-tar", "text/event-stream", "text/plain"];
+
+/// Relays a request to the Machine's daemon. Once the Machine is found, refusals have the daemon's form.
+pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Result<Response> {
+    let machine = locate::machine(api, call).await?;
+    let mut located = match reach(api, &machine) {
+        Ok(located) => located,
+        Err(refusal) => return Ok(refusal.into_response()),
+    };
+    let (body, query) =
+        (std::mem::take(body), head.uri.query().map(|query| format!("?{query}")).unwrap_or_default());
+    let first = guest_request::Part::Head(RequestHead {
+        machine_uid: located.uid.clone(),
+        method: head.method.to_string(),
+        target: format!("/{}{query}", call.tail),
+        length: body.size_hint().exact(),
+    });
+    // The end is said aloud, so that an upload that breaks off cannot pass for a whole one.
+    let chunks = Body::new(Lingering::new(body)).into_data_stream().map_ok(guest_request::Part::Chunk);
+    let rest = chunks
+        .chain(stream::iter([Ok(guest_request::Part::End(true))]))
+        .take_while(|part| future::ready(part.is_ok()));
+    let parts = stream::iter([Some(first)]).chain(rest.map(Result::ok)).map(|part| GuestRequest { part });
+
+    let answer = async {
+        let mut parts = located.agent.guest(parts).await?.into_inner();
+        match parts.message().await?.and_then(|first| first.part) {
+            Some(guest_response::Part::Head(head)) => Ok((head, parts)),
+            _ => Err(tonic::Status::unavailable("its agent gave no answer")),
+        }
+    };
+    let (head, parts) = match answer.await {
+        Ok(answer) => answer,
+        Err(status) => return Ok(from_status(&status).into_response()),
+    };
+    let chunks = parts.map_ok(|response| match response.part {
+        Some(guest_response::Part::Chunk(chunk)) => chunk,
+        _ => Default::default(),
+    });
+    let status = u16::try_from(head.status).ok().and_then(|code| StatusCode::from_u16(code).ok());
+    let status = status
+        .filter(|status| !status.is_informational() && !status.is_redirection())
+        .unwrap_or(StatusCode::BAD_GATEWAY);
+    let headers = [
+        (
+            header::CONTENT_TYPE.as_str(),
+            SAFE_TYPES
+                .into_iter()
+                .find(|safe| *safe == head.content_type)
+                .unwrap_or("application/octet-stream"),
+        ),
+        ("x-content-type-options", "nosniff"),
+        ("x-accel-buffering", "no"),
+        ("cache-control", "no-store"),
+        (
+            "x-hearth-guest-version",
+            if head.version.bytes().all(|byte| byte.is_ascii_graphic()) { &head.version } else { "" },
+        ),
+    ];
+    Ok((
+        status,
+        headers,
+        if status == StatusCode::NO_CONTENT { Body::empty() } else { Body::from_stream(chunks) },
+    )
+        .into_response())
+}
+
+/// Answers once the Machine takes requests.
+pub async fn wake(api: &Api, call: &Call) -> Result<Response> {
+    let machine = locate::machine(api, call).await?;
+    let woken = async {
+        let Located { mut agent, uid } = reach(api, &machine)?;
+        agent.wake(WakeRequest { machine_uid: uid }).await.map_err(|status| from_status(&status))
+    };
+    Ok(woken.await.map(|_| StatusCode::NO_CONTENT).into_response())
+}
+
+pub async fn preview(api: &Api, call: &Call) -> Result<Response> {
+    let machine = locate::machine(api, call).await?;
+    let uid = machine.uid().ok_or_else(|| ApiError::internal("the Machine has no UID"))?;
+    Ok(Json(Preview { urls: api.site.preview_urls(&machine), token: api.seal.preview_token(&uid), uid })
+        .into_response())
+}
+
+type Refused = (StatusCode, Json<Refusal>);
+
+fn refuse(status: StatusCode, error: &str, detail: String) -> Refused {
+    (status, Json(Refusal { error: error.into(), detail, exit_code: None }))
+}
+
+fn reach(api: &Api, machine: &Machine) -> Result<Located, Refused> {
+    let (name, why) =
+        (machine.name_any(), machine.outcome().map(|outcome| outcome.message).unwrap_or_default());
+    let conflict = |error, detail| Err(refuse(StatusCode::CONFLICT, error, detail));
+    if machine.metadata.deletion_timestamp.is_some() {
+        return conflict("terminating", format!("the Machine {name} is being deleted"));
+    }
+    if machine.phase().is_finished() {
+        return conflict("finished", format!("the Machine {name} has finished, and never runs again: {why}"));
+    }
+    if machine.spec.state == Some(State::Suspended) {
+        return conflict("suspended", format!("the Machine {name} was suspended by its user"));
+    }
+    if machine.address().is_none() && machine.is_stalled() {
+        return conflict("stalled", format!("the Machine {name} cannot start: {why}"));
+    }
+    match locate::agent(api, machine) {
+        Ok(Some(located)) => Ok(located),
+        Ok(None) => Err(refuse(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "starting",
+            format!("the Machine {name} is not running yet: {why}"),
+        )),
+        Err(error) => Err(refuse(StatusCode::SERVICE_UNAVAILABLE, "host_unreachable", error.to_string())),
+    }
+}
+
+/// The Machine's own state has been judged already, so what the agent refuses is passing: it has not caught up.
+fn from_status(status: &tonic::Status) -> Refused {
+    match status.code() {
+        tonic::Code::PermissionDenied => refuse(StatusCode::FORBIDDEN, "forbidden", status.message().into()),
+        tonic::Code::NotFound | tonic::Code::FailedPrecondition => {
+            refuse(StatusCode::SERVICE_UNAVAILABLE, "starting", status.message().into())
+        }
+        _ => refuse(StatusCode::SERVICE_UNAVAILABLE, "host_unreachable", status.message().into()),
+    }
+}

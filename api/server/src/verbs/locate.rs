@@ -1,0 +1,48 @@
+//! Finds the agent that has a Machine.
+
+use hearth_proto::agent_client::AgentClient;
+use hearth_types::{Host, Machine, Placement};
+use kube::ResourceExt;
+use tonic::transport::Channel;
+
+use crate::Api;
+use crate::cache::Key;
+use crate::catalog;
+use crate::error::{ApiError, Result};
+use crate::request::Call;
+
+pub struct Located {
+    pub agent: AgentClient<Channel>,
+    pub uid: String,
+}
+
+pub async fn machine(api: &Api, call: &Call) -> Result<Machine> {
+    api.cache.catch_up().await?;
+    let machine = api.cache.read().get(call.resource, &call.key());
+    machine.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?.typed()
+}
+
+/// `None` if it has not been placed.
+pub fn agent(api: &Api, machine: &Machine) -> Result<Option<Located>> {
+    let find = |resource, key: &Key| api.cache.read().get(resource, key);
+    let placement = find(
+        catalog::of::<Placement>(),
+        &Key::new(&machine.namespace().unwrap_or_default(), &machine.name_any()),
+    );
+    let placement = placement
+        .map(|placement| placement.typed::<Placement>())
+        .transpose()?
+        .map(|placement| placement.spec);
+    let Some(placement) =
+        placement.filter(|placement| Some(&placement.machine_uid) == machine.metadata.uid.as_ref())
+    else {
+        return Ok(None);
+    };
+    let unreachable =
+        |why: &str| ApiError::unavailable(format_args!("cannot reach the Host {}: {why}", placement.host));
+    let host = find(catalog::of::<Host>(), &Key::new("", &placement.host))
+        .ok_or_else(|| unreachable("it was deleted"))?;
+    let endpoint = host.typed::<Host>()?.status.and_then(|status| status.endpoint);
+    let endpoint = endpoint.ok_or_else(|| unreachable("it has not reported an endpoint"))?;
+    Ok(Some(Located { agent: api.agents.client(&placement.host, endpoint)?, uid: placement.machine_uid }))
+}

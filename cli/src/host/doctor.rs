@@ -1,0 +1,36 @@
+//! `hearth doctor`.
+
+use anyhow::Result;
+use hearth_agent::doctor::{self, Check, Verdict};
+use serde_json::json;
+
+use super::DataFolder;
+use crate::output::{Done, table};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    data: DataFolder,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<Done> {
+        let checks = doctor::examine(&std::path::absolute(self.data.path())?);
+        let rows = |check: &Check| {
+            let verdict = match check.verdict {
+                Verdict::Ok => "ok",
+                Verdict::Warning => "note",
+                Verdict::Failed => "FAILED",
+            };
+            let fix = (!check.fix.is_empty())
+                .then(|| vec![String::new(), String::new(), format!("to mend it: {}", check.fix)]);
+            std::iter::once(vec![verdict.into(), check.name.into(), check.detail.clone()]).chain(fix)
+        };
+        table(checks.iter().flat_map(rows))?;
+        let can_run = !checks.iter().any(Check::is_fatal);
+        Ok(Done {
+            data: json!({"can_run": can_run, "checks": checks}),
+            exit_code: if can_run { 0 } else { crate::FAILED },
+        })
+    }
+}

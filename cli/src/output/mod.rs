@@ -1,0 +1,131 @@
+//! What the program prints: text for people or, with `--json`, one envelope for programs.
+//!
+//! A command prints for people with [`say`], which is silent under `--json`, and returns its data. Only
+//! [`event`] and [`finish`] write JSON, so nothing else can come between a program and its envelope.
+
+mod failure;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use indicatif::{ProgressBar, ProgressFinish};
+use serde_json::{Value, json};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub use self::failure::{CODES, Coded, Failure, usage};
+
+pub const ERROR_PREFIX: &str = "error: ";
+const LOG_VARIABLE: &str = "HEARTH_LOG";
+
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+pub fn choose_json(is_json: bool) {
+    IS_JSON.store(is_json, Relaxed);
+}
+
+pub fn is_json() -> bool {
+    IS_JSON.load(Relaxed)
+}
+
+/// What a command has achieved.
+pub struct Done {
+    pub data: Value,
+    pub exit_code: u8,
+}
+
+impl From<Value> for Done {
+    fn from(data: Value) -> Self {
+        Self { data, exit_code: 0 }
+    }
+}
+
+/// Prints the envelope, or the error. `failure_code` is the exit code for a failure.
+pub fn finish(command: &str, result: Result<Done, Failure>, failure_code: u8) -> ExitCode {
+    let exit_code = result.as_ref().map_or(failure_code, |done| done.exit_code);
+    let _ = match result {
+        Ok(Done { data, .. }) if is_json() => {
+            line(json!({"ok": true, "command": command, "exit_code": exit_code, "data": data}))
+        }
+        Err(error) if is_json() => {
+            line(json!({"ok": false, "command": command, "exit_code": exit_code, "error": error}))
+        }
+        Ok(_) => Ok(()),
+        Err(error) => writeln!(io::stderr(), "{ERROR_PREFIX}{error}"),
+    };
+    exit_code.into()
+}
+
+/// Unlike `println!`, it gives an error on a closed pipe and does not panic.
+fn line(text: impl Display) -> io::Result<()> {
+    io::stdout().write_all(format!("{text}\n").as_bytes())
+}
+
+/// Prints a line for people.
+pub fn say(text: impl Display) -> io::Result<()> {
+    if is_json() { Ok(()) } else { line(text) }
+}
+
+/// Tells people something on standard error, apart from what a command prints.
+pub fn remark(text: impl Display) {
+    if !is_json() {
+        let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+    }
+}
+
+/// Prints one event of a stream for programs.
+pub fn event(name: &str, mut fields: Value) -> io::Result<()> {
+    fields["event"] = name.into();
+    if is_json() { line(fields) } else { Ok(()) }
+}
+
+/// Adds bytes to an event: as `text` if they are UTF-8, and otherwise as `base64`.
+pub fn with_bytes(mut fields: Value, bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => fields["text"] = text.into(),
+        Err(_) => fields["base64"] = BASE64_STANDARD.encode(bytes).into(),
+    }
+    fields
+}
+
+/// Prints rows for people, with their columns lined up.
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
+    let mut out = tabwriter::TabWriter::new(io::stdout()).padding(3);
+    for row in rows.into_iter().filter(|_| !is_json()) {
+        writeln!(out, "{}", row.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join("\t"))?;
+    }
+    out.flush()
+}
+
+/// Text from an object or a machine, made unable to drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Shows on a terminal that work is going on, until it is dropped.
+pub fn spinner(message: impl Display) -> ProgressBar {
+    if is_json() || !io::stderr().is_terminal() {
+        return ProgressBar::hidden();
+    }
+    let spinner =
+        ProgressBar::new_spinner().with_message(message.to_string()).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
+}
+
+/// Sends the log of Hearth's own crates to standard error.
+pub fn start_log() -> Result<()> {
+    let wanted = std::env::var(LOG_VARIABLE).unwrap_or_else(|_| "hearth=info".into());
+    let targets: Targets =
+        wanted.parse().with_context(|| format!("{LOG_VARIABLE} must look like hearth=debug"))?;
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    Ok(tracing_subscriber::registry().with(format.with_target(false)).with(targets).try_init()?)
+}

@@ -1,0 +1,55 @@
+//! The commands that work inside a Machine, and that suspend, save and copy one.
+
+mod cp;
+mod exec;
+mod forward;
+mod lifecycle;
+mod run;
+mod session;
+mod terminal;
+
+use anyhow::Result;
+use hearth_client::guest::Guest;
+use hearth_types::name;
+
+pub use self::cp::Cp;
+pub use self::exec::{Attach, Exec};
+pub use self::forward::PortForward;
+pub use self::lifecycle::{Fork, Save};
+pub use self::run::Run;
+use crate::objects::{Cluster, Connection};
+
+/// A Machine, as an argument.
+#[derive(clap::Args)]
+pub struct Named {
+    /// The Machine
+    #[arg(value_parser = machine_name)]
+    name: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Named {
+    async fn open(&self) -> Result<(Cluster, Guest)> {
+        let cluster = self.connection.open().await?;
+        let guest = cluster.hearth.guest(&cluster.namespace, &self.name);
+        Ok((cluster, guest))
+    }
+}
+
+/// Also as `get -o name` prints it.
+fn machine_name(text: &str) -> Result<String, &'static str> {
+    let name = ["machine/", "machines/", "machine.hearth.dev/"]
+        .iter()
+        .find_map(|kind| text.strip_prefix(kind))
+        .unwrap_or(text);
+    name::dns_label(name).map(|()| name.into())
+}
+
+/// The exit code that a shell would give for this failure, if it would have one of its own.
+pub fn exit_code_of(error: &anyhow::Error) -> Option<u8> {
+    if let Some(hearth_client::Error::Refused { refusal, .. }) = error.downcast_ref() {
+        return refusal.exit_code.and_then(|code| code.try_into().ok());
+    }
+    error.downcast_ref::<crate::output::Coded>().filter(|coded| coded.0 == "interrupted").map(|_| 130)
+}

@@ -1,0 +1,162 @@
+//! `hearth run`: create a sandbox, run a command in it, report, and tear it down.
+
+use anyhow::Result;
+use hearth_client::guest::Start;
+use hearth_types::machine::{Egress, Exposure, HOST_IMAGE, Isolation, Lifetime, Network, Resources, Verdict};
+use hearth_types::{Duration, Host, Machine, MachineSpec, Quantity};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::exec::Options;
+use super::machine_name;
+use crate::host::StopSignals;
+use crate::objects::{Cluster, Connection};
+use crate::output::{self, Coded, Done, remark, usage};
+
+/// If this process is killed, nothing keeps its sandbox awake. It is then suspended after this long, and
+/// deleted after as long again.
+const ABANDONED_SECONDS: u64 = 300;
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// An OCI image, or `host` for this computer's own programs
+    #[arg(long, default_value = HOST_IMAGE)]
+    image: String,
+    /// Container or MicroVM [default: a MicroVM if a host offers one]
+    #[arg(long, value_parser = isolation)]
+    isolation: Option<Isolation>,
+    /// The Machine's name [default: run-…]
+    #[arg(long, value_parser = machine_name)]
+    name: Option<String>,
+    /// Leave the sandbox running. It then needs no command
+    #[arg(long)]
+    keep: bool,
+    /// Delete the sandbox this long after it was created, whatever it is doing
+    #[arg(long, value_name = "DURATION", default_value = "24h")]
+    lifetime: Duration,
+    /// The share of CPU to reserve
+    #[arg(long, value_name = "QUANTITY")]
+    cpu: Option<Quantity>,
+    /// The memory that it may use [default: 1Gi]
+    #[arg(long, value_name = "QUANTITY")]
+    memory: Option<Quantity>,
+    /// Serve these ports at URLs, which `hearth url` prints
+    #[arg(long, value_name = "PORT,..", value_delimiter = ',')]
+    expose: Vec<u16>,
+    /// Give it no network
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn isolation(text: &str) -> Result<Isolation, &'static str> {
+    let known = [Isolation::Container, Isolation::MicroVM];
+    known
+        .into_iter()
+        .find(|known| format!("{known:?}").eq_ignore_ascii_case(text))
+        .ok_or("must be Container or MicroVM")
+}
+
+impl Run {
+    pub async fn run(self) -> Result<Done> {
+        if self.options.command.is_empty() && !self.keep {
+            return Err(usage("name a command after --, or leave the sandbox running with --keep"));
+        }
+        // From before the Machine exists, so that no Ctrl-C can leave it behind.
+        let mut stop = StopSignals::listen()?;
+        let cluster = self.connection.open().await?;
+        let isolation = self.choose_isolation(&cluster).await;
+        let machine = cluster.hearth.create(&cluster.namespace, &self.machine(isolation)).await?;
+        let name = machine.name_any();
+        let result = tokio::select! {
+            result = self.execute(&cluster, &machine, isolation) => result,
+            () = stop.next() => Err(Coded("interrupted", "it was interrupted".into()).into()),
+        };
+        if !self.keep {
+            let _spinner = output::spinner(format_args!("Deleting {name}"));
+            tokio::select! {
+                deleted = cluster.hearth.delete(&machine) => deleted.unwrap_or_else(|error| remark(format_args!("hearth: {name} is left: {error}"))),
+                () = stop.next() => {}
+            }
+        }
+        let mut done = result?;
+        (done.data["machine"], done.data["isolation"], done.data["kept"]) =
+            (name.into(), json!(isolation), self.keep.into());
+        Ok(done)
+    }
+
+    async fn choose_isolation(&self, cluster: &Cluster) -> Isolation {
+        if self.isolation.is_some() || self.image == HOST_IMAGE {
+            return self.isolation.unwrap_or_default();
+        }
+        let hosts = Api::<Host>::all(cluster.client.clone())
+            .list(&ListParams::default())
+            .await
+            .map(|list| list.items)
+            .unwrap_or_default();
+        let has_vms = |host: &Host| {
+            host.is_ready()
+                && host.status.iter().any(|status| status.isolations.contains(&Isolation::MicroVM))
+        };
+        if hosts.iter().any(has_vms) { Isolation::MicroVM } else { Isolation::Container }
+    }
+
+    fn machine(&self, isolation: Isolation) -> Machine {
+        let abandoned = (!self.keep).then(|| Duration::from_secs(ABANDONED_SECONDS));
+        let spec = MachineSpec {
+            image: Some(self.image.clone()),
+            isolation: Some(isolation),
+            sandbox: true,
+            resources: Resources { cpu: self.cpu.clone(), memory: self.memory.clone(), ..Default::default() },
+            network: Network {
+                egress: self.offline.then(|| Egress { default: Some(Verdict::Deny), ..Default::default() }),
+                ..Default::default()
+            },
+            expose: (!self.expose.is_empty())
+                .then(|| Exposure { ports: self.expose.clone(), ..Default::default() }),
+            lifetime: Lifetime {
+                suspend_after_idle: abandoned.clone(),
+                max_suspended: abandoned,
+                max: Some(self.lifetime.clone()),
+                ..Default::default()
+            },
+            ..Default::default()
+        };
+        let mut machine = Machine { spec, ..Default::default() };
+        (machine.metadata.name, machine.metadata.generate_name) =
+            (self.name.clone(), self.name.is_none().then(|| "run-".into()));
+        machine
+    }
+
+    async fn execute(&self, cluster: &Cluster, machine: &Machine, isolation: Isolation) -> Result<Done> {
+        let name = machine.name_any();
+        let spinner = output::spinner(format_args!("Starting {name}"));
+        cluster
+            .hearth
+            .until_ready(machine, |outcome| {
+                spinner.set_message(format!("Starting {name}: {}", outcome.message))
+            })
+            .await?;
+        drop(spinner);
+        output::event("created", json!({"machine": name, "isolation": isolation}))?;
+        let kept = if self.keep { format!(", and is kept for {}", self.lifetime) } else { String::new() };
+        remark(format_args!(
+            "hearth: {name} is a {}{kept}",
+            if isolation == Isolation::MicroVM { "microVM" } else { "container" }
+        ));
+        if self.options.command.is_empty() {
+            output::say(&name)?;
+            return Ok(json!({}).into());
+        }
+        // In the background, so that it is our reading of its output that keeps the sandbox awake.
+        let request = Start { background: !self.keep, ..self.options.request() };
+        self.options
+            .session(cluster.hearth.guest(&cluster.namespace, &name).start(request).await?)
+            .run()
+            .await
+    }
+}

@@ -1,0 +1,147 @@
+//! Sees one command through: records its output, ends it when asked or late, and publishes how it ended.
+
+use std::future::pending;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use hearth_sandbox::exec::{Ending, Stream};
+use hearth_sandbox::limits::READER_STALL;
+use rustix::process::Signal;
+use tokio::time::{sleep, timeout};
+
+use super::Exec;
+use super::replay::APPEND_BYTES;
+use crate::daemon::Daemon;
+use crate::daemon::descriptor::Descriptor;
+
+/// How long after its exit a command's output may stay open before others are taken to hold it.
+const MOMENT: Duration = Duration::from_millis(100);
+/// The most that a pipe can hold, and so the most that a command can leave unread as it exits.
+const PIPE_BYTES: usize = 1 << 20;
+
+pub struct Watcher {
+    pub outputs: Vec<(Stream, Descriptor)>,
+    pub timeout: Option<Duration>,
+    pub reaps_group: bool,
+}
+
+impl Watcher {
+    pub async fn run(self, daemon: Arc<Daemon>, exec: Arc<Exec>) {
+        let recording = join_all(self.outputs.iter().map(|(stream, source)| record(&exec, *stream, source)));
+        let (timed_out, have_ended) = tokio::join!(self.see_out(&exec), recording);
+        let (code, signal) = exec.child.wait().await;
+        let ending = Ending {
+            exit_code: signal.is_none().then_some(code),
+            signal,
+            timed_out,
+            truncated: exec.replay.lock().is_truncated(),
+            writers_may_be_alive: have_ended.contains(&false),
+        };
+        exec.input.iter().for_each(|input| input.close());
+        daemon.execs.finish(&exec, ending);
+
+        // Whatever it left in the background would die of SIGPIPE if we stopped reading.
+        let discarding = join_all(self.outputs.iter().map(|(_, source)| async {
+            while source
+                .when_readable(|| source.try_read(APPEND_BYTES))
+                .await
+                .is_ok_and(|bytes| !bytes.is_empty())
+            {
+                tokio::task::yield_now().await;
+            }
+        }));
+        let killing = async {
+            exec.doomed.notified().await;
+            exec.child.end_group();
+            pending().await
+        };
+        tokio::select! {
+            _ = discarding => {}
+            () = killing => {}
+        }
+    }
+
+    /// Waits until the command has exited, and says whether it ran out of time.
+    async fn see_out(&self, exec: &Exec) -> bool {
+        let timed_out = tokio::select! {
+            biased;
+            _ = exec.child.wait() => {
+                if self.reaps_group {
+                    exec.child.signal_group(Signal::KILL);
+                }
+                return false;
+            }
+            () = exec.doomed.notified() => false,
+            () = sleep(self.timeout.unwrap_or_default()), if self.timeout.is_some() => true,
+        };
+        exec.child.end_group();
+        if exec.facts.tty {
+            // An interactive shell ignores SIGTERM.
+            exec.child.signal_group(Signal::HUP);
+        }
+        exec.child.wait().await;
+        timed_out
+    }
+}
+
+/// Copies one stream to the replay, with all that the command itself wrote. False if others still hold it open.
+async fn record(exec: &Exec, stream: Stream, source: &Descriptor) -> bool {
+    let flowing = async {
+        loop {
+            wait_for_room(exec).await;
+            if let Ok(Some(0)) | Err(_) = source.when_readable(|| transfer(exec, stream, source)).await {
+                return;
+            }
+            tokio::task::yield_now().await;
+        }
+    };
+    let overdue = async {
+        exec.child.wait().await;
+        sleep(MOMENT).await;
+    };
+    tokio::select! {
+        () = flowing => return true,
+        () = overdue => {}
+    }
+    // Either a slow reader has kept us from the end, or there is none. What is in the pipe now settles which.
+    let mut left = PIPE_BYTES + 1;
+    while left > 0 {
+        wait_for_room(exec).await;
+        match transfer(exec, stream, source) {
+            Ok(Some(0)) => return true,
+            Ok(count) => left = left.saturating_sub(count.unwrap_or(0)),
+            Err(error) => return error.kind() != ErrorKind::WouldBlock,
+        }
+    }
+    false
+}
+
+/// How many bytes were moved, with 0 at the end. `None` if a reader has attached since we found room.
+fn transfer(exec: &Exec, stream: Stream, source: &Descriptor) -> io::Result<Option<usize>> {
+    let mut replay = exec.replay.lock();
+    let room @ 1.. = replay.room() else { return Ok(None) };
+    let bytes = source.try_read(room)?;
+    if !bytes.is_empty() {
+        replay.append(stream, &bytes);
+        exec.grew.send_replace(());
+    }
+    Ok(Some(bytes.len()))
+}
+
+async fn wait_for_room(exec: &Exec) {
+    let freed = async {
+        loop {
+            let read = exec.read.notified();
+            if exec.replay.lock().room() > 0 {
+                return;
+            }
+            read.await;
+        }
+    };
+    if timeout(READER_STALL, freed).await.is_err() {
+        exec.replay.lock().evict_stalled();
+        exec.grew.send_replace(());
+    }
+}

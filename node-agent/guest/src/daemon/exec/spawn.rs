@@ -1,0 +1,166 @@
+//! Checks a request to start a command, and starts it on pipes or on a terminal.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hearth_sandbox::exec::{Shell, Start, Stream, Summary, TerminalSize};
+use hearth_sandbox::limits::{MAX_REPLAY_BYTES, REPLAY_BYTES};
+use http::StatusCode;
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+use super::Exec;
+use super::input::{Input, resize};
+use super::replay::Replay;
+use super::run::Watcher;
+use crate::daemon::Daemon;
+use crate::daemon::descriptor::Descriptor;
+use crate::daemon::launch::Context;
+use crate::daemon::refusal::{Answer, Refused};
+use crate::protocol::STATE_PATH;
+
+const MAX_ID_BYTES: usize = 128;
+/// How much of a command is remembered for listings.
+const SHOWN_WORDS: usize = 16;
+const SHOWN_CHARS: usize = 120;
+
+pub fn spawn(daemon: &Daemon, request: &Start) -> Answer<(Arc<Exec>, Watcher)> {
+    let (timeout, capacity) = validate(request)?;
+    let context = context(daemon, request)?;
+    let words = match &request.shell {
+        Shell::Flag(false) => request.command.clone(),
+        Shell::Flag(true) => vec!["/bin/sh".into(), "-c".into(), request.command.join(" ")],
+        Shell::Named(shell) => vec![shell.clone(), "-c".into(), request.command.join(" ")],
+    };
+    let failed = |error: io::Error| {
+        let exit = context.failure(&words[0], &error);
+        let mut refused =
+            Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "spawn_failed", exit.cause.detail());
+        refused.1.exit_code = Some(exit.code);
+        refused
+    };
+    let mut command = context.command(&words);
+    let ends = match request.tty {
+        Some(size) => on_terminal(&mut command, &context, size),
+        None => on_pipes(&mut command, &context, request.stdin),
+    };
+    let (input, outputs) = ends.map_err(failed)?;
+    let facts = Summary {
+        exec_id: request.exec_id.clone(),
+        command: request
+            .command
+            .iter()
+            .take(SHOWN_WORDS)
+            .map(|word| word.chars().take(SHOWN_CHARS).collect())
+            .collect(),
+        started_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        background: request.background,
+        tty: request.tty.is_some(),
+        ..Default::default()
+    };
+    let exec = Exec {
+        facts,
+        child: daemon.children.spawn(command).map_err(failed)?,
+        input,
+        replay: Replay::new(capacity, on_disk).into(),
+        ending: Default::default(),
+        acked_at: Default::default(),
+        grew: Default::default(),
+        read: Default::default(),
+        doomed: Default::default(),
+    };
+    Ok((Arc::new(exec), Watcher { outputs, timeout, reaps_group: request.reap_group_on_exit }))
+}
+
+/// Its timeout, and how much of its output to keep.
+fn validate(request: &Start) -> Answer<(Option<Duration>, u64)> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+    let id = &request.exec_id;
+    // `start` is a route, and dots alone would be read as steps of a path.
+    if id.len() > MAX_ID_BYTES
+        || !id.bytes().all(is_plain)
+        || id.bytes().all(|byte| byte == b'.')
+        || id == "start"
+    {
+        return Err(Refused::malformed(
+            "exec_id must be 1 to 128 letters, digits, '-', '_', '.' and ':', and not `start`",
+        ));
+    }
+    if request.command.first().is_none_or(String::is_empty) {
+        return Err(Refused::malformed("command must name a program"));
+    }
+    if request.command.iter().chain(request.env.values()).any(|text| text.contains('\0')) {
+        return Err(Refused::malformed("command and env must not hold a NUL byte"));
+    }
+    if let Some(name) = request.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        return Err(Refused::malformed(format_args!("{name:?} cannot be the name of a variable")));
+    }
+    let timeout = request
+        .timeout_sec
+        .map(|seconds| Duration::try_from_secs_f64(seconds).ok().filter(|timeout| !timeout.is_zero()));
+    let timeout = timeout
+        .map(|timeout| timeout.ok_or_else(|| Refused::malformed("timeout_sec must be more than 0")))
+        .transpose()?;
+    match request.replay_bytes.unwrap_or(REPLAY_BYTES) {
+        capacity @ 1..=MAX_REPLAY_BYTES => Ok((timeout, capacity)),
+        _ => Err(Refused::malformed("replay_bytes must be from 1 to 4 GiB")),
+    }
+}
+
+fn context(daemon: &Daemon, request: &Start) -> Answer<Context> {
+    let mut context = daemon.context(request.user.as_ref(), request.group.as_ref())?;
+    if request.tty.is_some() {
+        context.env.entry("TERM".into()).or_insert_with(|| "xterm".into());
+    }
+    context.env.extend(request.env.clone());
+    context.cwd = context.cwd.join(request.cwd.as_deref().unwrap_or_default());
+    if !context.cwd.is_dir() {
+        return Err(Refused::malformed(format_args!(
+            "the machine has no folder {} to run in",
+            context.cwd.display()
+        )));
+    }
+    Ok(context)
+}
+
+/// With no name, the workload cannot tamper with it, and nothing is left to clear up.
+fn on_disk() -> io::Result<File> {
+    Ok(rustix::fs::open(Path::new(STATE_PATH), OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR)?
+        .into())
+}
+
+type Ends = (Option<Input>, Vec<(Stream, Descriptor)>);
+
+fn on_pipes(command: &mut Command, context: &Context, has_input: bool) -> io::Result<Ends> {
+    let ((stdout, theirs), (stderr, their_errors)) = (context.pipe()?, context.pipe()?);
+    command.stdout(theirs).stderr(their_errors);
+    let mut input = None;
+    if has_input {
+        let (theirs, ours) = context.pipe()?;
+        command.stdin(theirs);
+        input = Some(Input::new(Descriptor::new(ours)?, false));
+    }
+    Ok((input, vec![(Stream::Stdout, Descriptor::new(stdout)?), (Stream::Stderr, Descriptor::new(stderr)?)]))
+}
+
+fn on_terminal(command: &mut Command, context: &Context, size: TerminalSize) -> io::Result<Ends> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours: OwnedFd = openpt(flags)?;
+    unlockpt(&ours)?;
+    resize(&ours, size)?;
+    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    std::os::unix::fs::fchown(&theirs, Some(context.user.uid), None)?;
+    command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
+    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)) };
+    Ok((
+        Some(Input::new(Descriptor::new(ours.try_clone()?)?, true)),
+        vec![(Stream::Stdout, Descriptor::new(ours)?)],
+    ))
+}

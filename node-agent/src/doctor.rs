@@ -1,0 +1,139 @@
+//! Checks each thing that a host needs, and says how to mend what it lacks. It changes nothing.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::container::Cgroup;
+use crate::rootless;
+
+/// `openat2` and ranges in nftables sets came with 5.6, and `close_range` with 5.9.
+const KERNEL: (u32, u32) = (5, 10);
+/// Overlays in a user namespace.
+const ROOTLESS_KERNEL: (u32, u32) = (5, 11);
+/// The magic numbers of overlayfs, NFS, FUSE and CIFS, which cannot hold an overlay's writable layer.
+const UNFIT_FILESYSTEMS: [u32; 4] = [0x794c_7630, 0x6969, 0x6573_5546, 0xff53_4d42];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    /// Machines run, but without something.
+    Warning,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub verdict: Verdict,
+    pub detail: String,
+    /// A command where there is one. Empty if there is nothing to do.
+    pub fix: String,
+}
+
+impl Check {
+    pub fn passed(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, verdict: Verdict::Ok, detail: detail.into(), fix: String::new() }
+    }
+
+    pub fn warning(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { name, verdict: Verdict::Warning, detail: detail.into(), fix: fix.into() }
+    }
+
+    pub fn failed(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { name, verdict: Verdict::Failed, detail: detail.into(), fix: fix.into() }
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        self.verdict == Verdict::Failed
+    }
+}
+
+/// For running machines as the calling user, with this data folder.
+pub fn examine(data_folder: &Path) -> Vec<Check> {
+    let is_root = rustix::process::geteuid().is_root();
+    let nft = match is_on_path("nft") {
+        true => Check::passed("nftables", "it is installed"),
+        false => Check::failed("nftables", "nft is not installed", "sudo apt-get install nftables"),
+    };
+    let disk =
+        Check::warning("disk limits", "resources.disk is reserved but not enforced for containers", "");
+    let mut checks = vec![
+        kernel(if is_root { KERNEL } else { ROOTLESS_KERNEL }),
+        folder(data_folder),
+        nft,
+        cgroups(is_root),
+        disk,
+    ];
+    if !is_root {
+        checks.extend(rootless::checks());
+        checks.push(Check::warning(
+            "host image",
+            "without root, a machine on the image `host` cannot write under /usr",
+            "",
+        ));
+    }
+    checks
+}
+
+fn kernel(least: (u32, u32)) -> Check {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= least {
+        return Check::passed("kernel", format!("Linux {release}"));
+    }
+    Check::failed(
+        "kernel",
+        format!("Linux {release} is too old"),
+        format!("upgrade to {}.{} or later", least.0, least.1),
+    )
+}
+
+fn folder(path: &Path) -> Check {
+    let (name, elsewhere) = ("data folder", "choose another with --data-dir");
+    let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let (Ok(kind), Ok(space)) = (rustix::fs::statfs(nearest), rustix::fs::statvfs(nearest)) else {
+        return Check::failed(name, format!("cannot look at {}", nearest.display()), elsewhere);
+    };
+    let free = (space.f_bavail * space.f_frsize) >> 20;
+    if rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_err() {
+        Check::failed(name, format!("cannot write in {}", nearest.display()), elsewhere)
+    } else if UNFIT_FILESYSTEMS.contains(&(kind.f_type as u32))
+        || space.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC)
+    {
+        Check::failed(
+            name,
+            format!("the filesystem of {} cannot hold overlays, or is mounted noexec", path.display()),
+            elsewhere,
+        )
+    } else if free < 1024 {
+        Check::warning(
+            name,
+            format!("only {free} MiB are free for {}", path.display()),
+            "delete Machines and Snapshots, or other files",
+        )
+    } else {
+        Check::passed(name, format!("{}, with {} GiB free", path.display(), free >> 10))
+    }
+}
+
+fn cgroups(is_root: bool) -> Check {
+    match Cgroup::beneath_our_own("hearth", !is_root) {
+        Ok(Cgroup::V1 { .. }) => Check::passed("cgroups", "v1; CPU and memory limits are enforced"),
+        Ok(_) => Check::passed("cgroups", "v2; CPU and memory limits are enforced"),
+        Err(error) if is_root => {
+            Check::failed("cgroups", error.to_string(), "mount cgroup2 at /sys/fs/cgroup")
+        }
+        Err(_) => Check::warning(
+            "cgroups",
+            "this user has none, so CPU, memory and process limits are not enforced, and suspending uses SIGSTOP",
+            "on cgroup v2, start it with `systemd-run --user --scope hearth up`; otherwise use sudo",
+        ),
+    }
+}
+
+pub(crate) fn is_on_path(program: &str) -> bool {
+    let path = std::env::var("PATH").unwrap_or_default();
+    path.split(':').chain(["/usr/sbin", "/sbin"]).any(|folder| Path::new(folder).join(program).is_file())
+}

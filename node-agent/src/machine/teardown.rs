@@ -1,0 +1,120 @@
+//! Takes a machine off its host: wholly when it is deleted, and all but its disk otherwise.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use hearth_client::write;
+use hearth_types::labels::PLACEMENT_FINALIZER;
+use hearth_types::{Host, Placement};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Resource, ResourceExt};
+use tokio::time::sleep;
+
+use super::plan::Order;
+use super::reporter;
+use super::worker::{Next, Worker};
+use crate::container::{self, BRIEF_LINGER};
+use crate::ledger::Record;
+
+/// How long the disk of a machine that the cluster does not know is kept.
+const QUARANTINE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Fails with every step that failed, each under the name of what it has left behind.
+fn all<const N: usize>(steps: [(&str, Result<()>); N]) -> Result<()> {
+    let failed: Vec<String> = steps
+        .into_iter()
+        .filter_map(|(left, result)| Some(format!("{left} ({:#})", result.err()?)))
+        .collect();
+    if failed.is_empty() { Ok(()) } else { bail!("{}", failed.join("; ")) }
+}
+
+impl Worker {
+    pub(super) async fn remove(&mut self, placement: &Placement) -> Result<Next> {
+        let released = self.release(BRIEF_LINGER).await;
+        let turn = self.presence.turn.lock().await;
+        // While anything else is left, the record must stay to name it.
+        let erased = if released.is_ok() {
+            self.node.ledger.erase(&self.uid).await
+        } else {
+            self.node.ledger.erase_disk(&self.uid).await
+        };
+        drop(turn);
+        if let Err(left) = released.map_or_else(Err, |()| all([("its disk", erased)])) {
+            reporter::note_leftovers(&self.node, placement, &left.to_string()).await?;
+            return Err(left.context("cannot remove"));
+        }
+        // Before the Placement goes: a Machine that still looked new would be placed a second time.
+        reporter::note_withdrawal(&self.node, placement).await.context("cannot report its end")?;
+        let placements: Api<Placement> =
+            Api::namespaced(self.node.client.kube(), &placement.namespace().unwrap_or_default());
+        write::release(&placements, &placement.metadata, PLACEMENT_FINALIZER)
+            .await
+            .context("cannot release its Placement")?;
+        Ok(Next::Retire)
+    }
+
+    pub(super) async fn quarantine(&mut self) -> Result<Next> {
+        let Record { namespace, name, .. } = self.record.clone();
+        if !name.is_empty() {
+            // Our watch may merely have been unable to decode it.
+            let placement =
+                Api::<Placement>::namespaced(self.node.client.kube(), &namespace).get_opt(&name).await?;
+            if placement.is_some_and(|placement| placement.spec.machine_uid == self.uid.to_string()) {
+                self.pause().await;
+                return Ok(Next::LookAgain);
+            }
+        }
+        self.release(BRIEF_LINGER).await?;
+        if self.record.disowned_at.is_none() {
+            self.update(|record| record.disowned_at = Some(Timestamp::now())).await?;
+            let disk = self.node.ledger.folder(&self.uid).disk();
+            let message = format!(
+                "stopped {namespace}/{name}, which the cluster does not know; its files stay in {} for 7 days",
+                disk.display()
+            );
+            tracing::warn!("{message}");
+            if let Ok(host) = Api::<Host>::all(self.node.client.kube()).get(&self.node.name).await {
+                self.node.events.warning(host.object_ref(&()), "UnknownMachine", message);
+            }
+        }
+        let waited =
+            self.record.disowned_at.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
+        if self.unless_reordered(sleep(QUARANTINE.saturating_sub(waited.unwrap_or_default()))).await.is_none()
+        {
+            return Ok(Next::LookAgain);
+        }
+        self.node.ledger.erase(&self.uid).await?;
+        Ok(Next::Retire)
+    }
+
+    /// Ends its container, and removes its link. It keeps its address.
+    pub(super) async fn halt(&self, linger: Duration) -> Result<()> {
+        self.presence.door.send_replace(None);
+        if self.record.cgroup.is_none() {
+            return Ok(());
+        }
+        let _turn = self.presence.turn.lock().await;
+        let halted = container::halt(&self.node.ledger.folder(&self.uid), &self.record, linger).await;
+        all([
+            ("its container", halted.map(drop)),
+            ("its link", self.node.network.links.remove(&self.uid).await),
+        ])
+    }
+
+    /// Gives back everything but its disk.
+    pub(super) async fn release(&mut self, linger: Duration) -> Result<()> {
+        // A machine that will not end keeps the rules that confine it, and its address.
+        self.halt(linger).await?;
+        let Some(slot) = self.record.slot else { return Ok(()) };
+        all([("its firewall rules", self.node.network.expel(slot).await)])?;
+        let freed = Record { slot: None, cgroup: None, suspension: None, ..self.record.clone() };
+        // A full disk must not stop the deletion that would make room.
+        if !matches!(self.order(), Order::Remove(_)) {
+            self.node.ledger.save(&self.uid, &freed).await?;
+        }
+        self.record = freed;
+        // Only now: a surviving link or rule would take traffic meant for the address's next holder.
+        self.node.network.free(slot);
+        Ok(())
+    }
+}

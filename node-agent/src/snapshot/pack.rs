@@ -1,0 +1,95 @@
+//! Packs a machine's disk. Snapshots are kept, so every later release must read this form.
+//!
+//! It is a tar archive, compressed with zstd, of the disk's overlay upper folders. A deleted file is a
+//! character device 0:0, as in overlayfs, and a folder that hides its lower ones has the record [`OPAQUE_RECORD`].
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{lgetxattr, llistxattr};
+use tar::{Builder, EntryType, Header};
+
+use crate::files;
+use crate::image::unpack::{OPAQUE_RECORD, XATTR_RECORD, is_safe_attribute, opaque_attribute};
+
+/// The machine is frozen meanwhile, so speed counts for more than size.
+const LEVEL: i32 = 1;
+const ATTRIBUTE_BYTES: usize = 64 << 10;
+
+/// It takes over the calling thread's root, so that no link in the disk can lead out of it.
+pub fn pack(disk: &Path, out: File) -> Result<File> {
+    files::confine_thread(disk)?;
+    let mut encoder = zstd::Encoder::new(out, LEVEL)?;
+    encoder.include_checksum(true)?;
+    let mut packer = Packer { archive: Builder::new(encoder), first_names: HashMap::new() };
+    let mut pending = vec![PathBuf::from(".")];
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))? {
+            let path = entry?.path();
+            let metadata = path.symlink_metadata()?;
+            packer.add(&path, &metadata).with_context(|| format!("cannot save {}", path.display()))?;
+            pending.extend(metadata.is_dir().then_some(path));
+        }
+    }
+    Ok(packer.archive.into_inner()?.finish()?)
+}
+
+struct Packer<W: Write> {
+    archive: Builder<W>,
+    /// For each file with several names, the one that is in the archive.
+    first_names: HashMap<u64, PathBuf>,
+}
+
+impl<W: Write> Packer<W> {
+    fn add(&mut self, path: &Path, metadata: &Metadata) -> io::Result<()> {
+        let (mut header, kind) = (Header::new_gnu(), metadata.file_type());
+        header.set_metadata(metadata);
+        if kind.is_socket() {
+            return Ok(());
+        }
+        if kind.is_symlink() {
+            return self.archive.append_link(&mut header, path, fs::read_link(path)?);
+        }
+        if kind.is_file() && metadata.nlink() > 1 {
+            let first = self.first_names.entry(metadata.ino()).or_insert_with(|| path.into());
+            if first != path {
+                header.set_entry_type(EntryType::Link);
+                header.set_size(0);
+                return self.archive.append_link(&mut header, path, first);
+            }
+        }
+        let records = records(path)?;
+        self.archive
+            .append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
+        if kind.is_file() {
+            return self.archive.append_data(&mut header, path, File::open(path)?.take(metadata.len()));
+        }
+        self.archive.append_data(&mut header, path, io::empty())
+    }
+}
+
+/// The extended attributes that are kept, as PAX records.
+fn records(path: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let read = |fill: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| {
+        let mut bytes = vec![0; fill(&mut []).unwrap_or(0).min(ATTRIBUTE_BYTES)];
+        let length = if bytes.is_empty() { 0 } else { fill(&mut bytes)? };
+        bytes.truncate(length);
+        io::Result::Ok(bytes)
+    };
+    let (names, mut records) = (read(&|buffer| llistxattr(path, buffer))?, Vec::new());
+    for name in names.split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok()) {
+        let key = if name == opaque_attribute() {
+            Some(OPAQUE_RECORD.into())
+        } else {
+            is_safe_attribute(name).then(|| format!("{XATTR_RECORD}{name}"))
+        };
+        if let Some(key) = key {
+            records.push((key, read(&|buffer| lgetxattr(path, name, buffer))?));
+        }
+    }
+    Ok(records)
+}
