@@ -75,7 +75,7 @@ need_images() {
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils busybox-static debian-archive-keyring debootstrap docker-registry etcd-server \
-        iproute2 iptables procps skopeo umoci util-linux zstd
+        e2fsprogs iproute2 iptables passt procps skopeo uidmap umoci util-linux zstd
     mkdir -p "$tools"
     need_kubectl
     need_images

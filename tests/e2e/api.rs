@@ -324,7 +324,7 @@ fn input_past_a_limit_is_refused_with_that_limit() {
 fn kubectl_discovers_explains_and_edits() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
-        let resources = "apps.hearth.dev configmaps events hosts.hearth.dev leases.coordination.k8s.io machines.hearth.dev namespaces placements.hearth.dev secrets";
+        let resources = "apps.hearth.dev configmaps events hosts.hearth.dev leases.coordination.k8s.io machines.hearth.dev namespaces placements.hearth.dev secrets snapshots.hearth.dev";
         assert_eq!(
             cluster.kubectl("api-resources -o name --sort-by=name").replace('\n', " ").trim(),
             resources

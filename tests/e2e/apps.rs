@@ -215,6 +215,7 @@ fn every_example_manifest_gets_ready() {
         cluster.kubectl("apply -f manifests");
         cluster.kubectl("wait --for=condition=Ready apps --all --timeout=60s");
         cluster.wait_for("greeter", "Succeeded");
+        assert_eq!(cluster.exec("workbench", "pwd"), "/work\n");
         assert_eq!(cluster.hearth("logs greeter"), "Good morning, Ada. The key has 7 bytes.\n");
     });
 }

@@ -103,7 +103,10 @@ fn deleting_a_namespace_stops_and_removes_all_that_is_in_it() {
         cluster.kubectl("apply -n shop -f manifests");
         cluster.kubectl("wait -n shop --for=condition=Ready app/hello --timeout=60s");
         cluster.kubectl("delete namespace shop --timeout=60s");
-        assert_eq!(cluster.kubectl("get -A apps,machines,placements,secrets,configmaps,events -o name"), "");
+        assert_eq!(
+            cluster.kubectl("get -A snapshots,apps,machines,placements,secrets,configmaps,events -o name"),
+            ""
+        );
         assert_eq!((servers().len(), cluster.disks().len()), (0, 0));
         assert!(
             cluster

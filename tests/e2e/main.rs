@@ -12,4 +12,5 @@ mod images;
 mod machines;
 mod network;
 mod restarts;
+mod sandbox;
 mod scheduling;

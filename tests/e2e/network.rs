@@ -11,7 +11,7 @@ use crate::harness::{Cluster, Store, until};
 crate::on_both_stores!(machines_reach_their_own_namespace_and_no_other);
 
 /// Tells each caller the address that it came from.
-const MIRROR: &str = r#"
+pub const MIRROR: &str = r#"
 import socket
 server = socket.create_server(("", 8000))
 print("listening", flush=True)
@@ -25,7 +25,7 @@ while True:
 "#;
 
 /// Prints what each address answers on port 8000, or how the connection fails.
-const CALLER: &str = r#"
+pub const CALLER: &str = r#"
 import errno, socket, sys
 for address in sys.argv[1:]:
     try:
@@ -34,12 +34,12 @@ for address in sys.argv[1:]:
         print(errno.errorcode.get(error.errno, "timeout"))
 "#;
 
-const OUR_SIDE: &str = "198.51.100.1";
-const OUTSIDE: &str = "198.51.100.2";
+pub const OUR_SIDE: &str = "198.51.100.1";
+pub const OUTSIDE: &str = "198.51.100.2";
 const OUTSIDE_LINK_LOCAL: &str = "169.254.7.7";
 
 /// The link to it goes when its process does.
-fn outside_host() -> Daemon {
+pub fn outside_host() -> Daemon {
     let mut host = Daemon::spawn(Command::new("unshare").args(["--net", "/usr/bin/python3", "-c", MIRROR]));
     host.wait_until("the outside host listens", |host| {
         host.log().contains("listening").then_some(()).ok_or(())

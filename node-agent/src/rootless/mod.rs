@@ -77,7 +77,6 @@ impl Holder {
 fn spawn(agent_folder: &Path) -> Result<Pid> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("hearth").arg(HOLD_COMMAND).arg(agent_folder).current_dir("/").process_group(0);
-    #[expect(clippy::zombie_processes, reason = "it is meant to outlive us")]
     let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (mut to, mut from) =
         (holder.stdin.take().context("no pipe")?, holder.stdout.take().context("no pipe")?);

@@ -25,7 +25,11 @@ pub fn pack(disk: &Path, out: File) -> Result<File> {
     files::confine_thread(disk)?;
     let mut encoder = zstd::Encoder::new(out, LEVEL)?;
     encoder.include_checksum(true)?;
-    let mut packer = Packer { archive: Builder::new(encoder), first_names: HashMap::new() };
+    let mut packer = Packer {
+        archive: Builder::new(encoder),
+        first_names: HashMap::new(),
+        buffer: vec![0; ATTRIBUTE_BYTES],
+    };
     let mut pending = vec![PathBuf::from(".")];
     while let Some(folder) = pending.pop() {
         for entry in fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))? {
@@ -42,6 +46,7 @@ struct Packer<W: Write> {
     archive: Builder<W>,
     /// For each file with several names, the one that is in the archive.
     first_names: HashMap<u64, PathBuf>,
+    buffer: Vec<u8>,
 }
 
 impl<W: Write> Packer<W> {
@@ -62,7 +67,7 @@ impl<W: Write> Packer<W> {
                 return self.archive.append_link(&mut header, path, first);
             }
         }
-        let records = records(path)?;
+        let records = records(path, &mut self.buffer)?;
         self.archive
             .append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
         if kind.is_file() {
@@ -72,15 +77,13 @@ impl<W: Write> Packer<W> {
     }
 }
 
-/// The extended attributes that are kept, as PAX records.
-fn records(path: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
-    let read = |fill: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| {
-        let mut bytes = vec![0; fill(&mut []).unwrap_or(0).min(ATTRIBUTE_BYTES)];
-        let length = if bytes.is_empty() { 0 } else { fill(&mut bytes)? };
-        bytes.truncate(length);
-        io::Result::Ok(bytes)
+/// The extended attributes that are kept, as PAX records. `buffer` must hold the largest that Linux allows.
+fn records(path: &Path, buffer: &mut [u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let names = match llistxattr(path, &mut *buffer) {
+        Err(rustix::io::Errno::NOTSUP) => Vec::new(),
+        length => buffer[..length?].to_vec(),
     };
-    let (names, mut records) = (read(&|buffer| llistxattr(path, buffer))?, Vec::new());
+    let mut records = Vec::new();
     for name in names.split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok()) {
         let key = if name == opaque_attribute() {
             Some(OPAQUE_RECORD.into())
@@ -88,7 +91,8 @@ fn records(path: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
             is_safe_attribute(name).then(|| format!("{XATTR_RECORD}{name}"))
         };
         if let Some(key) = key {
-            records.push((key, read(&|buffer| lgetxattr(path, name, buffer))?));
+            let length = lgetxattr(path, name, &mut *buffer)?;
+            records.push((key, buffer[..length].to_vec()));
         }
     }
     Ok(records)

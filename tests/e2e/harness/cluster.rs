@@ -125,6 +125,14 @@ impl Cluster {
         Api::new(&self.data, self.port)
     }
 
+    pub async fn client(&self) -> hearth_client::Client {
+        let kubeconfig = kube::config::Kubeconfig::read_from(self.kubeconfig()).expect("the kubeconfig");
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default())
+            .await
+            .expect("a cluster in it");
+        hearth_client::Client::new(config).expect("a client")
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.data.join("kubeconfig")
     }

@@ -1,0 +1,91 @@
+//! Hearth for a user who is not root. That user exists only in this test's mount namespace.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hearth_testbed::{eventually, isolated, output, run, scratch};
+
+use crate::apps::{HELLO_PAGE, HELLO_URL, servers};
+use crate::harness::{Registry, binary, http_get};
+use crate::network::{CALLER, OUR_SIDE, OUTSIDE, outside_host};
+
+const OVERLAID: [&str; 3] = ["/etc/passwd", "/etc/subuid", "/etc/subgid"];
+
+struct Ada {
+    home: PathBuf,
+}
+
+impl Ada {
+    fn new() -> Self {
+        let (home, setup) = (scratch("ada"), scratch("setup"));
+        // The build folder may be in a home that only root can enter.
+        fs::copy(binary().get_program(), home.join("hearth")).unwrap();
+        let script = r#"chmod 755 "$0/.."; cp manifests/hello.yaml "$0"; chown -R 4242:4242 "$0"; cd "$1"
+            { cat /etc/passwd; echo "ada:x:4242:4242::$0:/bin/sh"; } > passwd; touch subuid subgid; chmod 644 passwd subuid subgid
+            mknod -m 666 tun c 10 200; mount --bind tun /dev/net/tun
+            for file in passwd subuid subgid; do mount --bind $file /etc/$file; done"#;
+        run(&["sh", "-ec", script, home.to_str().unwrap(), setup.to_str().unwrap()]);
+        Self { home }
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new("setpriv");
+        command
+            .args(["--reuid=4242", "--regid=4242", "--clear-groups", "--reset-env", "./hearth"])
+            .args(arguments.split(' '))
+            .current_dir(&self.home);
+        command
+    }
+
+    #[track_caller]
+    fn hearth(&self, arguments: &str) -> String {
+        output(&mut self.command(arguments)).unwrap()
+    }
+}
+
+#[test]
+fn an_ordinary_user_runs_apps_and_sandboxes() {
+    isolated(|| {
+        let (ada, registry, _outside) = (Ada::new(), Registry::start(None), outside_host());
+        let said = output(&mut ada.command("up")).unwrap_err();
+        assert!(
+            said.contains("sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 ada"),
+            "{said}"
+        );
+        OVERLAID[1..].iter().for_each(|file| fs::write(file, "ada:100000:65536\n").unwrap());
+        assert!(ada.hearth("doctor").contains("limits are not enforced"));
+
+        ada.hearth("up --detach");
+        ada.hearth("apply -f hello.yaml");
+        assert_eq!(
+            eventually("it serves", || http_get(HELLO_URL).map_err(|_| ada.hearth("get machines -o wide"))),
+            HELLO_PAGE
+        );
+        assert!(ada.hearth("get machines -o yaml").contains("- memory"));
+        let image = registry.push_built("debian");
+        assert_eq!(ada.hearth(&format!("run --image {image} -- id -un")), "www-data\n");
+        assert_eq!(
+            ada.hearth(&format!("run --image {image} -u root -- runuser -u nobody -- id -u")),
+            "65534\n"
+        );
+
+        let _service_of_the_host = TcpListener::bind("0.0.0.0:8000").unwrap();
+        let calls = output(ada.command("run -- python3 -c").args([CALLER, OUTSIDE, OUR_SIDE])).unwrap();
+        assert_eq!(calls, format!("{OUR_SIDE}\nEHOSTUNREACH\n"));
+
+        ada.hearth("run --keep --name box -- touch /made");
+        ada.hearth("suspend box");
+        assert!(run(&["ps", "-eo", "state,args"]).contains("T hearth-guest"));
+        let processes = servers();
+        run(&["kill", "-KILL", run(&["pgrep", "-f", "hearth up --detach"]).trim()]);
+        eventually("it starts again", || output(&mut ada.command("up --detach")));
+        assert_eq!((http_get(HELLO_URL).unwrap(), servers()), (HELLO_PAGE.into(), processes));
+        ada.hearth("resume box");
+        ada.hearth(&format!("exec {} -- test -e /made", ada.hearth("fork box").trim()));
+
+        assert!(ada.hearth("down").contains("4 machines stopped"));
+        run(&[&["umount", "--lazy", "/dev/net/tun"], &OVERLAID[..]].concat());
+    });
+}

@@ -1,0 +1,43 @@
+//! Takes the URL of a machine's `guest` subresource and a token, and panics unless the client works there.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use microvms_core::prelude::SessionExt;
+use microvms_core::session::{ExecEvent, Session};
+use microvms_protocol::exec::StartRequest;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let arguments: Vec<String> = std::env::args().collect();
+    let session = Session::direct(&arguments[1], &arguments[2])?;
+    assert!(session.health().await?.bootstrapped);
+
+    let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
+    session.upload_file("/work/data", &bytes, Some("0600")).await?;
+    assert!(session.download_file("/work/data").await? == bytes);
+    assert!(!session.file_exists("/work/absent").await?);
+    session.upload_tar("/copy", &session.download_tar("/work").await?).await?;
+
+    let script = |id: &str, script: &str| StartRequest::new(id, vec![script.into()]).with_shell(true);
+    let result =
+        session.run_sync(script("sync", "stat -c '%a %s' /copy/data; echo no >&2; exit 3"), PATIENCE).await?;
+    assert_eq!((result.exit_code(), result.stdout(), result.stderr()), (Some(3), "600 1048576\n", "no\n"));
+
+    let exec = session.run(script("stream", "read count; seq $count").with_stdin(true)).await?;
+    exec.write_stdin(b"100000\n", true).await?;
+    let (mut printed, mut exit_code) = (Vec::new(), None);
+    for event in exec.stream().try_collect::<Vec<_>>().await? {
+        match event {
+            ExecEvent::Output { data, .. } => printed.extend(data),
+            ExecEvent::Exit(exit) => exit_code = exit.exit_code,
+            gap => panic!("{gap:?}"),
+        }
+    }
+    assert!(printed == (1..=100_000).map(|number| format!("{number}\n")).collect::<String>().as_bytes());
+    assert_eq!(exit_code, Some(0));
+    println!("it all works");
+    Ok(())
+}
