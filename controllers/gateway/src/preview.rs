@@ -144,7 +144,7 @@ fn take_token(head: &mut Parts, token: &str) -> Option<Shown> {
         .map(str::trim)
         .partition(|pair| value_of(pair).is_some());
     if !ours.is_empty() {
-        in_header |= ours.iter().any(|pair| value_of(pair) == Some(true));
+        in_header |= is_from_own_pages(&head.headers) && ours.iter().any(|pair| value_of(pair) == Some(true));
         head.headers.remove(header::COOKIE);
         head.headers.extend(
             HeaderValue::try_from(others.join("; "))
@@ -163,6 +163,16 @@ fn take_token(head: &mut Parts, token: &str) -> Option<Shown> {
                 .ok()?;
     }
     if in_query { Some(Shown::InQuery) } else { in_header.then_some(Shown::InHeader) }
+}
+
+/// To a browser all previews are one site, so it sends this one's cookie with another sandbox's requests too.
+fn is_from_own_pages(headers: &http::HeaderMap) -> bool {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_own_origin = text("origin").is_none_or(|origin| {
+        origin.split_once("://").map(|(_, host)| host) == text("host") && origin != "null"
+    });
+    is_own_origin
+        && (text("sec-fetch-site") != Some("same-site") || text("sec-fetch-dest") == Some("document"))
 }
 
 fn wants_page(head: &Parts) -> bool {
@@ -218,6 +228,19 @@ mod tests {
             ("/", "authorization", "Bearer secret2"),
         ] {
             assert_eq!(check(uri, name, value).0, None);
+        }
+    }
+
+    #[test]
+    fn the_cookie_does_not_open_for_another_sandboxs_page() {
+        for (origin, expected) in
+            [("http://80--a.x", Some(Shown::InHeader)), ("http://80--b.x", None), ("null", None)]
+        {
+            let request = Request::post("/")
+                .header("host", "80--a.x")
+                .header("origin", origin)
+                .header("cookie", "hearth_token=secret");
+            assert_eq!(take_token(&mut request.body(()).unwrap().into_parts().0, "secret"), expected);
         }
     }
 

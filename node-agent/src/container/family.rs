@@ -21,7 +21,8 @@ impl Process {
         let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
         let state = *fields.first().filter(|state| !["Z", "X"].contains(state))?;
         Some(Self {
-            is_stopped: ["T", "t"].contains(&state),
+            // One in uninterruptible sleep, such as the parent of a `vfork`, stops as it comes out.
+            is_stopped: ["T", "t", "D"].contains(&state),
             parent: fields.get(1)?.parse().ok()?,
             start_time: (*fields.get(19)?).into(),
         })

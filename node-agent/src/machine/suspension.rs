@@ -1,7 +1,7 @@
 //! Freezes a machine for its user or for idleness, and thaws it.
 //!
-//! The record says "suspended" from before the freeze until after the thaw, so an agent that starts in
-//! between never asks a frozen daemon anything.
+//! The record says "suspended" from before the freeze until after the thaw. An agent that finds no such
+//! record thaws the machine before it asks its daemon anything.
 
 use std::time::Duration;
 
@@ -19,11 +19,16 @@ impl Worker {
     pub(super) async fn stay_suspended(&mut self, by: SuspendedBy) -> Result<()> {
         self.presence.door.send_replace(None);
         let at = self.record.suspension.map_or_else(Timestamp::now, |earlier| earlier.at);
-        self.record_suspension(Some(Suspension { by, at })).await?;
+        self.record_suspension(Some(Suspension { by, at })).await;
         let is_resident = self.record.life == Life::Started;
         if let Some(cgroup) = self.record.cgroup.as_ref().filter(|_| is_resident) {
-            let _turn = self.presence.turn.lock().await;
-            cgroup.freeze().await.context("cannot freeze it")?;
+            let turn = self.presence.turn.lock().await;
+            let frozen = cgroup.freeze().await;
+            drop(turn);
+            if let Err(error) = frozen {
+                // Half frozen, it would neither sleep nor answer.
+                return self.resume().await.and(Err(error.context("cannot freeze it")));
+            }
         }
         self.publish(Report::suspended(&self.record, is_resident));
 
@@ -41,7 +46,8 @@ impl Worker {
         self.thaw().await?;
         // Its idle time starts afresh.
         self.presence.visits.send_modify(|visits| visits.last = Instant::now());
-        self.record_suspension(None).await
+        self.record_suspension(None).await;
+        Ok(())
     }
 
     pub(super) async fn thaw(&self) -> Result<()> {
@@ -49,11 +55,14 @@ impl Worker {
         self.record.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.thaw().context("cannot thaw it"))
     }
 
-    async fn record_suspension(&mut self, suspension: Option<Suspension>) -> Result<()> {
-        if self.record.suspension != suspension {
-            self.update(|record| record.suspension = suspension).await?;
+    /// A full disk must not keep a machine asleep, when waking it is the way to make room. A record that lags
+    /// only makes the next agent freeze or thaw it once more than needed.
+    async fn record_suspension(&mut self, suspension: Option<Suspension>) {
+        if std::mem::replace(&mut self.record.suspension, suspension) != suspension
+            && let Err(error) = self.update(|_| {}).await
+        {
+            tracing::warn!("machine {}/{}: {error:#}", self.record.namespace, self.record.name);
         }
-        Ok(())
     }
 
     /// Returns when it has had no request and no foreground exec for `limit`, with how many requests there had been.

@@ -48,11 +48,14 @@ impl Firewall {
     pub async fn set(&self, slot: Slot, policy: Option<&Policy>) -> Result<()> {
         let mut admitted = self.admitted.lock().await;
         let old = admitted.get(&slot);
-        if old == policy {
-            return Ok(());
+        // Taking out is never skipped, because an admission that failed halfway has left no entry here.
+        if policy.is_some() {
+            if old == policy {
+                return Ok(());
+            }
+            // This fails if the rules are gone, so no machine starts without them.
+            self.zones.add("members", slot).await.context("cannot add it to the firewall")?;
         }
-        // Adding fails if the rules are gone, so no machine starts without them.
-        self.zones.add("members", slot).await.context("cannot add it to the firewall")?;
         if policy.is_some_and(|policy| !policy.is_closed) {
             self.zones.add("zones", slot).await?
         } else {

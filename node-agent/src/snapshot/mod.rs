@@ -16,11 +16,12 @@ use hearth_client::write;
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
 use hearth_types::snapshot::Content;
-use hearth_types::{MachineSpec, Outcome, Placement, Snapshot, SnapshotStatus, limits};
+use hearth_types::{MachineSpec, Outcome, Placement, Snapshot, SnapshotStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::image::unpack::{self, Dialect};
@@ -68,18 +69,29 @@ async fn take(node: Arc<Node>, snapshot: Snapshot) {
     let api: Api<Snapshot> = node.client.api(&snapshot.namespace().unwrap_or_default());
     let any_version = ObjectMeta { resource_version: None, ..snapshot.metadata.clone() };
     let (mut backoff, mut packed) = (Backoff::new(Duration::from_secs(1), Duration::from_secs(300)), None);
+    let cancelled = CancellationToken::new();
+    let _on_deletion = cancelled.clone().drop_guard();
     loop {
         let attempt = async {
             if packed.is_none() {
                 // On a task of its own, so that deleting the Snapshot cannot leave the machine frozen.
-                packed = tokio::spawn(pack_disk(node.clone(), snapshot.clone())).await??;
+                packed = tokio::spawn(pack_disk(node.clone(), snapshot.clone(), cancelled.clone())).await??;
             }
             let Some(packed) = &packed else { return Ok(()) };
             let status = store(&node, &snapshot, packed).await?;
             anyhow::Ok(write::unless_gone(write::status(&api, &any_version, &status).await)?)
         };
         let Err(error) = attempt.await else { return };
-        let outcome = Outcome::stalled("SaveFailed", format!("{error:#}; it is being tried again"));
+        // Each try freezes the machine, so one that cannot work is not repeated.
+        let is_final = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::FileTooLarge);
+        let outcome = match is_final {
+            true => {
+                Outcome::stalled("TooLarge", format!("{error:#}; remove files, and take another Snapshot"))
+            }
+            false => Outcome::stalled("SaveFailed", format!("{error:#}; it is being tried again")),
+        };
         let current = api
             .get(&snapshot.name_any())
             .await
@@ -88,12 +100,19 @@ async fn take(node: Arc<Node>, snapshot: Snapshot) {
         if let Some(current) = current {
             let _ = write::status(&api, &current.metadata, &current.status_with(&outcome)).await;
         }
+        if is_final {
+            return;
+        }
         backoff.wait().await;
     }
 }
 
 /// `None` if the machine is gone, which the Snapshot's controller reports.
-async fn pack_disk(node: Arc<Node>, snapshot: Snapshot) -> Result<Option<Packed>> {
+async fn pack_disk(
+    node: Arc<Node>,
+    snapshot: Snapshot,
+    cancelled: CancellationToken,
+) -> Result<Option<Packed>> {
     let uid = snapshot
         .status
         .as_ref()
@@ -125,7 +144,7 @@ async fn pack_disk(node: Arc<Node>, snapshot: Snapshot) -> Result<Option<Packed>
             cgroup.freeze().await.context("cannot freeze its machine")?;
         }
         let at = Timestamp::now();
-        anyhow::Ok((files::on_own_thread(move || pack::pack(&disk, file)).await?, at))
+        anyhow::Ok((files::on_own_thread(move || pack::pack(&disk, file, &cancelled)).await?, at))
     };
     let packed = packing.await;
     running.map_or(Ok(()), |cgroup| cgroup.thaw())?;
@@ -145,7 +164,6 @@ async fn store(
     Packed { file, source, at }: &Packed,
 ) -> Result<SnapshotStatus> {
     let (bytes, mut file) = (file.metadata()?.len(), file.try_clone()?);
-    ensure!(bytes <= limits::BLOB_BYTES, "its disk packs to {bytes} bytes, and the limit is 8 GiB");
     let data = pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
     let (namespace, uid) = (snapshot.namespace().unwrap_or_default(), snapshot.uid().unwrap_or_default());
     node.client.put_snapshot(&namespace, &snapshot.name_any(), &uid, data.boxed()).await?;

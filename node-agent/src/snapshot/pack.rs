@@ -10,8 +10,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hearth_sandbox::archive;
+use hearth_types::limits::BLOB_BYTES;
 use rustix::fs::{lgetxattr, llistxattr};
 use tar::{Builder, EntryType, Header};
+use tokio_util::sync::CancellationToken;
 
 use crate::files;
 use crate::image::unpack::{OPAQUE_RECORD, XATTR_RECORD, is_safe_attribute, opaque_attribute};
@@ -21,9 +24,9 @@ const LEVEL: i32 = 1;
 const ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// It takes over the calling thread's root, so that no link in the disk can lead out of it.
-pub fn pack(disk: &Path, out: File) -> Result<File> {
+pub fn pack(disk: &Path, out: File, cancelled: &CancellationToken) -> Result<File> {
     files::confine_thread(disk)?;
-    let mut encoder = zstd::Encoder::new(out, LEVEL)?;
+    let mut encoder = zstd::Encoder::new(Bounded { file: out, written: 0, cancelled }, LEVEL)?;
     encoder.include_checksum(true)?;
     let mut packer = Packer {
         archive: Builder::new(encoder),
@@ -31,15 +34,47 @@ pub fn pack(disk: &Path, out: File) -> Result<File> {
         buffer: vec![0; ATTRIBUTE_BYTES],
     };
     let mut pending = vec![PathBuf::from(".")];
+    let (mut members, mut bytes) = (0, 0u64);
     while let Some(folder) = pending.pop() {
         for entry in fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))? {
             let path = entry?.path();
             let metadata = path.symlink_metadata()?;
+            // The limits of unpacking, so that no Snapshot is taken that could not be used.
+            (members, bytes) =
+                (members + 1, bytes.saturating_add(if metadata.is_file() { metadata.len() } else { 0 }));
+            archive::check_limits(members, bytes)?;
             packer.add(&path, &metadata).with_context(|| format!("cannot save {}", path.display()))?;
             pending.extend(metadata.is_dir().then_some(path));
         }
     }
-    Ok(packer.archive.into_inner()?.finish()?)
+    Ok(packer.archive.into_inner()?.finish()?.file)
+}
+
+/// A file that takes no more than one blob, and nothing once nobody wants it.
+struct Bounded<'a> {
+    file: File,
+    written: u64,
+    cancelled: &'a CancellationToken,
+}
+
+impl Write for Bounded<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.written += bytes.len() as u64;
+        if self.written > BLOB_BYTES {
+            return Err(io::Error::new(
+                io::ErrorKind::FileTooLarge,
+                "it packs to more than the limit of 8 GiB",
+            ));
+        }
+        if self.cancelled.is_cancelled() {
+            return Err(io::Error::other("the Snapshot was deleted"));
+        }
+        self.file.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct Packer<W: Write> {

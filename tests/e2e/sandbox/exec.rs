@@ -275,6 +275,12 @@ fn a_terminal_takes_keys_sizes_and_signals() {
         shows("interrupted");
         api.write("POST", &guest("exec/t/signal"), json!({"signal": "USR1"}));
         assert_eq!(screen.wait().code(), Some(5));
+
+        let half_a_line = fs::File::open(cluster.file("abc")).unwrap();
+        assert_eq!(
+            output(cluster.hearth_command("exec box -it -- wc -c").stdin(half_a_line)).unwrap(),
+            "abc3\r\n"
+        );
     });
 }
 

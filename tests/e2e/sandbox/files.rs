@@ -138,6 +138,8 @@ fn a_full_disk_is_named_keeps_the_old_file_and_still_lets_commands_run() {
         assert!(said.contains(r#""code":"disk_full""#) && said.contains("bytes are free"), "{said}");
 
         assert!(cluster.try_exec("box", "cat /dev/zero > /ballast").unwrap_err().contains("No space left"));
+        cluster.hearth("suspend box");
+        cluster.hearth("resume box");
         assert_eq!(cluster.api().get(&guest("health"))["disk"]["under_pressure"], true);
         assert_eq!(
             cluster

@@ -75,6 +75,11 @@ fn forks_go_their_own_ways_from_a_running_a_suspended_or_a_finished_machine() {
         );
         cluster.wait_for(first, "Suspended");
 
+        let last = children.lines().last().unwrap();
+        cluster.exec(last, "truncate -s 1T /vast");
+        assert!(cluster.try_hearth(&format!("snapshot {last}")).unwrap_err().contains("past the limit"));
+        assert_eq!(cluster.exec(last, "echo thawed"), "thawed\n");
+
         cluster.down();
         cluster.start();
         cluster.wait_for("box", "Interrupted");

@@ -71,13 +71,29 @@ impl Exec {
     /// Writes `data` at `offset` of its input, which is how much has been written so far. It waits for as
     /// long as the command does not read, or the Machine is suspended. With `is_last`, the input is then closed.
     pub async fn write(&self, mut offset: u64, mut data: &[u8], is_last: bool) -> Result<()> {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut is_repeat) = (Backoff::default(), false);
         loop {
             let (piece, rest) = data.split_at(data.len().min(STDIN_WRITE_BYTES));
             let signal = (is_last && rest.is_empty()).then(|| "eof".into());
             let request =
                 Stdin { data_b64: Some(BASE64_STANDARD.encode(piece)), signal, offset: Some(offset) };
-            match self.guest.post::<StdinWritten>(&self.target("/stdin"), &request).await {
+            let (target, body) = (self.target("/stdin"), to_json(&request)?);
+            let mut attempts = 0;
+            let send = || {
+                attempts += 1;
+                self.guest.ask_once::<StdinWritten>(Method::POST, &target, body.clone())
+            };
+            let answer = self.guest.client.persist(send).await;
+            let was_repeat = std::mem::replace(&mut is_repeat, answer.is_err()) || attempts > 1;
+            match answer {
+                // The Machine took these bytes for a retry, and they were none.
+                Ok(taken) if taken.written < piece.len() && !was_repeat => {
+                    return Err(Error::refused(
+                        409,
+                        "stdin_conflict",
+                        "someone else has written to the command's input",
+                    ));
+                }
                 Err(error) if error.code() == "stdin_write_timeout" => {}
                 Err(error) if error.code() == "suspended" => backoff.wait().await,
                 Err(error) => return Err(error),

@@ -129,10 +129,19 @@ impl Guest {
         mode: u32,
         progress: &Progress,
     ) -> Result<()> {
-        let local = std::path::absolute(local.canonicalize().as_deref().unwrap_or(local))?;
+        let is_stream = local.starts_with("/dev") && !local.starts_with("/dev/shm")
+            || local.metadata().is_ok_and(|old| !old.is_file() && !old.is_dir());
+        let local = if is_stream {
+            local.to_owned()
+        } else {
+            std::path::absolute(local.canonicalize().as_deref().unwrap_or(local))?
+        };
         let store = move |from: &mut dyn io::Read| {
-            if local.metadata().is_ok_and(|old| !old.is_file() && !old.is_dir()) {
-                return pipe::copy(from, &mut File::options().write(true).open(&local)?).map(drop);
+            if is_stream {
+                // What has gone into a pipe cannot be taken back, so this must not count as worth another try.
+                return pipe::copy(from, &mut File::options().append(true).open(&local)?)
+                    .map(drop)
+                    .map_err(io::Error::other);
             }
             let folder = File::open(local.parent().unwrap_or(&local))?;
             let mut staged = Staged::new(folder.as_fd(), mode & 0o755, Policy::default())?;

@@ -50,7 +50,8 @@ pub fn for_each_member(
     io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
 }
 
-fn check_limits(members: usize, bytes: u64) -> io::Result<()> {
+/// Fails if an archive with this much in it could not be unpacked.
+pub fn check_limits(members: usize, bytes: u64) -> io::Result<()> {
     if members > ARCHIVE_MEMBERS || bytes > TRANSFER_BYTES {
         return Err(io::Error::new(
             ErrorKind::FileTooLarge,

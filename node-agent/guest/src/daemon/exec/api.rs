@@ -28,6 +28,8 @@ use crate::daemon::refusal::{Answer, Refused, json_body};
 use crate::signal;
 
 const KEEPALIVE: Duration = Duration::from_secs(5);
+/// How long a reader whose connection has broken keeps its place.
+const COMEBACK: Duration = Duration::from_secs(5);
 /// About how much is sent in one write.
 const BURST_BYTES: usize = 64 << 10;
 
@@ -208,7 +210,13 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.exec.replay.lock().detach(self.id);
-        self.exec.read.notify_waiters();
+        let (exec, id, pause) =
+            (self.exec.clone(), self.id, if self.is_done { Duration::ZERO } else { COMEBACK });
+        exec.replay.lock().depart(id);
+        tokio::spawn(async move {
+            tokio::time::sleep(pause).await;
+            exec.replay.lock().detach(id);
+            exec.read.notify_waiters();
+        });
     }
 }

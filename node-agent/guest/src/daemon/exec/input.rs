@@ -18,7 +18,8 @@ const CONTROL_D: &[u8] = b"\x04";
 pub struct Input {
     /// `None` once it is closed.
     end: parking_lot::Mutex<Option<Arc<Descriptor>>>,
-    turn: tokio::sync::Mutex<()>,
+    /// For a terminal: whether a line is open, and the offset at which the input last ended.
+    turn: tokio::sync::Mutex<(bool, Option<u64>)>,
     written: AtomicU64,
     is_terminal: bool,
 }
@@ -54,7 +55,7 @@ impl Input {
     }
 
     async fn write_in_turn(&self, offset: Option<u64>, data: &[u8], is_last: bool) -> Answer<usize> {
-        let _turn = self.turn.lock().await;
+        let (is_mid_line, ended_at) = &mut *self.turn.lock().await;
         let Some(repeated) = self.offset().checked_sub(offset.unwrap_or(self.offset())) else {
             return Err(Refused::malformed(format_args!(
                 "offset would leave a hole: {} bytes have been written",
@@ -72,10 +73,15 @@ impl Input {
         while !rest.is_empty() {
             let count = end.write(rest).await.map_err(|_| closed())?;
             self.written.fetch_add(count as u64, Relaxed);
+            *is_mid_line = !rest[..count].ends_with(b"\n");
             rest = &rest[count..];
         }
         if is_last && self.is_terminal {
-            end.write(CONTROL_D).await.map_err(|_| closed())?;
+            let is_retry = ended_at.replace(self.offset()) == Some(self.offset()) && offset.is_some();
+            // In the middle of a line, the first one only sends that line off.
+            for _ in (0..=u8::from(std::mem::take(is_mid_line))).filter(|_| !is_retry) {
+                end.write(CONTROL_D).await.map_err(|_| closed())?;
+            }
         } else if is_last {
             self.close();
         }

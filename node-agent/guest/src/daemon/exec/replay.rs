@@ -19,6 +19,8 @@ use super::ring::{MakeFile, Ring, ensure};
 const SPILL_BYTES: u64 = 1 << 20;
 /// The most that is appended at once. It must fit in the spill.
 pub const APPEND_BYTES: usize = 64 << 10;
+/// What a reader has taken may still be on its way. This much stays behind it, in case the connection breaks.
+const IN_FLIGHT_BYTES: u64 = 16 << 20;
 const READ_BYTES: usize = 64 << 10;
 
 pub type ReaderId = u64;
@@ -48,6 +50,8 @@ pub struct Replay {
     heads: [Head; 2],
     make_file: MakeFile,
     cursors: HashMap<ReaderId, u64>,
+    /// Readers whose connection has broken, and whose place is kept for a moment.
+    departed: Vec<ReaderId>,
     next_reader: ReaderId,
     is_released: bool,
 }
@@ -74,6 +78,7 @@ impl Replay {
             heads,
             make_file,
             cursors,
+            departed: Vec::new(),
             next_reader: 0,
             is_released: false,
         }
@@ -102,7 +107,8 @@ impl Replay {
         match &self.spill {
             // Once the spill wraps, all before it is gone too.
             Some(spill) => spill.capacity.saturating_sub(self.end - cursor.max(spill.start)),
-            None => self.disk.capacity.saturating_sub(self.end - cursor),
+            None => (self.disk.capacity - IN_FLIGHT_BYTES.min(self.disk.capacity / 2))
+                .saturating_sub(self.end - cursor),
         }
     }
 
@@ -128,12 +134,20 @@ impl Replay {
 
     /// `offset` must not be past the end.
     pub fn attach(&mut self, offset: u64) -> ReaderId {
+        // Most likely it is one of them, coming back.
+        self.departed.drain(..).for_each(|reader| _ = self.cursors.remove(&reader));
         self.next_reader += 1;
         self.cursors.insert(self.next_reader, offset);
         self.next_reader
     }
 
+    /// Keeps a reader's place until it is detached, or another reader attaches.
+    pub fn depart(&mut self, reader: ReaderId) {
+        self.departed.push(reader);
+    }
+
     pub fn detach(&mut self, reader: ReaderId) {
+        self.departed.retain(|other| *other != reader);
         self.cursors.remove(&reader);
         self.free_if_unread();
     }
@@ -278,7 +292,7 @@ mod tests {
 
     #[test]
     fn only_the_reader_that_holds_up_the_writer_is_evicted() {
-        let mut replay = Replay::new(4, in_memory);
+        let mut replay = Replay::new(8, in_memory);
         let (stalled, lively) = (replay.attach(0), replay.attach(0));
         write(&mut replay, 4);
         replay.take(lively);
@@ -288,6 +302,18 @@ mod tests {
             (replay.take(stalled), replay.take(lively), replay.room()),
             (Piece::Evicted, Piece::CaughtUp, 4)
         );
+    }
+
+    #[test]
+    fn a_reader_that_comes_straight_back_finds_what_was_on_its_way() {
+        let mut replay = Replay::new(8, in_memory);
+        let broken = replay.attach(0);
+        write(&mut replay, 4);
+        replay.take(broken);
+        replay.depart(broken);
+        (0..9).for_each(|_| write(&mut replay, 4));
+        let back = replay.attach(0);
+        assert!(matches!(replay.take(back), Piece::Output { offset: 0, .. }));
     }
 
     #[test]

@@ -140,8 +140,13 @@ async fn wait_for_room(exec: &Exec) {
             read.await;
         }
     };
-    if timeout(READER_STALL, freed).await.is_err() {
-        exec.replay.lock().evict_stalled();
-        exec.grew.send_replace(());
+    // Second by second, so that time spent suspended counts as one.
+    let mut freed = std::pin::pin!(freed);
+    for _ in 0..READER_STALL.as_secs() {
+        if timeout(Duration::from_secs(1), &mut freed).await.is_ok() {
+            return;
+        }
     }
+    exec.replay.lock().evict_stalled();
+    exec.grew.send_replace(());
 }
