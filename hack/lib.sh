@@ -6,7 +6,7 @@ tools=$target/tools
 
 # What it takes to compile Hearth, and to run it.
 build_packages=(build-essential libprotobuf-dev protobuf-compiler)
-run_packages=(ca-certificates curl nftables python3)
+run_packages=(ca-certificates curl e2fsprogs nftables python3)
 
 fail() {
     echo "$0: $*" >&2
@@ -68,21 +68,39 @@ need_kubectl() {
 
 # Builds the images that tests push to their own registries, once, as an OCI layout.
 need_images() {
-    export HEARTH_TEST_IMAGES=$tools/images
+    HEARTH_TEST_IMAGES=$tools/images-$(sha256sum hack/build-images | cut -c 1-8)
+    export HEARTH_TEST_IMAGES
     [[ -d $HEARTH_TEST_IMAGES ]] || as_root hack/build-images "$HEARTH_TEST_IMAGES"
+}
+
+# Unpacks Debian's cloud kernel for guests to boot. Installing it would change what this computer boots.
+need_guest_kernel() {
+    local folder=$tools/kernel package
+    if [[ -z ${HEARTH_TEST_KERNEL-} && ! -d $folder ]]; then
+        package=$(apt-cache depends linux-image-cloud-amd64 2>/dev/null | awk '/Depends: linux-image/ {print $2; exit}')
+        [[ -n $package ]] || fail "set HEARTH_TEST_KERNEL to the vmlinuz of Debian's linux-image-cloud-amd64"
+        rm -rf "$folder.partial"
+        mkdir "$folder.partial"
+        (cd "$folder.partial" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package" && dpkg --extract ./*.deb . && rm ./*.deb)
+        [[ -e $folder.partial/lib ]] || ln -s usr/lib "$folder.partial/lib"
+        /sbin/depmod --basedir "$folder.partial" "${package#linux-image-}"
+        mv "$folder.partial" "$folder"
+    fi
+    export HEARTH_TEST_KERNEL=${HEARTH_TEST_KERNEL:-$(echo "$folder"/boot/vmlinuz-*)}
 }
 
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils busybox-static debian-archive-keyring debootstrap docker-registry etcd-server \
-        e2fsprogs iproute2 iptables passt procps skopeo uidmap umoci util-linux zstd
+        iproute2 iptables kmod lz4 passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubectl
+    need_guest_kernel
     need_images
     if [[ $EUID -ne 0 ]]; then
         local triple
         triple=$(rustc --print host-tuple | tr 'a-z-' 'A-Z_')
         sudo --validate
-        export "CARGO_TARGET_${triple}_RUNNER=sudo --preserve-env env PATH=$tools/kubernetes/bin:$(dirname "$(command -v kubectl)"):/usr/sbin:/usr/bin"
+        export "CARGO_TARGET_${triple}_RUNNER=sudo --preserve-env env PATH=$tools/kubernetes/bin:$PATH:/usr/sbin"
     fi
 }

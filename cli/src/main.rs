@@ -23,7 +23,7 @@ const BAD_USAGE: u8 = 2;
 const FAILED_OURSELVES: u8 = 125;
 const PASS_CODES_ON: [&str; 3] = ["run", "exec", "attach"];
 
-/// Runs services and sandboxes in containers, declared in YAML, with no Kubernetes underneath.
+/// Runs services and sandboxes in microVMs and containers, declared in YAML, with no Kubernetes underneath.
 #[derive(Parser)]
 #[command(
     name = "hearth",
@@ -74,9 +74,9 @@ enum Command {
     Suspend(sandbox::Named),
     /// Let a suspended Machine go on
     Resume(sandbox::Named),
-    /// Save a Machine's disk
+    /// Save a Machine's disk, and a microVM's memory
     Snapshot(sandbox::Save),
-    /// Start new Machines with a copy of a Machine's disk
+    /// Start new Machines with a copy of a Machine's disk, and of a microVM's processes
     Fork(sandbox::Fork),
     /// Ask a Machine's daemon how it is
     Health(sandbox::Named),
@@ -91,6 +91,8 @@ enum Command {
     Scheduler(objects::Connection),
     #[command(hide = true, name = hearth_agent::LAUNCH_COMMAND)]
     Launch { run: PathBuf },
+    #[command(hide = true, name = hearth_agent::SHIM_COMMAND)]
+    Shim { run: PathBuf },
     #[command(hide = true, name = hearth_agent::rootless::HOLD_COMMAND)]
     Hold { folder: PathBuf },
 }
@@ -161,6 +163,7 @@ fn run(command: Command) -> Result<Done> {
     // Those that change their namespaces do so here, before any thread exists.
     match command {
         Command::Launch { run } => hearth_agent::launch(&run).map(|()| Value::Null.into()),
+        Command::Shim { run } => hearth_agent::run_shim(&run).map(|()| Value::Null.into()),
         Command::Hold { folder } => hearth_agent::rootless::hold(&folder).map(|()| Value::Null.into()),
         Command::Up(up) if up.should_detach() => up.detach().map(Done::from),
         Command::Up(up) => {
@@ -178,7 +181,7 @@ fn run(command: Command) -> Result<Done> {
             hearth_controllers::run_scheduler(connection.open().await?.client, site).await;
             Ok(Value::Null)
         }),
-        Command::Doctor(doctor) => doctor.run(),
+        Command::Doctor(doctor) => ask(doctor.run()),
         Command::Apply(apply) => ask(apply.run()),
         Command::Get(get) => ask(get.run()),
         Command::Describe(describe) => ask(describe.run()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, future};
 use hearth_client::{watch, write};
+use hearth_types::machine::Phase;
 use hearth_types::{Machine, Outcome, Snapshot, SnapshotStatus};
 use kube::api::PartialObjectMeta;
 use kube::runtime::controller::Action;
@@ -79,15 +80,14 @@ fn plan(snapshot: &Snapshot, machine: Option<&Machine>) -> SnapshotStatus {
         (None, None) => snapshot
             .status_with(&Outcome::stalled("MachineNotFound", format!("the Machine {name} does not exist"))),
         (Some(machine), None) => {
-            let status = machine
-                .status
-                .as_ref()
-                .filter(|status| status.address.is_some() || status.phase.is_finished());
+            let status = machine.status.as_ref().filter(|status| {
+                status.address.is_some() || status.phase.is_finished() || status.phase == Phase::Suspended
+            });
             match status.and_then(|status| status.host.clone()) {
                 Some(host) => {
                     let taking = snapshot.status_with(&Outcome::reconciling(
                         "Taking",
-                        format!("the host {host} is saving the disk"),
+                        format!("the host {host} is saving it"),
                     ));
                     SnapshotStatus { host: Some(host), machine_uid: machine.uid(), ..taking }
                 }

@@ -68,6 +68,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  bootFromDisk:
+                    description: |-
+                      For a microVM whose saved memory its host cannot restore: give up its processes, and boot from its disk.
+                      Without this it is Stalled, and keeps both.
+                    type: boolean
                   command:
                     description: Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
                     items:
@@ -543,7 +548,7 @@ spec:
                     type: boolean
                   snapshotRef:
                     description: |-
-                      In place of `image`: a Snapshot to start from. The Machine inherits its disk and its spec, and
+                      In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
                       may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
                     nullable: true
                     type: string

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.capacity.disk
       name: Disk
       type: string
+    - jsonPath: .status.vmm.name
+      name: VMM
+      type: string
     - jsonPath: .status.address
       name: Address
       type: string
@@ -162,6 +165,31 @@ spec:
                 default: ""
                 description: The release of Hearth that it runs.
                 type: string
+              vmm:
+                default:
+                  name: None
+                description: What runs its microVMs, or why nothing does.
+                properties:
+                  guestKernel:
+                    description: The release of the kernel that guests boot.
+                    type: string
+                  message:
+                    description: Why it has none.
+                    type: string
+                  name:
+                    default: None
+                    description: Which one it has.
+                    enum:
+                    - None
+                    - Checking
+                    - Firecracker
+                    - Qemu
+                    - Emulated
+                    type: string
+                  version:
+                    description: Its release.
+                    type: string
+                type: object
             type: object
         required:
         - spec

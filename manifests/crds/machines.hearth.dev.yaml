@@ -44,16 +44,21 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: One container, placed on a host and run there.
+        description: One container or microVM, placed on a host and run there.
         properties:
           spec:
-            description: What to run. Only `state`, `lifetime`, `network` and `expose` can change after the Machine is created.
+            description: What to run. Only `state`, `bootFromDisk`, `lifetime`, `network` and `expose` can change after the Machine is created.
             properties:
               args:
                 description: Replaces the image's arguments. `$(NAME)` expands to a variable.
                 items:
                   type: string
                 type: array
+              bootFromDisk:
+                description: |-
+                  For a microVM whose saved memory its host cannot restore: give up its processes, and boot from its disk.
+                  Without this it is Stalled, and keeps both.
+                type: boolean
               command:
                 description: Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
                 items:
@@ -524,7 +529,7 @@ spec:
                 type: boolean
               snapshotRef:
                 description: |-
-                  In place of `image`: a Snapshot to start from. The Machine inherits its disk and its spec, and
+                  In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
                   may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
                 nullable: true
                 type: string
@@ -613,6 +618,7 @@ spec:
                 - Pending
                 - Starting
                 - Running
+                - Suspending
                 - Suspended
                 - Succeeded
                 - Failed

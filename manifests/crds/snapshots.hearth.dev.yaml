@@ -34,7 +34,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A copy of a Machine's disk, taken once. Machines start from it with `snapshotRef`.
+        description: A copy of a Machine's disk, and of a microVM's memory, taken once. Machines start from it with `snapshotRef`.
         properties:
           spec:
             description: What to save, and for how long.
@@ -54,7 +54,7 @@ spec:
             nullable: true
             properties:
               bytes:
-                description: Its size in the blob store.
+                description: Its size in the blob store. Until it is there, Machines start from it only on the host that took it.
                 format: uint64
                 minimum: 0.0
                 nullable: true
@@ -94,9 +94,12 @@ spec:
                   type: object
                 type: array
               holds:
-                description: "What it holds. For a container that is its `Disk`: what it has written on top of its image."
+                description: |-
+                  What it holds. For a container that is its `Disk`: what it has written on top of its image.
+                  For a microVM that has processes, it is its `Memory` too.
                 items:
                   enum:
+                  - Memory
                   - Disk
                   type: string
                 type: array
@@ -122,6 +125,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  bootFromDisk:
+                    description: |-
+                      For a microVM whose saved memory its host cannot restore: give up its processes, and boot from its disk.
+                      Without this it is Stalled, and keeps both.
+                    type: boolean
                   command:
                     description: Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
                     items:
@@ -592,7 +600,7 @@ spec:
                     type: boolean
                   snapshotRef:
                     description: |-
-                      In place of `image`: a Snapshot to start from. The Machine inherits its disk and its spec, and
+                      In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
                       may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
                     nullable: true
                     type: string

@@ -1,11 +1,12 @@
-//! Checks each thing that a host needs, and says how to mend what it lacks. It changes nothing.
+//! Checks each thing that a host needs, and says how to mend what it lacks. It leaves nothing behind.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use hearth_types::host::{Vmm, VmmName};
 use serde::Serialize;
 
-use crate::container::Cgroup;
-use crate::rootless;
+use crate::cgroup::Cgroup;
+use crate::{microvm, rootless};
 
 /// `openat2` and ranges in nftables sets came with 5.6, and `close_range` with 5.9.
 const KERNEL: (u32, u32) = (5, 10);
@@ -92,7 +93,7 @@ fn kernel(least: (u32, u32)) -> Check {
 
 fn folder(path: &Path) -> Check {
     let (name, elsewhere) = ("data folder", "choose another with --data-dir");
-    let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let nearest = nearest(path);
     let (Ok(kind), Ok(space)) = (rustix::fs::statfs(nearest), rustix::fs::statvfs(nearest)) else {
         return Check::failed(name, format!("cannot look at {}", nearest.display()), elsewhere);
     };
@@ -133,7 +134,45 @@ fn cgroups(is_root: bool) -> Check {
     }
 }
 
-pub(crate) fn is_on_path(program: &str) -> bool {
+/// Boots a guest, if it can. An ordinary user can only inside the namespaces that `hearth up` makes.
+pub async fn microvms(data_folder: &Path, options: &microvm::Options) -> Check {
+    let name = "microVMs";
+    if !rustix::process::geteuid().is_root() {
+        return Check::warning(
+            name,
+            "without root they need QEMU, and only a running Hearth can try that out",
+            "see status.vmm in `hearth get hosts -o yaml`",
+        );
+    }
+    match microvm::try_out(options, nearest(data_folder)).await {
+        Ok(Vmm { name: VmmName::Emulated, version, guest_kernel, .. }) => Check::warning(
+            name,
+            format!(
+                "QEMU {version} emulates them with Linux {guest_kernel}, which is slow and no security boundary"
+            ),
+            "",
+        ),
+        Ok(Vmm { name: vmm, version, guest_kernel, .. }) => {
+            Check::passed(name, format!("{vmm:?} {version} boots Linux {guest_kernel} with KVM"))
+        }
+        Err(lack) => {
+            Check::warning(name, format!("there are none: {}", lack.why.replace('\n', " ")), lack.fix)
+        }
+    }
+}
+
+fn nearest(path: &Path) -> &Path {
+    path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."))
+}
+
+/// With every link resolved.
+pub(crate) fn find_program(program: &str) -> Option<PathBuf> {
     let path = std::env::var("PATH").unwrap_or_default();
-    path.split(':').chain(["/usr/sbin", "/sbin"]).any(|folder| Path::new(folder).join(program).is_file())
+    let mut places =
+        path.split(':').chain(["/usr/sbin", "/sbin"]).map(|folder| Path::new(folder).join(program));
+    places.find(|place| place.is_file())?.canonicalize().ok()
+}
+
+pub(crate) fn is_on_path(program: &str) -> bool {
+    find_program(program).is_some()
 }

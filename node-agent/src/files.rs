@@ -68,6 +68,18 @@ pub async fn remove_tree(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Removes those entries of a folder, if it is there, whose names are `unwanted`.
+pub async fn remove_entries(folder: &Path, unwanted: impl Fn(&str) -> bool) -> Result<()> {
+    let names: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+    for name in names {
+        if unwanted(&name.to_string_lossy()) {
+            remove_tree(&folder.join(name)).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Runs blocking work off the runtime's threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?

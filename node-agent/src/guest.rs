@@ -7,27 +7,62 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
-use hearth_guest::protocol::{Bootstrap, LogQuery, MainStatus};
+use hearth_guest::log::mirror;
+use hearth_guest::protocol::{Bootstrap, LogQuery, MainStatus, Moment, Renewal, SegmentQuery};
 use hearth_sandbox::Health;
-use http::{HeaderValue, Method, Request, Response, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::ledger::Folder;
+use crate::random;
 
+pub const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
 const SOCKET: &str = "guest.sock";
 const DEADLINE: Duration = Duration::from_secs(30);
+/// What a daemon gets beyond the grace period, to end the command and answer.
+const STOP_MARGIN: Duration = Duration::from_secs(8);
+/// Writing out a large guest's files takes as long as the disk needs.
+const FREEZE_DEADLINE: Duration = Duration::from_secs(300);
+/// Twice as many as a whole log is sent in.
+const MAX_LOG_PIECES: usize = 32;
+/// Between two copies of a growing log.
+const LOG_PAUSE: Duration = Duration::from_millis(200);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Guest {
     folder: Folder,
     token: String,
+    deadline: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the guest daemon gave no answer within {0:?}")]
+struct Silence(Duration);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the guest daemon answered {0}: {1}")]
+struct Refusal(StatusCode, String);
+
+pub fn is_silence(error: &anyhow::Error) -> bool {
+    error.is::<Silence>()
+}
+
+/// The status with which the daemon refused, if that is what `error` is.
+pub fn refusal(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref().map(|Refusal(status, _)| *status)
+}
+
+/// Now, for a guest that has stood still.
+pub fn moment() -> Result<Moment> {
+    Ok(Moment { unix_micros: Timestamp::now().as_microsecond(), entropy: random::bytes()? })
 }
 
 /// A socket's path is limited to 107 bytes, and a data folder's is not. This one is short while the file is open.
@@ -45,7 +80,16 @@ pub fn listen(folder: &Folder) -> io::Result<UnixListener> {
 
 impl Guest {
     pub fn new(folder: Folder, token: &str) -> Self {
-        Self { folder, token: token.into() }
+        Self { folder, token: token.into(), deadline: DEADLINE }
+    }
+
+    /// With another deadline for the requests that are answered at once.
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
     }
 
     async fn connect(&self) -> io::Result<UnixStream> {
@@ -53,7 +97,7 @@ impl Guest {
         UnixStream::connect(path).await
     }
 
-    /// Only the daemon holds the listening socket, so this is false exactly when it has ended.
+    /// Only the daemon, or its VM's shim, holds the listening socket, so this is false exactly when it has ended.
     /// Any other failure proves nothing, and is an error.
     pub async fn is_up(&self) -> io::Result<bool> {
         match self.connect().await {
@@ -66,11 +110,11 @@ impl Guest {
     }
 
     pub async fn health(&self) -> Result<Health> {
-        within(DEADLINE, self.ask(Method::GET, "/v1/health", Vec::new())).await
+        within(self.deadline, self.ask(Method::GET, "/v1/health", Vec::new())).await
     }
 
     pub async fn bootstrap(&self, bootstrap: &Bootstrap) -> Result<()> {
-        within(DEADLINE, self.send(Method::POST, "/v1/bootstrap", serde_json::to_vec(bootstrap)?))
+        within(self.deadline, self.send(Method::POST, "/v1/bootstrap", serde_json::to_vec(bootstrap)?))
             .await
             .map(drop)
     }
@@ -81,14 +125,62 @@ impl Guest {
     }
 
     /// Stops the command, and waits until it has ended.
-    pub async fn stop(&self, deadline: Duration) -> Result<()> {
-        within(deadline, self.send(Method::POST, "/v1/main/stop", Vec::new())).await.map(drop)
+    pub async fn stop(&self, grace_seconds: u64) -> Result<()> {
+        within(
+            Duration::from_secs(grace_seconds) + STOP_MARGIN,
+            self.send(Method::POST, "/v1/main/stop", Vec::new()),
+        )
+        .await
+        .map(drop)
+    }
+
+    pub async fn freeze(&self) -> Result<()> {
+        // First something quick, so that a guest that has hung does not get the long deadline.
+        self.health().await?;
+        within(FREEZE_DEADLINE, self.send(Method::POST, "/v1/freeze", Vec::new())).await.map(drop)
+    }
+
+    pub async fn renew(&self, identity: Option<Bootstrap>) -> Result<()> {
+        let body = serde_json::to_vec(&Renewal { moment: moment()?, identity })?;
+        within(self.deadline, self.send(Method::POST, "/v1/renew", body)).await.map(drop)
+    }
+
+    /// Brings the host's copy of a microVM's log up to date.
+    pub async fn copy_log(&self) -> Result<()> {
+        for _ in 0..MAX_LOG_PIECES {
+            if !self.copy_log_piece(Duration::ZERO).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps that copy up to date until the guest fails to answer, which it is asked to even with nothing to say.
+    pub async fn keep_copying_log(&self) -> anyhow::Error {
+        loop {
+            tokio::time::sleep(LOG_PAUSE).await;
+            match self.copy_log_piece(self.deadline / 4).await {
+                Ok(true) => drop(self.copy_log().await),
+                Err(error) if refusal(&error).is_none() => return error,
+                Ok(false) | Err(_) => {}
+            }
+        }
+    }
+
+    /// Whether the copy has grown. On a full disk it does not, and the guest still has the log itself.
+    async fn copy_log_piece(&self, wait: Duration) -> Result<bool> {
+        let SegmentQuery { number, offset, .. } = mirror::position(&self.folder.state())?;
+        let path = format!("/v1/main/segment?number={number}&offset={offset}&wait_ms={}", wait.as_millis());
+        let piece =
+            within(self.deadline, async { read(self.send(Method::GET, &path, Vec::new()).await?).await })
+                .await?;
+        Ok(mirror::add_piece(&self.folder.state(), &piece).is_ok())
     }
 
     pub async fn log(&self, LogQuery { follow, tail_lines, timestamps }: LogQuery) -> Result<Incoming> {
         let tail = tail_lines.map(|lines| format!("&tail_lines={lines}")).unwrap_or_default();
         let path = format!("/v1/main/log?follow={follow}&timestamps={timestamps}{tail}");
-        within(DEADLINE, self.send(Method::GET, &path, Vec::new())).await
+        within(self.deadline, self.send(Method::GET, &path, Vec::new())).await
     }
 
     async fn ask<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Result<T> {
@@ -115,11 +207,7 @@ impl Guest {
             .body(body)?;
         let (head, body) = self.exchange(request).await?.into_parts();
         if !head.status.is_success() {
-            bail!(
-                "the guest daemon answered {}: {}",
-                head.status,
-                String::from_utf8_lossy(&read(body).await?)
-            );
+            bail!(Refusal(head.status, String::from_utf8_lossy(&read(body).await?).into()));
         }
         Ok(body)
     }
@@ -130,7 +218,5 @@ async fn read(body: Incoming) -> Result<Bytes> {
 }
 
 async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(deadline, request)
-        .await
-        .with_context(|| format!("the guest daemon gave no answer within {deadline:?}"))?
+    tokio::time::timeout(deadline, request).await.map_err(|_| Silence(deadline))?
 }

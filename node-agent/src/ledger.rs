@@ -14,9 +14,10 @@ use hearth_types::machine::SuspendedBy;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::container::Cgroup;
+use crate::cgroup::Cgroup;
 use crate::files::{self, Survives};
 use crate::image::Image;
+use crate::microvm::{Generation, Runner, generation};
 use crate::network::{Policy, Slot};
 
 const RECORD: &str = "record.json";
@@ -50,9 +51,13 @@ pub struct Record {
     pub image: Option<Image>,
     pub slot: Option<Slot>,
     pub cgroup: Option<Cgroup>,
+    /// What runs it, if it is a microVM.
+    pub vm: Option<Runner>,
     pub policy: Policy,
-    /// Its disk has been made from its Snapshot, and must never be again.
+    /// Its disk has been made, from its Snapshot or for a microVM, and must never be again.
     pub is_restored: bool,
+    /// It was last started from the memory of another machine, and may not have taken on its own identity.
+    pub is_new_fork: bool,
     pub suspension: Option<Suspension>,
     pub life: Life,
     pub restarts: u32,
@@ -83,7 +88,7 @@ pub struct Suspension {
 pub struct Folder(pub PathBuf);
 
 impl Folder {
-    /// Shared with the guest daemon, and so writable by the workload.
+    /// Shared with a container's daemon, and so writable by the workload. For a microVM, a copy of its log.
     pub fn state(&self) -> PathBuf {
         self.0.join("state")
     }
@@ -93,7 +98,17 @@ impl Folder {
         self.0.join("disk")
     }
 
-    /// What belongs to one run of its container.
+    /// A microVM's writable disk.
+    pub fn vm_disk(&self) -> PathBuf {
+        self.disk().join(generation::DISK)
+    }
+
+    /// What a microVM goes on from. While this exists, no guest may run on its disk.
+    pub fn saved(&self) -> Generation {
+        Generation(self.disk().join("saved"))
+    }
+
+    /// What belongs to one run of its container or VMM.
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
     }

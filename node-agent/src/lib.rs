@@ -3,6 +3,7 @@
 //! Machines do not depend on the agent. It can be killed at any point, and the next one finds in the
 //! [`ledger`] what exists, checks that against the kernel, and carries on.
 
+mod cgroup;
 mod container;
 pub mod doctor;
 mod files;
@@ -11,7 +12,9 @@ mod host;
 mod image;
 mod ledger;
 mod machine;
+mod microvm;
 mod network;
+mod random;
 pub mod rootless;
 mod service;
 mod snapshot;
@@ -27,14 +30,17 @@ use hearth_proto::Credentials;
 use hearth_types::Quantity;
 use ipnet::Ipv4Net;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
-use self::container::Runtime;
+use self::cgroup::Cgroups;
 pub use self::container::launcher::{LAUNCH_COMMAND, launch};
 pub use self::host::default_name;
 use self::host::{Facts, Registration};
 use self::image::Images;
 use self::ledger::Ledger;
 use self::machine::Presences;
+pub use self::microvm::shim::{SHIM_COMMAND, run as run_shim};
+pub use self::microvm::{Choice as VmmChoice, Options as VmmOptions, last_options as last_vmm_options};
 use self::network::Network;
 
 pub struct Config {
@@ -52,6 +58,7 @@ pub struct Config {
     pub cluster_ranges: Vec<Ipv4Net>,
     /// Registries, beside those on loopback, that may be spoken to without TLS.
     pub insecure_registries: Vec<String>,
+    pub vmm: VmmOptions,
     /// A runtime whose threads are on the host's own network. Without root, the agent's are not.
     pub outside: tokio::runtime::Handle,
 }
@@ -64,7 +71,14 @@ struct Node {
     ledger: Ledger,
     images: Images,
     network: Network,
-    runtime: Runtime,
+    cgroups: Cgroups,
+    containers: container::Runtime,
+    microvms: microvm::Runtime,
+    snapshots: snapshot::Shelf,
+    /// More starts at once than this has room for would only make each one slower.
+    starts: Semaphore,
+    /// Told whenever a claim on this host may have gone or shrunk.
+    room_made: tokio::sync::watch::Sender<()>,
     presences: Presences,
     outside: tokio::runtime::Handle,
 }
@@ -83,12 +97,19 @@ pub async fn run(
     let ledger = Ledger::open(&config.folder)?;
     host::check_cluster(&client.kube(), &config).await?;
     let records = ledger.load_all()?;
+    let cgroups = Cgroups::open(&config.folder)?;
+    let microvms = microvm::Runtime::open(&config.folder, config.vmm.clone(), &cgroups).await?;
     let network = Network::open(&config, &records).await?;
     let (events, writing) = Recorder::new(client.kube(), "node-agent");
     let facts = Facts::discover(&config, listener.local_addr()?.port())?;
     let node = Arc::new(Node {
         images: Images::open(&config.folder, config.insecure_registries).await?,
-        runtime: Runtime::open(&config.folder)?,
+        containers: container::Runtime::open(&config.folder)?,
+        snapshots: snapshot::Shelf::open(&config.folder).await?,
+        starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
+        room_made: Default::default(),
+        cgroups,
+        microvms,
         presences: Presences::default(),
         outside: config.outside,
         name: config.name,
@@ -110,6 +131,7 @@ pub async fn run(
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
         result = node.network.repair() => result,
+        () = node.microvms.examine(&node.cgroups) => bail!("the search for a VMM ended"),
         result = service::serve(node.clone(), listener, &credentials) => result,
     }
 }
@@ -123,12 +145,13 @@ pub async fn down(folder: &Path) -> Result<usize> {
     let (ledger, links) = (Ledger::open(folder)?, network::Links::open()?);
     let records = ledger.load_all()?;
     let stop = async |(uid, record): &(ledger::Uid, ledger::Record)| {
-        let was_up = container::halt(&ledger.folder(uid), record, container::BRIEF_LINGER).await;
+        let was_up = machine::halt(&ledger.folder(uid), record, machine::BRIEF_LINGER).await;
         let unlinked = links.remove(uid).await;
         unlinked.and(was_up).with_context(|| format!("cannot stop {}/{}", record.namespace, record.name))
     };
     let results = futures::future::join_all(records.iter().map(stop)).await;
     let stopped = results.into_iter().collect::<Result<Vec<bool>>>()?;
+    microvm::down(folder).await?;
     // Only now: a machine that would not stop must not lose the rules that confine it.
     network::dismantle(&links).await?;
     Ok(stopped.into_iter().filter(|was_up| *was_up).count())

@@ -6,6 +6,19 @@ use serde_json::{Value, json};
 use crate::apps::{MACHINES, deploy_hello};
 use crate::harness::{Api, Cluster, Store, until};
 
+crate::in_both_isolations!(
+    core: [
+        a_missing_secret_shows_and_the_machine_starts_once_it_is_there,
+    ],
+    slow: [
+        each_way_of_ending_is_named,
+        on_failure_restarts_until_the_command_succeeds,
+        a_server_on_localhost_alone_is_told_so,
+        deletion_signals_first_and_kills_after_the_grace_period,
+        the_log_keeps_its_end_within_a_bound,
+    ],
+);
+
 const EVENTS: &str = "/api/v1/events";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
 
@@ -68,144 +81,125 @@ fn a_settled_cluster_writes_only_leases() {
     });
 }
 
-#[test]
 fn a_missing_secret_shows_and_the_machine_starts_once_it_is_there() {
-    isolated(|| {
-        let cluster = Cluster::up(Store::Embedded);
-        let mut spec = json!({
-            "command": ["sh", "-c", "echo $KEY $APP_mode $WHO; cat /etc/keys/api; echo; stat -f -c %T /etc/keys; stat -c '%a %U' /etc/keys/api"],
-            "user": "nobody",
-            "envFrom": [{"prefix": "APP_", "configMapRef": {"name": "settings"}}, {"secretRef": {"name": "absent", "optional": true}}],
-            "files": [{"path": "/etc/keys", "secret": "keys", "mode": 0o400}],
-        });
-        spec["env"] = json!([
-            {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "api"}}},
-            {"name": "WHO", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-        ]);
-        cluster.create_machine("job", spec);
-        cluster.wait_for("job", "SecretNotFound");
-        assert!(cluster.kubectl("get machine job").contains("SecretNotFound"));
-        let told =
-            |text: &String| text.contains("FailedToStart") && text.contains("the Secret keys does not exist");
-        until("describe says why", || cluster.kubectl("describe machine job"), told);
-
-        cluster.kubectl("create secret generic keys --from-literal=other=x");
-        until(
-            "the key is missed",
-            || cluster.kubectl("get machine job -o wide"),
-            |row| row.contains("has no key api"),
-        );
-        cluster.kubectl(r#"patch secret keys -p {"stringData":{"api":"hunter2"}}"#);
-        cluster.wait_for("job", "ConfigMapNotFound");
-        cluster.kubectl("create configmap settings --from-literal=mode=test");
-        cluster.wait_for("job", "Succeeded");
-        assert_eq!(cluster.hearth("logs job"), "hunter2 test job\nhunter2\ntmpfs\n400 nobody\n");
-
-        // Only the workload's own output may hold the value, in the clear or in base64.
-        let search = [
-            "grep",
-            "-rlE",
-            "hunter2|aHVudGVyMg",
-            "--exclude=log.0",
-            "--devices=skip",
-            cluster.data.to_str().unwrap(),
-        ];
-        assert_eq!(
-            hearth_testbed::output(std::process::Command::new(search[0]).args(&search[1..])),
-            Err(String::new())
-        );
+    let cluster = Cluster::up(Store::Embedded);
+    let mut spec = json!({
+        "command": ["sh", "-c", "echo $KEY $APP_mode $WHO; cat /etc/keys/api; echo; stat -f -c %T /etc/keys; stat -c '%a %U' /etc/keys/api"],
+        "user": "nobody",
+        "envFrom": [{"prefix": "APP_", "configMapRef": {"name": "settings"}}, {"secretRef": {"name": "absent", "optional": true}}],
+        "files": [{"path": "/etc/keys", "secret": "keys", "mode": 0o400}],
     });
+    spec["env"] = json!([
+        {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "api"}}},
+        {"name": "WHO", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+    ]);
+    cluster.create_machine("job", spec);
+    cluster.wait_for("job", "SecretNotFound");
+    assert!(cluster.kubectl("get machine job").contains("SecretNotFound"));
+    let told =
+        |text: &String| text.contains("FailedToStart") && text.contains("the Secret keys does not exist");
+    until("describe says why", || cluster.kubectl("describe machine job"), told);
+
+    cluster.kubectl("create secret generic keys --from-literal=other=x");
+    until(
+        "the key is missed",
+        || cluster.kubectl("get machine job -o wide"),
+        |row| row.contains("has no key api"),
+    );
+    cluster.kubectl(r#"patch secret keys -p {"stringData":{"api":"hunter2"}}"#);
+    cluster.wait_for("job", "ConfigMapNotFound");
+    cluster.kubectl("create configmap settings --from-literal=mode=test");
+    cluster.wait_for("job", "Succeeded");
+    assert_eq!(cluster.hearth("logs job"), "hunter2 test job\nhunter2\ntmpfs\n400 nobody\n");
+
+    // Only the workload's own output may hold the value, in the clear or in base64.
+    let search = [
+        "grep",
+        "-rlE",
+        "hunter2|aHVudGVyMg",
+        "--exclude=log.0",
+        "--devices=skip",
+        cluster.data.to_str().unwrap(),
+    ];
+    assert_eq!(
+        hearth_testbed::output(std::process::Command::new(search[0]).args(&search[1..])),
+        Err(String::new())
+    );
 }
 
-#[test]
 fn each_way_of_ending_is_named() {
-    isolated(|| {
-        let cluster = Cluster::up(Store::Embedded);
-        let shell = |script: &str| json!({"command": ["sh", "-c", script]});
-        let hung = json!({"exec": {"command": ["false"]}, "failureThreshold": 1});
-        let cases = [
-            ("three", shell("exit 3"), "Failed", 3, "exited with 3"),
-            ("signalled", shell("kill -SEGV $$$$"), "Failed", 139, "ended by SIGSEGV"),
-            ("typo", json!({"command": ["pyhton3"]}), "CommandNotFound", 127, r#"no command "pyhton3""#),
-            (
-                "one-word",
-                json!({"command": ["sleep 10"]}),
-                "CommandNotFound",
-                127,
-                "each argument as its own item",
-            ),
-            ("folder", json!({"command": ["/etc"]}), "CannotStart", 126, "Permission denied"),
-            ("stranger", json!({"command": ["true"], "user": "ada"}), "CannotStart", 126, r#"no user "ada""#),
-            (
-                "hung",
-                json!({"command": ["sleep", "1000"], "liveness": hung}),
-                "Unhealthy",
-                143,
-                "liveness probe failed",
-            ),
-        ];
-        for (name, spec, reason, code, words) in cases {
-            cluster.create_machine(name, spec);
-            let status = cluster.wait_for(name, reason);
-            assert_eq!((&status["phase"], &status["exitCode"]), (&json!("Failed"), &json!(code)), "{name}");
-            assert!(cluster.kubectl(&format!("get machine {name}")).contains(reason));
-            assert!(cluster.kubectl(&format!("describe machine {name}")).contains(words), "{status:#}");
-        }
-        assert_eq!(cluster.wait_for("signalled", "Failed")["signal"], "SIGSEGV");
-    });
+    let cluster = Cluster::up(Store::Embedded);
+    let shell = |script: &str| json!({"command": ["sh", "-c", script]});
+    let hung = json!({"exec": {"command": ["false"]}, "failureThreshold": 1});
+    let cases = [
+        ("three", shell("exit 3"), "Failed", 3, "exited with 3"),
+        ("signalled", shell("kill -SEGV $$$$"), "Failed", 139, "ended by SIGSEGV"),
+        ("typo", json!({"command": ["pyhton3"]}), "CommandNotFound", 127, r#"no command "pyhton3""#),
+        (
+            "one-word",
+            json!({"command": ["sleep 10"]}),
+            "CommandNotFound",
+            127,
+            "each argument as its own item",
+        ),
+        ("folder", json!({"command": ["/etc"]}), "CannotStart", 126, "Permission denied"),
+        ("stranger", json!({"command": ["true"], "user": "ada"}), "CannotStart", 126, r#"no user "ada""#),
+        (
+            "hung",
+            json!({"command": ["sleep", "1000"], "liveness": hung}),
+            "Unhealthy",
+            143,
+            "liveness probe failed",
+        ),
+    ];
+    for (name, spec, reason, code, words) in cases {
+        cluster.create_machine(name, spec);
+        let status = cluster.wait_for(name, reason);
+        assert_eq!((&status["phase"], &status["exitCode"]), (&json!("Failed"), &json!(code)), "{name}");
+        assert!(cluster.kubectl(&format!("get machine {name}")).contains(reason));
+        assert!(cluster.kubectl(&format!("describe machine {name}")).contains(words), "{status:#}");
+    }
+    assert_eq!(cluster.wait_for("signalled", "Failed")["signal"], "SIGSEGV");
 }
 
-#[test]
 fn on_failure_restarts_until_the_command_succeeds() {
-    isolated(|| {
-        let cluster = Cluster::up(Store::Embedded);
-        let script = "sleep 1000 & echo try >> /tries; pgrep -cx sleep >/dev/null; test $(wc -l < /tries) = 3 && pgrep -xc 'sleep|sh'";
-        let log = cluster.run("flaky", json!({"command": ["sh", "-c", script], "restart": "OnFailure"}));
-        assert_eq!(log, "2\n", "what earlier runs left behind must be gone");
-        assert_eq!(cluster.wait_for("flaky", "Succeeded")["restarts"], 2);
-    });
+    let cluster = Cluster::up(Store::Embedded);
+    let script = "sleep 1000 & echo try >> /tries; pgrep -cx sleep >/dev/null; test $(wc -l < /tries) = 3 && pgrep -xc 'sleep|sh'";
+    let log = cluster.run("flaky", json!({"command": ["sh", "-c", script], "restart": "OnFailure"}));
+    assert_eq!(log, "2\n", "what earlier runs left behind must be gone");
+    assert_eq!(cluster.wait_for("flaky", "Succeeded")["restarts"], 2);
 }
 
-#[test]
 fn a_server_on_localhost_alone_is_told_so() {
-    isolated(|| {
-        let cluster = Cluster::up(Store::Embedded);
-        cluster.create_machine(
-            "shy",
-            json!({"command": ["python3", "-m", "http.server", "--bind", "127.0.0.1"], "port": 8000}),
-        );
-        until(
-            "it is told",
-            || cluster.kubectl("get machine shy -o wide"),
-            |row| row.contains("open on localhost only"),
-        );
-    });
+    let cluster = Cluster::up(Store::Embedded);
+    cluster.create_machine(
+        "shy",
+        json!({"command": ["python3", "-m", "http.server", "--bind", "127.0.0.1"], "port": 8000}),
+    );
+    until(
+        "it is told",
+        || cluster.kubectl("get machine shy -o wide"),
+        |row| row.contains("open on localhost only"),
+    );
 }
 
-#[test]
 fn deletion_signals_first_and_kills_after_the_grace_period() {
-    isolated(|| {
-        let cluster = Cluster::up(Store::Embedded);
-        let stubborn = "trap 'echo told to stop' TERM; echo started; while :; do sleep 0.1; done";
-        cluster.create_machine("stubborn", json!({"command": ["sh", "-c", stubborn], "gracePeriod": "2s"}));
-        cluster.wait_for("stubborn", "Running");
-        let mut follower = Daemon::spawn(&mut cluster.hearth_command("logs --follow stubborn"));
-        follower
-            .wait_until("it follows", |follower| follower.log().contains("started").then_some(()).ok_or(()));
-        cluster.kubectl("delete machine stubborn");
-        assert!(follower.wait().success());
-        assert_eq!(follower.log(), "started\ntold to stop\n");
-    });
+    let cluster = Cluster::up(Store::Embedded);
+    let stubborn = "trap 'echo told to stop' TERM; echo started; while :; do sleep 0.1; done";
+    cluster.create_machine("stubborn", json!({"command": ["sh", "-c", stubborn], "gracePeriod": "2s"}));
+    cluster.wait_for("stubborn", "Running");
+    let mut follower = Daemon::spawn(&mut cluster.hearth_command("logs --follow stubborn"));
+    follower.wait_until("it follows", |follower| follower.log().contains("started").then_some(()).ok_or(()));
+    cluster.kubectl("delete machine stubborn");
+    assert!(follower.wait().success());
+    assert_eq!(follower.log(), "started\ntold to stop\n");
 }
 
-#[test]
 fn the_log_keeps_its_end_within_a_bound() {
-    isolated(|| {
-        let cluster = Cluster::up(Store::Embedded);
-        let log = cluster.shell("chatty", "seq 3000000; echo last >&2");
-        assert!((4 << 20..=8 << 20).contains(&(log.len() + (8 << 10))), "{}", log.len());
-        let numbers: Vec<u32> = log.lines().skip(1).map_while(|line| line.parse().ok()).collect();
-        assert!(numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]));
-        assert_eq!(cluster.hearth("logs chatty --tail 2"), "3000000\nlast\n");
-    });
+    let cluster = Cluster::up(Store::Embedded);
+    let log = cluster.shell("chatty", "seq 3000000; echo last >&2");
+    assert!((4 << 20..=8 << 20).contains(&(log.len() + (8 << 10))), "{}", log.len());
+    let numbers: Vec<u32> = log.lines().skip(1).map_while(|line| line.parse().ok()).collect();
+    assert!(numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]));
+    assert_eq!(cluster.hearth("logs chatty --tail 2"), "3000000\nlast\n");
 }

@@ -10,6 +10,7 @@ mod deletion;
 mod harness;
 mod images;
 mod machines;
+mod microvm;
 mod network;
 mod restarts;
 mod sandbox;

@@ -1,5 +1,8 @@
 //! Creates, suspends, saves and deletes Machines, and waits until that has happened.
 
+use std::pin::pin;
+
+use futures::future::Either;
 use futures::{StreamExt, future};
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, State};
@@ -99,11 +102,28 @@ impl Client {
         self.until_settled(&machine, |found| found.phase() == Phase::Suspended).await
     }
 
-    /// Resumes it, whether its user suspended it or it was idle.
-    pub async fn resume(&self, namespace: &str, name: &str) -> Result<Machine> {
+    /// Resumes it, whether its user suspended it or it was idle. A microVM waits while its host is full, and
+    /// `on_wait` hears of that.
+    pub async fn resume(
+        &self,
+        namespace: &str,
+        name: &str,
+        mut on_wait: impl FnMut(&Outcome),
+    ) -> Result<Machine> {
         let machine = self.set_state(namespace, name, State::Running).await?;
-        self.guest(namespace, name).wake().await?;
-        self.until_settled(&machine, |found| found.phase() != Phase::Suspended).await
+        let awake = self.until_settled(&machine, |found| {
+            found.outcome().iter().for_each(&mut on_wait);
+            found.address().is_some() && !matches!(found.phase(), Phase::Suspending | Phase::Suspended)
+        });
+        let guest = self.guest(namespace, name);
+        let woken = guest.wake();
+        match future::select(pin!(woken), pin!(awake)).await {
+            Either::Left((Err(refused), _)) if !refused.is_passing() => Err(refused),
+            Either::Left((_, awake)) => awake.await,
+            // Its status may not show yet that it has just gone idle.
+            Either::Right((Ok(machine), woken)) => woken.await.map(|()| machine),
+            Either::Right((Err(error), woken)) => Err(woken.await.err().unwrap_or(error)),
+        }
     }
 
     async fn set_state(&self, namespace: &str, name: &str, state: State) -> Result<Machine> {
@@ -115,15 +135,24 @@ impl Client {
         self.persist(|| async { Ok(api.patch(name, &params, &patch).await?) }).await
     }
 
-    /// Waits until a Snapshot has been taken.
+    /// Waits until a Snapshot has been taken. Machines can start from it, but it may still depend on its host.
     pub async fn until_taken(&self, snapshot: &Snapshot) -> Result<Snapshot> {
+        self.until_snapshot(snapshot, |found| found.source().is_some()).await
+    }
+
+    /// Waits until a Snapshot is in the blob store.
+    pub async fn until_stored(&self, snapshot: &Snapshot) -> Result<Snapshot> {
+        self.until_snapshot(snapshot, Snapshot::is_stored).await
+    }
+
+    async fn until_snapshot(&self, snapshot: &Snapshot, is_there: fn(&Snapshot) -> bool) -> Result<Snapshot> {
         self.until(snapshot, |found| match found {
             None => Some(Err(Error::refused(
                 404,
                 "not_found",
                 format!("the Snapshot {} was deleted", snapshot.name_any()),
             ))),
-            Some(found) if found.source().is_some() => Some(Ok(found)),
+            Some(found) if is_there(&found) => Some(Ok(found)),
             Some(found) => found
                 .outcome()
                 .filter(|outcome| outcome.standing == Standing::Stalled)

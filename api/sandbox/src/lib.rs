@@ -35,6 +35,9 @@ pub struct Health {
     pub identity_degraded: bool,
     /// Whether it has taken on a new identity.
     pub identity_repaired: bool,
+    /// The steps that failed, in words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_steps: Vec<String>,
     /// Whether an exec that is not in the background is running.
     pub busy: bool,
     /// How many execs it knows.

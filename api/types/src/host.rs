@@ -35,6 +35,7 @@ pub const SUBNET_PREFIX: u8 = 21;
     printcolumn = r#"{"name":"CPU","type":"string","jsonPath":".status.capacity.cpu"}"#,
     printcolumn = r#"{"name":"Memory","type":"string","jsonPath":".status.capacity.memory"}"#,
     printcolumn = r#"{"name":"Disk","type":"string","jsonPath":".status.capacity.disk"}"#,
+    printcolumn = r#"{"name":"VMM","type":"string","jsonPath":".status.vmm.name"}"#,
     printcolumn = r#"{"name":"Address","type":"string","jsonPath":".status.address"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Subnet","type":"string","priority":1,"jsonPath":".spec.subnet"}"#,
@@ -59,6 +60,8 @@ pub struct HostStatus {
     pub capacity: Capacity,
     /// The isolations that it offers.
     pub isolations: Vec<Isolation>,
+    /// What runs its microVMs, or why nothing does.
+    pub vmm: Vmm,
     /// Its own address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
@@ -77,6 +80,34 @@ pub struct HostStatus {
     pub version: String,
     /// `Ready`, `Reconciling` and `Stalled`.
     pub conditions: Vec<Condition>,
+}
+
+/// A Host's virtual machine monitor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Vmm {
+    /// Which one it has.
+    pub name: VmmName,
+    /// Its release.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    /// The release of the kernel that guests boot.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub guest_kernel: String,
+    /// Why it has none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+/// `Emulated` is QEMU without KVM, which is no security boundary. `Checking` lasts until a first guest has booted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum VmmName {
+    #[default]
+    None,
+    Checking,
+    Firecracker,
+    Qemu,
+    Emulated,
 }
 
 /// Amounts of CPU, memory and disk.
@@ -98,6 +129,15 @@ impl Host {
                 .status
                 .as_ref()
                 .is_some_and(|status| condition::is_true(&status.conditions, condition::READY))
+    }
+
+    pub fn offers(&self, isolation: Isolation) -> bool {
+        self.status.as_ref().is_some_and(|status| status.isolations.contains(&isolation))
+    }
+
+    /// Whether it is still finding out if it can offer microVMs.
+    pub fn is_checking_vmm(&self) -> bool {
+        self.is_ready() && self.status.as_ref().is_some_and(|status| status.vmm.name == VmmName::Checking)
     }
 
     /// The most that the Placements on this Host may claim together.

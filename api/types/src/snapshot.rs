@@ -16,7 +16,7 @@ use crate::{Duration, MachineSpec, Outcome, machine, name};
     group = "hearth.dev",
     version = "v1",
     kind = "Snapshot",
-    doc = "A copy of a Machine's disk, taken once. Machines start from it with `snapshotRef`.",
+    doc = "A copy of a Machine's disk, and of a microVM's memory, taken once. Machines start from it with `snapshotRef`.",
     namespaced,
     status = "SnapshotStatus",
     derive = "Default",
@@ -52,9 +52,10 @@ pub struct SnapshotStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_uid: Option<String>,
     /// What it holds. For a container that is its `Disk`: what it has written on top of its image.
+    /// For a microVM that has processes, it is its `Memory` too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Content>,
-    /// Its size in the blob store.
+    /// Its size in the blob store. Until it is there, Machines start from it only on the host that took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
     /// The moment that it shows.
@@ -69,6 +70,7 @@ pub struct SnapshotStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Content {
+    Memory,
     Disk,
 }
 
@@ -85,6 +87,11 @@ impl Snapshot {
     /// What Machines inherit from it. `None` until it has been taken.
     pub fn source(&self) -> Option<&MachineSpec> {
         self.status.as_ref()?.source.as_ref()
+    }
+
+    /// Whether it is in the blob store, and so no longer depends on its host.
+    pub fn is_stored(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.bytes.is_some())
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

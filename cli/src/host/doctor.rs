@@ -5,17 +5,25 @@ use hearth_agent::doctor::{self, Check, Verdict};
 use serde_json::json;
 
 use super::DataFolder;
+use super::data::agent_folder;
+use super::vmm::Vmm;
 use crate::output::{Done, table};
 
 #[derive(clap::Args)]
 pub struct Doctor {
     #[command(flatten)]
     data: DataFolder,
+    #[command(flatten)]
+    vmm: Vmm,
 }
 
 impl Doctor {
-    pub fn run(self) -> Result<Done> {
-        let checks = doctor::examine(&std::path::absolute(self.data.path())?);
+    /// Flags that are not given are as `hearth up` last had them in this data folder.
+    pub async fn run(self) -> Result<Done> {
+        let folder = std::path::absolute(self.data.path())?;
+        let options = self.vmm.options(hearth_agent::last_vmm_options(&agent_folder(&folder)))?;
+        let mut checks = doctor::examine(&folder);
+        checks.push(doctor::microvms(&folder, &options).await);
         let rows = |check: &Check| {
             let verdict = match check.verdict {
                 Verdict::Ok => "ok",

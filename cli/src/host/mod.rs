@@ -6,6 +6,7 @@ mod doctor;
 mod down;
 mod server;
 mod up;
+mod vmm;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
 use super::server::{ControlPlane, Server, StopSignals, bind, dns_name};
+use super::vmm::Vmm;
 use crate::output::{event, say};
 
 #[derive(clap::Args)]
@@ -35,6 +36,8 @@ pub struct Up {
     /// The disk space that machines may reserve in all [default: the size of the data folder's filesystem]
     #[arg(long, env = "HEARTH_DISK", value_name = "QUANTITY")]
     disk: Option<Quantity>,
+    #[command(flatten)]
+    vmm: Vmm,
     /// Registries that may be used without TLS. Those on loopback always may
     #[arg(long, env = "HEARTH_INSECURE_REGISTRY", value_name = "HOST:PORT,..", value_delimiter = ',')]
     insecure_registry: Vec<String>,
@@ -77,7 +80,7 @@ impl Up {
             &inside.handle(),
         );
 
-        let config = self.agent_config(&folder);
+        let config = self.agent_config(&folder)?;
         let client = plane.server.client(Identity::Node(config.name.clone()));
         let credentials = plane.keys.authority.for_server(vec![hearth_proto::agent_name(&config.name)])?;
         let (registered, mut registration) = tokio::sync::mpsc::channel(1);
@@ -103,9 +106,9 @@ impl Up {
         Ok(json!({}))
     }
 
-    fn agent_config(&self, folder: &Path) -> hearth_agent::Config {
+    fn agent_config(&self, folder: &Path) -> Result<hearth_agent::Config> {
         let folder = agent_folder(folder);
-        hearth_agent::Config {
+        Ok(hearth_agent::Config {
             name: self.name.clone().unwrap_or_else(|| hearth_agent::default_name(&folder)),
             folder,
             advertise: self.advertise,
@@ -115,7 +118,8 @@ impl Up {
             cluster_ranges: self.server.cluster_cidr.clone(),
             outside: Handle::current(),
             insecure_registries: self.insecure_registry.clone(),
-        }
+            vmm: self.vmm.options(None)?,
+        })
     }
 
     fn greet(&self, plane: &ControlPlane, folder: &Path, gateway: SocketAddr) -> Result<()> {

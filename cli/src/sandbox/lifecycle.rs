@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 use hearth_types::machine::Auth;
-use hearth_types::{Duration, Machine, MachineSpec, Quantity, Snapshot, SnapshotSpec};
+use hearth_types::{Duration, Machine, MachineSpec, Outcome, Quantity, Snapshot, SnapshotSpec};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -17,7 +17,9 @@ const FORK_SNAPSHOT_SECONDS: u64 = 24 * 3600;
 impl Named {
     pub async fn suspend(self) -> Result<Value> {
         let (cluster, _) = self.open().await?;
+        let spinner = output::spinner(format_args!("Suspending {}", self.name));
         let machine = cluster.hearth.suspend(&cluster.namespace, &self.name).await?;
+        drop(spinner);
         say(format_args!(
             "{} is suspended: {}",
             self.name,
@@ -28,7 +30,14 @@ impl Named {
 
     pub async fn resume(self) -> Result<Value> {
         let (cluster, _) = self.open().await?;
-        let machine = cluster.hearth.resume(&cluster.namespace, &self.name).await?;
+        let (spinner, mut has_told) = (output::spinner(format_args!("Resuming {}", self.name)), false);
+        let on_wait = |outcome: &Outcome| {
+            if outcome.reason == "WaitingForRoom" && !std::mem::replace(&mut has_told, true) {
+                spinner.suspend(|| output::remark(format_args!("hearth: {}", outcome.message)));
+            }
+        };
+        let machine = cluster.hearth.resume(&cluster.namespace, &self.name, on_wait).await?;
+        drop(spinner);
         say(format_args!("{} is running", self.name))?;
         Ok(json!(machine))
     }
@@ -49,7 +58,8 @@ impl Named {
             ("Execs:", health.execs.to_string()),
             ("Disk:", disk),
         ];
-        table(rows.map(|(name, value)| vec![name.into(), value]))?;
+        let failures = health.failed_steps.iter().map(|step| ("Failed:", step.clone()));
+        table(rows.into_iter().chain(failures).map(|(name, value)| vec![name.into(), value]))?;
         Ok(json!(health))
     }
 
@@ -111,6 +121,9 @@ impl Save {
         let (cluster, _) = self.machine.open().await?;
         self.machine.machine(&cluster).await?;
         let snapshot = self.machine.save(&cluster, self.snapshot, self.keep_for).await?;
+        let spinner = output::spinner("Storing it");
+        let snapshot = cluster.hearth.until_stored(&snapshot).await?;
+        drop(spinner);
         say(snapshot.name_any())?;
         Ok(json!(snapshot))
     }
@@ -158,7 +171,7 @@ impl Fork {
             }),
         )
         .await?;
-        // Each has its own copy by now.
+        // Each has its own copy, or its own links, by now.
         hearth.delete(&snapshot).await?;
         Ok(json!({"machines": children.iter().map(ResourceExt::name_any).collect::<Vec<_>>()}))
     }

@@ -93,15 +93,19 @@ impl Run {
         if self.isolation.is_some() || self.image == HOST_IMAGE {
             return self.isolation.unwrap_or_default();
         }
-        let hosts = Api::<Host>::all(cluster.client.clone())
-            .list(&ListParams::default())
-            .await
-            .map(|list| list.items)
-            .unwrap_or_default();
-        let has_vms = |host: &Host| {
-            host.is_ready()
-                && host.status.iter().any(|status| status.isolations.contains(&Isolation::MicroVM))
-        };
+        let api = Api::<Host>::all(cluster.client.clone());
+        let has_vms = |host: &Host| host.is_ready() && host.offers(Isolation::MicroVM);
+        let list = async || api.list(&ListParams::default()).await.map(|list| list.items).unwrap_or_default();
+        let mut hosts = list().await;
+        // A host that has just started must not be taken for one that has none.
+        if !hosts.iter().any(has_vms)
+            && let Some(checking) = hosts.iter().find(|host| host.is_checking_vmm())
+        {
+            let _spinner = output::spinner("Waiting for a host to try out microVMs");
+            let is_done = |host: Option<&Host>| !host.is_some_and(Host::is_checking_vmm);
+            let _ = kube::runtime::wait::await_condition(api.clone(), &checking.name_any(), is_done).await;
+            hosts = list().await;
+        }
         if hosts.iter().any(has_vms) { Isolation::MicroVM } else { Isolation::Container }
     }
 

@@ -1,9 +1,10 @@
 //! Chooses a Host for a Machine, or says why there is none.
 
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, MachineSpec, Outcome};
+use hearth_types::{Host, Machine, Outcome};
 use kube::ResourceExt;
 
+use super::plan::Resolved;
 use super::view::View;
 
 const UNPLACEABLE: &str = "Unplaceable";
@@ -11,7 +12,11 @@ const UNPLACEABLE: &str = "Unplaceable";
 /// The Host with the fewest replicas of the same App and, among those, the least room left over.
 ///
 /// A refusal never quotes what is free, which changes all the time and would rewrite the status as often.
-pub fn choose(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<String, Outcome> {
+pub fn choose(
+    view: &View,
+    machine: &Machine,
+    Resolved { spec, only_on, .. }: &Resolved,
+) -> Result<String, Outcome> {
     let (wanted, isolation) = (Load::of(&(&spec.resources).into()), spec.isolation.unwrap_or_default());
     let wait = |message: String| Outcome::reconciling(UNPLACEABLE, message);
     let stall = |message: String| Outcome::stalled(UNPLACEABLE, message);
@@ -19,9 +24,16 @@ pub fn choose(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Stri
     let reported = view.hosts.values().filter(|host| host.capacity().memory > 0).collect();
     let hosts =
         narrow(reported, |_| true, |_| wait("no host has joined yet; start one with `hearth up`".into()))?;
-    let offers =
-        |host: &Host| host.status.as_ref().is_some_and(|status| status.isolations.contains(&isolation));
-    let hosts = narrow(hosts, offers, |_| stall(format!("no host offers the isolation {isolation:?}")))?;
+    let hosts = narrow(
+        hosts,
+        |host| host.offers(isolation),
+        |hosts| match hosts.iter().any(|host| host.is_checking_vmm()) {
+            true => wait("a host is finding out whether it can run microVMs".into()),
+            false => stall(format!(
+                "no host offers the isolation {isolation:?}; `hearth doctor` on a host says why"
+            )),
+        },
+    )?;
     let is_selected =
         |host: &Host| spec.host_selector.iter().all(|(key, value)| host.labels().get(key) == Some(value));
     let hosts = narrow(hosts, is_selected, |_| {
@@ -40,6 +52,8 @@ pub fn choose(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Stri
     let hosts = narrow(hosts, Host::is_ready, |_| {
         wait("no host that suits it is ready; see `kubectl get hosts`".into())
     })?;
+    let has_snapshot = |host: &Host| only_on.as_ref().is_none_or(|name| *name == host.name_any());
+    let hosts = narrow(hosts, has_snapshot, |_| wait("its Snapshot is on its way to the blob store".into()))?;
     let room = |host: &Host| host.capacity() - view.load(&host.name_any());
     let hosts = narrow(
         hosts,

@@ -173,7 +173,7 @@ impl Scheduler {
     }
 }
 
-fn placement(machine: &Machine, Resolved { spec, origin }: Resolved, host: &Host) -> Placement {
+fn placement(machine: &Machine, Resolved { spec, origin, .. }: Resolved, host: &Host) -> Placement {
     Placement {
         metadata: ObjectMeta {
             name: machine.metadata.name.clone(),

@@ -73,7 +73,7 @@ pub fn next_step(view: &View, key: &Key) -> Step {
 fn without_placement(view: &View, state: &MachineState) -> Step {
     match state {
         MachineState::Waiting(machine) => match resolve(view, machine)
-            .and_then(|resolved| Ok((fit::choose(view, machine, &resolved.spec)?, resolved)))
+            .and_then(|resolved| Ok((fit::choose(view, machine, &resolved)?, resolved)))
         {
             Ok((host, resolved)) => Step::Place { machine: machine.clone(), resolved: resolved.into(), host },
             Err(outcome) if machine.is_observed() && machine.outcome().as_ref() == Some(&outcome) => {
@@ -98,11 +98,13 @@ fn without_placement(view: &View, state: &MachineState) -> Step {
 pub struct Resolved {
     pub spec: MachineSpec,
     pub origin: Option<Origin>,
+    /// The one host that has its Snapshot so far.
+    pub only_on: Option<String>,
 }
 
 pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
     let Some(name) = &machine.spec.snapshot_ref else {
-        return Ok(Resolved { spec: machine.spec.clone(), origin: None });
+        return Ok(Resolved { spec: machine.spec.clone(), origin: None, only_on: None });
     };
     let key = Key { namespace: machine.namespace().unwrap_or_default(), name: name.clone() };
     let missing = || {
@@ -125,7 +127,9 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
         uid: snapshot.uid().unwrap_or_default(),
         network: source.network.clone(),
     };
-    Ok(Resolved { spec: machine.spec.inheriting(source), origin: Some(origin) })
+    let only_on =
+        snapshot.status.as_ref().and_then(|status| status.host.clone()).filter(|_| !snapshot.is_stored());
+    Ok(Resolved { spec: machine.spec.inheriting(source), origin: Some(origin), only_on })
 }
 
 /// Brings the fields that can change up to date. False if the Placement is as new, or is another Machine's.
@@ -136,8 +140,10 @@ pub fn pass_on(machine: &Machine, placement: &mut PlacementSpec, urls: Vec<Strin
     }
     let inherited =
         MachineSpec { network: placement.origin.clone().unwrap_or_default().network, ..Default::default() };
-    let MachineSpec { network, expose, state, lifetime, .. } = machine.spec.inheriting(&inherited);
-    placement.machine = MachineSpec { network, expose, state, lifetime, ..placement.machine.clone() };
+    let MachineSpec { network, expose, state, boot_from_disk, lifetime, .. } =
+        machine.spec.inheriting(&inherited);
+    placement.machine =
+        MachineSpec { network, expose, state, boot_from_disk, lifetime, ..placement.machine.clone() };
     (placement.machine_generation, placement.urls) = (generation, urls);
     true
 }

@@ -10,7 +10,12 @@ pub const PROGRAM_PATH: &str = "/dev/.hearth/guest";
 /// Where the daemon keeps what must outlast it.
 pub const STATE_PATH: &str = "/dev/.hearth/state";
 /// The routes that are the agent's alone, and that it does not pass on for users.
-pub const PRIVATE_PATHS: [&str; 2] = ["/v1/bootstrap", "/v1/main/stop"];
+pub const PRIVATE_PATHS: [&str; 5] =
+    ["/v1/bootstrap", "/v1/main/stop", "/v1/main/segment", "/v1/freeze", "/v1/renew"];
+/// Where a microVM's daemon listens, if it has vsock.
+pub const VSOCK_PORT: u32 = 1024;
+/// The folder of the initramfs whose kernel modules are loaded, in the order of their names.
+pub const MODULES_PATH: &str = "/modules";
 /// Every response says in this header which release made it.
 pub const VERSION_HEADER: &str = "x-hearth-guest-version";
 
@@ -25,6 +30,43 @@ pub struct Bootstrap {
     pub env: BTreeMap<String, String>,
     pub files: Vec<File>,
     pub main: Main,
+    #[serde(default)]
+    pub vm: Option<Vm>,
+}
+
+/// What a microVM has to do for itself, and a container has done for it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Vm {
+    pub gateway: Ipv4Addr,
+    pub machine_id: String,
+    /// The folders that are to be in memory only.
+    pub memory_folders: Vec<String>,
+    pub moment: Moment,
+}
+
+/// What a guest that was saved has missed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Moment {
+    pub unix_micros: i64,
+    pub entropy: [u8; 32],
+}
+
+/// `POST /v1/renew`: undoes `POST /v1/freeze`, in the same microVM or in one that was restored from it.
+#[derive(Serialize, Deserialize)]
+pub struct Renewal {
+    pub moment: Moment,
+    /// For a fork: the machine that it is from now on. The request carries the old token.
+    pub identity: Option<Bootstrap>,
+}
+
+/// The query of `GET /v1/main/segment`: how far the host's copy of the log's files goes. The answer is the
+/// number of a file (8 bytes, little-endian), and what follows in it. A later file is sent from its start.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct SegmentQuery {
+    pub number: u64,
+    pub offset: u64,
+    /// How long to wait if nothing follows.
+    pub wait_ms: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -150,6 +192,10 @@ pub enum Cause {
     CannotStart {
         detail: String,
     },
+    /// Its microVM crashed or fell silent. Only the agent finds this.
+    GuestFailed {
+        detail: String,
+    },
 }
 
 impl Cause {
@@ -160,9 +206,10 @@ impl Cause {
 
     pub fn detail(&self) -> &str {
         match self {
-            Self::Unhealthy { detail } | Self::CommandNotFound { detail } | Self::CannotStart { detail } => {
-                detail
-            }
+            Self::Unhealthy { detail }
+            | Self::CommandNotFound { detail }
+            | Self::CannotStart { detail }
+            | Self::GuestFailed { detail } => detail,
             Self::Exited | Self::OutOfMemory | Self::Stopped => "",
         }
     }

@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
 use super::Container;
-use super::cgroup::{Cgroup, MOUNT};
+use crate::cgroup::{Cgroup, MOUNT};
 
 /// The mount point of the root filesystem, in the folder of the run.
 pub const ROOT: &str = "root";

@@ -20,8 +20,8 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::{Cgroup, MOUNT};
 use super::seccomp::Filter;
+use crate::cgroup::{Cgroup, MOUNT, family};
 use crate::files;
 use crate::rootless::is_rootless;
 
@@ -98,7 +98,7 @@ pub fn launch(run: &Path) -> Result<()> {
         .with_detach(true)
         .build()?;
     if let (Cgroup::Absent(head), Some(pid)) = (&job.cgroup, container.pid()) {
-        super::family::record(head, pid.as_raw())?;
+        family::record(head, pid.as_raw())?;
     }
     Ok(container.start()?)
 }

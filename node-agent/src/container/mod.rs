@@ -3,10 +3,7 @@
 //! A container's mounts exist only in its own mount namespace, and go with its last process. So its cgroup
 //! is all that has to be found and removed.
 
-mod cgroup;
 mod config;
-mod family;
-mod freezer;
 pub mod launcher;
 mod seccomp;
 
@@ -20,24 +17,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hearth_types::MachineSpec;
 use rustix::process::Signal;
-use tokio::sync::{Semaphore, SemaphorePermit};
+
 use tokio::time::timeout;
 
-pub use self::cgroup::Cgroup;
 use self::launcher::{Job, LAUNCH_COMMAND, Overlay};
+use crate::cgroup::Cgroup;
 use crate::files::{self, Survives};
-use crate::guest::{self, Guest};
+use crate::guest::{self, DAEMON, Guest};
 use crate::image::{self, Image};
 use crate::ledger::{Folder, Life, Record, Uid};
 use crate::network::Namespace;
-use crate::rootless::is_rootless;
 
-const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(60);
-/// What a daemon gets beyond the grace period, to end the command and answer.
-const STOP_MARGIN: Duration = Duration::from_secs(8);
-/// Enough for a daemon to send the end of its log to a reader that keeps up.
-pub const BRIEF_LINGER: Duration = Duration::from_secs(2);
 /// Where the launcher and the daemon say what went wrong.
 const ERRORS: &str = "errors";
 
@@ -54,9 +45,6 @@ pub struct Container<'a> {
 pub struct Runtime {
     layers: PathBuf,
     daemon: PathBuf,
-    /// `None` for an ordinary user who has been given no cgroup.
-    cgroups: Option<Cgroup>,
-    turns: Semaphore,
 }
 
 impl Runtime {
@@ -66,33 +54,7 @@ impl Runtime {
         if fs::read(&daemon).ok().as_deref() != Some(DAEMON) {
             files::replace(&daemon, DAEMON, 0o555, Survives::Kill)?;
         }
-        let name =
-            format!("hearth-{}", &files::digest_name(&[agent_folder.as_os_str().as_encoded_bytes()])[..8]);
-        Ok(Self {
-            layers: image::layers_folder(agent_folder),
-            daemon,
-            cgroups: match Cgroup::beneath_our_own(&name, is_rootless()) {
-                Err(_) if is_rootless() => None,
-                found => Some(found?),
-            },
-            turns: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
-        })
-    }
-
-    /// More starts at once than this would only make each one slower.
-    pub async fn take_turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.turns.acquire().await.ok()
-    }
-
-    pub fn cgroup_for(&self, uid: &Uid, folder: &Folder) -> Cgroup {
-        self.cgroups
-            .as_ref()
-            .map_or_else(|| Cgroup::Absent(folder.run().join("head")), |ours| ours.child(&uid.to_string()))
-    }
-
-    /// The resources that a container here is not held to. Its files share the host's filesystem, with no quota.
-    pub fn unenforced(&self) -> &'static [&'static str] {
-        if self.cgroups.is_some() { &["disk"] } else { &["cpu", "memory", "disk"] }
+        Ok(Self { layers: image::layers_folder(agent_folder), daemon })
     }
 
     /// Starts the daemon, which then waits for its bootstrap. After an error, [`halt`] clears up.
@@ -173,9 +135,7 @@ pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<
     let was_up = guest.is_up().await.unwrap_or(true);
     // Otherwise there is no command, and a launch that was cut short holds the socket without ever answering.
     let has_command = record.life == Life::Started;
-    if was_up
-        && (!has_command || guest.stop(Duration::from_secs(record.grace_seconds) + STOP_MARGIN).await.is_ok())
-    {
+    if was_up && (!has_command || guest.stop(record.grace_seconds).await.is_ok()) {
         let _ = timeout(linger, cgroup.signal_and_wait(Signal::TERM)).await;
     }
     cgroup.remove().await?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hearth_types::host::Capacity;
+use hearth_types::host::{Capacity, Vmm, VmmName};
 use hearth_types::machine::Isolation;
 use hearth_types::{HostStatus, Quantity, labels, name};
 use oci_spec::image::{Arch, Os};
@@ -39,7 +39,7 @@ impl Facts {
                     .clone()
                     .unwrap_or_else(|| rounded(filesystem.f_blocks * filesystem.f_frsize)),
             },
-            isolations: vec![Isolation::Container],
+
             address: Some(config.advertise),
             endpoint: Some((config.advertise, port).into()),
             os,
@@ -50,6 +50,12 @@ impl Facts {
             ..Default::default()
         };
         Ok(Self { labels, status })
+    }
+
+    pub fn set_vmm(&mut self, vmm: Vmm) {
+        let microvm = (!matches!(vmm.name, VmmName::None | VmmName::Checking)).then_some(Isolation::MicroVM);
+        (self.status.isolations, self.status.vmm) =
+            ([Isolation::Container].into_iter().chain(microvm).collect(), vmm);
     }
 }
 

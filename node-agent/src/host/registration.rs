@@ -52,6 +52,7 @@ impl Registration {
         loop {
             let is_well = tokio::select! {
                 _ = changes.next() => false,
+                () = self.node.microvms.status_changed(&self.facts.status.vmm) => false,
                 () = tokio::time::sleep(LEASE_RENEWAL) => self.renew().await.is_ok(),
             };
             if !is_well {
@@ -61,6 +62,7 @@ impl Registration {
     }
 
     async fn register(&mut self) -> Result<()> {
+        self.facts.set_vmm(self.node.microvms.status());
         let hosts: Api<Host> = Api::all(self.node.client.kube());
         let labels = &self.facts.labels;
         self.host = match hosts.get_opt(&self.node.name).await? {

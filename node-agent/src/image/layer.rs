@@ -12,9 +12,11 @@ use super::registry::Verifier;
 use super::unpack;
 use crate::container::launcher::{Overlay, enter_private_mounts};
 use crate::files;
+use crate::microvm::ext4;
 
 /// Work in progress. Whatever is here at the start was cut short.
 const SCRATCH: &str = "scratch";
+const DISK: &str = "image.ext4";
 
 pub struct Layers {
     root: PathBuf,
@@ -63,6 +65,25 @@ impl Layers {
         })
         .await;
         built.and(files::remove_tree(&self.root.join(scratch)).await)
+    }
+
+    /// A read-only disk with all that `stack` shows. It is kept like a layer.
+    pub async fn disk(&self, stack: &[String]) -> Result<PathBuf> {
+        let (name, lower) =
+            (format!("disk-{}", files::digest_name(&[stack.join(":").as_bytes()])), stack.to_vec());
+        if !self.has(&name) {
+            self.build(&name, move |root, built| {
+                enter_private_mounts()?;
+                std::env::set_current_dir(root)?;
+                let [upper, work, target] = ["upper", "work", "merged"].map(|part| format!("{built}-{part}"));
+                Overlay { lower, upper, work, target: target.clone().into() }.mount()?;
+                let made = ext4::copy_of(Path::new(&target), &Path::new(built).join(DISK));
+                unmount(target, UnmountFlags::DETACH)?;
+                made
+            })
+            .await?;
+        }
+        Ok(self.root.join(name).join(DISK))
     }
 
     /// Unpacks an archive as the last of `stack`, whose other layers must be here.

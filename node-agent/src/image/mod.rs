@@ -149,6 +149,11 @@ impl Images {
         attempt.insert((Instant::now(), result)).1.clone()
     }
 
+    /// The image as a disk for microVMs.
+    pub async fn disk(&self, image: &Image) -> Result<PathBuf> {
+        self.layers.disk(&image.layers).await
+    }
+
     /// A file with no name, on the filesystem of the data folder.
     pub fn scratch_file(&self) -> Result<fs::File> {
         self.layers.scratch_file()

@@ -1,8 +1,8 @@
 //! Works out, from a spec, its image and its inputs, all that the guest daemon is told.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 
+use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_guest::protocol::{self, Bootstrap, Check, File, Main};
@@ -13,6 +13,7 @@ use kube::ResourceExt;
 use super::inputs::{Inputs, Need};
 use crate::image::Image;
 use crate::ledger::Record;
+use crate::network::Slot;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Variables that name each other can double in size at each step. The kernel takes 128 KiB for one
@@ -25,7 +26,7 @@ type Variables = BTreeMap<String, String>;
 pub struct Identity<'a> {
     pub placement: &'a Placement,
     pub host: &'a str,
-    pub address: Ipv4Addr,
+    pub slot: Slot,
 }
 
 pub fn restart_policy(spec: &MachineSpec) -> protocol::Restart {
@@ -42,7 +43,7 @@ pub fn compose(
     image: &Image,
     inputs: &Inputs,
     resolv_conf: String,
-) -> Bootstrap {
+) -> Result<Bootstrap> {
     let (spec, hostname) = (&identity.placement.spec.machine, identity.placement.name_any());
     let mut scope = Scope { variables: Variables::new(), budget: EXPANSION_BYTES };
     scope.declare(identity, inputs);
@@ -91,15 +92,22 @@ pub fn compose(
             data_b64: BASE64_STANDARD.encode(value),
         })
     });
-    Bootstrap {
+    let vm = |moment| protocol::Vm {
+        gateway: identity.slot.gateway(),
+        machine_id: identity.placement.spec.machine_uid.replace('-', ""),
+        memory_folders: spec.files.iter().map(|folder| folder.path.clone()).collect(),
+        moment,
+    };
+    Ok(Bootstrap {
         token: record.token.clone(),
         hostname,
-        address: identity.address,
+        address: identity.slot.address,
         resolv_conf,
         env,
         files: files.collect(),
         main,
-    }
+        vm: spec.is_microvm().then(crate::guest::moment).transpose()?.map(vm),
+    })
 }
 
 /// As in Kubernetes, a zero means the default.
@@ -165,7 +173,7 @@ impl Scope {
             "metadata.namespace" => identity.placement.namespace(),
             "metadata.uid" => Some(identity.placement.spec.machine_uid.clone()),
             "status.host" | "spec.nodeName" => Some(identity.host.into()),
-            "status.address" | "status.podIP" => Some(identity.address.to_string()),
+            "status.address" | "status.podIP" => Some(identity.slot.address.to_string()),
             _ => None,
         }
     }
@@ -216,8 +224,12 @@ mod tests {
         };
         let data = [("A".into(), b"$(B)".to_vec()), ("B".into(), b"secret".to_vec())].into();
         let inputs = Inputs { sources: [((Kind::Secret, "s".into()), data)].into(), docker_config: None };
-        let identity = Identity { placement: &placement, host: "h", address: Ipv4Addr::LOCALHOST };
-        compose(&identity, &Record::default(), &image, &inputs, String::new())
+        let identity = Identity {
+            placement: &placement,
+            host: "h",
+            slot: Slot { address: [10, 214, 0, 2].into(), zone: 0 },
+        };
+        compose(&identity, &Record::default(), &image, &inputs, String::new()).unwrap()
     }
 
     #[test]

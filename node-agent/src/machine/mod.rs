@@ -1,7 +1,9 @@
 //! Gives each machine on this host a worker, and passes it the latest word on its Placement.
 
 mod bootstrap;
+mod claim;
 mod inputs;
+mod microvm;
 mod plan;
 mod presence;
 mod report;
@@ -24,6 +26,7 @@ use tokio::task::JoinSet;
 
 use self::plan::Order;
 pub use self::presence::{Presences, Visit};
+pub use self::teardown::{BRIEF_LINGER, halt};
 use crate::Node;
 use crate::ledger::{Record, Uid};
 
@@ -59,6 +62,9 @@ struct Crew {
 
 impl Crew {
     fn see(&mut self, change: Change<Placement>) {
+        if !matches!(&change, Change::Put(placement) if placement.spec.claim.memory.bytes() > 0) {
+            self.node.room_made.send_replace(());
+        }
         match change {
             Change::Put(placement) => drop(self.pass_on(placement)),
             Change::Gone(placement) => {

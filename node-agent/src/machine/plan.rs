@@ -19,22 +19,24 @@ pub enum Order {
     Unknown,
 }
 
-/// What its container was found to be.
+/// What its container or microVM was found to be.
 pub enum Found {
     Running,
     /// Its daemon is up, and was never bootstrapped.
     Blank,
+    /// A microVM whose memory is on disk.
+    Saved,
     /// With the result that its daemon left behind, if its command had ended.
     Down(Option<MainStatus>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Clear away what is left of its last container, and start one.
+    /// Clear away what is left of its last run, and start one.
     Start,
     /// Pass on what its daemon says.
     Follow,
-    /// Keep it frozen, or keep it from starting.
+    /// Keep it frozen or saved, or keep it from starting.
     Suspend(SuspendedBy),
     Resume,
     /// Write down that its life has moved on.
@@ -58,7 +60,7 @@ pub fn next_step(record: &Record, spec: &MachineSpec, found: &Found) -> Step {
             Step::Suspend(SuspendedBy::Idle)
         }
         _ if suspended_by.is_some() => Step::Resume,
-        (Life::Due, _) => Step::Start,
+        (Life::Due, _) | (Life::Started, Found::Saved) => Step::Start,
         (Life::Started, Found::Running) => Step::Follow,
     }
 }
@@ -125,7 +127,7 @@ mod tests {
     #[test]
     fn a_finished_machine_never_starts_whatever_is_found_or_asked() {
         let exit = Exit { code: 1, signal: None, cause: Cause::Exited };
-        for found in [Found::Running, Found::Blank, Found::Down(None), left(0)] {
+        for found in [Found::Running, Found::Blank, Found::Saved, Found::Down(None), left(0)] {
             let spec = json!({"restart": "Always", "state": "Suspended"});
             assert_eq!(
                 step(Life::Finished(exit.clone()), Some(SuspendedBy::Idle), spec, &found),
@@ -146,6 +148,7 @@ mod tests {
         ];
         for (by, spec, expected) in cases {
             assert_eq!(step(Life::Started, by, spec.clone(), &Found::Running), expected);
+            assert_eq!(step(Life::Started, by, spec.clone(), &Found::Saved), expected);
             assert_eq!(step(Life::Due, by, spec, &Found::Down(None)), expected);
         }
     }

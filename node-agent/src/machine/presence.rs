@@ -40,7 +40,7 @@ pub struct Presence {
     /// The way to its daemon, while that takes requests.
     pub(super) door: watch::Sender<Option<Guest>>,
     pub(super) visits: watch::Sender<Visits>,
-    /// Held while its container is made, frozen, thawed or removed, and while its disk is read.
+    /// Held while it is started, frozen, saved, thawed or removed, and while its disk is read.
     pub turn: tokio::sync::Mutex<()>,
 }
 

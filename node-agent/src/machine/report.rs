@@ -22,8 +22,16 @@ pub struct Report {
     suspension: Option<(Suspension, bool)>,
 }
 
+/// Where the memory of a suspended machine is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    Resident,
+    OnDisk,
+    Nothing,
+}
+
 impl Report {
-    /// Its container is not there yet.
+    /// It does not run yet.
     pub fn waiting(outcome: Outcome, restarts: u32) -> Self {
         Self { phase: Phase::Starting, outcome, address: None, exit: None, restarts, suspension: None }
     }
@@ -45,7 +53,7 @@ impl Report {
                     Cause::CommandNotFound { .. } | Cause::CannotStart { .. } => {
                         (Phase::Starting, Outcome::stalled(reason, message))
                     }
-                    Cause::OutOfMemory | Cause::Unhealthy { .. } => {
+                    Cause::OutOfMemory | Cause::Unhealthy { .. } | Cause::GuestFailed { .. } => {
                         (Phase::Running, Outcome::reconciling(reason, message))
                     }
                     Cause::Exited | Cause::Stopped => {
@@ -85,11 +93,21 @@ impl Report {
         }
     }
 
-    pub fn suspended(record: &Record, is_resident: bool) -> Self {
-        let memory = if is_resident {
-            "its processes are frozen, and its memory stays resident"
-        } else {
-            "it has no processes"
+    pub fn suspending(record: &Record) -> Self {
+        let outcome = Outcome::reconciling("Suspending", "its memory is being saved");
+        Self {
+            phase: Phase::Suspending,
+            address: record.slot.map(|slot| slot.address),
+            ..Self::waiting(outcome, record.restarts)
+        }
+    }
+
+    pub fn suspended(record: &Record, memory: Memory) -> Self {
+        let is_resident = memory == Memory::Resident;
+        let memory = match memory {
+            Memory::Resident => "its processes are frozen, and its memory stays resident",
+            Memory::OnDisk => "its memory is saved on disk, and it takes up no CPU or memory",
+            Memory::Nothing => "it has no processes",
         };
         let until = match record.suspension.map(|suspension| suspension.by) {
             Some(SuspendedBy::Idle) => "it was idle, and the next request wakes it",
@@ -120,7 +138,8 @@ impl Report {
             Some(cause) => matches!(cause, Cause::CommandNotFound { .. } | Cause::CannotStart { .. }),
             None => {
                 self.phase == Phase::Starting
-                    && !["Starting", "Restarting", "NotReady"].contains(&&*self.outcome.reason)
+                    && !["Starting", "Restarting", "NotReady", "WaitingForRoom"]
+                        .contains(&&*self.outcome.reason)
             }
         }
     }
@@ -172,9 +191,8 @@ fn describe(spec: &MachineSpec, exit: &Exit) -> (&'static str, String) {
             ),
         ),
         (Cause::Unhealthy { detail }, _) => ("Unhealthy", format!("its liveness probe failed: {detail}")),
-        (Cause::Stopped, _) => {
-            ("Interrupted", "its container was stopped before its command had finished".into())
-        }
+        (Cause::Stopped, _) => ("Interrupted", "it was stopped before its command had finished".into()),
+        (Cause::GuestFailed { detail }, _) => ("GuestFailed", detail.clone()),
         (Cause::CommandNotFound { detail }, _) => ("CommandNotFound", detail.clone()),
         (Cause::CannotStart { detail }, _) => ("CannotStart", detail.clone()),
     }

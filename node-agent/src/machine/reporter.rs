@@ -8,6 +8,7 @@ use hearth_client::write;
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, TEARDOWN_FAILED};
 use hearth_types::{Machine, MachineStatus, Outcome, Placement};
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Resource, ResourceExt, Result};
 use tokio::sync::watch;
@@ -71,7 +72,11 @@ async fn send(
         Some(status) => status,
         None => api.get_opt(&name).await?.and_then(|machine| machine.status).unwrap_or_default(),
     };
-    let status = report.status(&placement.spec, node.runtime.unenforced(), &previous);
+    let status = report.status(
+        &placement.spec,
+        node.cgroups.unenforced(placement.spec.machine.is_microvm()),
+        &previous,
+    );
     if status != previous {
         let meta = ObjectMeta {
             name: Some(name),
@@ -92,11 +97,22 @@ async fn send(
     Ok(())
 }
 
+/// The Machine of a Placement, for an Event.
+pub fn about(placement: &Placement) -> ObjectReference {
+    ObjectReference {
+        kind: Some(Machine::kind(&()).into()),
+        uid: Some(placement.spec.machine_uid.clone()),
+        ..placement.object_ref(&())
+    }
+}
+
 fn announce(node: &Node, machine: &Machine, report: &Report) {
     let (about, Outcome { standing, reason, message }) = (machine.object_ref(&()), &report.outcome);
     if report.is_failed_start() {
         node.events.warning(about, "FailedToStart", message);
-    } else if matches!(standing, Standing::Ready | Standing::Resting) || report.phase == Phase::Starting {
+    } else if matches!(standing, Standing::Ready | Standing::Resting)
+        || matches!(report.phase, Phase::Starting | Phase::Suspending)
+    {
         node.events.normal(about, reason, message);
     } else {
         node.events.warning(about, reason, message);

@@ -1,25 +1,40 @@
-//! Starts a machine's container: gathers what it needs, makes it, and bootstraps its daemon.
+//! Gathers what a machine needs to start, and starts it if it is a container.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use hearth_types::machine::HOST_IMAGE;
 use hearth_types::{Outcome, Placement};
 use kube::ResourceExt;
-use ring::rand::{SecureRandom, SystemRandom};
+
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bootstrap::{self, Identity};
 use super::inputs::{self, Inputs};
 use super::worker::Worker;
-use crate::container::{BRIEF_LINGER, Container};
+use super::{BRIEF_LINGER, microvm};
+use crate::container::Container;
 use crate::image::{Image, Login};
 use crate::ledger::Life;
-use crate::network::{self, Namespace};
-use crate::snapshot;
+use crate::network::{self, Namespace, Slot};
+use crate::random;
+use crate::snapshot::{self, Fetched};
 
 impl Worker {
     /// One attempt. If something is missing, it reports that, waits for a change, and returns.
     pub(super) async fn start(&mut self, placement: &Placement) -> Result<()> {
         self.halt(BRIEF_LINGER).await?;
+        if placement.spec.machine.is_microvm() {
+            return self.start_microvm(placement).await;
+        }
+        match self.gather(placement).await? {
+            Some((inputs, image)) if self.ensure_disk(placement).await? => {
+                self.launch(placement, &inputs, image).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if it is to be looked at again.
+    pub(super) async fn gather(&mut self, placement: &Placement) -> Result<Option<(Inputs, Image)>> {
         let inputs =
             match inputs::fetch(&self.node.client.kube(), &self.record.namespace, &placement.spec.machine)
                 .await?
@@ -28,21 +43,24 @@ impl Worker {
                 Err(missing) => {
                     self.report_waiting(missing.outcome.clone());
                     self.unless_reordered(missing.until_changed(&self.node.client.kube())).await;
-                    return Ok(());
+                    return Ok(None);
                 }
             };
         match self.unless_reordered(self.image(placement, &inputs)).await {
-            Some(Ok(image)) if self.ensure_disk(placement).await? => {
-                self.launch(placement, &inputs, image).await
-            }
-            Some(Ok(_)) => Ok(()),
+            Some(Ok(image)) => return Ok(Some((inputs, image))),
             Some(Err(outcome)) => {
                 self.report_waiting(outcome);
                 self.pause().await;
-                Ok(())
             }
-            None => Ok(()),
+            None => {}
         }
+        Ok(None)
+    }
+
+    /// It is kept in memory even if the record cannot be written, so that it is used again or freed.
+    pub(super) fn reserve_slot(&mut self) -> Result<Slot> {
+        let slot = self.record.slot.map_or_else(|| self.node.network.reserve(&self.record.namespace), Ok)?;
+        Ok(*self.record.slot.insert(slot))
     }
 
     async fn image(&self, placement: &Placement, inputs: &Inputs) -> Result<Image, Outcome> {
@@ -69,12 +87,18 @@ impl Worker {
     }
 
     /// Makes its disk from its Snapshot, if that is still to do. False if it is to be looked at again.
-    async fn ensure_disk(&mut self, placement: &Placement) -> Result<bool> {
+    pub(super) async fn ensure_disk(&mut self, placement: &Placement) -> Result<bool> {
         let Some(origin) = placement.spec.origin.as_ref().filter(|_| !self.record.is_restored) else {
             return Ok(true);
         };
-        let Some(data) =
-            self.unless_reordered(snapshot::download(&self.node, &self.record.namespace, origin)).await
+        let Some(data) = self
+            .unless_reordered(snapshot::fetch(
+                &self.node,
+                &self.record.namespace,
+                origin,
+                placement.spec.machine.is_microvm(),
+            ))
+            .await
         else {
             return Ok(false);
         };
@@ -89,51 +113,43 @@ impl Worker {
         };
         // So that its folder is known as its own, whenever this is cut short.
         self.update(|_| {}).await?;
-        snapshot::restore(&self.node.ledger.folder(&self.uid), data)
-            .await
-            .context("cannot unpack its Snapshot")?;
+        let restored = match data {
+            Fetched::Archive(file) => snapshot::restore(&self.folder(), file).await,
+            Fetched::Shelved(generation) => microvm::inherit(self.folder(), generation).await,
+        };
+        restored.context("cannot unpack its Snapshot")?;
         self.update(|record| record.is_restored = true).await.map(|()| true)
     }
 
     async fn launch(&mut self, placement: &Placement, inputs: &Inputs, image: Image) -> Result<()> {
         let (node, spec) = (self.node.clone(), &placement.spec.machine);
         let (uid, name) = (&self.uid.clone(), &placement.name_any());
-        let Some(_turn) = self.unless_reordered(node.runtime.take_turn()).await else { return Ok(()) };
+        let Some(_turn) = self.unless_reordered(node.starts.acquire()).await else { return Ok(()) };
         let presence = self.presence.clone();
         let _alone = presence.turn.lock().await;
-        // Kept in memory even if the write fails, so that it is used again or freed.
-        let slot = match self.record.slot {
-            Some(slot) => slot,
-            None => *self.record.slot.insert(node.network.reserve(&self.record.namespace)?),
-        };
-        let (cgroup, token) = (node.runtime.cgroup_for(uid, &node.ledger.folder(uid)), new_token()?);
+        let (slot, folder) = (self.reserve_slot()?, self.folder());
+        let (cgroup, token) = (node.cgroups.of(&uid.to_string(), &folder), random::token()?);
         self.update(|record| {
             (record.cgroup, record.image, record.token) = (Some(cgroup.clone()), Some(image.clone()), token);
             (record.grace_seconds, record.disowned_at) = (spec.grace_period().as_secs(), None);
         })
         .await?;
 
-        let (folder, namespace) = (node.ledger.folder(uid), Namespace::create().await?);
+        let namespace = Namespace::create().await?;
         let container = Container { uid, name, folder: &folder, spec, image: &image, cgroup: &cgroup };
         let (launched, connected) = tokio::join!(
-            node.runtime.launch(&container, &namespace),
+            node.containers.launch(&container, &namespace),
             node.network.connect(uid, slot, &self.record.policy, &namespace)
         );
         launched.context("cannot start its container")?;
         connected.context("cannot connect it to the network")?;
 
-        let identity = Identity { placement, host: &node.name, address: slot.address };
-        let message = bootstrap::compose(&identity, &self.record, &image, inputs, network::resolv_conf());
+        let identity = Identity { placement, host: &node.name, slot };
+        let message = bootstrap::compose(&identity, &self.record, &image, inputs, network::resolv_conf())?;
         self.update(|record| record.life = Life::Started).await?;
         self.guest()
             .bootstrap(&message)
             .await
             .with_context(|| format!("cannot bootstrap it{}", container.last_words()))
     }
-}
-
-fn new_token() -> Result<String> {
-    let mut bytes = [0; 24];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the system gave no random bytes"))?;
-    Ok(hex::encode(bytes))
 }

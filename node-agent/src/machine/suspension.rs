@@ -1,36 +1,49 @@
-//! Freezes a machine for its user or for idleness, and thaws it.
+//! Suspends a machine for its user or for idleness: a container is frozen, and a microVM is saved and ended.
 //!
-//! The record says "suspended" from before the freeze until after the thaw. An agent that finds no such
-//! record thaws the machine before it asks its daemon anything.
+//! The record says "suspended" from before that until after the thaw. An agent that finds no such record thaws
+//! a container before it asks its daemon anything.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hearth_types::machine::SuspendedBy;
+use hearth_types::{Outcome, Placement};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::report::Report;
+use super::report::{Memory, Report};
+use super::reporter;
 use super::worker::Worker;
 use crate::ledger::{Life, Suspension};
+use crate::microvm::DiskFull;
+
+const SAVE_RETRY: Duration = Duration::from_secs(10);
 
 impl Worker {
     /// Stays suspended until there is a new order or, if it was idle, a request.
-    pub(super) async fn stay_suspended(&mut self, by: SuspendedBy) -> Result<()> {
+    pub(super) async fn stay_suspended(&mut self, placement: &Placement, by: SuspendedBy) -> Result<()> {
         self.presence.door.send_replace(None);
         let at = self.record.suspension.map_or_else(Timestamp::now, |earlier| earlier.at);
         self.record_suspension(Some(Suspension { by, at })).await;
-        let is_resident = self.record.life == Life::Started;
-        if let Some(cgroup) = self.record.cgroup.as_ref().filter(|_| is_resident) {
-            let turn = self.presence.turn.lock().await;
-            let frozen = cgroup.freeze().await;
-            drop(turn);
-            if let Err(error) = frozen {
-                // Half frozen, it would neither sleep nor answer.
-                return self.resume().await.and(Err(error.context("cannot freeze it")));
-            }
+        let memory = match (self.record.life == Life::Started, placement.spec.machine.is_microvm()) {
+            (false, _) => Memory::Nothing,
+            (true, false) => Memory::Resident,
+            (true, true) => Memory::OnDisk,
+        };
+        if memory == Memory::Resident {
+            self.freeze().await?;
         }
-        self.publish(Report::suspended(&self.record, is_resident));
+        if let Some(vm) = self.vm().filter(|_| memory == Memory::OnDisk)
+            && self.folder().saved().manifest()?.is_none()
+            && let Err(error) = self.save(&vm, &placement.spec.machine.resources).await
+        {
+            return self.run_on(placement, by, &error).await;
+        }
+        if placement.spec.machine.is_microvm() {
+            self.halt(Duration::ZERO).await?;
+            self.lower_claim(placement).await?;
+        }
+        self.publish(Report::suspended(&self.record, memory));
 
         let (mut visits, seen) = (self.presence.visits.subscribe(), self.arrivals_when_idle);
         let woken = async {
@@ -42,8 +55,40 @@ impl Worker {
         Ok(())
     }
 
+    async fn freeze(&mut self) -> Result<()> {
+        let Some(cgroup) = &self.record.cgroup else { return Ok(()) };
+        let turn = self.presence.turn.lock().await;
+        let frozen = cgroup.freeze().await;
+        drop(turn);
+        match frozen {
+            // Half frozen, it would neither sleep nor answer.
+            Err(error) => self.resume().await.and(Err(error.context("cannot freeze it"))),
+            Ok(()) => Ok(()),
+        }
+    }
+
+    /// For a microVM that could not be saved.
+    async fn run_on(&mut self, placement: &Placement, by: SuspendedBy, error: &anyhow::Error) -> Result<()> {
+        let is_full = error.is::<DiskFull>() || format!("{error:#}").contains("No space left");
+        let outcome = Outcome::stalled(
+            if is_full { "DiskFull" } else { "SuspendFailed" },
+            format!("it runs on until it can be suspended, or `hearth resume` calls that off: {error:#}"),
+        );
+        match by {
+            SuspendedBy::User => self.unsaved = Some((outcome, Instant::now() + SAVE_RETRY)),
+            SuspendedBy::Idle => self.node.events.warning(
+                reporter::about(placement),
+                &outcome.reason,
+                format!("it is idle, and runs on: {error:#}"),
+            ),
+        }
+        self.resume().await
+    }
+
     pub(super) async fn resume(&mut self) -> Result<()> {
-        self.thaw().await?;
+        if self.record.vm.is_none() {
+            self.thaw().await?;
+        }
         // Its idle time starts afresh.
         self.presence.visits.send_modify(|visits| visits.last = Instant::now());
         self.record_suspension(None).await;

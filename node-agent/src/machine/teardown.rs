@@ -13,11 +13,23 @@ use tokio::time::sleep;
 use super::plan::Order;
 use super::reporter;
 use super::worker::{Next, Worker};
-use crate::container::{self, BRIEF_LINGER};
-use crate::ledger::Record;
+use crate::container;
+use crate::ledger::{Folder, Record};
+use crate::microvm::Vm;
 
 /// How long the disk of a machine that the cluster does not know is kept.
 const QUARANTINE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Enough for a daemon to send the end of its log to a reader that keeps up.
+pub const BRIEF_LINGER: Duration = Duration::from_secs(2);
+
+/// Ends a machine's container or VMM. Safe to repeat. Returns whether it was up.
+pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<bool> {
+    match Vm::of(folder, record) {
+        Some(vm) => vm.halt(record, linger).await,
+        None => container::halt(folder, record, linger).await,
+    }
+}
 
 /// Fails with every step that failed, each under the name of what it has left behind.
 fn all<const N: usize>(steps: [(&str, Result<()>); N]) -> Result<()> {
@@ -67,7 +79,7 @@ impl Worker {
         self.release(BRIEF_LINGER).await?;
         if self.record.disowned_at.is_none() {
             self.update(|record| record.disowned_at = Some(Timestamp::now())).await?;
-            let disk = self.node.ledger.folder(&self.uid).disk();
+            let disk = self.folder().disk();
             let message = format!(
                 "stopped {namespace}/{name}, which the cluster does not know; its files stay in {} for 7 days",
                 disk.display()
@@ -87,16 +99,16 @@ impl Worker {
         Ok(Next::Retire)
     }
 
-    /// Ends its container, and removes its link. It keeps its address.
+    /// Ends its container or VMM, and removes its link. It keeps its address.
     pub(super) async fn halt(&self, linger: Duration) -> Result<()> {
         self.presence.door.send_replace(None);
         if self.record.cgroup.is_none() {
             return Ok(());
         }
         let _turn = self.presence.turn.lock().await;
-        let halted = container::halt(&self.node.ledger.folder(&self.uid), &self.record, linger).await;
+        let halted = halt(&self.folder(), &self.record, linger).await;
         all([
-            ("its container", halted.map(drop)),
+            (if self.record.vm.is_some() { "its VMM" } else { "its container" }, halted.map(drop)),
             ("its link", self.node.network.links.remove(&self.uid).await),
         ])
     }

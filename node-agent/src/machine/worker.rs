@@ -6,27 +6,30 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hearth_client::retry::Backoff;
 use hearth_guest::protocol::{Cause, MainState, MainStatus};
-use hearth_types::machine::SuspendedBy;
+use hearth_types::machine::{Phase, SuspendedBy};
 use hearth_types::{MachineSpec, Outcome, Placement};
 use kube::ResourceExt;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::plan::{self, Found, Order, Step};
 use super::presence::Presence;
 use super::report::Report;
-use super::{bootstrap, reporter};
+use super::{bootstrap, microvm, reporter};
 use crate::Node;
-use crate::container::Cgroup;
+use crate::cgroup::Cgroup;
 use crate::guest::Guest;
-use crate::ledger::{Life, Record, Uid};
+use crate::ledger::{Folder, Life, Record, Uid};
+use crate::microvm::GuestFailure;
 use crate::network::Policy;
 
 /// How long a finished machine's daemon may go on serving those who read its output.
 const LOG_LINGER: Duration = Duration::from_secs(30);
+/// Before a guest whose connection broke is asked again. A Snapshot does that to it.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 /// A container that lasted this long starts again without delay.
 const STABLE_RUN: Duration = Duration::from_secs(60);
 
@@ -40,6 +43,9 @@ pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watc
         record: record.unwrap_or_default(),
         backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(60)),
         arrivals_when_idle: 0,
+        is_awake: false,
+        may_lack_claim: false,
+        unsaved: None,
         in_force: None,
         orders,
         reports,
@@ -60,6 +66,12 @@ pub struct Worker {
     pub presence: Arc<Presence>,
     /// How many requests it had had when it was last found idle. One more wakes it.
     pub arrivals_when_idle: u64,
+    /// Its microVM is known to be neither paused nor frozen.
+    pub is_awake: bool,
+    /// Its claim may be lower than its Placement has shown so far.
+    pub may_lack_claim: bool,
+    /// Why its microVM could not be suspended, and when to try again.
+    pub unsaved: Option<(Outcome, Instant)>,
     backoff: Backoff,
     /// The Placement that reports are about. Its network rules are in force before any report says so.
     in_force: Option<Arc<Placement>>,
@@ -90,7 +102,9 @@ impl Worker {
                         self.record.namespace,
                         self.record.name
                     );
-                    if let (Order::Run(_), Life::Due) = (&order, &self.record.life) {
+                    let is_saved = self.record.suspension.is_none()
+                        && matches!(self.folder().saved().manifest(), Ok(Some(_)));
+                    if matches!(order, Order::Run(_)) && (self.record.life == Life::Due || is_saved) {
                         self.report_waiting(Outcome::reconciling("StartFailed", format!("{error:#}")));
                     }
                     self.pause().await;
@@ -106,16 +120,30 @@ impl Worker {
         self.enforce(Policy::of(spec)).await?;
         self.in_force = Some(placement.clone());
 
-        let found = if self.record.life == Life::Started { self.observe().await? } else { Found::Down(None) };
+        let mut found = match self.record.life {
+            Life::Started if spec.is_microvm() => self.observe_microvm().await?,
+            Life::Started => self.observe().await?,
+            Life::Due | Life::Finished(_) => Found::Down(None),
+        };
         let mut step = plan::next_step(&self.record, spec, &found);
+        self.unsaved
+            .take_if(|(_, retry)| step != Step::Suspend(SuspendedBy::User) || *retry <= Instant::now());
+        if self.unsaved.is_some() {
+            step = Step::Follow;
+        }
+        if step == Step::Start {
+            let Err(error) = self.start(placement).await else { return Ok(()) };
+            let last = microvm::last_status(error.downcast::<GuestFailure>()?);
+            step = plan::after_end(Some(&last), self.record.restarts, bootstrap::restart_policy(spec));
+            found = Found::Down(Some(last));
+        }
         if step == Step::Follow {
             let Some(next) = self.follow(spec).await? else { return Ok(()) };
             step = next;
         }
         match step {
-            Step::Start => self.start(placement).await?,
-            Step::Follow => {}
-            Step::Suspend(by) => self.stay_suspended(by).await?,
+            Step::Start | Step::Follow => {}
+            Step::Suspend(by) => self.stay_suspended(placement, by).await?,
             Step::Resume => self.resume().await?,
             Step::Record { life, restarts } => {
                 self.presence.door.send_replace(None);
@@ -126,10 +154,7 @@ impl Worker {
                             Report::running(spec, &MainStatus { restarts, ..last }, None)
                         }
                         _ => Report::waiting(
-                            Outcome::reconciling(
-                                "Restarting",
-                                "its container stopped, and is being started again",
-                            ),
+                            Outcome::reconciling("Restarting", "it was stopped, and is being started again"),
                             restarts,
                         ),
                     });
@@ -176,29 +201,45 @@ impl Worker {
         let is_starved = self.record.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
         let starved = is_starved
             .then(|| MainStatus { last_exit: Some(plan::killed(Cause::OutOfMemory)), ..Default::default() });
-        Ok(Found::Down(
-            hearth_guest::state::read_result(&self.node.ledger.folder(&self.uid).state()).or(starved),
-        ))
+        Ok(Found::Down(hearth_guest::state::read_result(&self.folder().state()).or(starved)))
     }
 
     /// Reports each change of the command. Gives the step that follows its end or its idleness, or `None` to look again.
     async fn follow(&mut self, spec: &MachineSpec) -> Result<Option<Step>> {
         let (guest, since, mut version) = (self.guest(), Instant::now(), 0);
         self.presence.door.send_replace(Some(guest.clone()));
-        let idle_limit = spec.lifetime.suspend_after_idle.as_ref().map(hearth_types::Duration::get);
+        let (trouble, retry) = self.unsaved.clone().unzip();
+        let idle_limit = spec
+            .lifetime
+            .suspend_after_idle
+            .as_ref()
+            .filter(|_| retry.is_none())
+            .map(hearth_types::Duration::get);
         loop {
             let news = async {
                 tokio::select! {
                     answer = guest.main_after(version) => Ok(answer),
+                    error = guest.keep_copying_log(), if spec.is_microvm() => Ok(Err(error)),
                     arrivals = self.until_idle(idle_limit.unwrap_or_default()), if idle_limit.is_some() => Err(arrivals),
                 }
             };
-            let Some(news) = self.unless_reordered(news).await else { return Ok(None) };
+            let news = async {
+                tokio::select! {
+                    news = news => Some(news),
+                    () = sleep_until(retry.unwrap_or(since)), if retry.is_some() => None,
+                }
+            };
+            let Some(news) = self.unless_reordered(news).await.flatten() else { return Ok(None) };
             if since.elapsed() > STABLE_RUN {
                 self.backoff.reset();
             }
             let status = match news {
                 Ok(Ok(status)) => status,
+                Ok(Err(_)) if spec.is_microvm() => {
+                    self.is_awake = false;
+                    sleep(RECONNECT_PAUSE).await;
+                    return Ok(None);
+                }
                 Ok(Err(error)) if guest.is_up().await? => return Err(error),
                 Ok(Err(_)) => return Ok(None),
                 Err(arrivals) => {
@@ -213,7 +254,9 @@ impl Worker {
                     bootstrap::restart_policy(spec),
                 )));
             }
-            self.publish(Report::running(spec, &status, self.record.slot.map(|slot| slot.address)));
+            let mut report = Report::running(spec, &status, self.record.slot.map(|slot| slot.address));
+            report.outcome = trouble.clone().unwrap_or(report.outcome);
+            self.publish(report);
             if status.restarts > self.record.restarts {
                 self.update(|record| record.restarts = status.restarts).await?;
             }
@@ -233,8 +276,17 @@ impl Worker {
         self.orders.borrow().clone()
     }
 
+    pub fn folder(&self) -> Folder {
+        self.node.ledger.folder(&self.uid)
+    }
+
     pub fn guest(&self) -> Guest {
-        Guest::new(self.node.ledger.folder(&self.uid), &self.record.token)
+        self.guest_with(&self.record.token)
+    }
+
+    pub fn guest_with(&self, token: &str) -> Guest {
+        let guest = Guest::new(self.folder(), token);
+        if self.record.vm.is_some() { guest.within(self.node.microvms.deadline()) } else { guest }
     }
 
     pub fn has_reported(&self) -> bool {
@@ -246,12 +298,26 @@ impl Worker {
     }
 
     pub fn report_waiting(&self, outcome: Outcome) {
-        self.publish(Report::waiting(outcome, self.record.restarts));
+        let mut report = Report::waiting(outcome, self.record.restarts);
+        // Only a microVM that is still on disk waits with its command started.
+        if self.record.life == Life::Started {
+            report.phase = Phase::Suspended;
+        }
+        self.publish(report);
     }
 
     pub async fn pause(&mut self) {
         let delay = self.backoff.delay();
         self.unless_reordered(sleep(delay)).await;
+    }
+
+    /// Waits for `work`, but fails as soon as the machine is to be removed. Deletion waits for no guest or VMM.
+    pub async fn unless_removed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut orders = self.orders.clone();
+        tokio::select! {
+            true = async { orders.wait_for(|order| matches!(order, Order::Remove(_))).await.is_ok() } => bail!("it is being deleted"),
+            result = work => result,
+        }
     }
 
     /// Waits for `work`, or gives `None` as soon as there is a new order.

@@ -1,6 +1,7 @@
 //! Links and routes, through netlink.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -76,16 +77,48 @@ impl Links {
             .address(hardware_address(slot.gateway()))
             .link_group(slot.zone);
         self.handle.link().add(pair.build()).execute().await.context("cannot make its link")?;
-        // A kernel without IPv6 has no such file, and the firewall drops IPv6 from machines anyway.
-        let _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
-
-        let ours = self
-            .bring_up(LinkUnspec::new_with_name(&name).alias(owner).up().build(), &name, slot.gateway())
-            .await?;
+        self.route_to(&name, slot, owner).await?;
         let theirs =
             inside.bring_up(LinkUnspec::new_with_name("eth0").up().build(), "eth0", slot.address).await?;
         inside.handle.link().set(LinkUnspec::new_with_index(LOOPBACK_INDEX).up().build()).execute().await?;
-        inside.add_route(route().gateway(slot.gateway()).output_interface(theirs).onlink().build()).await?;
+        inside.add_route(route().gateway(slot.gateway()).output_interface(theirs).onlink().build()).await
+    }
+
+    /// Takes a tap device out of the machine's namespace. The VMM keeps its open end, and has no network itself.
+    pub(super) async fn adopt(
+        &self,
+        uid: &Uid,
+        slot: Slot,
+        namespace: &Namespace,
+        tap: &str,
+        owner: &str,
+    ) -> Result<()> {
+        let (name, inside, here) =
+            (name(uid), &namespace.links, std::fs::File::open("/proc/thread-self/ns/net")?);
+        // Named before it moves, so that it is never here under a name that the firewall does not know.
+        let link = || LinkUnspec::new_with_name(&name);
+        let named = link()
+            .index(inside.index_of(tap).await?)
+            .address(hardware_address(slot.gateway()))
+            .link_group(slot.zone);
+        inside.handle.link().set(named.build()).execute().await.context("cannot name its link")?;
+        inside
+            .handle
+            .link()
+            .set(link().setns_by_fd(here.as_raw_fd()).build())
+            .execute()
+            .await
+            .context("cannot move its link")?;
+        self.route_to(&name, slot, owner).await
+    }
+
+    /// Sets up the host's end of a machine's link.
+    async fn route_to(&self, name: &str, slot: Slot, owner: &str) -> Result<()> {
+        // A kernel without IPv6 has no such file, and the firewall drops IPv6 from machines anyway.
+        let _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
+        let ours = self
+            .bring_up(LinkUnspec::new_with_name(name).alias(owner).up().build(), name, slot.gateway())
+            .await?;
         let to_machine =
             route().destination_prefix(slot.address, 32).pref_source(slot.gateway()).scope(RouteScope::Link);
         self.add_route(to_machine.output_interface(ours).build()).await
@@ -94,10 +127,14 @@ impl Links {
     /// Applies `change` to a link, gives it an address, and returns its index.
     async fn bring_up(&self, change: LinkMessage, name: &str, address: Ipv4Addr) -> Result<u32> {
         self.handle.link().set(change).execute().await?;
-        let link = self.handle.link().get().match_name(name).execute().try_next().await?;
-        let index = link.context("its link has vanished")?.header.index;
+        let index = self.index_of(name).await?;
         self.handle.address().add(index, address.into(), 32).execute().await?;
         Ok(index)
+    }
+
+    async fn index_of(&self, name: &str) -> Result<u32> {
+        let link = self.handle.link().get().match_name(name).execute().try_next().await?;
+        Ok(link.context("its link has vanished")?.header.index)
     }
 
     async fn add_route(&self, route: RouteMessage) -> Result<()> {

@@ -9,6 +9,7 @@ mod links;
 mod namespace;
 mod policy;
 mod resolver;
+pub mod tap;
 mod zones;
 
 use std::io::{self, ErrorKind};
@@ -92,6 +93,19 @@ impl Network {
     pub async fn connect(&self, uid: &Uid, slot: Slot, policy: &Policy, namespace: &Namespace) -> Result<()> {
         self.admit(slot, policy).await?;
         self.links.create(uid, slot, namespace, &self.owner).await
+    }
+
+    /// The same for a microVM, whose VMM has opened `tap` in its namespace.
+    pub async fn connect_tap(
+        &self,
+        uid: &Uid,
+        slot: Slot,
+        policy: &Policy,
+        namespace: &Namespace,
+        tap: &str,
+    ) -> Result<()> {
+        self.admit(slot, policy).await?;
+        self.links.adopt(uid, slot, namespace, tap, &self.owner).await
     }
 
     /// Puts a machine's rules in force, for its open connections too. Safe to repeat.

@@ -1,6 +1,8 @@
 //! Takes the Snapshots that are handed to this host, and starts machines' disks from Snapshots.
 
+mod capture;
 mod pack;
+mod shelf;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -8,7 +10,7 @@ use std::io::Seek;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
 use hearth_client::watch::{Change, changes};
@@ -16,73 +18,79 @@ use hearth_client::write;
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
 use hearth_types::snapshot::Content;
-use hearth_types::{MachineSpec, Outcome, Placement, Snapshot, SnapshotStatus};
+use hearth_types::{Outcome, Snapshot, SnapshotStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::capture::{Captured, capture};
+pub use self::shelf::Shelf;
 use crate::image::unpack::{self, Dialect};
-use crate::ledger::{Folder, Uid};
+use crate::ledger::Folder;
+use crate::microvm::Generation;
 use crate::{Node, files};
+
+/// Packing a microVM can wait for the forks that start from it.
+const LOWEST_PRIORITY: i32 = 19;
 
 /// Runs without end.
 pub async fn supervise(node: Arc<Node>) {
-    let ours = Config::default().fields(&format!("status.host={}", node.name));
-    let mut changes = changes::<Snapshot>(Api::all(node.client.kube()), ours);
-    let mut takers: HashMap<Option<String>, AbortOnDropHandle<()>> = HashMap::new();
+    let mut changes = changes::<Snapshot>(Api::all(node.client.kube()), Config::default());
+    // Every Snapshot by its UID, since this host may have any on its shelf, with the task that takes it.
+    let mut known: HashMap<String, Option<AbortOnDropHandle<()>>> = HashMap::new();
+    let uid = |snapshot: &Snapshot| snapshot.uid().unwrap_or_default();
     while let Some(change) = changes.next().await {
+        let may_have_gone = !matches!(change, Change::Put(_));
         let current = match change {
             Change::Reset(all) => {
-                takers.retain(|uid, _| all.iter().any(|snapshot| snapshot.uid() == *uid));
+                known = all.iter().filter_map(|snapshot| known.remove_entry(&uid(snapshot))).collect();
                 all
             }
             Change::Put(snapshot) => vec![snapshot],
             Change::Gone(snapshot) => {
-                takers.remove(&snapshot.uid());
-                continue;
+                known.remove(&uid(&snapshot));
+                Vec::new()
             }
         };
         for snapshot in current {
-            if snapshot.source().is_some() {
-                takers.remove(&snapshot.uid());
+            let taker = known.entry(uid(&snapshot)).or_default();
+            let is_ours =
+                snapshot.status.as_ref().is_some_and(|status| status.host.as_ref() == Some(&node.name));
+            if is_ours && !snapshot.is_stored() {
+                taker.get_or_insert_with(|| {
+                    AbortOnDropHandle::new(tokio::spawn(take(node.clone(), snapshot)))
+                });
             } else {
-                takers
-                    .entry(snapshot.uid())
-                    .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(take(node.clone(), snapshot))));
+                *taker = None;
             }
+        }
+        if may_have_gone && let Err(error) = node.snapshots.keep_only(|uid| known.contains_key(uid)).await {
+            tracing::warn!("the files of a deleted Snapshot stay for now: {error:#}");
         }
     }
 }
 
-/// A disk as it was at one moment.
-struct Packed {
-    file: File,
-    source: MachineSpec,
-    at: Timestamp,
+/// One Snapshot on its way to the blob store. Its machine is copied only once, since a later try would show
+/// a later moment.
+struct Taker {
+    node: Arc<Node>,
+    api: Api<Snapshot>,
+    /// With the status that it is to have so far.
+    snapshot: Snapshot,
+    archive: Option<File>,
+    cancelled: CancellationToken,
 }
 
-/// Tries until the Snapshot is stored. The disk is packed only once, since a later try would show a later moment.
+/// Tries until the Snapshot is stored.
 async fn take(node: Arc<Node>, snapshot: Snapshot) {
-    let api: Api<Snapshot> = node.client.api(&snapshot.namespace().unwrap_or_default());
-    let any_version = ObjectMeta { resource_version: None, ..snapshot.metadata.clone() };
-    let (mut backoff, mut packed) = (Backoff::new(Duration::from_secs(1), Duration::from_secs(300)), None);
-    let cancelled = CancellationToken::new();
-    let _on_deletion = cancelled.clone().drop_guard();
-    loop {
-        let attempt = async {
-            if packed.is_none() {
-                // On a task of its own, so that deleting the Snapshot cannot leave the machine frozen.
-                packed = tokio::spawn(pack_disk(node.clone(), snapshot.clone(), cancelled.clone())).await??;
-            }
-            let Some(packed) = &packed else { return Ok(()) };
-            let status = store(&node, &snapshot, packed).await?;
-            anyhow::Ok(write::unless_gone(write::status(&api, &any_version, &status).await)?)
-        };
-        let Err(error) = attempt.await else { return };
-        // Each try freezes the machine, so one that cannot work is not repeated.
+    let api = node.client.api(&snapshot.namespace().unwrap_or_default());
+    let mut taker = Taker { node, api, snapshot, archive: None, cancelled: CancellationToken::new() };
+    let _on_deletion = taker.cancelled.clone().drop_guard();
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+    while let Err(error) = taker.attempt().await {
+        // Each try may freeze the machine, so one that cannot work is not repeated.
         let is_final = error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == std::io::ErrorKind::FileTooLarge);
@@ -92,13 +100,11 @@ async fn take(node: Arc<Node>, snapshot: Snapshot) {
             }
             false => Outcome::stalled("SaveFailed", format!("{error:#}; it is being tried again")),
         };
-        let current = api
-            .get(&snapshot.name_any())
-            .await
-            .ok()
-            .filter(|current| current.uid() == snapshot.uid() && current.source().is_none());
-        if let Some(current) = current {
-            let _ = write::status(&api, &current.metadata, &current.status_with(&outcome)).await;
+        let current = taker.api.get(&taker.snapshot.name_any()).await.ok();
+        if let Some(current) =
+            current.filter(|current| current.uid() == taker.snapshot.uid() && !current.is_stored())
+        {
+            let _ = write::status(&taker.api, &current.metadata, &current.status_with(&outcome)).await;
         }
         if is_final {
             return;
@@ -107,79 +113,83 @@ async fn take(node: Arc<Node>, snapshot: Snapshot) {
     }
 }
 
-/// `None` if the machine is gone, which the Snapshot's controller reports.
-async fn pack_disk(
-    node: Arc<Node>,
-    snapshot: Snapshot,
-    cancelled: CancellationToken,
-) -> Result<Option<Packed>> {
-    let uid = snapshot
-        .status
-        .as_ref()
-        .and_then(|status| Uid::parse(status.machine_uid.as_ref()?))
-        .context("it names no machine")?;
-    let placements: Api<Placement> = node.client.api(&snapshot.namespace().unwrap_or_default());
-    let placement = placements
-        .get_opt(&snapshot.spec.machine)
-        .await?
-        .filter(|placement| placement.spec.machine_uid == uid.to_string());
-    let Some(placement) = placement else { return Ok(None) };
-    let presence =
-        node.presences.wait_for(&uid).await.context("this host has not taken up its machine yet")?;
-
-    let _turn = presence.turn.lock().await;
-    let (record, disk, file) =
-        (node.ledger.load(&uid)?, node.ledger.folder(&uid).disk(), node.images.scratch_file()?);
-    let Some(image) = record.image.filter(|_| disk.exists()) else {
-        ensure!(
-            placement.metadata.deletion_timestamp.is_some(),
-            "its machine has never started, and has no disk"
-        );
-        return Ok(None);
-    };
-    let was_frozen = record.cgroup.as_ref().is_some_and(|cgroup| cgroup.is_frozen());
-    let running = record.cgroup.filter(|_| !was_frozen);
-    let packing = async {
-        if let Some(cgroup) = &running {
-            cgroup.freeze().await.context("cannot freeze its machine")?;
+impl Taker {
+    async fn attempt(&mut self) -> Result<()> {
+        let (node, uid) = (self.node.clone(), self.snapshot.uid().unwrap_or_default());
+        if self.snapshot.source().is_none() {
+            // On a task of its own, so that deleting the Snapshot cannot leave the machine frozen.
+            let captured =
+                tokio::spawn(capture(node.clone(), self.snapshot.clone(), self.cancelled.clone())).await??;
+            let Some(Captured { archive, has_memory, source, at }) = captured else { return Ok(()) };
+            let status = self.snapshot.status.get_or_insert_default();
+            status.holds = has_memory.then_some(Content::Memory).into_iter().chain([Content::Disk]).collect();
+            (status.source, status.taken_at, self.archive) = (Some(source), Some(Time(at)), archive);
         }
-        let at = Timestamp::now();
-        anyhow::Ok((files::on_own_thread(move || pack::pack(&disk, file, &cancelled)).await?, at))
-    };
-    let packed = packing.await;
-    running.map_or(Ok(()), |cgroup| cgroup.thaw())?;
-    let (file, at) = packed?;
-    let spec = placement.spec.machine;
-    let image = image.pinned.or(spec.image.clone());
-    Ok(Some(Packed {
-        file,
-        at,
-        source: MachineSpec { image, state: None, lifetime: Default::default(), expose: None, ..spec },
-    }))
+        let mut file = match &self.archive {
+            Some(file) => file.try_clone()?,
+            None => {
+                let storing = Outcome::reconciling(
+                    "Storing",
+                    "Machines can start from it on its host, while it goes to the blob store",
+                );
+                self.write(&self.snapshot.status_with(&storing)).await?;
+                let (place, file, cancelled) =
+                    (node.snapshots.place_of(&uid)?, node.images.scratch_file()?, self.cancelled.clone());
+                let packing = files::on_own_thread(move || {
+                    // On Linux this is the priority of one thread.
+                    let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
+                    pack::compress(file, &cancelled, |out| shelf::pack(&place, out))
+                });
+                self.archive.insert(packing.await?).try_clone()?
+            }
+        };
+        let bytes = Some(file.metadata()?.len());
+        let data =
+            pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
+        let namespace = self.snapshot.namespace().unwrap_or_default();
+        node.client.put_snapshot(&namespace, &self.snapshot.name_any(), &uid, data.boxed()).await?;
+        let held = match self.snapshot.status.iter().any(|status| status.holds.contains(&Content::Memory)) {
+            true => "it holds the machine's disk and its processes",
+            false => "it holds the machine's disk, and not its processes",
+        };
+        self.write(&SnapshotStatus { bytes, ..self.snapshot.status_with(&Outcome::ready("Ready", held)) })
+            .await
+    }
+
+    async fn write(&self, status: &SnapshotStatus) -> Result<()> {
+        let any_version = ObjectMeta { resource_version: None, ..self.snapshot.metadata.clone() };
+        Ok(write::unless_gone(write::status(&self.api, &any_version, status).await)?)
+    }
 }
 
-async fn store(
-    node: &Node,
-    snapshot: &Snapshot,
-    Packed { file, source, at }: &Packed,
-) -> Result<SnapshotStatus> {
-    let (bytes, mut file) = (file.metadata()?.len(), file.try_clone()?);
-    let data = pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
-    let (namespace, uid) = (snapshot.namespace().unwrap_or_default(), snapshot.uid().unwrap_or_default());
-    node.client.put_snapshot(&namespace, &snapshot.name_any(), &uid, data.boxed()).await?;
-    let status =
-        snapshot.status_with(&Outcome::ready("Ready", "it holds the machine's disk, and not its processes"));
-    Ok(SnapshotStatus {
-        holds: vec![Content::Disk],
-        bytes: Some(bytes),
-        taken_at: Some(Time(*at)),
-        source: Some(source.clone()),
-        ..status
-    })
+pub enum Fetched {
+    /// A container's.
+    Archive(File),
+    /// A microVM's.
+    Shelved(Generation),
 }
 
 /// `None` if the Snapshot has been deleted.
-pub async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<File>> {
+pub async fn fetch(
+    node: &Node,
+    namespace: &str,
+    origin: &Origin,
+    is_microvm: bool,
+) -> Result<Option<Fetched>> {
+    if !is_microvm {
+        return Ok(download(node, namespace, origin).await?.map(Fetched::Archive));
+    }
+    let place = node.snapshots.place_of(&origin.uid)?;
+    let _alone = if place.0.exists() { None } else { Some(node.snapshots.fetching.lock().await) };
+    if !place.0.exists() {
+        let Some(data) = download(node, namespace, origin).await? else { return Ok(None) };
+        let place = place.clone();
+        files::blocking(move || shelf::unpack(data, &place)).await?;
+    }
+    Ok(Some(Fetched::Shelved(place)))
+}
+
+async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<File>> {
     let data = match node.client.get_snapshot(namespace, &origin.name, &origin.uid).await {
         Err(error) if error.code() == "not_found" => return Ok(None),
         data => data?,
@@ -193,7 +203,7 @@ pub async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<O
     ))
 }
 
-/// Makes a machine's disk from a Snapshot's data. It is on disk when this returns.
+/// Makes a container's disk from a Snapshot's data. It is on disk when this returns.
 pub async fn restore(folder: &Folder, data: File) -> Result<()> {
     let disk = folder.disk();
     files::remove_tree(&disk).await?;

@@ -1,4 +1,4 @@
-//! Packs a machine's disk. Snapshots are kept, so every later release must read this form.
+//! Packs a container's disk. Snapshots are kept, so every later release must read this form.
 //!
 //! It is a tar archive, compressed with zstd, of the disk's overlay upper folders. A deleted file is a
 //! character device 0:0, as in overlayfs, and a folder that hides its lower ones has the record [`OPAQUE_RECORD`].
@@ -23,16 +23,23 @@ use crate::image::unpack::{OPAQUE_RECORD, XATTR_RECORD, is_safe_attribute, opaqu
 const LEVEL: i32 = 1;
 const ATTRIBUTE_BYTES: usize = 64 << 10;
 
-/// It takes over the calling thread's root, so that no link in the disk can lead out of it.
-pub fn pack(disk: &Path, out: File, cancelled: &CancellationToken) -> Result<File> {
-    files::confine_thread(disk)?;
-    let mut encoder = zstd::Encoder::new(Bounded { file: out, written: 0, cancelled }, LEVEL)?;
+/// Fills `file` with what `write` gives, as a blob.
+pub fn compress(
+    file: File,
+    cancelled: &CancellationToken,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<File> {
+    let mut encoder = zstd::Encoder::new(Bounded { file, written: 0, cancelled }, LEVEL)?;
     encoder.include_checksum(true)?;
-    let mut packer = Packer {
-        archive: Builder::new(encoder),
-        first_names: HashMap::new(),
-        buffer: vec![0; ATTRIBUTE_BYTES],
-    };
+    write(&mut encoder)?;
+    Ok(encoder.finish()?.file)
+}
+
+/// It takes over the calling thread's root, so that no link in the disk can lead out of it.
+pub fn disk(disk: &Path, out: impl Write) -> Result<()> {
+    files::confine_thread(disk)?;
+    let mut packer =
+        Packer { archive: Builder::new(out), first_names: HashMap::new(), buffer: vec![0; ATTRIBUTE_BYTES] };
     let mut pending = vec![PathBuf::from(".")];
     let (mut members, mut bytes) = (0, 0u64);
     while let Some(folder) = pending.pop() {
@@ -47,7 +54,7 @@ pub fn pack(disk: &Path, out: File, cancelled: &CancellationToken) -> Result<Fil
             pending.extend(metadata.is_dir().then_some(path));
         }
     }
-    Ok(packer.archive.into_inner()?.finish()?.file)
+    Ok(packer.archive.finish()?)
 }
 
 /// A file that takes no more than one blob, and nothing once nobody wants it.

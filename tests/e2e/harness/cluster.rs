@@ -8,7 +8,7 @@ use std::process::Command;
 use hearth_testbed::{Daemon, EtcdServer, eventually, free_port, output, scratch};
 use serde_json::{Value, json};
 
-use super::Api;
+use super::{Api, EmulatedHost, Registry, emulated_host, guest_kernel, in_microvm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Store {
@@ -53,7 +53,12 @@ pub struct Cluster {
     pub port: u16,
     pub process: Option<Daemon>,
     pub etcd: Option<EtcdServer>,
-    arguments: Vec<String>,
+    /// Where it runs, if not on this computer.
+    pub host: Option<EmulatedHost>,
+    /// What a Machine runs that names no image.
+    pub image: String,
+    pub arguments: Vec<String>,
+    registry: Option<Registry>,
 }
 
 impl Cluster {
@@ -63,7 +68,33 @@ impl Cluster {
     }
 
     pub fn up_with(store: Store, flags: &str) -> Self {
-        Self::new(store, 7443, &format!("up --name host-1 {flags}")).started()
+        match in_microvm() {
+            true => Self::up_on(
+                "tools",
+                store,
+                &format!("--vmm emulated --guest-kernel {} {flags}", guest_kernel()),
+            ),
+            false => Self::new(store, 7443, &format!("up --name host-1 --vmm none {flags}")).started(),
+        }
+    }
+
+    /// With one of the built images for its Machines, and with no flags but these.
+    pub fn up_on(image: &str, store: Store, flags: &str) -> Self {
+        let (registry, mut cluster) =
+            (Registry::start(None), Self::new(store, 7443, &format!("up --name host-1 {flags}")));
+        (cluster.image, cluster.registry) = (registry.push_built(image), Some(registry));
+        cluster.started()
+    }
+
+    /// The same, on another host.
+    pub fn up_in(host: EmulatedHost, image: &str, flags: &str) -> Self {
+        let (registry, mut cluster) = (Registry::start(None), Self::new(Store::Embedded, 7443, ""));
+        let as_seen = |text: &str| text.replace("127.0.0.1", emulated_host::OUR_LOOPBACK);
+        cluster.arguments =
+            vec![format!("up --name host-1 --insecure-registry {} {flags}", as_seen(&registry.address))];
+        (cluster.image, cluster.registry, cluster.host) =
+            (as_seen(&registry.push_built(image)), Some(registry), Some(host));
+        cluster.started()
     }
 
     /// The API server and the controllers, with no host.
@@ -90,7 +121,7 @@ impl Cluster {
         // A comma means something in mount options, and the whole is too long for a socket's path.
         let data = scratch("hearth").join("a data folder, with a name that is rather long");
         fs::create_dir(&data).expect("the data folder");
-        Self { data, port, process: None, etcd, arguments }
+        Self { data, port, process: None, etcd, host: None, image: "host".into(), arguments, registry: None }
     }
 
     fn started(mut self) -> Self {
@@ -99,6 +130,9 @@ impl Cluster {
     }
 
     pub fn start(&mut self) {
+        if let Some(host) = &self.host {
+            return host.start(&self.arguments.join(" "), &self.data);
+        }
         let mut process = Daemon::spawn(binary().args(&self.arguments).arg("--data-dir").arg(&self.data));
         let url = format!("https://127.0.0.1:{}/readyz", self.port);
         let ready = || {
@@ -112,13 +146,33 @@ impl Cluster {
 
     /// `kill -9`.
     pub fn kill(&mut self) {
+        if self.host.is_some() {
+            self.on_host(
+                "pid=$(pgrep -f '^[^ ]*hearth up'); kill -9 $pid; while kill -0 $pid; do sleep 0.1; done",
+            );
+        }
         self.process = None;
     }
 
     pub fn down(&mut self) -> String {
-        let said = self.hearth("down");
+        let said = if self.host.is_some() { self.on_host("hearth down") } else { self.hearth("down") };
         self.process = None;
         said
+    }
+
+    /// Runs a shell script on the host where Hearth runs.
+    #[track_caller]
+    pub fn on_host(&self, script: &str) -> String {
+        let here = || output(Command::new("sh").args(["-c", script]));
+        succeeded(script, self.host.as_ref().map_or_else(here, |host| host.shell(script)))
+    }
+
+    /// `spec` with this cluster's image, unless it names one, and with the test's isolation.
+    pub fn filled(&self, mut spec: Value) -> Value {
+        spec["image"] = spec.get("image").cloned().unwrap_or(self.image.as_str().into());
+        let isolation = if in_microvm() { "MicroVM" } else { "Container" };
+        spec["isolation"] = spec.get("isolation").cloned().unwrap_or(isolation.into());
+        spec
     }
 
     pub fn api(&self) -> Api {
@@ -188,11 +242,11 @@ impl Cluster {
         succeeded("apply", self.try_apply(manifest))
     }
 
-    /// Applies a Machine called `NAME` or `NAMESPACE/NAME`. The image defaults to `host`.
+    /// Applies a Machine called `NAME` or `NAMESPACE/NAME`.
     #[track_caller]
-    pub fn create_machine(&self, name: &str, mut spec: Value) {
+    pub fn create_machine(&self, name: &str, spec: Value) {
         let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
-        spec["image"] = spec.get("image").cloned().unwrap_or("host".into());
+        let spec = self.filled(spec);
         let metadata = json!({"name": name, "namespace": namespace});
         self.apply(
             json!({"apiVersion": "hearth.dev/v1", "kind": "Machine", "metadata": metadata, "spec": spec}),
@@ -206,7 +260,11 @@ impl Cluster {
         let status = || {
             api.get(&format!("/apis/hearth.dev/v1/namespaces/{namespace}/machines/{name}"))["status"].take()
         };
-        until(&format!("{name} is {reason}"), status, |status| status["conditions"][0]["reason"] == reason)
+        until(&format!("{name} is {reason}"), status, |status| {
+            let is_there = status["conditions"][0]["reason"] == reason;
+            assert!(is_there || status["phase"] != "Failed", "{name} will never be {reason}: {status}");
+            is_there
+        })
     }
 
     /// Runs a Machine that must succeed, and returns its log.
@@ -225,10 +283,19 @@ impl Cluster {
         log.expect("its log")
     }
 
-    /// Runs a shell script on the image `host`.
+    /// Runs a shell script in a Machine of its own.
     #[track_caller]
     pub fn shell(&self, name: &str, script: &str) -> String {
         self.run(name, json!({"command": ["sh", "-c", script.replace("$$", "$$$$")]}))
+    }
+
+    /// Puts the machines' folders on a filesystem of this size, until the result is dropped.
+    pub fn limit_disk(&self, size: &str) -> Mounted {
+        let (machines, image) = (self.data.join("node/machines"), scratch("disk").join("image"));
+        let script = "truncate -s $2 $0; mkfs.ext4 -q -m 0 $0; mount -o loop $0 \"$1\"";
+        output(Command::new("sh").args(["-ec", script]).args([&image, &machines]).arg(size))
+            .expect("a small filesystem");
+        Mounted(machines)
     }
 
     /// The folders that the agent has for machines.
@@ -241,6 +308,14 @@ impl Cluster {
             .into_iter()
             .filter(|layer| !layer.ends_with("scratch"))
             .collect()
+    }
+}
+
+pub struct Mounted(pub PathBuf);
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg(&self.0).status();
     }
 }
 
@@ -258,8 +333,10 @@ fn succeeded(what: &str, result: Result<String, String>) -> String {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.down();
+        match &self.host {
+            _ if !std::thread::panicking() => drop(self.down()),
+            Some(host) => eprintln!("{:?}", host.shell(&format!("tail -n 40 {}/*.log", emulated_host::DATA))),
+            None => {}
         }
     }
 }

@@ -2,16 +2,29 @@
 
 mod api;
 mod cluster;
+pub mod emulated_host;
+mod isolation;
 mod registry;
 
 pub use self::api::{Api, Watch};
 pub use self::cluster::{Cluster, Store, binary, http_get, until};
+pub use self::emulated_host::EmulatedHost;
+pub use self::isolation::{as_microvm, guest_kernel, in_microvm};
 pub use self::registry::Registry;
 
-/// Makes two tests of each function that takes a [`Store`].
+/// Makes two tests of each function that takes a [`Store`], and if asked a slow third that runs it on microVMs.
 #[macro_export]
 macro_rules! on_both_stores {
-    ($($test:ident),* $(,)?) => {$(
+    (and_as_microvms: $($test:ident),* $(,)?) => {$(
+        $crate::on_both_stores!($test with {
+            #[test]
+            #[ignore = "slow: hack/test --full runs it"]
+            fn microvm() {
+                hearth_testbed::isolated(|| $crate::harness::as_microvm(|| super::$test($crate::harness::Store::Embedded)));
+            }
+        });
+    )*};
+    ($test:ident with {$($more:item)*}) => {
         mod $test {
             #[test]
             fn embedded() {
@@ -22,6 +35,9 @@ macro_rules! on_both_stores {
             fn etcd() {
                 hearth_testbed::isolated(|| super::$test($crate::harness::Store::Etcd));
             }
+
+            $($more)*
         }
-    )*};
+    };
+    ($($test:ident),* $(,)?) => {$($crate::on_both_stores!($test with {});)*};
 }

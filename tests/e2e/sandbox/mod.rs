@@ -26,7 +26,7 @@ fn guest(route: &str) -> String {
 
 impl Cluster {
     pub fn create_sandbox(&self, name: &str, mut spec: Value) {
-        (spec["sandbox"], spec["isolation"]) = (json!(true), json!("Container"));
+        spec["sandbox"] = json!(true);
         self.create_machine(name, spec);
         self.wait_for(name, "Running");
     }

@@ -20,13 +20,13 @@ pub async fn transfer(api: &Api, call: &Call, query: &Query, body: &mut Body) ->
         return Err(ApiError::not_found(call.resource, &call.name));
     }
     let key = blobs::snapshot_key(&call.namespace, &uid);
-    match (call.verb, snapshot.source()) {
-        (Verb::Get, Some(_)) => {
+    match (call.verb, snapshot.is_stored()) {
+        (Verb::Get, true) => {
             Ok(([(header::CONTENT_TYPE, "application/zstd")], api.blobs.get(&key).await?).into_response())
         }
-        (Verb::Get, None) => Err(ApiError::conflict(call.resource, &call.name, "it has not been taken yet")),
-        (_, None) => api.blobs.put(&key, body).await.map(|()| StatusCode::NO_CONTENT.into_response()),
-        (_, Some(_)) => {
+        (Verb::Get, false) => Err(ApiError::conflict(call.resource, &call.name, "it has not been taken yet")),
+        (_, false) => api.blobs.put(&key, body).await.map(|()| StatusCode::NO_CONTENT.into_response()),
+        (_, true) => {
             Err(ApiError::conflict(call.resource, &call.name, "it has been taken, and cannot change"))
         }
     }

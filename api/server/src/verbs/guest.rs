@@ -8,7 +8,7 @@ use hearth_proto::{GuestRequest, RequestHead, WakeRequest, guest_request, guest_
 use hearth_sandbox::Refusal;
 use hearth_sandbox::pipe::Lingering;
 use hearth_types::Machine;
-use hearth_types::machine::{Preview, State};
+use hearth_types::machine::{Phase, Preview, State};
 use http::request::Parts;
 use http::{StatusCode, header};
 use kube::ResourceExt;
@@ -52,7 +52,7 @@ pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Res
     };
     let (head, parts) = match answer.await {
         Ok(answer) => answer,
-        Err(status) => return Ok(from_status(&status).into_response()),
+        Err(status) => return Ok(from_status(&machine, &status).into_response()),
     };
     let chunks = parts.map_ok(|response| match response.part {
         Some(guest_response::Part::Chunk(chunk)) => chunk,
@@ -91,7 +91,7 @@ pub async fn wake(api: &Api, call: &Call) -> Result<Response> {
     let machine = locate::machine(api, call).await?;
     let woken = async {
         let Located { mut agent, uid } = reach(api, &machine)?;
-        agent.wake(WakeRequest { machine_uid: uid }).await.map_err(|status| from_status(&status))
+        agent.wake(WakeRequest { machine_uid: uid }).await.map_err(|status| from_status(&machine, &status))
     };
     Ok(woken.await.map(|_| StatusCode::NO_CONTENT).into_response())
 }
@@ -119,10 +119,12 @@ fn reach(api: &Api, machine: &Machine) -> Result<Located, Refused> {
     if machine.phase().is_finished() {
         return conflict("finished", format!("the Machine {name} has finished, and never runs again: {why}"));
     }
-    if machine.spec.state == Some(State::Suspended) {
+    // One that could not be saved runs on, and its user may need to get in.
+    let runs_on = machine.phase() == Phase::Running && machine.is_stalled() && machine.is_observed();
+    if machine.spec.state == Some(State::Suspended) && !runs_on {
         return conflict("suspended", format!("the Machine {name} was suspended by its user"));
     }
-    if machine.address().is_none() && machine.is_stalled() {
+    if machine.address().is_none() && machine.is_stalled() && machine.is_observed() {
         return conflict("stalled", format!("the Machine {name} cannot start: {why}"));
     }
     match locate::agent(api, machine) {
@@ -137,11 +139,19 @@ fn reach(api: &Api, machine: &Machine) -> Result<Located, Refused> {
 }
 
 /// The Machine's own state has been judged already, so what the agent refuses is passing: it has not caught up.
-fn from_status(status: &tonic::Status) -> Refused {
+fn from_status(machine: &Machine, status: &tonic::Status) -> Refused {
     match status.code() {
         tonic::Code::PermissionDenied => refuse(StatusCode::FORBIDDEN, "forbidden", status.message().into()),
         tonic::Code::NotFound | tonic::Code::FailedPrecondition => {
-            refuse(StatusCode::SERVICE_UNAVAILABLE, "starting", status.message().into())
+            let why = machine
+                .outcome()
+                .filter(|_| !machine.is_ready())
+                .map(|outcome| format!(": {}", outcome.message));
+            refuse(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "starting",
+                format!("{}{}", status.message(), why.unwrap_or_default()),
+            )
         }
         _ => refuse(StatusCode::SERVICE_UNAVAILABLE, "host_unreachable", status.message().into()),
     }

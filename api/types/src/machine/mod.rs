@@ -1,4 +1,4 @@
-//! The Machine kind: one container.
+//! The Machine kind: one container or microVM.
 
 mod env;
 mod lifetime;
@@ -33,13 +33,13 @@ pub const TEARDOWN_FAILED: &str = "TeardownFailed";
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
-/// What to run. Only `state`, `lifetime`, `network` and `expose` can change after the Machine is created.
+/// What to run. Only `state`, `bootFromDisk`, `lifetime`, `network` and `expose` can change after the Machine is created.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hearth.dev",
     version = "v1",
     kind = "Machine",
-    doc = "One container, placed on a host and run there.",
+    doc = "One container or microVM, placed on a host and run there.",
     namespaced,
     status = "MachineStatus",
     derive = "Default",
@@ -62,7 +62,7 @@ pub struct MachineSpec {
     /// An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// In place of `image`: a Snapshot to start from. The Machine inherits its disk and its spec, and
+    /// In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
     /// may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_ref: Option<String>,
@@ -127,6 +127,10 @@ pub struct MachineSpec {
     /// `Running`, the default, or `Suspended`, which stops its processes where they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
+    /// For a microVM whose saved memory its host cannot restore: give up its processes, and boot from its disk.
+    /// Without this it is Stalled, and keeps both.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub boot_from_disk: bool,
     /// When it is suspended, and when it is deleted.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub lifetime: Lifetime,
@@ -169,6 +173,10 @@ impl MachineSpec {
         self.resources.fill_defaults(self.sandbox);
     }
 
+    pub fn is_microvm(&self) -> bool {
+        self.isolation == Some(Isolation::MicroVM)
+    }
+
     pub fn ingress(&self) -> Ingress {
         self.network.ingress.unwrap_or(if self.sandbox { Ingress::None } else { Ingress::Namespace })
     }
@@ -194,6 +202,7 @@ impl MachineSpec {
             network,
             expose: self.expose.clone(),
             state: self.state,
+            boot_from_disk: self.boot_from_disk,
             lifetime: self.lifetime.clone(),
             ..source.clone()
         }

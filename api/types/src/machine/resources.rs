@@ -42,6 +42,11 @@ impl Resources {
         self.cpu.clone().unwrap_or_else(|| Quantity::from_millis(ceiling.min(Self::DEFAULT_CPU_MILLIS)))
     }
 
+    /// How many processors a microVM has: the larger of `cpu` and `cpuLimit`, rounded up.
+    pub fn vcpus(&self) -> u64 {
+        self.cpu().millis().max(self.cpu_limit.as_ref().map_or(0, Quantity::millis)).div_ceil(1000)
+    }
+
     pub fn memory(&self) -> Quantity {
         self.memory.clone().unwrap_or_else(|| Quantity::from_bytes(256 << 20))
     }

@@ -55,6 +55,7 @@ pub enum Phase {
     Pending,
     Starting,
     Running,
+    Suspending,
     Suspended,
     Succeeded,
     Failed,
@@ -72,7 +73,12 @@ impl Phase {
     pub fn is_finished(self) -> bool {
         match self {
             Self::Succeeded | Self::Failed => true,
-            Self::Pending | Self::Starting | Self::Running | Self::Suspended | Self::Terminating => false,
+            Self::Pending
+            | Self::Starting
+            | Self::Running
+            | Self::Suspending
+            | Self::Suspended
+            | Self::Terminating => false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use oci_spec::distribution::Reference;
 
-use super::{EnvFrom, EnvVar, FieldRef, Files, HOST_IMAGE, Isolation, MachineSpec, Probe, Resources};
+use super::{EnvFrom, EnvVar, FieldRef, Files, HOST_IMAGE, MachineSpec, Probe, Resources};
 use crate::name;
 use crate::validation::Problems;
 
@@ -12,6 +12,11 @@ use crate::validation::Problems;
 const MIN_MEMORY: u64 = 8 << 20;
 /// The kernel takes no CPU quota under 1 ms in each 100 ms.
 const MIN_CPU_LIMIT_MILLIS: u64 = 10;
+/// A distribution's kernel needs about this much to boot.
+const MIN_MICROVM_MEMORY: u64 = 128 << 20;
+const MIN_MICROVM_DISK: u64 = 16 << 20;
+/// Firecracker's limit.
+const MAX_VCPUS: u64 = 32;
 const MAX_GRACE_SECONDS: u64 = 24 * 3600;
 
 impl MachineSpec {
@@ -53,6 +58,9 @@ impl MachineSpec {
             }
         }
         problems.within("resources", |problems| self.resources.validate(problems));
+        if self.is_microvm() {
+            problems.within("resources", |problems| self.resources.validate_microvm(problems));
+        }
         if let Some(grace) =
             self.grace_period.as_ref().filter(|grace| grace.get().as_secs() > MAX_GRACE_SECONDS)
         {
@@ -81,7 +89,7 @@ impl MachineSpec {
         macro_rules! unlike {
             ($($field:ident $name:literal),*) => {{
                 // The pattern has no `..`, so that a new field cannot be forgotten here.
-                let Self { $($field,)* network: _, expose: _, state: _, lifetime: _ } = self;
+                let Self { $($field,)* network: _, expose: _, state: _, boot_from_disk: _, lifetime: _ } = self;
                 [$((*$field != other.$field).then_some($name)),*].into_iter().flatten().collect()
             }};
         }
@@ -126,7 +134,7 @@ impl MachineSpec {
         match self.image.as_deref() {
             None | Some("") => problems.required("image", "name an OCI image or `host`, or set snapshotRef"),
             Some(HOST_IMAGE) => {
-                if self.isolation == Some(Isolation::MicroVM) {
+                if self.is_microvm() {
                     problems.invalid("image", HOST_IMAGE, "works in containers only");
                 }
                 if self.command.is_empty() && self.args.is_empty() && !self.sandbox {
@@ -150,6 +158,23 @@ impl MachineSpec {
 }
 
 impl Resources {
+    fn validate_microvm(&self, problems: &mut Problems) {
+        if self.memory().bytes() < MIN_MICROVM_MEMORY {
+            problems.invalid(
+                "memory",
+                self.memory(),
+                "must be at least 128Mi for a MicroVM, whose kernel lives in it",
+            );
+        }
+        if self.disk().bytes() < MIN_MICROVM_DISK {
+            problems.invalid("disk", self.disk(), "must be at least 16Mi for a MicroVM");
+        }
+        if self.vcpus() > MAX_VCPUS {
+            let field = if self.cpu_limit.is_some() { "cpuLimit" } else { "cpu" };
+            problems.invalid(field, self.vcpus(), "must be at most 32 for a MicroVM");
+        }
+    }
+
     fn validate(&self, problems: &mut Problems) {
         let (cpu, memory, disk) = (self.cpu(), self.memory(), self.disk());
         if cpu.millis() == 0 {

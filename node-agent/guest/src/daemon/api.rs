@@ -2,6 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
@@ -19,9 +21,9 @@ use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
 use super::refusal::{Answer, Refused};
-use super::{Daemon, Shared, exec, files, relay, supervisor};
+use super::{Daemon, Shared, exec, files, relay, supervisor, vm};
 use crate::log;
-use crate::protocol::{Bootstrap, LogQuery, MainState, MainStatus, STATE_PATH, VERSION_HEADER};
+use crate::protocol::{Bootstrap, LogQuery, MainState, MainStatus, STATE_PATH, SegmentQuery, VERSION_HEADER};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const BOOTSTRAP_BYTES: usize = 64 << 20;
@@ -40,7 +42,10 @@ fn routes() -> Vec<Route> {
         open("GET", "/v1/health", get(health)),
         open("GET", "/v1/schema", get(schema)),
         open("POST", "/v1/bootstrap", post(bootstrap).layer(DefaultBodyLimit::max(BOOTSTRAP_BYTES))),
+        guarded("POST", "/v1/freeze", post(vm::freeze)),
+        guarded("POST", "/v1/renew", post(vm::renew).layer(DefaultBodyLimit::max(BOOTSTRAP_BYTES))),
         guarded("GET", "/v1/main", get(main)),
+        guarded("GET", "/v1/main/segment", get(main_segment)),
         guarded("GET", "/v1/main/log", get(main_log)),
         guarded("POST", "/v1/main/stop", post(main_stop)),
         guarded("GET", "/v1/exec", get(exec::api::list)),
@@ -98,12 +103,12 @@ fn same_token(a: &str, b: &str) -> bool {
 }
 
 async fn guard(State(daemon): Shared, request: Request, next: Next) -> Answer<Response> {
-    let token = &daemon.bootstrap()?.token;
+    let bootstrap = daemon.bootstrap()?;
     let shown = request
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    if !shown.is_some_and(|shown| same_token(shown, token)) {
+    if !shown.is_some_and(|shown| same_token(shown, &bootstrap.token)) {
         return Err(Refused::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
@@ -115,14 +120,17 @@ async fn guard(State(daemon): Shared, request: Request, next: Next) -> Answer<Re
 
 async fn health(State(daemon): Shared) -> Json<Health> {
     let idle = daemon.execs.idle_for();
+    let failed_steps = Vec::from_iter(daemon.failed_steps.lock().clone());
     Json(Health {
         version: VERSION.into(),
-        bootstrapped: daemon.bootstrap.get().is_some(),
+        bootstrapped: daemon.bootstrap().is_ok(),
+        identity_degraded: !failed_steps.is_empty(),
+        identity_repaired: daemon.is_fork.load(Relaxed),
+        failed_steps,
         disk: files::disk(),
         busy: idle.is_none(),
         execs: daemon.execs.count(),
         idle_ms: idle.unwrap_or_default().as_millis() as u64,
-        ..Default::default()
     })
 }
 
@@ -136,10 +144,17 @@ async fn bootstrap(
     State(daemon): Shared,
     body: Result<Json<Bootstrap>, JsonRejection>,
 ) -> Answer<Json<Value>> {
-    match daemon.bootstrap.set(body?.0) {
-        Ok(()) => drop(tokio::spawn(supervisor::run(daemon))),
-        Err(again) if same_token(&again.token, &daemon.bootstrap()?.token) => {}
+    let Json(message) = body?;
+    match daemon.bootstrap() {
         Err(_) => {
+            if let Some(vm) = &message.vm {
+                vm::take_up(&message, vm).unwrap_or_else(|error| vm::give_up(&error));
+            }
+            daemon.bootstrap.send_replace(Some(Arc::new(message)));
+            tokio::spawn(supervisor::run(daemon));
+        }
+        Ok(first) if same_token(&message.token, &first.token) => {}
+        Ok(_) => {
             return Err(Refused::new(
                 StatusCode::CONFLICT,
                 "already_bootstrapped",
@@ -169,11 +184,29 @@ async fn main_stop(State(daemon): Shared) -> Json<MainStatus> {
     Json(daemon.main.borrow().clone())
 }
 
+fn unreadable(error: std::io::Error) -> Refused {
+    Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "log_unreadable", error)
+}
+
+async fn main_segment(
+    State(daemon): Shared,
+    query: Result<Query<SegmentQuery>, QueryRejection>,
+) -> Answer<Vec<u8>> {
+    let (Query(after), mut grew) = (query?, daemon.log_grew.subscribe());
+    let next = || log::mirror::next_piece(Path::new(STATE_PATH), after).map_err(unreadable);
+    let piece = next()?;
+    if piece.is_empty()
+        && after.wait_ms > 0
+        && tokio::time::timeout(Duration::from_millis(after.wait_ms), grew.changed()).await.is_ok()
+    {
+        return next();
+    }
+    Ok(piece)
+}
+
 async fn main_log(State(daemon): Shared, query: Result<Query<LogQuery>, QueryRejection>) -> Answer<Response> {
     let Query(query) = query?;
-    let reader = log::Reader::open(Path::new(STATE_PATH), query);
-    let reader =
-        reader.map_err(|error| Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "log_unreadable", error))?;
+    let reader = log::Reader::open(Path::new(STATE_PATH), query).map_err(unreadable)?;
     let sources = (reader, daemon.log_grew.subscribe(), daemon.main.subscribe());
     let chunks = stream::try_unfold(sources, move |(mut reader, mut grew, mut main)| async move {
         loop {
@@ -219,7 +252,9 @@ mod tests {
         for route in guarded() {
             assert_eq!(status(&daemon, route.method, route.path, "first", json!({})).await, 503);
         }
-        assert!(daemon.bootstrap.set(serde_json::from_value(message("first".into())).unwrap()).is_ok());
+        daemon
+            .bootstrap
+            .send_replace(Some(Arc::new(serde_json::from_value(message("first".into())).unwrap())));
         for route in guarded() {
             assert_eq!(status(&daemon, route.method, route.path, "second", json!({})).await, 401);
         }
@@ -230,7 +265,9 @@ mod tests {
     #[tokio::test]
     async fn the_first_token_wins() {
         let daemon = Arc::new(Daemon::default());
-        assert!(daemon.bootstrap.set(serde_json::from_value(message("first".into())).unwrap()).is_ok());
+        daemon
+            .bootstrap
+            .send_replace(Some(Arc::new(serde_json::from_value(message("first".into())).unwrap())));
         for (token, expected) in [(json!("first"), 200), (json!("second"), 409), (json!(1), 400)] {
             assert_eq!(status(&daemon, "POST", "/v1/bootstrap", "", message(token)).await, expected);
         }

@@ -1,10 +1,11 @@
-//! PID 1: reaps children, looks after the main process, and serves the API on a private socket.
+//! PID 1: reaps children, looks after the main process, and serves the API on a private channel.
 //!
 //! Only file work leaves its one thread, so nothing happens between starting a child and noting its ID.
 
 mod api;
 mod children;
 mod descriptor;
+mod door;
 mod exec;
 mod files;
 mod launch;
@@ -14,12 +15,14 @@ mod relay;
 mod setup;
 mod supervisor;
 mod user;
+mod vm;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use hearth_sandbox::exec::NameOrId;
@@ -29,6 +32,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use self::children::Children;
+use self::door::Door;
 use self::exec::Execs;
 use self::launch::Context;
 use self::refusal::{Answer, Refused};
@@ -37,20 +41,25 @@ use crate::protocol::{Bootstrap, MainState, MainStatus};
 /// What the routes and the supervisor share.
 #[derive(Default)]
 struct Daemon {
-    bootstrap: OnceLock<Bootstrap>,
+    /// It is replaced only in a fork.
+    bootstrap: watch::Sender<Option<Arc<Bootstrap>>>,
     children: Children,
     execs: Execs,
     main: watch::Sender<MainStatus>,
     log: parking_lot::Mutex<Option<crate::log::Writer>>,
     log_grew: watch::Sender<()>,
     is_stopping: watch::Sender<bool>,
+    is_frozen: AtomicBool,
+    is_fork: AtomicBool,
+    /// What went wrong when it caught up after a restore.
+    failed_steps: parking_lot::Mutex<std::collections::BTreeSet<String>>,
 }
 
 type Shared = axum::extract::State<Arc<Daemon>>;
 
 impl Daemon {
-    fn bootstrap(&self) -> Answer<&Bootstrap> {
-        self.bootstrap.get().ok_or_else(|| {
+    fn bootstrap(&self) -> Answer<Arc<Bootstrap>> {
+        self.bootstrap.borrow().clone().ok_or_else(|| {
             Refused::new(StatusCode::SERVICE_UNAVAILABLE, "not_bootstrapped", "the machine is starting")
         })
     }
@@ -67,7 +76,7 @@ impl Daemon {
         if let Some(group) = group {
             who = format!("{}:{group}", who.split(':').next().unwrap_or_default());
         }
-        Context::new(bootstrap, &who).map_err(|detail| {
+        Context::new(&bootstrap, &who).map_err(|detail| {
             let error = if detail.contains("no group") { "unknown_group" } else { "unknown_user" };
             Refused::new(StatusCode::BAD_REQUEST, error, detail)
         })
@@ -76,17 +85,21 @@ impl Daemon {
     /// Stops the main process and every exec for good, and waits until they have ended.
     async fn stop(&self) {
         self.is_stopping.send_replace(true);
-        if let Some(bootstrap) = self.bootstrap.get() {
+        if let Ok(bootstrap) = self.bootstrap() {
             let execs =
                 tokio::time::timeout(Duration::from_millis(bootstrap.main.grace_ms), self.execs.end_all());
             let _ = tokio::join!(execs, async {
                 self.main.subscribe().wait_for(|main| main.state == MainState::Ended).await.is_ok()
             });
+            if bootstrap.vm.is_some() {
+                let _ = tokio::task::spawn_blocking(rustix::fs::sync).await;
+            }
         }
     }
 }
 
-/// Serves until SIGTERM. Standard input is the listening socket.
+/// In a container it serves until SIGTERM, and standard input is the listening socket. A microVM's kernel runs it
+/// as `/init`, and it serves until the host ends that.
 pub fn run() -> io::Result<()> {
     // It ends a workload by signalling every process that it can see.
     if std::process::id() != 1 {
@@ -94,10 +107,14 @@ pub fn run() -> io::Result<()> {
     }
     // Keeps the workload, root or not, out of our memory and our descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    listener.set_nonblocking(true)?;
+    if std::env::args_os().next().is_some_and(|program| program == "/init") {
+        return vm::boot().and_then(|()| serve(None)).or_else(|error| vm::give_up(&error));
+    }
+    serve(Some(io::stdin().as_fd().try_clone_to_owned()?.into()))
+}
 
+fn serve(listener: Option<UnixListener>) -> io::Result<()> {
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let daemon = Arc::new(Daemon::default());
         let (exits, mut termination) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
@@ -106,7 +123,7 @@ pub fn run() -> io::Result<()> {
             termination.recv().await;
             stopper.stop().await;
         };
-        let server = axum::serve(tokio::net::UnixListener::from_std(listener)?, api::router(daemon.clone()));
+        let server = axum::serve(Door::open(listener)?, api::router(daemon.clone()));
         tokio::select! {
             result = server.with_graceful_shutdown(stopped) => result,
             () = daemon.children.reap(exits) => Ok(()),

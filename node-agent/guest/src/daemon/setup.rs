@@ -11,18 +11,28 @@ use base64::prelude::BASE64_STANDARD;
 use super::user::User;
 use crate::protocol::Bootstrap;
 
-/// Safe to repeat.
-pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
-    let Bootstrap { hostname, address, resolv_conf, .. } = bootstrap;
-    let failed = |path: &str, error: io::Error| format!("cannot write {path}: {error}");
+fn failed(path: &str, error: io::Error) -> String {
+    format!("cannot write {path}: {error}")
+}
+
+/// The files that say which machine this is.
+pub fn write_identity(
+    Bootstrap { hostname, address, resolv_conf, vm, .. }: &Bootstrap,
+) -> Result<(), String> {
     let system = [
         ("/etc/hostname", format!("{hostname}\n")),
         ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n{address} {hostname}\n")),
         ("/etc/resolv.conf", resolv_conf.clone()),
     ];
-    for (path, text) in system {
-        replace(Path::new(path), text.as_bytes(), 0o644, (0, 0)).map_err(|error| failed(path, error))?;
-    }
+    let machine_id = vm.as_ref().map(|vm| ("/etc/machine-id", format!("{}\n", vm.machine_id)));
+    system.into_iter().chain(machine_id).try_for_each(|(path, text)| {
+        replace(Path::new(path), text.as_bytes(), 0o644, (0, 0)).map_err(|error| failed(path, error))
+    })
+}
+
+/// Safe to repeat.
+pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
+    write_identity(bootstrap)?;
     for file in &bootstrap.files {
         let data = BASE64_STANDARD.decode(&file.data_b64).map_err(io::Error::other);
         data.and_then(|data| replace(Path::new(&file.path), &data, file.mode, (user.uid, user.gid)))

@@ -28,9 +28,9 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 const SANDBOX_DRAIN: Duration = Duration::from_millis(100);
 
 pub async fn run(daemon: Arc<Daemon>) {
-    let Some(bootstrap) = daemon.bootstrap.get() else { return };
+    let Ok(bootstrap) = daemon.bootstrap() else { return };
     let (spec, mut stopping) = (&bootstrap.main, daemon.is_stopping.subscribe());
-    let mut supervisor = Supervisor { daemon: &daemon, bootstrap, probation: Duration::ZERO };
+    let mut supervisor = Supervisor { daemon: &daemon, first: bootstrap.clone(), probation: Duration::ZERO };
     daemon.main.send_modify(|main| main.restarts = spec.restarts);
     let mut last_exit = match spec.command.is_empty() && spec.is_sandbox {
         true => supervisor.prepare().err(),
@@ -62,19 +62,24 @@ fn publish(daemon: &Daemon, change: impl FnOnce(&mut MainStatus)) {
 
 struct Supervisor<'a> {
     daemon: &'a Arc<Daemon>,
-    bootstrap: &'a Bootstrap,
+    first: Arc<Bootstrap>,
     /// How long a command with no probe must run to be ready. In a crash loop it must outlast its last run.
     probation: Duration,
 }
 
 impl Supervisor<'_> {
+    /// A fork goes on with the same process, under its own.
+    fn bootstrap(&self) -> Arc<Bootstrap> {
+        self.daemon.bootstrap().unwrap_or_else(|_| self.first.clone())
+    }
+
     /// Runs the command until its policy has it end, or the machine is told to stop.
     async fn run_by_policy(&mut self) -> Exit {
         let (mut stopping, mut quick_ends) = (self.daemon.is_stopping.subscribe(), 0);
         loop {
             let started = Instant::now();
             let exit = self.run_once().await.unwrap_or_else(|not_started| not_started);
-            if exit.cause == Cause::Stopped || !self.bootstrap.main.restart.follows(&exit) {
+            if exit.cause == Cause::Stopped || !self.bootstrap().main.restart.follows(&exit) {
                 return exit;
             }
             publish(self.daemon, |main| {
@@ -93,20 +98,22 @@ impl Supervisor<'_> {
     }
 
     fn prepare(&self) -> Result<Context, Exit> {
-        let context = Context::new(self.bootstrap, &self.bootstrap.main.user).map_err(cannot_start)?;
-        setup::prepare(self.bootstrap, &context.user).map_err(cannot_start)?;
+        let bootstrap = self.bootstrap();
+        let context = Context::new(&bootstrap, &bootstrap.main.user).map_err(cannot_start)?;
+        setup::prepare(&bootstrap, &context.user).map_err(cannot_start)?;
         Ok(context)
     }
 
     /// The error is the exit of a command that never started.
     async fn run_once(&self) -> Result<Exit, Exit> {
-        let words = &self.bootstrap.main.command;
+        let bootstrap = self.bootstrap();
+        let words = &bootstrap.main.command;
         let context = self.prepare()?;
         let (output, stdout, stderr) =
             output_pipe(&context).map_err(|error| cannot_start(format!("no pipe: {error}")))?;
         let mut command = context.command(words);
         command.stdout(stdout).stderr(stderr);
-        let kills_before = out_of_memory_kills();
+        let kills_before = out_of_memory_kills(&bootstrap);
         let child = self.daemon.children.spawn(command);
         let child =
             child.map_err(|error| context.failure(words.first().map_or("", String::as_str), &error))?;
@@ -115,24 +122,25 @@ impl Supervisor<'_> {
         let mut attending = std::pin::pin!(async {
             let cause = self.attend(&child, &context).await;
             // In a sandbox the other processes are its user's, and what the command left in the background stays.
-            match (self.bootstrap.main.is_sandbox, &cause) {
+            match (bootstrap.main.is_sandbox, &cause) {
                 (false, _) => children::kill_all(),
                 (true, Cause::Exited) => {}
                 (true, _) => drop(child.signal_group(Signal::KILL)),
             }
             cause
         });
+        let patience = if bootstrap.main.is_sandbox { SANDBOX_DRAIN } else { DRAIN_DEADLINE };
         let cause = tokio::select! {
-                   cause = &mut attending => {
-                       let patience = if self.bootstrap.main.is_sandbox { SANDBOX_DRAIN } else { DRAIN_DEADLINE };
-        let _ = timeout(patience, recording).await;
-                       cause
-                   }
-                   _ = &mut recording => attending.await,
-               };
+            cause = &mut attending => {
+                let _ = timeout(patience, recording).await;
+                cause
+            }
+            _ = &mut recording => attending.await,
+        };
         let (code, signal) = child.wait().await;
         // The victim may have been a child, and then the command only fails.
-        let is_starved = cause == Cause::Exited && code != 0 && out_of_memory_kills() > kills_before;
+        let is_starved =
+            cause == Cause::Exited && code != 0 && out_of_memory_kills(&bootstrap) > kills_before;
         Ok(Exit {
             code,
             signal: signal.map(signal::name),
@@ -142,8 +150,30 @@ impl Supervisor<'_> {
 
     /// Probes the command until it ends, or has to be stopped and its grace period is over.
     async fn attend(&self, child: &Child, context: &Context) -> Cause {
-        let main = &self.bootstrap.main;
-        let prober = Prober { children: &self.daemon.children, context, address: self.bootstrap.address };
+        let (mut stopping, mut forks) =
+            (self.daemon.is_stopping.subscribe(), self.daemon.bootstrap.subscribe());
+        let cause = loop {
+            tokio::select! {
+                _ = child.wait() => return Cause::Exited,
+                _ = stopping.wait_for(|is_stopping| *is_stopping) => break Cause::Stopped,
+                cause = self.probe(context) => break cause,
+                // It has another address now.
+                _ = forks.changed() => {}
+            }
+        };
+        let main = &self.bootstrap().main;
+        publish(self.daemon, |main| {
+            main.state = MainState::Unready { detail: "the command is being stopped".into() }
+        });
+        child.signal(signal::parse(&main.stop_signal).unwrap_or(Signal::TERM));
+        let _ = timeout(Duration::from_millis(main.grace_ms), child.wait()).await;
+        cause
+    }
+
+    /// Reports the command's readiness until it is found dead.
+    async fn probe(&self, context: &Context) -> Cause {
+        let Bootstrap { main, address, .. } = &*self.bootstrap();
+        let prober = Prober { children: &self.daemon.children, context, address: *address };
         let report = |state| publish(self.daemon, |main| main.state = state);
         let readiness = async {
             report(MainState::Starting { detail: None });
@@ -161,17 +191,10 @@ impl Supervisor<'_> {
                 None => pending().await,
             }
         };
-        let mut stopping = self.daemon.is_stopping.subscribe();
-        let cause = tokio::select! {
-            _ = child.wait() => return Cause::Exited,
-            _ = stopping.wait_for(|is_stopping| *is_stopping) => Cause::Stopped,
+        tokio::select! {
             cause = liveness => cause,
             cause = readiness => cause,
-        };
-        report(MainState::Unready { detail: "the command is being stopped".into() });
-        child.signal(signal::parse(&main.stop_signal).unwrap_or(Signal::TERM));
-        let _ = timeout(Duration::from_millis(main.grace_ms), child.wait()).await;
-        cause
+        }
     }
 }
 
@@ -198,14 +221,15 @@ fn output_pipe(context: &Context) -> io::Result<(Descriptor, io::PipeWriter, io:
     Ok((Descriptor::new(reader)?, writer.try_clone()?, writer))
 }
 
-/// How many of the machine's processes the kernel has killed for want of memory, on either cgroup version.
-fn out_of_memory_kills() -> u64 {
+/// How many of the machine's processes the kernel has killed for want of memory.
+fn out_of_memory_kills(bootstrap: &Bootstrap) -> u64 {
     let count = |path: &&str| {
         let text = std::fs::read_to_string(path).ok()?;
         text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     };
-    ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
-        .iter()
-        .find_map(count)
-        .unwrap_or(0)
+    let counters: &[&str] = match bootstrap.vm {
+        Some(_) => &["/proc/vmstat"],
+        None => &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"],
+    };
+    counters.iter().find_map(count).unwrap_or(0)
 }

@@ -4,6 +4,7 @@
 //! are removed. A file is a run of records: the time in microseconds since 1970 (8 bytes), the length of
 //! the text (4 bytes), both little-endian, and the text.
 
+pub mod mirror;
 mod reader;
 mod writer;
 
@@ -120,6 +121,20 @@ mod tests {
         let stamped = read(folder.path(), LogQuery { timestamps: true, ..Default::default() });
         let lines: Vec<_> = stamped.lines().map(|line| line.split_once("Z ").unwrap().1).collect();
         assert_eq!(lines, ["whole", "after"]);
+    }
+
+    #[test]
+    fn a_copy_that_catches_up_now_and_then_reads_like_the_log() {
+        let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let mut writer = Writer::open(folder.path()).unwrap();
+        for lines in [1, 100, 200, 900] {
+            (0..lines).for_each(|number| writer.append(format!("{number:015999}\n").as_bytes()).unwrap());
+            let next = || mirror::next_piece(folder.path(), mirror::position(copy.path()).unwrap()).unwrap();
+            for piece in std::iter::repeat_with(next).take_while(|piece| !piece.is_empty()) {
+                mirror::add_piece(copy.path(), &piece).unwrap();
+            }
+            assert!(read(copy.path(), LogQuery::default()) == read(folder.path(), LogQuery::default()));
+        }
     }
 
     #[test]

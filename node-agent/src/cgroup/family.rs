@@ -1,11 +1,17 @@
-//! Finds a container's processes where there is no cgroup to list them: they are its PID 1 and all below that.
+//! Finds a machine's processes where there is no cgroup to list them: they are its head and all below that.
+//! The head is a container's PID 1, or a microVM's shim.
 
 use std::collections::HashMap;
 use std::fs;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use tokio::io::unix::AsyncFd;
+
+/// The file, in the folder of a run, that names the head.
+pub const HEAD: &str = "head";
 
 struct Process {
     is_stopped: bool,
@@ -37,7 +43,7 @@ fn identity(pid: i32) -> Option<String> {
     ))
 }
 
-/// Writes down which process is the container's PID 1.
+/// Writes down which process is the head.
 pub fn record(file: &Path, pid: i32) -> io::Result<()> {
     fs::write(file, identity(pid).ok_or(io::ErrorKind::NotFound)?)
 }
@@ -66,4 +72,25 @@ pub fn members(file: &Path) -> io::Result<Vec<Pid>> {
 
 pub fn is_stopped(pid: Pid) -> bool {
     Process::read(pid.as_raw_pid()).is_none_or(|process| process.is_stopped)
+}
+
+fn open_head(file: &Path) -> Option<OwnedFd> {
+    let process = pidfd_open(Pid::from_raw(head(file)?)?, PidfdFlags::NONBLOCK).ok()?;
+    // An ID that still is the head's after it was opened has not passed to a stranger.
+    head(file).map(|_| process)
+}
+
+pub fn signal_head(file: &Path, signal: Signal) {
+    let _ = open_head(file).map(|process| pidfd_send_signal(process, signal));
+}
+
+pub async fn head_ended(file: &Path) {
+    if let Some(process) = open_head(file) {
+        let _ = ended(process).await;
+    }
+}
+
+pub(super) async fn ended(process: OwnedFd) -> io::Result<()> {
+    // SAFETY: an `OwnedFd` keeps the same descriptor open for as long as it lives.
+    unsafe { AsyncFd::register(process) }?.readable().await.map(drop)
 }

@@ -1,5 +1,8 @@
 //! A machine's cgroup, on v1 or v2: its limits, and the sure way to find and end its processes.
 
+pub mod family;
+mod freezer;
+
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -10,9 +13,10 @@ use hearth_types::machine::Resources;
 use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
-use tokio::io::unix::AsyncFd;
 
 use crate::files;
+use crate::ledger::Folder;
+use crate::rootless::is_rootless;
 
 pub const MOUNT: &str = "/sys/fs/cgroup";
 const V2_CONTROLLERS: &str = "+cpu +memory +pids";
@@ -35,8 +39,38 @@ pub enum Cgroup {
         freezer: PathBuf,
     },
     V2(PathBuf),
-    /// There is none, and nothing is limited. This file says which process is the container's PID 1.
+    /// There is none, and nothing is limited. This file says which process all the others descend from.
     Absent(PathBuf),
+}
+
+/// Where one agent's cgroups are. `None` for an ordinary user who has been given none.
+pub struct Cgroups(Option<Cgroup>);
+
+impl Cgroups {
+    pub fn open(agent_folder: &Path) -> Result<Self> {
+        let name =
+            format!("hearth-{}", &files::digest_name(&[agent_folder.as_os_str().as_encoded_bytes()])[..8]);
+        Ok(Self(match Cgroup::beneath_our_own(&name, is_rootless()) {
+            Err(_) if is_rootless() => None,
+            found => Some(found?),
+        }))
+    }
+
+    pub fn of(&self, name: &str, folder: &Folder) -> Cgroup {
+        self.0
+            .as_ref()
+            .map_or_else(|| Cgroup::Absent(folder.run().join(family::HEAD)), |ours| ours.child(name))
+    }
+
+    /// The resources that a machine here is not held to. A container's files share the host's filesystem, with no quota.
+    pub fn unenforced(&self, is_microvm: bool) -> &'static [&'static str] {
+        match (is_microvm, self.0.is_some()) {
+            (true, true) => &[],
+            (true, false) => &["cpu"],
+            (false, true) => &["disk"],
+            (false, false) => &["cpu", "memory", "disk"],
+        }
+    }
 }
 
 impl Cgroup {
@@ -175,7 +209,7 @@ impl Cgroup {
 
     pub(super) fn members(&self) -> io::Result<Vec<Pid>> {
         if let Self::Absent(head) = self {
-            return super::family::members(head);
+            return family::members(head);
         }
         let mut members = Vec::new();
         for (_, folder) in self.folders() {
@@ -203,9 +237,7 @@ impl Cgroup {
         let is_signalled =
             |(pid, process): &(Pid, _)| still.contains(pid) && pidfd_send_signal(process, signal).is_ok();
         for (_, process) in opened.into_iter().filter(is_signalled).collect::<Vec<_>>() {
-            // SAFETY: an `OwnedFd` keeps the same descriptor open for as long as it lives.
-            let process = unsafe { AsyncFd::register(process) }?;
-            drop(process.readable().await?);
+            family::ended(process).await?;
         }
         Ok(())
     }

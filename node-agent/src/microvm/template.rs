@@ -1,0 +1,80 @@
+//! Guests that have booted and know nothing yet, one for each image and size. Each comes with a blank disk.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hearth_types::machine::Resources;
+
+use super::ext4;
+use super::generation::{self, DISK, Generation};
+use super::toolkit::Toolkit;
+use super::vm::Vm;
+use super::vmm::Shape;
+use crate::files;
+use crate::image::{Image, Images};
+
+#[derive(Default)]
+pub struct Templates(parking_lot::Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Toolkit {
+    /// Where the template for such a machine is, or is to be.
+    pub fn template(&self, namespace: &str, image: &Image, resources: &Resources) -> Generation {
+        // A guest that broke out into such a QEMU could change the template, so no other namespace gets that one.
+        let scope = if self.opens_memory_to_write() { namespace } else { "" };
+        let Shape { vcpus, memory_mib, disk_bytes } = resources.into();
+        let name = format!("{scope} {vcpus} {memory_mib} {disk_bytes} {}", image.layers.join(" "));
+        Generation(self.folder.join(files::digest_name(&[name.as_bytes()])).join("template"))
+    }
+}
+
+/// What a template is made from.
+pub struct Recipe<'a> {
+    pub toolkit: &'a Toolkit,
+    pub images: &'a Images,
+    pub image: &'a Image,
+    pub resources: &'a Resources,
+    pub deadline: Duration,
+}
+
+impl Templates {
+    /// Makes it, unless it is there. The guest boots as `vm`, the machine that needs it first, so that whatever
+    /// clears up after that machine clears up after this. Others who need the same one wait.
+    pub async fn ensure(&self, template: &Generation, recipe: Recipe<'_>, vm: &Vm) -> Result<()> {
+        let lock = self.lock_for(template);
+        let _alone = lock.lock().await;
+        if template.manifest()?.is_some() {
+            return Ok(());
+        }
+        generation::sweep(template.0.parent().unwrap_or(&template.0)).await?;
+        let Recipe { toolkit, images, image, resources, deadline } = recipe;
+        let (disk, bytes) = (vm.folder.run().join(DISK), Shape::from(resources).disk_bytes);
+        let image = images.disk(image).await.context("cannot make a disk of its image")?;
+        files::private_folder(&vm.folder.run())?;
+        let blank = disk.clone();
+        files::blocking(move || ext4::blank(&blank, bytes)).await?;
+
+        vm.boot(toolkit, resources, &image, &disk, deadline).await?;
+        let (saved, template) = (vm.save(None).await?, template.clone());
+        vm.cgroup.remove().await?;
+        files::blocking(move || {
+            template.create(|folder| {
+                Ok(saved
+                    .share_with(folder)
+                    .and_then(|()| super::sparse::link_or_copy(&disk, &folder.join(DISK)))?)
+            })
+        })
+        .await?;
+        vm.kill().await
+    }
+
+    fn lock_for(&self, template: &Generation) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.0.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&template.0).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(template.0.clone(), Arc::downgrade(&lock));
+        lock
+    }
+}

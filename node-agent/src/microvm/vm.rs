@@ -1,0 +1,321 @@
+//! One machine's VMM: starting, saving and ending it. None of this needs the agent that started it.
+
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hearth_types::Quantity;
+use hearth_types::host::SUBNET_PREFIX;
+use hearth_types::machine::Resources;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::generation::{DISK, Generation, IMAGE, MANIFEST, MEMORY, Manifest, STATE};
+use super::jail::{INITRAMFS, Jail, KERNEL};
+use super::shim::{self, Job, SHIM_COMMAND};
+use super::toolkit::Toolkit;
+use super::vmm::{Kind, Shape, Start};
+use super::{console, qemu, sparse};
+use crate::cgroup::{Cgroup, family};
+use crate::files::{self, Survives};
+use crate::guest::{self, Guest};
+use crate::ledger::{Folder, Life, Record};
+use crate::network::{Namespace, Slot};
+use crate::rootless::is_rootless;
+
+/// Each VMM runs as this plus its place in the host's subnet. It is far from people's IDs and from their subordinate ones.
+const FIRST_USER: u32 = 0x4854_0000;
+/// What the cgroup allows beyond the guest's memory: for the VMM, its translated code, and files being written.
+const VMM_MEMORY_BYTES: u64 = 256 << 20;
+/// How long a guest that is to be stopped gets to show that it can hear that.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a VMM that has refused something gets to end, and so to say why.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// What the ledger holds of a machine's VMM.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Runner {
+    kind: Kind,
+    platform: String,
+    user: u32,
+}
+
+impl Runner {
+    pub fn new(toolkit: &Toolkit, slot: Option<Slot>) -> Self {
+        let place = slot.map_or(0, |slot| slot.address.to_bits() % (1 << (32 - SUBNET_PREFIX)));
+        Self {
+            kind: toolkit.kind,
+            platform: toolkit.platform.clone(),
+            user: if is_rootless() { 0 } else { FIRST_USER + place },
+        }
+    }
+}
+
+/// The guest or its VMM has failed, as against the host. It says how, with the end of the console.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct GuestFailure(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("its host's disk is too full to save it, which needs {0} free")]
+pub struct DiskFull(Quantity);
+
+#[derive(Clone)]
+pub struct Vm {
+    pub folder: Folder,
+    pub cgroup: Cgroup,
+    pub runner: Runner,
+}
+
+/// What a new VMM starts from, beside its writable disk.
+#[derive(Clone)]
+enum Source {
+    Kernel { image: PathBuf },
+    Saved(Generation),
+}
+
+impl Vm {
+    /// `None` for a container, and for a machine that holds nothing of the host.
+    pub fn of(folder: &Folder, record: &Record) -> Option<Self> {
+        Some(Self { folder: folder.clone(), cgroup: record.cgroup.clone()?, runner: record.vm.clone()? })
+    }
+
+    fn jail(&self) -> Jail {
+        Jail { run: self.folder.run(), user: self.runner.user }
+    }
+
+    /// The file that the guest's memory is compared with when it is saved.
+    fn baseline(&self) -> PathBuf {
+        self.folder.run().join("baseline")
+    }
+
+    /// Boots a guest that has no network, and waits until its daemon answers.
+    pub async fn boot(
+        &self,
+        toolkit: &Toolkit,
+        resources: &Resources,
+        image: &Path,
+        disk: &Path,
+        deadline: Duration,
+    ) -> Result<()> {
+        self.launch(
+            toolkit,
+            resources,
+            Source::Kernel { image: image.into() },
+            disk,
+            &Namespace::create().await?,
+        )
+        .await?;
+        match Guest::new(self.folder.clone(), "").within(deadline).health().await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.failure(&error).await.into()),
+        }
+    }
+
+    /// Loads a saved guest, and leaves it paused.
+    pub async fn restore(
+        &self,
+        toolkit: &Toolkit,
+        resources: &Resources,
+        saved: &Generation,
+        network: &Namespace,
+    ) -> Result<()> {
+        self.launch(toolkit, resources, Source::Saved(saved.clone()), &self.folder.vm_disk(), network).await
+    }
+
+    async fn launch(
+        &self,
+        toolkit: &Toolkit,
+        resources: &Resources,
+        source: Source,
+        disk: &Path,
+        network: &Namespace,
+    ) -> Result<()> {
+        let (vmm, jail, shape) = (self.runner.kind.vmm(), self.jail(), Shape::from(resources));
+        let start = if matches!(source, Source::Saved(_)) { Start::Restore } else { Start::Boot };
+        let (this, toolkit, disk, network) = (self.clone(), toolkit.clone(), disk.to_owned(), network.path());
+        let memory = Quantity::from_bytes(resources.memory().bytes().saturating_add(VMM_MEMORY_BYTES));
+        let limits = Resources { memory: Some(memory), ..resources.clone() };
+        let (listener, errors) = files::blocking(move || {
+            let jail = this.jail();
+            this.cgroup.create(&limits)?;
+            files::private_folder(&jail.run)?;
+            let invocation = vmm.prepare(&toolkit, &jail, shape, start)?;
+            this.furnish(&toolkit, shape, &source, &disk)?;
+            let job = Job { cgroup: this.cgroup, network, user: jail.user, invocation };
+            fs::write(jail.run.join(shim::JOB), serde_json::to_vec(&job)?)?;
+            Ok((
+                guest::listen(&this.folder)?,
+                File::options().append(true).create(true).open(jail.run.join(console::CONSOLE))?,
+            ))
+        })
+        .await?;
+
+        let mut shim = tokio::process::Command::new("/proc/self/exe")
+            .arg0("hearth")
+            .arg(SHIM_COMMAND)
+            .arg(&jail.run)
+            .env_clear()
+            .stdin(OwnedFd::from(listener))
+            .stdout(Stdio::null())
+            .stderr(errors)
+            .spawn()?;
+        let refusal = tokio::select! {
+            started = vmm.start(&jail, shape, start) => match started {
+                Ok(()) => return Ok(()),
+                Err(error) => format!("{error:#}"),
+            },
+            _ = shim.wait() => console::ending(&jail.run).unwrap_or_else(|| "its VMM could not be run".into()),
+        };
+        let _ = timeout(LAST_WORDS, shim.wait()).await;
+        Err(GuestFailure(console::explain(&jail.run, &refusal)).into())
+    }
+
+    fn furnish(&self, toolkit: &Toolkit, shape: Shape, source: &Source, disk: &Path) -> Result<()> {
+        let (jail, baseline) = (self.jail(), self.baseline());
+        // With a name outside the jail too, where the VMM cannot put another file in its place.
+        let keep = |name: &str, file: &Path| {
+            sparse::link_or_copy(file, &jail.run.join(name))
+                .with_context(|| format!("cannot open its {name}"))?;
+            jail.show(name, &jail.run.join(name))
+        };
+        let image = match source {
+            Source::Kernel { image } => {
+                [KERNEL, INITRAMFS]
+                    .into_iter()
+                    .try_for_each(|name| jail.show(name, &toolkit.folder.join(name)))?;
+                files::replace(&baseline, &[], 0o644, Survives::Kill)?;
+                File::options().write(true).open(&baseline)?.set_len(shape.memory_mib << 20)?;
+                image.clone()
+            }
+            Source::Saved(saved) => {
+                keep(STATE, &saved.file(STATE))?;
+                sparse::link_or_copy(&saved.file(MEMORY), &baseline)
+                    .context("cannot open its saved memory")?;
+                saved.file(IMAGE)
+            }
+        };
+        if toolkit.opens_memory_to_write() {
+            qemu::allow_writing(&baseline)?;
+        }
+        keep(IMAGE, &image)?;
+        jail.show(MEMORY, &baseline)?;
+        jail.lend(DISK, disk)
+    }
+
+    pub async fn unpause(&self) -> Result<()> {
+        self.runner.kind.vmm().set_paused(&self.jail(), false).await
+    }
+
+    /// Lets a guest go on that may have been paused or frozen for a save. Safe to repeat.
+    pub async fn go_on(&self, guest: &Guest) -> Result<()> {
+        // If the guest answers, it does not matter that its VMM does not.
+        let _ = self.unpause().await;
+        guest.renew(None).await
+    }
+
+    /// A guest that writes out its files to a full disk loses them, so a save that may not fit is not begun.
+    pub fn check_room(&self, resources: &Resources, with_disk: bool) -> Result<()> {
+        let used = |path: PathBuf| path.metadata().map_or(0, |file| file.blocks() * 512);
+        let (memory, room) = (resources.memory().bytes(), rustix::fs::statvfs(&self.folder.0)?);
+        // A kernel lets up to a fifth of its memory wait to be written.
+        let needed = memory + memory / 4 + if with_disk { used(self.folder.vm_disk()) } else { 0 };
+        match room.f_bavail * room.f_frsize >= needed {
+            true => Ok(()),
+            false => Err(DiskFull(Quantity::from_bytes(needed.next_multiple_of(1 << 20))).into()),
+        }
+    }
+
+    /// Saves the guest in the folder of its run, and leaves it paused, also after an error. A guest that has been
+    /// bootstrapped is frozen through `guest` first. Nothing is sure to be on disk yet.
+    pub async fn save(&self, guest: Option<&Guest>) -> Result<Generation> {
+        let (vmm, jail, baseline) = (self.runner.kind.vmm(), self.jail(), self.baseline());
+        let next = Generation(jail.run.join("next"));
+        let manifest = Manifest {
+            platform: self.runner.platform.clone(),
+            token: guest.map(Guest::token).unwrap_or_default().into(),
+        };
+        self.drop_save().await?;
+        let (from, to, image) = (baseline.clone(), next.clone(), jail.run.join(IMAGE));
+        // While it still runs.
+        files::blocking(move || {
+            files::private_folder(&to.0)?;
+            fs::write(to.file(MANIFEST), serde_json::to_vec(&manifest)?)?;
+            fs::hard_link(image, to.file(IMAGE))?;
+            File::create(to.file(STATE))?;
+            Ok(if from.exists() {
+                sparse::copy(&from, &to.file(MEMORY))
+            } else {
+                File::create(to.file(MEMORY)).map(drop)
+            }?)
+        })
+        .await?;
+
+        if let Some(guest) = guest {
+            guest.freeze().await?;
+        }
+        vmm.set_paused(&jail, true).await?;
+        let saved = vmm.save(&jail, &baseline, &next).await;
+        if self.runner.kind == Kind::Firecracker {
+            // The guest drops its vsock connections without a word, and their other ends would wait for ever.
+            family::signal_head(&jail.run.join(family::HEAD), Signal::HUP);
+        }
+        saved?;
+        next.seal()?;
+        Ok(next)
+    }
+
+    /// Removes what [`Vm::save`] has written.
+    pub async fn drop_save(&self) -> Result<()> {
+        files::remove_tree(&self.folder.run().join("next")).await
+    }
+
+    /// How the guest has ended by itself, if it has.
+    pub fn ending(&self) -> Option<GuestFailure> {
+        let run = self.folder.run();
+        Some(GuestFailure(console::explain(&run, &console::ending(&run)?)))
+    }
+
+    /// Ends a guest that has failed a request with `error`, and says what became of it.
+    pub async fn failure(&self, error: &anyhow::Error) -> GuestFailure {
+        if !guest::is_silence(error) {
+            let _ = timeout(LAST_WORDS, family::head_ended(&self.folder.run().join(family::HEAD))).await;
+        }
+        let failure = self
+            .ending()
+            .unwrap_or_else(|| GuestFailure(console::explain(&self.folder.run(), &error.to_string())));
+        let _ = self.cgroup.remove().await;
+        failure
+    }
+
+    /// Ends it at once, and removes all of its run. Safe to repeat.
+    pub async fn kill(&self) -> Result<()> {
+        self.cgroup.remove().await?;
+        files::remove_tree(&self.folder.run()).await
+    }
+
+    /// Ends it, politely and then not. Readers get `linger` to finish. Safe to repeat. Returns whether it was up.
+    pub async fn halt(&self, record: &Record, linger: Duration) -> Result<bool> {
+        let guest = Guest::new(self.folder.clone(), &record.token);
+        let was_up = guest.is_up().await.unwrap_or(true);
+        // A guest that has been saved must not run on, or its disk would no longer fit what was saved.
+        let has_workload = record.life != Life::Due && matches!(self.folder.saved().manifest(), Ok(None));
+        if was_up
+            && has_workload
+            && matches!(timeout(STOP_PATIENCE, self.go_on(&guest)).await, Ok(Ok(())))
+            && guest.stop(record.grace_seconds).await.is_ok()
+        {
+            let _ = timeout(STOP_PATIENCE, guest.copy_log()).await;
+            let head = self.folder.run().join(family::HEAD);
+            family::signal_head(&head, Signal::TERM);
+            let _ = timeout(linger, family::head_ended(&head)).await;
+        }
+        self.kill().await.map(|()| was_up)
+    }
+}

@@ -1,0 +1,144 @@
+//! Copies a machine as it is at one moment. It stands still meanwhile.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use hearth_types::{MachineSpec, Placement, Snapshot};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, ResourceExt};
+use tokio_util::sync::CancellationToken;
+
+use super::pack;
+use crate::guest::Guest;
+use crate::ledger::{Folder, Life, Record, Uid};
+use crate::microvm::generation::DISK;
+use crate::microvm::{Generation, Vm, sparse};
+use crate::{Node, files};
+
+pub struct Captured {
+    /// A container's disk, ready for the blob store. A microVM is on the shelf instead.
+    pub archive: Option<File>,
+    pub has_memory: bool,
+    pub source: MachineSpec,
+    pub at: Timestamp,
+}
+
+/// `None` if the machine is gone, which the Snapshot's controller reports.
+pub async fn capture(
+    node: Arc<Node>,
+    snapshot: Snapshot,
+    cancelled: CancellationToken,
+) -> Result<Option<Captured>> {
+    let uid = snapshot
+        .status
+        .as_ref()
+        .and_then(|status| Uid::parse(status.machine_uid.as_ref()?))
+        .context("it names no machine")?;
+    let placements: Api<Placement> = node.client.api(&snapshot.namespace().unwrap_or_default());
+    let placement = placements
+        .get_opt(&snapshot.spec.machine)
+        .await?
+        .filter(|placement| placement.spec.machine_uid == uid.to_string());
+    let Some(placement) = placement else { return Ok(None) };
+    let presence =
+        node.presences.wait_for(&uid).await.context("this host has not taken up its machine yet")?;
+
+    let _turn = presence.turn.lock().await;
+    let (record, folder, spec) = (node.ledger.load(&uid)?, node.ledger.folder(&uid), placement.spec.machine);
+    let has_disk = if spec.is_microvm() {
+        record.is_restored && folder.vm_disk().exists()
+    } else {
+        folder.disk().exists()
+    };
+    let Some(image) = record.image.clone().filter(|_| has_disk) else {
+        ensure!(
+            placement.metadata.deletion_timestamp.is_some(),
+            "its machine has never started, and has no disk"
+        );
+        return Ok(None);
+    };
+    let at = Timestamp::now();
+    let (archive, has_memory) = if spec.is_microvm() {
+        let place = node.snapshots.place_of(&snapshot.uid().unwrap_or_default())?;
+        // From an attempt that no status tells of.
+        files::remove_tree(&place.0).await?;
+        microvm(&node, folder, &record, &spec, place.clone()).await?;
+        (None, place.manifest()?.is_some())
+    } else {
+        (Some(container(&node, folder, record, cancelled).await?), false)
+    };
+    let image = image.pinned.or(spec.image.clone());
+    let source = MachineSpec {
+        image,
+        state: None,
+        boot_from_disk: false,
+        lifetime: Default::default(),
+        expose: None,
+        ..spec
+    };
+    Ok(Some(Captured { archive, has_memory, source, at }))
+}
+
+async fn container(
+    node: &Node,
+    folder: Folder,
+    record: Record,
+    cancelled: CancellationToken,
+) -> Result<File> {
+    let (file, running) = (node.images.scratch_file()?, record.cgroup.filter(|cgroup| !cgroup.is_frozen()));
+    let packing = async {
+        if let Some(cgroup) = &running {
+            cgroup.freeze().await.context("cannot freeze its machine")?;
+        }
+        files::on_own_thread(move || pack::compress(file, &cancelled, |out| pack::disk(&folder.disk(), out)))
+            .await
+    };
+    let packed = packing.await;
+    running.map_or(Ok(()), |cgroup| cgroup.thaw())?;
+    packed
+}
+
+async fn microvm(
+    node: &Node,
+    folder: Folder,
+    record: &Record,
+    spec: &MachineSpec,
+    place: Generation,
+) -> Result<()> {
+    let guest = Guest::new(folder.clone(), &record.token).within(node.microvms.deadline());
+    let saved = folder.saved().manifest()?.map(|_| folder.saved());
+    let is_running = saved.is_none() && record.life == Life::Started && guest.is_up().await?;
+    let Some(vm) = Vm::of(&folder, record).filter(|_| is_running) else {
+        return shelve(place, saved, move |to| sparse::copy(&folder.vm_disk(), to)).await;
+    };
+    vm.check_room(&spec.resources, true)?;
+    let saving = async {
+        let next = vm.save(Some(&guest)).await?;
+        let copy = next.file(DISK);
+        files::blocking(move || Ok(sparse::copy(&folder.vm_disk(), &copy)?)).await.map(|()| next)
+    };
+    let next = saving.await;
+    // The wait for the host's disk need not keep the guest waiting too.
+    let shelving = async {
+        let next = next?;
+        shelve(place, Some(next.clone()), move |to| sparse::link_or_copy(&next.file(DISK), to)).await
+    };
+    let (shelved, _) = tokio::join!(shelving, vm.go_on(&guest));
+    shelved.and(vm.drop_save().await)
+}
+
+async fn shelve(
+    place: Generation,
+    memory: Option<Generation>,
+    put_disk: impl FnOnce(&std::path::Path) -> std::io::Result<()> + Send + 'static,
+) -> Result<()> {
+    files::blocking(move || {
+        place.create(|to| {
+            Ok(memory
+                .map_or(Ok(()), |memory| memory.share_with(to))
+                .and_then(|()| put_disk(&to.join(DISK)))?)
+        })
+    })
+    .await
+}
