@@ -160,6 +160,7 @@ fn run(command: Command) -> Result<Done> {
         reason = "ring lacks post-quantum key exchange, but the other provider is a large C library"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    host::heed_children();
     // Those that change their namespaces do so here, before any thread exists.
     match command {
         Command::Launch { run } => hearth_agent::launch(&run).map(|()| Value::Null.into()),

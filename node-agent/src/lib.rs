@@ -145,7 +145,7 @@ pub async fn down(folder: &Path) -> Result<usize> {
     let (ledger, links) = (Ledger::open(folder)?, network::Links::open()?);
     let records = ledger.load_all()?;
     let stop = async |(uid, record): &(ledger::Uid, ledger::Record)| {
-        let was_up = machine::halt(&ledger.folder(uid), record, machine::BRIEF_LINGER).await;
+        let was_up = machine::halt(&ledger.folder(uid), record, machine::BRIEF_LINGER, true).await;
         let unlinked = links.remove(uid).await;
         unlinked.and(was_up).with_context(|| format!("cannot stop {}/{}", record.namespace, record.name))
     };

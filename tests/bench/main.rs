@@ -6,6 +6,9 @@
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 
+mod bare;
+mod microvm;
+
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
@@ -27,11 +30,22 @@ const COPY_BYTES: u64 = 2 << 30;
 const IDLE_CONTAINERS: usize = 50;
 
 fn main() {
+    if let [_, command, setup] = &std::env::args().collect::<Vec<_>>()[..]
+        && command == bare::COMMAND
+    {
+        return println!("{}", json!(bare::measure(&serde_json::from_str(setup).unwrap())));
+    }
     // `isolated` runs this program again with arguments of its own.
     let wanted = |part: &str| std::env::var("HEARTH_BENCH").is_ok_and(|only| only.is_empty() || only == part);
     hearth_testbed::isolated(|| {
         if wanted("start") {
             time_starts();
+        }
+        if wanted("microvm") {
+            microvm::measure();
+        }
+        if std::env::var("HEARTH_BENCH").is_ok_and(|only| only == "nested") {
+            microvm::measure_nested();
         }
         if wanted("sandbox") {
             let cluster = Cluster::up_with(Store::Embedded, "--disk 1Ti");

@@ -84,7 +84,7 @@ fn a_settled_cluster_writes_only_leases() {
 fn a_missing_secret_shows_and_the_machine_starts_once_it_is_there() {
     let cluster = Cluster::up(Store::Embedded);
     let mut spec = json!({
-        "command": ["sh", "-c", "echo $KEY $APP_mode $WHO; cat /etc/keys/api; echo; stat -f -c %T /etc/keys; stat -c '%a %U' /etc/keys/api"],
+        "command": ["sh", "-c", "echo $KEY $APP_mode $WHO $(cat /etc/keys/api) | tr a-z A-Z; stat -f -c %T /etc/keys; stat -c '%a %U' /etc/keys/api"],
         "user": "nobody",
         "envFrom": [{"prefix": "APP_", "configMapRef": {"name": "settings"}}, {"secretRef": {"name": "absent", "optional": true}}],
         "files": [{"path": "/etc/keys", "secret": "keys", "mode": 0o400}],
@@ -110,17 +110,10 @@ fn a_missing_secret_shows_and_the_machine_starts_once_it_is_there() {
     cluster.wait_for("job", "ConfigMapNotFound");
     cluster.kubectl("create configmap settings --from-literal=mode=test");
     cluster.wait_for("job", "Succeeded");
-    assert_eq!(cluster.hearth("logs job"), "hunter2 test job\nhunter2\ntmpfs\n400 nobody\n");
+    assert_eq!(cluster.hearth("logs job"), "HUNTER2 TEST JOB HUNTER2\ntmpfs\n400 nobody\n");
 
-    // Only the workload's own output may hold the value, in the clear or in base64.
-    let search = [
-        "grep",
-        "-rlE",
-        "hunter2|aHVudGVyMg",
-        "--exclude=log.0",
-        "--devices=skip",
-        cluster.data.to_str().unwrap(),
-    ];
+    // No file may hold the value, in the clear or in base64.
+    let search = ["grep", "-rlE", "hunter2|aHVudGVyMg", "--devices=skip", cluster.data.to_str().unwrap()];
     assert_eq!(
         hearth_testbed::output(std::process::Command::new(search[0]).args(&search[1..])),
         Err(String::new())

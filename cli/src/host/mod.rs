@@ -21,3 +21,9 @@ pub fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
+
+/// Some programs that start others leave SIGCHLD ignored, and then no child can be waited for.
+pub fn heed_children() {
+    // SAFETY: this installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}

@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hearth_guest::log::mirror;
@@ -12,6 +13,7 @@ use hearth_guest::protocol::{Cause, MainStatus};
 use hearth_types::machine::Resources;
 use hearth_types::{MachineSpec, Outcome, Placement};
 use http::StatusCode;
+use tokio::time::{Instant, sleep_until};
 
 use super::bootstrap::{self, Identity};
 use super::plan::{self, Found};
@@ -23,6 +25,11 @@ use crate::microvm::{Generation, GuestFailure, Recipe, Runner, TAP, Toolkit, Vm,
 use crate::network::{self, Namespace};
 use crate::{files, guest, random};
 
+/// A VMM can refuse saved memory for a reason that passes, so it is given up only after this many tries.
+const REFUSALS_UNTIL_SURE: usize = 3;
+const RESTORE_PAUSE: Duration = Duration::from_secs(60);
+const BRIEF_RESTORE_PAUSE: Duration = Duration::from_secs(1);
+
 /// The end of a command whose guest has failed.
 pub fn last_status(GuestFailure(detail): GuestFailure) -> MainStatus {
     MainStatus { last_exit: Some(plan::killed(Cause::GuestFailed { detail })), ..Default::default() }
@@ -33,7 +40,7 @@ impl Worker {
         Vm::of(&self.folder(), &self.record)
     }
 
-    pub(super) async fn observe_microvm(&mut self) -> Result<Found> {
+    pub(super) async fn observe_microvm(&mut self, spec: &MachineSpec) -> Result<Found> {
         if self.folder().saved().manifest()?.is_some() {
             return Ok(Found::Saved);
         }
@@ -47,7 +54,10 @@ impl Worker {
             return Ok(Found::Running);
         }
         let _turn = presence.turn.lock().await;
-        let Err(error) = self.unless_removed(vm.go_on(&guest)).await else {
+        let Err(error) = self.presence.unless_removed(vm.go_on(&guest)).await else {
+            // An earlier agent may not have got to these.
+            vm.cgroup.limit_cpu(&spec.resources)?;
+            vm.drop_save().await?;
             self.is_awake = true;
             return Ok(Found::Running);
         };
@@ -73,12 +83,15 @@ impl Worker {
         }
         let saved = folder.saved().manifest()?;
         if let Some(saved) = saved.as_ref().filter(|saved| saved.platform != toolkit.platform) {
-            return self
-                .cannot_restore(
-                    spec,
-                    format!("it was saved by {}, and its host has {}", saved.platform, toolkit.platform),
-                )
-                .await;
+            let why = format!("it was saved by {}, and its host has {}", saved.platform, toolkit.platform);
+            return self.cannot_restore(placement, why, true).await;
+        }
+        if let Some((generation, retry)) = self.refusals.last()
+            && *generation == placement.spec.machine_generation
+            && *retry > Instant::now()
+        {
+            self.unless_reordered(sleep_until(*retry)).await;
+            return Ok(());
         }
         if !self.raise_claim(placement).await? {
             return Ok(());
@@ -139,7 +152,12 @@ impl Worker {
             Err(error) if error.is::<GuestFailure>() && saved.is_some() => {
                 vm.kill().await?;
                 drop((_alone, _turn));
-                return self.cannot_restore(spec, error.to_string()).await;
+                let pause = if spec.boot_from_disk { BRIEF_RESTORE_PAUSE } else { RESTORE_PAUSE };
+                self.refusals.truncate(REFUSALS_UNTIL_SURE);
+                self.refusals.push((placement.spec.machine_generation, Instant::now() + pause));
+                return self
+                    .cannot_restore(placement, error.to_string(), self.refusals.len() >= REFUSALS_UNTIL_SURE)
+                    .await;
             }
             Err(error) if error.is::<GuestFailure>() => {
                 source.retire()?;
@@ -148,6 +166,7 @@ impl Worker {
             loaded => loaded?,
         };
 
+        self.refusals.clear();
         let is_fork = saved.is_some() && new.is_some();
         node.network
             .connect_tap(&self.uid, slot, &self.record.policy, &namespace, TAP)
@@ -160,7 +179,7 @@ impl Worker {
         if saved.is_some() {
             files::blocking(move || source.retire().map(drop)).await?;
         }
-        vm.unpause().await?;
+        vm.run().await?;
 
         let identity = Identity { placement, host: &node.name, slot };
         let message = new
@@ -176,7 +195,7 @@ impl Worker {
                 }
             }
         };
-        let greeted = self.unless_removed(greeting).await;
+        let greeted = self.presence.unless_removed(greeting).await;
         // Only now, so that a low ceiling does not slow the start.
         vm.cgroup.limit_cpu(&spec.resources)?;
         self.is_awake = greeted.is_ok();
@@ -218,21 +237,28 @@ impl Worker {
         )?;
         let folder = vm.folder.clone();
         tokio::try_join!(
-            self.unless_removed(vm.restore(toolkit, resources, source, &namespace)),
+            self.presence.unless_removed(vm.restore(toolkit, resources, source, &namespace)),
             files::blocking(move || sync_disk(&folder))
         )?;
         Ok(namespace)
     }
 
-    async fn cannot_restore(&mut self, spec: &MachineSpec, why: String) -> Result<()> {
-        if !spec.boot_from_disk {
-            let message = format!(
-                "nothing is lost, but its memory cannot be restored here; set spec.bootFromDisk to give up its processes and keep its files: {why}"
-            );
-            self.report_waiting(Outcome::stalled("MemoryNotRestorable", message));
+    /// `is_sure` says that trying again will not help.
+    async fn cannot_restore(&mut self, placement: &Placement, why: String, is_sure: bool) -> Result<()> {
+        if placement.spec.machine.boot_from_disk && !is_sure {
+            return Ok(());
+        }
+        if !placement.spec.machine.boot_from_disk {
+            let advice = "set spec.bootFromDisk to give up its processes and keep its files";
+            self.lower_claim(placement).await?;
+            self.report_waiting(Outcome::stalled(
+                "MemoryNotRestorable",
+                format!("nothing is lost, but its memory cannot be restored here; {advice}: {why}"),
+            ));
             self.pause().await;
             return Ok(());
         }
+        self.refusals.clear();
         let restarts = self.record.restarts + u32::from(self.record.life == Life::Started);
         self.update(|record| (record.life, record.restarts) = (Life::Due, restarts)).await?;
         self.folder().saved().retire().map(drop)
@@ -242,7 +268,9 @@ impl Worker {
     pub(super) async fn save(&mut self, vm: &Vm, resources: &Resources) -> Result<()> {
         let (presence, guest, folder) = (self.presence.clone(), self.guest(), self.folder());
         let _turn = presence.turn.lock().await;
-        vm.check_room(resources, false)?;
+        let node = self.node.clone();
+        let _room =
+            self.presence.unless_removed(node.microvms.room.reserve(&folder, resources, false)).await?;
         self.publish(Report::suspending(&self.record));
         self.is_awake = false;
         let saving = async {
@@ -250,7 +278,7 @@ impl Worker {
             guest.copy_log().await?;
             vm.save(Some(&guest)).await
         };
-        let saved = match self.unless_removed(saving).await {
+        let saved = match self.presence.unless_removed(saving).await {
             Ok(next) => {
                 files::blocking(move || {
                     folder.saved().create(|to| sync_disk(&folder).and(Ok(next.share_with(to)?)))
@@ -261,7 +289,7 @@ impl Worker {
         };
         if saved.is_err() && self.folder().saved().manifest()?.is_none() {
             let _ = vm.drop_save().await;
-            self.is_awake = self.unless_removed(vm.go_on(&guest)).await.is_ok();
+            self.is_awake = self.presence.unless_removed(vm.go_on(&guest)).await.is_ok();
             return saved;
         }
         Ok(())

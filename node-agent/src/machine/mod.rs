@@ -25,7 +25,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::plan::Order;
-pub use self::presence::{Presences, Visit};
+pub use self::presence::{Presence, Presences, Visit};
 pub use self::teardown::{BRIEF_LINGER, halt};
 use crate::Node;
 use crate::ledger::{Record, Uid};
@@ -112,8 +112,12 @@ impl Crew {
     }
 
     fn order(&mut self, uid: Uid, order: Order) {
+        let is_removed = matches!(order, Order::Remove(_));
         if let Some(orders) = self.orders.get(&uid).filter(|orders| !orders.is_closed()) {
             orders.send_replace(order);
+            if is_removed {
+                self.node.presences.doom(&uid);
+            }
             return;
         }
         let (sender, orders) = watch::channel(order);

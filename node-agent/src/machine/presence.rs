@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::guest::Guest;
 use crate::ledger::Uid;
@@ -26,9 +28,21 @@ impl Presences {
 
     pub(super) fn register(&self, uid: &Uid) -> Arc<Presence> {
         let visits = watch::Sender::new(Visits { open: 0, arrivals: 0, last: Instant::now() });
-        let presence = Arc::new(Presence { door: Default::default(), visits, turn: Default::default() });
+        let presence = Arc::new(Presence {
+            door: Default::default(),
+            visits,
+            turn: Default::default(),
+            doomed: Default::default(),
+        });
         self.0.send_modify(|all| drop(all.insert(uid.clone(), presence.clone())));
         presence
+    }
+
+    /// Its Placement is marked deleted.
+    pub(super) fn doom(&self, uid: &Uid) {
+        if let Some(presence) = self.0.borrow().get(uid) {
+            presence.doomed.cancel();
+        }
     }
 
     pub(super) fn forget(&self, uid: &Uid) {
@@ -42,6 +56,7 @@ pub struct Presence {
     pub(super) visits: watch::Sender<Visits>,
     /// Held while it is started, frozen, saved, thawed or removed, and while its disk is read.
     pub turn: tokio::sync::Mutex<()>,
+    doomed: CancellationToken,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +72,11 @@ pub struct Visits {
 pub struct Visit(Arc<Presence>);
 
 impl Presence {
+    /// Waits for `work`, but fails as soon as the machine is to be removed. Deletion waits for no guest or VMM.
+    pub async fn unless_removed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.doomed.run_until_cancelled(work).await.context("it is being deleted")?
+    }
+
     /// Waits until the machine takes requests. Arriving is what wakes an idle one.
     pub async fn visit(self: Arc<Self>) -> Option<(Guest, Visit)> {
         // Counted before the door is looked at. The worker shuts the door before it looks at the count, so

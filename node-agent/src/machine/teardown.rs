@@ -24,9 +24,9 @@ const QUARANTINE: Duration = Duration::from_secs(7 * 24 * 3600);
 pub const BRIEF_LINGER: Duration = Duration::from_secs(2);
 
 /// Ends a machine's container or VMM. Safe to repeat. Returns whether it was up.
-pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<bool> {
+pub async fn halt(folder: &Folder, record: &Record, linger: Duration, keeps_disk: bool) -> Result<bool> {
     match Vm::of(folder, record) {
-        Some(vm) => vm.halt(record, linger).await,
+        Some(vm) => vm.halt(record, linger, keeps_disk).await,
         None => container::halt(folder, record, linger).await,
     }
 }
@@ -106,7 +106,8 @@ impl Worker {
             return Ok(());
         }
         let _turn = self.presence.turn.lock().await;
-        let halted = halt(&self.folder(), &self.record, linger).await;
+        let halted =
+            halt(&self.folder(), &self.record, linger, !matches!(self.order(), Order::Remove(_))).await;
         all([
             (if self.record.vm.is_some() { "its VMM" } else { "its container" }, halted.map(drop)),
             ("its link", self.node.network.links.remove(&self.uid).await),

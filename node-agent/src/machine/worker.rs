@@ -6,7 +6,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use hearth_client::retry::Backoff;
 use hearth_guest::protocol::{Cause, MainState, MainStatus};
 use hearth_types::machine::{Phase, SuspendedBy};
@@ -46,6 +46,7 @@ pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watc
         is_awake: false,
         may_lack_claim: false,
         unsaved: None,
+        refusals: Vec::new(),
         in_force: None,
         orders,
         reports,
@@ -72,6 +73,8 @@ pub struct Worker {
     pub may_lack_claim: bool,
     /// Why its microVM could not be suspended, and when to try again.
     pub unsaved: Option<(Outcome, Instant)>,
+    /// Each time in a row that its VMM has refused its saved memory: the Machine's generation, and when to try again.
+    pub refusals: Vec<(i64, Instant)>,
     backoff: Backoff,
     /// The Placement that reports are about. Its network rules are in force before any report says so.
     in_force: Option<Arc<Placement>>,
@@ -121,7 +124,7 @@ impl Worker {
         self.in_force = Some(placement.clone());
 
         let mut found = match self.record.life {
-            Life::Started if spec.is_microvm() => self.observe_microvm().await?,
+            Life::Started if spec.is_microvm() => self.observe_microvm(spec).await?,
             Life::Started => self.observe().await?,
             Life::Due | Life::Finished(_) => Found::Down(None),
         };
@@ -309,15 +312,6 @@ impl Worker {
     pub async fn pause(&mut self) {
         let delay = self.backoff.delay();
         self.unless_reordered(sleep(delay)).await;
-    }
-
-    /// Waits for `work`, but fails as soon as the machine is to be removed. Deletion waits for no guest or VMM.
-    pub async fn unless_removed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut orders = self.orders.clone();
-        tokio::select! {
-            true = async { orders.wait_for(|order| matches!(order, Order::Remove(_))).await.is_ok() } => bail!("it is being deleted"),
-            result = work => result,
-        }
     }
 
     /// Waits for `work`, or gives `None` as soon as there is a new order.

@@ -5,21 +5,23 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use firecracker_rs_sdk::events::{
-    CreateSnapshot, CreateSyncAction, LoadSnapshot, PatchVm, PutEntropyDevice, PutGuestBootSource,
-    PutGuestDriveByID, PutGuestNetworkInterfaceByID, PutGuestVsock, PutMachineConfiguration, RequestTrait,
+    CreateSnapshot, CreateSyncAction, DescribeInstance, LoadSnapshot, PatchVm, PutEntropyDevice,
+    PutGuestBootSource, PutGuestDriveByID, PutGuestNetworkInterfaceByID, PutGuestVsock,
+    PutMachineConfiguration, RequestTrait,
 };
 use firecracker_rs_sdk::firecracker::FirecrackerOption;
 use firecracker_rs_sdk::jailer::JailerOption;
 use firecracker_rs_sdk::models::{
-    ActionType, BackendType, BootSource, Drive, EntropyDevice, InstanceActionInfo, MachineConfiguration,
-    MemoryBackend, NetworkInterface, SnapshotCreateParams, SnapshotLoadParams, SnapshotType, VM_STATE_PAUSED,
-    VM_STATE_RESUMED, Vsock,
+    ActionType, BackendType, BootSource, Drive, Empty, EntropyDevice, InstanceActionInfo,
+    MachineConfiguration, MemoryBackend, NetworkInterface, SnapshotCreateParams, SnapshotLoadParams,
+    SnapshotType, VM_STATE_PAUSED, VM_STATE_RESUMED, Vsock,
 };
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::generation::{DISK, Generation, IMAGE, MEMORY, STATE};
@@ -28,6 +30,7 @@ use super::toolkit::Toolkit;
 use super::vmm::{
     API_DEADLINE, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, SAVE_DEADLINE, Shape, Start, TAP, Vmm,
 };
+use crate::cgroup::family;
 use crate::files;
 
 const JAIL_ID: &str = "vm";
@@ -79,10 +82,27 @@ impl Vmm for Firecracker {
         Ok(())
     }
 
-    async fn set_paused(&self, jail: &Jail, is_paused: bool) -> Result<()> {
-        Request::of(PatchVm(if is_paused { &VM_STATE_PAUSED } else { &VM_STATE_RESUMED }))
-            .send(jail, API_DEADLINE)
-            .await
+    async fn pause(&self, jail: &Jail) -> Result<()> {
+        Request::of(PatchVm(&VM_STATE_PAUSED)).send(jail, API_DEADLINE).await.map(drop)
+    }
+
+    async fn run(&self, jail: &Jail) -> Result<()> {
+        Request::of(PatchVm(&VM_STATE_RESUMED)).send(jail, API_DEADLINE).await.map(drop)
+    }
+
+    /// Each request to resume, even of a running guest, shuts vsock until the guest has confirmed a reset. Only a
+    /// save asks the guest for one. So a running guest is left alone, and a paused one is first given a save that fails.
+    async fn recover(&self, jail: &Jail) -> Result<()> {
+        // It answers nothing while it writes a save, which may be an earlier agent's.
+        let deadline = if jail.next().0.exists() { SAVE_DEADLINE } else { API_DEADLINE };
+        if Request::of(DescribeInstance(&Empty)).send(jail, deadline).await?["state"] != "Paused" {
+            return Ok(());
+        }
+        // A folder cannot take the state, and that is found out before any memory is written.
+        let _ = save_request("/", "/", SnapshotType::Diff).send(jail, API_DEADLINE).await;
+        // The guest drops its connections without a word, and their other ends would wait for ever.
+        family::signal_head(&jail.run.join(family::HEAD), Signal::HUP);
+        self.run(jail).await
     }
 
     async fn save(&self, jail: &Jail, baseline: &Path, next: &Generation) -> Result<()> {
@@ -91,13 +111,7 @@ impl Vmm for Firecracker {
         // Firecracker writes the pages that changed since it last saved. If we do not see this save through,
         // no file is that baseline any more, and the next save has to write all pages.
         let extent = if fs::remove_file(baseline).is_ok() { SnapshotType::Diff } else { SnapshotType::Full };
-        let request = Request::of(CreateSnapshot(&SnapshotCreateParams {
-            mem_file_path: NEXT_MEMORY.into(),
-            snapshot_path: NEXT_STATE.into(),
-            snapshot_type: Some(extent),
-            version: None,
-        }));
-        let saved = request.send(jail, SAVE_DEADLINE).await;
+        let saved = save_request(NEXT_STATE, NEXT_MEMORY, extent).send(jail, SAVE_DEADLINE).await;
         [NEXT_MEMORY, NEXT_STATE].into_iter().try_for_each(|name| jail.hide(name))?;
         saved?;
         Ok(fs::hard_link(next.file(MEMORY), baseline)?)
@@ -154,6 +168,15 @@ fn boot_requests(shape: Shape) -> Vec<Request> {
     ]
 }
 
+fn save_request(state: &str, memory: &str, extent: SnapshotType) -> Request {
+    Request::of(CreateSnapshot(&SnapshotCreateParams {
+        mem_file_path: memory.into(),
+        snapshot_path: state.into(),
+        snapshot_type: Some(extent),
+        version: None,
+    }))
+}
+
 fn restore_request() -> Request {
     let mut request = Request::of(LoadSnapshot(&SnapshotLoadParams {
         snapshot_path: STATE.into(),
@@ -178,24 +201,24 @@ impl Request {
         Self { method: request.method(), path: request.path(), body: json!(request.payload()) }
     }
 
-    async fn send(&self, jail: &Jail, deadline: Duration) -> Result<()> {
+    async fn send(&self, jail: &Jail, deadline: Duration) -> Result<Value> {
         let exchange = async {
             let (mut sender, connection) =
                 hyper::client::conn::http1::handshake(TokioIo::new(jail.connect(API_SOCKET).await?)).await?;
             // It ends when the sender is dropped.
             tokio::spawn(connection);
             let request = http::Request::builder().method(self.method).uri(&self.path);
+            let body = if self.body.is_null() { Bytes::new() } else { self.body.to_string().into() };
+            let (head, answer) = sender.send_request(request.body(Full::new(body))?).await?.into_parts();
             let answer =
-                sender.send_request(request.body(Full::new(Bytes::from(self.body.to_string())))?).await?;
-            if answer.status().is_success() {
-                return Ok(());
-            }
-            let fault = Limited::new(answer.into_body(), MAX_ANSWER_BYTES)
-                .collect()
-                .await
-                .map_err(|error| anyhow!(error))?;
-            let fault: Value = serde_json::from_slice(&fault.to_bytes())?;
-            bail!("{}", fault["fault_message"].as_str().unwrap_or("it gave no reason"))
+                Limited::new(answer, MAX_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+            let answer: Value = serde_json::from_slice(&answer.to_bytes()).unwrap_or_default();
+            ensure!(
+                head.status.is_success(),
+                "{}",
+                answer["fault_message"].as_str().unwrap_or("it gave no reason")
+            );
+            Ok(answer)
         };
         let answered = tokio::time::timeout(deadline, exchange)
             .await

@@ -1,4 +1,4 @@
-//! The one folder that a VMM can reach. It belongs to that VMM's user, so no name in it is trusted.
+//! The one folder of Hearth's that a VMM can reach. It belongs to that VMM's user, so no name in it is trusted.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::UnixStream;
 
+use super::generation::Generation;
 use super::sparse;
 
 pub const KERNEL: &str = "kernel";
@@ -31,6 +32,11 @@ pub struct Jail {
 impl Jail {
     pub fn path(&self) -> PathBuf {
         self.run.join("jail")
+    }
+
+    /// Where a save is put together. It is outside the jail.
+    pub fn next(&self) -> Generation {
+        Generation(self.run.join("next"))
     }
 
     /// Shows a file under `name`. The link keeps it, whatever becomes of its other names.

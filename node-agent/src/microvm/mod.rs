@@ -11,6 +11,7 @@ mod jail;
 mod kernel;
 mod offer;
 mod qemu;
+mod room;
 pub mod shim;
 pub mod sparse;
 mod template;
@@ -28,10 +29,12 @@ use tokio::sync::watch;
 
 pub use self::generation::Generation;
 pub use self::offer::{Choice, Options};
+pub use self::room::DiskFull;
+use self::room::Room;
 pub use self::template::Recipe;
 use self::template::Templates;
 pub use self::toolkit::{Lack, Toolkit};
-pub use self::vm::{DiskFull, GuestFailure, Runner, Vm};
+pub use self::vm::{GuestFailure, Runner, Vm};
 pub use self::vmm::TAP;
 use crate::cgroup::Cgroups;
 use crate::files::{self, Survives};
@@ -49,6 +52,7 @@ pub struct Runtime {
     /// `None` while it is being found out.
     offer: watch::Sender<Option<Result<Arc<Toolkit>, Lack>>>,
     pub templates: Templates,
+    pub room: Room,
 }
 
 impl Runtime {
@@ -72,7 +76,13 @@ impl Runtime {
             }
             Choice::None => Some(offer::examine(&options, &folder, cgroups).await.map(Arc::new)),
         };
-        Ok(Self { folder, options, offer: watch::Sender::new(offer), templates: Templates::default() })
+        Ok(Self {
+            folder,
+            options,
+            offer: watch::Sender::new(offer),
+            templates: Templates::default(),
+            room: Room::default(),
+        })
     }
 
     /// Finds out what there is to offer whenever that is not known, without end. A boot takes too long for the

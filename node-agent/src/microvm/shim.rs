@@ -5,7 +5,7 @@
 //! SIGHUP makes it break off its connections, and SIGTERM finish them and end.
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -93,7 +93,9 @@ fn spawn(
     match channel {
         Channel::Vsock => {
             drop(link);
-            command.spawn().with_context(failed)?;
+            let status = command.status().with_context(failed)?;
+            drop(command);
+            ensure!(status.success(), "the jailer failed: {}", io::read_to_string(output.take(4096))?);
             give_up_root(user)?;
             Ok((output, None))
         }

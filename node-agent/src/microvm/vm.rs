@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -61,10 +61,6 @@ impl Runner {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct GuestFailure(pub String);
-
-#[derive(Debug, thiserror::Error)]
-#[error("its host's disk is too full to save it, which needs {0} free")]
-pub struct DiskFull(Quantity);
 
 #[derive(Clone)]
 pub struct Vm {
@@ -174,7 +170,13 @@ impl Vm {
             _ = shim.wait() => console::ending(&jail.run).unwrap_or_else(|| "its VMM could not be run".into()),
         };
         let _ = timeout(LAST_WORDS, shim.wait()).await;
-        Err(GuestFailure(console::explain(&jail.run, &refusal)).into())
+        let explained = console::explain(&jail.run, &refusal);
+        // A VMM that was not even run, or is only slow, says nothing about the guest.
+        Err(if console::ending(&jail.run).is_some() {
+            GuestFailure(explained).into()
+        } else {
+            anyhow::anyhow!(explained)
+        })
     }
 
     fn furnish(&self, toolkit: &Toolkit, shape: Shape, source: &Source, disk: &Path) -> Result<()> {
@@ -209,34 +211,23 @@ impl Vm {
         jail.lend(DISK, disk)
     }
 
-    pub async fn unpause(&self) -> Result<()> {
-        self.runner.kind.vmm().set_paused(&self.jail(), false).await
+    /// Lets a guest run that has just been restored.
+    pub async fn run(&self) -> Result<()> {
+        self.runner.kind.vmm().run(&self.jail()).await
     }
 
     /// Lets a guest go on that may have been paused or frozen for a save. Safe to repeat.
     pub async fn go_on(&self, guest: &Guest) -> Result<()> {
         // If the guest answers, it does not matter that its VMM does not.
-        let _ = self.unpause().await;
+        let _ = self.runner.kind.vmm().recover(&self.jail()).await;
         guest.renew(None).await
-    }
-
-    /// A guest that writes out its files to a full disk loses them, so a save that may not fit is not begun.
-    pub fn check_room(&self, resources: &Resources, with_disk: bool) -> Result<()> {
-        let used = |path: PathBuf| path.metadata().map_or(0, |file| file.blocks() * 512);
-        let (memory, room) = (resources.memory().bytes(), rustix::fs::statvfs(&self.folder.0)?);
-        // A kernel lets up to a fifth of its memory wait to be written.
-        let needed = memory + memory / 4 + if with_disk { used(self.folder.vm_disk()) } else { 0 };
-        match room.f_bavail * room.f_frsize >= needed {
-            true => Ok(()),
-            false => Err(DiskFull(Quantity::from_bytes(needed.next_multiple_of(1 << 20))).into()),
-        }
     }
 
     /// Saves the guest in the folder of its run, and leaves it paused, also after an error. A guest that has been
     /// bootstrapped is frozen through `guest` first. Nothing is sure to be on disk yet.
     pub async fn save(&self, guest: Option<&Guest>) -> Result<Generation> {
         let (vmm, jail, baseline) = (self.runner.kind.vmm(), self.jail(), self.baseline());
-        let next = Generation(jail.run.join("next"));
+        let next = jail.next();
         let manifest = Manifest {
             platform: self.runner.platform.clone(),
             token: guest.map(Guest::token).unwrap_or_default().into(),
@@ -260,20 +251,15 @@ impl Vm {
         if let Some(guest) = guest {
             guest.freeze().await?;
         }
-        vmm.set_paused(&jail, true).await?;
-        let saved = vmm.save(&jail, &baseline, &next).await;
-        if self.runner.kind == Kind::Firecracker {
-            // The guest drops its vsock connections without a word, and their other ends would wait for ever.
-            family::signal_head(&jail.run.join(family::HEAD), Signal::HUP);
-        }
-        saved?;
+        vmm.pause(&jail).await?;
+        vmm.save(&jail, &baseline, &next).await?;
         next.seal()?;
         Ok(next)
     }
 
     /// Removes what [`Vm::save`] has written.
     pub async fn drop_save(&self) -> Result<()> {
-        files::remove_tree(&self.folder.run().join("next")).await
+        files::remove_tree(&self.jail().next().0).await
     }
 
     /// How the guest has ended by itself, if it has.
@@ -301,16 +287,17 @@ impl Vm {
     }
 
     /// Ends it, politely and then not. Readers get `linger` to finish. Safe to repeat. Returns whether it was up.
-    pub async fn halt(&self, record: &Record, linger: Duration) -> Result<bool> {
+    pub async fn halt(&self, record: &Record, linger: Duration, keeps_disk: bool) -> Result<bool> {
         let guest = Guest::new(self.folder.clone(), &record.token);
         let was_up = guest.is_up().await.unwrap_or(true);
         // A guest that has been saved must not run on, or its disk would no longer fit what was saved.
         let has_workload = record.life != Life::Due && matches!(self.folder.saved().manifest(), Ok(None));
-        if was_up
-            && has_workload
-            && matches!(timeout(STOP_PATIENCE, self.go_on(&guest)).await, Ok(Ok(())))
-            && guest.stop(record.grace_seconds).await.is_ok()
-        {
+        if was_up && has_workload && matches!(timeout(STOP_PATIENCE, self.go_on(&guest)).await, Ok(Ok(()))) {
+            let _ = guest.stop(record.grace_seconds).await;
+            if keeps_disk {
+                // For the writing out of its files, however the command took being stopped.
+                let _ = guest.freeze().await;
+            }
             let _ = timeout(STOP_PATIENCE, guest.copy_log()).await;
             let head = self.folder.run().join(family::HEAD);
             family::signal_head(&head, Signal::TERM);

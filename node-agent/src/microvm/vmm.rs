@@ -103,8 +103,13 @@ pub trait Vmm: Sync {
     /// Takes a process that has just been run to where `start` says. It has opened its link by then.
     async fn start(&self, jail: &Jail, shape: Shape, start: Start) -> Result<()>;
 
-    /// Safe to repeat.
-    async fn set_paused(&self, jail: &Jail, is_paused: bool) -> Result<()>;
+    async fn pause(&self, jail: &Jail) -> Result<()>;
+
+    /// Runs a guest that has just been restored.
+    async fn run(&self, jail: &Jail) -> Result<()>;
+
+    /// Runs a guest, wherever in a save it has been left, if anywhere. Safe to repeat.
+    async fn recover(&self, jail: &Jail) -> Result<()>;
 
     /// Writes a paused guest's state to `next`, and brings the memory there up to date.
     /// That starts as a copy of `baseline`, or as zeros if there is no such file.

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::pack;
 use crate::guest::Guest;
 use crate::ledger::{Folder, Life, Record, Uid};
+use crate::machine::Presence;
 use crate::microvm::generation::DISK;
 use crate::microvm::{Generation, Vm, sparse};
 use crate::{Node, files};
@@ -63,7 +64,10 @@ pub async fn capture(
         let place = node.snapshots.place_of(&snapshot.uid().unwrap_or_default())?;
         // From an attempt that no status tells of.
         files::remove_tree(&place.0).await?;
-        microvm(&node, folder, &record, &spec, place.clone()).await?;
+        microvm(&node, &presence, folder, &record, &spec, place.clone()).await?;
+        if cancelled.is_cancelled() {
+            return files::remove_tree(&place.0).await.map(|()| None);
+        }
         (None, place.manifest()?.is_some())
     } else {
         (Some(container(&node, folder, record, cancelled).await?), false)
@@ -101,6 +105,7 @@ async fn container(
 
 async fn microvm(
     node: &Node,
+    presence: &Presence,
     folder: Folder,
     record: &Record,
     spec: &MachineSpec,
@@ -112,9 +117,9 @@ async fn microvm(
     let Some(vm) = Vm::of(&folder, record).filter(|_| is_running) else {
         return shelve(place, saved, move |to| sparse::copy(&folder.vm_disk(), to)).await;
     };
-    vm.check_room(&spec.resources, true)?;
+    let _room = presence.unless_removed(node.microvms.room.reserve(&folder, &spec.resources, true)).await?;
     let saving = async {
-        let next = vm.save(Some(&guest)).await?;
+        let next = presence.unless_removed(vm.save(Some(&guest))).await?;
         let copy = next.file(DISK);
         files::blocking(move || Ok(sparse::copy(&folder.vm_disk(), &copy)?)).await.map(|()| next)
     };
@@ -124,7 +129,7 @@ async fn microvm(
         let next = next?;
         shelve(place, Some(next.clone()), move |to| sparse::link_or_copy(&next.file(DISK), to)).await
     };
-    let (shelved, _) = tokio::join!(shelving, vm.go_on(&guest));
+    let (shelved, _) = tokio::join!(shelving, presence.unless_removed(vm.go_on(&guest)));
     shelved.and(vm.drop_save().await)
 }
 

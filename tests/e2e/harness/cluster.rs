@@ -148,7 +148,7 @@ impl Cluster {
     pub fn kill(&mut self) {
         if self.host.is_some() {
             self.on_host(
-                "pid=$(pgrep -f '^[^ ]*hearth up'); kill -9 $pid; while kill -0 $pid; do sleep 0.1; done",
+                "pid=$(pgrep -f ' up --name'); kill -9 $pid || exit; while test -e /proc/$pid; do sleep 0.1; done",
             );
         }
         self.process = None;

@@ -23,11 +23,11 @@ kernel=$1 hearth=$2; shift 2
 base=$(dirname "$kernel")/.. release=${kernel##*vmlinuz-}
 mkdir -p root/{bin,boot,dev,etc,proc,sys,tmp,lib/modules,usr/local/bin} early/{dev,root}
 cp /bin/busybox root/bin; chroot root /bin/busybox --install -s /bin
-for program in "$hearth" $(command -v nft mke2fs "$@"); do
+for program in "$hearth" $(command -v bash cp mke2fs nft pgrep "$@"); do
     cp "$program" root/usr/local/bin
     { ldd "$program" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | xargs -r cp --parents -t root
 done
-cp /etc/mke2fs.conf root/etc; cp "$kernel" root/boot/vmlinuz; cp -r "$base/lib/modules/$release" root/lib/modules
+cp --parents /etc/mke2fs.conf /etc/ssl/certs/ca-certificates.crt root; cp "$kernel" root/boot/vmlinuz; cp -r "$base/lib/modules/$release" root/lib/modules
 cat > root/init <<'END'
 #!/bin/sh
 export PATH=/usr/local/bin:/bin
@@ -35,7 +35,7 @@ mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; m
 echo /bin/modprobe > /proc/sys/kernel/modprobe
 modprobe -a virtio_net virtio_rng kvm-amd tun veth overlay
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
-nc -ll -p 2222 -e /bin/sh &
+nc -ll -p 2222 -e bash &
 while :; do wait; done
 END
 chmod +x root/init; mke2fs -q -t ext4 -d root disk 16G >/dev/null
@@ -110,7 +110,7 @@ fn shell(port: u16, script: &str) -> Result<String, String> {
             stream,
             "({script}\n) </dev/null >/tmp/$$ 2>&1; code=$?; cat /tmp/$$; echo \"exit $code\"; exit\n"
         )?;
-        stream.set_read_timeout(Some(std::time::Duration::from_secs(120)))?;
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(600)))?;
         stream.read_to_string(&mut printed).map(|_| printed)
     };
     let printed = exchange().map_err(|error| error.to_string())?;

@@ -79,7 +79,7 @@ fn firecracker_boots_serves_and_outlives_its_agent() {
         cluster.hearth("delete apps,machines --all");
         until(
             "nothing is left",
-            || cluster.on_host("ip link | grep hth || true") + &cluster.vmms().concat(),
+            || cluster.on_host("ip link | grep hth || test $? = 1") + &cluster.vmms().concat(),
             String::is_empty,
         );
     });
@@ -125,7 +125,7 @@ fn containers_work_on_cgroup_v2() {
 
         cluster.down();
         assert_eq!(
-            cluster.on_host("find /sys/fs/cgroup -mindepth 1 -type d; ip link | grep hth || true"),
+            cluster.on_host("find /sys/fs/cgroup -mindepth 1 -type d; ip link | grep hth || test $? = 1"),
             ""
         );
     });

@@ -51,7 +51,10 @@ impl Cluster {
 
     /// The IDs of the VMMs on its host.
     fn vmms(&self) -> Vec<String> {
-        self.on_host("pgrep -f '^[^ ]*(qemu-system|firecracker)' || true").lines().map(String::from).collect()
+        self.on_host("pgrep -f '^[^ ]*(qemu-system|firecracker)' || test $? = 1")
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     fn claim(&self, name: &str) -> String {

@@ -225,6 +225,24 @@ fn a_crash_in_a_suspend_or_a_resume_loses_nothing() {
 }
 
 #[test]
+fn a_probe_does_not_count_the_time_that_a_guest_is_frozen() {
+    in_microvms(|| {
+        let (cluster, mut spec) = (emulating(""), small());
+        spec["command"] = json!(["sh", "-c", "echo up > /index.html; exec httpd -f -h /"]);
+        spec["liveness"] = json!({"httpGet": {"port": 80}, "initialDelaySeconds": 2, "periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 1});
+        cluster.create_machine("web", spec);
+        cluster.wait_for("web", "Running");
+        // As in a save whose files take long to write out. The daemon's own routes are not the API server's to pass on.
+        let script = r#"cd "$0/run"; token=$(grep -o '"token":"[^"]*' ../record.json | cut -d'"' -f4)
+            curl -fsS -X POST --unix-socket guest.sock -H "Authorization: Bearer $token" http://guest/v1/freeze; sleep 7"#;
+        run(&["sh", "-ec", script, cluster.disks()[0].to_str().unwrap()]);
+        cluster.hearth("suspend web");
+        cluster.hearth("resume web");
+        assert_eq!(cluster.exec("web", "wget -qO- localhost"), "up\n");
+    });
+}
+
+#[test]
 fn a_snapshot_comes_back_from_the_blob_store_and_its_machines_outlive_it() {
     in_microvms(|| {
         let mut cluster = emulating("");
@@ -258,7 +276,7 @@ fn a_snapshot_comes_back_from_the_blob_store_and_its_machines_outlive_it() {
         cluster.wait_for("child", "Interrupted");
         let grandchild = cluster.hearth("fork child");
         assert!(
-            cluster.exec(grandchild.trim(), "! pgrep -f 'sleep 0[.]2' && cat /count").lines().count()
+            cluster.exec(grandchild.trim(), "! ps | grep -q 'slee[p] 0.2' && cat /count").lines().count()
                 >= number
         );
     });
@@ -279,6 +297,7 @@ fn memory_that_cannot_be_restored_is_kept_and_the_disk_still_boots() {
 
         fs::write(saved.join("state"), &state[..state.len() / 2]).unwrap();
         assert!(cluster.try_hearth("resume box").unwrap_err().contains("cannot be restored"));
+        assert_eq!(cluster.claim("box"), "0,0,256Mi");
         cluster.hearth("suspend box");
         fs::write(saved.join("state"), state).unwrap();
         fs::write(saved.join("manifest.json"), manifest.replace("Emulated", "Firecracker")).unwrap();

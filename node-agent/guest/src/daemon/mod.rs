@@ -49,7 +49,7 @@ struct Daemon {
     log: parking_lot::Mutex<Option<crate::log::Writer>>,
     log_grew: watch::Sender<()>,
     is_stopping: watch::Sender<bool>,
-    is_frozen: AtomicBool,
+    is_frozen: watch::Sender<bool>,
     is_fork: AtomicBool,
     /// What went wrong when it caught up after a restore.
     failed_steps: parking_lot::Mutex<std::collections::BTreeSet<String>>,
@@ -91,9 +91,6 @@ impl Daemon {
             let _ = tokio::join!(execs, async {
                 self.main.subscribe().wait_for(|main| main.state == MainState::Ended).await.is_ok()
             });
-            if bootstrap.vm.is_some() {
-                let _ = tokio::task::spawn_blocking(rustix::fs::sync).await;
-            }
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::children::Children;
@@ -23,6 +24,7 @@ pub struct Prober<'a> {
     pub context: &'a Context,
     /// The machine's own address. Traffic comes to that, so a server on localhost alone is not ready.
     pub address: Ipv4Addr,
+    pub is_frozen: &'a watch::Sender<bool>,
 }
 
 impl Prober<'_> {
@@ -69,7 +71,20 @@ impl Prober<'_> {
         }
     }
 
+    /// A workload that is frozen for a save cannot answer, so no check counts that overlaps a freeze.
     async fn check(&self, probe: &Probe) -> Result<(), String> {
+        let mut is_frozen = self.is_frozen.subscribe();
+        loop {
+            let _ = is_frozen.wait_for(|is_frozen| !is_frozen).await;
+            tokio::select! {
+                biased;
+                _ = is_frozen.wait_for(|is_frozen| *is_frozen) => {}
+                verdict = self.check_once(probe) => return verdict,
+            }
+        }
+    }
+
+    async fn check_once(&self, probe: &Probe) -> Result<(), String> {
         let limit = Duration::from_millis(probe.timeout_ms);
         let check = async {
             match &probe.check {

@@ -173,7 +173,12 @@ impl Supervisor<'_> {
     /// Reports the command's readiness until it is found dead.
     async fn probe(&self, context: &Context) -> Cause {
         let Bootstrap { main, address, .. } = &*self.bootstrap();
-        let prober = Prober { children: &self.daemon.children, context, address: *address };
+        let prober = Prober {
+            children: &self.daemon.children,
+            context,
+            address: *address,
+            is_frozen: &self.daemon.is_frozen,
+        };
         let report = |state| publish(self.daemon, |main| main.state = state);
         let readiness = async {
             report(MainState::Starting { detail: None });

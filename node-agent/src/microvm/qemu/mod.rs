@@ -90,8 +90,16 @@ impl Vmm for Qemu {
         Monitor::open(jail).await.map(drop)
     }
 
-    async fn set_paused(&self, jail: &Jail, is_paused: bool) -> Result<()> {
-        Monitor::open(jail).await?.run(if is_paused { "stop" } else { "cont" }, json!({})).await
+    async fn pause(&self, jail: &Jail) -> Result<()> {
+        Monitor::open(jail).await?.run("stop", json!({})).await
+    }
+
+    async fn run(&self, jail: &Jail) -> Result<()> {
+        Monitor::open(jail).await?.run("cont", json!({})).await
+    }
+
+    async fn recover(&self, jail: &Jail) -> Result<()> {
+        self.run(jail).await
     }
 
     async fn save(&self, jail: &Jail, baseline: &Path, next: &Generation) -> Result<()> {

@@ -57,7 +57,7 @@ fn not_a_vm() -> Refused {
 /// Stops the workload and writes out its files, so that the disk is whole without the memory.
 pub async fn freeze(State(daemon): Shared) -> Answer<StatusCode> {
     daemon.bootstrap()?.vm.as_ref().ok_or_else(not_a_vm)?;
-    daemon.is_frozen.store(true, Relaxed);
+    daemon.is_frozen.send_replace(true);
     freezer::freeze().map_err(|error| Refused::io("cannot freeze", &error))?;
     let _ = tokio::task::spawn_blocking(rustix::fs::sync).await;
     Ok(StatusCode::NO_CONTENT)
@@ -66,7 +66,7 @@ pub async fn freeze(State(daemon): Shared) -> Answer<StatusCode> {
 /// The workload goes on only when its clock, entropy and identity are right. Safe to repeat.
 pub async fn renew(State(daemon): Shared, body: Result<Json<Renewal>, JsonRejection>) -> Answer<StatusCode> {
     daemon.bootstrap()?.vm.as_ref().ok_or_else(not_a_vm)?;
-    let (Renewal { moment, identity }, was_frozen) = (body?.0, daemon.is_frozen.swap(false, Relaxed));
+    let (Renewal { moment, identity }, was_frozen) = (body?.0, daemon.is_frozen.send_replace(false));
     let mut steps = vec![moment::catch_up(&moment, was_frozen)];
     if let Some(identity) = identity {
         steps.extend(identity.vm.as_ref().map(|vm| take_name_and_address(&identity, vm)));

@@ -25,7 +25,7 @@ pub fn configure(address: Ipv4Addr, gateway: Ipv4Addr) -> io::Result<()> {
         (libc::SIOCSIFADDR, Ipv4Addr::UNSPECIFIED),
         (libc::SIOCSIFADDR, address),
         (libc::SIOCSIFNETMASK, Ipv4Addr::BROADCAST),
-(libc::SIOCSIFBRDADDR, Ipv4Addr::UNSPECIFIED),
+        (libc::SIOCSIFBRDADDR, Ipv4Addr::UNSPECIFIED),
     ] {
         set(LINK, request, libc::__c_anonymous_ifr_ifru { ifru_addr: socket_address(value) })?;
     }
