@@ -225,6 +225,18 @@ fn a_crash_in_a_suspend_or_a_resume_loses_nothing() {
 }
 
 #[test]
+fn the_example_manifest_gets_ready() {
+    in_microvms(|| {
+        let cluster = emulating("");
+        cluster.apply(
+            include_str!("../../../manifests/microvm/sandbox.yaml")
+                .replace("python:3.12-slim", &cluster.image),
+        );
+        assert_eq!(cluster.exec("workshop", "hostname"), "workshop\n");
+    });
+}
+
+#[test]
 fn a_probe_does_not_count_the_time_that_a_guest_is_frozen() {
     in_microvms(|| {
         let (cluster, mut spec) = (emulating(""), small());

@@ -8,7 +8,7 @@ use std::process::Command;
 use hearth_testbed::{eventually, isolated, output, run, scratch};
 
 use crate::apps::{HELLO_PAGE, HELLO_URL, servers};
-use crate::harness::{Registry, binary, http_get};
+use crate::harness::{Registry, binary, guest_kernel, http_get};
 use crate::network::{CALLER, OUR_SIDE, OUTSIDE, outside_host};
 
 const OVERLAID: [&str; 3] = ["/etc/passwd", "/etc/subuid", "/etc/subgid"];
@@ -86,6 +86,26 @@ fn an_ordinary_user_runs_apps_and_sandboxes() {
         ada.hearth(&format!("exec {} -- test -e /made", ada.hearth("fork box").trim()));
 
         assert!(ada.hearth("down").contains("4 machines stopped"));
+        run(&[&["umount", "--lazy", "/dev/net/tun"], &OVERLAID[..]].concat());
+    });
+}
+
+#[test]
+fn an_ordinary_user_suspends_and_forks_a_microvm() {
+    isolated(|| {
+        let (ada, registry) = (Ada::new(), Registry::start(None));
+        OVERLAID[1..].iter().for_each(|file| fs::write(file, "ada:100000:65536\n").unwrap());
+        let script = "cp -r $(realpath $(dirname $0)/../lib) $1/lib; cp $0 $1/vmlinuz; chmod -R a+rX $1/lib $1/vmlinuz";
+        run(&["sh", "-ec", script, &guest_kernel(), ada.home.to_str().unwrap()]);
+        ada.hearth("up --detach --vmm emulated --guest-kernel vmlinuz");
+        ada.hearth(&format!(
+            "run --keep --name box --image {} -- touch /dev/shm/mark",
+            registry.push_built("busybox")
+        ));
+        ada.hearth("suspend box");
+        ada.hearth("resume box");
+        assert_eq!(ada.hearth(&format!("exec {} -- ls /dev/shm", ada.hearth("fork box").trim())), "mark\n");
+        ada.hearth("down");
         run(&[&["umount", "--lazy", "/dev/net/tun"], &OVERLAID[..]].concat());
     });
 }

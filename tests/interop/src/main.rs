@@ -13,7 +13,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().collect();
     let session = Session::direct(&arguments[1], &arguments[2])?;
-    
 
     let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
     session.upload_file("/work/data", &bytes, Some("0600")).await?;
