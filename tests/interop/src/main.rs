@@ -1,18 +1,40 @@
 //! Takes the URL of a machine's `guest` subresource and a token, and panics unless the client works there.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use microvms_core::prelude::SessionExt;
+use futures::future::BoxFuture;
+use microvms_core::Error;
+use microvms_core::prelude::SessionBuilderExt;
+use microvms_core::session::http::{HttpBackend, HttpRequest, HttpResponse, OpenStream, ReqwestBackend};
 use microvms_core::session::{ExecEvent, Session};
 use microvms_protocol::exec::StartRequest;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The client asks for `/v1/health` with no token, also before an upload, and the API server lets nobody in without.
+struct AlwaysWithToken(ReqwestBackend, String);
+
+impl HttpBackend for AlwaysWithToken {
+    fn send(&self, mut request: HttpRequest) -> BoxFuture<'_, Result<HttpResponse, Error>> {
+        if request.header("authorization").is_none() {
+            request.headers.push(("authorization".into(), format!("Bearer {}", self.1)));
+        }
+        self.0.send(request)
+    }
+
+    fn open_stream(&self, request: HttpRequest, idle: Duration) -> BoxFuture<'_, Result<OpenStream, Error>> {
+        self.0.open_stream(request, idle)
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().collect();
-    let session = Session::direct(&arguments[1], &arguments[2])?;
+    let backend = AlwaysWithToken(ReqwestBackend::new(&arguments[1], PATIENCE)?, arguments[2].clone());
+    let session = Session::builder(&arguments[1], &arguments[2]).with_backend(Arc::new(backend)).build()?;
+    assert!(session.health().await?.bootstrapped);
 
     let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
     session.upload_file("/work/data", &bytes, Some("0600")).await?;
