@@ -30,11 +30,12 @@ need_packages() {
     done
     [[ ${#missing[@]} -gt 0 ]] || return 0
     echo "Installing ${missing[*]}" >&2
-    # Only the programs are wanted, so the etcd and registry services that come with them are kept from
+    # Only the programs are wanted, so the services that come with them are kept from
     # starting, now and at boot.
     local services=()
     [[ " ${missing[*]} " != *" etcd-server "* ]] || services+=(etcd.service)
     [[ " ${missing[*]} " != *" docker-registry "* ]] || services+=(docker-registry.service)
+    [[ " ${missing[*]} " != *" nginx "* ]] || services+=(nginx.service)
     [[ -d /run/systemd/system ]] || services=()
     [[ ${#services[@]} -eq 0 ]] || as_root systemctl --quiet mask --runtime "${services[@]}"
     as_root apt-get update -qq
@@ -92,7 +93,7 @@ need_guest_kernel() {
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils busybox-static debian-archive-keyring debootstrap docker-registry etcd-server \
-        iproute2 iptables kmod lz4 passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
+        iproute2 iptables kmod lz4 openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubectl
     need_guest_kernel

@@ -1,6 +1,7 @@
 //! The `hearth` program. It parses arguments and wires the parts together, and decides little itself.
 
 mod about;
+mod apps;
 mod host;
 mod objects;
 mod output;
@@ -58,6 +59,8 @@ enum Command {
     Delete(objects::Delete),
     /// Print the output of a Machine, or of an App's Machines
     Logs(objects::Logs),
+    /// Follow, list, undo or restart the rollouts of an App
+    Rollout(apps::Rollout),
     /// Run a command in a new sandbox, and delete the sandbox afterwards
     Run(Box<sandbox::Run>),
     /// Run a command in a Machine, or act on one that was started earlier
@@ -188,6 +191,7 @@ fn run(command: Command) -> Result<Done> {
         Command::Describe(describe) => ask(describe.run()),
         Command::Delete(delete) => ask(delete.run()),
         Command::Logs(logs) => ask(logs.run()),
+        Command::Rollout(rollout) => ask(rollout.run()),
         Command::Run(run) => ask(run.run()),
         Command::Exec(exec) => ask(exec.run()),
         Command::Attach(attach) => ask(attach.run()),

@@ -124,10 +124,10 @@ impl Guest {
         self.ask(Method::GET, &format!("/v1/main?after={version}"), Vec::new()).await
     }
 
-    /// Stops the command, and waits until it has ended.
+    /// Stops the command, and waits until it has ended. Its connections and then the command get the grace period.
     pub async fn stop(&self, grace_seconds: u64) -> Result<()> {
         within(
-            Duration::from_secs(grace_seconds) + STOP_MARGIN,
+            2 * Duration::from_secs(grace_seconds) + STOP_MARGIN,
             self.send(Method::POST, "/v1/main/stop", Vec::new()),
         )
         .await

@@ -7,6 +7,7 @@
 mod harness;
 
 mod bare;
+mod gateway;
 mod microvm;
 
 use std::time::{Duration, Instant};
@@ -41,6 +42,9 @@ fn main() {
         if wanted("start") {
             time_starts();
         }
+        if wanted("gateway") {
+            gateway::measure();
+        }
         if wanted("microvm") {
             microvm::measure();
         }
@@ -58,6 +62,11 @@ fn main() {
             weigh_idle_containers(&cluster);
         }
     });
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> Duration {

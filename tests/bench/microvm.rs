@@ -132,10 +132,7 @@ fn compare(vmm: &str, cluster: &Cluster, data: &str, program: &str) {
         ("a fork of ten", "ms", millis(&ours.fork), millis(&bare.fork)),
         ("memory per clone", "MiB", mebibytes(&ours.clone_kib), mebibytes(&bare.clone_kib)),
     ] {
-        let [ours, bare] = [ours, bare].map(|mut values| {
-            values.sort_by(f64::total_cmp);
-            values[values.len() / 2]
-        });
+        let [ours, bare] = [ours, bare].map(crate::median);
         println!("  {what}: {ours:.1} {unit}, bare {bare:.1} {unit}, {:+.0}%", (ours / bare - 1.0) * 100.0);
     }
 }

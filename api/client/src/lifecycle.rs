@@ -6,7 +6,7 @@ use futures::future::Either;
 use futures::{StreamExt, future};
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, State};
-use hearth_types::{Machine, Outcome, Snapshot};
+use hearth_types::{App, Machine, Outcome, Snapshot};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -133,6 +133,37 @@ impl Client {
             PatchParams::default(),
         );
         self.persist(|| async { Ok(api.patch(name, &params, &patch).await?) }).await
+    }
+
+    /// Waits until an App's status describes its latest spec, and `is_there` says so.
+    pub async fn until_app(&self, app: &App, mut is_there: impl FnMut(&App) -> bool) -> Result<App> {
+        self.until(app, |found| match found {
+            None => {
+                Some(Err(Error::refused(404, "not_found", format!("the App {} was deleted", app.name_any()))))
+            }
+            Some(found) => {
+                let is_observed = found.status.as_ref().map(|status| status.observed_generation)
+                    >= found.metadata.generation;
+                (is_observed && is_there(&found)).then_some(Ok(found))
+            }
+        })
+        .await
+    }
+
+    /// Waits until all of an App's Machines are ready with its template, and fails if it is Stalled. `on_wait`
+    /// hears each reason why not yet.
+    pub async fn until_rolled_out(&self, app: &App, mut on_wait: impl FnMut(&Outcome)) -> Result<App> {
+        let outcome = |app: &App| Outcome::of(&app.status.as_ref()?.conditions);
+        let is_over = |app: &App| {
+            outcome(app)
+                .inspect(&mut on_wait)
+                .is_some_and(|outcome| outcome.standing != Standing::Reconciling)
+        };
+        let app = self.until_app(app, is_over).await?;
+        match outcome(&app).filter(|outcome| outcome.standing == Standing::Stalled) {
+            Some(outcome) => Err(refusal(&app, &outcome)),
+            None => Ok(app),
+        }
     }
 
     /// Waits until a Snapshot has been taken. Machines can start from it, but it may still depend on its host.

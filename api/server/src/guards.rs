@@ -7,7 +7,7 @@ use hearth_store::Txn;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Placement};
+use hearth_types::{App, Host, Machine, Placement, Site};
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Namespace;
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::cache::{Key, Object, State};
 use crate::catalog::{self, Resource};
 use crate::error::{ApiError, Result};
-use crate::layout::{self, SUBNET_GUARD};
+use crate::layout::{self, HOST_NAME_GUARD, SUBNET_GUARD};
 
 /// Nothing is created in a namespace that is missing or being deleted.
 pub fn namespace_is_open(txn: Txn, state: &State, resource: &Resource, key: &Key) -> Result<Txn> {
@@ -61,6 +61,41 @@ pub fn subnet_is_unique(
     })?;
     host["spec"]["subnet"] = json!(subnet);
     Ok(rewritten(txn, state, SUBNET_GUARD))
+}
+
+/// A host name belongs to the App that claimed it first, and none is under the gateway's own domain.
+pub fn host_names_are_free(
+    txn: Txn,
+    state: &State,
+    site: &Site,
+    key: &Key,
+    app: &Value,
+    stored: Option<&Object>,
+) -> Result<Txn> {
+    let names_of =
+        |app: &Value| Vec::<String>::deserialize(&app["spec"]["expose"]["hosts"]).unwrap_or_default();
+    let (apps, mut wanted) = (catalog::of::<App>(), names_of(app));
+    if let Some(stored) = stored.filter(|_| !wanted.is_empty()) {
+        let held = names_of(&stored.value());
+        wanted.retain(|name| !held.contains(name));
+    }
+    if wanted.is_empty() {
+        return Ok(txn);
+    }
+    let refuse =
+        |why: String| Err(ApiError::forbidden(apps, key.name(), format_args!("spec.expose.hosts: {why}")));
+    if let Some(name) = wanted.iter().find(|name| site.owns(name)) {
+        return refuse(format!("{name} is under {}, whose names the gateway gives out itself", site.domain));
+    }
+    for other in state.table(apps).objects() {
+        if let Some(name) = names_of(&other.value()).into_iter().find(|name| wanted.contains(name)) {
+            return refuse(match other.key.namespace() == key.namespace() {
+                true => format!("{name} belongs to the App {}; remove it there first", other.key.name()),
+                false => format!("{name} belongs to an App in another namespace"),
+            });
+        }
+    }
+    Ok(rewritten(txn, state, HOST_NAME_GUARD))
 }
 
 /// No Host is oversubscribed, and only a Machine that still waits for a host gets one.

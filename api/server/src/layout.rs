@@ -3,7 +3,7 @@
 //! | Key | Value |
 //! |---|---|
 //! | `objects/RESOURCE/NAMESPACE/NAME` | the object as JSON, without `resourceVersion`; a Secret is sealed |
-//! | `guards/hosts/HOST`, `guards/subnets` | nothing: only the revision matters |
+//! | `guards/hosts/HOST`, `guards/subnets`, `guards/host-names` | nothing: only the revision matters |
 //! | `key-fingerprint` | which key seals the Secrets |
 
 use anyhow::bail;
@@ -18,6 +18,8 @@ use crate::keys::Seal;
 
 /// Rewritten by every write that gives a Host its subnet.
 pub const SUBNET_GUARD: &str = "guards/subnets";
+/// Rewritten by every write that gives an App a host name.
+pub const HOST_NAME_GUARD: &str = "guards/host-names";
 const FINGERPRINT: &str = "key-fingerprint";
 
 /// Rewritten by every write that raises a claim on this Host.

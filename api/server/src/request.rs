@@ -49,6 +49,8 @@ pub struct Call {
     pub subresource: Option<Subresource>,
     /// What follows `guest/` in the path.
     pub tail: String,
+    /// As it was given.
+    pub field_selector: String,
 }
 
 impl Call {
@@ -61,6 +63,7 @@ impl Call {
             .collect();
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
         let Some(mut call) = Self::locate(&segments) else { return Ok(None) };
+        call.field_selector = query.text("fieldSelector").unwrap_or_default().into();
         let has_home = !call.resource.namespaced || !call.namespace.is_empty();
         call.verb = match (method, call.name.is_empty()) {
             (&Method::GET, true) if query.flag("watch") => Verb::Watch,
@@ -118,6 +121,7 @@ impl Call {
             name: name.into(),
             subresource,
             tail: tail.join("/"),
+            field_selector: String::new(),
         })
     }
 

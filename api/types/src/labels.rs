@@ -4,6 +4,8 @@
 pub const APP: &str = "hearth.dev/app";
 /// On a Machine: a hash of the template that it was made from.
 pub const TEMPLATE: &str = "hearth.dev/template";
+/// An annotation in an App's template, which `hearth rollout restart` sets.
+pub const RESTARTED_AT: &str = "hearth.dev/restarted-at";
 /// On a Host: its own name, so that a `hostSelector` can pick it.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// On a Host: its operating system.

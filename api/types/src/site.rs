@@ -22,6 +22,11 @@ impl Site {
         app.spec.expose.as_ref().map(|_| self.url_of(&self.host_name(app)))
     }
 
+    /// Whether a host name is one of those that the gateway gives out itself.
+    pub fn owns(&self, host: &str) -> bool {
+        host.strip_suffix(&self.domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    }
+
     /// Each exposed port of a Machine, with its host name.
     pub fn previews(&self, machine: &Machine) -> Vec<(u16, String)> {
         let preview = |port: &u16| {

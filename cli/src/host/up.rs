@@ -36,6 +36,9 @@ pub struct Up {
     /// The disk space that machines may reserve in all [default: the size of the data folder's filesystem]
     #[arg(long, env = "HEARTH_DISK", value_name = "QUANTITY")]
     disk: Option<Quantity>,
+    /// Where the gateway listens for TLS, which serves the Apps that have a tlsSecret [default: nowhere]
+    #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
+    gateway_tls: Option<SocketAddr>,
     #[command(flatten)]
     vmm: Vmm,
     /// Registries that may be used without TLS. Those on loopback always may
@@ -72,11 +75,19 @@ impl Up {
         let mut stop = StopSignals::listen()?;
         let claim = self.server.claim().await?;
         let gateway = bind(self.server.gateway, "the gateway", "--gateway").await?;
+        let tls = match self.gateway_tls {
+            Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
+            None => None,
+        };
         let calls = bind((self.advertise, 0).into(), "the node agent", "--advertise").await?;
         let (folder, gateway_address) = (claim.folder.clone(), gateway.local_addr()?);
         let mut plane = self.server.start(claim, gateway_address.port()).await?;
         plane.parts.spawn_on(
-            hearth_gateway::run(plane.server.client(Identity::Gateway), gateway, plane.site.clone()),
+            hearth_gateway::run(
+                plane.server.client(Identity::Gateway),
+                hearth_gateway::Listeners { plain: gateway, tls },
+                plane.site.clone(),
+            ),
             &inside.handle(),
         );
 

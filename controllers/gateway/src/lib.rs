@@ -4,52 +4,100 @@
 //! One task keeps the routes from watches, and requests only read them. So an App's traffic goes on while
 //! the API server is away, and never passes through a node agent.
 
+mod backend;
+mod body;
+mod headers;
 mod preview;
 mod proxy;
+mod replicas;
 mod routes;
+mod tls;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::StreamExt;
 use hearth_client::Client;
-use hearth_client::watch::changes;
+use hearth_client::events::Recorder;
+use hearth_client::watch::{Change, changes};
 use hearth_types::Site;
-use hyper::server::conn::http1;
+use hearth_types::app::Expose;
+use http::HeaderValue;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use kube::Api;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
 use kube::runtime::watcher::Config;
+use kube::{Api, Resource};
 use parking_lot::RwLock;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
+use self::headers::Peer;
 use self::proxy::Proxy;
 use self::routes::Routes;
+use self::tls::Certificates;
 
 const IDLE_DEADLINE: Duration = Duration::from_secs(75);
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+pub struct Listeners {
+    pub plain: TcpListener,
+    pub tls: Option<TcpListener>,
+}
+
+impl Listeners {
+    /// With whether it is to speak TLS.
+    async fn accept(&self) -> (std::io::Result<(TcpStream, SocketAddr)>, bool) {
+        tokio::select! {
+            accepted = self.plain.accept() => (accepted, false),
+            Some(accepted) = futures::future::OptionFuture::from(self.tls.as_ref().map(TcpListener::accept)) => (accepted, true),
+        }
+    }
+}
+
 /// Serves without end.
-pub async fn run(client: Client, listener: TcpListener, site: Site) {
+pub async fn run(client: Client, listeners: Listeners, site: Site) {
     let routes = Arc::new(RwLock::new(Routes::new(site)));
-    let proxy = Arc::new(Proxy::new(routes.clone(), client.clone().with_patience(preview::PATIENCE)));
+    let cluster = client.clone().with_patience(preview::PATIENCE);
+    let proxy = Arc::new(Proxy { routes: routes.clone(), changes: Default::default(), cluster });
+    let certificates = Certificates::new(routes.clone());
+    let (acceptor, (events, writing)) = (certificates.acceptor(), Recorder::new(client.kube(), "gateway"));
     let mut apps = changes(Api::all(client.kube()), Config::default());
     let mut machines = changes(Api::all(client.kube()), Config::default());
-    let mut connections = JoinSet::new();
+    let mut secrets =
+        changes(Api::all(client.kube()), Config::default().fields(&format!("type={}", Expose::SECRET_TYPE)));
+    let (mut tasks, mut sweeps, mut has_certificates) =
+        (JoinSet::new(), tokio::time::interval(backend::SWEEP_INTERVAL), listeners.tls.is_none());
+    tasks.spawn(writing);
     loop {
-        // Until both lists are in, clients wait in the kernel's queue. That beats a false "no such app".
-        let is_complete = routes.read().is_complete();
+        // Until all lists are in, clients wait in the kernel's queue. That beats a false "no such app".
+        let is_complete = routes.read().is_complete() && has_certificates;
         tokio::select! {
             biased;
-            Some(change) = machines.next() => routes.write().see_machine(change),
+            Some(change) = machines.next() => {
+                let sleepers = routes.write().see_machine(change);
+                sleepers.into_iter().for_each(|sleeper| sleeper.wake(&proxy.cluster));
+                proxy.changes.send_replace(());
+            }
             Some(change) = apps.next() => routes.write().see_app(change),
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if is_complete => match accepted {
-                Ok((stream, peer)) => drop(connections.spawn(serve(stream, peer, proxy.clone()))),
+            Some(change) = secrets.next(), if listeners.tls.is_some() => {
+                has_certificates |= matches!(change, Change::Reset(_));
+                for (secret, why) in certificates.see(change) {
+                    events.warning(secret.object_ref(&()), "InvalidCertificate", why);
+                }
+            }
+            _ = sweeps.tick() => routes.read().sweep(),
+            Some(_) = tasks.join_next() => {}
+            (accepted, has_tls) = listeners.accept(), if is_complete => match accepted {
+                Ok((stream, peer)) => drop(tasks.spawn(greet(stream, peer, has_tls.then(|| acceptor.clone()), proxy.clone()))),
                 Err(error) => {
                     tracing::warn!("the gateway cannot accept a connection: {error}");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -59,15 +107,44 @@ pub async fn run(client: Client, listener: TcpListener, site: Site) {
     }
 }
 
-async fn serve(stream: TcpStream, peer: SocketAddr, proxy: Arc<Proxy>) {
+async fn greet(stream: TcpStream, from: SocketAddr, tls: Option<TlsAcceptor>, proxy: Arc<Proxy>) {
     // Without it a connection is only slower.
     let _ = stream.set_nodelay(true);
-    let proxy = &proxy;
-    let service =
-        service_fn(|request| async move { Ok::<_, Infallible>(proxy.answer(request, peer.ip()).await) });
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE);
-    if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
-        tracing::debug!("a connection to the gateway broke: {error}");
+    let Ok(address) = HeaderValue::try_from(from.ip().to_canonical().to_string()) else { return };
+    let peer = Peer { address, has_tls: tls.is_some() };
+    match tls {
+        None => serve(stream, peer, proxy).await,
+        Some(tls) => {
+            if let Ok(Ok(stream)) = timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await {
+                Box::pin(serve(stream, peer, proxy)).await;
+            }
+        }
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer, proxy: Arc<Proxy>) {
+    let (shared, has_asked) = (Arc::new((proxy, peer)), AtomicBool::new(false));
+    let service = service_fn(|request| {
+        let shared = shared.clone();
+        has_asked.store(true, Relaxed);
+        async move {
+            let (proxy, peer) = &*shared;
+            Ok::<_, Infallible>(proxy.answer(request, peer).await)
+        }
+    });
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_DEADLINE).adaptive_window(true);
+    // Neither protocol's own deadline runs until the first bytes have shown which it is.
+    let is_mute = async {
+        tokio::time::sleep(IDLE_DEADLINE).await;
+        !has_asked.load(Relaxed)
+    };
+    tokio::select! {
+        biased;
+        ended = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => {
+            ended.unwrap_or_else(|error| tracing::debug!("a connection to the gateway broke: {error}"));
+        }
+        true = is_mute => {}
     }
 }

@@ -8,14 +8,15 @@ use hearth_client::guest::Guest;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Uri};
-use http_body_util::Either;
+
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use subtle::ConstantTimeEq;
 use tokio::sync::OnceCell;
 
-use crate::proxy::{Body, page, remove_hop_headers};
+use crate::body::Body;
+use crate::proxy::{hand_back, page};
 
 const HEADER: &str = "x-hearth-token";
 /// The name of both the query parameter and the cookie.
@@ -34,14 +35,8 @@ pub struct Port {
     pub token: Option<Arc<OnceCell<String>>>,
 }
 
-/// `upgrade` is the protocol that the client asks to switch to. `head` has been prepared for the next hop.
-pub async fn answer(
-    guest: &Guest,
-    port: &Port,
-    mut head: Parts,
-    body: Incoming,
-    upgrade: Option<HeaderValue>,
-) -> Response<Body> {
+///  `head` has been prepared for the next hop.
+pub async fn answer(guest: &Guest, port: &Port, mut head: Parts, body: Incoming) -> Response<Body> {
     if let Some(cell) = &port.token {
         // A Machine made again under the same name has another token, which must not open this route.
         let fetch = async || {
@@ -63,7 +58,11 @@ pub async fn answer(
                     &format!("This needs its token. `hearth url {}` prints a link that has it.", port.name),
                 );
             }
-            Some(Shown::InQuery) if head.method == Method::GET && upgrade.is_none() && wants_page(&head) => {
+            Some(Shown::InQuery)
+                if head.method == Method::GET
+                    && !head.headers.contains_key(header::UPGRADE)
+                    && wants_page(&head) =>
+            {
                 return sign_in(&head.uri, token);
             }
             Some(_) => {}
@@ -80,31 +79,15 @@ pub async fn answer(
         Err(error) => return page(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
     };
     let client_side = head.extensions.remove::<OnUpgrade>();
-    if let Some(protocol) = upgrade {
-        head.headers
-            .extend([(header::CONNECTION, HeaderValue::from_static("upgrade")), (header::UPGRADE, protocol)]);
-    }
-    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     let exchange = async {
         let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
         // It ends with the response, or hands the connection over to the upgrade.
         tokio::spawn(driver.with_upgrades());
         sender.send_request(Request::from_parts(head, body)).await
     };
-    let Ok(mut response) = exchange.await else {
-        return page(StatusCode::BAD_GATEWAY, &format!("Port {} gave no HTTP answer.", port.number));
-    };
-    match client_side.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        Some(client_side) => drop(tokio::spawn(splice(client_side, hyper::upgrade::on(&mut response)))),
-        None => remove_hop_headers(response.headers_mut()),
-    }
-    *response.version_mut() = http::Version::HTTP_11;
-    response.map(Either::Left)
-}
-
-async fn splice(client: OnUpgrade, machine: OnUpgrade) {
-    if let (Ok(client), Ok(machine)) = (client.await, machine.await) {
-        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(machine)).await;
+    match exchange.await {
+        Ok(response) => hand_back(response, client_side, ()),
+        Err(_) => page(StatusCode::BAD_GATEWAY, &format!("Port {} gave no HTTP answer.", port.number)),
     }
 }
 

@@ -1,154 +1,221 @@
 //! Passes one request to a Machine, and its answer back.
 
-use std::net::{IpAddr, SocketAddr};
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use hearth_types::site;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hearth_client::Client;
+use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::uri::{Authority, PathAndQuery};
-use http::{Request, Response, StatusCode, Uri, Version};
-use http_body_util::{Either, Full};
+use http::{Request, Response, StatusCode, Version};
 use hyper::body::{Body as _, Incoming};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::backend::{Backend, Lease};
+use crate::body::Body;
+use crate::headers::{self, Peer};
 use crate::preview;
-use crate::routes::Routes;
+use crate::routes::{Route, Routes};
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
-/// Under the 5 s after which Node.js and Apache close an idle connection, so that they do not close one as we use it.
-const POOL_IDLE: Duration = Duration::from_secs(4);
-/// The headers that describe one connection, and must not be passed to the next.
-const HOP_HEADERS: [&str; 6] =
-    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
-
-pub type Body = Either<Incoming, Full<Bytes>>;
+/// On how many Machines one request may fail.
+const ATTEMPTS: usize = 3;
+/// How long a request is held for a Machine to resume.
+const HOLD: Duration = Duration::from_secs(30);
+/// A Machine that does not answer may have just been suspended or replaced, and word of that takes a moment.
+const WORD: Duration = Duration::from_secs(2);
 
 pub struct Proxy {
-    routes: Arc<RwLock<Routes>>,
-    client: Client<HttpConnector, Body>,
-    cluster: hearth_client::Client,
+    pub routes: Arc<RwLock<Routes>>,
+    /// Told whenever a Machine has changed.
+    pub changes: watch::Sender<()>,
+    pub cluster: Client,
+}
+
+/// Why an attempt gave no answer.
+enum Miss {
+    /// The Machine never saw the request, so it may go to another, whatever it is.
+    Unsent(Option<Incoming>),
+    /// The Machine may have acted on it.
+    Broken {
+        was_reused: bool,
+    },
+    Late,
 }
 
 impl Proxy {
-    pub fn new(routes: Arc<RwLock<Routes>>, cluster: hearth_client::Client) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_DEADLINE));
-        let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE);
-        Self { routes, client: client.build(connector), cluster }
-    }
-
-    pub async fn answer(&self, request: Request<Incoming>, peer: IpAddr) -> Response<Body> {
+    pub async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
         let (mut head, body) = request.into_parts();
-        let Some(authority) = authority(&head) else {
+        let Some(authority) = headers::authority(&head) else {
             return page(StatusCode::BAD_REQUEST, "The request has no valid Host header.");
         };
+        if head.method == http::Method::CONNECT {
+            return page(StatusCode::METHOD_NOT_ALLOWED, "The gateway makes no tunnels.");
+        }
         let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
-        if site::is_preview_name(host.split('.').next().unwrap_or_default()) {
-            let Some(port) = self.routes.read().preview(&host) else {
-                return page(
-                    StatusCode::NOT_FOUND,
-                    &format!("No Machine exposes {host}. Is the port in its `expose.ports`?"),
-                );
-            };
-            let upgrade = head.headers.get(header::UPGRADE).cloned();
-            prepare(&mut head, &authority, peer);
-            return preview::answer(
-                &self.cluster.guest(&port.namespace, &port.name),
-                &port,
-                head,
-                body,
-                upgrade,
-            )
-            .await;
+        headers::prepare(&mut head, &authority, peer);
+        let route = self.routes.read().app(&host).cloned();
+        if let Some(route) = route {
+            return self.pass(&route, &host, head, body).await;
         }
-        let Some(backends) = self.routes.read().pick(&host) else {
-            let hint = "An App with `expose: {}` is at the URL that `hearth get apps` shows.";
-            return page(StatusCode::NOT_FOUND, &format!("No App is served at {host}. {hint}"));
-        };
-        if backends.is_empty() {
-            return page(
-                StatusCode::SERVICE_UNAVAILABLE,
-                &format!("The App at {host} has no ready Machine."),
-            );
-        }
-        prepare(&mut head, &authority, peer);
-
-        // A body can be read only once, so a request that has one gets one attempt.
-        let mut body = (!body.is_end_stream()).then_some(body);
-        let attempts = if body.is_some() { 1 } else { backends.len() };
-        for backend in backends.into_iter().take(attempts) {
-            let Ok(uri) = uri_at(backend, &head.uri) else {
-                return page(StatusCode::BAD_REQUEST, "The request's path is not valid.");
-            };
-            let mut request = Request::from_parts(
-                head.clone(),
-                body.take().map_or(Either::Right(Full::default()), Either::Left),
-            );
-            *request.uri_mut() = uri;
-            match self.client.request(request).await {
-                Ok(mut response) => {
-                    remove_hop_headers(response.headers_mut());
-                    // An HTTP/1.0 app must not cost the client its own connection.
-                    *response.version_mut() = Version::HTTP_11;
-                    return response.map(Either::Left);
-                }
-                Err(error) if error.is_connect() || head.method.is_safe() => {
-                    tracing::debug!("{host} at {backend}: {error:?}")
-                }
-                Err(_) => break,
+        let port = self.routes.read().preview(&host);
+        match port {
+            Some(port) => {
+                Box::pin(preview::answer(&self.cluster.guest(&port.namespace, &port.name), &port, head, body))
+                    .await
             }
+            None if hearth_types::site::is_preview_name(&host) => page(
+                StatusCode::NOT_FOUND,
+                &format!("No Machine exposes {host}. Is the port in its `expose.ports`?"),
+            ),
+            None => {
+                let hint = "An App with `expose: {}` is at the URL that `hearth get apps` shows.";
+                page(StatusCode::NOT_FOUND, &format!("No App is served at {host}. {hint}"))
+            }
+        }
+    }
+
+    async fn pass(&self, route: &Route, host: &str, mut head: Parts, body: Incoming) -> Response<Body> {
+        let client_side = head.extensions.remove::<OnUpgrade>();
+        let (mut body, mut failed, mut stale_connections) =
+            ((!body.is_end_stream()).then_some(body), Vec::new(), 0);
+        // A body can be read only once.
+        let is_repeatable = body.is_none() && head.method.is_safe();
+        while failed.len() < ATTEMPTS {
+            let mut lease = match self.choose(route, &failed).await {
+                Ok(lease) => lease,
+                Err(_) if !failed.is_empty() => break,
+                Err(is_waking) => return unavailable(host, is_waking || route.is_starting),
+            };
+            match attempt(&mut lease, &head, body.take(), route.timeout).await {
+                Ok(response) => return hand_back(response, client_side, lease),
+                Err(Miss::Late) => {
+                    let seconds = route.timeout.as_secs();
+                    return page(
+                        StatusCode::GATEWAY_TIMEOUT,
+                        &format!("The App at {host} did not answer within {seconds} s."),
+                    );
+                }
+                Err(Miss::Unsent(unread)) => body = unread,
+                Err(Miss::Broken { .. }) if !is_repeatable => break,
+                // It may only have closed an idle connection as we used it.
+                Err(Miss::Broken { was_reused: true }) if stale_connections < ATTEMPTS => {
+                    stale_connections += 1;
+                    continue;
+                }
+                Err(Miss::Broken { .. }) => {}
+            }
+            failed.push(lease.backend.clone());
         }
         page(StatusCode::BAD_GATEWAY, &format!("The App at {host} did not answer."))
     }
-}
 
-fn authority(head: &Parts) -> Option<Authority> {
-    head.uri.authority().cloned().or_else(|| head.headers.get(header::HOST)?.as_bytes().try_into().ok())
-}
-
-fn uri_at(backend: SocketAddr, uri: &Uri) -> http::Result<Uri> {
-    let path = uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"));
-    Uri::builder().scheme("http").authority(backend.to_string()).path_and_query(path).build()
-}
-
-/// Replaces whatever the client claimed about where the request came from.
-fn prepare(head: &mut Parts, authority: &Authority, peer: IpAddr) {
-    head.version = Version::HTTP_11;
-    remove_hop_headers(&mut head.headers);
-    head.headers.remove(header::FORWARDED);
-    let peer = peer.to_canonical().to_string();
-    let facts = [
-        ("host", authority.as_str()),
-        ("x-forwarded-host", authority.as_str()),
-        ("x-forwarded-for", &peer),
-        ("x-forwarded-proto", "http"),
-    ];
-    for (name, value) in facts {
-        if let Ok(value) = HeaderValue::from_str(value) {
-            head.headers.insert(HeaderName::from_static(name), value);
+    /// Waits for a Machine if there is reason to expect one. The error says whether one is being woken.
+    async fn choose(&self, route: &Route, failed: &[Arc<Backend>]) -> Result<Lease, bool> {
+        let mut waiting: Option<(Instant, watch::Receiver<()>)> = None;
+        loop {
+            let (lease, sleeper) = self
+                .routes
+                .read()
+                .replicas(&route.id)
+                .map(|replicas| replicas.pick(failed))
+                .unwrap_or_default();
+            let is_waking = sleeper.map(|sleeper| sleeper.wake(&self.cluster)).is_some();
+            let patience = match lease {
+                Some(lease) => return Ok(lease),
+                None if is_waking => HOLD,
+                None if failed.is_empty() => return Err(false),
+                None => WORD,
+            };
+            // Once more after subscribing, so that no change in between is missed.
+            match &mut waiting {
+                None => waiting = Some((Instant::now(), self.changes.subscribe())),
+                Some((since, changes)) => {
+                    drop(timeout_at(*since + patience, changes.changed()).await.map_err(|_| is_waking)?)
+                }
+            }
         }
     }
 }
 
-pub fn remove_hop_headers(headers: &mut HeaderMap) {
-    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed: Vec<HeaderName> =
-        listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
-    listed.iter().for_each(|name| drop(headers.remove(name)));
-    HOP_HEADERS.iter().for_each(|name| drop(headers.remove(*name)));
+async fn attempt(
+    lease: &mut Lease,
+    head: &Parts,
+    mut body: Option<Incoming>,
+    limit: Duration,
+) -> Result<Response<Incoming>, Miss> {
+    // A connection that is found closed before it has taken the request costs only the making of another.
+    loop {
+        let Some((connection, was_reused)) = lease.connection().await else { return Err(Miss::Unsent(body)) };
+        let (sending, sent) = body.as_ref().map(|_| oneshot::channel::<()>()).unzip();
+        let request = Request::from_parts(
+            head.clone(),
+            body.map(|body| Body::holding(body, sending)).unwrap_or_default(),
+        );
+        let late = async {
+            if let Some(sent) = sent {
+                let _ = sent.await;
+            }
+            sleep(limit).await;
+        };
+        let mut error = tokio::select! {
+            biased;
+            answer = connection.try_send_request(request) => match answer {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            },
+            () = late => return Err(Miss::Late),
+        };
+        body = error.take_message().ok_or(Miss::Broken { was_reused })?.into_body().into_stream();
+        if !was_reused {
+            return Err(Miss::Unsent(body));
+        }
+    }
+}
+
+/// Makes a Machine's answer the client's. `held` lasts as long as the answer does, or the protocol that it switches to.
+pub fn hand_back(
+    mut response: Response<Incoming>,
+    client_side: Option<OnUpgrade>,
+    held: impl Any + Send + Sync,
+) -> Response<Body> {
+    // An HTTP/1.0 app must not cost the client its own connection.
+    *response.version_mut() = Version::HTTP_11;
+    let Some(client_side) = client_side.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
+    else {
+        headers::remove_hop_headers(response.headers_mut());
+        return response.map(|body| Body::holding(body, held));
+    };
+    let machine_side = hyper::upgrade::on(&mut response);
+    // It ends when either side closes.
+    tokio::spawn(async move {
+        if let (Ok(client), Ok(machine)) = (client_side.await, machine_side.await) {
+            let _ =
+                tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(machine)).await;
+        }
+        drop(held);
+    });
+    response.map(Body::from)
+}
+
+fn unavailable(host: &str, is_starting: bool) -> Response<Body> {
+    let state = if is_starting { "is starting" } else { "is down" };
+    let mut response = page(
+        StatusCode::SERVICE_UNAVAILABLE,
+        &format!("The App at {host} {state}, and has no ready Machine."),
+    );
+    response
+        .headers_mut()
+        .extend(is_starting.then_some((header::RETRY_AFTER, HeaderValue::from_static("1"))));
+    response
 }
 
 /// Plain text, because it quotes the request.
 pub fn page(status: StatusCode, text: &str) -> Response<Body> {
-    let mut response = Response::new(Either::Right(format!("{text}\n").into()));
+    let mut response = Response::new(format!("{text}\n").into());
     *response.status_mut() = status;
     response
         .headers_mut()

@@ -1,29 +1,36 @@
-//! From a host name to the addresses of an App's ready Machines, or to a Machine's exposed port.
+//! From a host name to an App and its Machines, or to a Machine's exposed port.
 
-use std::collections::HashMap;
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use hearth_client::watch::Change;
-use hearth_types::Site;
 use hearth_types::machine::Auth;
-use hearth_types::{App, Machine};
+use hearth_types::{App, Machine, Site};
 use kube::ResourceExt;
 
 use crate::preview::Port;
-
-/// How many Machines one request may try.
-const ATTEMPTS: usize = 3;
+use crate::replicas::{Replicas, Sleeper};
 
 /// An App's namespace and UID. With the namespace in it, a Machine elsewhere gains nothing by naming the App as its owner.
-type AppId = (String, String);
+pub type AppId = (String, String);
+
+/// An App that is exposed.
+pub struct Route {
+    pub id: AppId,
+    pub timeout: Duration,
+    pub tls_secret: Option<String>,
+    /// With no ready Machine, whether one is on its way for the first time.
+    pub is_starting: bool,
+}
 
 pub struct Routes {
     site: Site,
-    apps: HashMap<String, (AppId, AtomicUsize)>,
-    /// The UID and address of each ready Machine.
-    backends: HashMap<AppId, Vec<(String, SocketAddr)>>,
-    /// Which of `backends` each Machine is in.
+    apps: HashMap<String, Arc<Route>>,
+    /// The host names that each App, by its UID, has in `apps`.
+    claimed: HashMap<String, Vec<String>>,
+    replicas: HashMap<AppId, Replicas>,
+    /// Which of `replicas` each Machine is in.
     memberships: HashMap<String, AppId>,
     previews: HashMap<String, Port>,
     /// The host names that each Machine has in `previews`.
@@ -34,11 +41,12 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(site: Site) -> Self {
-        let (apps, backends, memberships, previews, exposed) = Default::default();
+        let (apps, claimed, replicas, memberships, previews, exposed) = Default::default();
         Self {
             site,
             apps,
-            backends,
+            claimed,
+            replicas,
             memberships,
             previews,
             exposed,
@@ -51,60 +59,90 @@ impl Routes {
         self.has_listed_apps && self.has_listed_machines
     }
 
-    /// The addresses to try, starting with the Machine whose turn it is. `None` if no App has this name.
-    pub fn pick(&self, host: &str) -> Option<Vec<SocketAddr>> {
-        let (app, turn) = self.apps.get(host)?;
-        let ready = self.backends.get(app).map_or(&[][..], Vec::as_slice);
-        let first = turn.fetch_add(1, Ordering::Relaxed) % ready.len().max(1);
-        Some(
-            ready[first..]
-                .iter()
-                .chain(&ready[..first])
-                .take(ATTEMPTS)
-                .map(|(_, address)| *address)
-                .collect(),
-        )
+    pub fn app(&self, host: &str) -> Option<&Arc<Route>> {
+        self.apps.get(host)
+    }
+
+    pub fn replicas(&self, app: &AppId) -> Option<&Replicas> {
+        self.replicas.get(app)
     }
 
     pub fn preview(&self, host: &str) -> Option<Port> {
         self.previews.get(host).cloned()
     }
 
+    /// Closes the connections that have been idle too long.
+    pub fn sweep(&self) {
+        self.replicas.values().for_each(Replicas::sweep);
+    }
+
     pub fn see_app(&mut self, change: Change<App>) {
         match change {
             Change::Reset(apps) => {
-                self.has_listed_apps = true;
-                self.apps.clear();
-                apps.into_iter().for_each(|app| self.see_app(Change::Put(app)));
+                (self.has_listed_apps, self.apps, self.claimed) = (true, HashMap::new(), HashMap::new());
+                apps.iter().for_each(|app| self.claim(app));
             }
-            Change::Put(app) if app.spec.expose.is_some() => {
-                let id = (app.namespace().unwrap_or_default(), app.uid().unwrap_or_default());
-                self.apps.entry(self.site.host_name(&app)).or_default().0 = id;
+            Change::Put(app) => {
+                self.release(&app);
+                self.claim(&app);
             }
-            Change::Put(app) | Change::Gone(app) => drop(self.apps.remove(&self.site.host_name(&app))),
+            Change::Gone(app) => self.release(&app),
         }
     }
 
-    pub fn see_machine(&mut self, change: Change<Machine>) {
-        match change {
+    /// The server has made sure that no other App has its names.
+    fn claim(&mut self, app: &App) {
+        let Some(expose) = &app.spec.expose else { return };
+        let history = app.status.as_ref().map_or(&[][..], |status| &status.history);
+        let is_stalled = app.status.as_ref().is_some_and(|status| {
+            hearth_types::condition::is_true(&status.conditions, hearth_types::condition::STALLED)
+        });
+        let route = Arc::new(Route {
+            id: (app.namespace().unwrap_or_default(), app.uid().unwrap_or_default()),
+            timeout: expose.timeout(),
+            tls_secret: expose.tls_secret.clone(),
+            is_starting: !is_stalled && history.last().is_none_or(|current| !current.completed),
+        });
+        // `--domain` may have changed since a name was claimed.
+        let names: Vec<String> = expose
+            .hosts
+            .iter()
+            .filter(|name| !self.site.owns(name))
+            .cloned()
+            .chain([self.site.host_name(app)])
+            .collect();
+        self.apps.extend(names.iter().map(|name| (name.clone(), route.clone())));
+        self.claimed.insert(route.id.1.clone(), names);
+    }
+
+    fn release(&mut self, app: &App) {
+        for name in app.uid().and_then(|uid| self.claimed.remove(&uid)).into_iter().flatten() {
+            self.apps.remove(&name);
+        }
+    }
+
+    /// Gives the Machines that have fallen asleep on a request.
+    pub fn see_machine(&mut self, change: Change<Machine>) -> Vec<Arc<Sleeper>> {
+        let (gone, current) = match change {
             Change::Reset(machines) => {
                 self.has_listed_machines = true;
-                self.backends.clear();
-                self.memberships.clear();
-                self.previews.clear();
-                self.exposed.clear();
-                machines.iter().for_each(|machine| self.offer(machine));
+                let listed: HashSet<String> = machines.iter().filter_map(ResourceExt::uid).collect();
+                let known = self.memberships.keys().chain(self.exposed.keys());
+                (known.filter(|uid| !listed.contains(*uid)).cloned().collect(), machines)
             }
-            Change::Put(machine) => {
-                self.withdraw(&machine);
-                self.offer(&machine);
-            }
-            Change::Gone(machine) => self.withdraw(&machine),
+            Change::Put(machine) => (Vec::new(), vec![machine]),
+            Change::Gone(machine) => (Vec::from_iter(machine.uid()), Vec::new()),
+        };
+        for uid in gone {
+            self.close_ports(&uid);
+            self.leave(&uid);
         }
+        current.iter().filter_map(|machine| self.update(machine)).collect()
     }
 
-    fn offer(&mut self, machine: &Machine) {
+    fn update(&mut self, machine: &Machine) -> Option<Arc<Sleeper>> {
         let (namespace, uid) = (machine.namespace().unwrap_or_default(), machine.uid().unwrap_or_default());
+        self.close_ports(&uid);
         let is_open = machine.spec.expose.as_ref().is_some_and(|exposure| exposure.auth == Some(Auth::None));
         for (number, host) in self.site.previews(machine) {
             let port = Port {
@@ -118,28 +156,28 @@ impl Routes {
             self.exposed.entry(uid.clone()).or_default().push(host);
         }
         let owner = machine.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let address =
-            machine.status.as_ref().and_then(|status| status.address).filter(|_| machine.is_ready());
-        if let (Some(owner), Some(address), Some(port), Some(uid)) =
-            (owner, address, machine.spec.port, machine.uid())
-        {
-            let app = (machine.namespace().unwrap_or_default(), owner.uid.clone());
-            self.backends.entry(app.clone()).or_default().push((uid.clone(), (address, port).into()));
-            self.memberships.insert(uid, app);
+        let app = owner
+            .filter(|_| machine.is_ready() || machine.is_asleep())
+            .map(|owner| (namespace, owner.uid.clone()));
+        if self.memberships.get(&uid) != app.as_ref() {
+            self.leave(&uid);
+        }
+        self.memberships.insert(uid, app.clone()?);
+        self.replicas.entry(app?).or_default().update(machine)
+    }
+
+    fn close_ports(&mut self, uid: &str) {
+        for host in self.exposed.remove(uid).into_iter().flatten() {
+            self.previews.remove(&host);
         }
     }
 
-    fn withdraw(&mut self, machine: &Machine) {
-        for host in machine.uid().and_then(|uid| self.exposed.remove(&uid)).into_iter().flatten() {
-            self.previews.remove(&host);
-        }
-        let Some((uid, app)) = machine.uid().and_then(|uid| self.memberships.remove_entry(&uid)) else {
-            return;
-        };
-        let ready = self.backends.entry(app.clone()).or_default();
-        ready.retain(|(member, _)| *member != uid);
-        if ready.is_empty() {
-            self.backends.remove(&app);
+    fn leave(&mut self, uid: &str) {
+        let Some(app) = self.memberships.remove(uid) else { return };
+        let replicas = self.replicas.entry(app.clone()).or_default();
+        replicas.remove(uid);
+        if replicas.is_empty() {
+            self.replicas.remove(&app);
         }
     }
 }
@@ -149,45 +187,32 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::replicas::tests::machine;
 
-    const HOST: &str = "web.default.localhost";
-
-    fn routes() -> Routes {
+    #[test]
+    fn only_an_apps_own_ready_machines_get_its_requests() {
         let mut routes = Routes::new(Site { domain: "localhost".into(), port: 80 });
         let app = json!({"metadata": {"name": "web", "namespace": "default", "uid": "app"}, "spec": {"expose": {}, "template": {}}});
         routes.see_app(Change::Put(serde_json::from_value(app).unwrap()));
-        routes
-    }
-
-    fn machine(namespace: &str, number: u8, ready: &str) -> Machine {
-        let owner = json!({"apiVersion": "hearth.dev/v1", "kind": "App", "name": "web", "uid": "app", "controller": true});
-        let condition = json!({"type": "Ready", "status": ready, "reason": "", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-        serde_json::from_value(json!({
-            "metadata": {"namespace": namespace, "uid": number.to_string(), "ownerReferences": [owner]},
-            "spec": {"port": 80},
-            "status": {"address": format!("10.0.0.{number}"), "conditions": [condition]},
-        }))
-        .unwrap()
-    }
-
-    fn picked(routes: &Routes) -> Vec<String> {
-        routes.pick(HOST).unwrap().iter().map(|address| address.ip().to_string()).collect()
-    }
-
-    #[test]
-    fn ready_machines_take_turns_and_others_get_nothing() {
-        let mut routes = routes();
-        let all =
-            [("default", 1, "True"), ("default", 2, "True"), ("default", 3, "False"), ("other", 4, "True")];
-        routes
-            .see_machine(Change::Reset(all.map(|(namespace, n, ready)| machine(namespace, n, ready)).into()));
+        let picked = |routes: &Routes| {
+            let replicas = routes.replicas(&routes.app("web.default.localhost").unwrap().id);
+            let addresses =
+                (0..4).filter_map(|_| Some(replicas?.pick(&[]).0?.backend.address.ip().to_string()));
+            Vec::from_iter(addresses.collect::<std::collections::BTreeSet<_>>())
+        };
+        let all = [
+            ("default", 1, "Running"),
+            ("default", 2, "Running"),
+            ("default", 3, "Starting"),
+            ("other", 4, "Running"),
+        ];
+        routes.see_machine(Change::Reset(
+            all.map(|(namespace, number, phase)| machine(namespace, number, phase)).into(),
+        ));
         assert_eq!(picked(&routes), ["10.0.0.1", "10.0.0.2"]);
-        assert_eq!(picked(&routes), ["10.0.0.2", "10.0.0.1"]);
-
-        routes.see_machine(Change::Put(machine("default", 1, "False")));
+        routes.see_machine(Change::Put(machine("default", 1, "Starting")));
         assert_eq!(picked(&routes), ["10.0.0.2"]);
         routes.see_machine(Change::Reset(vec![]));
-        assert_eq!(routes.pick(HOST), Some(vec![]));
-        assert_eq!(routes.pick("other.default.localhost"), None);
+        assert!(picked(&routes).is_empty() && routes.app("other.default.localhost").is_none());
     }
 }

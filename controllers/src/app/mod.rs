@@ -3,6 +3,7 @@
 //! Each pass lists the App's Machines from the server, so it never acts on a copy that lacks its own
 //! last writes. Replicas have predictable names, so two controllers that race create the same ones.
 
+mod history;
 mod plan;
 mod status;
 
@@ -14,9 +15,10 @@ use futures::{StreamExt, future};
 use hearth_client::events::Recorder;
 use hearth_client::{watch, write};
 use hearth_types::Site;
-use hearth_types::machine::Restart;
+use hearth_types::machine::{Lifetime, Restart};
 use hearth_types::{App, Machine, MachineSpec, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta, PostParams};
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::{self, Action};
@@ -92,13 +94,18 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
 
     let status = status::of(&app, &replicas, refusal.as_deref(), &context.site);
     if app.status.as_ref() != Some(&status) {
-        let any_version = ObjectMeta { resource_version: None, ..app.metadata.clone() };
-        write::unless_gone(write::status(&apps, &any_version, &status).await)?;
+        // A copy that lags would put back an older history. Its watch is about to bring a newer one.
+        match write::status(&apps, &app.metadata, &status).await {
+            Err(error) if write::is_conflict(&error) => return Ok(Action::await_change()),
+            written => write::unless_gone(written)?,
+        }
     }
     if replicas.len() > CONCURRENT_WRITES {
         tokio::time::sleep(REST_PER_REPLICA * replicas.len() as u32).await;
     }
-    Ok(if refusal.is_some() { Action::requeue(RETRY * 10) } else { Action::await_change() })
+    let until_late = history::deadline(&app, &status.history)
+        .and_then(|deadline| deadline.duration_since(Timestamp::now()).try_into().ok());
+    Ok(refusal.map(|_| RETRY * 10).or(until_late).map_or(Action::await_change(), Action::requeue))
 }
 
 /// The App's own Machines, and the name of every Machine with its label, whoever owns that.
@@ -159,7 +166,14 @@ fn replica(app: &App, name: &str) -> Machine {
             owner_references: Some(owner.into_iter().collect()),
             ..Default::default()
         },
-        spec: MachineSpec { restart: Some(Restart::Always), ..template.spec.clone() },
+        spec: MachineSpec {
+            restart: Some(Restart::Always),
+            lifetime: Lifetime {
+                suspend_after_idle: app.spec.suspend_after_idle.clone(),
+                ..template.spec.lifetime.clone()
+            },
+            ..template.spec.clone()
+        },
         status: None,
     }
 }

@@ -16,7 +16,9 @@ const MOST_CREATED: usize = 512;
 pub struct Replica {
     pub meta: ObjectMeta,
     pub is_current: bool,
+    /// It is ready, or a request would make it so.
     pub is_ready: bool,
+    pub is_asleep: bool,
     pub is_finished: bool,
     pub outcome: Option<Outcome>,
 }
@@ -25,7 +27,8 @@ impl Replica {
     pub fn of(machine: Machine, revision: &str) -> Option<Self> {
         machine.metadata.deletion_timestamp.is_none().then(|| Self {
             is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision),
-            is_ready: machine.is_ready(),
+            is_ready: machine.is_ready() || machine.is_asleep(),
+            is_asleep: machine.is_asleep(),
             is_finished: machine.phase().is_finished(),
             outcome: machine.outcome(),
             meta: machine.metadata,
@@ -43,11 +46,13 @@ pub struct Plan {
 ///
 /// A release that changed this for a stored App would replace all of its Machines.
 pub fn revision(app: &App) -> String {
-    let hash = digest(&SHA256, json!([app.uid(), app.spec.template]).to_string().as_bytes());
+    let mut parts = vec![json!(app.uid()), json!(app.spec.template)];
+    parts.extend(app.spec.suspend_after_idle.as_ref().map(|length| json!(length)));
+    let hash = digest(&SHA256, json!(parts).to_string().as_bytes());
     hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// While the template changes, a quarter more Machines may exist, and an old one goes only
+/// While the template changes, `rollout` says how many more Machines may exist, and an old one goes only
 /// when the App has enough ready without it.
 pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> Plan {
     let wanted = app.spec.replicas().max(0) as usize;
@@ -62,10 +67,11 @@ pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> 
 
     let ready = |replicas: &[&Replica]| replicas.iter().filter(|replica| replica.is_ready).count();
     let surplus = current.split_off(wanted.min(current.len()));
-    let retired = old.split_off((wanted - ready(&current)).min(old.len()));
+    let (surge, unavailable) = app.spec.rollout.leeway(wanted);
+    let retired = old.split_off(wanted.saturating_sub(unavailable + ready(&current)).min(old.len()));
 
     // Old Machines that are not ready may yet recover, but must not keep a mended template from starting.
-    let room = (wanted + wanted.div_ceil(4)).saturating_sub(current.len() + ready(&old));
+    let room = (wanted + surge).saturating_sub(current.len() + ready(&old));
     let revision = revision(app);
     let names = (0..).map(|index| name::derive(&app.name_any(), &format!("{revision}-{index}")));
     Plan {
@@ -93,7 +99,7 @@ mod tests {
 
     fn replica(name: &str, is_current: bool, is_ready: bool) -> Replica {
         let meta = ObjectMeta { name: Some(name.into()), ..Default::default() };
-        Replica { meta, is_current, is_ready, is_finished: false, outcome: None }
+        Replica { meta, is_current, is_ready, is_asleep: false, is_finished: false, outcome: None }
     }
 
     /// Carries out one plan, and says whether it was empty.
@@ -143,13 +149,26 @@ mod tests {
     #[test]
     fn every_rollout_ends_and_never_drops_below_the_ready_count() {
         let mut random = fastrand::Rng::with_seed(4);
-        for wanted in 0..30 {
+        let settings = [
+            json!({}),
+            json!({"maxSurge": 0, "maxUnavailable": "10%"}),
+            json!({"maxSurge": "100%", "maxUnavailable": 2}),
+        ];
+        for (wanted, setting) in (0..30usize).flat_map(|wanted| (0..3).map(move |setting| (wanted, setting)))
+        {
+            let (surge, unavailable) =
+                [(wanted.div_ceil(4), 0), (0, (wanted / 10).max(1)), (wanted, 2)][setting];
+            let app = |wanted| {
+                let mut app = app(wanted);
+                app.spec.rollout = serde_json::from_value(settings[setting].clone()).unwrap();
+                app
+            };
             let mut replicas: Vec<_> =
                 (0..wanted).map(|index| replica(&format!("old-{index}"), false, true)).collect();
             for _ in 0..200 {
                 step(&app(wanted), &mut replicas);
-                assert!(replicas.iter().filter(|replica| replica.is_ready).count() >= wanted);
-                assert!(replicas.len() <= wanted + wanted.div_ceil(4));
+                assert!(replicas.iter().filter(|replica| replica.is_ready).count() + unavailable >= wanted);
+                assert!(replicas.len() <= wanted + surge);
                 replicas.iter_mut().for_each(|replica| replica.is_ready |= random.bool());
             }
             assert!(step(&app(wanted), &mut replicas));

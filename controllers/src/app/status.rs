@@ -6,6 +6,7 @@ use hearth_types::{App, AppStatus, Outcome, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::history;
 use super::plan::Replica;
 
 /// The reasons of a Machine that is on its way, and has nothing to tell.
@@ -22,9 +23,14 @@ pub fn of(app: &App, replicas: &[Replica], refusal: Option<&str>, site: &Site) -
     let (wanted, all, updated) = (app.spec.replicas(), count(|_| true), count(|replica| replica.is_current));
     let serving = count(|replica| replica.is_current && replica.is_ready);
     let progress = format!("{serving} of {wanted} Machines are ready");
-    let outcome = match (refusal, trouble(replicas)) {
+    let (asleep, now) = (count(|replica| replica.is_asleep), Timestamp::now());
+    let history = history::updated(app, wanted == serving && wanted == all, now);
+    let mut outcome = match (refusal, trouble(replicas)) {
         (Some(refusal), _) => Outcome::stalled("Refused", format!("a Machine cannot be created: {refusal}")),
         _ if wanted == 0 && all == 0 => Outcome::ready("ScaledToZero", "it has no Machines"),
+        _ if wanted == serving && wanted == all && asleep == all => {
+            Outcome::ready("Suspended", "it is idle, and the next request wakes it")
+        }
         _ if wanted == serving && wanted == all => Outcome::ready("Running", progress),
         (None, Some(trouble)) => trouble,
         (None, None) if all > updated => {
@@ -35,16 +41,34 @@ pub fn of(app: &App, replicas: &[Replica], refusal: Option<&str>, site: &Site) -
         }
         (None, None) => Outcome::reconciling("Starting", progress),
     };
+    if outcome.standing == Standing::Reconciling
+        && history::deadline(app, &history).is_some_and(|deadline| deadline <= now)
+    {
+        let old = count(|replica| !replica.is_current && replica.is_ready);
+        let meanwhile = if old > 0 {
+            "; the old version keeps serving, and `hearth rollout undo` goes back to it"
+        } else {
+            ""
+        };
+        let message = format!(
+            "the rollout has not finished in {}: {}{meanwhile}",
+            app.spec.rollout.deadline(),
+            outcome.message
+        );
+        outcome = Outcome::stalled("DeadlineExceeded", message);
+    }
     let generation = app.metadata.generation.unwrap_or_default();
     let previous = app.status.as_ref().map_or(&[][..], |status| &status.conditions);
     AppStatus {
         observed_generation: generation,
         replicas: all,
-        ready_replicas: count(|replica| replica.is_ready),
+        ready_replicas: count(|replica| replica.is_ready) - asleep,
+        suspended_replicas: asleep,
+        history,
         updated_replicas: updated,
         selector: Some(selector(app)),
         url: site.url(app),
-        conditions: outcome.conditions(previous, generation, Timestamp::now()),
+        conditions: outcome.conditions(previous, generation, now),
     }
 }
 

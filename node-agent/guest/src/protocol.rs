@@ -91,6 +91,9 @@ pub struct Main {
     pub restarts: u32,
     pub stop_signal: String,
     pub grace_ms: u64,
+    /// The port that gateways dial, if it is a replica of an App.
+    #[serde(default)]
+    pub served_port: Option<u16>,
     pub readiness: Option<Probe>,
     pub liveness: Option<Probe>,
 }

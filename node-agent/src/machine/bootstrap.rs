@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_guest::protocol::{self, Bootstrap, Check, File, Main};
 use hearth_types::machine::{EnvVar, Probe, Restart, TcpProbe};
-use hearth_types::{MachineSpec, Placement};
+use hearth_types::{MachineSpec, Placement, labels};
 use kube::ResourceExt;
 
 use super::inputs::{Inputs, Need};
@@ -66,6 +66,7 @@ pub fn compose(
         restarts: record.restarts,
         stop_signal: image.stop_signal.clone(),
         grace_ms: spec.grace_period().as_millis() as u64,
+        served_port: spec.port.filter(|_| identity.placement.labels().contains_key(labels::APP)),
         readiness: spec
             .readiness
             .as_ref()

@@ -275,7 +275,6 @@ impl Worker {
         self.is_awake = false;
         let saving = async {
             generation::sweep(&folder.disk()).await?;
-            guest.copy_log().await?;
             vm.save(Some(&guest)).await
         };
         let saved = match self.presence.unless_removed(saving).await {

@@ -40,10 +40,16 @@ impl Worker {
             return self.run_on(placement, by, &error).await;
         }
         if placement.spec.machine.is_microvm() {
-            self.halt(Duration::ZERO).await?;
+            if let Some(vm) = self.vm() {
+                vm.cgroup.remove().await?;
+            }
             self.lower_claim(placement).await?;
         }
         self.publish(Report::suspended(&self.record, memory));
+        if memory != Memory::Resident {
+            // Its link and the files of its run take a while to go, and nobody needs to wait for that.
+            self.halt(Duration::ZERO).await?;
+        }
 
         let (mut visits, seen) = (self.presence.visits.subscribe(), self.arrivals_when_idle);
         let woken = async {

@@ -1,7 +1,7 @@
 //! One machine's VMM: starting, saving and ending it. None of this needs the agent that started it.
 
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -248,8 +248,14 @@ impl Vm {
         })
         .await?;
 
+        // The disk can take that copy while the guest gets ready, and has less to do when the save is synced.
+        let copy = File::open(next.file(MEMORY))?;
+        // SAFETY: the call takes no pointer, and the descriptor is open.
+        tokio::task::spawn_blocking(move || unsafe {
+            libc::sync_file_range(copy.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE)
+        });
         if let Some(guest) = guest {
-            guest.freeze().await?;
+            tokio::try_join!(guest.freeze(), guest.copy_log())?;
         }
         vmm.pause(&jail).await?;
         vmm.save(&jail, &baseline, &next).await?;

@@ -53,6 +53,7 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
             ("apply -f manifests/hello.yaml", ""),
             ("get machines", ""),
             ("describe machine box", ""),
+            ("rollout status hello", ""),
             ("delete app hello", ""),
             ("logs box", ""),
             ("run -- echo hi", ""),

@@ -1,9 +1,10 @@
 //! What each identity may do to resources.
 
+use hearth_types::app::Expose;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 
 use super::Identity;
-use crate::catalog::Subresource::{Data, Guest, Preview, Status};
+use crate::catalog::Subresource::{Data, Guest, Preview, Status, Wake};
 use crate::request::Call;
 use crate::request::Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
 
@@ -15,6 +16,10 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
         Identity::Gateway => match action {
             ("apps" | "machines", None, Get | List | Watch) | ("machines", Some(Preview), Get) => true,
             ("machines", Some(Guest), Create) => call.tail == "v1/tcp",
+            ("machines", Some(Wake), Create) | ("events", None, Create | Patch) => true,
+            ("secrets", None, List | Watch) => {
+                call.field_selector.strip_prefix("type=") == Some(Expose::SECRET_TYPE)
+            }
             _ => false,
         },
         Identity::Controllers => match action {

@@ -2,7 +2,7 @@
 
 use hearth_store::Txn;
 use hearth_types::name::MAX_LABEL;
-use hearth_types::{Host, Placement};
+use hearth_types::{App, Host, Placement};
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -59,6 +59,9 @@ pub async fn create(api: &Api, call: &Call, mut object: Value, options: Options)
         if resource.is::<Host>() {
             txn = guards::subnet_is_unique(txn, &state, &api.cluster_ranges, &key, &mut object)?;
         }
+        if resource.is::<App>() {
+            txn = guards::host_names_are_free(txn, &state, &api.site, &key, &object, None)?;
+        }
         if resource.is::<Placement>() {
             txn = guards::claim_fits(txn, &state, &key, &object, None)?;
         }
@@ -89,6 +92,7 @@ pub async fn ensure_namespace(api: &Api, name: &str) -> Result<()> {
         name: String::new(),
         subresource: None,
         tail: String::new(),
+        field_selector: String::new(),
     };
     match create(api, &call, json!({"metadata": {"name": name}}), Options::default()).await {
         Err(error) if error.code() != StatusCode::CONFLICT => Err(error),

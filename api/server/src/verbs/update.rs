@@ -1,8 +1,8 @@
 //! Replaces and patches objects, and their status and scale.
 
 use hearth_store::Txn;
-use hearth_types::Placement;
 use hearth_types::validation::Problems;
+use hearth_types::{App, Placement};
 use serde_json::Value;
 
 use super::scale;
@@ -67,6 +67,9 @@ fn plan(api: &Api, call: &Call, options: Options, change: impl Fn(Value) -> Resu
             (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
     }
     let mut txn = Txn::default();
+    if resource.is::<App>() {
+        txn = guards::host_names_are_free(txn, &api.cache.read(), &api.site, &key, &object, Some(&cached))?;
+    }
     if resource.is::<Placement>() {
         txn = guards::claim_fits(txn, &api.cache.read(), &key, &object, Some(&cached))?;
     }

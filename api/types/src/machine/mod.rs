@@ -245,6 +245,14 @@ impl Machine {
         Outcome::of(&self.status.as_ref()?.conditions)
     }
 
+    /// Whether it is suspended, or about to be, and a request would wake it.
+    pub fn is_asleep(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && matches!(self.phase(), Phase::Suspending | Phase::Suspended)
+            && self.spec.state != Some(State::Suspended)
+            && !self.is_stalled()
+    }
+
     /// Whether it should get traffic.
     pub fn is_ready(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()

@@ -119,7 +119,7 @@ async fn guard(State(daemon): Shared, request: Request, next: Next) -> Answer<Re
 }
 
 async fn health(State(daemon): Shared) -> Json<Health> {
-    let idle = daemon.execs.idle_for();
+    let idle = daemon.idle_for();
     let failed_steps = Vec::from_iter(daemon.failed_steps.lock().clone());
     Json(Health {
         version: VERSION.into(),

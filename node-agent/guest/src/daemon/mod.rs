@@ -14,6 +14,7 @@ mod refusal;
 mod relay;
 mod setup;
 mod supervisor;
+mod traffic;
 mod user;
 mod vm;
 
@@ -45,6 +46,7 @@ struct Daemon {
     bootstrap: watch::Sender<Option<Arc<Bootstrap>>>,
     children: Children,
     execs: Execs,
+    traffic: traffic::Traffic,
     main: watch::Sender<MainStatus>,
     log: parking_lot::Mutex<Option<crate::log::Writer>>,
     log_grew: watch::Sender<()>,
@@ -82,8 +84,29 @@ impl Daemon {
         })
     }
 
-    /// Stops the main process and every exec for good, and waits until they have ended.
+    /// How long it has had no foreground exec and, in an App, no traffic. `None` while it is busy.
+    fn idle_for(&self) -> Option<Duration> {
+        let execs = self.execs.idle_for()?;
+        let Some(port) = self.bootstrap().ok().and_then(|bootstrap| bootstrap.main.served_port) else {
+            return Some(execs);
+        };
+        // A replica that is not ready must not pass for one that a request would make so.
+        self.traffic
+            .idle_for(port)
+            .filter(|_| self.main.borrow().state == MainState::Ready)
+            .map(|traffic| traffic.min(execs))
+    }
+
+    /// Lets gateways finish, stops the main process and every exec for good, and waits until they have ended.
     async fn stop(&self) {
+        if let Ok(bootstrap) = self.bootstrap()
+            && let Some(port) = bootstrap.main.served_port
+            && !*self.is_stopping.borrow()
+        {
+            let _ =
+                tokio::time::timeout(Duration::from_millis(bootstrap.main.grace_ms), traffic::drained(port))
+                    .await;
+        }
         self.is_stopping.send_replace(true);
         if let Ok(bootstrap) = self.bootstrap() {
             let execs =

@@ -1,13 +1,18 @@
 //! The App kind: interchangeable Machines under one name.
 
+mod expose;
+mod rollout;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::expose::Expose;
+pub use self::rollout::{Amount, Revision, Rollout};
 use crate::condition::Condition;
-use crate::limits;
 use crate::machine::{MachineTemplate, Restart};
 use crate::validation::Problems;
+use crate::{Duration, limits};
 
 /// How many Machines to keep running, and what they run.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,11 +50,14 @@ pub struct AppSpec {
     /// Set it to `{}` to serve the template's `port` through the gateway, at `APP.NAMESPACE.DOMAIN`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expose: Option<Expose>,
+    /// How new Machines replace the old.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub rollout: Rollout,
+    /// Suspend each Machine that has had no traffic for this long. The gateway holds the next request while one
+    /// resumes. Changing this replaces the Machines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend_after_idle: Option<Duration>,
 }
-
-/// How the gateway serves an App.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Expose {}
 
 /// What is known of the App.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +69,9 @@ pub struct AppStatus {
     pub replicas: i32,
     /// How many of them are ready.
     pub ready_replicas: i32,
+    /// How many of them are suspended for idleness, and wake on a request.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub suspended_replicas: i32,
     /// How many of them run the current template.
     pub updated_replicas: i32,
     /// The label selector that finds its Machines.
@@ -69,8 +80,17 @@ pub struct AppStatus {
     /// Where the gateway serves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// Its latest templates, oldest first. The last is the current one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Revision>,
     /// `Ready`, `Reconciling` and `Stalled`.
     pub conditions: Vec<Condition>,
+}
+
+fn at_least_a_second(field: &str, length: Option<&Duration>, problems: &mut Problems) {
+    if let Some(length) = length.filter(|length| length.get().as_secs() == 0) {
+        problems.invalid(field, length, "must be at least 1s");
+    }
 }
 
 impl AppSpec {
@@ -92,6 +112,17 @@ impl AppSpec {
                 format_args!("must be from 0 to {}", limits::REPLICAS),
             );
         }
+        problems.within("rollout", |problems| self.rollout.validate(problems));
+        if let Some(expose) = &self.expose {
+            problems.within("expose", |problems| expose.validate(problems));
+        }
+        at_least_a_second("suspendAfterIdle", self.suspend_after_idle.as_ref(), problems);
+        if self.suspend_after_idle.is_some() && self.expose.is_none() {
+            problems.forbidden(
+                "suspendAfterIdle",
+                "only a request through the gateway wakes an App, so it needs `expose`",
+            );
+        }
         problems.within("template", |problems| {
             self.template.validate(problems);
             if let Some(other) = self.template.spec.restart.filter(|restart| *restart != Restart::Always) {
@@ -101,8 +132,10 @@ impl AppSpec {
                 problems.forbidden("state", "an App's Machines always run; scale it to 0 to stop them");
             }
             if self.template.spec.lifetime.suspend_after_idle.is_some() {
-                problems
-                    .forbidden("lifetime.suspendAfterIdle", "requests to an App would not wake its Machines");
+                problems.forbidden(
+                    "lifetime.suspendAfterIdle",
+                    "set the App's own spec.suspendAfterIdle instead",
+                );
             }
             if self.template.spec.lifetime.expires_at.is_some() {
                 problems.forbidden(

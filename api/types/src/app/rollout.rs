@@ -1,0 +1,91 @@
+//! How an App goes from one template to the next, and which it has had.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Duration;
+use crate::machine::MachineTemplate;
+use crate::validation::Problems;
+
+const DEFAULT_SURGE_PERCENT: usize = 25;
+const DEFAULT_DEADLINE_SECONDS: u64 = 600;
+
+/// A number of Machines, or a share of `replicas` such as `25%`.
+pub type Amount = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+/// How new Machines replace the old.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// How many Machines there may be beyond `replicas`. A percentage is rounded up. The default is 25%.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_surge: Option<Amount>,
+    /// How many fewer than `replicas` may be ready. A percentage is rounded down. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<Amount>,
+    /// After this long an unfinished rollout is Stalled. It goes on all the same. The default is 10m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Duration>,
+}
+
+/// One template that an App has had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Revision {
+    /// It counts up from 1. A template that comes back gets a new one.
+    pub number: u64,
+    /// The label `hearth.dev/template` of its Machines.
+    pub hash: String,
+    /// When its rollout began.
+    pub started_at: Time,
+    /// Whether all of the App's Machines have been ready with it.
+    pub completed: bool,
+    /// The template.
+    pub template: MachineTemplate,
+}
+
+/// In hundredths of a Machine. `None` if it is malformed.
+fn hundredths(amount: &Amount, replicas: usize) -> Option<usize> {
+    let count = |text: &str| text.trim().parse::<u16>().ok().map(usize::from);
+    match amount {
+        Amount::Int(number) => usize::try_from(*number).ok()?.checked_mul(100),
+        Amount::String(text) => match text.strip_suffix('%') {
+            Some(percent) => count(percent).map(|percent| percent * replicas),
+            None => count(text).map(|count| count * 100),
+        },
+    }
+}
+
+impl Rollout {
+    /// How many Machines there may be too many, and how many too few. They are never both 0.
+    pub fn leeway(&self, replicas: usize) -> (usize, usize) {
+        let of = |amount: &Option<Amount>| hundredths(amount.as_ref()?, replicas);
+        let surge = of(&self.max_surge).unwrap_or(DEFAULT_SURGE_PERCENT * replicas).div_ceil(100);
+        (surge, (of(&self.max_unavailable).unwrap_or(0) / 100).max(usize::from(surge == 0)))
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.deadline.clone().unwrap_or(Duration::from_secs(DEFAULT_DEADLINE_SECONDS))
+    }
+
+    pub(super) fn validate(&self, problems: &mut Problems) {
+        for (field, amount) in [("maxSurge", &self.max_surge), ("maxUnavailable", &self.max_unavailable)] {
+            if let Some(amount) = amount.as_ref().filter(|amount| hundredths(amount, 1).is_none()) {
+                problems.invalid(
+                    field,
+                    serde_json::json!(amount),
+                    "must be a number of Machines, or a percentage such as 25%",
+                );
+            }
+        }
+        let is_zero = |amount: &Amount| hundredths(amount, 1) == Some(0);
+        if self.max_surge.as_ref().is_some_and(is_zero) && self.max_unavailable.as_ref().is_none_or(is_zero) {
+            problems.forbidden(
+                "maxSurge",
+                "may be 0 only if maxUnavailable is not, or no Machine could ever be replaced",
+            );
+        }
+        super::at_least_a_second("deadline", self.deadline.as_ref(), problems);
+    }
+}

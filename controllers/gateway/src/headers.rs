@@ -1,0 +1,78 @@
+//! What changes in a request's head, and in a response's, as it passes the gateway.
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::uri::Authority;
+use http::{Uri, Version};
+
+/// The headers that describe one connection, and must not be passed to the next.
+const HOP_HEADERS: [HeaderName; 6] = [
+    header::CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    header::PROXY_AUTHORIZATION,
+    HeaderName::from_static("proxy-connection"),
+    header::TE,
+    header::UPGRADE,
+];
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+/// The other end of a connection to the gateway.
+pub struct Peer {
+    pub address: HeaderValue,
+    pub has_tls: bool,
+}
+
+pub fn authority(head: &Parts) -> Option<Authority> {
+    let given =
+        head.uri.authority().cloned().or_else(|| head.headers.get(header::HOST)?.as_bytes().try_into().ok());
+    given.filter(|authority| !authority.as_str().contains('@'))
+}
+
+/// Makes it an HTTP/1.1 request for the next hop, and replaces whatever the client claimed about where it came from.
+pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
+    // After `h2c` the client could send the app requests that we have not seen.
+    let is_passed_on = |protocol: &HeaderValue| {
+        !protocol.to_str().is_ok_and(|names| names.to_ascii_lowercase().contains("h2c"))
+    };
+    let upgrade = head.headers.get(header::UPGRADE).filter(|protocol| is_passed_on(protocol)).cloned();
+    remove_hop_headers(&mut head.headers);
+    if let Some(protocol) = upgrade {
+        head.headers
+            .extend([(header::CONNECTION, HeaderValue::from_static("upgrade")), (header::UPGRADE, protocol)]);
+    }
+    if std::mem::replace(&mut head.version, Version::HTTP_11) == Version::HTTP_2 {
+        // HTTP/2 may send each cookie apart, and HTTP/1.1 allows one header.
+        let cookies: Vec<&[u8]> =
+            head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if cookies.len() > 1
+            && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+        {
+            head.headers.insert(header::COOKIE, joined);
+        }
+    }
+    if head.uri.authority().is_some() {
+        head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+    head.headers.remove(header::FORWARDED);
+    head.headers.remove(REAL_IP);
+    if let Ok(host) = HeaderValue::from_str(authority.as_str()) {
+        head.headers.insert(header::HOST, host.clone());
+        head.headers.insert(FORWARDED_HOST, host);
+    }
+    head.headers.insert(FORWARDED_FOR, peer.address.clone());
+    head.headers
+        .insert(FORWARDED_PROTO, HeaderValue::from_static(if peer.has_tls { "https" } else { "http" }));
+}
+
+pub fn remove_hop_headers(headers: &mut HeaderMap) {
+    if !headers.keys().any(|name| HOP_HEADERS.contains(name)) {
+        return;
+    }
+    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<HeaderName> =
+        listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
+    listed.iter().chain(&HOP_HEADERS).for_each(|name| drop(headers.remove(name)));
+}

@@ -1,0 +1,84 @@
+//! What the kernel knows of the requests that an App's replica serves. They do not pass through the daemon.
+//!
+//! A gateway keeps a connection open only while it has a request on it or may send another, and closes the idle
+//! ones when it withdraws a Machine. So with none open, no gateway has a request here, and none needs to be asked.
+
+use std::fs;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+/// The kernel gives no word when a connection closes.
+const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// With no connection for this long, gateways have heard that the Machine is going, or are not using it.
+const QUIET: Duration = Duration::from_millis(100);
+/// Each host has the first address of a subnet with this many, and its gateway dials from that.
+const SUBNET_ADDRESSES: u32 = 2048;
+/// In `/proc/net/tcp`: established, and being accepted.
+const OPEN_STATES: [&str; 2] = ["01", "03"];
+
+fn is_from_gateway(line: &str, port: u16) -> Option<bool> {
+    let [_, local, remote, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    // An IPv4 address is the last word of the IPv6 address that stands for it.
+    let address = remote.split_once(':')?.0;
+    let address = u32::from_be(u32::from_str_radix(address.get(address.len().checked_sub(8)?..)?, 16).ok()?);
+    let is_a_host = address % SUBNET_ADDRESSES == 1
+        && address > 1
+        && !std::net::Ipv4Addr::from_bits(address).is_loopback();
+    Some(
+        OPEN_STATES.contains(&state)
+            && u16::from_str_radix(local.split_once(':')?.1, 16) == Ok(port)
+            && is_a_host,
+    )
+}
+
+fn has_connections(port: u16) -> bool {
+    let tables =
+        ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|table| fs::read_to_string(table).ok());
+    tables.into_iter().any(|table| table.lines().any(|line| is_from_gateway(line, port) == Some(true)))
+}
+
+/// Waits until gateways have finished with `port`.
+pub async fn drained(port: u16) {
+    let mut last_seen = Instant::now();
+    while last_seen.elapsed() < QUIET {
+        sleep(CHECK_INTERVAL).await;
+        if has_connections(port) {
+            last_seen = Instant::now();
+        }
+    }
+}
+
+/// How many packets had come in when it was last looked at, and when that number last changed.
+#[derive(Default)]
+pub struct Traffic(Mutex<Option<(String, Instant)>>);
+
+impl Traffic {
+    /// `None` while a gateway is connected. Packets count from when they are noticed, so this errs on the short side.
+    pub fn idle_for(&self, port: u16) -> Option<Duration> {
+        let (packets, mut last) =
+            (fs::read_to_string("/sys/class/net/eth0/statistics/rx_packets").ok()?, self.0.lock());
+        last.take_if(|(seen, _)| *seen != packets);
+        let (_, since) = last.get_or_insert_with(|| (packets, Instant::now()));
+        (!has_connections(port)).then(|| since.elapsed())
+    }
+}
+
+#[cfg(all(test, target_endian = "little"))]
+mod tests {
+    #[test]
+    fn only_open_connections_from_a_host_to_the_port_count() {
+        let counts = |local: &str, remote: &str, state: &str| {
+            super::is_from_gateway(&format!(" 0: {local} {remote}:9C40 {state} 0"), 80) == Some(true)
+        };
+        assert!(
+            counts("0200D60A:0050", "0100D60A", "01")
+                && counts("0:0050", "0000000000000000FFFF00000108D60A", "01")
+        );
+        for other in ["0300D60A", "0101D60A", "0100007F", "00000000000000000000000001000000"] {
+            assert!(!counts("0200D60A:0050", other, "01"), "{other}");
+        }
+        assert!(!counts("0200D60A:0051", "0100D60A", "01") && !counts("0200D60A:0050", "0100D60A", "06"));
+    }
+}
