@@ -36,7 +36,7 @@ fn view_of(hosts: Vec<Host>) -> View {
 }
 
 fn place(view: &mut View, machine: &Machine) -> Result<String, Outcome> {
-    let host = fit::choose(view, machine, &resolve(view, &machine)?)?;
+    let host = fit::choose(view, machine, &resolve(view, machine)?)?;
     view.see_machine(Change::Put(machine.clone()));
     view.assume(&placement(machine, resolve(view, machine)?, &view.hosts[&host]));
     Ok(host)
