@@ -666,6 +666,10 @@ spec:
                       description: When its rollout began.
                       format: date-time
                       type: string
+                    suspendAfterIdle:
+                      description: The App's `suspendAfterIdle`, which its Machines have too.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
                     template:
                       description: The template.
                       properties:

@@ -239,7 +239,7 @@ fn an_idle_app_answers_fifty_first_requests_with_one_resume() {
     until("it is suspended", asleep, |status| status == "1,Suspended");
 
     cluster.wait_for(&name, "Suspended");
-let start = api.version();
+    let start = api.version();
     std::thread::scope(|scope| {
         let requests = [(); 50].map(|()| scope.spawn(|| ask(&["--data", "body", URL])));
         assert!(

@@ -103,6 +103,10 @@ fn history_undo_and_restart_go_between_templates() {
         serves("1");
 
         let mut app = web(&cluster, 1, "1");
+        app["spec"]["suspendAfterIdle"] = json!("1h");
+        deploy(&cluster, &app);
+        cluster.hearth("rollout undo web");
+        assert_eq!(cluster.kubectl("get app web -o jsonpath={.spec.suspendAfterIdle}"), "");
         app["spec"]["rollout"] = json!({"maxSurge": "0%", "maxUnavailable": "half"});
         assert!(cluster.try_apply(app).unwrap_err().contains("a percentage such as 25%"));
     });

@@ -53,7 +53,10 @@ impl Rollout {
             match self.action {
                 Action::History => return list(history(&app)),
                 Action::Status => break app,
-                Action::Undo => app.spec.template = self.earlier(history(&app))?.template.clone(),
+                Action::Undo => {
+                    let Revision { template, suspend_after_idle, .. } = self.earlier(history(&app))?.clone();
+                    (app.spec.template, app.spec.suspend_after_idle) = (template, suspend_after_idle);
+                }
                 Action::Restart => drop(
                     app.spec
                         .template
@@ -73,9 +76,11 @@ impl Rollout {
         let before = &history[..history.len().saturating_sub(1)];
         let found = match self.to_revision {
             Some(number) => history.iter().find(|revision| revision.number == number),
-            None => before.iter().rfind(|revision| revision.completed).or(before.last()),
+            None => before.iter().rfind(|revision| revision.completed),
         };
-        let which = self.to_revision.map_or("earlier revision".into(), |number| format!("revision {number}"));
+        let which = self
+            .to_revision
+            .map_or("earlier revision that completed".into(), |number| format!("revision {number}"));
         found.ok_or_else(|| {
             Coded("not_found", format!("{0} has no {which}; see `hearth rollout history {0}`", self.name))
                 .into()

@@ -35,7 +35,7 @@ pub fn authority(head: &Parts) -> Option<Authority> {
 pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
     // After `h2c` the client could send the app requests that we have not seen.
     let is_passed_on = |protocol: &HeaderValue| {
-        !protocol.to_str().is_ok_and(|names| names.to_ascii_lowercase().contains("h2c"))
+        protocol.to_str().is_ok_and(|names| !names.to_ascii_lowercase().contains("h2c"))
     };
     let upgrade = head.headers.get(header::UPGRADE).filter(|protocol| is_passed_on(protocol)).cloned();
     remove_hop_headers(&mut head.headers);

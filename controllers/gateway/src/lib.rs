@@ -32,6 +32,7 @@ use hyper_util::server::conn::auto;
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource};
 use parking_lot::RwLock;
+use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -110,6 +111,9 @@ pub async fn run(client: Client, listeners: Listeners, site: Site) {
 async fn greet(stream: TcpStream, from: SocketAddr, tls: Option<TlsAcceptor>, proxy: Arc<Proxy>) {
     // Without it a connection is only slower.
     let _ = stream.set_nodelay(true);
+    // A client that has vanished must not keep its request open, and a Machine awake.
+    let _ =
+        sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, IDLE_DEADLINE));
     let Ok(address) = HeaderValue::try_from(from.ip().to_canonical().to_string()) else { return };
     let peer = Peer { address, has_tls: tls.is_some() };
     match tls {

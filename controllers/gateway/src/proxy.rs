@@ -19,6 +19,7 @@ use crate::backend::{Backend, Lease};
 use crate::body::Body;
 use crate::headers::{self, Peer};
 use crate::preview;
+use crate::replicas::SLOW_WAKE;
 use crate::routes::{Route, Routes};
 
 /// On how many Machines one request may fail.
@@ -133,9 +134,11 @@ impl Proxy {
             // Once more after subscribing, so that no change in between is missed.
             match &mut waiting {
                 None => waiting = Some((Instant::now(), self.changes.subscribe())),
-                Some((since, changes)) => {
-                    drop(timeout_at(*since + patience, changes.changed()).await.map_err(|_| is_waking)?)
-                }
+                Some((since, _)) if since.elapsed() >= patience => return Err(is_waking),
+                Some((since, changes)) => drop(
+                    timeout_at((*since + patience).min(Instant::now() + SLOW_WAKE / 2), changes.changed())
+                        .await,
+                ),
             }
         }
     }

@@ -1,13 +1,14 @@
 //! The Machines of one App, and the choice among them.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hearth_client::Client;
 use hearth_types::Machine;
 use kube::ResourceExt;
+use tokio::time::Instant;
 
 use crate::backend::{Backend, Lease};
 
@@ -16,16 +17,21 @@ use crate::backend::{Backend, Lease};
 const CROWDED: usize = 4;
 const SETTLED: Duration = Duration::from_secs(1);
 
+/// One that takes longer than this to wake may be waiting for room, and the next is tried as well.
+pub const SLOW_WAKE: Duration = Duration::from_secs(3);
+
 /// A Machine that is suspended for idleness.
 pub struct Sleeper {
     namespace: String,
     name: String,
     is_waking: AtomicBool,
+    first_called: OnceLock<Instant>,
 }
 
 impl Sleeper {
     /// However many ask, there is one request to wake it at a time.
     pub fn wake(self: Arc<Self>, cluster: &Client) {
+        self.first_called.get_or_init(Instant::now);
         if !self.is_waking.swap(true, Relaxed) {
             let guest = cluster.guest(&self.namespace, &self.name);
             // It ends with the client's patience.
@@ -62,8 +68,9 @@ impl Replicas {
         let had_requests = self.remove(&uid);
         self.ready.extend(address.map(|address| (uid.clone(), Backend::new(address))));
         let (namespace, name) = (machine.namespace().unwrap_or_default(), machine.name_any());
-        let sleeper =
-            machine.is_asleep().then(|| Arc::new(Sleeper { namespace, name, is_waking: false.into() }))?;
+        let sleeper = machine.is_asleep().then(|| {
+            Arc::new(Sleeper { namespace, name, is_waking: false.into(), first_called: OnceLock::new() })
+        })?;
         self.asleep.push((uid, sleeper.clone()));
         had_requests.then_some(sleeper)
     }
@@ -94,10 +101,11 @@ impl Replicas {
             .min_by_key(|backend| backend.load());
         let needs_more =
             best.is_none_or(|best| best.load() >= CROWDED && best.ready_since.elapsed() > SETTLED);
-        (
-            best.map(Backend::lease),
-            self.asleep.first().filter(|_| needs_more).map(|(_, sleeper)| sleeper.clone()),
-        )
+        let sleepers = self.asleep.iter().filter(|_| needs_more).map(|(_, sleeper)| sleeper);
+        let is_promising = |sleeper: &&Arc<Sleeper>| {
+            sleeper.first_called.get().is_none_or(|called| called.elapsed() < SLOW_WAKE)
+        };
+        (best.map(Backend::lease), sleepers.clone().find(is_promising).or(sleepers.clone().next()).cloned())
     }
 }
 
@@ -137,6 +145,16 @@ pub mod tests {
         assert_eq!([next(), next()], ["10.0.0.2:80", "10.0.0.2:80"]);
         let second = replicas.pick(&[]).0.unwrap().backend.clone();
         assert_eq!(replicas.pick(&[second]).0.unwrap().backend.address, slow.backend.address);
+    }
+
+    #[test]
+    fn a_machine_that_is_slow_to_wake_does_not_keep_the_next_asleep() {
+        let replicas = with(&["Suspended", "Suspended"]);
+        let next = || replicas.pick(&[]).1.unwrap();
+        let first = next();
+        assert!(Arc::ptr_eq(&first, &next()));
+        first.first_called.set(Instant::now() - SLOW_WAKE).unwrap();
+        assert!(!Arc::ptr_eq(&first, &next()));
     }
 
     #[test]

@@ -101,7 +101,9 @@ impl Routes {
             id: (app.namespace().unwrap_or_default(), app.uid().unwrap_or_default()),
             timeout: expose.timeout(),
             tls_secret: expose.tls_secret.clone(),
-            is_starting: !is_stalled && history.last().is_none_or(|current| !current.completed),
+            is_starting: !is_stalled
+                && app.spec.replicas() > 0
+                && history.last().is_none_or(|current| !current.completed),
         });
         // `--domain` may have changed since a name was claimed.
         let names: Vec<String> = expose

@@ -1,12 +1,13 @@
 //! The templates that an App has had, which `hearth rollout undo` goes back to.
 
-use hearth_types::App;
 use hearth_types::app::Revision;
+use hearth_types::{App, Outcome};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::plan;
+use super::status::SCALED_TO_ZERO;
 
 const KEPT: usize = 10;
 /// The earlier ones are dropped beyond this, so that the App stays far below the size of an object.
@@ -16,10 +17,10 @@ const KEPT_BYTES: usize = 128 << 10;
 pub fn updated(app: &App, is_complete: bool, now: Timestamp) -> Vec<Revision> {
     let (mut history, hash) =
         (app.status.as_ref().map(|status| status.history.clone()).unwrap_or_default(), plan::revision(app));
+    // Stored times have whole seconds, and must compare equal to what is stored.
+    let started_at = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
     if history.last().is_none_or(|last| last.hash != hash) {
         let number = history.last().map_or(1, |last| last.number + 1);
-        // Stored times have whole seconds, and must compare equal to what is stored.
-        let started_at = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
         history.retain(|earlier| earlier.hash != hash);
         while history.len() >= KEPT || json!(history).to_string().len() > KEPT_BYTES {
             // A run of broken templates must not push out the last one that worked.
@@ -30,13 +31,23 @@ pub fn updated(app: &App, is_complete: bool, now: Timestamp) -> Vec<Revision> {
         history.push(Revision {
             number,
             hash,
-            started_at,
+            started_at: started_at.clone(),
             completed: false,
             template: app.spec.template.clone(),
+            suspend_after_idle: app.spec.suspend_after_idle.clone(),
         });
     }
     if let Some(current) = history.last_mut() {
-        current.completed |= is_complete;
+        // With no replicas a template proves nothing, and its rollout has not begun.
+        let was_empty = app
+            .status
+            .as_ref()
+            .and_then(|status| Outcome::of(&status.conditions))
+            .is_some_and(|outcome| outcome.reason == SCALED_TO_ZERO);
+        if was_empty && !current.completed && app.spec.replicas() > 0 {
+            current.started_at = started_at;
+        }
+        current.completed |= is_complete && app.spec.replicas() > 0;
     }
     history
 }
@@ -69,6 +80,13 @@ mod tests {
             [1, 2, 2, 1].map(|version| roll(app, version, true)),
             [vec![1], vec![1, 2], vec![1, 2], vec![2, 3]]
         );
+    }
+
+    #[test]
+    fn a_template_that_never_ran_has_not_completed() {
+        let mut app = App::default();
+        app.spec.replicas = Some(0);
+        assert!(!updated(&app, true, Timestamp::UNIX_EPOCH)[0].completed);
     }
 
     #[test]

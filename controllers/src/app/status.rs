@@ -12,6 +12,8 @@ use super::plan::Replica;
 /// The reasons of a Machine that is on its way, and has nothing to tell.
 const UNEVENTFUL: [&str; 2] = ["Pending", "Starting"];
 
+pub const SCALED_TO_ZERO: &str = "ScaledToZero";
+
 pub fn selector(app: &App) -> String {
     format!("{}={}", labels::APP, app.name_any())
 }
@@ -27,7 +29,7 @@ pub fn of(app: &App, replicas: &[Replica], refusal: Option<&str>, site: &Site) -
     let history = history::updated(app, wanted == serving && wanted == all, now);
     let mut outcome = match (refusal, trouble(replicas)) {
         (Some(refusal), _) => Outcome::stalled("Refused", format!("a Machine cannot be created: {refusal}")),
-        _ if wanted == 0 && all == 0 => Outcome::ready("ScaledToZero", "it has no Machines"),
+        _ if wanted == 0 && all == 0 => Outcome::ready(SCALED_TO_ZERO, "it has no Machines"),
         _ if wanted == serving && wanted == all && asleep == all => {
             Outcome::ready("Suspended", "it is idle, and the next request wakes it")
         }

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hearth_types::machine::SuspendedBy;
-use hearth_types::{Outcome, Placement};
+use hearth_types::{Outcome, Placement, labels};
 use k8s_openapi::jiff::Timestamp;
-use tokio::time::{Instant, sleep, sleep_until};
+use kube::ResourceExt;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::report::{Memory, Report};
 use super::reporter;
@@ -17,11 +18,16 @@ use super::worker::Worker;
 use crate::ledger::{Life, Suspension};
 use crate::microvm::DiskFull;
 
+const API_PATIENCE: Duration = Duration::from_secs(1);
 const SAVE_RETRY: Duration = Duration::from_secs(10);
 
 impl Worker {
     /// Stays suspended until there is a new order or, if it was idle, a request.
     pub(super) async fn stay_suspended(&mut self, placement: &Placement, by: SuspendedBy) -> Result<()> {
+        if by == SuspendedBy::Idle && self.record.suspension.is_none() && !self.can_be_woken(placement).await
+        {
+            return self.resume().await;
+        }
         self.presence.door.send_replace(None);
         let at = self.record.suspension.map_or_else(Timestamp::now, |earlier| earlier.at);
         self.record_suspension(Some(Suspension { by, at })).await;
@@ -59,6 +65,13 @@ impl Worker {
             self.resume().await?;
         }
         Ok(())
+    }
+
+    /// Gateways hear of a sleeping replica, and wake it, only through the API server.
+    async fn can_be_woken(&self, placement: &Placement) -> bool {
+        let api = self.node.client.api::<Placement>(&self.record.namespace);
+        !placement.labels().contains_key(labels::APP)
+            || matches!(timeout(API_PATIENCE, api.get_metadata(&self.record.name)).await, Ok(Ok(_)))
     }
 
     async fn freeze(&mut self) -> Result<()> {

@@ -43,6 +43,9 @@ pub struct Revision {
     pub completed: bool,
     /// The template.
     pub template: MachineTemplate,
+    /// The App's `suspendAfterIdle`, which its Machines have too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend_after_idle: Option<Duration>,
 }
 
 /// In hundredths of a Machine. `None` if it is malformed.

@@ -15,8 +15,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const QUIET: Duration = Duration::from_millis(100);
 /// Each host has the first address of a subnet with this many, and its gateway dials from that.
 const SUBNET_ADDRESSES: u32 = 2048;
-/// In `/proc/net/tcp`: established, and being accepted.
-const OPEN_STATES: [&str; 2] = ["01", "03"];
+/// In `/proc/net/tcp`: established, being accepted, and closed by the app with some of its answer still to deliver.
+const OPEN_STATES: [&str; 3] = ["01", "03", "04"];
 
 fn is_from_gateway(line: &str, port: u16) -> Option<bool> {
     let [_, local, remote, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
@@ -76,6 +76,7 @@ mod tests {
             counts("0200D60A:0050", "0100D60A", "01")
                 && counts("0:0050", "0000000000000000FFFF00000108D60A", "01")
         );
+        assert!(counts("0200D60A:0050", "0100D60A", "04"));
         for other in ["0300D60A", "0101D60A", "0100007F", "00000000000000000000000001000000"] {
             assert!(!counts("0200D60A:0050", other, "01"), "{other}");
         }
