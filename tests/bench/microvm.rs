@@ -81,7 +81,6 @@ fn compare(vmm: &str, cluster: &Cluster, data: &str, program: &str) {
     };
     let templates = format!("'{data}'/node/microvm/toolkits/*/*/template");
     // It pulls the image, and makes a disk of it.
-    cluster.kubectl("wait --for=jsonpath={.status.isolations[1]}=MicroVM host/host-1 --timeout=120s");
     run("first");
     let qemu = cluster
         .on_host("for pid in $(pgrep -f '^[^ ]*qemu-system'); do tr '\\0' '\\n' < /proc/$pid/cmdline; done");

@@ -112,6 +112,11 @@ fn a_missing_secret_shows_and_the_machine_starts_once_it_is_there() {
     cluster.wait_for("job", "Succeeded");
     assert_eq!(cluster.hearth("logs job"), "HUNTER2 TEST JOB HUNTER2\ntmpfs\n400 nobody\n");
 
+    until(
+        "its host has cleared its run away",
+        || cluster.disks()[0].join("run").exists(),
+        |is_there| !is_there,
+    );
     // No file may hold the value, in the clear or in base64.
     let search = ["grep", "-rlE", "hunter2|aHVudGVyMg", "--devices=skip", cluster.data.to_str().unwrap()];
     assert_eq!(
