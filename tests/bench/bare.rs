@@ -298,6 +298,8 @@ fn timed_keeping<T>(work: impl FnOnce() -> T) -> (Duration, T) {
 }
 
 pub fn measure(setup: &Setup) -> Timings {
+    // SAFETY: this installs no handler. The shell of an emulated host leaves the signal ignored.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let (mut timings, template) = (Timings::default(), &setup.template);
     for _ in 0..ROUNDS {
         timings.cold_boot.push(timed_keeping(|| Vm::start(setup, template, Start::Boot).first_exec()).0);

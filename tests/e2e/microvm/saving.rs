@@ -241,12 +241,13 @@ fn a_probe_does_not_count_the_time_that_a_guest_is_frozen() {
     in_microvms(|| {
         let (cluster, mut spec) = (emulating(""), small());
         spec["command"] = json!(["sh", "-c", "echo up > /index.html; exec httpd -f -h /"]);
-        spec["liveness"] = json!({"httpGet": {"port": 80}, "initialDelaySeconds": 2, "periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 1});
+        spec["liveness"] = json!({"httpGet": {"port": 80}, "initialDelaySeconds": 6, "periodSeconds": 1, "timeoutSeconds": 2});
+        spec["port"] = json!(80);
         cluster.create_machine("web", spec);
         cluster.wait_for("web", "Running");
         // As in a save whose files take long to write out. The daemon's own routes are not the API server's to pass on.
         let script = r#"cd "$0/run"; token=$(grep -o '"token":"[^"]*' ../record.json | cut -d'"' -f4)
-            curl -fsS -X POST --unix-socket guest.sock -H "Authorization: Bearer $token" http://guest/v1/freeze; sleep 7"#;
+            curl -fsS -X POST --unix-socket guest.sock -H "Authorization: Bearer $token" http://guest/v1/freeze; sleep 16"#;
         run(&["sh", "-ec", script, cluster.disks()[0].to_str().unwrap()]);
         cluster.hearth("suspend web");
         cluster.hearth("resume web");
