@@ -14,7 +14,7 @@ use hearth_guest::mux;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::microvm::{FORKS, MEMORY_MIB, ROUNDS, Timings, proportional_memory};
+use crate::microvm::{FORKS, MEMORY_MIB, Timings, proportional_memory};
 use crate::timed;
 
 /// The first argument with which the benchmark runs itself on the host under test.
@@ -23,6 +23,7 @@ pub const COMMAND: &str = "bare";
 /// Taken from a running Hearth.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
+    pub rounds: usize,
     pub template: PathBuf,
     /// Empty for Firecracker.
     pub qemu_arguments: Vec<String>,
@@ -301,7 +302,7 @@ pub fn measure(setup: &Setup) -> Timings {
     // SAFETY: this installs no handler. The shell of an emulated host leaves the signal ignored.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let (mut timings, template) = (Timings::default(), &setup.template);
-    for _ in 0..ROUNDS {
+    for _ in 0..setup.rounds {
         timings.cold_boot.push(timed_keeping(|| Vm::start(setup, template, Start::Boot).first_exec()).0);
         timings.first_exec.push(timed_keeping(|| Vm::start(setup, template, Start::Restore).first_exec()).0);
 

@@ -9,7 +9,7 @@ use crate::bare::{self, Setup};
 use crate::harness::{Cluster, EmulatedHost, Store, binary, emulated_host, guest_kernel};
 use crate::timed;
 
-pub const ROUNDS: usize = 5;
+const ROUNDS: usize = 5;
 pub const FORKS: usize = 10;
 pub const MEMORY_MIB: u64 = 256;
 
@@ -48,6 +48,7 @@ pub fn measure() {
         let cluster = Cluster::up_on("busybox", Store::Embedded, &format!("{flags} --cpu 4 --disk 1Ti"));
         compare(
             vmm,
+            ROUNDS,
             &cluster,
             &cluster.data.display().to_string(),
             &std::env::current_exe().unwrap().display().to_string(),
@@ -66,13 +67,14 @@ pub fn measure_nested() {
     );
     compare(
         "firecracker, in an emulated host",
+        1,
         &cluster,
         emulated_host::DATA,
         program.file_name().unwrap().to_str().unwrap(),
     );
 }
 
-fn compare(vmm: &str, cluster: &Cluster, data: &str, program: &str) {
+fn compare(vmm: &str, rounds: usize, cluster: &Cluster, data: &str, program: &str) {
     let run = |name: &str| {
         cluster.hearth(&format!(
             "run --keep --name {name} --isolation MicroVM --image {} --memory {MEMORY_MIB}Mi -- true",
@@ -88,7 +90,7 @@ fn compare(vmm: &str, cluster: &Cluster, data: &str, program: &str) {
     cluster.hearth("delete machine first");
 
     let mut ours = Timings::default();
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         cluster.on_host(&format!("rm -r {templates}; sync"));
         ours.cold_boot.push(timed(|| run("cold")));
         cluster.hearth("delete machine cold");
@@ -104,6 +106,7 @@ fn compare(vmm: &str, cluster: &Cluster, data: &str, program: &str) {
     }
 
     let setup = Setup {
+        rounds,
         template: cluster.on_host(&format!("echo {templates}")).trim_end().into(),
         qemu_arguments: qemu.lines().map(String::from).collect(),
         // Less what Firecracker adds.
@@ -120,7 +123,7 @@ fn compare(vmm: &str, cluster: &Cluster, data: &str, program: &str) {
     ));
     let bare: Timings = serde_json::from_str(&printed).unwrap();
 
-    println!("--vmm {vmm}, {MEMORY_MIB} MiB, the medians of {ROUNDS}:");
+    println!("--vmm {vmm}, {MEMORY_MIB} MiB, the medians of {rounds}:");
     let millis =
         |times: &[Duration]| times.iter().map(|time| time.as_secs_f64() * 1000.0).collect::<Vec<_>>();
     let mebibytes = |sizes: &[u64]| sizes.iter().map(|size| *size as f64 / 1024.0).collect::<Vec<_>>();
