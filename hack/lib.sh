@@ -92,8 +92,8 @@ need_guest_kernel() {
 
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
-    need_build_tools apache2-utils busybox-static debian-archive-keyring debootstrap docker-registry etcd-server \
-        iproute2 iptables kmod lz4 openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
+    need_build_tools apache2-utils buildah busybox-static debian-archive-keyring debootstrap docker-registry \
+        etcd-server git iproute2 iptables kmod lz4 nodejs openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubectl
     need_guest_kernel

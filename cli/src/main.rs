@@ -2,7 +2,9 @@
 
 mod about;
 mod apps;
+mod cost;
 mod host;
+mod images;
 mod objects;
 mod output;
 mod sandbox;
@@ -57,8 +59,16 @@ enum Command {
     Describe(objects::Describe),
     /// Delete objects, and wait until they are gone
     Delete(objects::Delete),
-    /// Print the output of a Machine, or of an App's Machines
+    /// Print the output of a Machine, of an App's Machines, or of an Image's build
     Logs(objects::Logs),
+    /// Write a hearth.build for a folder
+    Init(images::Init),
+    /// Build a folder, run it as an App, and print its URL
+    Deploy(Box<apps::Deploy>),
+    /// Make an Image of an archive or a root filesystem
+    Image(images::Import),
+    /// Show what is reserved, and what that costs
+    Cost(cost::Cost),
     /// Follow, list, undo or restart the rollouts of an App
     Rollout(apps::Rollout),
     /// Run a command in a new sandbox, and delete the sandbox afterwards
@@ -71,8 +81,8 @@ enum Command {
     Cp(sandbox::Cp),
     /// Make ports of a Machine reachable on this computer
     PortForward(sandbox::PortForward),
-    /// Print the URLs of a Machine's exposed ports, with their token
-    Url(sandbox::Named),
+    /// Print the URL of an App, or those of a Machine's exposed ports, with their token
+    Url(objects::Url),
     /// Stop a Machine's processes where they are
     Suspend(sandbox::Named),
     /// Let a suspended Machine go on
@@ -191,13 +201,17 @@ fn run(command: Command) -> Result<Done> {
         Command::Describe(describe) => ask(describe.run()),
         Command::Delete(delete) => ask(delete.run()),
         Command::Logs(logs) => ask(logs.run()),
+        Command::Init(init) => init.run().map(Done::from),
+        Command::Deploy(deploy) => ask(deploy.run()),
+        Command::Image(import) => ask(import.run()),
+        Command::Cost(cost) => ask(cost.run()),
         Command::Rollout(rollout) => ask(rollout.run()),
         Command::Run(run) => ask(run.run()),
         Command::Exec(exec) => ask(exec.run()),
         Command::Attach(attach) => ask(attach.run()),
         Command::Cp(cp) => ask(cp.run()),
         Command::PortForward(forward) => ask(forward.run()),
-        Command::Url(machine) => ask(machine.url()),
+        Command::Url(url) => ask(url.run()),
         Command::Suspend(machine) => ask(machine.suspend()),
         Command::Resume(machine) => ask(machine.resume()),
         Command::Health(machine) => ask(machine.health()),

@@ -7,6 +7,7 @@ mod app;
 mod collector;
 mod expiry;
 mod health;
+mod image;
 mod kinds;
 mod lifetime;
 mod namespace;
@@ -19,7 +20,8 @@ use hearth_types::Site;
 use kube::Client;
 
 /// Runs every loop, without end.
-pub async fn run(client: Client, site: Site) {
+pub async fn run(hearth: hearth_client::Client, site: Site) {
+    let client = hearth.kube();
     let kinds = kinds::discover(&client).await;
     let (events, writing) = Recorder::new(client.clone(), "controllers");
     let (emptied, departures) = futures::channel::mpsc::channel(64);
@@ -28,6 +30,7 @@ pub async fn run(client: Client, site: Site) {
     loops.spawn(run_scheduler(client.clone(), site.clone()));
     loops.spawn(lifetime::run(client.clone(), events.clone()));
     loops.spawn(snapshot::run(client.clone()));
+    loops.spawn(image::run(hearth, events.clone()));
     loops.spawn(app::run(client.clone(), events.clone(), site));
     loops.spawn(collector::run(client.clone(), kinds.clone(), emptied));
     loops.spawn(namespace::run(client.clone(), kinds, departures));

@@ -50,6 +50,14 @@ spec:
                 description: Set it to `{}` to serve the template's `port` through the gateway, at `APP.NAMESPACE.DOMAIN`.
                 nullable: true
                 properties:
+                  auth:
+                    description: "`None`, the default, lets in all requests. `Token` lets in only those with the token from `hearth url`."
+                    enum:
+                    - Token
+                    - None
+                    - null
+                    nullable: true
+                    type: string
                   hosts:
                     description: More host names for it, outside the gateway's own domain. A name belongs to the App that claimed it first.
                     items:
@@ -282,6 +290,10 @@ spec:
                     type: string
                   imagePullSecret:
                     description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
+                    nullable: true
+                    type: string
+                  imageRef:
+                    description: "In place of `image`: an Image, as `NAME`, or one build of it, as `NAME@DIGEST`."
                     nullable: true
                     type: string
                   isolation:
@@ -861,6 +873,10 @@ spec:
                           type: string
                         imagePullSecret:
                           description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
+                          nullable: true
+                          type: string
+                        imageRef:
+                          description: "In place of `image`: an Image, as `NAME`, or one build of it, as `NAME@DIGEST`."
                           nullable: true
                           type: string
                         isolation:

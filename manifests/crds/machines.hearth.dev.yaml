@@ -234,6 +234,10 @@ spec:
                 description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
                 nullable: true
                 type: string
+              imageRef:
+                description: "In place of `image`: an Image, as `NAME`, or one build of it, as `NAME@DIGEST`."
+                nullable: true
+                type: string
               isolation:
                 description: What separates the Machine from its host. The default is `Container`.
                 enum:
@@ -600,6 +604,14 @@ spec:
                 type: integer
               host:
                 description: The Host that it is on.
+                nullable: true
+                type: string
+              image:
+                description: The image that it was started from, by digest, if that came from a registry.
+                nullable: true
+                type: string
+              layer:
+                description: "For a Machine that builds an Image and has succeeded: the blob with what it wrote."
                 nullable: true
                 type: string
               memoryResident:

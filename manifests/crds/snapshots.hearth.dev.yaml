@@ -305,6 +305,10 @@ spec:
                     description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
                     nullable: true
                     type: string
+                  imageRef:
+                    description: "In place of `image`: an Image, as `NAME`, or one build of it, as `NAME@DIGEST`."
+                    nullable: true
+                    type: string
                   isolation:
                     description: What separates the Machine from its host. The default is `Container`.
                     enum:

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 /// Makes a folder, and its parents, that only we can enter. Images and disks hold set-user-ID programs.
 pub fn private_folder(path: &Path) -> Result<()> {
@@ -47,6 +48,13 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32, survives: Survives) -> Resu
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Sets the time of a file to now. False if there is no such file.
+pub fn touch(path: &Path) -> bool {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    utimensat(CWD, path, &Timestamps { last_access: now, last_modification: now }, AtFlags::empty()).is_ok()
+        || path.exists()
 }
 
 /// Removes a tree if it is there. `std::fs::remove_dir_all` recurses, and a workload can nest folders

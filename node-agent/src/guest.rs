@@ -177,9 +177,22 @@ impl Guest {
         Ok(mirror::add_piece(&self.folder.state(), &piece).is_ok())
     }
 
-    pub async fn log(&self, LogQuery { follow, tail_lines, timestamps }: LogQuery) -> Result<Incoming> {
-        let tail = tail_lines.map(|lines| format!("&tail_lines={lines}")).unwrap_or_default();
-        let path = format!("/v1/main/log?follow={follow}&timestamps={timestamps}{tail}");
+    pub async fn log(
+        &self,
+        LogQuery { follow, tail_lines, timestamps, since_micros, previous }: LogQuery,
+    ) -> Result<Incoming> {
+        let mut path = format!("/v1/main/log?follow={follow}&timestamps={timestamps}&previous={previous}");
+        path.extend(tail_lines.map(|lines| format!("&tail_lines={lines}")));
+        path.extend(since_micros.map(|micros| format!("&since_micros={micros}")));
+        within(self.deadline, self.send(Method::GET, &path, Vec::new())).await
+    }
+
+    /// What a microVM has written, or only the folder with its `source`, as a tar archive.
+    pub async fn changes(&self, source: Option<&str>) -> Result<Incoming> {
+        let path = format!(
+            "/v1/main/changes{}",
+            source.map(|folder| format!("?source={folder}")).unwrap_or_default()
+        );
         within(self.deadline, self.send(Method::GET, &path, Vec::new())).await
     }
 

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hearth_guest::protocol::Exit;
+use hearth_types::Digest;
 use hearth_types::machine::SuspendedBy;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -60,6 +61,8 @@ pub struct Record {
     pub is_new_fork: bool,
     pub suspension: Option<Suspension>,
     pub life: Life,
+    /// For a machine that builds an Image: its result in the blob store.
+    pub layer: Option<Digest>,
     pub restarts: u32,
     /// Since when the cluster has not known this machine.
     pub disowned_at: Option<Timestamp>,

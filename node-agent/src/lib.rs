@@ -37,6 +37,7 @@ pub use self::container::launcher::{LAUNCH_COMMAND, launch};
 pub use self::host::default_name;
 use self::host::{Facts, Registration};
 use self::image::Images;
+pub use self::image::eviction::Policy as EvictionPolicy;
 use self::ledger::Ledger;
 use self::machine::Presences;
 pub use self::microvm::shim::{SHIM_COMMAND, run as run_shim};
@@ -59,6 +60,7 @@ pub struct Config {
     /// Registries, beside those on loopback, that may be spoken to without TLS.
     pub insecure_registries: Vec<String>,
     pub vmm: VmmOptions,
+    pub eviction: EvictionPolicy,
     /// A runtime whose threads are on the host's own network. Without root, the agent's are not.
     pub outside: tokio::runtime::Handle,
 }
@@ -127,6 +129,7 @@ pub async fn run(
     tasks.spawn(writing);
     tasks.spawn(registration.maintain());
     tasks.spawn(snapshot::supervise(node.clone()));
+    tasks.spawn(image::eviction::run(node.clone(), config.eviction));
     tasks.spawn(machine::supervise(node.clone(), records));
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),

@@ -134,8 +134,9 @@ impl Agent for Service {
     }
 
     async fn logs(&self, request: Request<LogsRequest>) -> Result<Response<Self::LogsStream>, Status> {
-        let LogsRequest { machine_uid, follow, tail_lines, timestamps } = request.into_inner();
-        let query = LogQuery { follow, tail_lines, timestamps };
+        let LogsRequest { machine_uid, follow, tail_lines, timestamps, since_micros, previous } =
+            request.into_inner();
+        let query = LogQuery { follow, tail_lines, timestamps, since_micros, previous };
         let uid = Uid::parse(&machine_uid).ok_or_else(|| Status::invalid_argument("that is not a UID"))?;
         let (folder, record) = (self.node.ledger.folder(&uid), self.node.ledger.load(&uid).map_err(failed)?);
         if !folder.state().exists() {
@@ -148,8 +149,7 @@ impl Agent for Service {
             return Ok(Response::new(chunks.map_err(|_| Status::aborted("the machine stopped")).boxed()));
         }
         // The machine is down or frozen, and its files have all that there is.
-        let reader =
-            files::blocking(move || Ok(log::Reader::open(&folder.state(), query)?)).await.map_err(failed)?;
+        let reader = files::blocking(move || Ok(log::open(&folder.state(), query)?)).await.map_err(failed)?;
         let chunks = stream::try_unfold(reader, |mut reader| {
             files::blocking(move || {
                 let text = reader.read()?;

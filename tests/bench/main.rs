@@ -7,6 +7,7 @@
 mod harness;
 
 mod bare;
+mod deploy;
 mod gateway;
 mod microvm;
 
@@ -41,6 +42,9 @@ fn main() {
     hearth_testbed::isolated(|| {
         if wanted("start") {
             time_starts();
+        }
+        if wanted("deploy") {
+            deploy::measure();
         }
         if wanted("gateway") {
             gateway::measure();

@@ -57,6 +57,13 @@ pub fn app(name: &str, replicas: u32, template: Value) -> Value {
     json!({"apiVersion": "hearth.dev/v1", "kind": "App", "metadata": {"name": name}, "spec": spec})
 }
 
+/// An App that serves nothing.
+pub fn worker(name: &str, replicas: u32, template: Value) -> Value {
+    let mut app = app(name, replicas, template);
+    app["spec"]["expose"] = Value::Null;
+    app
+}
+
 fn the_hello_app_serves_its_page(store: Store) {
     let cluster = Cluster::up(store);
     assert!(cluster.kubectl("version").contains("Client Version: v1.34."));

@@ -265,3 +265,30 @@ fn an_idle_app_answers_fifty_first_requests_with_one_resume() {
     });
     until("the new version answers", || ask(&[URL]), |answer| answer["version"] == "2");
 }
+
+#[test]
+fn a_guarded_app_that_is_idle_stays_awake_and_guarded_while_the_api_is_away() {
+    isolated(|| {
+        let mut cluster = Cluster::up(Store::Etcd);
+        let mut app = web(&cluster, 1, "1");
+        (app["spec"]["expose"], app["spec"]["suspendAfterIdle"]) = (json!({"auth": "Token"}), json!("1s"));
+        deploy(&cluster, &app);
+        let link = cluster.hearth("url web").trim().to_owned();
+        eventually("it serves", || try_ask(&[&link]));
+        let mut busy = open(&format!("GET /stream?{} HTTP/1.1", link.split_once('?').unwrap().1));
+        read_past(&mut busy, "HTTP/1.1 200 OK");
+        cluster.etcd.as_mut().unwrap().kill();
+        drop(busy);
+
+        // Nothing shows that it has been found idle. This is twice as long as that and the gateway's pool take.
+        std::thread::sleep(std::time::Duration::from_secs(10));
+        assert_eq!(ask(&[&link])["version"], "1");
+        assert!(try_ask(&[URL]).unwrap_err().contains("`hearth url app/web`"));
+        cluster.etcd.as_mut().unwrap().restart();
+        crate::harness::until(
+            "it sleeps",
+            || cluster.try_kubectl("get app web").unwrap_or_default(),
+            |row| row.contains("Suspended"),
+        );
+    });
+}

@@ -21,6 +21,7 @@
 //! # }
 //! ```
 
+pub mod blobs;
 mod error;
 pub mod events;
 pub mod guest;

@@ -6,7 +6,7 @@ use futures::future::Either;
 use futures::{StreamExt, future};
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, State};
-use hearth_types::{App, Machine, Outcome, Snapshot};
+use hearth_types::{App, Image, Machine, Outcome, Snapshot};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -113,7 +113,8 @@ impl Client {
         let machine = self.set_state(namespace, name, State::Running).await?;
         let awake = self.until_settled(&machine, |found| {
             found.outcome().iter().for_each(&mut on_wait);
-            found.address().is_some() && !matches!(found.phase(), Phase::Suspending | Phase::Suspended)
+            let is_awake = !matches!(found.phase(), Phase::Suspending | Phase::Suspended);
+            (found.address().is_some() && is_awake) || found.phase() == Phase::Succeeded
         });
         let guest = self.guest(namespace, name);
         let woken = guest.wake();
@@ -141,11 +142,7 @@ impl Client {
             None => {
                 Some(Err(Error::refused(404, "not_found", format!("the App {} was deleted", app.name_any()))))
             }
-            Some(found) => {
-                let is_observed = found.status.as_ref().map(|status| status.observed_generation)
-                    >= found.metadata.generation;
-                (is_observed && is_there(&found)).then_some(Ok(found))
-            }
+            Some(found) => (found.is_observed() && is_there(&found)).then_some(Ok(found)),
         })
         .await
     }
@@ -153,17 +150,37 @@ impl Client {
     /// Waits until all of an App's Machines are ready with its template, and fails if it is Stalled. `on_wait`
     /// hears each reason why not yet.
     pub async fn until_rolled_out(&self, app: &App, mut on_wait: impl FnMut(&Outcome)) -> Result<App> {
-        let outcome = |app: &App| Outcome::of(&app.status.as_ref()?.conditions);
         let is_over = |app: &App| {
-            outcome(app)
+            app.outcome()
                 .inspect(&mut on_wait)
                 .is_some_and(|outcome| outcome.standing != Standing::Reconciling)
         };
         let app = self.until_app(app, is_over).await?;
-        match outcome(&app).filter(|outcome| outcome.standing == Standing::Stalled) {
+        match app.outcome().filter(|outcome| outcome.standing == Standing::Stalled) {
             Some(outcome) => Err(refusal(&app, &outcome)),
             None => Ok(app),
         }
+    }
+
+    /// Waits until an Image has been built from its latest spec, and fails if it is Stalled. `on_change` sees each state.
+    pub async fn until_built(&self, image: &Image, mut on_change: impl FnMut(&Image)) -> Result<Image> {
+        self.until(image, |found| {
+            let Some(found) = found else {
+                return Some(Err(Error::refused(
+                    404,
+                    "not_found",
+                    format!("the Image {} was deleted", image.name_any()),
+                )));
+            };
+            let outcome = found.outcome()?;
+            on_change(&found);
+            match outcome.standing {
+                Standing::Ready => Some(Ok(found)),
+                Standing::Stalled => Some(Err(refusal(&found, &outcome))),
+                Standing::Reconciling | Standing::Resting => None,
+            }
+        })
+        .await
     }
 
     /// Waits until a Snapshot has been taken. Machines can start from it, but it may still depend on its host.

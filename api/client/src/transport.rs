@@ -108,6 +108,15 @@ impl Client {
         Guest::new(self.clone(), path_of("machines", namespace, name))
     }
 
+    /// The URL of an App, and the token that it asks for with `expose.auth: Token`.
+    pub async fn app_preview(&self, namespace: &str, name: &str) -> Result<hearth_types::machine::Preview> {
+        let target = format!("{}/preview", path_of("apps", namespace, name));
+        within(ANSWER_DEADLINE, async {
+            json(self.send(Method::GET, &target, Body::default(), None).await?).await
+        })
+        .await
+    }
+
     /// Stores the data of a Snapshot that has not been taken yet.
     pub async fn put_snapshot(&self, namespace: &str, name: &str, uid: &str, data: ByteStream) -> Result<()> {
         self.send(
@@ -182,7 +191,7 @@ impl Client {
     }
 }
 
-fn path_of(plural: &str, namespace: &str, name: &str) -> String {
+pub(crate) fn path_of(plural: &str, namespace: &str, name: &str) -> String {
     format!("/apis/{}/v1/namespaces/{}/{plural}/{}", hearth_types::GROUP, encoded(namespace), encoded(name))
 }
 

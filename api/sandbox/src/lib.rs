@@ -6,6 +6,7 @@ pub mod archive;
 pub mod exec;
 pub mod files;
 pub mod limits;
+pub mod log;
 pub mod pipe;
 
 use serde::{Deserialize, Serialize};

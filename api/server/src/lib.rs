@@ -38,6 +38,7 @@ use tower::ServiceExt;
 use self::agents::Agents;
 pub use self::auth::Identity;
 use self::blobs::Blobs;
+pub use self::blobs::Retention;
 use self::cache::Cache;
 pub use self::keys::Keys;
 use self::keys::Seal;
@@ -54,6 +55,7 @@ pub struct Config {
     pub backend: Backend,
     /// The folder of the blob store.
     pub blobs: PathBuf,
+    pub retention: Retention,
     /// The ranges from which Hosts get their subnets.
     pub cluster_ranges: Vec<Ipv4Net>,
     pub site: Site,
@@ -82,7 +84,10 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(Config { backend, blobs, cluster_ranges, site }: Config, keys: &Keys) -> Result<Self> {
+    pub async fn start(
+        Config { backend, blobs, retention, cluster_ranges, site }: Config,
+        keys: &Keys,
+    ) -> Result<Self> {
         let store: Arc<dyn Store> = match &backend {
             Backend::Embedded(path) => Arc::new(Embedded::open(path)?),
             Backend::Etcd(urls) => Arc::new(Etcd::connect(urls).await?),
@@ -91,7 +96,7 @@ impl Server {
         let api = Arc::new(Api {
             cache: Cache::load(store.clone(), layout.clone()).await?,
             agents: Agents::new(keys.authority.for_client(hearth_proto::SERVER_NAME)?),
-            blobs: Blobs::in_folder(&blobs)?,
+            blobs: Blobs::in_folder(&blobs, retention)?,
             seal: keys.seal.clone(),
             site,
             metrics: Metrics::default(),

@@ -47,7 +47,7 @@ pub struct Call {
     /// Empty for a collection.
     pub name: String,
     pub subresource: Option<Subresource>,
-    /// What follows `guest/` in the path.
+    /// What follows `guest/` or `blobs/` in the path.
     pub tail: String,
     /// As it was given.
     pub field_selector: String,
@@ -69,6 +69,7 @@ impl Call {
             (&Method::GET, true) if query.flag("watch") => Verb::Watch,
             (&Method::GET, true) => Verb::List,
             (&Method::GET, false) => Verb::Get,
+            (&Method::HEAD, false) if call.subresource == Some(Subresource::Blobs) => Verb::Get,
             (&Method::POST, true) if has_home => Verb::Create,
             (&Method::PUT, false) => Verb::Update,
             (&Method::PATCH, false) => Verb::Patch,
@@ -109,7 +110,9 @@ impl Call {
         let is_plain = |step: &&str| {
             step.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte)) && *step != ".."
         };
-        if (subresource == Some(Subresource::Guest)) == tail.is_empty() || !tail.iter().all(is_plain) {
+        if matches!(subresource, Some(Subresource::Guest | Subresource::Blobs)) == tail.is_empty()
+            || !tail.iter().all(is_plain)
+        {
             return None;
         }
         let is_in_scope =

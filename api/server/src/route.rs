@@ -38,8 +38,8 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     auth::authorise(&identity, path, call.as_ref().ok().and_then(Option::as_ref))?;
 
     let Some(call) = call? else { return plain_path(api, &head.method, path).await };
-    let is_upload =
-        call.verb == Verb::Update && matches!(call.subresource, Some(Subresource::Guest | Subresource::Data));
+    let is_upload = call.verb == Verb::Update
+        && matches!(call.subresource, Some(Subresource::Guest | Subresource::Data | Subresource::Blobs));
     let (started, deadline) = (Instant::now(), if is_upload { UPLOAD_DEADLINE } else { DEADLINE });
     let answer = tokio::time::timeout(deadline, verbs::dispatch(api, &call, &query, head, body)).await;
     let late = |_| {

@@ -6,6 +6,14 @@ pub const APP: &str = "hearth.dev/app";
 pub const TEMPLATE: &str = "hearth.dev/template";
 /// An annotation in an App's template, which `hearth rollout restart` sets.
 pub const RESTARTED_AT: &str = "hearth.dev/restarted-at";
+/// On a Machine: the Image that it builds.
+pub const IMAGE: &str = "hearth.dev/image";
+/// On a Machine that builds: the key under which its result is to be cached.
+pub const BUILD: &str = "hearth.dev/build";
+/// On a Machine that builds: what its host uploads if it succeeds, which is [`SAVES_CHANGES`] or [`SAVES_SOURCE`].
+pub const SAVES: &str = "hearth.dev/saves";
+pub const SAVES_CHANGES: &str = "changes";
+pub const SAVES_SOURCE: &str = "source";
 /// On a Host: its own name, so that a `hostSelector` can pick it.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// On a Host: its operating system.

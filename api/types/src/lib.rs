@@ -5,8 +5,10 @@
 
 pub mod app;
 pub mod condition;
+pub mod digest;
 pub mod duration;
 pub mod host;
+pub mod image;
 pub mod labels;
 pub mod limits;
 pub mod machine;
@@ -23,8 +25,10 @@ use kube::CustomResourceExt;
 
 pub use app::{App, AppSpec, AppStatus};
 pub use condition::Outcome;
+pub use digest::Digest;
 pub use duration::Duration;
 pub use host::{Host, HostSpec, HostStatus};
+pub use image::{Image, ImageSpec, ImageStatus};
 pub use machine::{Machine, MachineSpec, MachineStatus};
 pub use placement::{Placement, PlacementSpec};
 pub use quantity::Quantity;
@@ -36,7 +40,7 @@ pub const GROUP: &str = "hearth.dev";
 
 /// The definition of each of Hearth's own kinds.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![App::crd(), Host::crd(), Machine::crd(), Placement::crd(), Snapshot::crd()]
+    vec![App::crd(), Host::crd(), Image::crd(), Machine::crd(), Placement::crd(), Snapshot::crd()]
 }
 
 /// Whether a field can be left out of JSON, because a reader would assume the same value.

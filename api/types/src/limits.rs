@@ -18,3 +18,11 @@ pub const DATA_BYTES: usize = 1 << 20;
 pub const ANNOTATION_BYTES: usize = 256 << 10;
 /// One blob, such as the data of a Snapshot, in bytes.
 pub const BLOB_BYTES: u64 = 8 << 30;
+/// The files of one folder that is deployed together, in bytes.
+pub const SOURCE_BYTES: u64 = 1 << 30;
+/// The layers of one image. All their names must fit in the options of one mount.
+pub const LAYERS: usize = 128;
+/// A blob that names other blobs, in bytes.
+pub const INDEX_BYTES: usize = 4 << 20;
+/// A build file, in bytes.
+pub const BUILD_FILE_BYTES: usize = 64 << 10;

@@ -74,6 +74,12 @@ impl Problems {
         }
     }
 
+    pub(crate) fn at_least_a_second(&mut self, field: &str, length: Option<&crate::Duration>) {
+        if let Some(length) = length.filter(|length| length.get().as_secs() == 0) {
+            self.invalid(field, length, "must be at least 1s");
+        }
+    }
+
     /// Checks a set of labels, or a selector written as one.
     pub fn labels(&mut self, field: &str, labels: &BTreeMap<String, String>) {
         for (key, value) in labels {

@@ -1,9 +1,11 @@
 //! The commands for Apps.
 
+mod deploy;
 mod rollout;
 
 use hearth_types::name;
 
+pub use self::deploy::Deploy;
 pub use self::rollout::Rollout;
 
 /// Also as kubectl's `rollout` takes it.

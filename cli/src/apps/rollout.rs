@@ -9,6 +9,7 @@ use kube::api::PostParams;
 use serde_json::{Value, json};
 
 use super::app_name;
+use crate::images;
 use crate::objects::{Cluster, Connection};
 use crate::output::{self, Coded, say, table};
 
@@ -37,10 +38,6 @@ enum Action {
     Restart,
 }
 
-fn history(app: &App) -> &[Revision] {
-    app.status.as_ref().map_or(&[], |status| &status.history)
-}
-
 impl Rollout {
     pub async fn run(self) -> Result<Value> {
         if self.to_revision.is_some() && self.action != Action::Undo {
@@ -51,10 +48,10 @@ impl Rollout {
         let app = loop {
             let mut app = cluster.hearth.until_app(&api.get(&self.name).await?, |_| true).await?;
             match self.action {
-                Action::History => return list(history(&app)),
+                Action::History => return list(app.history()),
                 Action::Status => break app,
                 Action::Undo => {
-                    let Revision { template, suspend_after_idle, .. } = self.earlier(history(&app))?.clone();
+                    let Revision { template, suspend_after_idle, .. } = self.earlier(app.history())?.clone();
                     (app.spec.template, app.spec.suspend_after_idle) = (template, suspend_after_idle);
                 }
                 Action::Restart => drop(
@@ -92,7 +89,12 @@ fn list(history: &[Revision]) -> Result<Value> {
     let row = |revision: &Revision| {
         let (spec, age) =
             (&revision.template.spec, duration::age(Timestamp::now().duration_since(revision.started_at.0)));
-        let source = spec.image.clone().or(spec.snapshot_ref.clone()).unwrap_or_default();
+        let source = spec
+            .image
+            .clone()
+            .or(spec.image_ref.as_deref().map(images::abbreviated))
+            .or(spec.snapshot_ref.clone())
+            .unwrap_or_default();
         let completed = if revision.completed { "yes" } else { "no" };
         vec![revision.number.to_string(), age, completed.into(), revision.hash.clone(), source]
     };
@@ -111,7 +113,7 @@ async fn wait(cluster: &Cluster, app: &App) -> Result<Value> {
     say(format_args!(
         "{} is rolled out at revision {}",
         app.name_any(),
-        history(&app).last().map_or(0, |current| current.number)
+        app.history().last().map_or(0, |current| current.number)
     ))?;
     Ok(json!(app))
 }

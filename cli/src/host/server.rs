@@ -3,9 +3,10 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use hearth_server::{Backend, Identity, Keys};
+use hearth_server::{Backend, Identity, Keys, Retention};
 use hearth_types::Site;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::name;
@@ -37,6 +38,12 @@ pub struct Server {
     /// The ranges from which machines get their addresses; each host takes a /21
     #[arg(long, env = "HEARTH_CLUSTER_CIDR", value_name = "CIDR,..", value_delimiter = ',', default_value = "10.214.0.0/15", value_parser = range)]
     pub cluster_cidr: Vec<Ipv4Net>,
+    /// How long an uploaded blob is kept once nothing refers to it
+    #[arg(long, env = "HEARTH_KEEP_BLOBS", value_name = "DURATION", default_value = "1h", value_parser = length)]
+    keep_blobs: Duration,
+    /// How long what Machines print is kept in the blob store
+    #[arg(long, env = "HEARTH_KEEP_LOGS", value_name = "DURATION", default_value = "168h", value_parser = length)]
+    keep_logs: Duration,
     /// More host names and addresses for the API server's certificate
     #[arg(long, env = "HEARTH_TLS_NAME", value_name = "NAME,..", value_delimiter = ',')]
     tls_name: Vec<String>,
@@ -44,6 +51,11 @@ pub struct Server {
 
 pub fn dns_name(text: &str) -> Result<String, &'static str> {
     name::dns_subdomain(text).map(|()| text.into())
+}
+
+pub fn length(text: &str) -> Result<Duration, String> {
+    let length = text.parse::<hearth_types::Duration>().map_err(|error| error.to_string())?.get();
+    if length.as_secs() == 0 { Err("must be at least 1s".into()) } else { Ok(length) }
 }
 
 fn range(text: &str) -> Result<Ipv4Net, String> {
@@ -104,6 +116,7 @@ impl Server {
         let config = hearth_server::Config {
             backend,
             blobs: folder.join("blobs"),
+            retention: Retention { content: self.keep_blobs, logs: self.keep_logs },
             cluster_ranges: self.cluster_cidr.clone(),
             site: site.clone(),
         };
@@ -115,7 +128,7 @@ impl Server {
         let url = format!("https://{address}");
         let mut parts = JoinSet::new();
         parts.spawn(server.listen(listener, &keys, names.chain(self.tls_name.clone()).collect())?);
-        parts.spawn(hearth_controllers::run(server.client(Identity::Controllers).kube(), site.clone()));
+        parts.spawn(hearth_controllers::run(server.client(Identity::Controllers), site.clone()));
         Ok(ControlPlane { kubeconfig: keys.write_kubeconfig(&url)?, server, keys, site, url, parts })
     }
 

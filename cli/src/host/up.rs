@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
-use super::server::{ControlPlane, Server, StopSignals, bind, dns_name};
+use super::server::{ControlPlane, Server, StopSignals, bind, dns_name, length};
 use super::vmm::Vmm;
 use crate::output::{event, say};
 
@@ -36,6 +36,12 @@ pub struct Up {
     /// The disk space that machines may reserve in all [default: the size of the data folder's filesystem]
     #[arg(long, env = "HEARTH_DISK", value_name = "QUANTITY")]
     disk: Option<Quantity>,
+    /// While less of the disk than this is free, unused images and microVM templates are removed
+    #[arg(long, env = "HEARTH_MIN_FREE_DISK", value_name = "PERCENT", default_value = "15", value_parser = clap::value_parser!(u8).range(..=100))]
+    min_free_disk: u8,
+    /// How long those must have been unused
+    #[arg(long, env = "HEARTH_KEEP_IMAGES", value_name = "DURATION", default_value = "1h", value_parser = length)]
+    keep_images: std::time::Duration,
     /// Where the gateway listens for TLS, which serves the Apps that have a tlsSecret [default: nowhere]
     #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
     gateway_tls: Option<SocketAddr>,
@@ -130,6 +136,10 @@ impl Up {
             outside: Handle::current(),
             insecure_registries: self.insecure_registry.clone(),
             vmm: self.vmm.options(None)?,
+            eviction: hearth_agent::EvictionPolicy {
+                min_free_percent: self.min_free_disk,
+                unused_for: self.keep_images,
+            },
         })
     }
 

@@ -17,7 +17,7 @@ pub struct Connection {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     #[command(flatten)]
-    data: DataFolder,
+    pub data: DataFolder,
     /// The namespace to work in [default: the kubeconfig's]
     #[arg(short, long, value_parser = |text: &str| name::dns_label(text).map(|()| text.to_owned()))]
     pub namespace: Option<String>,

@@ -9,6 +9,7 @@ mod get;
 mod kinds;
 mod logs;
 mod selection;
+mod url;
 
 pub use self::apply::Apply;
 pub use self::connection::{Cluster, Connection};
@@ -16,3 +17,4 @@ pub use self::delete::Delete;
 pub use self::describe::Describe;
 pub use self::get::Get;
 pub use self::logs::Logs;
+pub use self::url::Url;

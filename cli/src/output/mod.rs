@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -118,6 +118,21 @@ pub fn spinner(message: impl Display) -> ProgressBar {
         ProgressBar::new_spinner().with_message(message.to_string()).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
+}
+
+/// Shows on a terminal how many of `total` bytes are done, until it is dropped.
+pub fn byte_bar(message: &'static str, total: u64) -> ProgressBar {
+    let (bar, style) =
+        (spinner(message), ProgressStyle::with_template("{msg} {bar:30} {bytes} of {total_bytes}"));
+    bar.set_length(total);
+    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// Shows people on standard error a line that a Machine printed, without its colours.
+pub fn relay(line: &[u8]) {
+    let line = String::from_utf8_lossy(line);
+    let last = line.trim_end().rsplit('\r').next().unwrap_or_default();
+    remark(console::strip_ansi_codes(last).replace('\t', "    "));
 }
 
 /// Sends the log of Hearth's own crates to standard error.

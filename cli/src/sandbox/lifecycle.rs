@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use hearth_types::machine::Auth;
+
 use hearth_types::{Duration, Machine, MachineSpec, Outcome, Quantity, Snapshot, SnapshotSpec};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Named, machine_name};
 use crate::objects::Cluster;
-use crate::output::{self, Coded, say, table};
+use crate::output::{self, say, table};
 
 /// If `fork` is killed, its Snapshot goes by itself after this long.
 const FORK_SNAPSHOT_SECONDS: u64 = 24 * 3600;
@@ -61,22 +61,6 @@ impl Named {
         let failures = health.failed_steps.iter().map(|step| ("Failed:", step.clone()));
         table(rows.into_iter().chain(failures).map(|(name, value)| vec![name.into(), value]))?;
         Ok(json!(health))
-    }
-
-    pub async fn url(self) -> Result<Value> {
-        let (cluster, guest) = self.open().await?;
-        let (machine, preview) = (self.machine(&cluster).await?, guest.preview().await?);
-        let Some(exposure) = machine.spec.expose.filter(|exposure| !exposure.ports.is_empty()) else {
-            return Err(Coded(
-                "not_exposed",
-                format!("{} exposes no port; set its spec.expose.ports", self.name),
-            )
-            .into());
-        };
-        let token = (exposure.auth != Some(Auth::None)).then_some(preview.token);
-        let query = token.as_ref().map(|token| format!("/?hearth_token={token}")).unwrap_or_default();
-        preview.urls.iter().try_for_each(|url| say(format_args!("{url}{query}")))?;
-        Ok(json!({"urls": preview.urls, "token": token}))
     }
 
     async fn machine(&self, cluster: &Cluster) -> Result<Machine> {

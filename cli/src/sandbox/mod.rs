@@ -10,6 +10,7 @@ mod terminal;
 
 use anyhow::Result;
 use hearth_client::guest::Guest;
+use hearth_types::machine::Isolation;
 use hearth_types::name;
 
 pub use self::cp::Cp;
@@ -52,4 +53,12 @@ pub fn exit_code_of(error: &anyhow::Error) -> Option<u8> {
         return refusal.exit_code.and_then(|code| code.try_into().ok());
     }
     error.downcast_ref::<crate::output::Coded>().filter(|coded| coded.0 == "interrupted").map(|_| 130)
+}
+
+pub fn isolation(text: &str) -> Result<Isolation, &'static str> {
+    let known = [Isolation::Container, Isolation::MicroVM];
+    known
+        .into_iter()
+        .find(|known| format!("{known:?}").eq_ignore_ascii_case(text))
+        .ok_or("must be Container or MicroVM")
 }

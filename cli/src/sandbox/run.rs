@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::exec::Options;
-use super::machine_name;
+use super::{isolation, machine_name};
 use crate::host::StopSignals;
 use crate::objects::{Cluster, Connection};
 use crate::output::{self, Coded, Done, remark, usage};
@@ -20,7 +20,7 @@ const ABANDONED_SECONDS: u64 = 300;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// An OCI image, or `host` for this computer's own programs
+    /// An OCI image, `host` for this computer's own programs, or image/NAME for an Image
     #[arg(long, default_value = HOST_IMAGE)]
     image: String,
     /// Container or MicroVM [default: a MicroVM if a host offers one]
@@ -53,14 +53,6 @@ pub struct Run {
     options: Options,
 }
 
-fn isolation(text: &str) -> Result<Isolation, &'static str> {
-    let known = [Isolation::Container, Isolation::MicroVM];
-    known
-        .into_iter()
-        .find(|known| format!("{known:?}").eq_ignore_ascii_case(text))
-        .ok_or("must be Container or MicroVM")
-}
-
 impl Run {
     pub async fn run(self) -> Result<Done> {
         if self.options.command.is_empty() && !self.keep {
@@ -90,7 +82,7 @@ impl Run {
     }
 
     async fn choose_isolation(&self, cluster: &Cluster) -> Isolation {
-        if self.isolation.is_some() || self.image == HOST_IMAGE {
+        if self.isolation.is_some() || self.image == HOST_IMAGE || self.is_built_on_host(cluster).await {
             return self.isolation.unwrap_or_default();
         }
         let api = Api::<Host>::all(cluster.client.clone());
@@ -109,10 +101,19 @@ impl Run {
         if hosts.iter().any(has_vms) { Isolation::MicroVM } else { Isolation::Container }
     }
 
+    async fn is_built_on_host(&self, cluster: &Cluster) -> bool {
+        let Some(image) = self.image.strip_prefix("image/").and_then(|name| name.parse().ok()) else {
+            return false;
+        };
+        crate::images::contents(cluster, image).await.is_ok_and(|contents| contents.is_on_host())
+    }
+
     fn machine(&self, isolation: Isolation) -> Machine {
         let abandoned = (!self.keep).then(|| Duration::from_secs(ABANDONED_SECONDS));
+        let image_ref = self.image.strip_prefix("image/").map(String::from);
         let spec = MachineSpec {
-            image: Some(self.image.clone()),
+            image: image_ref.is_none().then(|| self.image.clone()),
+            image_ref,
             isolation: Some(isolation),
             sandbox: true,
             resources: Resources { cpu: self.cpu.clone(), memory: self.memory.clone(), ..Default::default() },

@@ -12,6 +12,7 @@ mod proxy;
 mod replicas;
 mod routes;
 mod tls;
+mod token;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;

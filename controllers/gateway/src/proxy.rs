@@ -60,6 +60,12 @@ impl Proxy {
         headers::prepare(&mut head, &authority, peer);
         let route = self.routes.read().app(&host).cloned();
         if let Some(route) = route {
+            if let Some(gate) = &route.gate
+                && let Some(answer) =
+                    Box::pin(gate.stop(&mut head, self.cluster.app_preview(&route.id.0, &route.name))).await
+            {
+                return answer;
+            }
             return self.pass(&route, &host, head, body).await;
         }
         let port = self.routes.read().preview(&host);

@@ -11,6 +11,7 @@ use kube::ResourceExt;
 
 use crate::preview::Port;
 use crate::replicas::{Replicas, Sleeper};
+use crate::token::Gate;
 
 /// An App's namespace and UID. With the namespace in it, a Machine elsewhere gains nothing by naming the App as its owner.
 pub type AppId = (String, String);
@@ -18,6 +19,9 @@ pub type AppId = (String, String);
 /// An App that is exposed.
 pub struct Route {
     pub id: AppId,
+    pub name: String,
+    /// `None` if anyone may call.
+    pub gate: Option<Gate>,
     pub timeout: Duration,
     pub tls_secret: Option<String>,
     /// With no ready Machine, whether one is on its way for the first time.
@@ -93,17 +97,20 @@ impl Routes {
     /// The server has made sure that no other App has its names.
     fn claim(&mut self, app: &App) {
         let Some(expose) = &app.spec.expose else { return };
-        let history = app.status.as_ref().map_or(&[][..], |status| &status.history);
+
         let is_stalled = app.status.as_ref().is_some_and(|status| {
             hearth_types::condition::is_true(&status.conditions, hearth_types::condition::STALLED)
         });
         let route = Arc::new(Route {
             id: (app.namespace().unwrap_or_default(), app.uid().unwrap_or_default()),
+            name: app.name_any(),
+            gate: (expose.auth == Some(Auth::Token))
+                .then(|| Gate::new(format!("app/{}", app.name_any()), app.uid().unwrap_or_default())),
             timeout: expose.timeout(),
             tls_secret: expose.tls_secret.clone(),
             is_starting: !is_stalled
                 && app.spec.replicas() > 0
-                && history.last().is_none_or(|current| !current.completed),
+                && app.history().last().is_none_or(|current| !current.completed),
         });
         // `--domain` may have changed since a name was claimed.
         let names: Vec<String> = expose
@@ -150,9 +157,8 @@ impl Routes {
             let port = Port {
                 namespace: namespace.clone(),
                 name: machine.name_any(),
-                uid: uid.clone(),
                 number,
-                token: (!is_open).then(Default::default),
+                gate: (!is_open).then(|| Gate::new(machine.name_any(), uid.clone()).into()),
             };
             self.previews.insert(host.clone(), port);
             self.exposed.entry(uid.clone()).or_default().push(host);

@@ -1,7 +1,7 @@
 //! The templates that an App has had, which `hearth rollout undo` goes back to.
 
+use hearth_types::App;
 use hearth_types::app::Revision;
-use hearth_types::{App, Outcome};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -15,8 +15,7 @@ const KEPT_BYTES: usize = 128 << 10;
 
 /// Its history with the current template last.
 pub fn updated(app: &App, is_complete: bool, now: Timestamp) -> Vec<Revision> {
-    let (mut history, hash) =
-        (app.status.as_ref().map(|status| status.history.clone()).unwrap_or_default(), plan::revision(app));
+    let (mut history, hash) = (app.history().to_vec(), plan::revision(app));
     // Stored times have whole seconds, and must compare equal to what is stored.
     let started_at = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
     if history.last().is_none_or(|last| last.hash != hash) {
@@ -39,11 +38,7 @@ pub fn updated(app: &App, is_complete: bool, now: Timestamp) -> Vec<Revision> {
     }
     if let Some(current) = history.last_mut() {
         // With no replicas a template proves nothing, and its rollout has not begun.
-        let was_empty = app
-            .status
-            .as_ref()
-            .and_then(|status| Outcome::of(&status.conditions))
-            .is_some_and(|outcome| outcome.reason == SCALED_TO_ZERO);
+        let was_empty = app.outcome().is_some_and(|outcome| outcome.reason == SCALED_TO_ZERO);
         if was_empty && !current.completed && app.spec.replicas() > 0 {
             current.started_at = started_at;
         }

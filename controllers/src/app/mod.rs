@@ -5,6 +5,7 @@
 
 mod history;
 mod plan;
+mod resolve;
 mod status;
 
 use std::collections::BTreeSet;
@@ -16,17 +17,19 @@ use hearth_client::events::Recorder;
 use hearth_client::{watch, write};
 use hearth_types::Site;
 use hearth_types::machine::{Lifetime, Restart};
-use hearth_types::{App, Machine, MachineSpec, labels};
+use hearth_types::{App, AppStatus, Image, Machine, MachineSpec, Outcome, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta, PostParams};
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::{self, Action};
+use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher::Config;
 use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Client, Error, Resource, ResourceExt, Result};
 
 use self::plan::{Plan, Replica};
+use self::resolve::Resolved;
 
 const CONCURRENT_APPS: u16 = 16;
 const CONCURRENT_WRITES: usize = 32;
@@ -47,6 +50,16 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let replicas = Config::default().labels(labels::APP);
     let changed_replicas =
         watch::events::<PartialObjectMeta<Machine>>(Api::all(client.clone()), replicas).map(Ok);
+    let changed_images =
+        watch::events::<PartialObjectMeta<Image>>(Api::all(client.clone()), Config::default()).map(Ok);
+    let known = apps.clone();
+    let followers = move |image: PartialObjectMeta<Image>| {
+        let follows = |app: &Arc<App>| {
+            app.namespace() == image.namespace()
+                && resolve::followed_image(app) == image.metadata.name.as_deref()
+        };
+        Vec::from_iter(known.state().into_iter().filter(follows).map(|app| ObjectRef::from_obj(&*app)))
+    };
     let retry = |app: Arc<App>, error: &Error, _| {
         if !write::is_conflict(error) {
             tracing::warn!("App {}: {}; trying again", app.name_any(), write::explain(error));
@@ -55,6 +68,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     };
     Controller::for_stream(reflector(writer, changed_apps).applied_objects(), apps)
         .owns_stream(changed_replicas.touched_objects())
+        .watches_stream(changed_images.touched_objects(), followers)
         .with_config(controller::Config::default().concurrency(CONCURRENT_APPS))
         .run(reconcile, retry, Arc::new(Context { client, events, site }))
         .for_each(|_| future::ready(()))
@@ -66,6 +80,11 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
         return Ok(Action::await_change());
     }
     let apps: Api<App> = Api::namespaced(context.client.clone(), &app.namespace().unwrap_or_default());
+    let Resolved { app: resolved, held_back } = resolve::resolve(&context.client, &app).await?;
+    let Some(app) = resolved else {
+        report(&apps, &app, &status::without_template(&app, held_back, &context.site)).await?;
+        return Ok(Action::await_change());
+    };
     let mut blocked_names = BTreeSet::new();
     let (replicas, refusal) = loop {
         let (replicas, mut taken) = observe(&context.client, &app).await?;
@@ -92,20 +111,28 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
         }
     };
 
-    let status = status::of(&app, &replicas, refusal.as_deref(), &context.site);
-    if app.status.as_ref() != Some(&status) {
-        // A copy that lags would put back an older history. Its watch is about to bring a newer one.
-        match write::status(&apps, &app.metadata, &status).await {
-            Err(error) if write::is_conflict(&error) => return Ok(Action::await_change()),
-            written => write::unless_gone(written)?,
-        }
-    }
+    let refused = refusal
+        .as_ref()
+        .map(|refusal| Outcome::stalled("Refused", format!("a Machine cannot be created: {refusal}")));
+    let status = status::of(&app, &replicas, refused.or(held_back), &context.site);
+    report(&apps, &app, &status).await?;
     if replicas.len() > CONCURRENT_WRITES {
         tokio::time::sleep(REST_PER_REPLICA * replicas.len() as u32).await;
     }
     let until_late = history::deadline(&app, &status.history)
         .and_then(|deadline| deadline.duration_since(Timestamp::now()).try_into().ok());
     Ok(refusal.map(|_| RETRY * 10).or(until_late).map_or(Action::await_change(), Action::requeue))
+}
+
+async fn report(apps: &Api<App>, app: &App, status: &AppStatus) -> Result<()> {
+    if app.status.as_ref() == Some(status) {
+        return Ok(());
+    }
+    match write::status(apps, &app.metadata, status).await {
+        // A copy that lags would put back an older history. Its watch is about to bring a newer one.
+        Err(error) if write::is_conflict(&error) => Ok(()),
+        written => write::unless_gone(written),
+    }
 }
 
 /// The App's own Machines, and the name of every Machine with its label, whoever owns that.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hearth_types::{App, Machine, Outcome, labels, name};
+use hearth_types::app::replica_name;
+use hearth_types::{App, Machine, Outcome, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
@@ -73,7 +74,7 @@ pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> 
     // Old Machines that are not ready may yet recover, but must not keep a mended template from starting.
     let room = (wanted + surge).saturating_sub(current.len() + ready(&old));
     let revision = revision(app);
-    let names = (0..).map(|index| name::derive(&app.name_any(), &format!("{revision}-{index}")));
+    let names = (0..).map(|index| replica_name(&app.name_any(), &revision, index));
     Plan {
         create: names
             .filter(|name| !taken_names.contains(name))

@@ -18,8 +18,13 @@ pub fn selector(app: &App) -> String {
     format!("{}={}", labels::APP, app.name_any())
 }
 
-/// `refusal` is what the server said if it would not create a Machine.
-pub fn of(app: &App, replicas: &[Replica], refusal: Option<&str>, site: &Site) -> AppStatus {
+/// For an App that has not had a template yet which could run.
+pub fn without_template(app: &App, why: Option<Outcome>, site: &Site) -> AppStatus {
+    AppStatus { history: Vec::new(), ..of(app, &[], why, site) }
+}
+
+/// `obstacle` is what keeps it from getting the Machines that its spec asks for.
+pub fn of(app: &App, replicas: &[Replica], obstacle: Option<Outcome>, site: &Site) -> AppStatus {
     let count =
         |counts: fn(&Replica) -> bool| replicas.iter().filter(|replica| counts(replica)).count() as i32;
     let (wanted, all, updated) = (app.spec.replicas(), count(|_| true), count(|replica| replica.is_current));
@@ -27,8 +32,8 @@ pub fn of(app: &App, replicas: &[Replica], refusal: Option<&str>, site: &Site) -
     let progress = format!("{serving} of {wanted} Machines are ready");
     let (asleep, now) = (count(|replica| replica.is_asleep), Timestamp::now());
     let history = history::updated(app, wanted == serving && wanted == all, now);
-    let mut outcome = match (refusal, trouble(replicas)) {
-        (Some(refusal), _) => Outcome::stalled("Refused", format!("a Machine cannot be created: {refusal}")),
+    let mut outcome = match (obstacle, trouble(replicas)) {
+        (Some(obstacle), _) => obstacle,
         _ if wanted == 0 && all == 0 => Outcome::ready(SCALED_TO_ZERO, "it has no Machines"),
         _ if wanted == serving && wanted == all && asleep == all => {
             Outcome::ready("Suspended", "it is idle, and the next request wakes it")

@@ -15,7 +15,9 @@ use hearth_client::watch::changes;
 use hearth_client::write;
 use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
-use hearth_types::{Host, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site};
+use hearth_types::{
+    Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site, Snapshot, labels,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
@@ -27,11 +29,15 @@ use self::plan::{Resolved, Step};
 use self::view::{Key, View};
 use crate::queue::Queue;
 
+/// The labels of a Machine that its host goes by.
+const PASSED_ON: [&str; 3] = [labels::APP, labels::IMAGE, labels::SAVES];
+
 pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut hosts = changes(Api::all(client.clone()), Config::default());
     let mut placements = changes(Api::all(client.clone()), Config::default());
     let mut machines = changes(Api::all(client.clone()), Config::default());
     let mut snapshots = changes(Api::all(client.clone()), Config::default());
+    let mut images = changes(Api::all(client.clone()), Config::default());
     let mut scheduler = Scheduler { client, events, site, view: View::default() };
     let mut queue = Queue::default();
     loop {
@@ -42,6 +48,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
             Some(change) = placements.next() => queue.extend(scheduler.view.see_placement(change)),
             Some(change) = machines.next() => queue.extend(scheduler.view.see_machine(change)),
             Some(change) = snapshots.next() => queue.extend(scheduler.view.see_snapshot(change)),
+            Some(change) = images.next() => queue.extend(scheduler.view.see_image(change)),
             keys = queue.take(1), if scheduler.view.is_complete() => for key in keys {
                 if let Err(error) = scheduler.reconcile(&key).await {
                     queue.retry(key, &error);
@@ -74,9 +81,7 @@ impl Scheduler {
                 self.events.normal(machine.object_ref(&()), "Placed", format!("on the host {host}"));
                 Ok(())
             }
-            Step::Explain { machine, outcome }
-                if outcome.reason == "SnapshotNotFound" && self.has_snapshot(&machine).await? =>
-            {
+            Step::Explain { machine, outcome } if self.has_what_is_missed(&machine, &outcome).await? => {
                 // It was created just before the Machine, and the watch is about to show it.
                 Ok(())
             }
@@ -115,13 +120,17 @@ impl Scheduler {
         }
     }
 
-    async fn has_snapshot(&self, machine: &Machine) -> Result<bool> {
-        let snapshots: Api<hearth_types::Snapshot> =
-            Api::namespaced(self.client.clone(), &machine.namespace().unwrap_or_default());
-        Ok(snapshots
-            .get_metadata_opt(machine.spec.snapshot_ref.as_deref().unwrap_or_default())
-            .await?
-            .is_some())
+    async fn has_what_is_missed(&self, machine: &Machine, outcome: &Outcome) -> Result<bool> {
+        let (client, namespace) = (self.client.clone(), machine.namespace().unwrap_or_default());
+        Ok(match (&*outcome.reason, &machine.spec.snapshot_ref, &machine.spec.image_ref) {
+            ("SnapshotNotFound", Some(name), _) => {
+                Api::<Snapshot>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
+            }
+            ("ImageNotFound", _, Some(name)) => {
+                Api::<Image>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
+            }
+            _ => false,
+        })
     }
 
     /// Nobody is left to tear the machine down, so the Placement goes without a report.
@@ -178,7 +187,14 @@ fn placement(machine: &Machine, Resolved { spec, origin, .. }: Resolved, host: &
         metadata: ObjectMeta {
             name: machine.metadata.name.clone(),
             namespace: machine.namespace(),
-            labels: view::app_of(&machine.metadata).map(|app| [app].into()),
+            labels: Some(
+                machine
+                    .labels()
+                    .clone()
+                    .into_iter()
+                    .filter(|(label, _)| PASSED_ON.contains(&&**label))
+                    .collect(),
+            ),
             ..Default::default()
         },
         spec: PlacementSpec {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hearth_types::condition::Standing;
+use hearth_types::image::ImageRef;
 use hearth_types::labels::MACHINE_FINALIZER;
 use hearth_types::placement::Origin;
 use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
@@ -103,17 +104,21 @@ pub struct Resolved {
 }
 
 pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
+    let key = |name: &str| Key { namespace: machine.namespace().unwrap_or_default(), name: name.into() };
     let Some(name) = &machine.spec.snapshot_ref else {
-        return Ok(Resolved { spec: machine.spec.clone(), origin: None, only_on: None });
+        let mut spec = machine.spec.clone();
+        if let Some(name) = ImageRef::followed(machine.spec.image_ref.as_deref()) {
+            spec.image_ref = Some(ImageRef::latest(name, view.images.get(&key(name)))?.to_string());
+        }
+        return Ok(Resolved { spec, origin: None, only_on: None });
     };
-    let key = Key { namespace: machine.namespace().unwrap_or_default(), name: name.clone() };
     let missing = || {
         Outcome::stalled(
             "SnapshotNotFound",
             format!("the Snapshot {name} does not exist; it starts as soon as that is ready"),
         )
     };
-    let snapshot = view.snapshots.get(&key).ok_or_else(missing)?;
+    let snapshot = view.snapshots.get(&key(name)).ok_or_else(missing)?;
     let source = snapshot.source().ok_or_else(|| {
         let standing = snapshot.outcome().map_or(Standing::Reconciling, |outcome| outcome.standing);
         Outcome::new(

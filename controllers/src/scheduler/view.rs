@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hearth_client::watch::Change;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Placement, Snapshot, labels};
+use hearth_types::{Host, Image, Machine, Placement, Snapshot, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
@@ -59,22 +59,36 @@ pub struct View {
     pub machines: HashMap<Key, (String, MachineState)>,
     pub claims: HashMap<Key, Claim>,
     pub snapshots: HashMap<Key, Snapshot>,
+    pub images: HashMap<Key, Image>,
     waiting: BTreeSet<Key>,
     loads: HashMap<String, Load>,
     /// How many replicas each App, by namespace and name, has on each Host.
     replicas: HashMap<(Key, String), u32>,
-    /// Whether Hosts, Placements, Machines and Snapshots have each been listed.
-    listed: [bool; 4],
+    /// Whether Hosts, Placements, Machines, Snapshots and Images have each been listed.
+    listed: [bool; 5],
 }
 
-/// The label that names a Machine's App. Its Placement carries it too.
-pub fn app_of(meta: &ObjectMeta) -> Option<(String, String)> {
-    Some((labels::APP.into(), meta.labels.as_ref()?.get(labels::APP)?.clone()))
+/// The App of a Machine, or of its Placement.
+fn app_of(meta: &ObjectMeta) -> Option<String> {
+    meta.labels.as_ref()?.get(labels::APP).cloned()
+}
+
+/// Applies a change to a copy of a collection, and says whether that is now whole.
+fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, K>, change: Change<K>) -> bool {
+    let is_reset = matches!(change, Change::Reset(_));
+    match change {
+        Change::Reset(all) => {
+            *copy = all.into_iter().map(|object| (Key::of(object.meta()), object)).collect()
+        }
+        Change::Put(object) => drop(copy.insert(Key::of(object.meta()), object)),
+        Change::Gone(object) => drop(copy.remove(&Key::of(object.meta()))),
+    }
+    is_reset
 }
 
 impl View {
     pub fn is_complete(&self) -> bool {
-        self.listed == [true; 4]
+        self.listed == [true; 5]
     }
 
     pub fn has_host_of(&self, claim: &Claim) -> bool {
@@ -87,7 +101,7 @@ impl View {
 
     /// How many Machines of the same App are on `host`.
     pub fn siblings(&self, machine: &Machine, host: &str) -> u32 {
-        let Some((_, name)) = app_of(&machine.metadata) else { return 0 };
+        let Some(name) = app_of(&machine.metadata) else { return 0 };
         let app = Key { name, namespace: machine.namespace().unwrap_or_default() };
         self.replicas.get(&(app, host.into())).copied().unwrap_or(0)
     }
@@ -114,15 +128,12 @@ impl View {
     }
 
     pub fn see_snapshot(&mut self, change: Change<Snapshot>) -> Vec<Key> {
-        match change {
-            Change::Reset(all) => {
-                self.listed[3] = true;
-                self.snapshots =
-                    all.into_iter().map(|snapshot| (Key::of(&snapshot.metadata), snapshot)).collect();
-            }
-            Change::Put(snapshot) => drop(self.snapshots.insert(Key::of(&snapshot.metadata), snapshot)),
-            Change::Gone(snapshot) => drop(self.snapshots.remove(&Key::of(&snapshot.metadata))),
-        }
+        self.listed[3] |= mirror(&mut self.snapshots, change);
+        self.waiting_in_order()
+    }
+
+    pub fn see_image(&mut self, change: Change<Image>) -> Vec<Key> {
+        self.listed[4] |= mirror(&mut self.images, change);
         self.waiting_in_order()
     }
 
@@ -169,7 +180,7 @@ impl View {
             generation: placement.spec.machine_generation,
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
-            app: app_of(&placement.metadata).map(|(_, name)| name),
+            app: app_of(&placement.metadata),
         };
         self.set_claim(&Key::of(&placement.metadata), Some(claim));
     }

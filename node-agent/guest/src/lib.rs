@@ -9,3 +9,4 @@ pub mod mux;
 pub mod protocol;
 pub mod signal;
 pub mod state;
+pub mod upper;

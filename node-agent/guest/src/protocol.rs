@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+pub use hearth_sandbox::log::Query as LogQuery;
 use serde::{Deserialize, Serialize};
 
 /// Where a container has the daemon's program.
@@ -10,8 +11,8 @@ pub const PROGRAM_PATH: &str = "/dev/.hearth/guest";
 /// Where the daemon keeps what must outlast it.
 pub const STATE_PATH: &str = "/dev/.hearth/state";
 /// The routes that are the agent's alone, and that it does not pass on for users.
-pub const PRIVATE_PATHS: [&str; 5] =
-    ["/v1/bootstrap", "/v1/main/stop", "/v1/main/segment", "/v1/freeze", "/v1/renew"];
+pub const PRIVATE_PATHS: [&str; 6] =
+    ["/v1/bootstrap", "/v1/main/changes", "/v1/main/stop", "/v1/main/segment", "/v1/freeze", "/v1/renew"];
 /// Where a microVM's daemon listens, if it has vsock.
 pub const VSOCK_PORT: u32 = 1024;
 /// The folder of the initramfs whose kernel modules are loaded, in the order of their names.
@@ -218,11 +219,9 @@ impl Cause {
     }
 }
 
-/// The query of `GET /v1/main/log`.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct LogQuery {
-    pub follow: bool,
-    pub tail_lines: Option<u64>,
-    pub timestamps: bool,
+/// The query of `GET /v1/main/changes`, whose answer is a tar archive of what a microVM has written.
+#[derive(Clone, Debug, Deserialize)]
+pub struct ChangesQuery {
+    /// Only this folder, as a source.
+    pub source: Option<String>,
 }

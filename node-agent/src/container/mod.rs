@@ -28,6 +28,9 @@ use crate::image::{self, Image};
 use crate::ledger::{Folder, Life, Record, Uid};
 use crate::network::Namespace;
 
+/// In a container's disk: the upper folder of its root, and how that of each folder of the host starts.
+pub const ROOT_UPPER: &str = "root";
+pub const HOST_UPPER: &str = "host-";
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(60);
 /// Where the launcher and the daemon say what went wrong.
 const ERRORS: &str = "errors";
@@ -65,7 +68,7 @@ impl Runtime {
             cgroup: cgroup.clone(),
             network: network.path(),
             layers: self.layers.clone(),
-            overlays: overlays(container),
+            overlays: overlays(container, &self.layers),
         };
         let config = config::runtime_spec(container, &self.daemon);
         let (listener, errors) = files::blocking(move || {
@@ -100,7 +103,7 @@ impl Runtime {
 }
 
 /// The root, and for the image `host` each of the host's folders, under a writable layer of the machine's own.
-fn overlays(Container { uid, image, .. }: &Container<'_>) -> Vec<Overlay> {
+fn overlays(Container { uid, image, .. }: &Container<'_>, layers: &Path) -> Vec<Overlay> {
     // Relative to the folder of layers. Mount options cannot hold just any path, and must fit in a page.
     let overlay = |name: &str, lower: Vec<String>, target: &str| Overlay {
         lower,
@@ -108,11 +111,16 @@ fn overlays(Container { uid, image, .. }: &Container<'_>) -> Vec<Overlay> {
         work: format!("../machines/{uid}/run/work-{name}"),
         target: format!("../machines/{uid}/run/{}/{target}", config::ROOT).into(),
     };
-    let shown = image
-        .host_folders
-        .iter()
-        .map(|name| overlay(&format!("host-{name}"), vec![format!("/{name}")], name));
-    std::iter::once(overlay("root", image.layers.clone(), "")).chain(shown).collect()
+    let shown = image.host_folders.iter().map(|name| {
+        let built = image
+            .layers
+            .iter()
+            .skip(1)
+            .map(|layer| format!("{layer}/{name}"))
+            .filter(|folder| layers.join(folder).is_dir());
+        overlay(&format!("{HOST_UPPER}{name}"), [format!("/{name}")].into_iter().chain(built).collect(), name)
+    });
+    std::iter::once(overlay(ROOT_UPPER, image.layers.clone(), "")).chain(shown).collect()
 }
 
 impl Container<'_> {

@@ -2,14 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use hearth_sandbox::limits::TRANSFER_BYTES;
+use hearth_types::image::SOURCE_FOLDER;
+use hearth_types::image::contents::Form;
 use rustix::mount::{UnmountFlags, unmount};
 
+use super::ImageError;
 use super::registry::Verifier;
-use super::unpack;
+use super::unpack::{self, Dialect};
 use crate::container::launcher::{Overlay, enter_private_mounts};
 use crate::files;
 use crate::microvm::ext4;
@@ -17,25 +23,58 @@ use crate::microvm::ext4;
 /// Work in progress. Whatever is here at the start was cut short.
 const SCRATCH: &str = "scratch";
 const DISK: &str = "image.ext4";
+const DISK_PREFIX: &str = "disk-";
 
 pub struct Layers {
     root: PathBuf,
     next_scratch: AtomicU64,
+    /// Exclusive while a layer is being taken away.
+    evicting: parking_lot::RwLock<()>,
 }
 
 impl Layers {
     pub async fn open(root: PathBuf) -> Result<Self> {
         files::remove_tree(&root.join(SCRATCH)).await?;
         files::private_folder(&root.join(SCRATCH))?;
-        Ok(Self { root, next_scratch: AtomicU64::new(0) })
+        Ok(Self { root, next_scratch: AtomicU64::new(0), evicting: Default::default() })
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// Asking counts as using it, so a layer that is here stays for a while.
     pub fn has(&self, name: &str) -> bool {
-        self.root.join(name).is_dir()
+        let _stays = self.evicting.read();
+        files::touch(&self.root.join(name))
+    }
+
+    /// Every layer and disk, with when it was last used.
+    pub fn list(&self) -> Vec<(SystemTime, String)> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let listed = entries.filter_map(|entry| {
+            Some((entry.metadata().ok()?.modified().ok()?, entry.file_name().into_string().ok()?))
+        });
+        listed.filter(|(_, name)| name != SCRATCH).collect()
+    }
+
+    /// Removes a layer, unless it has been used since `used`.
+    pub async fn evict(&self, name: &str, used: SystemTime) -> Result<()> {
+        let (layer, remains) = (self.root.join(name), self.root.join(self.new_scratch()));
+        {
+            let _alone = self.evicting.write();
+            if layer.metadata()?.modified()? > used {
+                return Ok(());
+            }
+            fs::rename(layer, &remains)?;
+        }
+        // Or after a power loss it could be back under its name, with half of its files.
+        File::open(&self.root)?.sync_all()?;
+        files::remove_tree(&remains).await
+    }
+
+    fn new_scratch(&self) -> String {
+        format!("{SCRATCH}/{}", self.next_scratch.fetch_add(1, Ordering::Relaxed))
     }
 
     /// A file with no name, for a download.
@@ -50,12 +89,13 @@ impl Layers {
         name: &str,
         fill: impl FnOnce(&Path, &str) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let scratch = format!("{SCRATCH}/{}", self.next_scratch.fetch_add(1, Ordering::Relaxed));
+        let scratch = self.new_scratch();
         let (root, target, upper) = (self.root.clone(), self.root.join(name), format!("{scratch}/layer"));
         let built = files::on_own_thread(move || {
             let built = root.join(&upper);
             files::open_folder(&built)?;
             fill(&root, &upper)?;
+            files::touch(&built);
             rustix::fs::syncfs(File::open(&built)?)?;
             match fs::rename(built, target) {
                 // Another image that has this layer got there first.
@@ -70,7 +110,7 @@ impl Layers {
     /// A read-only disk with all that `stack` shows. It is kept like a layer.
     pub async fn disk(&self, stack: &[String]) -> Result<PathBuf> {
         let (name, lower) =
-            (format!("disk-{}", files::digest_name(&[stack.join(":").as_bytes()])), stack.to_vec());
+            (format!("{DISK_PREFIX}{}", files::digest_name(&[stack.join(":").as_bytes()])), stack.to_vec());
         if !self.has(&name) {
             self.build(&name, move |root, built| {
                 enter_private_mounts()?;
@@ -83,17 +123,51 @@ impl Layers {
             })
             .await?;
         }
-        Ok(self.root.join(name).join(DISK))
+        Ok(self.as_disk(&name))
     }
 
-    /// Unpacks an archive as the last of `stack`, whose other layers must be here.
-    pub async fn add(&self, stack: &[String], archive: File, diff_id: String) -> Result<()> {
+    /// The filesystem that a layer of the form [`Form::Ext4`] is.
+    pub fn as_disk(&self, name: &str) -> PathBuf {
+        self.root.join(name).join(DISK)
+    }
+
+    /// Unpacks an archive as the last of `stack`, whose other layers must be here. With a `diff_id`, that must be
+    /// the digest of the decompressed archive.
+    pub async fn add(
+        &self,
+        stack: &[String],
+        archive: File,
+        form: Form,
+        diff_id: Option<String>,
+    ) -> Result<()> {
         let Some((name, below)) = stack.split_last() else { return Ok(()) };
         let below = below.to_vec();
         self.build(name, move |root, upper| {
-            let mut archive = Verified { inner: decompressed(archive)?, hash: Verifier::new(&diff_id)? };
-            inside(root, below, upper, || unpack::apply(&mut archive, unpack::Dialect::Layer))?;
-            Ok(archive.hash.finish()?)
+            let hash = diff_id.as_deref().map(Verifier::new).transpose()?;
+            let mut archive = Verified { inner: decompressed(archive)?, hash };
+            match form {
+                Form::Oci => inside(root, below, upper, || unpack::apply(&mut archive, Dialect::Layer))?,
+                Form::Changes => {
+                    inside(root, Vec::new(), upper, || unpack::apply(&mut archive, Dialect::Disk))?
+                }
+                Form::Source => {
+                    let folder = format!("{upper}{SOURCE_FOLDER}");
+                    files::open_folder(&root.join(&folder))?;
+                    inside(root, Vec::new(), &folder, || unpack::apply(&mut archive, Dialect::Source))?;
+                }
+                Form::Ext4 => {
+                    let disk = File::create_new(root.join(upper).join(DISK))?;
+                    if unpack::write_sparsely(&mut archive.by_ref().take(TRANSFER_BYTES), &disk)?
+                        == TRANSFER_BYTES
+                    {
+                        return Err(
+                            ImageError::Invalid("its filesystem is past the limit of 64 GiB".into()).into()
+                        );
+                    }
+                    disk.set_permissions(PermissionsExt::from_mode(0o444))?;
+                }
+            }
+            Ok(archive.hash.map_or(Ok(()), Verifier::finish)?)
         })
         .await
     }
@@ -139,13 +213,13 @@ fn decompressed(mut file: File) -> io::Result<Box<dyn Read>> {
 
 struct Verified {
     inner: Box<dyn Read>,
-    hash: Verifier,
+    hash: Option<Verifier>,
 }
 
 impl Read for Verified {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        self.hash.update(&buffer[..count]);
+        self.hash.iter_mut().for_each(|hash| hash.update(&buffer[..count]));
         Ok(count)
     }
 }

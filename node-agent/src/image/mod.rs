@@ -3,7 +3,9 @@
 //! What was pulled with credentials is kept apart for each namespace. Knowing the name or the digest of
 //! a private image gets another namespace nothing, not even from the cache.
 
+pub mod built;
 mod credentials;
+pub mod eviction;
 mod host;
 mod layer;
 mod registry;
@@ -18,6 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use hearth_types::Outcome;
+use hearth_types::image::contents::{Execution, Form};
 use hearth_types::machine::HOST_IMAGE;
 use oci_client::Reference;
 use oci_client::secrets::RegistryAuth;
@@ -39,6 +42,8 @@ pub struct Image {
     pub layers: Vec<String>,
     /// The folders in the host's root that show through.
     pub host_folders: Vec<String>,
+    /// Its one layer is a whole filesystem, which only a microVM can run.
+    pub is_disk: bool,
     /// Its reference by digest, which gives these layers whatever becomes of its tag.
     pub pinned: Option<String>,
     pub entrypoint: Vec<String>,
@@ -47,6 +52,23 @@ pub struct Image {
     pub user: String,
     pub working_dir: String,
     pub stop_signal: String,
+}
+
+impl Image {
+    /// Takes over what is set in `execution`.
+    fn configure(&mut self, Execution { entrypoint, cmd, env, user, working_dir, stop_signal }: Execution) {
+        fn set<T>(field: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *field = value;
+            }
+        }
+        set(&mut self.entrypoint, entrypoint);
+        set(&mut self.cmd, cmd);
+        set(&mut self.env, env);
+        set(&mut self.user, user);
+        set(&mut self.working_dir, working_dir);
+        set(&mut self.stop_signal, stop_signal);
+    }
 }
 
 /// A Docker configuration with credentials, and the namespace that it belongs to.
@@ -63,6 +85,10 @@ pub enum ImageError {
         "the registry refuses access: the name is wrong, or it is private and needs a valid imagePullSecret"
     )]
     Denied,
+    #[error(
+        "it is not in the namespace's blob store, which drops a build some time after nothing refers to it"
+    )]
+    Collected,
     /// It can never work as it is.
     #[error("{0}")]
     Invalid(String),
@@ -81,7 +107,7 @@ impl ImageError {
     pub fn outcome(&self, reference: &str) -> Outcome {
         let message = format!("cannot get the image {reference}: {self}");
         match self {
-            Self::NotFound => Outcome::stalled("ImageNotFound", message),
+            Self::NotFound | Self::Collected => Outcome::stalled("ImageNotFound", message),
             Self::Denied => Outcome::stalled("ImageDenied", message),
             Self::Invalid(_) => Outcome::stalled("ImageInvalid", message),
             Self::Failed(_) => Outcome::reconciling("ImagePullFailed", message),
@@ -151,7 +177,15 @@ impl Images {
 
     /// The image as a disk for microVMs.
     pub async fn disk(&self, image: &Image) -> Result<PathBuf> {
-        self.layers.disk(&image.layers).await
+        match &image.layers[..] {
+            [disk] if image.is_disk => Ok(self.layers.as_disk(disk)),
+            layers => self.layers.disk(layers).await,
+        }
+    }
+
+    /// Notes that it has been in use until now.
+    pub fn touch(&self, image: &Image) {
+        image.layers.iter().for_each(|layer| _ = self.layers.has(layer));
     }
 
     /// A file with no name, on the filesystem of the data folder.
@@ -196,7 +230,9 @@ impl Images {
         };
         let mut downloads = stream::iter(missing).map(download).buffered(CONCURRENT_DOWNLOADS);
         while let Some((index, file)) = downloads.try_next().await? {
-            self.layers.add(&image.layers[..=index], file, remote.blobs[index].diff_id.clone()).await?;
+            self.layers
+                .add(&image.layers[..=index], file, Form::Oci, Some(remote.blobs[index].diff_id.clone()))
+                .await?;
         }
         if image.layers.is_empty() {
             return Err(ImageError::Invalid("it has no files".into()));

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use hearth_types::image::contents::OciConfiguration;
+use hearth_types::limits::LAYERS as MAX_LAYERS;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::manifest::{ImageIndexEntry, OciDescriptor};
@@ -12,7 +14,7 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use oci_spec::image::{Arch, Os};
 use ring::digest;
-use serde::Deserialize;
+
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Image, ImageError};
@@ -20,8 +22,6 @@ use super::{Image, ImageError};
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const SILENCE_DEADLINE: Duration = Duration::from_secs(60);
 const MAX_CONFIG_BYTES: i64 = 4 << 20;
-/// The names of all layers must fit in the options of one mount.
-const MAX_LAYERS: usize = 128;
 
 /// An image in a registry, resolved for this host's platform.
 pub struct Remote {
@@ -36,33 +36,6 @@ pub struct Blob {
     descriptor: OciDescriptor,
     /// The digest of the archive once it is decompressed.
     pub diff_id: String,
-}
-
-/// The parts of an image's configuration that we use. Builders write `null` for what is not set.
-#[derive(Deserialize)]
-struct Configuration {
-    #[serde(default)]
-    architecture: String,
-    #[serde(default)]
-    os: String,
-    config: Option<Execution>,
-    rootfs: RootFs,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Execution {
-    entrypoint: Option<Vec<String>>,
-    cmd: Option<Vec<String>>,
-    env: Option<Vec<String>>,
-    user: Option<String>,
-    working_dir: Option<String>,
-    stop_signal: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct RootFs {
-    diff_ids: Option<Vec<String>>,
 }
 
 impl Remote {
@@ -102,7 +75,7 @@ impl Remote {
         let mut remote = Self { client, reference, image: Image::default(), blobs: Vec::new() };
         let mut json = Vec::new();
         remote.copy(&manifest.config, &mut json).await?;
-        let configuration: Configuration = serde_json::from_slice(&json)
+        let configuration: OciConfiguration = serde_json::from_slice(&json)
             .map_err(|error| ImageError::Invalid(format!("it is not a container image: {error}")))?;
         let (found, ours) = (format!("{}/{}", configuration.os, configuration.architecture), platform());
         if found != ours {
@@ -120,17 +93,8 @@ impl Remote {
             .zip(diff_ids)
             .map(|(descriptor, diff_id)| Blob { descriptor, diff_id })
             .collect();
-        let execution = configuration.config.unwrap_or_default();
-        remote.image = Image {
-            pinned: Some(remote.reference.clone_with_digest(digest).whole()),
-            entrypoint: execution.entrypoint.unwrap_or_default(),
-            cmd: execution.cmd.unwrap_or_default(),
-            env: execution.env.unwrap_or_default(),
-            user: execution.user.unwrap_or_default(),
-            working_dir: execution.working_dir.unwrap_or_default(),
-            stop_signal: execution.stop_signal.unwrap_or_default(),
-            ..Default::default()
-        };
+        remote.image.pinned = Some(remote.reference.clone_with_digest(digest).whole());
+        remote.image.configure(configuration.config.unwrap_or_default());
         Ok(remote)
     }
 

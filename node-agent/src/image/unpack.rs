@@ -8,8 +8,10 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
+use hearth_guest::upper::{OPAQUE_ATTRIBUTE, OPAQUE_RECORD, XATTR_RECORD, is_safe_attribute};
 use hearth_sandbox::archive::for_each_member;
 use rustix::fs::{
     AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags, lsetxattr, mknodat, utimensat,
@@ -22,10 +24,6 @@ use crate::rootless::is_rootless;
 const SPARSE_BYTES: u64 = 64 << 10;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
-/// How a PAX record that holds an extended attribute starts.
-pub const XATTR_RECORD: &str = "SCHILY.xattr.";
-/// In a Snapshot, the PAX record of a folder that hides what lower layers have in it.
-pub const OPAQUE_RECORD: &str = "HEARTH.opaque";
 
 /// How an archive says that something was deleted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,22 +32,21 @@ pub enum Dialect {
     Layer,
     /// With overlayfs's own marks, which are put back.
     Disk,
+    /// It does not. Its files get the time of their unpacking: with one fixed time, a browser would never fetch a
+    /// changed page again.
+    Source,
 }
 
 /// The attribute with which overlayfs marks an opaque folder.
 pub fn opaque_attribute() -> &'static str {
-    if is_rootless() { "user.overlay.opaque" } else { "trusted.overlay.opaque" }
-}
-
-/// Any others could speak to overlayfs, or to the host's security modules.
-pub fn is_safe_attribute(name: &str) -> bool {
-    name == "security.capability" || (name.starts_with("user.") && !name.starts_with("user.overlay."))
+    if is_rootless() { "user.overlay.opaque" } else { OPAQUE_ATTRIBUTE }
 }
 
 /// Reads `archive` to its very end, so that its digest can be checked.
 pub fn apply(archive: &mut impl Read, dialect: Dialect) -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
-    let mut layer = Layer { dialect, written: HashSet::new(), folder_times: Vec::new() };
+    let time = (dialect == Dialect::Source).then(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let mut layer = Layer { dialect, time, written: HashSet::new(), folder_times: Vec::new() };
     let applied = for_each_member(archive, |entry| {
         let path = rooted(&entry.path()?);
         layer.apply(&path, entry).map_err(|error| {
@@ -71,6 +68,8 @@ pub fn apply(archive: &mut impl Read, dialect: Dialect) -> Result<()> {
 
 struct Layer {
     dialect: Dialect,
+    /// For every member, in place of its own.
+    time: Option<u64>,
     /// What this layer has written, and the folders above that. A whiteout hides only lower layers' files.
     written: HashSet<PathBuf>,
     folder_times: Vec<(PathBuf, u64)>,
@@ -89,6 +88,7 @@ impl Layer {
         let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse);
         let is_folder = kind.is_dir() || (is_file && entry.path_bytes().ends_with(b"/"));
         if self.dialect == Dialect::Disk && kind.is_character_special() {
+            fs::create_dir_all(parent)?;
             return Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?);
         }
         // That leaves out devices, which would be a way to the host's disks.
@@ -110,9 +110,10 @@ impl Layer {
             EntryType::Link => return fs::hard_link(rooted(&target), path),
             EntryType::Symlink => symlink(target, path)?,
             EntryType::Fifo => mknodat(CWD, path, FileType::Fifo, Mode::empty(), 0)?,
-            _ => write_sparsely(entry, &File::create_new(path)?)?,
+            _ if write_sparsely(entry, &File::create_new(path)?)? == entry.size() => {}
+            _ => return Err(io::Error::new(ErrorKind::InvalidData, "it is cut short")),
         }
-        let seconds = entry.header().mtime().unwrap_or(0);
+        let seconds = self.time.unwrap_or_else(|| entry.header().mtime().unwrap_or(0));
         if is_folder {
             self.folder_times.push((path.into(), seconds));
         }
@@ -197,18 +198,15 @@ fn rooted(path: &Path) -> PathBuf {
     rooted
 }
 
-/// Leaves a hole for each stretch of zeros, so that a sparse file does not come back full.
-fn write_sparsely(entry: &mut Entry<'_, impl Read>, file: &File) -> io::Result<()> {
-    let (size, mut offset, mut chunk) = (entry.size(), 0, Vec::new());
-    while entry.take(SPARSE_BYTES).read_to_end(&mut chunk)? > 0 {
+/// Leaves a hole for each stretch of zeros, so that a sparse file does not come back full. Gives the size.
+pub fn write_sparsely(from: &mut impl Read, file: &File) -> io::Result<u64> {
+    let (mut offset, mut chunk) = (0, Vec::new());
+    while from.take(SPARSE_BYTES).read_to_end(&mut chunk)? > 0 {
         if chunk.iter().any(|byte| *byte != 0) {
             file.write_all_at(&chunk, offset)?;
         }
         offset += chunk.len() as u64;
         chunk.clear();
     }
-    if offset != size {
-        return Err(io::Error::new(ErrorKind::InvalidData, "it is cut short"));
-    }
-    file.set_len(size)
+    file.set_len(offset).map(|()| offset)
 }

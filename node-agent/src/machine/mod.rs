@@ -2,12 +2,15 @@
 
 mod bootstrap;
 mod claim;
+mod image;
 mod inputs;
+mod layer;
 mod microvm;
 mod plan;
 mod presence;
 mod report;
 mod reporter;
+mod shipper;
 mod start;
 mod suspension;
 mod teardown;

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use hearth_guest::protocol::{Cause, Exit, MainState, MainStatus};
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, SuspendedBy};
-use hearth_types::{MachineSpec, MachineStatus, Outcome, PlacementSpec};
+use hearth_types::{Digest, MachineSpec, MachineStatus, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
@@ -15,6 +15,8 @@ use crate::ledger::{Record, Suspension};
 pub struct Report {
     pub phase: Phase,
     pub outcome: Outcome,
+    pub image: Option<String>,
+    pub layer: Option<Digest>,
     address: Option<Ipv4Addr>,
     exit: Option<Exit>,
     restarts: u32,
@@ -33,7 +35,16 @@ pub enum Memory {
 impl Report {
     /// It does not run yet.
     pub fn waiting(outcome: Outcome, restarts: u32) -> Self {
-        Self { phase: Phase::Starting, outcome, address: None, exit: None, restarts, suspension: None }
+        Self {
+            phase: Phase::Starting,
+            outcome,
+            image: None,
+            layer: None,
+            address: None,
+            exit: None,
+            restarts,
+            suspension: None,
+        }
     }
 
     pub fn running(spec: &MachineSpec, main: &MainStatus, address: Option<Ipv4Addr>) -> Self {
@@ -66,14 +77,7 @@ impl Report {
             }
             (_, None) => (Phase::Starting, Outcome::reconciling("Starting", "its command is not ready yet")),
         };
-        Self {
-            phase,
-            outcome,
-            address,
-            exit: main.last_exit.clone(),
-            restarts: main.restarts,
-            suspension: None,
-        }
+        Self { phase, address, exit: main.last_exit.clone(), ..Self::waiting(outcome, main.restarts) }
     }
 
     pub fn finished(spec: &MachineSpec, exit: &Exit, restarts: u32) -> Self {
@@ -85,11 +89,8 @@ impl Report {
         };
         Self {
             phase,
-            outcome: Outcome::new(standing, reason, message),
-            address: None,
             exit: Some(exit.clone()),
-            restarts,
-            suspension: None,
+            ..Self::waiting(Outcome::new(standing, reason, message), restarts)
         }
     }
 
@@ -155,6 +156,8 @@ impl Report {
             observed_generation: generation,
             phase: self.phase,
             host: Some(placement.host.clone()),
+            image: self.image.clone(),
+            layer: self.layer.clone(),
             urls: placement.urls.clone(),
             suspended_by: self.suspension.map(|(suspension, _)| suspension.by),
             // Stored times have whole seconds, and must compare equal to what is stored.

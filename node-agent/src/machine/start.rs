@@ -1,18 +1,16 @@
 //! Gathers what a machine needs to start, and starts it if it is a container.
 
 use anyhow::{Context, Result};
-use hearth_types::machine::HOST_IMAGE;
+
 use hearth_types::{Outcome, Placement};
 use kube::ResourceExt;
-
-use tokio_util::task::AbortOnDropHandle;
 
 use super::bootstrap::{self, Identity};
 use super::inputs::{self, Inputs};
 use super::worker::Worker;
 use super::{BRIEF_LINGER, microvm};
 use crate::container::Container;
-use crate::image::{Image, Login};
+use crate::image::Image;
 use crate::ledger::Life;
 use crate::network::{self, Namespace, Slot};
 use crate::random;
@@ -61,29 +59,6 @@ impl Worker {
     pub(super) fn reserve_slot(&mut self) -> Result<Slot> {
         let slot = self.record.slot.map_or_else(|| self.node.network.reserve(&self.record.namespace), Ok)?;
         Ok(*self.record.slot.insert(slot))
-    }
-
-    async fn image(&self, placement: &Placement, inputs: &Inputs) -> Result<Image, Outcome> {
-        let reference = placement.spec.machine.image.as_deref().unwrap_or_default();
-        if let Some(image) = self.record.image.clone().filter(|_| reference != HOST_IMAGE) {
-            return Ok(image);
-        }
-        // A retry keeps showing why the last attempt failed.
-        if !self.has_reported() {
-            self.report_waiting(Outcome::reconciling("Starting", format!("getting the image {reference}")));
-        }
-        let (node, namespace, config, reference) = (
-            self.node.clone(),
-            self.record.namespace.clone(),
-            inputs.docker_config.clone(),
-            reference.to_owned(),
-        );
-        let pull = async move {
-            let login = config.as_deref().map(|config| Login { namespace: &namespace, config });
-            node.images.ensure(&reference, login).await.map_err(|error| error.outcome(&reference))
-        };
-        let pulled = AbortOnDropHandle::new(self.node.outside.spawn(pull)).await;
-        pulled.unwrap_or_else(|error| Err(Outcome::reconciling("ImagePullFailed", error.to_string())))
     }
 
     /// Makes its disk from its Snapshot, if that is still to do. False if it is to be looked at again.

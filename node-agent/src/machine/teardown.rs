@@ -43,6 +43,8 @@ fn all<const N: usize>(steps: [(&str, Result<()>); N]) -> Result<()> {
 impl Worker {
     pub(super) async fn remove(&mut self, placement: &Placement) -> Result<Next> {
         let released = self.release(BRIEF_LINGER).await;
+        self.shipper.finish(placement).await;
+        self.record.image.iter().for_each(|image| self.node.images.touch(image));
         let turn = self.presence.turn.lock().await;
         // While anything else is left, the record must stay to name it.
         let erased = if released.is_ok() {

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::plan::{self, Found, Order, Step};
 use super::presence::Presence;
 use super::report::Report;
+use super::shipper::Shipper;
 use super::{bootstrap, microvm, reporter};
 use crate::Node;
 use crate::cgroup::Cgroup;
@@ -36,7 +37,10 @@ const STABLE_RUN: Duration = Duration::from_secs(60);
 pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watch::Receiver<Order>) -> Uid {
     let (reports, pending) = watch::channel(None);
     let reporting = reporter::run(node.clone(), orders.clone(), pending, record.is_some());
+    let shipper = Arc::new(Shipper::new(node.clone(), uid.clone()));
+    let shipping = shipper.run(orders.clone());
     let worker = Worker {
+        shipper: shipper.clone(),
         presence: node.presences.register(&uid),
         node: node.clone(),
         uid: uid.clone(),
@@ -54,6 +58,7 @@ pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watc
     tokio::select! {
         () = Box::pin(worker.run()) => {}
         () = Box::pin(reporting) => {}
+        () = Box::pin(shipping) => {}
     }
     node.presences.forget(&uid);
     uid
@@ -65,6 +70,7 @@ pub struct Worker {
     /// What the ledger holds.
     pub record: Record,
     pub presence: Arc<Presence>,
+    pub shipper: Arc<Shipper>,
     /// How many requests it had had when it was last found idle. One more wakes it.
     pub arrivals_when_idle: u64,
     /// Its microVM is known to be neither paused nor frozen.
@@ -148,8 +154,12 @@ impl Worker {
             Step::Start | Step::Follow => {}
             Step::Suspend(by) => self.stay_suspended(placement, by).await?,
             Step::Resume => self.resume().await?,
-            Step::Record { life, restarts } => {
+            Step::Record { mut life, restarts } => {
                 self.presence.door.send_replace(None);
+                if let Life::Finished(exit) = life {
+                    let Some(exit) = self.conclude(placement, exit).await? else { return Ok(()) };
+                    life = Life::Finished(exit);
+                }
                 self.update(|record| (record.life, record.restarts) = (life, restarts)).await?;
                 if self.record.life == Life::Due {
                     self.publish(match found {
@@ -296,7 +306,9 @@ impl Worker {
         self.reports.borrow().is_some()
     }
 
-    pub fn publish(&self, report: Report) {
+    pub fn publish(&self, mut report: Report) {
+        report.image = self.record.image.as_ref().and_then(|image| image.pinned.clone());
+        report.layer = self.record.layer.clone().filter(|_| report.phase == Phase::Succeeded);
         self.reports.send_replace(self.in_force.clone().map(|placement| (placement, report)));
     }
 

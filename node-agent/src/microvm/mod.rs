@@ -19,9 +19,10 @@ mod toolkit;
 mod vm;
 mod vmm;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use hearth_types::host::{Vmm, VmmName};
@@ -93,6 +94,21 @@ impl Runtime {
             let found = offer::examine(&self.options, &self.folder, cgroups).await;
             self.offer.send_replace(Some(found.map(Arc::new)));
         }
+    }
+
+    /// The templates whose memory no guest or saved machine shares, with when each was last started from.
+    pub fn unused_templates(&self) -> Vec<(SystemTime, Generation)> {
+        let entries = |folder: PathBuf| {
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        let unused = |template: Generation| {
+            let is_alone = template.file(generation::MEMORY).metadata().ok()?.nlink() == 1;
+            Some((template.0.metadata().ok()?.modified().ok()?, template)).filter(|_| is_alone)
+        };
+        entries(self.folder.join(TOOLKITS))
+            .flat_map(entries)
+            .filter_map(|home| unused(Generation(home.join(template::FOLDER))))
+            .collect()
     }
 
     pub fn deadline(&self) -> Duration {

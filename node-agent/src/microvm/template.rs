@@ -16,6 +16,8 @@ use super::vmm::Shape;
 use crate::files;
 use crate::image::{Image, Images};
 
+pub const FOLDER: &str = "template";
+
 #[derive(Default)]
 pub struct Templates(parking_lot::Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>);
 
@@ -26,7 +28,7 @@ impl Toolkit {
         let scope = if self.opens_memory_to_write() { namespace } else { "" };
         let Shape { vcpus, memory_mib, disk_bytes } = resources.into();
         let name = format!("{scope} {vcpus} {memory_mib} {disk_bytes} {}", image.layers.join(" "));
-        Generation(self.folder.join(files::digest_name(&[name.as_bytes()])).join("template"))
+        Generation(self.folder.join(files::digest_name(&[name.as_bytes()])).join(FOLDER))
     }
 }
 
@@ -45,7 +47,7 @@ impl Templates {
     pub async fn ensure(&self, template: &Generation, recipe: Recipe<'_>, vm: &Vm) -> Result<()> {
         let lock = self.lock_for(template);
         let _alone = lock.lock().await;
-        if template.manifest()?.is_some() {
+        if files::touch(&template.0) && template.manifest()?.is_some() {
             return Ok(());
         }
         generation::sweep(template.0.parent().unwrap_or(&template.0)).await?;

@@ -1,7 +1,7 @@
 //! Takes the Snapshots that are handed to this host, and starts machines' disks from Snapshots.
 
 mod capture;
-mod pack;
+pub mod pack;
 mod shelf;
 
 use std::collections::HashMap;

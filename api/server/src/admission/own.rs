@@ -7,8 +7,8 @@ use hearth_types::machine::{self, Phase};
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use hearth_types::{
-    App, AppStatus, Host, HostStatus, Machine, MachineStatus, Outcome, Placement, Snapshot, SnapshotStatus,
-    site,
+    App, AppStatus, Host, HostStatus, Image, ImageStatus, Machine, MachineStatus, Outcome, Placement,
+    Snapshot, SnapshotStatus, site,
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -102,6 +102,23 @@ impl Admit for Host {
         }
         self.status.get_or_insert_with(|| HostStatus {
             conditions: pending("its agent has not reported yet"),
+            ..Default::default()
+        });
+    }
+}
+
+impl Admit for Image {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        if stored.is_none_or(|stored| stored.spec != self.spec) {
+            problems.within("spec", |problems| self.spec.validate(problems));
+            if self.spec.from_ref.is_some() && self.spec.from_ref == self.metadata.name {
+                problems.forbidden("spec.fromRef", "an Image cannot be its own base");
+            }
+        }
+        self.status.get_or_insert_with(|| ImageStatus {
+            conditions: pending("its build has not begun"),
             ..Default::default()
         });
     }

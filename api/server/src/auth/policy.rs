@@ -4,7 +4,7 @@ use hearth_types::app::Expose;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 
 use super::Identity;
-use crate::catalog::Subresource::{Data, Guest, Preview, Status, Wake};
+use crate::catalog::Subresource::{Blobs, Data, Guest, Log, Preview, Status, Wake};
 use crate::request::Call;
 use crate::request::Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
 
@@ -14,7 +14,7 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
         Identity::Anonymous => false,
         Identity::Admin => true,
         Identity::Gateway => match action {
-            ("apps" | "machines", None, Get | List | Watch) | ("machines", Some(Preview), Get) => true,
+            ("apps" | "machines", None, Get | List | Watch) | (_, Some(Preview), Get) => true,
             ("machines", Some(Guest), Create) => call.tail == "v1/tcp",
             ("machines", Some(Wake), Create) | ("events", None, Create | Patch) => true,
             ("secrets", None, List | Watch) => {
@@ -26,7 +26,7 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
             // Garbage collection reads, disowns and deletes objects of any kind.
             (_, None, Get | List | Watch | Patch | Delete | DeleteCollection) => true,
             (plural, None, Create) => matches!(plural, "machines" | "placements" | "events"),
-            (_, Some(Status), _) => true,
+            (_, Some(Status | Blobs), _) | ("machines", Some(Log), Get) => true,
             (plural, None, Update) => plural == "placements",
             (_, Some(_), _) => false,
         },
@@ -41,6 +41,8 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
             | ("machines" | "snapshots", Some(Status), Patch)
             | ("snapshots", None, Get | List | Watch)
             | ("snapshots", Some(Data), _)
+            | ("images", Some(Blobs), _)
+            | ("machines", Some(Log), Update)
             | ("secrets" | "configmaps", None, Get | List | Watch)
             | ("events", None, Create | Patch) => true,
             _ => false,

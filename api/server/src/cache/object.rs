@@ -47,6 +47,8 @@ pub struct Object {
     /// What clients are sent. Unlike the stored form, it has a `resourceVersion`.
     pub json: Bytes,
     pub is_deleting: bool,
+    /// False for the stand-in of a stored object that cannot be read.
+    pub is_readable: bool,
     /// For a Placement: its Host, and what it takes of it.
     pub claim: Option<Box<(String, Load)>>,
     labels: Box<[(Box<str>, Box<str>)]>,
@@ -84,6 +86,7 @@ impl Object {
             key,
             revision,
             is_deleting: !value["metadata"]["deletionTimestamp"].is_null(),
+            is_readable: !value["metadata"]["uid"].is_null(),
             claim: resource.is::<Placement>().then(claim).flatten(),
             labels: labels.map(|(key, value)| (key.as_str().into(), text(value))).collect(),
             fields: resource.selectable.iter().map(field).collect(),

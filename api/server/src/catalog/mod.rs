@@ -6,7 +6,7 @@ pub mod openapi;
 use std::fmt;
 use std::sync::LazyLock;
 
-use hearth_types::{App, Host, Machine, Placement, Snapshot};
+use hearth_types::{App, Host, Image, Machine, Placement, Snapshot};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret};
 use kube::CustomResourceExt;
@@ -45,6 +45,8 @@ pub enum Subresource {
     Wake,
     Preview,
     Data,
+    Blobs,
+    Logs,
 }
 
 impl Subresource {
@@ -57,16 +59,18 @@ impl Subresource {
             Self::Wake => "wake",
             Self::Preview => "preview",
             Self::Data => "data",
+            Self::Blobs => "blobs",
+            Self::Logs => "logs",
         }
     }
 
     pub fn verbs(self) -> &'static [Verb] {
         match self {
             Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
-            Self::Log | Self::Preview => &[Verb::Get],
+            Self::Logs | Self::Preview => &[Verb::Get],
             Self::Guest => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
             Self::Wake => &[Verb::Create],
-            Self::Data => &[Verb::Get, Verb::Update],
+            Self::Log | Self::Data | Self::Blobs => &[Verb::Get, Verb::Update],
         }
     }
 }
@@ -97,8 +101,9 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
         },
         built_in::<Secret>(&[], &["type"], table::secret_columns()),
         built_in::<Lease>(&[], &[], table::lease_columns()),
-        own::<App>(&[Subresource::Status, Subresource::Scale]),
+        own::<App>(&[Subresource::Status, Subresource::Scale, Subresource::Logs, Subresource::Preview]),
         own::<Host>(&[Subresource::Status]),
+        own::<Image>(&[Subresource::Status, Subresource::Blobs]),
         own::<Machine>(&[
             Subresource::Status,
             Subresource::Log,

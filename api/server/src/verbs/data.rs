@@ -11,10 +11,7 @@ use crate::request::{Call, Query, Verb};
 use crate::{Api, blobs};
 
 pub async fn transfer(api: &Api, call: &Call, query: &Query, body: &mut Body) -> Result<Response> {
-    api.cache.catch_up().await?;
-    let snapshot = api.cache.read().get(call.resource, &call.key());
-    let snapshot: Snapshot =
-        snapshot.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?.typed()?;
+    let snapshot: Snapshot = super::locate::object(api, call).await?;
     let uid = snapshot.uid().unwrap_or_default();
     if query.text("uid").is_some_and(|meant| meant != uid) {
         return Err(ApiError::not_found(call.resource, &call.name));
@@ -25,7 +22,7 @@ pub async fn transfer(api: &Api, call: &Call, query: &Query, body: &mut Body) ->
             Ok(([(header::CONTENT_TYPE, "application/zstd")], api.blobs.get(&key).await?).into_response())
         }
         (Verb::Get, false) => Err(ApiError::conflict(call.resource, &call.name, "it has not been taken yet")),
-        (_, false) => api.blobs.put(&key, body).await.map(|()| StatusCode::NO_CONTENT.into_response()),
+        (_, false) => api.blobs.put(&key, body, None).await.map(|()| StatusCode::NO_CONTENT.into_response()),
         (_, true) => {
             Err(ApiError::conflict(call.resource, &call.name, "it has been taken, and cannot change"))
         }

@@ -7,8 +7,8 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use hearth_proto::{GuestRequest, RequestHead, WakeRequest, guest_request, guest_response};
 use hearth_sandbox::Refusal;
 use hearth_sandbox::pipe::Lingering;
-use hearth_types::Machine;
 use hearth_types::machine::{Phase, Preview, State};
+use hearth_types::{App, Machine};
 use http::request::Parts;
 use http::{StatusCode, header};
 use kube::ResourceExt;
@@ -97,10 +97,15 @@ pub async fn wake(api: &Api, call: &Call) -> Result<Response> {
 }
 
 pub async fn preview(api: &Api, call: &Call) -> Result<Response> {
-    let machine = locate::machine(api, call).await?;
-    let uid = machine.uid().ok_or_else(|| ApiError::internal("the Machine has no UID"))?;
-    Ok(Json(Preview { urls: api.site.preview_urls(&machine), token: api.seal.preview_token(&uid), uid })
-        .into_response())
+    let (uid, urls) = if call.resource.is::<App>() {
+        let app: App = locate::object(api, call).await?;
+        (app.uid(), Vec::from_iter(api.site.url(&app)))
+    } else {
+        let machine = locate::machine(api, call).await?;
+        (machine.uid(), api.site.preview_urls(&machine))
+    };
+    let uid = uid.ok_or_else(|| ApiError::internal("it has no UID"))?;
+    Ok(Json(Preview { urls, token: api.seal.preview_token(&uid), uid }).into_response())
 }
 
 type Refused = (StatusCode, Json<Refusal>);

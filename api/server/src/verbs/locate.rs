@@ -17,9 +17,14 @@ pub struct Located {
 }
 
 pub async fn machine(api: &Api, call: &Call) -> Result<Machine> {
+    object(api, call).await
+}
+
+/// The object that a call is for, as it is now.
+pub async fn object<K: serde::de::DeserializeOwned>(api: &Api, call: &Call) -> Result<K> {
     api.cache.catch_up().await?;
-    let machine = api.cache.read().get(call.resource, &call.key());
-    machine.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?.typed()
+    let object = api.cache.read().get(call.resource, &call.key());
+    object.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?.typed()
 }
 
 /// `None` if it has not been placed.

@@ -1,34 +1,143 @@
-//! Relays a Machine's log from the agent of its host.
+//! A Machine's log: from the agent of its host, and from the blob store once the Machine or its host is gone.
 
+use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
 use hearth_proto::LogsRequest;
-use http::header;
+use hearth_sandbox::log::{self, Reader};
+use hearth_types::Machine;
+use hearth_types::app::{self, KeptLog};
+use http::{StatusCode, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
 
 use super::locate::{self, Located};
 use crate::Api;
+use crate::blobs::Space;
+use crate::blobs::logs::Log;
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Query};
+use crate::wire::body::Payload;
 
 pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
-    let machine = locate::machine(api, call).await?;
-    let not_started = || {
-        let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
-        ApiError::bad_request(format_args!("the Machine {} has no log yet: {why}", call.name))
+    let mut query = parse(query)?;
+    let (uid, refusal) = match locate::machine(api, call).await {
+        Err(refusal) if refusal.code() == StatusCode::NOT_FOUND => (None, refusal),
+        Err(error) => return Err(error),
+        Ok(machine)
+            if query.previous && machine.status.as_ref().is_none_or(|status| status.restarts == 0) =>
+        {
+            let message =
+                format!("the Machine {} has not restarted, and no log of an earlier one is kept", call.name);
+            let refusal = ApiError::bad_request(message);
+            query.previous = false;
+            let earlier = latest_kept(api, call, machine.uid()).await?.ok_or_else(|| refusal.clone())?;
+            (Some(earlier), refusal)
+        }
+        Ok(machine) => match from_host(api, &machine, query).await {
+            Ok(body) => return Ok(text(body)),
+            Err(refusal) => (machine.uid(), refusal),
+        },
     };
-    let Located { mut agent, uid } = locate::agent(api, &machine)?.ok_or_else(not_started)?;
-    let request = LogsRequest {
-        machine_uid: uid,
+    let uid = match uid {
+        Some(uid) => uid,
+        None => {
+            // A Machine that is gone is all in the past.
+            query.previous = false;
+            latest_kept(api, call, None).await?.ok_or_else(|| refusal.clone())?
+        }
+    };
+    let space = Space::of(&api.cache.read(), &call.namespace)?;
+    let records =
+        api.blobs.read_log(Log { space: &space, machine: &call.name, uid: &uid }).await?.ok_or(refusal)?;
+    let chunks = hearth_sandbox::pipe::produce(move |out| {
+        let mut reader = Reader::open(|| records.iter().cloned().map(Ok), query)?;
+        while let text = reader.read()?
+            && !text.is_empty()
+        {
+            out.write_all(&text)?;
+        }
+        Ok(())
+    });
+    Ok(text(Body::from_stream(chunks)))
+}
+
+fn parse(query: &Query) -> Result<log::Query> {
+    let time = query.text("sinceTime").map(str::parse::<Timestamp>).transpose();
+    let time =
+        time.map_err(|_| ApiError::bad_request("sinceTime must be a time such as 2030-01-01T00:00:00Z"))?;
+    let ago = |seconds: u32| Timestamp::now().as_microsecond() - i64::from(seconds) * 1_000_000;
+    Ok(log::Query {
         follow: query.flag("follow"),
         tail_lines: query.number("tailLines")?,
         timestamps: query.flag("timestamps"),
+        since_micros: query.number("sinceSeconds")?.map(ago).max(time.map(Timestamp::as_microsecond)),
+        previous: query.flag("previous"),
+    })
+}
+
+/// A browser must not take what a workload printed for a page.
+fn text(body: Body) -> Response {
+    ([(header::CONTENT_TYPE, "text/plain"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], body)
+        .into_response()
+}
+
+async fn from_host(api: &Api, machine: &Machine, query: log::Query) -> Result<Body> {
+    let not_started = || {
+        let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
+        ApiError::bad_request(format_args!("the Machine {} has no log yet: {why}", machine.name_any()))
     };
+    let Located { mut agent, uid } = locate::agent(api, machine)?.ok_or_else(not_started)?;
+    let log::Query { follow, tail_lines, timestamps, since_micros, previous } = query;
+    let request = LogsRequest { machine_uid: uid, follow, tail_lines, timestamps, since_micros, previous };
     let chunks = agent.logs(request).await.map_err(|status| match status.code() {
         tonic::Code::NotFound => not_started(),
         _ => ApiError::unavailable(format_args!("cannot reach its host: {}", status.message())),
     })?;
-    // A browser must not take what a workload printed for a page.
-    let headers = [(header::CONTENT_TYPE, "text/plain"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(chunks.into_inner().map_ok(|chunk| chunk.text))).into_response())
+    Ok(Body::from_stream(chunks.into_inner().map_ok(|chunk| chunk.text)))
+}
+
+/// The UID of the last Machine of this name whose log is kept.
+async fn latest_kept(api: &Api, call: &Call, except: Option<String>) -> Result<Option<String>> {
+    let Ok(space) = Space::of(&api.cache.read(), &call.namespace) else { return Ok(None) };
+    let logs = api.blobs.logs_of(&space, &call.name).await?;
+    Ok(logs.into_iter().map(|(uid, _)| uid).rfind(|uid| Some(uid) != except.as_ref()))
+}
+
+/// Takes one piece of a log from the Machine's host.
+pub async fn keep(api: &Api, call: &Call, query: &Query, payload: Payload) -> Result<Response> {
+    let uid = locate::machine(api, call).await?.uid().filter(|uid| Some(uid.as_str()) == query.text("uid"));
+    let uid = uid.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?;
+    let place = query.number("segment")?.zip(query.number("offset")?);
+    let place =
+        place.ok_or_else(|| ApiError::bad_request("a piece of a log needs its segment and its offset"))?;
+    if payload.bytes.len() > 2 * log::PIECE_BYTES {
+        return Err(ApiError::too_large("a piece of a log is at most 128 KiB"));
+    }
+    let space = Space::of(&api.cache.read(), &call.namespace)?;
+    api.blobs
+        .put_log_piece(Log { space: &space, machine: &call.name, uid: &uid }, place, payload.bytes)
+        .await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+/// An App's subresource `logs`: which of its Machines have a log in the blob store. The App may be gone too.
+pub async fn of_replicas(api: &Api, call: &Call) -> Result<Response> {
+    api.cache.catch_up().await?;
+    let (space, mut kept) = (Space::of(&api.cache.read(), &call.namespace)?, Vec::new());
+    for machine in api.blobs.logged_machines(&space).await? {
+        if let Some(template) = app::template_of_replica(&call.name, &machine).map(String::from)
+            && let Some((_, written)) = api.blobs.logs_of(&space, &machine).await?.pop()
+        {
+            kept.push(KeptLog {
+                machine,
+                template,
+                last_written: Time(written.try_into().unwrap_or_default()),
+            });
+        }
+    }
+    Ok(Json(json!({"items": kept})).into_response())
 }

@@ -1,5 +1,6 @@
 //! What each verb does. Reads come from the cache, and every write goes through [`write::commit`].
 
+mod content;
 mod create;
 mod data;
 mod delete;
@@ -37,7 +38,12 @@ pub async fn dispatch(
     body: &mut Body,
 ) -> Result<Response> {
     match call.subresource {
+        Some(Subresource::Log) if call.verb == Verb::Update => {
+            return log::keep(api, call, query, Payload::read(&head.headers, body).await?).await;
+        }
         Some(Subresource::Log) => return log::stream(api, call, query).await,
+        Some(Subresource::Logs) => return log::of_replicas(api, call).await,
+        Some(Subresource::Blobs) => return content::transfer(api, call, head, body).await,
         Some(Subresource::Guest) => return guest::relay(api, call, head, body).await,
         Some(Subresource::Wake) => return guest::wake(api, call).await,
         Some(Subresource::Preview) => return guest::preview(api, call).await,

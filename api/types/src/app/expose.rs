@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::machine::Auth;
 use crate::validation::Problems;
 use crate::{Duration, name};
 
@@ -19,6 +20,9 @@ pub struct Expose {
     /// A Secret of type `kubernetes.io/tls`, with which the gateway's TLS port serves all of its names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls_secret: Option<String>,
+    /// `None`, the default, lets in all requests. `Token` lets in only those with the token from `hearth url`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Auth>,
     /// How long a Machine may take to begin its answer, once it has the whole request. The default is 5m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
@@ -43,6 +47,6 @@ impl Expose {
         if let Some(secret) = &self.tls_secret {
             problems.name("tlsSecret", secret, name::dns_subdomain);
         }
-        super::at_least_a_second("timeout", self.timeout.as_ref(), problems);
+        problems.at_least_a_second("timeout", self.timeout.as_ref());
     }
 }

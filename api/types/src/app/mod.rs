@@ -3,6 +3,7 @@
 mod expose;
 mod rollout;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ pub use self::rollout::{Amount, Revision, Rollout};
 use crate::condition::Condition;
 use crate::machine::{MachineTemplate, Restart};
 use crate::validation::Problems;
-use crate::{Duration, limits};
+use crate::{Duration, Outcome, limits, name};
 
 /// How many Machines to keep running, and what they run.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,9 +88,42 @@ pub struct AppStatus {
     pub conditions: Vec<Condition>,
 }
 
-fn at_least_a_second(field: &str, length: Option<&Duration>, problems: &mut Problems) {
-    if let Some(length) = length.filter(|length| length.get().as_secs() == 0) {
-        problems.invalid(field, length, "must be at least 1s");
+/// The log of one of an App's Machines, in the blob store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptLog {
+    pub machine: String,
+    /// The hash of its template.
+    pub template: String,
+    pub last_written: Time,
+}
+
+/// The name of one of an App's Machines.
+pub fn replica_name(app: &str, template_hash: &str, index: usize) -> String {
+    name::derive(app, &format!("{template_hash}-{index}"))
+}
+
+/// The hash in `machine`, if [`replica_name`] could have given that name.
+pub fn template_of_replica<'a>(app: &str, machine: &'a str) -> Option<&'a str> {
+    let mut parts = machine.rsplitn(3, '-');
+    let (index, hash) = (parts.next()?.parse().ok()?, parts.next()?);
+    let is_hash = hash.len() == 8 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (is_hash && replica_name(app, hash, index) == machine).then_some(hash)
+}
+
+impl App {
+    /// Whether its status describes its latest spec.
+    pub fn is_observed(&self) -> bool {
+        self.status.as_ref().map(|status| status.observed_generation) >= self.metadata.generation
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        Outcome::of(&self.status.as_ref()?.conditions)
+    }
+
+    /// Its latest templates. The last is the one that its Machines are to have.
+    pub fn history(&self) -> &[Revision] {
+        self.status.as_ref().map_or(&[], |status| &status.history)
     }
 }
 
@@ -116,7 +150,7 @@ impl AppSpec {
         if let Some(expose) = &self.expose {
             problems.within("expose", |problems| expose.validate(problems));
         }
-        at_least_a_second("suspendAfterIdle", self.suspend_after_idle.as_ref(), problems);
+        problems.at_least_a_second("suspendAfterIdle", self.suspend_after_idle.as_ref());
         if self.suspend_after_idle.is_some() && self.expose.is_none() {
             problems.forbidden(
                 "suspendAfterIdle",

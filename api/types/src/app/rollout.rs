@@ -89,6 +89,6 @@ impl Rollout {
                 "may be 0 only if maxUnavailable is not, or no Machine could ever be replaced",
             );
         }
-        super::at_least_a_second("deadline", self.deadline.as_ref(), problems);
+        problems.at_least_a_second("deadline", self.deadline.as_ref());
     }
 }

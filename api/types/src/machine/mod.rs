@@ -7,7 +7,7 @@ mod probe;
 mod resources;
 mod status;
 mod template;
-mod validate;
+pub(crate) mod validate;
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::env::{EnvFrom, EnvSource, EnvVar, FieldRef, Files, KeyRef, SourceRef};
-pub(crate) use self::lifetime::after;
-pub use self::lifetime::{Lifetime, State};
+pub use self::lifetime::{Lifetime, State, after};
 pub use self::network::{Auth, Destination, Egress, Exposure, Ingress, Network, Preview, Verdict};
 pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::Resources;
@@ -62,6 +61,9 @@ pub struct MachineSpec {
     /// An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// In place of `image`: an Image, as `NAME`, or one build of it, as `NAME@DIGEST`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_ref: Option<String>,
     /// In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
     /// may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,6 +155,14 @@ pub enum Restart {
 
 /// A user's name or number.
 pub type User = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+/// Text as a word of `command` or the value of a variable, where it would otherwise be expanded.
+pub fn literal(text: &str) -> String {
+    match text.contains("$(") || text.contains("$$") {
+        true => text.replace('$', "$$"),
+        false => text.into(),
+    }
+}
 
 impl MachineSpec {
     /// Writes out every default, so that a stored Machine does not depend on a release's choices.

@@ -109,11 +109,11 @@ impl Exposure {
     }
 }
 
-/// What a Machine's subresource `preview` gives.
+/// What the subresource `preview` of a Machine or an App gives.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Preview {
-    /// The UID of the Machine whose token this is.
+    /// The UID of the object whose token this is.
     pub uid: String,
     pub urls: Vec<String>,
     pub token: String,

@@ -26,7 +26,7 @@ pub struct Resources {
 impl Resources {
     const DEFAULT_CPU_MILLIS: u64 = 100;
 
-    pub(super) fn fill_defaults(&mut self, is_sandbox: bool) {
+    pub(crate) fn fill_defaults(&mut self, is_sandbox: bool) {
         if is_sandbox {
             self.memory.get_or_insert(Quantity::from_bytes(1 << 30));
             self.disk.get_or_insert(Quantity::from_bytes(4 << 30));

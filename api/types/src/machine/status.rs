@@ -19,6 +19,12 @@ pub struct MachineStatus {
     /// The Host that it is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// The image that it was started from, by digest, if that came from a registry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// For a Machine that builds an Image and has succeeded: the blob with what it wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layer: Option<crate::Digest>,
     /// Its address in the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Ipv4Addr>,

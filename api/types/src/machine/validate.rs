@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 use oci_spec::distribution::Reference;
 
 use super::{EnvFrom, EnvVar, FieldRef, Files, HOST_IMAGE, MachineSpec, Probe, Resources};
+use crate::image::ImageRef;
 use crate::name;
 use crate::validation::Problems;
 
@@ -57,10 +58,7 @@ impl MachineSpec {
                 problems.invalid("liveness.successThreshold", threshold, "must be 1");
             }
         }
-        problems.within("resources", |problems| self.resources.validate(problems));
-        if self.is_microvm() {
-            problems.within("resources", |problems| self.resources.validate_microvm(problems));
-        }
+        problems.within("resources", |problems| self.resources.validate(self.is_microvm(), problems));
         if let Some(grace) =
             self.grace_period.as_ref().filter(|grace| grace.get().as_secs() > MAX_GRACE_SECONDS)
         {
@@ -94,7 +92,7 @@ impl MachineSpec {
             }};
         }
         unlike!(
-            image "image", snapshot_ref "snapshotRef", sandbox "sandbox", image_pull_secret "imagePullSecret",
+            image "image", image_ref "imageRef", snapshot_ref "snapshotRef", sandbox "sandbox", image_pull_secret "imagePullSecret",
             isolation "isolation", command "command", args "args", working_dir "workingDir", user "user", env "env",
             env_from "envFrom", files "files", port "port", readiness "readiness", liveness "liveness",
             resources "resources", restart "restart", grace_period "gracePeriod", host_selector "hostSelector"
@@ -132,7 +130,13 @@ impl MachineSpec {
 
     fn validate_image(&self, problems: &mut Problems) {
         match self.image.as_deref() {
-            None | Some("") => problems.required("image", "name an OCI image or `host`, or set snapshotRef"),
+            Some(_) if self.image_ref.is_some() => {
+                problems.forbidden("imageRef", "cannot be used together with `image`")
+            }
+            None if self.image_ref.is_some() => {}
+            None | Some("") => {
+                problems.required("image", "name an OCI image or `host`, or set imageRef or snapshotRef")
+            }
             Some(HOST_IMAGE) => {
                 if self.is_microvm() {
                     problems.invalid("image", HOST_IMAGE, "works in containers only");
@@ -141,15 +145,10 @@ impl MachineSpec {
                     problems.required("command", "the image `host` has no command of its own");
                 }
             }
-            Some(image) => {
-                if let Err(error) = image.parse::<Reference>() {
-                    problems.invalid(
-                        "image",
-                        image,
-                        format_args!("must be [REGISTRY/]NAME[:TAG][@DIGEST]: {error}"),
-                    );
-                }
-            }
+            Some(image) => problems.name("image", image, oci_reference),
+        }
+        if let Some(image) = &self.image_ref {
+            problems.name("imageRef", image, |image| image.parse::<ImageRef>().map(drop));
         }
         if let Some(secret) = &self.image_pull_secret {
             problems.name("imagePullSecret", secret, name::dns_subdomain);
@@ -175,7 +174,7 @@ impl Resources {
         }
     }
 
-    fn validate(&self, problems: &mut Problems) {
+    pub(crate) fn validate(&self, is_microvm: bool, problems: &mut Problems) {
         let (cpu, memory, disk) = (self.cpu(), self.memory(), self.disk());
         if cpu.millis() == 0 {
             problems.invalid("cpu", &cpu, "must be at least 1m");
@@ -196,11 +195,14 @@ impl Resources {
         if disk.bytes() < 1 << 20 {
             problems.invalid("disk", &disk, format_args!("must be at least 1Mi ({hint})"));
         }
+        if is_microvm {
+            self.validate_microvm(problems);
+        }
     }
 }
 
 impl EnvVar {
-    fn validate(&self, problems: &mut Problems) {
+    pub(crate) fn validate(&self, problems: &mut Problems) {
         problems.name("name", &self.name, variable_name);
         no_nul("value", self.value.as_deref().unwrap_or_default(), problems);
         let Some(source) = &self.value_from else { return };
@@ -324,7 +326,14 @@ fn variable_name(name: &str) -> name::Verdict {
     }
 }
 
-fn exactly_one(fields: &str, set: &[bool], problems: &mut Problems) {
+pub(crate) fn oci_reference(image: &str) -> name::Verdict {
+    image
+        .parse::<Reference>()
+        .map(drop)
+        .map_err(|_| "must be [REGISTRY/]NAME[:TAG][@DIGEST], with a lower-case name")
+}
+
+pub(crate) fn exactly_one(fields: &str, set: &[bool], problems: &mut Problems) {
     match set.iter().filter(|set| **set).count() {
         0 => problems.required("", format_args!("set one of {fields}")),
         1 => {}
@@ -332,7 +341,7 @@ fn exactly_one(fields: &str, set: &[bool], problems: &mut Problems) {
     }
 }
 
-fn no_nul(field: &str, text: &str, problems: &mut Problems) {
+pub(crate) fn no_nul(field: &str, text: &str, problems: &mut Problems) {
     if text.contains('\0') {
         problems.forbidden(field, "must not hold a NUL byte");
     }

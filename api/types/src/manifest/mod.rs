@@ -24,7 +24,7 @@ pub struct ManifestError {
 }
 
 impl ManifestError {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
+    pub(crate) fn new(line: usize, cause: impl Into<String>) -> Self {
         Self { line, cause: cause.into() }
     }
 }
@@ -92,7 +92,7 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-fn decode(file: &[u8]) -> Result<Cow<'_, str>, ManifestError> {
+pub(crate) fn decode(file: &[u8]) -> Result<Cow<'_, str>, ManifestError> {
     let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = body.as_chunks();
         let text: Option<String> =

@@ -46,6 +46,7 @@ fn routes() -> Vec<Route> {
         guarded("POST", "/v1/renew", post(vm::renew).layer(DefaultBodyLimit::max(BOOTSTRAP_BYTES))),
         guarded("GET", "/v1/main", get(main)),
         guarded("GET", "/v1/main/segment", get(main_segment)),
+        guarded("GET", "/v1/main/changes", get(vm::changes)),
         guarded("GET", "/v1/main/log", get(main_log)),
         guarded("POST", "/v1/main/stop", post(main_stop)),
         guarded("GET", "/v1/exec", get(exec::api::list)),
@@ -148,7 +149,7 @@ async fn bootstrap(
     match daemon.bootstrap() {
         Err(_) => {
             if let Some(vm) = &message.vm {
-                vm::take_up(&message, vm).unwrap_or_else(|error| vm::give_up(&error));
+                vm::take_up(&daemon, &message, vm).unwrap_or_else(|error| vm::give_up(&error));
             }
             daemon.bootstrap.send_replace(Some(Arc::new(message)));
             tokio::spawn(supervisor::run(daemon));
@@ -206,7 +207,7 @@ async fn main_segment(
 
 async fn main_log(State(daemon): Shared, query: Result<Query<LogQuery>, QueryRejection>) -> Answer<Response> {
     let Query(query) = query?;
-    let reader = log::Reader::open(Path::new(STATE_PATH), query).map_err(unreadable)?;
+    let reader = log::open(Path::new(STATE_PATH), query).map_err(unreadable)?;
     let sources = (reader, daemon.log_grew.subscribe(), daemon.main.subscribe());
     let chunks = stream::try_unfold(sources, move |(mut reader, mut grew, mut main)| async move {
         loop {
@@ -215,7 +216,7 @@ async fn main_log(State(daemon): Shared, query: Result<Query<LogQuery>, QueryRej
                 return Ok(Some((text, (reader, grew, main))));
             }
             // The supervisor has recorded all output before it says that the command has ended.
-            if !query.follow || main.borrow_and_update().state == MainState::Ended {
+            if !query.follow || query.previous || main.borrow_and_update().state == MainState::Ended {
                 return std::io::Result::Ok(None);
             }
             tokio::select! {

@@ -53,6 +53,8 @@ struct Daemon {
     is_stopping: watch::Sender<bool>,
     is_frozen: watch::Sender<bool>,
     is_fork: AtomicBool,
+    /// In a microVM: the folder with all that the machine has written.
+    upper: std::sync::OnceLock<File>,
     /// What went wrong when it caught up after a restore.
     failed_steps: parking_lot::Mutex<std::collections::BTreeSet<String>>,
 }

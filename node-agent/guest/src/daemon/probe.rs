@@ -19,12 +19,17 @@ use crate::protocol::{Check, MainState, Probe};
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const FIRST_EXEC_PAUSE: Duration = Duration::from_millis(50);
 
+const FIRST_CHOSEN_PORT: u16 = 32768;
+const SLOW_START: Duration = Duration::from_millis(500);
+
 pub struct Prober<'a> {
     pub children: &'a Children,
     pub context: &'a Context,
     /// The machine's own address. Traffic comes to that, so a server on localhost alone is not ready.
     pub address: Ipv4Addr,
     pub is_frozen: &'a watch::Sender<bool>,
+    /// When the command was started.
+    pub since: Instant,
 }
 
 impl Prober<'_> {
@@ -130,7 +135,17 @@ impl Prober<'_> {
                 ));
             }
         }
-        Err(format!("nothing listens on port {port}"))
+        // Ports that the kernel chose differ from run to run, and nobody means to serve them.
+        // Listing them takes the kernel milliseconds, which a start that goes well is spared.
+        let others = if self.since.elapsed() > SLOW_START {
+            super::traffic::listening_ports()
+        } else {
+            Default::default()
+        };
+        match others.into_iter().find(|other| *other != port && *other < FIRST_CHOSEN_PORT) {
+            Some(other) => Err(format!("nothing listens on port {port}, but something does on {other}")),
+            None => Err(format!("nothing listens on port {port}")),
+        }
     }
 }
 

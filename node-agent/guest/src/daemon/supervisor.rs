@@ -108,6 +108,7 @@ impl Supervisor<'_> {
     async fn run_once(&self) -> Result<Exit, Exit> {
         let bootstrap = self.bootstrap();
         let words = &bootstrap.main.command;
+        write_log(self.daemon, log::Writer::mark_start);
         let context = self.prepare()?;
         let (output, stdout, stderr) =
             output_pipe(&context).map_err(|error| cannot_start(format!("no pipe: {error}")))?;
@@ -178,6 +179,7 @@ impl Supervisor<'_> {
             context,
             address: *address,
             is_frozen: &self.daemon.is_frozen,
+            since: Instant::now(),
         };
         let report = |state| publish(self.daemon, |main| main.state = state);
         let readiness = async {
@@ -209,15 +211,17 @@ async fn record(daemon: Arc<Daemon>, output: Descriptor) {
     while let Ok(text) = output.when_readable(|| output.try_read(log::RECORD_BYTES)).await
         && !text.is_empty()
     {
-        {
-            let mut writer = daemon.log.lock();
-            *writer = writer.take().or_else(|| log::Writer::open(Path::new(STATE_PATH)).ok());
-            let _ = writer.as_mut().map(|writer| writer.append(&text));
-        }
-        daemon.log_grew.send_replace(());
+        write_log(&daemon, |writer| writer.append(&text));
         // A command that never stops printing must not starve the API.
         tokio::task::yield_now().await;
     }
+}
+
+fn write_log(daemon: &Daemon, write: impl FnOnce(&mut log::Writer) -> io::Result<()>) {
+    let mut writer = daemon.log.lock();
+    *writer = writer.take().or_else(|| log::Writer::open(Path::new(STATE_PATH)).ok());
+    let _ = writer.as_mut().map(write);
+    daemon.log_grew.send_replace(());
 }
 
 /// One pipe for both streams, which keeps their order.

@@ -3,6 +3,7 @@
 //! A gateway keeps a connection open only while it has a request on it or may send another, and closes the idle
 //! ones when it withdraws a Machine. So with none open, no gateway has a request here, and none needs to be asked.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ const QUIET: Duration = Duration::from_millis(100);
 const SUBNET_ADDRESSES: u32 = 2048;
 /// In `/proc/net/tcp`: established, being accepted, and closed by the app with some of its answer still to deliver.
 const OPEN_STATES: [&str; 3] = ["01", "03", "04"];
+
+const LISTENING: &str = "0A";
 
 fn is_from_gateway(line: &str, port: u16) -> Option<bool> {
     let [_, local, remote, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
@@ -33,10 +36,22 @@ fn is_from_gateway(line: &str, port: u16) -> Option<bool> {
     )
 }
 
+fn tables() -> impl Iterator<Item = String> {
+    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|table| fs::read_to_string(table).ok())
+}
+
 fn has_connections(port: u16) -> bool {
-    let tables =
-        ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|table| fs::read_to_string(table).ok());
-    tables.into_iter().any(|table| table.lines().any(|line| is_from_gateway(line, port) == Some(true)))
+    tables().any(|table| table.lines().any(|line| is_from_gateway(line, port) == Some(true)))
+}
+
+pub fn listening_ports() -> BTreeSet<u16> {
+    let port = |line: &str| {
+        let [_, local, _, LISTENING, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        u16::from_str_radix(local.split_once(':')?.1, 16).ok()
+    };
+    tables().flat_map(|table| Vec::from_iter(table.lines().filter_map(port))).collect()
 }
 
 /// Waits until gateways have finished with `port`.

@@ -1,11 +1,11 @@
 //! The main process's output, kept on disk within a fixed size.
 //!
 //! It lies in files called `log.N`. When the newest is full a next one is started, and all but those two
-//! are removed. A file is a run of records: the time in microseconds since 1970 (8 bytes), the length of
-//! the text (4 bytes), both little-endian, and the text.
+//! are removed. A file is a run of [`Record`]s.
 
+mod cursor;
 pub mod mirror;
-mod reader;
+pub mod shipping;
 mod writer;
 
 use std::fs::File;
@@ -13,35 +13,24 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-pub use self::reader::Reader;
+pub use hearth_sandbox::log::RECORD_BYTES;
+use hearth_sandbox::log::{Query, Record};
+
+use self::cursor::Cursor;
 pub use self::writer::Writer;
 
 /// The size of one file. Between one and two of these are kept.
 pub const SEGMENT_BYTES: u64 = 4 << 20;
-/// The most text in one record.
-pub const RECORD_BYTES: usize = 16 << 10;
-const HEADER_BYTES: usize = 12;
 
-struct Record {
-    micros: i64,
-    text: Vec<u8>,
+pub type Reader = hearth_sandbox::log::Reader<Cursor>;
+
+/// Reads the log in `folder` as text, also while it grows.
+pub fn open(folder: &Path, query: Query) -> io::Result<Reader> {
+    Reader::open(|| Cursor::new(folder), query)
 }
 
-impl Record {
-    /// `None` at the end of the file, and at a record that is torn or is none of ours.
-    fn read(file: &File, offset: u64) -> Option<Self> {
-        let mut header = [0; HEADER_BYTES];
-        file.read_exact_at(&mut header, offset).ok()?;
-        let (micros, length) =
-            (i64::from_le_bytes(*header.first_chunk()?), u32::from_le_bytes(*header.last_chunk()?) as usize);
-        let mut text = vec![0; Some(length).filter(|length| (1..=RECORD_BYTES).contains(length))?];
-        file.read_exact_at(&mut text, offset + HEADER_BYTES as u64).ok()?;
-        Some(Self { micros, text })
-    }
-
-    fn size(&self) -> u64 {
-        (HEADER_BYTES + self.text.len()) as u64
-    }
+fn record_at(file: &File, mut offset: u64) -> Option<Record> {
+    Record::read(|buffer| file.read_exact_at(buffer, offset).map(|()| offset += buffer.len() as u64))
 }
 
 fn segment_path(folder: &Path, number: u64) -> PathBuf {
@@ -69,7 +58,7 @@ mod tests {
     }
 
     fn read(folder: &Path, query: LogQuery) -> String {
-        drain(&mut Reader::open(folder, query).unwrap())
+        drain(&mut open(folder, query).unwrap())
     }
 
     #[test]
@@ -97,7 +86,7 @@ mod tests {
     fn the_size_is_bounded_and_a_reader_that_keeps_up_misses_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let mut writer = Writer::open(folder.path()).unwrap();
-        let mut follower = Reader::open(folder.path(), LogQuery::default()).unwrap();
+        let mut follower = open(folder.path(), LogQuery::default()).unwrap();
         let line = |number: usize| format!("{number:015999}\n");
         for number in 0..1000 {
             writer.append(line(number).as_bytes()).unwrap();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{RECORD_BYTES, Record, SEGMENT_BYTES, segment_path, segments};
+use super::{RECORD_BYTES, Record, SEGMENT_BYTES, record_at, segment_path, segments};
 use crate::state::open_plain;
 
 pub struct Writer {
@@ -28,7 +28,7 @@ impl Writer {
         let file =
             open_plain(&segment_path(folder, number), File::options().read(true).write(true).create(true))?;
         let mut end = 0;
-        while let Some(record) = Record::read(&file, end) {
+        while let Some(record) = record_at(&file, end) {
             end += record.size();
         }
         file.set_len(end)?;
@@ -37,24 +37,26 @@ impl Writer {
 
     /// On an error, such as a full disk, the text is lost and the log stays readable.
     pub fn append(&mut self, text: &[u8]) -> io::Result<()> {
-        for text in text.chunks(RECORD_BYTES) {
-            let record = [
-                &Timestamp::now().as_microsecond().to_le_bytes()[..],
-                &(text.len() as u32).to_le_bytes(),
-                text,
-            ]
-            .concat();
-            if self.end + record.len() as u64 > SEGMENT_BYTES {
-                for old in segments(&self.folder)?.into_iter().filter(|old| *old < self.number) {
-                    fs::remove_file(segment_path(&self.folder, old))?;
-                }
-                *self = Self::at(&self.folder, self.number + 1)?;
+        text.chunks(RECORD_BYTES).try_for_each(|text| self.write(text))
+    }
+
+    /// Notes that the command is being started.
+    pub fn mark_start(&mut self) -> io::Result<()> {
+        self.write(b"")
+    }
+
+    fn write(&mut self, text: &[u8]) -> io::Result<()> {
+        let record = Record { micros: Timestamp::now().as_microsecond(), text: text.into() }.to_bytes();
+        if self.end + record.len() as u64 > SEGMENT_BYTES {
+            for old in segments(&self.folder)?.into_iter().filter(|old| *old < self.number) {
+                fs::remove_file(segment_path(&self.folder, old))?;
             }
-            if let Err(error) = self.file.write_all_at(&record, self.end) {
-                return self.file.set_len(self.end).and(Err(error));
-            }
-            self.end += record.len() as u64;
+            *self = Self::at(&self.folder, self.number + 1)?;
         }
+        if let Err(error) = self.file.write_all_at(&record, self.end) {
+            return self.file.set_len(self.end).and(Err(error));
+        }
+        self.end += record.len() as u64;
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! stay untouched until [`take_up`], so that a template fits a new disk and a kept one alike.
 
 mod boot;
+mod changes;
 pub mod channel;
 mod freezer;
 mod moment;
@@ -21,8 +22,9 @@ use http::StatusCode;
 use rustix::system::{RebootCommand, reboot, sethostname};
 
 pub use self::boot::boot;
+pub use self::changes::changes;
 use super::refusal::{Answer, Refused};
-use super::{Shared, setup};
+use super::{Daemon, Shared, setup};
 use crate::protocol::{Bootstrap, Renewal, Vm};
 
 /// Says what was being done when `result` failed.
@@ -39,9 +41,9 @@ pub fn give_up(error: &io::Error) -> ! {
 }
 
 /// Turns a guest that has only booted into one machine.
-pub fn take_up(bootstrap: &Bootstrap, vm: &Vm) -> io::Result<()> {
+pub fn take_up(daemon: &Daemon, bootstrap: &Bootstrap, vm: &Vm) -> io::Result<()> {
     moment::catch_up(&vm.moment, true)?;
-    root::enter(&vm.memory_folders)?;
+    let _ = daemon.upper.set(root::enter(&vm.memory_folders)?);
     take_name_and_address(bootstrap, vm)
 }
 
@@ -51,7 +53,7 @@ fn take_name_and_address(bootstrap: &Bootstrap, vm: &Vm) -> io::Result<()> {
 }
 
 fn not_a_vm() -> Refused {
-    Refused::new(StatusCode::CONFLICT, "not_a_microvm", "a container is frozen by its host")
+    Refused::new(StatusCode::CONFLICT, "not_a_microvm", "a container has this done by its host")
 }
 
 /// Stops the workload and writes out its files, so that the disk is whole without the memory.

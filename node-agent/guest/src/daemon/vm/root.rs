@@ -4,7 +4,7 @@
 //! are kept, so every later release must read this form.
 
 use std::ffi::CStr;
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -32,16 +32,19 @@ pub fn find_disk(is_image: bool) -> io::Result<PathBuf> {
     Ok(Path::new("/dev").join(name))
 }
 
-/// Makes it the root of this process.
-pub fn enter(memory_folders: &[String]) -> io::Result<()> {
+/// Makes it the root of this process. Gives the upper folder, to which no path leads afterwards.
+pub fn enter(memory_folders: &[String]) -> io::Result<File> {
     mount_from(&find_disk(true)?, "ext4", "/image", MountFlags::RDONLY, c"")?;
     // The file behind the disk is sparse, and reads as zeros already.
     mount_from(&find_disk(false)?, "ext4", "/disk", MountFlags::empty(), c"noinit_itable")?;
     ["/disk/root", "/disk/work", "/disk/state", STATE_PATH].into_iter().try_for_each(fs::create_dir_all)?;
-    let layers = c"lowerdir=/image,upperdir=/disk/root,workdir=/disk/work,index=off,metacopy=off";
+    // With these features off, the upper folder is whole by itself, and can become a layer.
+    let layers =
+        c"lowerdir=/image,upperdir=/disk/root,workdir=/disk/work,index=off,metacopy=off,redirect_dir=follow";
     mount_new("overlay", "/machine", MountFlags::empty(), layers)?;
     mount_bind("/disk/state", STATE_PATH)?;
 
+    let upper = File::open("/disk/root")?;
     std::env::set_current_dir("/machine")?;
     for name in ["dev", "proc", "sys"] {
         // An image may have anything under these names.
@@ -55,5 +58,6 @@ pub fn enter(memory_folders: &[String]) -> io::Result<()> {
     rustix::process::chroot(".")?;
     memory_folders.iter().try_for_each(|folder| {
         mount_new("tmpfs", folder, MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
-    })
+    })?;
+    Ok(upper)
 }

@@ -1,0 +1,93 @@
+//! Waits for a deploy's rollout, and says what the new version printed if that fails.
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, future};
+use hearth_client::logs::Selection;
+use hearth_client::watch::{Change, changes};
+use hearth_types::{App, Machine, labels};
+use kube::api::ListParams;
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use crate::objects::Cluster;
+use crate::output::{self, Coded, remark};
+
+/// A command that has ended this often without getting ready is not waited for until the deadline.
+const HOPELESS_RESTARTS: u32 = 4;
+const SHOWN_LINES: u64 = 20;
+
+pub async fn until_serving(cluster: &Cluster, app: &App) -> Result<App> {
+    let app = cluster.hearth.until_app(app, |_| true).await?;
+    let Some(current) = app.history().last() else {
+        return Ok(cluster.hearth.until_rolled_out(&app, |_| {}).await?);
+    };
+    let selector = format!("{}={},{}={}", labels::APP, app.name_any(), labels::TEMPLATE, current.hash);
+    let (spinner, mut told) = (output::spinner("Starting"), Vec::new());
+    let rollout = cluster.hearth.until_rolled_out(&app, |outcome| {
+        spinner.set_message(format!("Starting: {}", outcome.message));
+        // These come only once a start is slow, and are worth knowing long before the deadline.
+        if ["NotReady", "Unplaceable"].contains(&&*outcome.reason)
+            && spinner.is_hidden()
+            && !told.contains(&outcome.message)
+        {
+            remark(format_args!("Waiting: {}", outcome.message));
+            told.push(outcome.message.clone());
+        }
+    });
+    let error = tokio::select! {
+        rolled_out = rollout => match rolled_out {
+            Ok(app) => return Ok(app),
+            Err(error) => anyhow::Error::from(error),
+        },
+        Some(machine) = crash_loop(cluster, &selector), if !current.completed => {
+            let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
+            let meanwhile = match app.history().iter().any(|earlier| earlier.completed) {
+                true => format!("; the old version keeps serving, and `hearth rollout undo {}` goes back to it", app.name_any()),
+                false => String::new(),
+            };
+            Coded("failed", format!("the new version keeps ending: {why}{meanwhile}")).into()
+        }
+    };
+    drop(spinner);
+    let _ = show_log(cluster, &selector).await;
+    Err(error)
+}
+
+async fn crash_loop(cluster: &Cluster, selector: &str) -> Option<Machine> {
+    let is_hopeless = |machine: &Machine| {
+        !machine.is_ready()
+            && machine.status.as_ref().is_some_and(|status| status.restarts >= HOPELESS_RESTARTS)
+    };
+    let hopeless = |change| match change {
+        Change::Reset(machines) => machines.into_iter().find(is_hopeless),
+        Change::Put(machine) => Some(machine).filter(is_hopeless),
+        Change::Gone(_) => None,
+    };
+    let watch = changes::<Machine>(
+        Api::namespaced(cluster.client.clone(), &cluster.namespace),
+        Config::default().labels(selector),
+    );
+    watch.map(hopeless).filter_map(future::ready).next().await
+}
+
+async fn show_log(cluster: &Cluster, selector: &str) -> Result<()> {
+    let machines = cluster
+        .hearth
+        .api::<Machine>(&cluster.namespace)
+        .list(&ListParams::default().labels(selector))
+        .await?;
+    let Some(machine) = machines.iter().find(|machine| !machine.is_ready()) else { return Ok(()) };
+    let previous = machine.status.as_ref().is_some_and(|status| status.restarts > 0);
+    let (name, selection) =
+        (machine.name_any(), Selection { tail_lines: Some(SHOWN_LINES), previous, ..Default::default() });
+    let lines: Vec<_> = cluster.hearth.log_lines(&cluster.namespace, &name, selection).try_collect().await?;
+    if !lines.is_empty() {
+        remark(format_args!("The last lines of {name}:"));
+    }
+    for line in lines {
+        output::relay(&[b"  ", &line.text[..]].concat());
+        output::event("log", output::with_bytes(json!({"machine": name}), &line.text))?;
+    }
+    Ok(())
+}

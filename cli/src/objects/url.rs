@@ -1,0 +1,48 @@
+//! `hearth url`.
+
+use anyhow::{Result, bail};
+use hearth_types::machine::Auth;
+use hearth_types::{App, Machine};
+use serde_json::{Value, json};
+
+use super::connection::Connection;
+use super::selection::check_name;
+use crate::output::{Coded, say, usage};
+
+#[derive(clap::Args)]
+pub struct Url {
+    /// NAME, machine/NAME or app/NAME
+    name: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Url {
+    pub async fn run(self) -> Result<Value> {
+        let (kind, name) = self.name.split_once('/').unwrap_or(("", &self.name));
+        check_name(name)?;
+        let cluster = self.connection.open().await?;
+        let (client, namespace) = (&cluster.hearth, &cluster.namespace);
+        let (apps, machines) = (client.api::<App>(namespace), client.api::<Machine>(namespace));
+        let is_app = match kind.trim_end_matches(".hearth.dev").trim_end_matches('s') {
+            "" => machines.get_opt(name).await?.is_none() && apps.get_opt(name).await?.is_some(),
+            "app" => true,
+            "machine" => false,
+            other => return Err(usage(format_args!("only Machines and Apps have URLs, and not {other}"))),
+        };
+        let (auth, preview, field) = if is_app {
+            let auth = apps.get(name).await?.spec.expose.map(|expose| expose.auth.unwrap_or(Auth::None));
+            (auth, client.app_preview(namespace, name).await?, "expose")
+        } else {
+            let auth = machines.get(name).await?.spec.expose.and_then(|exposure| exposure.auth);
+            (auth, client.guest(namespace, name).preview().await?, "expose.ports")
+        };
+        if preview.urls.is_empty() {
+            bail!(Coded("not_exposed", format!("{name} exposes no port; set its spec.{field}")));
+        }
+        let token = (auth != Some(Auth::None)).then_some(preview.token);
+        let query = token.as_ref().map(|token| format!("/?hearth_token={token}")).unwrap_or_default();
+        preview.urls.iter().try_for_each(|url| say(format_args!("{url}{query}")))?;
+        Ok(json!({"urls": preview.urls, "token": token}))
+    }
+}

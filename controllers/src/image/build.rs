@@ -1,0 +1,346 @@
+//! One pass over an Image's build, from its base up. Each stage is found in the cache, or waited for.
+//!
+//! A result enters the cache only from a Machine that has succeeded, and whose host has stored the whole layer. So
+//! whenever a build is cut short, the next pass goes on from the last stage that was whole.
+
+use futures::TryStreamExt;
+use hearth_client::blobs::Blobs;
+use hearth_client::logs::Selection;
+use hearth_client::{Client, Error};
+use hearth_types::image::contents::{Contents, Form, Layer, Parts};
+use hearth_types::image::{Cached, Failure, Git, ImageRef, SOURCE_FOLDER};
+use hearth_types::machine::{HOST_IMAGE, Phase};
+use hearth_types::{Digest, Image, ImageStatus, Machine, Outcome, labels, limits, name};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+
+use super::stage::{self, Stage};
+use super::start;
+
+const CACHED_RESULTS: usize = 16;
+/// The end of a log in which the failed step is looked for, and how much of that the status keeps.
+const SEARCHED_LINES: u64 = 2000;
+const KEPT_LINES: usize = 20;
+const KEPT_LINE_CHARS: usize = 300;
+/// The reasons of a Machine that failed through no fault of its command.
+const MISHAPS: [&str; 3] = ["Interrupted", "HostDeleted", "PlacementDeleted"];
+/// How many Machines one build may take in all, so that mishaps do not go on for ever.
+const MOST_MACHINES: usize = 10;
+
+/// Why a pass has no result.
+pub enum Halt {
+    Because(Outcome),
+    Error(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused { status: 400 | 403 | 422, refusal } => {
+                Outcome::stalled("Refused", format!("the build cannot start: {}", refusal.detail)).into()
+            }
+            error => Self::Error(error),
+        }
+    }
+}
+
+impl From<Outcome> for Halt {
+    fn from(outcome: Outcome) -> Self {
+        Self::Because(outcome)
+    }
+}
+
+fn unusable(why: impl AsRef<str>) -> Halt {
+    Outcome::stalled("Invalid", why).into()
+}
+
+pub struct Build<'a> {
+    pub client: &'a Client,
+    pub image: &'a Image,
+    /// The Image that `fromRef` follows.
+    pub parent: Option<Image>,
+    /// What the namespace's other Images have cached.
+    pub shared: Vec<Cached>,
+    /// Its own Machines that are not being deleted.
+    pub machines: &'a [Machine],
+    /// What its status is to be, but for the conditions.
+    pub status: ImageStatus,
+    /// The one Machine that it still needs.
+    pub waits_for: Option<String>,
+    /// Whether this pass goes on with a build that an earlier one began.
+    pub is_under_way: bool,
+}
+
+impl Build<'_> {
+    fn namespace(&self) -> String {
+        self.image.namespace().unwrap_or_default()
+    }
+
+    fn blobs(&self) -> Blobs {
+        self.client.blobs(&self.namespace(), &self.image.name_any())
+    }
+
+    pub async fn advance(&mut self) -> Result<(), Halt> {
+        let spec = &self.image.spec;
+        let base = self.base().await?;
+        if base.is_disk() && !(spec.packages.is_empty() && spec.run.is_empty() && spec.source.is_none()) {
+            return Err(unusable("its base is an ext4 filesystem, to which nothing can be added"));
+        }
+        let (mut contents, mut commit) = (base.clone(), None);
+        if !spec.packages.is_empty() {
+            contents = self.stage(Stage::Packages, contents).await?.0;
+        }
+        if let Some(source) = &spec.source {
+            if let Some(git) = &source.git {
+                let checkout = self.checkout(git, base).await?;
+                contents.layers.extend(checkout.0.layers);
+                commit = checkout.1;
+            }
+            if let Some(blob) = &source.blob {
+                contents.layers.push(self.uploaded(blob).await?);
+            }
+            contents.config.working_dir = Some(SOURCE_FOLDER.into());
+        }
+        if !spec.run.is_empty() {
+            contents = self.stage(Stage::Run, contents).await?.0;
+        }
+        if let Some(start) = &spec.start {
+            (contents.config.entrypoint, contents.config.cmd) =
+                (Some(Vec::new()), Some(start::command(start)));
+        }
+        if contents.layers.len() > limits::LAYERS {
+            return Err(unusable(format!("it would have more than {} layers", limits::LAYERS)));
+        }
+        (self.status.digest, self.status.commit) =
+            (Some(self.blobs().store(contents.to_bytes()).await?), commit);
+        self.status.failure = None;
+        Ok(())
+    }
+
+    async fn base(&mut self) -> Result<Contents, Halt> {
+        let spec = &self.image.spec;
+        let digest = match (spec.from.as_deref(), spec.from_ref.as_deref()) {
+            (Some(HOST_IMAGE), _) => return Ok(Contents::on(HOST_IMAGE, None)),
+            (Some(from), _) => return Ok(self.stage(Stage::Base(from), Contents::default()).await?.0),
+            (None, Some(base)) => match base.parse::<ImageRef>().map_err(unusable)? {
+                ImageRef { digest: None, name } => ImageRef::latest(&name, self.parent.as_ref())?.digest,
+                pinned => pinned.digest,
+            },
+            (None, None) => spec.archive.clone(),
+        };
+        let digest = digest.ok_or_else(|| unusable("it has no base"))?;
+        let contents = self.contents(&digest).await?;
+        for layer in &contents.layers {
+            self.require(&layer.parts).await?;
+        }
+        Ok(contents)
+    }
+
+    async fn checkout(&mut self, git: &Git, mut tools: Contents) -> Result<(Contents, Option<String>), Halt> {
+        if !tools.is_on_host() {
+            tools = self.stage(Stage::GitTools(git), tools).await?.0;
+        }
+        self.stage(Stage::Checkout(git), tools).await
+    }
+
+    async fn uploaded(&self, blob: &Digest) -> Result<Layer, Halt> {
+        self.require(std::slice::from_ref(blob)).await?;
+        let parts = match self.blobs().index(blob).await? {
+            Some(Parts { parts }) => self.require(&parts).await.map(|()| parts)?,
+            None => vec![blob.clone()],
+        };
+        Ok(Layer { form: Form::Source, parts })
+    }
+
+    async fn require(&self, digests: &[Digest]) -> Result<(), Halt> {
+        for digest in digests {
+            if !self.blobs().has(digest).await? {
+                let advice = "`hearth deploy` or `hearth image import` uploads it";
+                return Err(Outcome::stalled(
+                    super::BLOB_NOT_FOUND,
+                    format!("the namespace has no blob {digest}; {advice}"),
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn contents(&self, digest: &Digest) -> Result<Contents, Halt> {
+        self.require(std::slice::from_ref(digest)).await?;
+        let contents = self.blobs().index(digest).await?;
+        contents
+            .ok_or_else(|| unusable(format!("the blob {digest} is not one that `hearth image import` made")))
+    }
+
+    /// What a stage makes of `input`, and for a checkout its commit.
+    async fn stage(&mut self, stage: Stage<'_>, input: Contents) -> Result<(Contents, Option<String>), Halt> {
+        let key = stage.key(self.image, &input);
+        let mut cached =
+            self.status.cache.iter().chain(&self.shared).find(|cached| cached.key == key).cloned();
+        // A store that was restored without its blobs names results that are gone.
+        if let Some(Cached { digest, .. }) = &cached
+            && !self.blobs().has(digest).await?
+        {
+            cached = None;
+        }
+        let result = match cached {
+            Some(cached) => cached,
+            None => self.attend(stage, key, input).await?,
+        };
+        self.status.cache.retain(|cached| cached.key != result.key);
+        self.status.cache.push(result.clone());
+        self.status.cache.drain(..self.status.cache.len().saturating_sub(CACHED_RESULTS));
+        Ok((self.contents(&result.digest).await?, result.commit))
+    }
+
+    async fn attend(
+        &mut self,
+        stage: Stage<'_>,
+        key: String,
+        mut contents: Contents,
+    ) -> Result<Cached, Halt> {
+        if let Some(outcome) = self
+            .image
+            .outcome()
+            .filter(|_| self.status.failure.as_ref().is_some_and(|failure| failure.key == key))
+        {
+            return Err(outcome.into());
+        }
+        self.begin();
+        let is_mishap = |machine: &Machine| {
+            machine.outcome().is_some_and(|outcome| MISHAPS.contains(&&*outcome.reason))
+                && self.status.machines.len() < MOST_MACHINES
+        };
+        let found = self
+            .machines
+            .iter()
+            .find(|machine| machine.labels().get(labels::BUILD) == Some(&key) && !is_mishap(machine));
+        let machine = match found {
+            Some(machine) => machine.clone(),
+            None => self.create(stage, &key, &contents).await?,
+        };
+        if !self.status.machines.contains(&machine.name_any()) {
+            self.status.machines.push(machine.name_any());
+        }
+        let (status, mut commit) = (machine.status.clone().unwrap_or_default(), None);
+        match (stage.form(), status.image, status.layer) {
+            (None, Some(pinned), _) => {
+                contents = Contents::on(&pinned, self.image.spec.image_pull_secret.clone())
+            }
+            (Some(form), _, Some(layer)) if status.phase == Phase::Succeeded => {
+                if form == Form::Source {
+                    (contents, commit) =
+                        (Contents::default(), stage::commit(&self.last_lines(&machine, 1).await));
+                }
+                contents.layers.push(Layer { form, parts: vec![layer] });
+            }
+            _ => return Err(self.wait_or_fail(stage, key, &machine).await.into()),
+        }
+        Ok(Cached { key, digest: self.blobs().store(contents.to_bytes()).await?, commit })
+    }
+
+    /// Forgets the last build, unless this is still that one.
+    fn begin(&mut self) {
+        if !std::mem::replace(&mut self.is_under_way, true) {
+            let now = Timestamp::from_second(Timestamp::now().as_second()).ok();
+            (self.status.started_at, self.status.machines, self.status.failure) =
+                (now.map(Time), Vec::new(), None);
+        }
+    }
+
+    /// When it fails for being late.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        hearth_types::machine::after(self.status.started_at.as_ref(), Some(&self.image.spec.deadline()))
+    }
+
+    async fn create(&self, stage: Stage<'_>, key: &str, input: &Contents) -> Result<Machine, Halt> {
+        let image = self.image.name_any();
+        let input = match stage.form() {
+            Some(_) => Some(ImageRef {
+                name: image.clone(),
+                digest: Some(self.blobs().store(input.to_bytes()).await?),
+            }),
+            None => None,
+        };
+        // Two controllers that race choose the same name.
+        let turn = format!(
+            "{key} {:?} {:?} {}",
+            self.image.uid(),
+            self.image.metadata.generation,
+            self.status.machines.len()
+        );
+        let suffix = format!("{}-{}", stage.name(), &Digest::of(turn.as_bytes()).hex()[..8]);
+        let saves = stage
+            .form()
+            .map(|form| if form == Form::Source { labels::SAVES_SOURCE } else { labels::SAVES_CHANGES });
+        let labels = [(labels::IMAGE, &*image), (labels::BUILD, key)]
+            .into_iter()
+            .chain(saves.map(|what| (labels::SAVES, what)));
+        let metadata = ObjectMeta {
+            name: Some(name::derive(&image, &suffix)),
+            labels: Some(labels.map(|(label, value)| (label.into(), value.into())).collect()),
+            owner_references: Some(self.image.controller_owner_ref(&()).into_iter().collect()),
+            ..Default::default()
+        };
+        let machine = Machine { metadata, spec: stage.machine(&self.image.spec, input), status: None };
+        Ok(self.client.create(&self.namespace(), &machine).await?)
+    }
+
+    async fn wait_or_fail(&mut self, stage: Stage<'_>, key: String, machine: &Machine) -> Outcome {
+        let said = machine.outcome().unwrap_or_else(|| Outcome::reconciling("Pending", ""));
+        let is_late = self.deadline().is_some_and(|deadline| deadline <= Timestamp::now());
+        if !machine.phase().is_finished() && !is_late {
+            self.waits_for = Some(machine.name_any());
+            return match &*said.reason {
+                _ if machine.is_stalled() => {
+                    Outcome::stalled(said.reason, format!("the build cannot start: {}", said.message))
+                }
+                "Pending" | "Starting" | "Running" => Outcome::reconciling("Building", stage.activity()),
+                _ => {
+                    Outcome::reconciling(said.reason, format!("the build cannot start yet: {}", said.message))
+                }
+            };
+        }
+        let mut lines = self.last_lines(machine, SEARCHED_LINES).await;
+        let step = stage.step(&self.image.spec, &lines);
+        lines.retain(|line| !line.trim().is_empty() && !stage::is_epilogue(line));
+        let exit_code = machine.status.as_ref().and_then(|status| status.exit_code);
+        let outcome = match (&*said.reason, exit_code) {
+            (_, None) if is_late => {
+                let state = if machine.is_ready() {
+                    format!("the step {step} was still running")
+                } else {
+                    said.message
+                };
+                Outcome::stalled(
+                    "DeadlineExceeded",
+                    format!("the build has not finished in {}: {state}", self.image.spec.deadline()),
+                )
+            }
+            ("Failed", Some(code)) => {
+                let last =
+                    lines.last().map(|line| format!("; its last line was: {line}")).unwrap_or_default();
+                Outcome::stalled("BuildFailed", format!("the step {step} exited with {code}{last}"))
+            }
+            _ => Outcome::stalled("BuildFailed", format!("the step {step} failed: {}", said.message)),
+        };
+        let last_lines = lines.split_off(lines.len().saturating_sub(KEPT_LINES));
+        self.status.failure = Some(Failure { key, step, exit_code, last_lines });
+        outcome
+    }
+
+    /// None if its log cannot be read, which is no reason to hold back what else is known.
+    async fn last_lines(&self, machine: &Machine, count: u64) -> Vec<String> {
+        let selection = Selection { tail_lines: Some(count), ..Default::default() };
+        let shorten = |text: &[u8]| {
+            let text = String::from_utf8_lossy(text);
+            // Of a progress bar, only how it ended.
+            let last = text.trim_end().rsplit('\r').next().unwrap_or_default();
+            last.chars().take(KEPT_LINE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+        };
+        let lines = self.client.log_lines(&self.namespace(), &machine.name_any(), selection);
+        lines.map_ok(|line| shorten(&line.text)).try_collect().await.unwrap_or_default()
+    }
+}

@@ -1,0 +1,79 @@
+//! Makes room on a host whose disk is filling up, by removing what can be fetched or made again.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::microvm::Generation;
+use crate::{Node, files};
+
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+
+/// When images and microVM templates are removed.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// Only while less of the disk than this is free.
+    pub min_free_percent: u8,
+    /// Only those that no machine has used for this long.
+    pub unused_for: Duration,
+}
+
+enum Cached {
+    Layer(String),
+    Template(Generation),
+}
+
+/// Runs without end.
+pub async fn run(node: Arc<Node>, policy: Policy) {
+    loop {
+        tokio::time::sleep((policy.unused_for / 4).min(LONGEST_INTERVAL)).await;
+        if let Err(error) = make_room(&node, policy).await {
+            tracing::warn!("unused images stay for now: {error:#}");
+        }
+    }
+}
+
+async fn make_room(node: &Node, policy: Policy) -> Result<()> {
+    let layers = &node.images.layers;
+    let is_pressed = || {
+        let space = rustix::fs::statvfs(layers.root())?;
+        anyhow::Ok(space.f_bavail * 100 < space.f_blocks * u64::from(policy.min_free_percent))
+    };
+    if !is_pressed()? {
+        return Ok(());
+    }
+    // A machine's disk lies on its layers for as long as it is kept, whether or not it runs.
+    let in_use: HashSet<String> = node
+        .ledger
+        .load_all()?
+        .into_iter()
+        .filter_map(|(_, record)| record.image)
+        .flat_map(|image| image.layers)
+        .collect();
+    let unused = layers
+        .list()
+        .into_iter()
+        .filter(|(_, name)| !in_use.contains(name))
+        .map(|(used, name)| (used, Cached::Layer(name)));
+    let templates = node
+        .microvms
+        .unused_templates()
+        .into_iter()
+        .map(|(used, template)| (used, Cached::Template(template)));
+    let mut candidates: Vec<_> = unused
+        .chain(templates)
+        .filter(|(used, _)| used.elapsed().is_ok_and(|age| age >= policy.unused_for))
+        .collect();
+    candidates.sort_by_key(|(used, _)| *used);
+    for (used, cached) in candidates {
+        match cached {
+            _ if !is_pressed()? => break,
+            Cached::Layer(name) => layers.evict(&name, used).await?,
+            // A start that loses its template to this fails, and makes it again.
+            Cached::Template(template) => files::blocking(move || template.retire().map(drop)).await?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Stores what a machine that builds an Image has written, before it is reported as having succeeded.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek};
+use std::path::Path;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt};
+use hearth_guest::protocol::{Cause, Exit};
+use hearth_guest::upper::{Packer, Purpose};
+use hearth_sandbox::pipe;
+use hearth_types::digest::Hasher;
+use hearth_types::image::SOURCE_FOLDER;
+use hearth_types::{Digest, Placement, labels};
+use http_body_util::BodyExt;
+use kube::ResourceExt;
+use tokio_util::sync::CancellationToken;
+
+use super::plan;
+use super::worker::Worker;
+use crate::container::{HOST_UPPER, ROOT_UPPER};
+use crate::files;
+use crate::image::unpack::opaque_attribute;
+use crate::snapshot::pack;
+
+impl Worker {
+    /// How a machine ends whose command has ended with `exit`. `None` if it is to be looked at again.
+    pub(super) async fn conclude(&mut self, placement: &Placement, exit: Exit) -> Result<Option<Exit>> {
+        let label =
+            |name| placement.labels().get(name).filter(|_| exit.is_success() && self.record.layer.is_none());
+        let (Some(saves), Some(image)) = (label(labels::SAVES), label(labels::IMAGE)) else {
+            return Ok(Some(exit));
+        };
+        // Its host may have lost power, and with it what the command wrote last.
+        if !self.guest().is_up().await? {
+            return Ok(Some(plan::killed(Cause::Stopped)));
+        }
+        match self.unless_reordered(self.store_layer(image, saves == labels::SAVES_SOURCE)).await {
+            None => Ok(None),
+            Some(Ok(layer)) => self.update(|record| record.layer = Some(layer)).await.map(|()| Some(exit)),
+            Some(Err(error))
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == ErrorKind::FileTooLarge) =>
+            {
+                Ok(Some(plan::killed(Cause::GuestFailed {
+                    detail: format!("its result cannot be stored: {error}"),
+                })))
+            }
+            Some(Err(error)) => Err(error.context("cannot store its result")),
+        }
+    }
+
+    async fn store_layer(&self, image: &str, is_source: bool) -> Result<Digest> {
+        let (file, cancelled) = (self.node.images.scratch_file()?, CancellationToken::new());
+        let _when_dropped = cancelled.clone().drop_guard();
+        let mut file = match self.record.vm {
+            Some(_) => {
+                let archive = self.guest().changes(is_source.then_some(SOURCE_FOLDER)).await?;
+                let compress = move |from: &mut dyn io::Read| {
+                    Ok(pack::compress(file, &cancelled, |out| Ok(pipe::copy(from, out).map(drop)?)))
+                };
+                pipe::consume(archive.into_data_stream().map_err(io::Error::other), compress).await??
+            }
+            None => {
+                let (disk, shown) =
+                    (self.folder().disk(), self.record.image.clone().unwrap_or_default().host_folders);
+                files::on_own_thread(move || {
+                    pack::compress(file, &cancelled, |out| pack_container(&disk, &shown, is_source, out))
+                })
+                .await?
+            }
+        };
+        let (mut file, digest, length) = files::blocking(move || {
+            let mut hasher = Hasher::default();
+            let length = file.rewind().and_then(|()| pipe::copy(&mut file, &mut hasher))?;
+            Ok::<(File, _, _), _>((file, hasher.finish(), length))
+        })
+        .await?;
+        let blobs = self.node.client.blobs(&self.record.namespace, image);
+        if !blobs.has(&digest).await? {
+            let data =
+                pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
+            blobs.put(&digest, data.boxed(), length).await?;
+        }
+        Ok(digest)
+    }
+}
+
+/// It takes over the calling thread's root, so that no link in the disk can lead out of it.
+fn pack_container(
+    disk: &Path,
+    host_folders: &[String],
+    is_source: bool,
+    out: &mut dyn io::Write,
+) -> Result<()> {
+    files::confine_thread(disk)?;
+    let mut packer =
+        Packer::new(out, if is_source { Purpose::Source } else { Purpose::Layer }, opaque_attribute());
+    if is_source {
+        packer.add_folder(Path::new(&format!("{ROOT_UPPER}{SOURCE_FOLDER}")), Path::new(""))?;
+    } else {
+        packer.add_folder(Path::new(ROOT_UPPER), Path::new(""))?;
+        host_folders.iter().try_for_each(|name| {
+            packer.add_folder(Path::new(&format!("{HOST_UPPER}{name}")), Path::new(name))
+        })?;
+    }
+    Ok(packer.finish()?)
+}
