@@ -69,9 +69,24 @@ fn an_apps_logs_are_merged_in_order_and_followed_through_a_rollout_and_a_restart
         };
         assert_eq!([count(""), count("--previous"), count("--since 1h")], [[0, 6], [6, 0], [6, 6]]);
 
+        // The old Machines' names come back.
+        cluster.hearth("rollout undo chat");
+        hears(18);
+        until(
+            "the new Machines have gone",
+            || cluster.api().items(crate::apps::MACHINES),
+            |machines| machines.len() == 2,
+        );
+        assert_eq!(count("--since 1h"), [12, 6]);
+
+        let mut tail = Daemon::spawn(&mut cluster.hearth_command("logs -f --tail 1 chat"));
+        tail.wait_until("it follows", |tail| tail.log().contains("old 3").then_some(()).ok_or(()));
         cluster.hearth("delete app chat");
-        assert!(follower.wait().success());
-        assert_eq!((follower.log().lines().count(), count("")), (12, [0, 6]));
+        assert!(follower.wait().success() && tail.wait().success());
+        assert_eq!(
+            (follower.log().lines().count(), tail.log().matches("old").count(), count("")[1]),
+            (18, 2, 0)
+        );
     });
 }
 

@@ -7,7 +7,7 @@ use futures::{AsyncBufRead, StreamExt, stream};
 use hearth_types::Machine;
 use hearth_types::app::KeptLog;
 use http::Method;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::Resource;
 use kube::api::LogParams;
 use kube::core::Request;
@@ -36,8 +36,10 @@ pub async fn stream(
 }
 
 /// Which lines of a log are wanted.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
+    /// Which Machine of that name. The default is the latest.
+    pub uid: Option<String>,
     /// Go on until the Machine has finished or is gone, also before it has started and after a broken connection.
     pub follow: bool,
     pub tail_lines: Option<u64>,
@@ -68,8 +70,9 @@ impl Client {
             name: name.into(),
             selection,
             source: None,
-            uid: Default::default(),
+
             last: None,
+            first: None,
             repeats_to_skip: 0,
             is_within_line: false,
             backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1)),
@@ -113,12 +116,11 @@ struct Lines {
     namespace: String,
     name: String,
     selection: Selection,
-    /// The Machine that is followed. A later one may get its name.
-    uid: std::sync::OnceLock<Option<String>>,
     /// With whether no other is to be opened after it.
     source: Option<(StreamReader<ByteStream, bytes::Bytes>, bool)>,
     /// The time of the last line, and how many have had that time. A new source starts with those again.
     last: Option<(Timestamp, usize)>,
+    first: Option<Timestamp>,
     repeats_to_skip: usize,
     is_within_line: bool,
     backoff: Backoff,
@@ -163,14 +165,18 @@ impl Lines {
             return None;
         }
         (self.last, self.repeats_to_skip) = (Some((time, earlier + 1)), 0);
+        self.first.get_or_insert(time);
         self.backoff.reset();
         Some(Line { time, text: rest })
     }
 
     async fn open(&mut self) -> Result<()> {
-        let Selection { follow, mut tail_lines, mut since, previous } = self.selection;
+        let Selection { follow, mut tail_lines, mut since, previous, .. } = self.selection;
         if let Some((time, count)) = self.last {
-            (tail_lines, since, self.repeats_to_skip) = (None, Some(time), count);
+            // A tail may have begun among the lines of one time, and then we do not know how many came before it.
+            let is_cut = tail_lines.is_some() && self.first == Some(time);
+            let from = time + SignedDuration::from_micros(is_cut.into());
+            (tail_lines, since, self.repeats_to_skip) = (None, Some(from), count);
         }
         let mut target = format!(
             "{}/log?timestamps=true&follow={follow}&previous={previous}",
@@ -178,27 +184,28 @@ impl Lines {
         );
         target.extend(tail_lines.map(|lines| format!("&tailLines={lines}")));
         target.extend(since.map(|time| format!("&sinceTime={time}")));
-        let attempt = || async {
-            // In this order: all that a Machine printed before it finished is in a log that is asked for afterwards.
-            let is_live = follow && !previous && {
-                let machine = self.client.api::<Machine>(&self.namespace).get_opt(&self.name).await?;
-                if machine.as_ref().is_some_and(|machine| {
-                    *self.uid.get_or_init(|| machine.metadata.uid.clone()) != machine.metadata.uid
-                }) {
-                    return Ok((Body::default(), true));
-                }
-                machine.is_some_and(|machine| !machine.phase().is_finished())
-            };
-            match self.client.send(Method::GET, &target, Body::default(), None).await {
-                Err(Error::Refused { status: 400 | 404 | 503, .. }) if is_live => {
-                    Ok((Body::default(), false))
-                }
-                // It went without having printed anything.
-                Err(Error::Refused { status: 400 | 404, .. }) if follow => Ok((Body::default(), true)),
-                answer => Ok((answer?, !is_live)),
+        // In this order: all that a Machine printed before it finished is in a log that is asked for afterwards.
+        let mut is_live = false;
+        if follow && !previous {
+            let machines = self.client.api::<Machine>(&self.namespace);
+            let found = self.client.persist(|| async { Ok(machines.get_opt(&self.name).await?) }).await?;
+            self.selection.uid =
+                self.selection.uid.take().or(found.as_ref().and_then(|machine| machine.metadata.uid.clone()));
+            is_live = found.is_some_and(|machine| {
+                machine.metadata.uid == self.selection.uid && !machine.phase().is_finished()
+            });
+        }
+        target.extend(self.selection.uid.as_ref().map(|uid| format!("&uid={}", transport::encoded(uid))));
+        let (body, is_last) = match self.client.send(Method::GET, &target, Body::default(), None).await {
+            Err(error)
+                if follow && error.is_passing() && (is_live || matches!(error, Error::Unreachable(_))) =>
+            {
+                (Body::default(), false)
             }
+            // It has not started yet, or it went without having printed anything.
+            Err(Error::Refused { status: 400 | 404, .. }) if follow => (Body::default(), !is_live),
+            answer => (answer?, !is_live),
         };
-        let (body, is_last) = if follow { self.client.persist(attempt).await? } else { attempt().await? };
         (self.source, self.is_within_line) =
             (Some((StreamReader::new(transport::chunks(body)), is_last)), false);
         Ok(())

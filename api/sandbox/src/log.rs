@@ -11,6 +11,8 @@ use serde::Deserialize;
 
 /// The most text in one record.
 pub const RECORD_BYTES: usize = 16 << 10;
+/// A log is cut into segments of this size. A Machine keeps between one and two.
+pub const SEGMENT_BYTES: u64 = 4 << 20;
 /// A log is shipped in pieces of whole records. Each ends with the record that takes it to this size.
 pub const PIECE_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 12;

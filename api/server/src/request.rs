@@ -212,7 +212,7 @@ mod tests {
             (Method::GET, "/apis/hearth.dev/v1/namespaces/a/machines/b/log/more", "nothing"),
             (Method::DELETE, "/apis/hearth.dev/v1/namespaces/a/machines/b/status", "405"),
             (Method::POST, "/api/v1/secrets", "405"),
-            (Method::PUT, "/apis/hearth.dev/v1/namespaces/a/machines/b/log", "405"),
+            (Method::PUT, "/apis/hearth.dev/v1/namespaces/a/machines/b/wake", "405"),
             (Method::GET, "/api/v1/secrets/b", "nothing"),
             (Method::GET, "/api/v1/namespaces/a%2Fb/secrets", "nothing"),
             (Method::GET, "/api/v1/namespaces//secrets", "nothing"),

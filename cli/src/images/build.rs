@@ -64,12 +64,10 @@ pub async fn build(cluster: &Cluster, image: &Image) -> Result<ImageRef> {
         .filter(|_| image.pinned().is_ok())
         .map(|status| status.machines)
         .unwrap_or_default();
-    let progress = spinner.clone();
+    let mut progress =
+        output::waiting(&spinner, "Building", |reason| !["Pending", "Building"].contains(&reason));
     let building = cluster.hearth.until_built(image, move |image| {
-        image
-            .outcome()
-            .into_iter()
-            .for_each(|outcome| progress.set_message(format!("Building: {}", outcome.message)));
+        image.outcome().iter().for_each(&mut progress);
         for machine in image.status.iter().flat_map(|status| &status.machines) {
             if !seen.contains(machine) {
                 seen.push(machine.clone());

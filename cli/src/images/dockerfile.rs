@@ -49,7 +49,7 @@ impl Builder {
         )
     }
 
-    pub fn build(self, dockerfile: &Path, folder: &Path, name: &str) -> Result<Bundle> {
+    pub fn build(self, dockerfile: &Path, folder: &Path, name: &str, flags: &[String]) -> Result<Bundle> {
         let (scratch, tag) = (tempfile::tempdir()?, format!("localhost/hearth/{name}:latest"));
         let saved = scratch.path().join("image.tar");
         remark(format_args!("Building {} with {}", dockerfile.display(), self.program()));
@@ -59,6 +59,7 @@ impl Builder {
             Command::new(self.program())
                 .arg("build")
                 .args(cache)
+                .args(flags)
                 .args(["--tag", &tag, "--file"])
                 .arg(dockerfile)
                 .arg(folder),

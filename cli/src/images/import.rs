@@ -43,9 +43,10 @@ impl Import {
         let (bundle, contents) = opened.with_context(|| format!("cannot import {}", self.file.display()))?;
         drop(spinner);
         let spec = ImageSpec { archive: bundle.digest(), start: self.start.clone(), ..Default::default() };
-        let change = |stored: Option<Image>| Image {
-            spec: spec.clone(),
-            ..stored.unwrap_or_else(|| Image::new(&self.name, spec.clone()))
+        let change = |stored: Option<Image>| {
+            let mut image = stored.unwrap_or_else(|| Image::new(&self.name, Default::default()));
+            image.spec = ImageSpec { attempt: image.next_attempt(), ..spec.clone() };
+            image
         };
         save(&cluster, &self.name, true, change).await?;
         bundle.upload(&cluster, &self.name).await?;

@@ -161,16 +161,16 @@ impl Layout {
             seen.push(format!("{} for {platform}", tags.first().map_or("one", String::as_str)));
             let has_tag = |tag| tags.iter().any(|known| known == tag || known.ends_with(&format!("/{tag}")));
             if platform == ours && tag.is_none_or(has_tag) {
-                fitting.push((tags, config, candidate.layers));
+                fitting.push((tags, config, candidate.layers, candidate.config));
             }
         }
         // Of several variants of one image, the first.
-        fitting.dedup_by(|(tags, _, layers), (first_tags, _, first_layers)| {
-            layers == first_layers || (tags == first_tags && !tags.is_empty())
+        fitting.dedup_by(|(tags, .., config), (first_tags, .., first_config)| {
+            config == first_config || (tags == first_tags && !tags.is_empty())
         });
         ensure!(fitting.len() < 2, "it has several images, so choose one with --tag: {}", seen.join(", "));
         let wanted = tag.unwrap_or("image");
-        let (_, config, paths) = fitting
+        let (_, config, paths, _) = fitting
             .pop()
             .with_context(|| format!("it has no {wanted} for {ours}, but [{}]", seen.join(", ")))?;
         let diff_ids = config.rootfs.diff_ids.unwrap_or_default();

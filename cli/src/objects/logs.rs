@@ -90,6 +90,7 @@ impl Logs {
             tail_lines: self.tail.map(u64::from),
             since,
             previous: self.previous,
+            uid: None,
         }
     }
 
@@ -153,22 +154,28 @@ impl Logs {
         let is_wanted = |machine: &&Machine| {
             !self.previous || machine.status.as_ref().is_some_and(|status| status.restarts > 0)
         };
-        let mut names = Vec::from_iter(live.iter().filter(is_wanted).map(ResourceExt::name_any));
-        if names.is_empty() || (selection.since.is_some() && !self.previous) {
+        let mut logs =
+            Vec::from_iter(live.iter().filter(is_wanted).map(|machine| (machine.name_any(), machine.uid())));
+        if logs.is_empty() || (selection.since.is_some() && !self.previous) {
             let mut gone = client.kept_logs(namespace, name).await?;
-            gone.retain(|kept| live.iter().all(|machine| machine.name_any() != kept.machine));
+            gone.retain(|kept| live.iter().all(|machine| machine.uid().as_ref() != Some(&kept.uid)));
             let last = gone.iter().max_by_key(|kept| kept.last_written.0).map(|kept| kept.template.clone());
             gone.retain(|kept| match selection.since.filter(|_| !self.previous) {
                 Some(since) => kept.last_written.0.as_second() >= since.as_second(),
                 None => Some(&kept.template) == last.as_ref(),
             });
-            names.extend(gone.into_iter().map(|kept| kept.machine));
+            logs.extend(gone.into_iter().map(|kept| (kept.machine, Some(kept.uid))));
             selection.previous = false;
         }
+        let (names, uids): (Vec<_>, HashSet<_>) = logs.iter().cloned().unzip();
+        let sources = Vec::from_iter(
+            logs.into_iter()
+                .map(|(name, uid)| source(cluster, &name, Selection { uid, ..selection.clone() })),
+        );
         match &app {
             None if names.is_empty() => return Ok(None),
             Some(app) if self.follow => {
-                return self.follow_app(cluster, app, names, selection).await.map(Some);
+                return self.follow_app(cluster, app, names, uids, sources).await.map(Some);
             }
             _ if self.previous => ensure!(
                 !names.is_empty(),
@@ -176,7 +183,7 @@ impl Logs {
             ),
             _ => ensure!(!names.is_empty(), "the App {name} has no Machines"),
         }
-        self.merge(Vec::from_iter(names.iter().map(|name| source(cluster, name, selection)))).await?;
+        self.merge(sources).await?;
         Ok(Some(names))
     }
 
@@ -209,7 +216,8 @@ impl Logs {
         cluster: &Cluster,
         app: &App,
         mut names: Vec<String>,
-        selection: Selection,
+        mut known: HashSet<Option<String>>,
+        sources: Vec<Source>,
     ) -> Result<Vec<String>> {
         let replicas = Config::default().labels(&format!("{}={}", labels::APP, app.name_any()));
         let arrivals = changes::<PartialObjectMeta<Machine>>(
@@ -223,10 +231,7 @@ impl Logs {
         });
         let mut deleted =
             std::pin::pin!(cluster.hearth.until(app, |found| found.is_none().then_some(Ok(()))));
-        let mut sources = SelectAll::from_iter(names.iter().map(|name| source(cluster, name, selection)));
-        // A name can come back, as when the App is scaled down and up.
-        let (mut open, mut is_there) = (HashSet::<String>::from_iter(names.clone()), true);
-        let mut known = HashSet::new();
+        let (mut sources, mut is_there) = (SelectAll::from_iter(sources), true);
         while is_there || !sources.is_empty() {
             tokio::select! {
                 next = sources.next(), if !sources.is_empty() => match next {
@@ -234,8 +239,8 @@ impl Logs {
                     Some((name, Err(error))) => remark(format_args!("[{name}] {error}")),
                     None => {}
                 },
-                Some(machine) = arrivals.next() => if known.insert(machine.uid()) && !open.remove(&machine.name_any()) {
-                    sources.push(source(cluster, &machine.name_any(), Selection { follow: true, ..Default::default() }));
+                Some(machine) = arrivals.next() => if known.insert(machine.uid()) {
+                    sources.push(source(cluster, &machine.name_any(), Selection { follow: true, uid: machine.uid(), ..Default::default() }));
                     names.push(machine.name_any());
                 },
                 _ = &mut deleted, if is_there => is_there = false,

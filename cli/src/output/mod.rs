@@ -14,6 +14,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hearth_types::Outcome;
+use hearth_types::condition::Standing;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tracing_subscriber::filter::Targets;
@@ -118,6 +120,27 @@ pub fn spinner(message: impl Display) -> ProgressBar {
         ProgressBar::new_spinner().with_message(message.to_string()).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
+}
+
+/// What a command is waiting for. With no terminal to show all of it, each new reason that is `is_trouble` gets a line.
+pub fn waiting(
+    spinner: &ProgressBar,
+    doing: &'static str,
+    is_trouble: fn(&str) -> bool,
+) -> impl FnMut(&Outcome) + use<> {
+    let (spinner, mut told) = (spinner.clone(), Vec::new());
+    move |Outcome { standing, reason, message }| {
+        spinner.set_message(format!("{doing}: {message}"));
+        if *standing == Standing::Reconciling
+            && is_trouble(reason)
+            && spinner.is_hidden()
+            && !told.contains(message)
+        {
+            remark(format_args!("Waiting: {message}"));
+            let _ = event("waiting", json!({"reason": reason, "message": message}));
+            told.push(message.clone());
+        }
+    }
 }
 
 /// Shows on a terminal how many of `total` bytes are done, until it is dropped.

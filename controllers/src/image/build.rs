@@ -25,6 +25,8 @@ const KEPT_LINES: usize = 20;
 const KEPT_LINE_CHARS: usize = 300;
 /// The reasons of a Machine that failed through no fault of its command.
 const MISHAPS: [&str; 3] = ["Interrupted", "HostDeleted", "PlacementDeleted"];
+/// Those of one that is doing as it should.
+const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Running", "Succeeded"];
 /// How many Machines one build may take in all, so that mishaps do not go on for ever.
 const MOST_MACHINES: usize = 10;
 
@@ -58,8 +60,8 @@ fn unusable(why: impl AsRef<str>) -> Halt {
 pub struct Build<'a> {
     pub client: &'a Client,
     pub image: &'a Image,
-    /// The Image that `fromRef` follows.
-    pub parent: Option<Image>,
+    /// The Image that `fromRef` follows, the one that that follows, and so on. None is there twice.
+    pub ancestors: Vec<Image>,
     /// What the namespace's other Images have cached.
     pub shared: Vec<Cached>,
     /// Its own Machines that are not being deleted.
@@ -124,7 +126,14 @@ impl Build<'_> {
             (Some(HOST_IMAGE), _) => return Ok(Contents::on(HOST_IMAGE, None)),
             (Some(from), _) => return Ok(self.stage(Stage::Base(from), Contents::default()).await?.0),
             (None, Some(base)) => match base.parse::<ImageRef>().map_err(unusable)? {
-                ImageRef { digest: None, name } => ImageRef::latest(&name, self.parent.as_ref())?.digest,
+                ImageRef { digest: None, .. }
+                    if self.ancestors.iter().any(|other| other.uid() == self.image.uid()) =>
+                {
+                    let circle = Vec::from_iter(self.ancestors.iter().map(ResourceExt::name_any))
+                        .join(", which is on ");
+                    return Err(unusable(format!("it is its own base, since it is on {circle}")));
+                }
+                ImageRef { digest: None, name } => ImageRef::latest(&name, self.ancestors.first())?.digest,
                 pinned => pinned.digest,
             },
             (None, None) => spec.archive.clone(),
@@ -213,10 +222,14 @@ impl Build<'_> {
             machine.outcome().is_some_and(|outcome| MISHAPS.contains(&&*outcome.reason))
                 && self.status.machines.len() < MOST_MACHINES
         };
-        let found = self
-            .machines
-            .iter()
-            .find(|machine| machine.labels().get(labels::BUILD) == Some(&key) && !is_mishap(machine));
+        // One that an earlier spec asked for goes on only if it runs. The new spec may be the cure for its not starting.
+        let is_stuck = |machine: &Machine| {
+            !self.status.machines.contains(&machine.name_any())
+                && machine.outcome().is_some_and(|outcome| !UNEVENTFUL.contains(&&*outcome.reason))
+        };
+        let found = self.machines.iter().find(|machine| {
+            machine.labels().get(labels::BUILD) == Some(&key) && !is_mishap(machine) && !is_stuck(machine)
+        });
         let machine = match found {
             Some(machine) => machine.clone(),
             None => self.create(stage, &key, &contents).await?,
@@ -297,7 +310,7 @@ impl Build<'_> {
                 _ if machine.is_stalled() => {
                     Outcome::stalled(said.reason, format!("the build cannot start: {}", said.message))
                 }
-                "Pending" | "Starting" | "Running" => Outcome::reconciling("Building", stage.activity()),
+                reason if UNEVENTFUL.contains(&reason) => Outcome::reconciling("Building", stage.activity()),
                 _ => {
                     Outcome::reconciling(said.reason, format!("the build cannot start yet: {}", said.message))
                 }

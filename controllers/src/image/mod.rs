@@ -86,10 +86,7 @@ async fn reconcile(seen: Arc<Image>, context: Arc<Context>) -> Result<Action> {
     let mut build = Build {
         client,
         image: &image,
-        parent: match ImageRef::followed(image.spec.from_ref.as_deref()) {
-            Some(name) => images.get_opt(name).await?,
-            None => None,
-        },
+        ancestors: ancestors(&images, &image).await?,
         shared: neighbours.filter_map(|other| Some(other.status.as_ref()?.cache.clone())).flatten().collect(),
         machines: &builders,
         is_under_way: status.started_at.is_some() && status.failure.is_none() && is_building(&image),
@@ -117,6 +114,17 @@ async fn reconcile(seen: Arc<Image>, context: Arc<Context>) -> Result<Action> {
     Ok(until_late
         .or((outcome.reason == BLOB_NOT_FOUND).then_some(BLOB_RETRY))
         .map_or(Action::await_change(), Action::requeue))
+}
+
+async fn ancestors(images: &Api<Image>, image: &Image) -> Result<Vec<Image>> {
+    let mut line = Vec::<Image>::new();
+    while let Some(name) = ImageRef::followed(line.last().unwrap_or(image).spec.from_ref.as_deref())
+        && line.iter().all(|known| known.name_any() != name)
+        && let Some(parent) = images.get_opt(name).await?
+    {
+        line.push(parent);
+    }
+    Ok(line)
 }
 
 /// Waiting for its base is not building, and does not count against its deadline.

@@ -73,6 +73,9 @@ impl Images {
             };
             let found;
             (file, found) = pipe::consume(blobs.get(part).await?, copy).await.map_err(anyhow::Error::from)?;
+            if file.metadata().map_err(anyhow::Error::from)?.len() > limits::BLOB_BYTES {
+                return Err(ImageError::Invalid("a layer is past the limit of 8 GiB".into()));
+            }
             if found != *part {
                 return Err(ImageError::Invalid(format!("the blob {part} is damaged")));
             }

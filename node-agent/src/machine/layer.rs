@@ -1,7 +1,8 @@
 //! Stores what a machine that builds an Image has written, before it is reported as having succeeded.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Seek};
+use std::io::{self, Seek};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::Result;
@@ -38,16 +39,9 @@ impl Worker {
         match self.unless_reordered(self.store_layer(image, saves == labels::SAVES_SOURCE)).await {
             None => Ok(None),
             Some(Ok(layer)) => self.update(|record| record.layer = Some(layer)).await.map(|()| Some(exit)),
-            Some(Err(error))
-                if error
-                    .downcast_ref::<io::Error>()
-                    .is_some_and(|error| error.kind() == ErrorKind::FileTooLarge) =>
-            {
-                Ok(Some(plan::killed(Cause::GuestFailed {
-                    detail: format!("its result cannot be stored: {error}"),
-                })))
-            }
-            Some(Err(error)) => Err(error.context("cannot store its result")),
+            Some(Err(error)) => Ok(Some(plan::killed(Cause::GuestFailed {
+                detail: format!("its result cannot be stored: {error:#}"),
+            }))),
         }
     }
 
@@ -71,18 +65,23 @@ impl Worker {
                 .await?
             }
         };
-        let (mut file, digest, length) = files::blocking(move || {
+        let (file, digest, length) = files::blocking(move || {
             let mut hasher = Hasher::default();
             let length = file.rewind().and_then(|()| pipe::copy(&mut file, &mut hasher))?;
             Ok::<(File, _, _), _>((file, hasher.finish(), length))
         })
         .await?;
         let blobs = self.node.client.blobs(&self.record.namespace, image);
-        if !blobs.has(&digest).await? {
-            let data =
-                pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
-            blobs.put(&digest, data.boxed(), length).await?;
-        }
+        let upload = || async {
+            if blobs.has(&digest).await? {
+                return Ok(());
+            }
+            let mut file = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+            blobs
+                .put(&digest, pipe::produce(move |out| pipe::copy(&mut file, out).map(drop)).boxed(), length)
+                .await
+        };
+        self.node.client.persist(upload).await?;
         Ok(digest)
     }
 }

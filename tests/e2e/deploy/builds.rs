@@ -72,7 +72,8 @@ fn a_python_app_installs_its_packages_once_and_an_unchanged_redeploy_does_nothin
     assert_says(&cluster.hearth("logs image/web"), &["==> run 2"]);
 
     write(&folder, &[("word.txt", "one")]);
-    assert_eq!(cluster.deploy(&folder, ""), "web is serving revision 3\n");
+    let said = cluster.deploy(&folder, "");
+    assert!(said.ends_with("web is serving revision 3\n") && !said.contains("==>"), "{said}");
     assert!(page("").starts_with("ONE"));
     cluster.hearth("rollout undo web");
     assert!(page("").starts_with("TWO"));

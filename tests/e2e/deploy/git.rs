@@ -47,7 +47,7 @@ fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
         let said = cluster.deploy(&folder, &flags);
         assert!(said.contains("has not changed") && !said.contains("==> run"), "{said}");
         commit(&repository, &[("site/index.html", "two")]);
-        cluster.deploy(&folder, &flags);
+        cluster.deploy(&folder, "");
         assert_eq!(page(""), "two");
         cluster.deploy(&folder, &format!("{flags} --git-ref {first}"));
         assert_eq!(page(""), "one");
@@ -55,6 +55,9 @@ fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
             &cluster.try_deploy(&folder, &flags.replace("site", "absent")).unwrap_err(),
             &["The repository has no folder absent"],
         );
+        write(&folder, &[("index.html", "local")]);
+        cluster.deploy(&folder, "--no-git");
+        assert_eq!(page(""), "local");
     });
 }
 

@@ -12,6 +12,13 @@ use crate::harness::{Cluster, Store};
 fn what_can_be_seen_beforehand_is_refused_before_the_upload() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
+        cluster.create_image("taken", json!({"fromRef": "egg"}));
+        cluster.create_image("egg", json!({"fromRef": "taken"}));
+        assert_says(
+            &cluster.wait_for_image("egg", "Invalid").to_string(),
+            &["it is on taken, which is on egg"],
+        );
+        cluster.kubectl("delete image egg");
         cluster.create_image("taken", json!({"from": "host"}));
         cluster.wait_for_image("taken", "Ready");
         let stored = cluster.stored_blobs();
@@ -79,6 +86,8 @@ fn a_version_that_does_not_build_or_start_is_explained_and_the_old_one_serves_on
             json!({"spec": {"resources": {"memory": "9Ti"}}}),
         );
         fails(&steps, "--build-deadline 5m", &["the build cannot start: it is too large for any host"]);
+        cluster.api().write("PATCH", &format!("{IMAGES}/web"), json!({"spec": {"resources": null}}));
+        cluster.wait_for_image("web", "BuildFailed");
         assert_eq!(cluster.kubectl("get app web -o jsonpath={.metadata.generation}"), "1");
         assert!(cluster.api().items(crate::apps::MACHINES).contains(&machines[0]));
 

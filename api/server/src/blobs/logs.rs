@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use hearth_sandbox::log::Record;
+use hearth_sandbox::log::{PIECE_BYTES, Record};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{Blobs, LOGS, Space, failed, if_found};
@@ -23,7 +23,7 @@ pub struct Log<'a> {
     pub uid: &'a str,
 }
 
-/// The segment and the offset of a piece.
+/// The segment and the index of a piece.
 fn place(piece: &ObjectMeta) -> Option<(u32, u32)> {
     let (segment, offset) = piece.location.filename()?.split_once('-')?;
     Some((segment.parse().ok()?, offset.parse().ok()?))
@@ -36,7 +36,8 @@ impl Blobs {
         (segment, offset): (u32, u32),
         records: Bytes,
     ) -> Result<()> {
-        let key = space.key(&[LOGS, machine, uid, &format!("{segment}-{offset}")]);
+        // Pieces start at least this far apart, so whatever a workload does to its log, a segment has only so many.
+        let key = space.key(&[LOGS, machine, uid, &format!("{segment}-{}", offset as usize / PIECE_BYTES)]);
         self.store.put(&key, records.into()).await.map_err(failed)?;
         if offset == 0 && segment >= KEPT_SEGMENTS {
             for piece in self.list(&space.key(&[LOGS, machine, uid])).await? {

@@ -5,7 +5,7 @@
 //! | `NAMESPACE/snapshots/UID` | a Snapshot's data |
 //! | `SPACE/content/HEX` | the bytes with that SHA-256 digest |
 //! | `SPACE/unused/HEX` | nothing; its time is since when no object has needed that content |
-//! | `SPACE/logs/MACHINE/UID/SEGMENT-OFFSET` | a piece of a log |
+//! | `SPACE/logs/MACHINE/UID/SEGMENT-INDEX` | a piece of a log |
 //!
 //! `SPACE` is the namespace's UID, so that a later namespace of the same name inherits nothing.
 

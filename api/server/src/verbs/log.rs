@@ -23,33 +23,31 @@ use crate::request::{Call, Query};
 use crate::wire::body::Payload;
 
 pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
-    let mut query = parse(query)?;
-    let (uid, refusal) = match locate::machine(api, call).await {
-        Err(refusal) if refusal.code() == StatusCode::NOT_FOUND => (None, refusal),
-        Err(error) => return Err(error),
-        Ok(machine)
-            if query.previous && machine.status.as_ref().is_none_or(|status| status.restarts == 0) =>
-        {
+    let (meant, mut query) = (query.text("uid").map(String::from), parse(query)?);
+    let is_meant = |machine: &Machine| meant.is_none() || meant == machine.metadata.uid;
+    let gone = ApiError::not_found(call.resource, &call.name);
+    let live = match locate::machine(api, call).await {
+        Err(error) if error.code() != StatusCode::NOT_FOUND => return Err(error),
+        found => found.ok().filter(is_meant),
+    };
+    let has_restarted =
+        live.as_ref().and_then(|machine| machine.status.as_ref()).is_some_and(|status| status.restarts > 0);
+    let (uid, refusal) = match live {
+        Some(machine) if query.previous && !has_restarted => {
             let message =
                 format!("the Machine {} has not restarted, and no log of an earlier one is kept", call.name);
-            let refusal = ApiError::bad_request(message);
-            query.previous = false;
-            let earlier = latest_kept(api, call, machine.uid()).await?.ok_or_else(|| refusal.clone())?;
-            (Some(earlier), refusal)
+            (latest_kept(api, call, machine.uid()).await?, ApiError::bad_request(message))
         }
-        Ok(machine) => match from_host(api, &machine, query).await {
+        Some(machine) => match from_host(api, &machine, query).await {
             Ok(body) => return Ok(text(body)),
             Err(refusal) => (machine.uid(), refusal),
         },
+        None if meant.is_some() => (meant, gone),
+        None => (latest_kept(api, call, None).await?, gone),
     };
-    let uid = match uid {
-        Some(uid) => uid,
-        None => {
-            // A Machine that is gone is all in the past.
-            query.previous = false;
-            latest_kept(api, call, None).await?.ok_or_else(|| refusal.clone())?
-        }
-    };
+    let uid = uid.ok_or_else(|| refusal.clone())?;
+    // Of a Machine that is gone, all is previous.
+    query.previous &= has_restarted;
     let space = Space::of(&api.cache.read(), &call.namespace)?;
     let records =
         api.blobs.read_log(Log { space: &space, machine: &call.name, uid: &uid }).await?.ok_or(refusal)?;
@@ -114,8 +112,10 @@ pub async fn keep(api: &Api, call: &Call, query: &Query, payload: Payload) -> Re
     let place = query.number("segment")?.zip(query.number("offset")?);
     let place =
         place.ok_or_else(|| ApiError::bad_request("a piece of a log needs its segment and its offset"))?;
-    if payload.bytes.len() > 2 * log::PIECE_BYTES {
-        return Err(ApiError::too_large("a piece of a log is at most 128 KiB"));
+    if payload.bytes.len() > 2 * log::PIECE_BYTES || u64::from(place.1) >= log::SEGMENT_BYTES {
+        return Err(ApiError::too_large(
+            "a piece of a log is at most 128 KiB, and starts in the first 4 MiB of its segment",
+        ));
     }
     let space = Space::of(&api.cache.read(), &call.namespace)?;
     api.blobs
@@ -129,14 +129,10 @@ pub async fn of_replicas(api: &Api, call: &Call) -> Result<Response> {
     api.cache.catch_up().await?;
     let (space, mut kept) = (Space::of(&api.cache.read(), &call.namespace)?, Vec::new());
     for machine in api.blobs.logged_machines(&space).await? {
-        if let Some(template) = app::template_of_replica(&call.name, &machine).map(String::from)
-            && let Some((_, written)) = api.blobs.logs_of(&space, &machine).await?.pop()
-        {
-            kept.push(KeptLog {
-                machine,
-                template,
-                last_written: Time(written.try_into().unwrap_or_default()),
-            });
+        let Some(template) = app::template_of_replica(&call.name, &machine) else { continue };
+        for (uid, written) in api.blobs.logs_of(&space, &machine).await? {
+            let last_written = Time(written.try_into().unwrap_or_default());
+            kept.push(KeptLog { machine: machine.clone(), uid, template: template.into(), last_written });
         }
     }
     Ok(Json(json!({"items": kept})).into_response())

@@ -93,6 +93,8 @@ pub struct AppStatus {
 #[serde(rename_all = "camelCase")]
 pub struct KeptLog {
     pub machine: String,
+    /// The Machine's. Its name may have been used more than once.
+    pub uid: String,
     /// The hash of its template.
     pub template: String,
     pub last_written: Time,

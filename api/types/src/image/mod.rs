@@ -198,6 +198,13 @@ impl Image {
         Outcome::of(&status?.conditions)
     }
 
+    /// The `attempt` that has it tried again if it is Stalled.
+    pub fn next_attempt(&self) -> u32 {
+        self.spec
+            .attempt
+            .wrapping_add(self.outcome().is_some_and(|outcome| outcome.standing == Standing::Stalled).into())
+    }
+
     /// A reference to what its latest spec gave, or what those who need that are to say meanwhile.
     pub fn pinned(&self) -> Result<ImageRef, Outcome> {
         let (name, digest) = (self.name_any(), self.status.as_ref().and_then(|status| status.digest.clone()));

@@ -40,7 +40,7 @@ pub struct Deploy {
     /// Set a variable of the app, or with NAME- remove it
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<Variable>,
-    /// The same for the build
+    /// The same for the build; for a Dockerfile, a build argument
     #[arg(long, value_name = "NAME=VALUE")]
     build_env: Vec<Variable>,
     /// Container or MicroVM, for the app and its build [default: Container]
@@ -82,6 +82,9 @@ pub struct Deploy {
     /// A Secret with its credentials
     #[arg(long, value_name = "NAME", requires = "git")]
     git_secret: Option<String>,
+    /// Go back from a repository to the folder
+    #[arg(long, conflicts_with = "git")]
+    no_git: bool,
     /// What builds a Dockerfile [default: the first that works]
     #[arg(long)]
     builder: Option<Builder>,
@@ -113,13 +116,25 @@ enum Origin {
 
 impl Deploy {
     pub async fn run(self) -> Result<Value> {
-        let (mut project, origin) = self.read()?;
+        let path =
+            self.folder.canonicalize().with_context(|| format!("cannot read {}", self.folder.display()))?;
+        ensure!(path.is_dir(), "{} is not a folder", self.folder.display());
+        let name = self.name.clone().map_or_else(|| objects::name_for(&path), Ok)?;
         if self.dry_run {
+            let (mut project, origin) = self.read(&name, None)?;
             self.pack(&mut project, &origin)?;
             return self.print(&project);
         }
         let cluster = self.connection.open().await?;
-        let (name, stored) = (project.name.clone(), self.check(&cluster, &project).await?);
+        let earlier = cluster.hearth.api::<Image>(&cluster.namespace).get_opt(&name).await?;
+        if earlier.as_ref().is_some_and(|image| image.labels().get(labels::APP) != Some(&name)) {
+            bail!(Coded(
+                "already_exists",
+                format!("the Image {name} was not made by `hearth deploy`, and would be replaced")
+            ));
+        }
+        let (mut project, origin) = self.read(&name, earlier.and_then(|image| image.spec.source))?;
+        let stored = self.check(&cluster, &project).await?;
         if let Some(bundle) = self.pack(&mut project, &origin)? {
             bundle.upload(&cluster, &name).await?;
         }
@@ -147,16 +162,15 @@ impl Deploy {
         )
     }
 
-    /// Reads and checks all that is on this computer.
-    fn read(&self) -> Result<(Project, Origin)> {
-        let path =
-            self.folder.canonicalize().with_context(|| format!("cannot read {}", self.folder.display()))?;
-        ensure!(path.is_dir(), "{} is not a folder", self.folder.display());
-        let name = self.name.clone().map_or_else(|| objects::name_for(&path), Ok)?;
+    /// Reads and checks all that is on this computer. `earlier` is the source of the last deploy.
+    fn read(&self, name: &str, earlier: Option<Source>) -> Result<(Project, Origin)> {
         let file = folder::build_file(&self.folder)?;
-        let dockerfile = dockerfile::find(&self.folder).filter(|_| file.is_none() && self.image.is_none());
-        let mut project = Project { name, file: file.unwrap_or_default(), source: None, archive: None };
-        let origin = match (self.repository(), dockerfile) {
+        let is_built_here =
+            file.is_some() || self.image.is_some() || (earlier.is_some() && self.builder.is_none());
+        let dockerfile = dockerfile::find(&self.folder).filter(|_| !is_built_here);
+        let mut project =
+            Project { name: name.into(), file: file.unwrap_or_default(), source: None, archive: None };
+        let origin = match (self.repository(earlier.as_ref()), dockerfile) {
             (Some(_), Some(_)) => bail!(
                 "a Dockerfile is built on this computer, and not from --git; `hearth init` writes a build file"
             ),
@@ -176,7 +190,7 @@ impl Deploy {
         let bundle = match origin {
             Origin::Folder(listing) => listing.pack()?,
             Origin::Dockerfile(dockerfile, builder) => {
-                builder.build(dockerfile, &self.folder, &project.name)?
+                builder.build(dockerfile, &self.folder, &project.name, &self.builder_flags())?
             }
             Origin::Repository => return Ok(None),
         };
@@ -187,15 +201,7 @@ impl Deploy {
     /// Has the cluster check all that it can. Gives the App as it is, if there is one.
     async fn check(&self, cluster: &Cluster, project: &Project) -> Result<Option<App>> {
         let name = &project.name;
-        let (apps, images) =
-            (cluster.hearth.api::<App>(&cluster.namespace), cluster.hearth.api::<Image>(&cluster.namespace));
-        let stored = apps.get_opt(name).await?;
-        if images.get_opt(name).await?.is_some_and(|image| image.labels().get(labels::APP) != Some(name)) {
-            bail!(Coded(
-                "already_exists",
-                format!("the Image {name} was not made by `hearth deploy`, and would be replaced")
-            ));
-        }
+        let stored = cluster.hearth.api::<App>(&cluster.namespace).get_opt(name).await?;
         let image =
             images::save(cluster, name, true, |image| self.image(project, image, stored.as_ref())).await?;
         let app = images::save(cluster, name, true, |app| self.app(project, app, name.clone())).await?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use hearth_types::condition::Standing;
+
 use hearth_types::image::{BuildFile, Git, SecretRef, Source};
 use hearth_types::machine::{EnvVar, HOST_IMAGE, literal};
 use hearth_types::validation::Problems;
@@ -69,20 +69,31 @@ pub fn name_for(folder: &Path) -> Result<String> {
 }
 
 impl Deploy {
-    pub(super) fn repository(&self) -> Option<Git> {
+    /// With no --git, the one that the stored Image has.
+    pub(super) fn repository(&self, stored: Option<&Source>) -> Option<Git> {
+        let Some(url) = self.git.clone() else { return stored?.git.clone().filter(|_| !self.no_git) };
         let secret_ref = self.git_secret.clone().map(|name| SecretRef { name });
-        Some(Git {
-            url: self.git.clone()?,
-            reference: self.git_ref.clone(),
-            path: self.git_path.clone(),
-            secret_ref,
-        })
+        Some(Git { url, reference: self.git_ref.clone(), path: self.git_path.clone(), secret_ref })
+    }
+
+    /// The flags for a Dockerfile's builder.
+    pub(super) fn builder_flags(&self) -> Vec<String> {
+        let arguments = self
+            .build_env
+            .iter()
+            .filter_map(|Variable(name, value)| Some(format!("--build-arg={name}={}", value.as_ref()?)));
+        arguments.chain(self.rebuild.then(|| "--no-cache".into())).collect()
     }
 
     pub(super) fn image(&self, project: &Project, stored: Option<Image>, app: Option<&App>) -> Image {
         let mut image = stored.unwrap_or_else(|| Image::new(&project.name, Default::default()));
-        let has_failed = image.outcome().is_some_and(|outcome| outcome.standing == Standing::Stalled);
-        let is_on_branch = image.status.is_some() && self.repository().is_some_and(|git| !git.is_commit());
+        let attempt = image.next_attempt();
+        let is_on_branch = image.status.is_some()
+            && project
+                .source
+                .as_ref()
+                .and_then(|source| source.git.as_ref())
+                .is_some_and(|git| !git.is_commit());
         image.labels_mut().insert(labels::APP.into(), project.name.clone());
         image.metadata.owner_references = app.and_then(|app| app.owner_ref(&())).map(|owner| vec![owner]);
 
@@ -102,8 +113,11 @@ impl Deploy {
             self.isolation.or(app.map_or(spec.isolation, |app| app.spec.template.spec.isolation));
         set(&mut spec.deadline, &self.build_deadline);
         set(&mut spec.image_pull_secret, &self.image_pull_secret);
-        self.build_env.iter().for_each(|variable| variable.apply(&mut spec.env));
-        spec.attempt = spec.attempt.wrapping_add((has_failed || is_on_branch).into());
+        self.build_env
+            .iter()
+            .filter(|_| project.archive.is_none())
+            .for_each(|variable| variable.apply(&mut spec.env));
+        spec.attempt = attempt.wrapping_add(is_on_branch.into());
         spec.rebuild = spec.rebuild.wrapping_add(self.rebuild.into());
         image
     }

@@ -16,6 +16,7 @@ use crate::output::{self, Coded, remark};
 /// A command that has ended this often without getting ready is not waited for until the deadline.
 const HOPELESS_RESTARTS: u32 = 4;
 const SHOWN_LINES: u64 = 20;
+const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Updating", "ScalingDown"];
 
 pub async fn until_serving(cluster: &Cluster, app: &App) -> Result<App> {
     let app = cluster.hearth.until_app(app, |_| true).await?;
@@ -23,18 +24,11 @@ pub async fn until_serving(cluster: &Cluster, app: &App) -> Result<App> {
         return Ok(cluster.hearth.until_rolled_out(&app, |_| {}).await?);
     };
     let selector = format!("{}={},{}={}", labels::APP, app.name_any(), labels::TEMPLATE, current.hash);
-    let (spinner, mut told) = (output::spinner("Starting"), Vec::new());
-    let rollout = cluster.hearth.until_rolled_out(&app, |outcome| {
-        spinner.set_message(format!("Starting: {}", outcome.message));
-        // These come only once a start is slow, and are worth knowing long before the deadline.
-        if ["NotReady", "Unplaceable"].contains(&&*outcome.reason)
-            && spinner.is_hidden()
-            && !told.contains(&outcome.message)
-        {
-            remark(format_args!("Waiting: {}", outcome.message));
-            told.push(outcome.message.clone());
-        }
-    });
+    let spinner = output::spinner("Starting");
+    let rollout = cluster.hearth.until_rolled_out(
+        &app,
+        output::waiting(&spinner, "Starting", |reason| !UNEVENTFUL.contains(&reason)),
+    );
     let error = tokio::select! {
         rolled_out = rollout => match rolled_out {
             Ok(app) => return Ok(app),

@@ -13,14 +13,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-pub use hearth_sandbox::log::RECORD_BYTES;
 use hearth_sandbox::log::{Query, Record};
+pub use hearth_sandbox::log::{RECORD_BYTES, SEGMENT_BYTES};
 
 use self::cursor::Cursor;
 pub use self::writer::Writer;
-
-/// The size of one file. Between one and two of these are kept.
-pub const SEGMENT_BYTES: u64 = 4 << 20;
 
 pub type Reader = hearth_sandbox::log::Reader<Cursor>;
 
