@@ -78,6 +78,7 @@ pub fn limits() -> Result<Value> {
         bytes("blob_bytes", api::BLOB_BYTES, "one Snapshot, or one layer of an Image, compressed"),
         bytes("source_bytes", api::SOURCE_BYTES, "the files of a folder that is deployed"),
         bytes("build_file_bytes", api::BUILD_FILE_BYTES as u64, "one build file"),
+        count("volumes", api::VOLUMES, "the Volumes of one Machine"),
         count("layers", api::LAYERS, "the layers of one image"),
         bytes("default_replay_bytes", guest::REPLAY_BYTES, "the output that is kept of one exec"),
         bytes("max_replay_bytes", guest::MAX_REPLAY_BYTES, "the most that an exec may ask to have kept"),

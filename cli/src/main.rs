@@ -8,6 +8,7 @@ mod images;
 mod objects;
 mod output;
 mod sandbox;
+mod task;
 
 use std::io;
 use std::path::PathBuf;
@@ -59,7 +60,7 @@ enum Command {
     Describe(objects::Describe),
     /// Delete objects, and wait until they are gone
     Delete(objects::Delete),
-    /// Print the output of a Machine, of an App's Machines, or of an Image's build
+    /// Print the output of a Machine, an App, a Task's last run, or an Image's build
     Logs(objects::Logs),
     /// Write a hearth.build for a folder
     Init(images::Init),
@@ -67,6 +68,8 @@ enum Command {
     Deploy(Box<apps::Deploy>),
     /// Make an Image of an archive or a root filesystem
     Image(images::Import),
+    /// Run a Task now
+    Task(task::Run),
     /// Show what is reserved, and what that costs
     Cost(cost::Cost),
     /// Follow, list, undo or restart the rollouts of an App
@@ -204,6 +207,7 @@ fn run(command: Command) -> Result<Done> {
         Command::Init(init) => init.run().map(Done::from),
         Command::Deploy(deploy) => ask(deploy.run()),
         Command::Image(import) => ask(import.run()),
+        Command::Task(run) => ask(run.run()),
         Command::Cost(cost) => ask(cost.run()),
         Command::Rollout(rollout) => ask(rollout.run()),
         Command::Run(run) => ask(run.run()),

@@ -14,6 +14,9 @@ mod namespace;
 mod queue;
 mod scheduler;
 mod snapshot;
+mod task;
+mod template;
+mod volume;
 
 use hearth_client::events::Recorder;
 use hearth_types::Site;
@@ -30,6 +33,8 @@ pub async fn run(hearth: hearth_client::Client, site: Site) {
     loops.spawn(run_scheduler(client.clone(), site.clone()));
     loops.spawn(lifetime::run(client.clone(), events.clone()));
     loops.spawn(snapshot::run(client.clone()));
+    loops.spawn(task::run(client.clone(), events.clone()));
+    loops.spawn(volume::run(client.clone()));
     loops.spawn(image::run(hearth, events.clone()));
     loops.spawn(app::run(client.clone(), events.clone(), site));
     loops.spawn(collector::run(client.clone(), kinds.clone(), emptied));

@@ -616,10 +616,30 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  stopSignal:
+                    description: The signal that asks the command to end, such as `SIGINT`. The default is the image's, or else SIGTERM.
+                    nullable: true
+                    type: string
                   user:
                     description: "Who runs the command: `NAME`, `UID`, or either with `:GROUP`. The default is the image's."
                     nullable: true
                     x-kubernetes-int-or-string: true
+                  volumes:
+                    description: Volumes, and where each appears. The Machine runs on the host that has them.
+                    items:
+                      description: One Volume in a Machine.
+                      properties:
+                        name:
+                          description: The Volume's name.
+                          type: string
+                        path:
+                          description: An absolute path. It hides whatever the image has there.
+                          type: string
+                      required:
+                      - name
+                      - path
+                      type: object
+                    type: array
                   workingDir:
                     description: Where the command starts. It is created if it is missing. The default is the image's.
                     nullable: true

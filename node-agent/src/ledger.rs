@@ -23,8 +23,8 @@ use crate::network::{Policy, Slot};
 
 const RECORD: &str = "record.json";
 
-/// A Machine's UID, known to be safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// An object's UID, known to be safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Uid(String);
 
 impl Uid {
@@ -55,6 +55,8 @@ pub struct Record {
     /// What runs it, if it is a microVM.
     pub vm: Option<Runner>,
     pub policy: Policy,
+    /// The Volumes that it may be writing to.
+    pub volumes: Vec<Uid>,
     /// Its disk has been made, from its Snapshot or for a microVM, and must never be again.
     pub is_restored: bool,
     /// It was last started from the memory of another machine, and may not have taken on its own identity.

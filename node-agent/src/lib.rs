@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod container;
+mod dns;
 pub mod doctor;
 mod files;
 mod guest;
@@ -18,6 +19,7 @@ mod random;
 pub mod rootless;
 mod service;
 mod snapshot;
+mod volume;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -77,6 +79,7 @@ struct Node {
     containers: container::Runtime,
     microvms: microvm::Runtime,
     snapshots: snapshot::Shelf,
+    volumes: volume::Volumes,
     /// More starts at once than this has room for would only make each one slower.
     starts: Semaphore,
     /// Told whenever a claim on this host may have gone or shrunk.
@@ -110,6 +113,7 @@ pub async fn run(
         snapshots: snapshot::Shelf::open(&config.folder).await?,
         starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
         room_made: Default::default(),
+        volumes: volume::Volumes::open(&config.folder, &records).await?,
         cgroups,
         microvms,
         presences: Presences::default(),
@@ -129,10 +133,12 @@ pub async fn run(
     tasks.spawn(writing);
     tasks.spawn(registration.maintain());
     tasks.spawn(snapshot::supervise(node.clone()));
+    tasks.spawn(volume::supervise(node.clone()));
     tasks.spawn(image::eviction::run(node.clone(), config.eviction));
     tasks.spawn(machine::supervise(node.clone(), records));
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
+        result = dns::serve(node.clone()) => result,
         result = node.network.repair() => result,
         () = node.microvms.examine(&node.cgroups) => bail!("the search for a VMM ended"),
         result = service::serve(node.clone(), listener, &credentials) => result,

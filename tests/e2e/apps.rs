@@ -242,6 +242,8 @@ fn every_example_manifest_gets_ready() {
         cluster.kubectl("apply -f manifests");
         cluster.kubectl("wait --for=condition=Ready apps --all --timeout=60s");
         cluster.wait_for("greeter", "Succeeded");
+        cluster.kubectl("wait --for=condition=Ready images,snapshots,tasks,volumes --all --timeout=60s");
+        cluster.wait_for("workbench-copy", "Running");
         assert_eq!(cluster.exec("workbench", "pwd"), "/work\n");
         assert_eq!(cluster.hearth("logs greeter"), "Good morning, Ada. The key has 7 bytes.\n");
     });

@@ -25,6 +25,8 @@ pub mod blobs;
 mod error;
 pub mod events;
 pub mod guest;
+#[doc(hidden)]
+pub mod inputs;
 pub mod lifecycle;
 pub mod logs;
 pub mod retry;

@@ -222,8 +222,10 @@ impl Client {
     }
 }
 
-/// What is left of a deleted Machine, if its host has said that it cannot remove everything.
+/// Why a deleted Machine or Volume does not go, if waiting will not help.
 pub fn teardown_failure(object: &serde_json::Value) -> Option<Outcome> {
     let conditions: Vec<_> = serde_json::from_value(object["status"]["conditions"].clone()).ok()?;
-    Outcome::of(&conditions).filter(|outcome| outcome.reason == hearth_types::machine::TEARDOWN_FAILED)
+    Outcome::of(&conditions).filter(|outcome| {
+        [hearth_types::machine::TEARDOWN_FAILED, hearth_types::volume::HOST_LOST].contains(&&*outcome.reason)
+    })
 }

@@ -6,6 +6,14 @@ pub const APP: &str = "hearth.dev/app";
 pub const TEMPLATE: &str = "hearth.dev/template";
 /// An annotation in an App's template, which `hearth rollout restart` sets.
 pub const RESTARTED_AT: &str = "hearth.dev/restarted-at";
+/// An annotation in an App's resolved template: a hash of the Secrets and ConfigMaps that it names.
+pub const INPUTS: &str = "hearth.dev/inputs";
+/// On a Machine: the Task that it is an attempt of.
+pub const TASK: &str = "hearth.dev/task";
+/// An annotation of a Task. Each new value asks for one run.
+pub const RUN_REQUEST: &str = "hearth.dev/run-request";
+/// On a Placement whose Machine has Volumes.
+pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 /// On a Machine: the Image that it builds.
 pub const IMAGE: &str = "hearth.dev/image";
 /// On a Machine that builds: the key under which its result is to be cached.
@@ -25,6 +33,8 @@ pub const ARCH: &str = "kubernetes.io/arch";
 pub const MACHINE_FINALIZER: &str = "hearth.dev/placement";
 /// Keeps a Placement until its host has removed the machine.
 pub const PLACEMENT_FINALIZER: &str = "hearth.dev/teardown";
+/// Keeps a Volume until its host has erased it.
+pub const VOLUME_FINALIZER: &str = "hearth.dev/data";
 /// Keeps a deleted Namespace until it is empty.
 pub const NAMESPACE_FINALIZER: &str = "hearth.dev/contents";
 /// Keeps an owner until its dependents are gone.

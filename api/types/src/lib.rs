@@ -16,9 +16,12 @@ pub mod manifest;
 pub mod name;
 pub mod placement;
 pub mod quantity;
+pub mod service_name;
 pub mod site;
 pub mod snapshot;
+pub mod task;
 pub mod validation;
+pub mod volume;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -32,15 +35,28 @@ pub use image::{Image, ImageSpec, ImageStatus};
 pub use machine::{Machine, MachineSpec, MachineStatus};
 pub use placement::{Placement, PlacementSpec};
 pub use quantity::Quantity;
+pub use service_name::{ServiceName, ServiceNameSpec};
 pub use site::Site;
 pub use snapshot::{Snapshot, SnapshotSpec, SnapshotStatus};
+pub use task::{Task, TaskSpec, TaskStatus};
+pub use volume::{Volume, VolumeSpec, VolumeStatus};
 
 /// The API group of Hearth's own kinds.
 pub const GROUP: &str = "hearth.dev";
 
 /// The definition of each of Hearth's own kinds.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![App::crd(), Host::crd(), Image::crd(), Machine::crd(), Placement::crd(), Snapshot::crd()]
+    vec![
+        App::crd(),
+        Host::crd(),
+        Image::crd(),
+        Machine::crd(),
+        Placement::crd(),
+        ServiceName::crd(),
+        Snapshot::crd(),
+        Task::crd(),
+        Volume::crd(),
+    ]
 }
 
 /// Whether a field can be left out of JSON, because a reader would assume the same value.

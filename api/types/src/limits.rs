@@ -26,3 +26,5 @@ pub const LAYERS: usize = 128;
 pub const INDEX_BYTES: usize = 4 << 20;
 /// A build file, in bytes.
 pub const BUILD_FILE_BYTES: usize = 64 << 10;
+/// The Volumes of one Machine. Each is a device of a microVM.
+pub const VOLUMES: usize = 8;

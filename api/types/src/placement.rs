@@ -45,6 +45,9 @@ pub struct PlacementSpec {
     /// The Snapshot that its disk starts as. What it inherits from that is in `machine` already.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// The UIDs of the Volumes that `machine` names, for as long as it holds them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<String>,
     /// Where the gateway serves it, for its host to put in its status.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub urls: Vec<String>,
@@ -81,6 +84,11 @@ impl Load {
     /// The load of one Placement with this claim.
     pub fn of(claim: &Capacity) -> Self {
         Self { cpu: claim.cpu.millis(), memory: claim.memory.bytes(), disk: claim.disk.bytes(), addresses: 1 }
+    }
+
+    /// The load of a Volume on its host.
+    pub fn of_volume(size: &Quantity) -> Self {
+        Self { disk: size.bytes(), ..Default::default() }
     }
 
     pub fn fits_in(self, room: Self) -> bool {

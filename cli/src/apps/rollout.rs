@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use hearth_types::app::Revision;
-use hearth_types::{App, duration, labels};
+use hearth_types::machine::MachineTemplate;
+use hearth_types::{App, Duration, duration, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::PostParams;
@@ -38,6 +39,13 @@ enum Action {
     Restart,
 }
 
+/// What a revision was in the App's spec.
+fn declared(revision: &Revision) -> (MachineTemplate, Option<Duration>) {
+    let mut template = revision.template.clone();
+    template.annotations.remove(labels::INPUTS);
+    (template, revision.suspend_after_idle.clone())
+}
+
 impl Rollout {
     pub async fn run(self) -> Result<Value> {
         if self.to_revision.is_some() && self.action != Action::Undo {
@@ -51,8 +59,7 @@ impl Rollout {
                 Action::History => return list(app.history()),
                 Action::Status => break app,
                 Action::Undo => {
-                    let Revision { template, suspend_after_idle, .. } = self.earlier(app.history())?.clone();
-                    (app.spec.template, app.spec.suspend_after_idle) = (template, suspend_after_idle);
+                    (app.spec.template, app.spec.suspend_after_idle) = declared(self.earlier(app.history())?);
                 }
                 Action::Restart => drop(
                     app.spec
@@ -73,7 +80,10 @@ impl Rollout {
         let before = &history[..history.len().saturating_sub(1)];
         let found = match self.to_revision {
             Some(number) => history.iter().find(|revision| revision.number == number),
-            None => before.iter().rfind(|revision| revision.completed),
+            // One that differs only in a Secret's or ConfigMap's data would give what the App has now.
+            None => before.iter().rfind(|revision| {
+                revision.completed && Some(declared(revision)) != history.last().map(declared)
+            }),
         };
         let which = self
             .to_revision

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use hearth_client::lifecycle::Namespaced;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{Machine, Placement, Quantity, Snapshot, app, labels};
+use hearth_types::{Machine, Placement, Quantity, Snapshot, Volume, app, labels};
 use indicatif::HumanBytes;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -31,7 +31,7 @@ pub struct Cost {
     connection: Connection,
 }
 
-/// Machines or Snapshots, and what they reserve in the order of [`RESOURCES`], in millicores and bytes.
+/// Machines, Volumes or Snapshots, and what they reserve in the order of [`RESOURCES`], in millicores and bytes.
 #[derive(Clone, Copy, Default)]
 struct Usage {
     count: u64,
@@ -98,7 +98,12 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn of(machines: &[Machine], placements: &[Placement], snapshots: &[Snapshot]) -> Self {
+    fn of(
+        machines: &[Machine],
+        placements: &[Placement],
+        snapshots: &[Snapshot],
+        volumes: &[Volume],
+    ) -> Self {
         let mut ledger = Self::default();
         let phases: HashMap<_, _> = machines.iter().map(|machine| (machine.uid(), machine.phase())).collect();
         for placement in placements {
@@ -117,6 +122,21 @@ impl Ledger {
             if state == "running" && placement.spec.machine.is_microvm() {
                 ledger.savings.add(Usage { count: 1, amounts: [cpu, memory, 0, 0] });
             }
+        }
+        for volume in volumes.iter().filter(|volume| volume.host().is_some()) {
+            let holder = placements
+                .iter()
+                .find(|placement| volume.uid().is_some_and(|uid| placement.spec.volumes.contains(&uid)));
+            let row = (
+                volume.namespace().unwrap_or_default(),
+                holder.and_then(|holder| holder.labels().get(labels::APP).cloned()),
+                "volumes",
+            );
+            ledger
+                .rows
+                .entry(row)
+                .or_default()
+                .add(Usage { count: 1, amounts: [0, 0, volume.spec.size.bytes(), 0] });
         }
         for snapshot in snapshots {
             let (namespace, bytes) = (
@@ -150,9 +170,13 @@ impl Cost {
             None => Rates::default(),
         };
         let cluster = self.connection.open().await?;
-        let (machines, placements, snapshots) =
-            tokio::try_join!(self.list(&cluster), self.list(&cluster), self.list(&cluster))?;
-        let Ledger { rows, savings } = Ledger::of(&machines, &placements, &snapshots);
+        let (machines, placements, snapshots, volumes) = tokio::try_join!(
+            self.list(&cluster),
+            self.list(&cluster),
+            self.list(&cluster),
+            self.list(&cluster)
+        )?;
+        let Ledger { rows, savings } = Ledger::of(&machines, &placements, &snapshots, &volumes);
 
         let (mut namespaces, mut total) = (BTreeMap::<&str, Usage>::new(), Usage::default());
         for ((namespace, ..), usage) in &rows {

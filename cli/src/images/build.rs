@@ -1,25 +1,18 @@
 //! Stores an Image, and follows its build on the terminal.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use futures::channel::mpsc;
-use futures::{StreamExt, TryStreamExt};
+
 use hearth_client::lifecycle::Namespaced;
-use hearth_client::logs::Selection;
+
 use hearth_client::write;
 use hearth_types::Image;
 use hearth_types::image::ImageRef;
 use hearth_types::image::contents::Contents;
 use kube::ResourceExt;
 use kube::api::PostParams;
-use serde_json::json;
 
-use crate::objects::Cluster;
+use crate::objects::{Cluster, Relay};
 use crate::output::{self, Coded};
-
-/// How long the end of a log may take to arrive once its build is over.
-const LOG_LINGER: Duration = Duration::from_secs(10);
 
 /// Creates or replaces an object with what `change` makes of the stored one.
 pub async fn save<K: Namespaced>(
@@ -56,47 +49,18 @@ pub async fn contents(cluster: &Cluster, mut reference: ImageRef) -> Result<Cont
 
 /// Waits until an Image that has just been stored is built, and shows what its Machines print meanwhile.
 pub async fn build(cluster: &Cluster, image: &Image) -> Result<ImageRef> {
-    let (spinner, (found, mut machines)) = (output::spinner("Building"), mpsc::unbounded::<String>());
+    let (spinner, (mut relay, showing)) = (output::spinner("Building"), Relay::new(cluster));
     // Those of a build that was over before we came are not news.
-    let mut seen = image
-        .status
-        .clone()
-        .filter(|_| image.pinned().is_ok())
-        .map(|status| status.machines)
-        .unwrap_or_default();
+    relay.seen = image.status.clone().filter(|_| image.pinned().is_ok()).unwrap_or_default().machines;
     let mut progress =
         output::waiting(&spinner, "Building", |reason| !["Pending", "Building"].contains(&reason));
     let building = cluster.hearth.until_built(image, move |image| {
         image.outcome().iter().for_each(&mut progress);
-        for machine in image.status.iter().flat_map(|status| &status.machines) {
-            if !seen.contains(machine) {
-                seen.push(machine.clone());
-                let _ = found.unbounded_send(machine.clone());
-            }
-        }
+        image.status.iter().flat_map(|status| &status.machines).for_each(|machine| relay.add(machine));
     });
-    let mut showing = std::pin::pin!(async {
-        while let Some(machine) = machines.next().await {
-            let mut lines = cluster.hearth.log_lines(
-                &cluster.namespace,
-                &machine,
-                Selection { follow: true, ..Default::default() },
-            );
-            while let Ok(Some(line)) = lines.try_next().await {
-                spinner.suspend(|| output::relay(&line.text));
-                let _ = output::event("log", output::with_bytes(json!({"machine": machine}), &line.text));
-            }
-        }
-    });
-    let built = tokio::select! {
-        biased;
-        built = building => built,
-        () = &mut showing => unreachable!("its list of Machines ends only with the build"),
+    let has_run = |built: &hearth_client::Result<Image>| {
+        built.as_ref().err().is_none_or(|error| ["build_failed", "deadline_exceeded"].contains(&error.code()))
     };
-    // The Machine of a build that cannot start has no log to wait for.
-    if built.as_ref().err().is_none_or(|error| ["build_failed", "deadline_exceeded"].contains(&error.code()))
-    {
-        let _ = tokio::time::timeout(LOG_LINGER, showing).await;
-    }
+    let built = showing.until(building, &spinner, has_run).await;
     Ok(built?.pinned().map_err(|outcome| Coded("failed", outcome.message))?)
 }

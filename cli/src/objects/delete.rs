@@ -49,9 +49,11 @@ impl Delete {
         if doomed.is_empty() && !self.ignore_not_found {
             report_nothing(&targets);
         }
+        // A Volume is not deleted while something uses it, and that may be among these.
+        doomed.sort_by_key(|(kind, _)| kind.resource.kind == "Volume");
         for (kind, object) in &doomed {
             // In the foreground an App stays until its Machines have gone, so waiting for it waits for them.
-            let params = if kind.resource.kind == "App" {
+            let params = if ["App", "Task"].contains(&&*kind.resource.kind) {
                 DeleteParams::foreground()
             } else {
                 DeleteParams::default()

@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream, SelectAll};
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use hearth_client::logs::{Line, Selection};
 use hearth_client::watch::{Change, changes};
-use hearth_types::{App, Duration, Image, Machine, labels};
+use hearth_types::{App, Duration, Image, Machine, Task, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, LogParams, PartialObjectMeta};
 use kube::runtime::watcher::Config;
@@ -21,7 +21,7 @@ use crate::output::{self, Coded, remark};
 
 #[derive(clap::Args)]
 pub struct Logs {
-    /// NAME, machine/NAME, app/NAME or image/NAME. A Machine or an App may be gone
+    /// NAME, machine/NAME, app/NAME, task/NAME or image/NAME. A Machine or an App may be gone
     name: String,
     /// Go on printing as more is written. For an App that includes its later Machines
     #[arg(short, long)]
@@ -62,9 +62,22 @@ impl Logs {
         let printed = match kind {
             "machine" => None,
             "" if is_machine().await? => None,
-            "" | "app" => self.of_app(&cluster, name).await?,
+            "" => match self.of_app(&cluster, name).await? {
+                None if cluster
+                    .hearth
+                    .api::<Task>(&cluster.namespace)
+                    .get_metadata_opt(name)
+                    .await?
+                    .is_some() =>
+                {
+                    Some(self.of_task(&cluster, name).await?)
+                }
+                printed => printed,
+            },
+            "app" => self.of_app(&cluster, name).await?,
+            "task" => Some(self.of_task(&cluster, name).await?),
             "image" => Some(self.of_build(&cluster, name).await?),
-            other => bail!("only Machines, Apps and Images have logs, and not {other}"),
+            other => bail!("only Machines, Apps, Tasks and Images have logs, and not {other}"),
         };
         let names = match printed {
             Some(names) => names,
@@ -131,8 +144,25 @@ impl Logs {
             .unwrap_or_default()
             .machines;
         ensure!(!machines.is_empty(), "the latest build of {name} ran nothing, and has no log");
+        self.in_turn(cluster, machines).await
+    }
+
+    async fn of_task(&self, cluster: &Cluster, name: &str) -> Result<Vec<String>> {
+        let task = cluster.hearth.api::<Task>(&cluster.namespace).get(name).await?;
+        let run = task.runs().iter().nth_back(self.previous.into());
+        let run = run.with_context(|| {
+            format!("{name} has had no {}run yet", if self.previous { "earlier " } else { "" })
+        })?;
+        self.in_turn(cluster, run.machines.clone()).await
+    }
+
+    async fn in_turn(&self, cluster: &Cluster, machines: Vec<String>) -> Result<Vec<String>> {
         for machine in &machines {
-            let mut lines = cluster.hearth.log_lines(&cluster.namespace, machine, self.selection());
+            let mut lines = cluster.hearth.log_lines(
+                &cluster.namespace,
+                machine,
+                Selection { previous: false, ..self.selection() },
+            );
             loop {
                 match lines.try_next().await {
                     Ok(Some(line)) => self.print(machine, &line, false)?,

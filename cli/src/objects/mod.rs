@@ -8,6 +8,7 @@ mod files;
 mod get;
 mod kinds;
 mod logs;
+mod relay;
 mod selection;
 mod url;
 
@@ -17,4 +18,5 @@ pub use self::delete::Delete;
 pub use self::describe::Describe;
 pub use self::get::Get;
 pub use self::logs::Logs;
+pub use self::relay::Relay;
 pub use self::url::Url;

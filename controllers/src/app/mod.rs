@@ -6,30 +6,34 @@
 mod history;
 mod plan;
 mod resolve;
+mod service_name;
 mod status;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, future};
+use futures::{StreamExt, future, stream};
 use hearth_client::events::Recorder;
+use hearth_client::inputs::Kind;
 use hearth_client::{watch, write};
 use hearth_types::Site;
-use hearth_types::machine::{Lifetime, Restart};
-use hearth_types::{App, AppStatus, Image, Machine, MachineSpec, Outcome, labels};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use hearth_types::machine::Restart;
+use hearth_types::{App, AppStatus, Image, Machine, Outcome, ServiceName, Volume, labels};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta, PostParams};
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::{self, Action};
-use kube::runtime::reflector::ObjectRef;
+
 use kube::runtime::watcher::Config;
 use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Client, Error, Resource, ResourceExt, Result};
 
 use self::plan::{Plan, Replica};
 use self::resolve::Resolved;
+use crate::template::{self, dependents};
 
 const CONCURRENT_APPS: u16 = 16;
 const CONCURRENT_WRITES: usize = 32;
@@ -50,16 +54,22 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let replicas = Config::default().labels(labels::APP);
     let changed_replicas =
         watch::events::<PartialObjectMeta<Machine>>(Api::all(client.clone()), replicas).map(Ok);
-    let changed_images =
-        watch::events::<PartialObjectMeta<Image>>(Api::all(client.clone()), Config::default()).map(Ok);
-    let known = apps.clone();
-    let followers = move |image: PartialObjectMeta<Image>| {
-        let follows = |app: &Arc<App>| {
-            app.namespace() == image.namespace()
-                && resolve::followed_image(app) == image.metadata.name.as_deref()
-        };
-        Vec::from_iter(known.state().into_iter().filter(follows).map(|app| ObjectRef::from_obj(&*app)))
-    };
+    let names =
+        watch::events::<PartialObjectMeta<ServiceName>>(Api::all(client.clone()), Config::default()).map(Ok);
+    let dependents = stream::select_all([
+        dependents::<Image, App>(&client, &apps, |app, name| {
+            template::follows_image(&app.spec.template, name)
+        })
+        .boxed(),
+        dependents::<Secret, App>(&client, &apps, |app, name| resolve::names(app, Kind::Secret, name))
+            .boxed(),
+        dependents::<ConfigMap, App>(&client, &apps, |app, name| resolve::names(app, Kind::ConfigMap, name))
+            .boxed(),
+        dependents::<Volume, App>(&client, &apps, |app, name| {
+            app.spec.template.spec.volumes.iter().any(|mount| mount.name == name)
+        })
+        .boxed(),
+    ]);
     let retry = |app: Arc<App>, error: &Error, _| {
         if !write::is_conflict(error) {
             tracing::warn!("App {}: {}; trying again", app.name_any(), write::explain(error));
@@ -68,7 +78,8 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     };
     Controller::for_stream(reflector(writer, changed_apps).applied_objects(), apps)
         .owns_stream(changed_replicas.touched_objects())
-        .watches_stream(changed_images.touched_objects(), followers)
+        .owns_stream(names.touched_objects())
+        .reconcile_on(dependents)
         .with_config(controller::Config::default().concurrency(CONCURRENT_APPS))
         .run(reconcile, retry, Arc::new(Context { client, events, site }))
         .for_each(|_| future::ready(()))
@@ -91,6 +102,7 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
         taken.extend(blocked_names.iter().cloned());
         let plan = plan::plan(&app, &replicas, &taken);
         if plan == Plan::default() {
+            service_name::publish(&context.client, &app, &replicas, &plan).await?;
             break (replicas, None);
         }
         // Our copy of the App may be older than the list. If so, its watch is about to bring a newer one.
@@ -100,6 +112,7 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
         {
             return Ok(Action::await_change());
         }
+        service_name::publish(&context.client, &app, &replicas, &plan).await?;
         match act(&context, &app, &plan).await {
             Ok(collisions) if collisions.is_empty() => break (replicas, None),
             // Either another controller made them, and the next list has them, or the names are a stranger's.
@@ -141,9 +154,7 @@ async fn observe(client: &Client, app: &App) -> Result<(Vec<Replica>, BTreeSet<S
         Api::namespaced(client.clone(), &app.namespace().unwrap_or_default());
     let listed = machines.list(&ListParams::default().labels(&status::selector(app))).await?.items;
     let names = listed.iter().map(ResourceExt::name_any).collect();
-    let is_ours = |machine: &Machine| {
-        machine.owner_references().iter().any(|owner| Some(&owner.uid) == app.metadata.uid.as_ref())
-    };
+    let is_ours = |machine: &Machine| template::is_owned_by(&machine.metadata, &app.metadata);
     let revision = plan::revision(app);
     let ours = listed.into_iter().filter_map(|guard| guard.0.ok()).filter(is_ours);
     Ok((ours.filter_map(|machine| Replica::of(machine, &revision)).collect(), names))
@@ -179,28 +190,9 @@ async fn act(context: &Context, app: &App, plan: &Plan) -> Result<Vec<String>> {
 }
 
 fn replica(app: &App, name: &str) -> Machine {
-    let template = &app.spec.template;
-    let mut labels = template.labels.clone();
-    labels.extend([(labels::APP.into(), app.name_any()), (labels::TEMPLATE.into(), plan::revision(app))]);
-    let owner = app
-        .controller_owner_ref(&())
-        .map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
-    Machine {
-        metadata: ObjectMeta {
-            name: Some(name.into()),
-            labels: Some(labels),
-            annotations: Some(template.annotations.clone()),
-            owner_references: Some(owner.into_iter().collect()),
-            ..Default::default()
-        },
-        spec: MachineSpec {
-            restart: Some(Restart::Always),
-            lifetime: Lifetime {
-                suspend_after_idle: app.spec.suspend_after_idle.clone(),
-                ..template.spec.lifetime.clone()
-            },
-            ..template.spec.clone()
-        },
-        status: None,
-    }
+    let labels = [(labels::APP, app.name_any()), (labels::TEMPLATE, plan::revision(app))];
+    let mut machine = template::machine(app, name, &app.spec.template, &labels);
+    (machine.spec.restart, machine.spec.lifetime.suspend_after_idle) =
+        (Some(Restart::Always), app.spec.suspend_after_idle.clone());
+    machine
 }

@@ -1,6 +1,7 @@
 //! Decides which of an App's Machines to create and delete.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 
 use hearth_types::app::replica_name;
 use hearth_types::{App, Machine, Outcome, labels};
@@ -19,6 +20,8 @@ pub struct Replica {
     pub is_current: bool,
     /// It is ready, or a request would make it so.
     pub is_ready: bool,
+    /// Only while it is ready and awake.
+    pub address: Option<Ipv4Addr>,
     pub is_asleep: bool,
     pub is_finished: bool,
     pub outcome: Option<Outcome>,
@@ -29,6 +32,7 @@ impl Replica {
         machine.metadata.deletion_timestamp.is_none().then(|| Self {
             is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision),
             is_ready: machine.is_ready() || machine.is_asleep(),
+            address: machine.address().filter(|_| machine.is_ready()),
             is_asleep: machine.is_asleep(),
             is_finished: machine.phase().is_finished(),
             outcome: machine.outcome(),
@@ -68,7 +72,7 @@ pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> 
 
     let ready = |replicas: &[&Replica]| replicas.iter().filter(|replica| replica.is_ready).count();
     let surplus = current.split_off(wanted.min(current.len()));
-    let (surge, unavailable) = app.spec.rollout.leeway(wanted);
+    let (surge, unavailable) = app.spec.leeway();
     let retired = old.split_off(wanted.saturating_sub(unavailable + ready(&current)).min(old.len()));
 
     // Old Machines that are not ready may yet recover, but must not keep a mended template from starting.
@@ -100,7 +104,15 @@ mod tests {
 
     fn replica(name: &str, is_current: bool, is_ready: bool) -> Replica {
         let meta = ObjectMeta { name: Some(name.into()), ..Default::default() };
-        Replica { meta, is_current, is_ready, is_asleep: false, is_finished: false, outcome: None }
+        Replica {
+            meta,
+            is_current,
+            is_ready,
+            is_asleep: false,
+            address: None,
+            is_finished: false,
+            outcome: None,
+        }
     }
 
     /// Carries out one plan, and says whether it was empty.

@@ -1,8 +1,12 @@
-//! Works out the template that an App's Machines are to have: its own, with its Image named by digest.
+//! Works out the template that an App's Machines are to have: its own, with its Image named by digest, and with a
+//! hash of its Secrets and ConfigMaps. So the App rolls when one of those changes.
 
-use hearth_types::image::ImageRef;
-use hearth_types::{App, Image, Outcome};
+use hearth_client::inputs::{self, Kind, Need};
+use hearth_types::machine::MachineTemplate;
+use hearth_types::{App, MachineSpec, Outcome, Volume, labels};
 use kube::{Api, Client, ResourceExt, Result};
+
+use crate::template;
 
 pub struct Resolved {
     /// The App with that template. `None` if it has never had one that could run.
@@ -11,23 +15,18 @@ pub struct Resolved {
     pub held_back: Option<Outcome>,
 }
 
-pub fn followed_image(app: &App) -> Option<&str> {
-    ImageRef::followed(app.spec.template.spec.image_ref.as_deref())
+pub fn names(app: &App, kind: Kind, name: &str) -> bool {
+    Need::all(&app.spec.template.spec).any(|need| need.source.0 == kind && need.source.1 == name)
 }
 
 pub async fn resolve(client: &Client, app: &App) -> Result<Resolved> {
     let mut resolved = app.clone();
-    let Some(name) = followed_image(app) else {
-        return Ok(Resolved { app: Some(resolved), held_back: None });
-    };
-    let image =
-        Api::<Image>::namespaced(client.clone(), &app.namespace().unwrap_or_default()).get_opt(name).await?;
-    Ok(match ImageRef::latest(name, image.as_ref()) {
-        Ok(pinned) => {
-            resolved.spec.template.spec.image_ref = Some(pinned.to_string());
+    Ok(match runnable(client, app).await? {
+        Ok(template) => {
+            resolved.spec.template = template;
             Resolved { app: Some(resolved), held_back: None }
         }
-        // A new template may fit only the new build. Meanwhile the App still scales, and replaces what it loses.
+        // No Machine makes way for one that cannot start. Meanwhile the App still scales, and replaces what it loses.
         Err(outcome) => {
             let last = app.history().last().cloned().map(|last| {
                 (resolved.spec.template, resolved.spec.suspend_after_idle) =
@@ -37,4 +36,27 @@ pub async fn resolve(client: &Client, app: &App) -> Result<Resolved> {
             Resolved { app: last, held_back: Some(outcome) }
         }
     })
+}
+
+async fn runnable(client: &Client, app: &App) -> Result<Result<MachineTemplate, Outcome>> {
+    let namespace = app.namespace().unwrap_or_default();
+    let mut template = match template::pinned(client, &namespace, &app.spec.template).await? {
+        Ok(template) => template,
+        waiting => return Ok(waiting),
+    };
+    for mount in &template.spec.volumes {
+        let volume = Api::<Volume>::namespaced(client.clone(), &namespace).get_opt(&mount.name).await?;
+        if let Err(outcome) = crate::volume::usable(&mount.name, volume.as_ref(), &template.spec) {
+            return Ok(Err(outcome));
+        }
+    }
+    // New credentials for a registry change nothing in a Machine that runs.
+    let spec = MachineSpec { image_pull_secret: None, ..template.spec.clone() };
+    Ok(inputs::fetch(client, &namespace, &spec).await?.map_err(|missing| missing.outcome).map(|inputs| {
+        template.annotations.remove(labels::INPUTS);
+        template
+            .annotations
+            .extend(inputs.fingerprint.map(|hash| (labels::INPUTS.into(), hash.hex()[..16].into())));
+        template
+    }))
 }

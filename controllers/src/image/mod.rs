@@ -16,12 +16,13 @@ use hearth_types::{Image, ImageStatus, Machine, Outcome, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::runtime::controller::Action;
-use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::reflector::Store;
 use kube::runtime::watcher::Config;
 use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Resource, ResourceExt};
 
 use self::build::{Build, Halt};
+use crate::template;
 
 const RETRY: Duration = Duration::from_millis(500);
 const BLOB_NOT_FOUND: &str = "BlobNotFound";
@@ -36,25 +37,21 @@ struct Context {
 
 pub async fn run(client: Client, events: Recorder) {
     let (images, writer) = reflector::store::<Image>();
-    let changed = || watch::events::<Image>(Api::all(client.kube()), Config::default()).map(Ok);
+    let changed = watch::events::<Image>(Api::all(client.kube()), Config::default()).map(Ok);
     let builders = Config::default().labels(labels::IMAGE);
     let machines = watch::events::<PartialObjectMeta<Machine>>(Api::all(client.kube()), builders).map(Ok);
-    let known = images.clone();
-    let children = move |parent: Image| {
-        let is_child = |image: &Arc<Image>| {
-            image.namespace() == parent.namespace() && image.spec.from_ref == parent.metadata.name
-        };
-        Vec::from_iter(known.state().into_iter().filter(is_child).map(|image| ObjectRef::from_obj(&*image)))
-    };
+    let children = template::dependents::<Image, Image>(&client.kube(), &images, |image, name| {
+        image.spec.from_ref.as_deref() == Some(name)
+    });
     let retry = |image: Arc<Image>, error: &Error, _| {
         if !matches!(error, Error::Refused { status: 409, .. }) {
             tracing::warn!("Image {}: {error}; trying again", image.name_any());
         }
         Action::requeue(RETRY)
     };
-    Controller::for_stream(reflector(writer, changed()).applied_objects(), images.clone())
+    Controller::for_stream(reflector(writer, changed).applied_objects(), images.clone())
         .owns_stream(machines.touched_objects())
-        .watches_stream(changed().touched_objects(), children)
+        .reconcile_on(children)
         .run(reconcile, retry, Arc::new(Context { client, events, images }))
         .for_each(|_| future::ready(()))
         .await;
@@ -72,7 +69,7 @@ async fn reconcile(seen: Arc<Image>, context: Arc<Context>) -> Result<Action> {
     };
     builders.retain(|machine| {
         machine.metadata.deletion_timestamp.is_none()
-            && machine.owner_references().iter().any(|owner| Some(&owner.uid) == image.metadata.uid.as_ref())
+            && template::is_owned_by(&machine.metadata, &image.metadata)
     });
 
     let (generation, before) =

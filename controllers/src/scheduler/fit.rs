@@ -15,13 +15,20 @@ const UNPLACEABLE: &str = "Unplaceable";
 pub fn choose(
     view: &View,
     machine: &Machine,
-    Resolved { spec, only_on, .. }: &Resolved,
+    Resolved { spec, only_on, volumes, .. }: &Resolved,
 ) -> Result<String, Outcome> {
-    let (wanted, isolation) = (Load::of(&(&spec.resources).into()), spec.isolation.unwrap_or_default());
-    let wait = |message: String| Outcome::reconciling(UNPLACEABLE, message);
-    let stall = |message: String| Outcome::stalled(UNPLACEABLE, message);
+    let (wanted, isolation) =
+        (Load::of(&(&spec.resources).into()) + volumes.new, spec.isolation.unwrap_or_default());
+    let pin = volumes
+        .home
+        .as_ref()
+        .map(|(volume, host)| format!("only {host} has its Volume {volume}, so "))
+        .unwrap_or_default();
+    let wait = |message: String| Outcome::reconciling(UNPLACEABLE, format!("{pin}{message}"));
+    let stall = |message: String| Outcome::stalled(UNPLACEABLE, format!("{pin}{message}"));
 
-    let reported = view.hosts.values().filter(|host| host.capacity().memory > 0).collect();
+    let is_home = |host: &&Host| volumes.home.as_ref().is_none_or(|(_, home)| *home == host.name_any());
+    let reported = view.hosts.values().filter(|host| host.capacity().memory > 0).filter(is_home).collect();
     let hosts =
         narrow(reported, |_| true, |_| wait("no host has joined yet; start one with `hearth up`".into()))?;
     let hosts = narrow(

@@ -16,7 +16,7 @@ use hearth_client::write;
 use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
 use hearth_types::{
-    Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site, Snapshot, labels,
+    Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site, Snapshot, Volume, labels,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
@@ -38,6 +38,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut machines = changes(Api::all(client.clone()), Config::default());
     let mut snapshots = changes(Api::all(client.clone()), Config::default());
     let mut images = changes(Api::all(client.clone()), Config::default());
+    let mut volumes = changes(Api::all(client.clone()), Config::default());
     let mut scheduler = Scheduler { client, events, site, view: View::default() };
     let mut queue = Queue::default();
     loop {
@@ -49,6 +50,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
             Some(change) = machines.next() => queue.extend(scheduler.view.see_machine(change)),
             Some(change) = snapshots.next() => queue.extend(scheduler.view.see_snapshot(change)),
             Some(change) = images.next() => queue.extend(scheduler.view.see_image(change)),
+            Some(change) = volumes.next() => queue.extend(scheduler.view.see_volume(change)),
             keys = queue.take(1), if scheduler.view.is_complete() => for key in keys {
                 if let Err(error) = scheduler.reconcile(&key).await {
                     queue.retry(key, &error);
@@ -88,7 +90,9 @@ impl Scheduler {
             Step::Explain { machine, outcome } => {
                 report(&machines, &machine, Phase::Pending, &outcome).await?;
                 self.note_request(&machine, &machine.spec);
-                self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+                if outcome.reason != "WaitingForVolume" && outcome.reason != "ImageBuilding" {
+                    self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+                }
                 Ok(())
             }
             Step::PassOn(machine) => {
@@ -101,7 +105,7 @@ impl Scheduler {
                 Ok(())
             }
             Step::LowerClaim(placement) => {
-                let lowered = json!({"spec": {"claim": {"cpu": "0", "memory": "0"}}});
+                let lowered = json!({"spec": {"claim": {"cpu": "0", "memory": "0"}, "volumes": null}});
                 write::unless_gone(write::merge(&placements, &placement, lowered).await)
             }
             Step::Withdraw(placement) => write::delete(&placements, &placement).await,
@@ -128,6 +132,16 @@ impl Scheduler {
             }
             ("ImageNotFound", _, Some(name)) => {
                 Api::<Image>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
+            }
+            ("VolumeNotFound", ..) => {
+                let volumes =
+                    Api::<Volume>::namespaced(client, &namespace).list_metadata(&Default::default()).await?;
+                let exists = |name: &str| {
+                    volumes.iter().any(|volume| {
+                        volume.name_any() == name && volume.metadata.deletion_timestamp.is_none()
+                    })
+                };
+                machine.spec.volumes.iter().all(|mount| exists(&mount.name))
             }
             _ => false,
         })
@@ -182,19 +196,14 @@ impl Scheduler {
     }
 }
 
-fn placement(machine: &Machine, Resolved { spec, origin, .. }: Resolved, host: &Host) -> Placement {
+fn placement(machine: &Machine, Resolved { spec, origin, volumes, .. }: Resolved, host: &Host) -> Placement {
+    let passed_on = machine.labels().clone().into_iter().filter(|(label, _)| PASSED_ON.contains(&&**label));
+    let has_volumes = (!volumes.uids.is_empty()).then(|| (labels::HAS_VOLUMES.into(), "true".into()));
     Placement {
         metadata: ObjectMeta {
             name: machine.metadata.name.clone(),
             namespace: machine.namespace(),
-            labels: Some(
-                machine
-                    .labels()
-                    .clone()
-                    .into_iter()
-                    .filter(|(label, _)| PASSED_ON.contains(&&**label))
-                    .collect(),
-            ),
+            labels: Some(passed_on.chain(has_volumes).collect()),
             ..Default::default()
         },
         spec: PlacementSpec {
@@ -205,6 +214,7 @@ fn placement(machine: &Machine, Resolved { spec, origin, .. }: Resolved, host: &
             claim: (&spec.resources).into(),
             machine: spec,
             origin,
+            volumes: volumes.uids,
             urls: Vec::new(),
         },
     }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use hearth_types::condition::Standing;
 use hearth_types::image::ImageRef;
 use hearth_types::labels::MACHINE_FINALIZER;
-use hearth_types::placement::Origin;
+use hearth_types::machine::Mount;
+use hearth_types::placement::{Load, Origin};
 use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
 use super::fit;
 use super::view::{Key, MachineState, View};
+use crate::volume;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -28,7 +30,7 @@ pub enum Step {
         machine: Arc<Machine>,
         outcome: Outcome,
     },
-    /// Give back the CPU and memory of a Machine that has finished. It keeps its disk, and so its log.
+    /// Give back the CPU, the memory and the Volumes of a Machine that has finished. It keeps its disk, and so its log.
     LowerClaim(ObjectMeta),
     /// Delete the Placement, which tells its host to remove the machine.
     Withdraw(ObjectMeta),
@@ -56,7 +58,9 @@ pub fn next_step(view: &View, key: &Key) -> Step {
         _ if claim.is_deleting => Step::Rest,
         None => Step::WithdrawIfOrphaned { placement, machine_uid: claim.machine_uid.clone() },
         Some(MachineState::Deleting(_)) => Step::Withdraw(placement),
-        Some(MachineState::Finished) if claim.load.memory > 0 => Step::LowerClaim(placement),
+        Some(MachineState::Finished) if claim.load.memory > 0 || !claim.volumes.is_empty() => {
+            Step::LowerClaim(placement)
+        }
         Some(MachineState::Waiting(machine) | MachineState::Changed(machine))
             if machine.metadata.generation > Some(claim.generation) =>
         {
@@ -95,12 +99,61 @@ fn without_placement(view: &View, state: &MachineState) -> Step {
 }
 
 /// A Machine's spec with nothing left to look up.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Resolved {
     pub spec: MachineSpec,
     pub origin: Option<Origin>,
     /// The one host that has its Snapshot so far.
     pub only_on: Option<String>,
+    pub volumes: Volumes,
+}
+
+/// The Volumes that a Machine can take.
+#[derive(Debug, Default, PartialEq)]
+pub struct Volumes {
+    pub uids: Vec<String>,
+    /// The name of one that has been made, and its host.
+    pub home: Option<(String, String)>,
+    /// What the others would add to a host.
+    pub new: Load,
+}
+
+fn resolve_volumes(view: &View, namespace: &str, spec: &MachineSpec) -> Result<Volumes, Outcome> {
+    let mut volumes = Volumes::default();
+    for Mount { name, .. } in &spec.volumes {
+        let volume = volume::usable(
+            name,
+            view.volumes.get(&Key { namespace: namespace.into(), name: name.clone() }),
+            spec,
+        )?;
+        volume.loss(volume.host().and_then(|host| view.hosts.get(host))).map_or(Ok(()), Err)?;
+        match view.holder(volume) {
+            Some((holder, true)) => {
+                return Err(Outcome::reconciling(
+                    "WaitingForVolume",
+                    format!("the Machine {holder} is giving up the Volume {name}"),
+                ));
+            }
+            Some((holder, false)) => {
+                let message = format!(
+                    "the Volume {name} has one writer, which is the Machine {holder}; it starts as soon as that has ended"
+                );
+                return Err(Outcome::stalled("VolumeInUse", message));
+            }
+            None => volumes.uids.extend(volume.uid()),
+        }
+        match (volume.host(), &volumes.home) {
+            (None, _) => volumes.new = volumes.new + Load::of_volume(&volume.spec.size),
+            (Some(host), Some((first, home))) if host != home => {
+                let message = format!(
+                    "the Volume {first} is on {home} and {name} is on {host}; copy one to a new Volume"
+                );
+                return Err(Outcome::stalled("VolumesApart", message));
+            }
+            (Some(host), _) => volumes.home = Some((name.clone(), host.into())),
+        }
+    }
+    Ok(volumes)
 }
 
 pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
@@ -110,7 +163,8 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
         if let Some(name) = ImageRef::followed(machine.spec.image_ref.as_deref()) {
             spec.image_ref = Some(ImageRef::latest(name, view.images.get(&key(name)))?.to_string());
         }
-        return Ok(Resolved { spec, origin: None, only_on: None });
+        let volumes = resolve_volumes(view, &machine.namespace().unwrap_or_default(), &spec)?;
+        return Ok(Resolved { spec, volumes, ..Default::default() });
     };
     let missing = || {
         Outcome::stalled(
@@ -134,7 +188,12 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
     };
     let only_on =
         snapshot.status.as_ref().and_then(|status| status.host.clone()).filter(|_| !snapshot.is_stored());
-    Ok(Resolved { spec: machine.spec.inheriting(source), origin: Some(origin), only_on })
+    Ok(Resolved {
+        spec: machine.spec.inheriting(source),
+        origin: Some(origin),
+        only_on,
+        ..Default::default()
+    })
 }
 
 /// Brings the fields that can change up to date. False if the Placement is as new, or is another Machine's.

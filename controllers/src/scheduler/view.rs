@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hearth_client::watch::Change;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{Host, Image, Machine, Placement, Snapshot, labels};
+use hearth_types::{Host, Image, Machine, Placement, Snapshot, Volume, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
@@ -49,6 +49,7 @@ pub struct Claim {
     pub generation: i64,
     pub load: Load,
     pub is_deleting: bool,
+    pub volumes: Vec<String>,
     app: Option<String>,
 }
 
@@ -60,12 +61,17 @@ pub struct View {
     pub claims: HashMap<Key, Claim>,
     pub snapshots: HashMap<Key, Snapshot>,
     pub images: HashMap<Key, Image>,
+    pub volumes: HashMap<Key, Volume>,
+    /// By a Volume's UID: the Placement that holds it.
+    holders: HashMap<String, Key>,
+    /// What Volumes take of each Host.
+    stored: HashMap<String, Load>,
     waiting: BTreeSet<Key>,
     loads: HashMap<String, Load>,
     /// How many replicas each App, by namespace and name, has on each Host.
     replicas: HashMap<(Key, String), u32>,
-    /// Whether Hosts, Placements, Machines, Snapshots and Images have each been listed.
-    listed: [bool; 5],
+    /// Whether Hosts, Placements, Machines, Snapshots, Images and Volumes have each been listed.
+    listed: [bool; 6],
 }
 
 /// The App of a Machine, or of its Placement.
@@ -88,7 +94,7 @@ fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, K>, change: Change<K>) -> b
 
 impl View {
     pub fn is_complete(&self) -> bool {
-        self.listed == [true; 5]
+        self.listed == [true; 6]
     }
 
     pub fn has_host_of(&self, claim: &Claim) -> bool {
@@ -96,7 +102,24 @@ impl View {
     }
 
     pub fn load(&self, host: &str) -> Load {
+        self.claimed(host) + self.stored.get(host).copied().unwrap_or_default()
+    }
+
+    fn claimed(&self, host: &str) -> Load {
         self.loads.get(host).copied().unwrap_or_default()
+    }
+
+    /// The Machine that has a Volume, and whether it is about to give that up.
+    pub fn holder(&self, volume: &Volume) -> Option<(&str, bool)> {
+        let key = self.holders.get(volume.metadata.uid.as_ref()?)?;
+        let claim = self.claims.get(key)?;
+        let state =
+            self.machines.get(key).filter(|(uid, _)| *uid == claim.machine_uid).map(|(_, state)| state);
+        Some((
+            &key.name,
+            claim.is_deleting
+                || matches!(state, None | Some(MachineState::Deleting(_) | MachineState::Finished)),
+        ))
     }
 
     /// How many Machines of the same App are on `host`.
@@ -137,12 +160,22 @@ impl View {
         self.waiting_in_order()
     }
 
+    pub fn see_volume(&mut self, change: Change<Volume>) -> Vec<Key> {
+        self.listed[5] |= mirror(&mut self.volumes, change);
+        self.stored.clear();
+        for (host, volume) in self.volumes.values().filter_map(|volume| Some((volume.host()?, volume))) {
+            let load = self.stored.entry(host.into()).or_default();
+            *load = *load + Load::of_volume(&volume.spec.size);
+        }
+        self.waiting_in_order()
+    }
+
     pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
         let (mut keys, has_made_room) = match change {
             Change::Reset(placements) => {
                 self.listed[1] = true;
                 let mut keys: Vec<Key> = std::mem::take(&mut self.claims).into_keys().collect();
-                (self.loads, self.replicas) = Default::default();
+                (self.loads, self.replicas, self.holders) = Default::default();
                 for placement in &placements {
                     self.assume(placement);
                     keys.push(Key::of(&placement.metadata));
@@ -151,8 +184,9 @@ impl View {
             }
             Change::Put(placement) => {
                 let key = Key::of(&placement.metadata);
-                let is_lowered =
-                    self.claims.get(&key).is_some_and(|old| old.load != Load::of(&placement.spec.claim));
+                let is_lowered = self.claims.get(&key).is_some_and(|old| {
+                    old.load != Load::of(&placement.spec.claim) || !old.volumes.is_empty()
+                });
                 self.assume(&placement);
                 (vec![key], is_lowered)
             }
@@ -181,6 +215,7 @@ impl View {
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
             app: app_of(&placement.metadata),
+            volumes: placement.spec.volumes.clone(),
         };
         self.set_claim(&Key::of(&placement.metadata), Some(claim));
     }
@@ -191,7 +226,12 @@ impl View {
             Some((Key { namespace: key.namespace.clone(), name }, claim.host.clone()))
         };
         if let Some(old) = self.claims.remove(key) {
-            self.loads.insert(old.host.clone(), self.load(&old.host) - old.load);
+            self.loads.insert(old.host.clone(), self.claimed(&old.host) - old.load);
+            for volume in &old.volumes {
+                if self.holders.get(volume) == Some(key) {
+                    self.holders.remove(volume);
+                }
+            }
             if let Some(entry) = app_on_host(&old)
                 && let Some(count @ 2..) = self.replicas.remove(&entry)
             {
@@ -199,7 +239,8 @@ impl View {
             }
         }
         if let Some(new) = claim {
-            self.loads.insert(new.host.clone(), self.load(&new.host) + new.load);
+            self.loads.insert(new.host.clone(), self.claimed(&new.host) + new.load);
+            self.holders.extend(new.volumes.iter().map(|volume| (volume.clone(), key.clone())));
             if let Some(entry) = app_on_host(&new) {
                 *self.replicas.entry(entry).or_default() += 1;
             }

@@ -30,6 +30,9 @@ pub struct Bootstrap {
     pub resolv_conf: String,
     pub env: BTreeMap<String, String>,
     pub files: Vec<File>,
+    /// Where its Volumes appear. A microVM has a disk for each, in this order.
+    #[serde(default)]
+    pub volumes: Vec<String>,
     pub main: Main,
     #[serde(default)]
     pub vm: Option<Vm>,

@@ -103,6 +103,8 @@ fn mounts(container: &Container<'_>, daemon: &Path) -> Vec<Value> {
         let target = format!("{MOUNT}/{controller}");
         mounts.push(mount(target.trim_end_matches('/'), "bind", folder, "bind,nosuid,noexec,nodev,ro"));
     }
+    let volumes = container.spec.volumes.iter().zip(container.volumes);
+    mounts.extend(volumes.map(|(volume, folder)| mount(&volume.path, "bind", folder, "bind,nosuid,nodev")));
     mounts.extend(
         container.spec.files.iter().map(|files| fresh(&files.path, "tmpfs", "nosuid,nodev,mode=755")),
     );

@@ -43,6 +43,8 @@ pub struct Container<'a> {
     pub spec: &'a MachineSpec,
     pub image: &'a Image,
     pub cgroup: &'a Cgroup,
+    /// The folder of each Volume in its spec.
+    pub volumes: &'a [PathBuf],
 }
 
 pub struct Runtime {

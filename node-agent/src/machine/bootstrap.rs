@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hearth_client::inputs::{Inputs, Need};
 use hearth_guest::protocol::{self, Bootstrap, Check, File, Main};
 use hearth_types::machine::{EnvVar, Probe, Restart, TcpProbe};
 use hearth_types::{MachineSpec, Placement, labels};
 use kube::ResourceExt;
 
-use super::inputs::{Inputs, Need};
 use crate::image::Image;
 use crate::ledger::Record;
 use crate::network::Slot;
@@ -64,7 +64,7 @@ pub fn compose(
         user: spec.user().unwrap_or_else(|| image.user.clone()),
         restart: restart_policy(spec),
         restarts: record.restarts,
-        stop_signal: image.stop_signal.clone(),
+        stop_signal: spec.stop_signal.clone().unwrap_or_else(|| image.stop_signal.clone()),
         grace_ms: spec.grace_period().as_millis() as u64,
         served_port: spec.port.filter(|_| identity.placement.labels().contains_key(labels::APP)),
         readiness: spec
@@ -106,6 +106,7 @@ pub fn compose(
         resolv_conf,
         env,
         files: files.collect(),
+        volumes: spec.volumes.iter().map(|mount| mount.path.clone()).collect(),
         main,
         vm: spec.is_microvm().then(crate::guest::moment).transpose()?.map(vm),
     })
@@ -210,8 +211,8 @@ impl Scope {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::super::inputs::Kind;
     use super::*;
+    use hearth_client::inputs::Kind;
 
     fn composed(spec: Value) -> Bootstrap {
         let mut placement = Placement::new("box", Default::default());
@@ -224,7 +225,7 @@ mod tests {
             ..Default::default()
         };
         let data = [("A".into(), b"$(B)".to_vec()), ("B".into(), b"secret".to_vec())].into();
-        let inputs = Inputs { sources: [((Kind::Secret, "s".into()), data)].into(), docker_config: None };
+        let inputs = Inputs { sources: [((Kind::Secret, "s".into()), data)].into(), ..Default::default() };
         let identity = Identity {
             placement: &placement,
             host: "h",

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use hearth_client::inputs::{self, Inputs};
 use hearth_types::image::ImageRef;
 use hearth_types::{MachineSpec, Outcome, Placement};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::inputs::{self, Inputs};
 use super::worker::Worker;
 use crate::Node;
 use crate::image::{Image, ImageError, Login, built};

@@ -22,8 +22,8 @@ use super::worker::Worker;
 use crate::ledger::{Folder, Life};
 use crate::microvm::generation::{self, DISK};
 use crate::microvm::{Generation, GuestFailure, Recipe, Runner, TAP, Toolkit, Vm, sparse};
-use crate::network::{self, Namespace};
-use crate::{files, guest, random};
+use crate::network::Namespace;
+use crate::{dns, files, guest, random};
 
 /// A VMM can refuse saved memory for a reason that passes, so it is given up only after this many tries.
 const REFUSALS_UNTIL_SURE: usize = 3;
@@ -105,6 +105,14 @@ impl Worker {
             },
         };
 
+        if !self.take_volumes(placement, saved.is_some()).await? {
+            return Ok(());
+        }
+        if self.has_lost_a_volume() {
+            return self
+                .cannot_restore(placement, "another Machine has had its Volume since".into(), true)
+                .await;
+        }
         let presence = self.presence.clone();
         let _alone = presence.turn.lock().await;
         let slot = self.reserve_slot()?;
@@ -112,6 +120,7 @@ impl Worker {
             folder: folder.clone(),
             cgroup: node.cgroups.of(&self.uid.to_string(), &folder),
             runner: Runner::new(&toolkit, Some(slot)),
+            volumes: self.volume_paths(spec),
         };
         let token = if new.is_some() { random::token()? } else { self.record.token.clone() };
         self.update(|record| {
@@ -125,7 +134,8 @@ impl Worker {
         let source = match new.as_ref().filter(|_| saved.is_none()) {
             None => folder.saved(),
             Some((_, image)) => {
-                let template = toolkit.template(&self.record.namespace, image, &spec.resources);
+                let template =
+                    toolkit.template(&self.record.namespace, image, &spec.resources, &vm.volume_sizes()?);
                 let recipe = Recipe {
                     toolkit: &toolkit,
                     images: &node.images,
@@ -184,7 +194,13 @@ impl Worker {
         let identity = Identity { placement, host: &node.name, slot };
         let message = new
             .map(|(inputs, image)| {
-                bootstrap::compose(&identity, &self.record, &image, &inputs, network::resolv_conf())
+                bootstrap::compose(
+                    &identity,
+                    &self.record,
+                    &image,
+                    &inputs,
+                    dns::resolv_conf(slot, &self.record.namespace),
+                )
             })
             .transpose()?;
         let greeting = async {

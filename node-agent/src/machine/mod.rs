@@ -3,7 +3,7 @@
 mod bootstrap;
 mod claim;
 mod image;
-mod inputs;
+
 mod layer;
 mod microvm;
 mod plan;
@@ -14,6 +14,7 @@ mod shipper;
 mod start;
 mod suspension;
 mod teardown;
+mod volumes;
 mod worker;
 
 use std::collections::{HashMap, HashSet};

@@ -2,19 +2,19 @@
 
 use anyhow::{Context, Result};
 
+use hearth_client::inputs::{self, Inputs};
 use hearth_types::{Outcome, Placement};
 use kube::ResourceExt;
 
 use super::bootstrap::{self, Identity};
-use super::inputs::{self, Inputs};
 use super::worker::Worker;
 use super::{BRIEF_LINGER, microvm};
 use crate::container::Container;
 use crate::image::Image;
 use crate::ledger::Life;
-use crate::network::{self, Namespace, Slot};
-use crate::random;
+use crate::network::{Namespace, Slot};
 use crate::snapshot::{self, Fetched};
+use crate::{dns, random};
 
 impl Worker {
     /// One attempt. If something is missing, it reports that, waits for a change, and returns.
@@ -24,7 +24,9 @@ impl Worker {
             return self.start_microvm(placement).await;
         }
         match self.gather(placement).await? {
-            Some((inputs, image)) if self.ensure_disk(placement).await? => {
+            Some((inputs, image))
+                if self.ensure_disk(placement).await? && self.take_volumes(placement, false).await? =>
+            {
                 self.launch(placement, &inputs, image).await
             }
             _ => Ok(()),
@@ -111,7 +113,15 @@ impl Worker {
         .await?;
 
         let namespace = Namespace::create().await?;
-        let container = Container { uid, name, folder: &folder, spec, image: &image, cgroup: &cgroup };
+        let container = Container {
+            uid,
+            name,
+            folder: &folder,
+            spec,
+            image: &image,
+            cgroup: &cgroup,
+            volumes: &self.volume_paths(spec),
+        };
         let (launched, connected) = tokio::join!(
             node.containers.launch(&container, &namespace),
             node.network.connect(uid, slot, &self.record.policy, &namespace)
@@ -120,7 +130,13 @@ impl Worker {
         connected.context("cannot connect it to the network")?;
 
         let identity = Identity { placement, host: &node.name, slot };
-        let message = bootstrap::compose(&identity, &self.record, &image, inputs, network::resolv_conf())?;
+        let message = bootstrap::compose(
+            &identity,
+            &self.record,
+            &image,
+            inputs,
+            dns::resolv_conf(slot, &self.record.namespace),
+        )?;
         self.update(|record| record.life = Life::Started).await?;
         self.guest()
             .bootstrap(&message)

@@ -108,8 +108,8 @@ impl Worker {
             return Ok(());
         }
         let _turn = self.presence.turn.lock().await;
-        let halted =
-            halt(&self.folder(), &self.record, linger, !matches!(self.order(), Order::Remove(_))).await;
+        let keeps_files = !matches!(self.order(), Order::Remove(_)) || !self.record.volumes.is_empty();
+        let halted = halt(&self.folder(), &self.record, linger, keeps_files).await;
         all([
             (if self.record.vm.is_some() { "its VMM" } else { "its container" }, halted.map(drop)),
             ("its link", self.node.network.links.remove(&self.uid).await),
@@ -120,6 +120,8 @@ impl Worker {
     pub(super) async fn release(&mut self, linger: Duration) -> Result<()> {
         // A machine that will not end keeps the rules that confine it, and its address.
         self.halt(linger).await?;
+        self.node.volumes.give_back(&self.uid);
+        self.record.volumes.clear();
         let Some(slot) = self.record.slot else { return Ok(()) };
         all([("its firewall rules", self.node.network.expel(slot).await)])?;
         let freed = Record { slot: None, cgroup: None, suspension: None, ..self.record.clone() };

@@ -29,6 +29,7 @@ use super::jail::{API_SOCKET, INITRAMFS, Jail, KERNEL, VSOCK_SOCKET};
 use super::toolkit::Toolkit;
 use super::vmm::{
     API_DEADLINE, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, SAVE_DEADLINE, Shape, Start, TAP, Vmm,
+    volume_names,
 };
 use crate::cgroup::family;
 use crate::files;
@@ -135,7 +136,7 @@ fn boot_requests(shape: Shape) -> Vec<Request> {
         request.body["cache_type"] = json!("Writeback");
         request
     };
-    vec![
+    let mut requests = vec![
         Request::of(PutMachineConfiguration(&MachineConfiguration {
             vcpu_count: shape.vcpus as isize,
             mem_size_mib: shape.memory_mib as isize,
@@ -164,8 +165,11 @@ fn boot_requests(shape: Shape) -> Vec<Request> {
             vsock_id: None,
         })),
         Request::of(PutEntropyDevice(&EntropyDevice { rate_limiter: None })),
-        Request::of(CreateSyncAction(&InstanceActionInfo { action_type: ActionType::InstanceStart })),
-    ]
+    ];
+    requests.extend(volume_names().take(shape.volumes).map(|name| drive(&name)));
+    requests
+        .push(Request::of(CreateSyncAction(&InstanceActionInfo { action_type: ActionType::InstanceStart })));
+    requests
 }
 
 fn save_request(state: &str, memory: &str, extent: SnapshotType) -> Request {

@@ -140,7 +140,7 @@ async fn probe(toolkit: &Toolkit, folder: &Path, cgroups: &Cgroups, deadline: Du
         .into_iter()
         .try_for_each(|path| files::replace(path, &[0; 4096], 0o644, Survives::Kill))?;
     let resources = Resources { cpu: Some(Quantity::from_millis(1000)), ..Default::default() };
-    Vm { folder, cgroup, runner: Runner::new(toolkit, None) }
+    Vm { folder, cgroup, runner: Runner::new(toolkit, None), volumes: Vec::new() }
         .boot(toolkit, &resources, &image, &disk, deadline)
         .await
 }

@@ -12,7 +12,7 @@ use super::ext4;
 use super::generation::{self, DISK, Generation};
 use super::toolkit::Toolkit;
 use super::vm::Vm;
-use super::vmm::Shape;
+use super::vmm::{Shape, volume_names};
 use crate::files;
 use crate::image::{Image, Images};
 
@@ -23,11 +23,18 @@ pub struct Templates(parking_lot::Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex
 
 impl Toolkit {
     /// Where the template for such a machine is, or is to be.
-    pub fn template(&self, namespace: &str, image: &Image, resources: &Resources) -> Generation {
+    pub fn template(
+        &self,
+        namespace: &str,
+        image: &Image,
+        resources: &Resources,
+        volume_sizes: &[u64],
+    ) -> Generation {
         // A guest that broke out into such a QEMU could change the template, so no other namespace gets that one.
         let scope = if self.opens_memory_to_write() { namespace } else { "" };
-        let Shape { vcpus, memory_mib, disk_bytes } = resources.into();
-        let name = format!("{scope} {vcpus} {memory_mib} {disk_bytes} {}", image.layers.join(" "));
+        let Shape { vcpus, memory_mib, disk_bytes, .. } = resources.into();
+        let name =
+            format!("{scope} {vcpus} {memory_mib} {disk_bytes} {volume_sizes:?} {}", image.layers.join(" "));
         Generation(self.folder.join(files::digest_name(&[name.as_bytes()])).join(FOLDER))
     }
 }
@@ -58,7 +65,14 @@ impl Templates {
         let blank = disk.clone();
         files::blocking(move || ext4::blank(&blank, bytes)).await?;
 
-        vm.boot(toolkit, resources, &image, &disk, deadline).await?;
+        // A guest that boots learns no more of its Volumes than their sizes.
+        let mut stand_ins = Vec::new();
+        for (name, bytes) in volume_names().zip(vm.volume_sizes()?) {
+            let path = vm.folder.run().join(name);
+            std::fs::File::create(&path)?.set_len(bytes)?;
+            stand_ins.push(path);
+        }
+        Vm { volumes: stand_ins, ..vm.clone() }.boot(toolkit, resources, &image, &disk, deadline).await?;
         let (saved, template) = (vm.save(None).await?, template.clone());
         vm.cgroup.remove().await?;
         files::blocking(move || {

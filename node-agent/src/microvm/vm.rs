@@ -19,7 +19,7 @@ use super::generation::{DISK, Generation, IMAGE, MANIFEST, MEMORY, Manifest, STA
 use super::jail::{INITRAMFS, Jail, KERNEL};
 use super::shim::{self, Job, SHIM_COMMAND};
 use super::toolkit::Toolkit;
-use super::vmm::{Kind, Shape, Start};
+use super::vmm::{Kind, Shape, Start, volume_names};
 use super::{console, qemu, sparse};
 use crate::cgroup::{Cgroup, family};
 use crate::files::{self, Survives};
@@ -67,6 +67,8 @@ pub struct Vm {
     pub folder: Folder,
     pub cgroup: Cgroup,
     pub runner: Runner,
+    /// The disks of its Volumes. Only a start needs them.
+    pub volumes: Vec<PathBuf>,
 }
 
 /// What a new VMM starts from, beside its writable disk.
@@ -79,7 +81,16 @@ enum Source {
 impl Vm {
     /// `None` for a container, and for a machine that holds nothing of the host.
     pub fn of(folder: &Folder, record: &Record) -> Option<Self> {
-        Some(Self { folder: folder.clone(), cgroup: record.cgroup.clone()?, runner: record.vm.clone()? })
+        Some(Self {
+            folder: folder.clone(),
+            cgroup: record.cgroup.clone()?,
+            runner: record.vm.clone()?,
+            volumes: Vec::new(),
+        })
+    }
+
+    pub fn volume_sizes(&self) -> Result<Vec<u64>> {
+        self.volumes.iter().map(|volume| Ok(volume.metadata()?.len())).collect()
     }
 
     fn jail(&self) -> Jail {
@@ -133,7 +144,8 @@ impl Vm {
         disk: &Path,
         network: &Namespace,
     ) -> Result<()> {
-        let (vmm, jail, shape) = (self.runner.kind.vmm(), self.jail(), Shape::from(resources));
+        let (vmm, jail, shape) =
+            (self.runner.kind.vmm(), self.jail(), Shape { volumes: self.volumes.len(), ..resources.into() });
         let start = if matches!(source, Source::Saved(_)) { Start::Restore } else { Start::Boot };
         let (this, toolkit, disk, network) = (self.clone(), toolkit.clone(), disk.to_owned(), network.path());
         let memory = Quantity::from_bytes(resources.memory().bytes().saturating_add(VMM_MEMORY_BYTES));
@@ -208,6 +220,7 @@ impl Vm {
         }
         keep(IMAGE, &image)?;
         jail.show(MEMORY, &baseline)?;
+        volume_names().zip(&self.volumes).try_for_each(|(name, volume)| jail.lend(&name, volume))?;
         jail.lend(DISK, disk)
     }
 

@@ -58,6 +58,8 @@ pub struct Shape {
     pub vcpus: u64,
     pub memory_mib: u64,
     pub disk_bytes: u64,
+    /// How many more disks it has.
+    pub volumes: usize,
 }
 
 impl From<&Resources> for Shape {
@@ -66,8 +68,14 @@ impl From<&Resources> for Shape {
             vcpus: resources.vcpus(),
             memory_mib: resources.memory().bytes() >> 20,
             disk_bytes: resources.disk().bytes() >> 12 << 12,
+            volumes: 0,
         }
     }
+}
+
+/// The name of each Volume's disk, in a jail and to the VMM.
+pub fn volume_names() -> impl Iterator<Item = String> {
+    (0..).map(|index| format!("volume{index}"))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

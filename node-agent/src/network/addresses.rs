@@ -56,6 +56,11 @@ impl Addresses {
         Some(slot)
     }
 
+    pub fn holder(&self, address: Ipv4Addr) -> Option<(String, Slot)> {
+        let slot = *self.taken.get(&address)?;
+        Some((self.zones.iter().find(|(_, zone)| **zone == slot.zone)?.0.clone(), slot))
+    }
+
     pub fn free(&mut self, slot: Slot) {
         self.taken.remove(&slot.address);
     }

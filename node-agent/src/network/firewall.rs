@@ -17,6 +17,7 @@ use tokio::sync::Mutex;
 use super::links::PREFIX;
 use super::zones::{Changes, Zones};
 use super::{Policy, Slot};
+use crate::dns;
 
 const RULES: &str = include_str!("rules.nft");
 /// Legacy iptables gives no word of its changes.
@@ -77,6 +78,10 @@ impl Firewall {
         Ok(())
     }
 
+    pub async fn policy(&self, slot: Slot) -> Option<Policy> {
+        self.admitted.lock().await.get(&slot).cloned()
+    }
+
     /// Checks the rules after each change that another program makes, without end.
     pub async fn repair(&self) -> Result<()> {
         let mut changes = Changes::other_than(&self.zones)?;
@@ -111,40 +116,54 @@ impl Firewall {
                 + &if policy.is_closed { String::new() } else { add("zones") }
                 + &policy.egress_commands("add", *slot)
         });
-        let script: String =
-            std::iter::once(RULES.to_owned()).chain(ranges).chain(host).chain(machines).collect();
+        let script: String = std::iter::once(format!("define dns_port = {}\n{RULES}", dns::PORT))
+            .chain(ranges)
+            .chain(host)
+            .chain(machines)
+            .collect();
         nft(&["--file", "-"], &script).await.map(drop)
     }
 }
 
 pub async fn remove() -> Result<()> {
-    for rule in passage() {
-        while iptables("--delete", &rule).await?.is_some() {}
+    for (chain, rules) in passages() {
+        for rule in rules {
+            while iptables("--delete", chain, &rule).await?.is_some() {}
+        }
     }
     nft(&["--file", "-"], "table inet hearth\ndelete table inet hearth\n").await.map(drop)
 }
 
-/// A packet must pass every table, and Docker and ufw drop what is forwarded. These two rules leave
-/// machines' traffic to our own table.
-fn passage() -> [String; 2] {
-    ["-i", "-o"].map(|side| format!("{side} {PREFIX}+ -j ACCEPT"))
+/// A packet must pass every table, and Docker and ufw drop what is forwarded or comes in. These rules leave
+/// machines' traffic, and their questions for the name server, to our own table.
+fn passages() -> [(&'static str, [String; 2]); 2] {
+    let for_names =
+        |protocol| format!("-i {PREFIX}+ -p {protocol} -m {protocol} --dport {} -j ACCEPT", dns::PORT);
+    [
+        ("FORWARD", ["-i", "-o"].map(|side| format!("{side} {PREFIX}+ -j ACCEPT"))),
+        ("INPUT", ["udp", "tcp"].map(for_names)),
+    ]
 }
 
 async fn ensure_passage() -> Result<()> {
-    let Some(chain) = iptables("--list-rules", "").await?.filter(|chain| chain.trim() != "-P FORWARD ACCEPT")
-    else {
-        return Ok(());
-    };
-    for rule in passage().iter().filter(|rule| !chain.contains(*rule)) {
-        iptables("--insert", rule).await?.context("iptables refuses a rule for machines' traffic")?;
+    for (chain, rules) in passages() {
+        let listed = iptables("--list-rules", chain, "").await?;
+        let Some(listed) = listed.filter(|listed| listed.trim() != format!("-P {chain} ACCEPT")) else {
+            continue;
+        };
+        for rule in rules.iter().filter(|rule| !listed.contains(*rule)) {
+            iptables("--insert", chain, rule)
+                .await?
+                .context("iptables refuses a rule for machines' traffic")?;
+        }
     }
     Ok(())
 }
 
-/// What it printed about the FORWARD chain, or `None` if it failed or is not installed.
-async fn iptables(action: &str, rule: &str) -> Result<Option<String>> {
+/// What it printed, or `None` if it failed or is not installed.
+async fn iptables(action: &str, chain: &str, rule: &str) -> Result<Option<String>> {
     match program("iptables")
-        .args(["--wait", "5", action, "FORWARD"])
+        .args(["--wait", "5", action, chain])
         .args(rule.split_whitespace())
         .output()
         .await

@@ -8,17 +8,19 @@ mod firewall;
 mod links;
 mod namespace;
 mod policy;
-mod resolver;
+
 pub mod tap;
 mod zones;
 
 use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use anyhow::{Context, Result, bail};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use self::addresses::Addresses;
 pub use self::addresses::Slot;
@@ -26,7 +28,7 @@ use self::firewall::Firewall;
 pub use self::links::Links;
 pub use self::namespace::Namespace;
 pub use self::policy::Policy;
-pub use self::resolver::resolv_conf;
+
 use crate::Config;
 use crate::ledger::{Record, Uid};
 use crate::rootless::is_rootless;
@@ -39,6 +41,8 @@ pub struct Network {
     /// Marks our links as this agent's.
     owner: String,
     addresses: Mutex<Addresses>,
+    /// The address that this host has on its machines' links.
+    pub own_address: watch::Sender<Option<Ipv4Addr>>,
     firewall: Firewall,
     _lock: UnixDatagram,
 }
@@ -78,11 +82,26 @@ impl Network {
         if std::fs::read_to_string(forwarding)?.trim() == "0" {
             std::fs::write(forwarding, "1").context("cannot turn on IP forwarding")?;
         }
-        Ok(Self { links, owner, addresses: Mutex::new(addresses), firewall, _lock: lock })
+        Ok(Self {
+            links,
+            owner,
+            addresses: Mutex::new(addresses),
+            own_address: Default::default(),
+            firewall,
+            _lock: lock,
+        })
     }
 
     pub fn set_subnet(&self, subnet: Option<Ipv4Net>) {
         self.addresses.lock().subnet = subnet;
+        let address = subnet.and_then(|subnet| subnet.hosts().next());
+        self.own_address.send_if_modified(|known| std::mem::replace(known, address) != address);
+    }
+
+    /// The namespace and the rules of the machine that has this address. The firewall has checked that it is its own.
+    pub async fn identify(&self, address: Ipv4Addr) -> Option<(String, Policy)> {
+        let (namespace, slot) = self.addresses.lock().holder(address)?;
+        Some((namespace, self.firewall.policy(slot).await?))
     }
 
     pub fn reserve(&self, namespace: &str) -> Result<Slot> {

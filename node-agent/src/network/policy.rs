@@ -1,5 +1,7 @@
 //! A machine's own limits on its traffic, as elements of the firewall's sets.
 
+use std::net::Ipv4Addr;
+
 use hearth_types::MachineSpec;
 use hearth_types::machine::Ingress;
 use ipnet::Ipv4Net;
@@ -19,6 +21,10 @@ pub struct Policy {
 impl Policy {
     pub fn of(spec: &MachineSpec) -> Self {
         Self { is_closed: spec.ingress() == Ingress::None, allowed: spec.network.allowed_ranges() }
+    }
+
+    pub fn lets_reach(&self, address: Ipv4Addr) -> bool {
+        self.allowed.as_ref().is_none_or(|allowed| allowed.iter().any(|range| range.contains(&address)))
     }
 
     /// The `nft` commands that `add` or `delete` its limit on where it may connect.

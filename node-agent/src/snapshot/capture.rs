@@ -79,6 +79,7 @@ pub async fn capture(
         boot_from_disk: false,
         lifetime: Default::default(),
         expose: None,
+        volumes: Vec::new(),
         ..spec
     };
     Ok(Some(Captured { archive, has_memory, source, at }))
@@ -114,8 +115,10 @@ async fn microvm(
     let guest = Guest::new(folder.clone(), &record.token).within(node.microvms.deadline());
     let saved = folder.saved().manifest()?.map(|_| folder.saved());
     let is_running = saved.is_none() && record.life == Life::Started && guest.is_up().await?;
+    // Its memory is only right together with its Volumes, and a Snapshot has none.
+    let can_keep = |_: &Generation| spec.volumes.is_empty();
     let Some(vm) = Vm::of(&folder, record).filter(|_| is_running) else {
-        return shelve(place, saved, move |to| sparse::copy(&folder.vm_disk(), to)).await;
+        return shelve(place, saved.filter(can_keep), move |to| sparse::copy(&folder.vm_disk(), to)).await;
     };
     let _room = presence.unless_removed(node.microvms.room.reserve(&folder, &spec.resources, true)).await?;
     let saving = async {
@@ -127,7 +130,10 @@ async fn microvm(
     // The wait for the host's disk need not keep the guest waiting too.
     let shelving = async {
         let next = next?;
-        shelve(place, Some(next.clone()), move |to| sparse::link_or_copy(&next.file(DISK), to)).await
+        shelve(place, Some(next.clone()).filter(can_keep), move |to| {
+            sparse::link_or_copy(&next.file(DISK), to)
+        })
+        .await
     };
     let (shelved, _) = tokio::join!(shelving, presence.unless_removed(vm.go_on(&guest)));
     shelved.and(vm.drop_save().await)

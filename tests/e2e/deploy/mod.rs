@@ -37,14 +37,14 @@ server.serve_forever()
 "#;
 
 /// A host of the test's own, which serves Debian's packages at `/packages` and whatever is put in its folder.
-struct Mirror {
+pub struct Mirror {
     folder: PathBuf,
     server: Daemon,
     _host: Daemon,
 }
 
 impl Mirror {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let (host, folder) = (outside_host(), scratch("mirror"));
         std::os::unix::fs::symlink(built_images().join("packages"), folder.join("packages")).unwrap();
         let mut command = Command::new("nsenter");
@@ -105,22 +105,16 @@ impl Cluster {
     }
 
     fn create_image(&self, name: &str, spec: Value) {
-        self.apply(
-            json!({"apiVersion": "hearth.dev/v1", "kind": "Image", "metadata": {"name": name}, "spec": spec}),
-        );
+        self.create("Image", name, spec);
     }
 
     #[track_caller]
     fn wait_for_image(&self, name: &str, reason: &str) -> Value {
-        let is_there = |image: &Value| {
-            image["status"]["conditions"][0]["reason"] == reason
-                && image["status"]["observedGeneration"] == image["metadata"]["generation"]
-        };
-        until(&format!("{name} is {reason}"), || self.api().get(&format!("{IMAGES}/{name}")), is_there)["status"].take()
+        self.wait_until("images", name, reason)
     }
 
     /// The Image `debian`, which is this cluster's image with the mirror as its only source of packages.
-    fn create_mirrored_base(&self) {
+    pub fn create_mirrored_base(&self) {
         let step = format!("echo 'deb [trusted=yes] http://{OUTSIDE}/packages ./' >/etc/apt/sources.list");
         self.create_image("debian", json!({"from": self.image, "run": [step]}));
     }

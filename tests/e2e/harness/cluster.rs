@@ -38,6 +38,10 @@ pub fn http_get(url: &str) -> Result<String, String> {
     ]))
 }
 
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "hearth.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
 /// Reads a value until it passes.
 #[track_caller]
 pub fn until<T: Debug>(what: &str, mut read: impl FnMut() -> T, passes: impl Fn(&T) -> bool) -> T {
@@ -265,6 +269,23 @@ impl Cluster {
             assert!(is_there || status["phase"] != "Failed", "{name} will never be {reason}: {status}");
             is_there
         })
+    }
+
+    /// Applies an object of one of Hearth's kinds.
+    #[track_caller]
+    pub fn create(&self, kind: &str, name: &str, spec: Value) {
+        self.apply(object(kind, name, spec));
+    }
+
+    /// Waits until an object's STATUS column says `reason` of its latest spec, and returns its status.
+    #[track_caller]
+    pub fn wait_until(&self, plural: &str, name: &str, reason: &str) -> Value {
+        let read = || self.api().get(&format!("/apis/hearth.dev/v1/namespaces/default/{plural}/{name}"));
+        let is_there = |object: &Value| {
+            object["status"]["conditions"][0]["reason"] == reason
+                && object["status"]["observedGeneration"] == object["metadata"]["generation"]
+        };
+        until(&format!("{name} is {reason}"), read, is_there)["status"].take()
     }
 
     /// Runs a Machine that must succeed, and returns its log.

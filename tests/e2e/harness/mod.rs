@@ -7,7 +7,7 @@ mod isolation;
 mod registry;
 
 pub use self::api::{Api, Watch};
-pub use self::cluster::{Cluster, Store, binary, http_get, until};
+pub use self::cluster::{Cluster, Mounted, Store, binary, http_get, object, until};
 pub use self::emulated_host::EmulatedHost;
 pub use self::isolation::{as_microvm, guest_kernel, in_microvm};
 pub use self::registry::Registry;

@@ -98,6 +98,15 @@ fn firecracker_suspends_resumes_and_forks() {
 }
 
 #[test]
+#[ignore = "needs firecracker and jailer on PATH: hack/test --full runs it if they are"]
+fn firecracker_keeps_volumes() {
+    in_microvms(|| {
+        crate::volumes::keep_synced_writes(&with_firecracker());
+        println!("Volumes through a suspend, a killed VMM and growth: passed");
+    });
+}
+
+#[test]
 #[ignore = "slow: hack/test --full runs it"]
 fn containers_work_on_cgroup_v2() {
     isolated(|| {

@@ -50,7 +50,7 @@ impl Cluster {
     }
 
     /// The IDs of the VMMs on its host.
-    fn vmms(&self) -> Vec<String> {
+    pub fn vmms(&self) -> Vec<String> {
         self.on_host("pgrep -f '^[^ ]*(qemu-system|firecracker)' || test $? = 1")
             .lines()
             .map(String::from)

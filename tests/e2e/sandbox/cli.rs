@@ -56,6 +56,7 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
             ("rollout status hello", ""),
             ("delete app hello", ""),
             ("cost", ""),
+            ("task run absent", "not_found"),
             ("init /absent", "local_io"),
             ("deploy manifests --dry-run -- true", ""),
             ("image import README.md --name x", "failed"),

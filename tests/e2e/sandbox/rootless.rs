@@ -9,6 +9,7 @@ use hearth_testbed::{eventually, isolated, output, run, scratch};
 
 use crate::apps::{HELLO_PAGE, HELLO_URL, servers};
 use crate::harness::{Registry, binary, guest_kernel, http_get};
+use crate::names::{LOOK_UP, resolve_through_a_stub, upstream};
 use crate::network::{CALLER, OUR_SIDE, OUTSIDE, outside_host};
 
 const OVERLAID: [&str; 3] = ["/etc/passwd", "/etc/subuid", "/etc/subgid"];
@@ -22,7 +23,7 @@ impl Ada {
         let (home, setup) = (scratch("ada"), scratch("setup"));
         // The build folder may be in a home that only root can enter.
         fs::copy(binary().get_program(), home.join("hearth")).unwrap();
-        let script = r#"chmod 755 "$0/.."; cp manifests/hello.yaml "$0"; chown -R 4242:4242 "$0"; cd "$1"
+        let script = r#"chmod 755 "$0/.."; cp manifests/hello.yaml manifests/volume.yaml "$0"; chown -R 4242:4242 "$0"; cd "$1"
             { cat /etc/passwd; echo "ada:x:4242:4242::$0:/bin/sh"; } > passwd; touch subuid subgid; chmod 644 passwd subuid subgid
             mknod -m 666 tun c 10 200; mount --bind tun /dev/net/tun
             for file in passwd subuid subgid; do mount --bind $file /etc/$file; done"#;
@@ -48,6 +49,8 @@ impl Ada {
 #[test]
 fn an_ordinary_user_runs_apps_and_sandboxes() {
     isolated(|| {
+        let (_etc, _stub) =
+            (resolve_through_a_stub(), upstream(std::process::id(), "127.0.0.53", "192.0.2.1"));
         let (ada, registry, _outside) = (Ada::new(), Registry::start(None), outside_host());
         let said = output(&mut ada.command("up")).unwrap_err();
         assert!(
@@ -70,6 +73,17 @@ fn an_ordinary_user_runs_apps_and_sandboxes() {
             ada.hearth(&format!("run --image {image} -u root -- runuser -u nobody -- id -u")),
             "65534\n"
         );
+
+        let found = output(ada.command("run -- sh -c").arg(format!("{LOOK_UP} wiki hello"))).unwrap();
+        assert!(found.starts_with("192.0.2.1\n10.214."), "{found}");
+        ada.hearth("apply -f volume.yaml");
+        ada.hearth("rollout status diary");
+        ada.hearth("rollout restart diary");
+        assert_eq!(
+            eventually("it serves", || http_get(&HELLO_URL.replace("hello", "diary"))).lines().count(),
+            2
+        );
+        ada.hearth("delete -f volume.yaml");
 
         let _service_of_the_host = TcpListener::bind("0.0.0.0:8000").unwrap();
         let calls = output(ada.command("run -- python3 -c").args([CALLER, OUTSIDE, OUR_SIDE])).unwrap();

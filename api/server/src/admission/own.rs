@@ -2,13 +2,13 @@
 
 use hearth_types::condition::Condition;
 use hearth_types::host::SUBNET_PREFIX;
-use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
+use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER, VOLUME_FINALIZER};
 use hearth_types::machine::{self, Phase};
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use hearth_types::{
     App, AppStatus, Host, HostStatus, Image, ImageStatus, Machine, MachineStatus, Outcome, Placement,
-    Snapshot, SnapshotStatus, site,
+    ServiceName, Snapshot, SnapshotStatus, Task, TaskStatus, Volume, VolumeStatus, site,
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -159,5 +159,46 @@ impl Admit for Snapshot {
             conditions: pending("waiting for its Machine's host"),
             ..Default::default()
         });
+    }
+}
+
+impl Admit for ServiceName {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, _: Option<&Self>, _: &mut Problems) {}
+}
+
+impl Admit for Task {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        if stored.is_none_or(|stored| stored.spec != self.spec) {
+            problems.within("spec", |problems| self.spec.validate(problems));
+        }
+        self.status.get_or_insert_with(|| TaskStatus {
+            conditions: pending("it has not run yet"),
+            ..Default::default()
+        });
+    }
+}
+
+impl Admit for Volume {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        if stored.is_none_or(|stored| stored.spec != self.spec) {
+            problems
+                .within("spec", |problems| self.spec.validate(stored.map(|stored| &stored.spec), problems));
+        }
+        if stored.and_then(Self::host).is_some_and(|host| Some(host) != self.host()) {
+            problems.forbidden("status.host", "cannot change, since its data is there");
+        }
+        self.status.get_or_insert_with(|| VolumeStatus {
+            conditions: pending("no Machine has had it yet"),
+            ..Default::default()
+        });
+        if self.metadata.deletion_timestamp.is_none() {
+            hold(&mut self.metadata, VOLUME_FINALIZER);
+        }
     }
 }

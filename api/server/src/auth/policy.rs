@@ -25,9 +25,9 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
         Identity::Controllers => match action {
             // Garbage collection reads, disowns and deletes objects of any kind.
             (_, None, Get | List | Watch | Patch | Delete | DeleteCollection) => true,
-            (plural, None, Create) => matches!(plural, "machines" | "placements" | "events"),
+            (plural, None, Create) => matches!(plural, "machines" | "placements" | "events" | "servicenames"),
             (_, Some(Status | Blobs), _) | ("machines", Some(Log), Get) => true,
-            (plural, None, Update) => plural == "placements",
+            (plural, None, Update) => matches!(plural, "placements" | "servicenames"),
             (_, Some(_), _) => false,
         },
         Identity::Node(host) => match action {
@@ -36,9 +36,10 @@ pub fn allows(identity: &Identity, call: &Call) -> bool {
             ("leases", None, Create) => call.namespace == HOST_LEASE_NAMESPACE,
             ("leases", None, Patch) => call.namespace == HOST_LEASE_NAMESPACE && call.name == *host,
             ("namespaces", None, Get) => call.name == HOST_LEASE_NAMESPACE,
-            ("placements", None, Get | List | Watch | Patch)
+            ("placements" | "volumes", None, Get | List | Watch | Patch)
+            | ("servicenames", None, List | Watch)
             | ("machines", None, Get)
-            | ("machines" | "snapshots", Some(Status), Patch)
+            | ("machines" | "snapshots" | "volumes", Some(Status), Patch)
             | ("snapshots", None, Get | List | Watch)
             | ("snapshots", Some(Data), _)
             | ("images", Some(Blobs), _)

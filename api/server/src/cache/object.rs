@@ -4,9 +4,9 @@ use std::fmt;
 
 use bytes::Bytes;
 use hearth_store::Revision;
-use hearth_types::Placement;
 use hearth_types::host::Capacity;
 use hearth_types::placement::Load;
+use hearth_types::{Placement, Quantity, Volume};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -49,7 +49,7 @@ pub struct Object {
     pub is_deleting: bool,
     /// False for the stand-in of a stored object that cannot be read.
     pub is_readable: bool,
-    /// For a Placement: its Host, and what it takes of it.
+    /// For a Placement or a Volume: its Host, and what it takes of it.
     pub claim: Option<Box<(String, Load)>>,
     labels: Box<[(Box<str>, Box<str>)]>,
     fields: Box<[Box<str>]>,
@@ -82,12 +82,16 @@ impl Object {
             let claim = Capacity::deserialize(&value["spec"]["claim"]).ok()?;
             Some(Box::new((value["spec"]["host"].as_str()?.to_owned(), Load::of(&claim))))
         };
+        let home = || {
+            let size = Quantity::deserialize(&value["spec"]["size"]).ok()?;
+            Some(Box::new((value["status"]["host"].as_str()?.to_owned(), Load::of_volume(&size))))
+        };
         Self {
             key,
             revision,
             is_deleting: !value["metadata"]["deletionTimestamp"].is_null(),
             is_readable: !value["metadata"]["uid"].is_null(),
-            claim: resource.is::<Placement>().then(claim).flatten(),
+            claim: resource.is::<Placement>().then(claim).or(resource.is::<Volume>().then(home)).flatten(),
             labels: labels.map(|(key, value)| (key.as_str().into(), text(value))).collect(),
             fields: resource.selectable.iter().map(field).collect(),
             json: value.to_string().into_bytes().into_boxed_slice().into(),

@@ -6,7 +6,7 @@ pub mod openapi;
 use std::fmt;
 use std::sync::LazyLock;
 
-use hearth_types::{App, Host, Image, Machine, Placement, Snapshot};
+use hearth_types::{App, Host, Image, Machine, Placement, ServiceName, Snapshot, Task, Volume};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret};
 use kube::CustomResourceExt;
@@ -112,7 +112,10 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
             Subresource::Preview,
         ]),
         own::<Placement>(&[]),
+        own::<ServiceName>(&[]),
         own::<Snapshot>(&[Subresource::Status, Subresource::Data]),
+        own::<Task>(&[Subresource::Status]),
+        own::<Volume>(&[Subresource::Status]),
     ];
     for (index, resource) in resources.iter_mut().enumerate() {
         resource.index = index;

@@ -2,6 +2,7 @@
 
 use axum::response::Response;
 use hearth_store::Txn;
+use hearth_types::Volume;
 use hearth_types::labels::{DEFAULT_NAMESPACE, FOREGROUND_FINALIZER, HOST_LEASE_NAMESPACE, ORPHAN_FINALIZER};
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Namespace;
@@ -11,11 +12,11 @@ use serde_json::{Value, json};
 
 use super::json_response;
 use super::write::{self, Plan, Written};
-use crate::Api;
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Query, Verb};
 use crate::selector::Selector;
 use crate::wire::body::Payload;
+use crate::{Api, guards};
 
 /// How many deletions of a collection are in flight at once, so that they share syncs.
 const CONCURRENT_DELETIONS: usize = 32;
@@ -60,6 +61,9 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
             api.cache.read().get(resource, &key).ok_or_else(|| ApiError::not_found(resource, key.name()))?;
         let stored = cached.value();
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
+        if resource.is::<Volume>() && !cached.is_deleting {
+            guards::volumes::is_unused(&api.cache.read(), &key)?;
+        }
         match resource.rules.admit(marked(&stored, deletion.finalizer), Some(&stored)) {
             Ok(_) if cached.is_deleting => Ok(Plan::keep(stored)),
             Ok(admitted) if !write::is_released(&admitted.object) => {

@@ -2,7 +2,7 @@
 
 use hearth_store::Txn;
 use hearth_types::validation::Problems;
-use hearth_types::{App, Placement};
+use hearth_types::{App, Placement, Volume};
 use serde_json::Value;
 
 use super::scale;
@@ -69,6 +69,9 @@ fn plan(api: &Api, call: &Call, options: Options, change: impl Fn(Value) -> Resu
     let mut txn = Txn::default();
     if resource.is::<App>() {
         txn = guards::host_names_are_free(txn, &api.cache.read(), &api.site, &key, &object, Some(&cached))?;
+    }
+    if resource.is::<Volume>() {
+        txn = guards::volumes::growth_fits(txn, &api.cache.read(), &object, &cached)?;
     }
     if resource.is::<Placement>() {
         txn = guards::claim_fits(txn, &api.cache.read(), &key, &object, Some(&cached))?;

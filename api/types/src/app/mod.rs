@@ -140,6 +140,15 @@ impl AppSpec {
         self.replicas.unwrap_or(1)
     }
 
+    /// How many Machines there may be too many in a rollout, and how many too few.
+    pub fn leeway(&self) -> (usize, usize) {
+        if self.template.spec.volumes.is_empty() {
+            self.rollout.leeway(self.replicas().max(0) as usize)
+        } else {
+            (0, 1)
+        }
+    }
+
     pub fn validate(&self, problems: &mut Problems) {
         if !(0..=limits::REPLICAS).contains(&self.replicas()) {
             problems.invalid(
@@ -147,6 +156,24 @@ impl AppSpec {
                 self.replicas(),
                 format_args!("must be from 0 to {}", limits::REPLICAS),
             );
+        }
+        if let Some(mount) = self.template.spec.volumes.first() {
+            let why = format!("the Volume {} has one writer", mount.name);
+            if self.replicas() > 1 {
+                problems.invalid(
+                    "replicas",
+                    self.replicas(),
+                    format_args!(
+                        "must be 0 or 1, since {why}; give each replica an App and a Volume of its own"
+                    ),
+                );
+            }
+            if self.rollout.max_surge.is_some() && self.rollout.leeway(1).0 > 0 {
+                problems.forbidden(
+                    "rollout.maxSurge",
+                    format_args!("{why}, so the old Machine stops before the new one starts"),
+                );
+            }
         }
         problems.within("rollout", |problems| self.rollout.validate(problems));
         if let Some(expose) = &self.expose {

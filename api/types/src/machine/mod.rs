@@ -99,6 +99,9 @@ pub struct MachineSpec {
     /// Folders that hold one file for each key of a Secret or ConfigMap.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<Files>,
+    /// Volumes, and where each appears. The Machine runs on the host that has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Mount>,
     /// The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
@@ -114,6 +117,9 @@ pub struct MachineSpec {
     /// When the command runs again after it ends. The default is `Never`, and `Always` in an App.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
+    /// The signal that asks the command to end, such as `SIGINT`. The default is the image's, or else SIGTERM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_signal: Option<String>,
     /// How long the command has between the stop signal and SIGKILL. The default is 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_period: Option<Duration>,
@@ -151,6 +157,15 @@ pub enum Restart {
     OnFailure,
     #[default]
     Never,
+}
+
+/// One Volume in a Machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Mount {
+    /// The Volume's name.
+    pub name: String,
+    /// An absolute path. It hides whatever the image has there.
+    pub path: String,
 }
 
 /// A user's name or number.

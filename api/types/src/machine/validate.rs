@@ -6,8 +6,8 @@ use oci_spec::distribution::Reference;
 
 use super::{EnvFrom, EnvVar, FieldRef, Files, HOST_IMAGE, MachineSpec, Probe, Resources};
 use crate::image::ImageRef;
-use crate::name;
 use crate::validation::Problems;
+use crate::{limits, name};
 
 /// The guest daemon and a small program need about this much.
 const MIN_MEMORY: u64 = 8 << 20;
@@ -19,6 +19,8 @@ const MIN_MICROVM_DISK: u64 = 16 << 20;
 /// Firecracker's limit.
 const MAX_VCPUS: u64 = 32;
 const MAX_GRACE_SECONDS: u64 = 24 * 3600;
+const STOP_SIGNALS: [&str; 8] =
+    ["SIGHUP", "SIGINT", "SIGKILL", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGWINCH"];
 
 impl MachineSpec {
     pub fn validate(&self, problems: &mut Problems) {
@@ -47,7 +49,17 @@ impl MachineSpec {
         }
         problems.each("env", &self.env, EnvVar::validate);
         problems.each("envFrom", &self.env_from, EnvFrom::validate);
-        problems.each("files", &self.files, |files, problems| files.validate(&self.files, problems));
+        problems.each("files", &self.files, |files, problems| files.validate(problems));
+        self.validate_mounts(problems);
+        if let Some(signal) =
+            self.stop_signal.as_ref().filter(|signal| !STOP_SIGNALS.contains(&signal.as_str()))
+        {
+            problems.invalid(
+                "stopSignal",
+                signal,
+                format_args!("must be one of {}", STOP_SIGNALS.join(", ")),
+            );
+        }
         port("port", self.port, problems);
         if let Some(probe) = &self.readiness {
             problems.within("readiness", |problems| probe.validate(self.port, problems));
@@ -94,9 +106,37 @@ impl MachineSpec {
         unlike!(
             image "image", image_ref "imageRef", snapshot_ref "snapshotRef", sandbox "sandbox", image_pull_secret "imagePullSecret",
             isolation "isolation", command "command", args "args", working_dir "workingDir", user "user", env "env",
-            env_from "envFrom", files "files", port "port", readiness "readiness", liveness "liveness",
+            env_from "envFrom", files "files", volumes "volumes", stop_signal "stopSignal", port "port", readiness "readiness", liveness "liveness",
             resources "resources", restart "restart", grace_period "gracePeriod", host_selector "hostSelector"
         )
+    }
+
+    fn validate_mounts(&self, problems: &mut Problems) {
+        let paths =
+            || self.files.iter().map(|files| &files.path).chain(self.volumes.iter().map(|mount| &mount.path));
+        let check = |given: &str, problems: &mut Problems| {
+            absolute("path", given, problems);
+            let path = Path::new(given);
+            if path == Path::new("/")
+                || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel))
+            {
+                problems.invalid("path", given, "must be a folder of its own, outside /proc, /sys and /dev");
+            } else if paths().filter(|other| path.starts_with(other)).count() > 1 {
+                problems.invalid("path", given, "must not be the same as another entry's, or lie under it");
+            }
+        };
+        problems.each("files", &self.files, |files, problems| check(&files.path, problems));
+        if self.volumes.len() > limits::VOLUMES {
+            return problems
+                .forbidden("volumes", format_args!("may have at most {} entries", limits::VOLUMES));
+        }
+        problems.each("volumes", &self.volumes, |mount, problems| {
+            problems.name("name", &mount.name, name::dns_label);
+            if self.volumes.iter().filter(|other| other.name == mount.name).count() > 1 {
+                problems.invalid("name", &mount.name, "must not be named twice");
+            }
+            check(&mount.path, problems);
+        });
     }
 
     fn validate_heir(&self, snapshot: &str, problems: &mut Problems) {
@@ -250,14 +290,7 @@ impl EnvFrom {
 }
 
 impl Files {
-    fn validate(&self, all: &[Self], problems: &mut Problems) {
-        absolute("path", &self.path, problems);
-        let path = Path::new(&self.path);
-        if path == Path::new("/") || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel)) {
-            problems.invalid("path", &self.path, "must be a folder of its own, outside /proc, /sys and /dev");
-        } else if all.iter().filter(|other| path.starts_with(&other.path)).count() > 1 {
-            problems.invalid("path", &self.path, "must not be the same as another entry's, or lie under it");
-        }
+    fn validate(&self, problems: &mut Problems) {
         exactly_one("secret and configMap", &[self.secret.is_some(), self.config_map.is_some()], problems);
         for (field, source) in [("secret", &self.secret), ("configMap", &self.config_map)] {
             if let Some(source) = source {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown};
 use std::path::Path;
 
 use base64::Engine;
@@ -37,6 +37,13 @@ pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
         let data = BASE64_STANDARD.decode(&file.data_b64).map_err(io::Error::other);
         data.and_then(|data| replace(Path::new(&file.path), &data, file.mode, (user.uid, user.gid)))
             .map_err(|error| failed(&file.path, error))?;
+    }
+    for volume in &bootstrap.volumes {
+        // It is new for as long as it is empty and root's, whatever became of an earlier start.
+        let is_new = || Ok(fs::metadata(volume)?.uid() == 0 && fs::read_dir(volume)?.next().is_none());
+        is_new()
+            .and_then(|is_new| if is_new { chown(volume, Some(user.uid), Some(user.gid)) } else { Ok(()) })
+            .map_err(|error| failed(volume, error))?;
     }
     let cwd = &bootstrap.main.cwd;
     if !Path::new(cwd).is_dir() {

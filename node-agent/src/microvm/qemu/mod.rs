@@ -20,7 +20,9 @@ use super::generation::{DISK, Generation, IMAGE, MEMORY, STATE};
 use super::jail::{API_SOCKET, INITRAMFS, Jail, KERNEL};
 use super::shim::{LINE_DESCRIPTOR, TAP_DESCRIPTOR};
 use super::toolkit::Toolkit;
-use super::vmm::{API_DEADLINE, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, Shape, Start, Vmm};
+use super::vmm::{
+    API_DEADLINE, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, Shape, Start, Vmm, volume_names,
+};
 use crate::files;
 
 const NEXT_STATE: &str = "next-state";
@@ -47,13 +49,19 @@ impl Vmm for Qemu {
         let Shape { vcpus, memory_mib, .. } = shape;
         let processor = if self.has_kvm { "-accel kvm -cpu host" } else { EMULATED };
         let access = if toolkit.opens_memory_to_write() { "" } else { ",readonly=on,rom=off" };
+        let volume = |name| {
+            format!(
+                "-drive id={name},file={name},format=raw,if=none,werror=report -device virtio-blk-device,drive={name} "
+            )
+        };
+        let volumes: String = volume_names().take(shape.volumes).map(volume).collect();
         let words = format!(
             "{MACHINE} {processor} -smp {vcpus} -m {memory_mib}M -qmp unix:{API_SOCKET},server=on,wait=off \
              -object memory-backend-file,id=ram,size={memory_mib}M,mem-path={MEMORY},share=off{access} \
              -drive id=image,file={IMAGE},format=raw,if=none,readonly=on,file.locking=off \
              -drive id=disk,file={DISK},format=raw,if=none,werror=report \
              -netdev tap,id=link,fd={TAP_DESCRIPTOR} -device virtio-net-device,netdev=link,mac={GUEST_MAC} \
-             -chardev socket,id=line,fd={LINE_DESCRIPTOR}"
+             -chardev socket,id=line,fd={LINE_DESCRIPTOR} {volumes}"
         );
         let kernel_arguments;
         let rest = match start {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::mount::MountFlags;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::root::{find_disk, mount_new};
+use super::root::{find_disks, mount_new};
 use super::{doing, freezer};
 use crate::protocol::MODULES_PATH;
 
@@ -54,7 +54,7 @@ fn load_modules() -> io::Result<()> {
 fn check_drivers() -> io::Result<()> {
     let filesystems = fs::read_to_string("/proc/filesystems")?;
     let needs = [
-        ("virtio_blk", find_disk(true).is_ok()),
+        ("virtio_blk", !find_disks().is_empty()),
         ("virtio_net", Path::new("/sys/class/net/eth0").exists()),
         ("ext4", filesystems.contains("\text4\n")),
         ("overlay", filesystems.contains("\toverlay\n")),

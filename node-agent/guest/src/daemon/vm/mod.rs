@@ -43,7 +43,7 @@ pub fn give_up(error: &io::Error) -> ! {
 /// Turns a guest that has only booted into one machine.
 pub fn take_up(daemon: &Daemon, bootstrap: &Bootstrap, vm: &Vm) -> io::Result<()> {
     moment::catch_up(&vm.moment, true)?;
-    let _ = daemon.upper.set(root::enter(&vm.memory_folders)?);
+    let _ = daemon.upper.set(root::enter(&vm.memory_folders, &bootstrap.volumes)?);
     take_name_and_address(bootstrap, vm)
 }
 

@@ -1,14 +1,18 @@
 //! The machine's root filesystem: its image, under an overlay that writes to its own disk.
 //!
-//! The disk is ext4, and holds the overlay's upper folder as `root` and the daemon's own as `state`. Disks
-//! are kept, so every later release must read this form.
+//! The disk is ext4, and holds the overlay's upper folder as `root` and the daemon's own as `state`. A Volume's
+//! is ext4 too, with its files in `data`. Disks are kept, so every later release must read this form.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek, SeekFrom};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
+use rustix::fs::CWD;
+use rustix::mount::{
+    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind, mount_move, move_mount, open_tree,
+};
 
 use super::doing;
 use crate::protocol::STATE_PATH;
@@ -23,20 +27,46 @@ fn mount_from(source: &Path, kind: &str, target: &str, flags: MountFlags, option
     doing(format_args!("mount {} on {target}", source.display()), mounted)
 }
 
-/// The order of the two disks differs between VMMs. Only the image is read-only.
-pub fn find_disk(is_image: bool) -> io::Result<PathBuf> {
-    let is_it = |name: &&str| {
-        fs::read_to_string(format!("/sys/block/{name}/ro")).is_ok_and(|flag| (flag.trim() == "1") == is_image)
+/// The image, the machine's own disk, and then its Volumes. Some VMMs list them backwards, and only the image is read-only.
+pub fn find_disks() -> Vec<PathBuf> {
+    let is_read_only = |letter: &char| {
+        fs::read_to_string(format!("/sys/block/vd{letter}/ro")).map(|flag| flag.trim() == "1").ok()
     };
-    let name = ["vda", "vdb"].into_iter().find(is_it).ok_or_else(|| io::Error::other("a disk is missing"))?;
-    Ok(Path::new("/dev").join(name))
+    let mut letters = Vec::from_iter(('a'..='z').take_while(|letter| is_read_only(letter).is_some()));
+    if letters.last().and_then(is_read_only) == Some(true) {
+        letters.reverse();
+    }
+    letters.into_iter().map(|letter| format!("/dev/vd{letter}").into()).collect()
+}
+
+/// Gives the folder with a Volume's files, as a mount that is nowhere yet. They are not in the disk's own root,
+/// because programs such as `initdb` refuse a folder with `lost+found` in it.
+fn open_volume(disk: &Path) -> io::Result<OwnedFd> {
+    const EXT4_IOC_RESIZE_FS: libc::Ioctl = 0x4008_6610;
+    const BLOCK_BYTES: u64 = 4096;
+    let (root, blocks) =
+        (format!("/volumes{}", disk.display()), File::open(disk)?.seek(SeekFrom::End(0))? / BLOCK_BYTES);
+    mount_from(disk, "ext4", &root, MountFlags::NOSUID | MountFlags::NODEV, c"noinit_itable")?;
+    // The Volume may have grown. If the filesystem cannot, it serves as it is.
+    // SAFETY: this request reads one u64, from a pointer that is valid throughout.
+    unsafe { libc::ioctl(File::open(&root)?.as_raw_fd(), EXT4_IOC_RESIZE_FS, &blocks) };
+    let files = Path::new(&root).join("data");
+    fs::create_dir_all(&files)?;
+    Ok(open_tree(CWD, files, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
 }
 
 /// Makes it the root of this process. Gives the upper folder, to which no path leads afterwards.
-pub fn enter(memory_folders: &[String]) -> io::Result<File> {
-    mount_from(&find_disk(true)?, "ext4", "/image", MountFlags::RDONLY, c"")?;
+pub fn enter(memory_folders: &[String], volumes: &[String]) -> io::Result<File> {
+    let disks = find_disks();
+    let Some(([image, own], others)) =
+        disks.split_first_chunk().filter(|(_, others)| others.len() == volumes.len())
+    else {
+        return Err(io::Error::other("a disk is missing"));
+    };
+    let opened: Vec<OwnedFd> = others.iter().map(|disk| open_volume(disk)).collect::<io::Result<_>>()?;
+    mount_from(image, "ext4", "/image", MountFlags::RDONLY, c"")?;
     // The file behind the disk is sparse, and reads as zeros already.
-    mount_from(&find_disk(false)?, "ext4", "/disk", MountFlags::empty(), c"noinit_itable")?;
+    mount_from(own, "ext4", "/disk", MountFlags::empty(), c"noinit_itable")?;
     ["/disk/root", "/disk/work", "/disk/state", STATE_PATH].into_iter().try_for_each(fs::create_dir_all)?;
     // With these features off, the upper folder is whole by itself, and can become a layer.
     let layers =
@@ -56,6 +86,13 @@ pub fn enter(memory_folders: &[String]) -> io::Result<File> {
     }
     mount_move(".", "/")?;
     rustix::process::chroot(".")?;
+    for (path, volume) in volumes.iter().zip(opened) {
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+        doing(
+            format_args!("put a Volume at {path}"),
+            fs::create_dir_all(path).and_then(|()| Ok(move_mount(volume, "", CWD, path, flags)?)),
+        )?;
+    }
     memory_folders.iter().try_for_each(|folder| {
         mount_new("tmpfs", folder, MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
     })?;

@@ -1,16 +1,18 @@
-//! Reads the Secrets and ConfigMaps that a machine names. Their values are never written to this host's disk.
+//! Reads the Secrets and ConfigMaps that a Machine names. This is for Hearth's own parts, and may change.
 
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, future};
-use hearth_client::watch::{Change, Watchable, changes};
+
 use hearth_types::machine::{EnvFrom, EnvSource, Files, KeyRef};
-use hearth_types::{MachineSpec, Outcome};
+use hearth_types::{Digest, MachineSpec, Outcome};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::PartialObjectMeta;
+use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt, Result};
+
+use crate::watch::{Change, Watchable, changes};
 
 const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
 
@@ -29,6 +31,8 @@ pub struct Inputs {
     pub sources: BTreeMap<Source, Data>,
     /// The credentials for its registry.
     pub docker_config: Option<Vec<u8>>,
+    /// Changes when their data does, and tells nothing of a Secret's values. `None` if there are no sources.
+    pub fingerprint: Option<Digest>,
 }
 
 /// One place in a spec that names a source.
@@ -39,6 +43,13 @@ pub struct Need<'a> {
 }
 
 impl<'a> Need<'a> {
+    /// All that its variables and files need.
+    pub fn all(spec: &'a MachineSpec) -> impl Iterator<Item = Self> {
+        (spec.env.iter().filter_map(|variable| Self::of_variable(variable.value_from.as_ref()?)))
+            .chain(spec.env_from.iter().filter_map(Self::of_variables))
+            .chain(spec.files.iter().filter_map(Self::of_files))
+    }
+
     pub fn of_variable(source: &'a EnvSource) -> Option<Self> {
         let (kind, KeyRef { name, key, optional }) =
             either(&source.secret_key_ref, &source.config_map_key_ref)?;
@@ -74,18 +85,10 @@ pub struct Missing {
 
 pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Result<Result<Inputs, Missing>> {
     let pull_secret = spec.image_pull_secret.clone().map(|name| (Kind::Secret, name));
-    let needs: Vec<Need<'_>> =
-        (spec.env.iter().filter_map(|variable| Need::of_variable(variable.value_from.as_ref()?)))
-            .chain(spec.env_from.iter().filter_map(Need::of_variables))
-            .chain(spec.files.iter().filter_map(Need::of_files))
-            .chain(pull_secret.clone().map(|source| Need {
-                source,
-                key: Some(DOCKER_CONFIG_KEY),
-                is_optional: false,
-            }))
-            .collect();
-
-    let mut found: BTreeMap<Source, Option<(Option<String>, Data)>> = BTreeMap::new();
+    let keys =
+        pull_secret.clone().map(|source| Need { source, key: Some(DOCKER_CONFIG_KEY), is_optional: false });
+    let needs = Vec::from_iter(Need::all(spec).chain(keys));
+    let mut found: BTreeMap<Source, Option<(ObjectMeta, Data)>> = BTreeMap::new();
     for Need { source, key, is_optional } in needs {
         if !found.contains_key(&source) {
             found.insert(source.clone(), read(client, namespace, &source).await?);
@@ -96,8 +99,8 @@ pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Resu
             (None, _) => {
                 (None, format!("the {kind:?} {name} does not exist; it starts as soon as that is created"))
             }
-            (Some((version, data)), Some(key)) if !data.contains_key(key) => (
-                version.clone(),
+            (Some((meta, data)), Some(key)) if !data.contains_key(key) => (
+                meta.resource_version.clone(),
                 format!("the {kind:?} {name} has no key {key}; it starts as soon as that is added"),
             ),
             (Some(_), _) => continue,
@@ -105,22 +108,26 @@ pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Resu
         let outcome = Outcome::stalled(format!("{kind:?}NotFound"), message);
         return Ok(Err(Missing { outcome, namespace: namespace.into(), source, version }));
     }
+    // With a Secret's UID in it, those who can read the hash but not the Secret cannot test guesses against it.
+    let described = found.iter().filter_map(|((kind, name), found)| {
+        let (meta, data) = found.as_ref()?;
+        let hashes = BTreeMap::from_iter(data.iter().map(|(key, value)| (key, Digest::of(value))));
+        Some(serde_json::json!([name, meta.uid.as_ref().filter(|_| *kind == Kind::Secret), hashes]))
+    });
+    let fingerprint = (!found.is_empty())
+        .then(|| Digest::of(serde_json::Value::from_iter(described).to_string().as_bytes()));
     let sources: BTreeMap<Source, Data> =
         found.into_iter().filter_map(|(source, found)| Some((source, found?.1))).collect();
     let docker_config = pull_secret.and_then(|source| sources.get(&source)?.get(DOCKER_CONFIG_KEY).cloned());
-    Ok(Ok(Inputs { sources, docker_config }))
+    Ok(Ok(Inputs { sources, docker_config, fingerprint }))
 }
 
-async fn read(
-    client: &Client,
-    namespace: &str,
-    (kind, name): &Source,
-) -> Result<Option<(Option<String>, Data)>> {
+async fn read(client: &Client, namespace: &str, (kind, name): &Source) -> Result<Option<(ObjectMeta, Data)>> {
     Ok(match kind {
         Kind::Secret => {
             Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?.map(|secret| {
                 (
-                    secret.metadata.resource_version,
+                    secret.metadata,
                     secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
                 )
             })
@@ -129,7 +136,7 @@ async fn read(
             Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await?.map(|map| {
                 let texts = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
                 let binaries = map.binary_data.into_iter().flatten().map(|(key, value)| (key, value.0));
-                (map.metadata.resource_version, texts.chain(binaries).collect())
+                (map.metadata, texts.chain(binaries).collect())
             })
         }
     })

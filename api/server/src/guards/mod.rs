@@ -3,6 +3,8 @@
 //! Each rule is judged on the cache. Whatever it read is then named in the transaction, so a write that
 //! raced with it, through any server, makes the commit fail and the rule be judged again.
 
+pub mod volumes;
+
 use hearth_store::Txn;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::machine::Phase;
@@ -129,8 +131,12 @@ pub fn claim_fits(
     let is_meant = |host: &Object| !host.is_deleting && host.value()["metadata"]["uid"] == spec.host_uid;
     let host = state.get(hosts, &Key::new("", &spec.host)).filter(|host| is_meant(host));
     let host = host.ok_or_else(|| refuse(format!("the Host {} is gone", spec.host)))?;
+    let (txn, new_volumes) = match stored {
+        None => volumes::take(txn, state, key, &spec)?,
+        Some(_) => (txn, Load::default()),
+    };
     let room = host.typed::<Host>()?.capacity() - (state.load(&spec.host) - held.unwrap_or_default());
-    if let Some((resource, amount)) = wanted.shortage(room) {
+    if let Some((resource, amount)) = (wanted + new_volumes).shortage(room) {
         return Err(refuse(format!("the Host {} does not have {amount} {resource} free", spec.host)));
     }
     let txn = unchanged(unchanged(txn, machines, &machine), hosts, &host);

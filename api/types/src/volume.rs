@@ -1,0 +1,100 @@
+//! The Volume kind: a disk on one host that outlives Machines.
+
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::Condition;
+use crate::machine::Isolation;
+use crate::validation::Problems;
+use crate::{Host, Outcome, Quantity};
+
+/// The reason of a Volume whose host is out of reach, and of the Machines that wait for it.
+pub const HOST_LOST: &str = "VolumeHostLost";
+/// A filesystem with a journal needs about this much.
+const MIN_BYTES: u64 = 16 << 20;
+
+/// How large it is.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "hearth.dev",
+    version = "v1",
+    kind = "Volume",
+    doc = "A disk that is made on the host of its first Machine, and outlives it. One Machine at a time has it.",
+    namespaced,
+    status = "VolumeStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    category = "hearth",
+    selectable = ".status.host",
+    printcolumn = r#"{"name":"Size","type":"string","jsonPath":".spec.size"}"#,
+    printcolumn = r#"{"name":"Used","type":"string","jsonPath":".status.used"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Machine","type":"string","jsonPath":".status.machine"}"#,
+    printcolumn = r#"{"name":"Host","type":"string","jsonPath":".status.host"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeSpec {
+    /// What is reserved on its host, and for a microVM the most that it holds. It can grow, which a Machine sees
+    /// when it next starts.
+    pub size: Quantity,
+}
+
+/// Where it is, and who has it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeStatus {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// The Host that has it, and so gets every Machine that names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// That of its first Machine. It is a folder for containers and a disk for microVMs, so no other can have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Isolation>,
+    /// The Machine that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    /// About how much of its host's disk it takes up. It is set once the Volume has been made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<Quantity>,
+    /// `Ready`, `Reconciling` and `Stalled`.
+    pub conditions: Vec<Condition>,
+}
+
+impl VolumeSpec {
+    pub fn validate(&self, stored: Option<&Self>, problems: &mut Problems) {
+        if self.size.bytes() < MIN_BYTES {
+            problems.invalid("size", &self.size, "must be at least 16Mi (a bare number counts bytes)");
+        } else if let Some(stored) = stored.filter(|stored| stored.size.bytes() > self.size.bytes()) {
+            problems.invalid(
+                "size",
+                &self.size,
+                format_args!("cannot shrink from {}; copy its files to a new Volume", stored.size),
+            );
+        }
+    }
+}
+
+impl Volume {
+    pub fn host(&self) -> Option<&str> {
+        self.status.as_ref()?.host.as_deref()
+    }
+
+    /// Why it is out of reach, if it is. `host` is the Host that it is on, if that exists.
+    pub fn loss(&self, host: Option<&Host>) -> Option<Outcome> {
+        let state = match host {
+            Some(host) if host.is_ready() => return None,
+            Some(_) => "does not answer",
+            None => "was deleted",
+        };
+        let (name, host) = (self.name_any(), self.host()?);
+        let advice = "start Hearth there again or, to give the data up, delete that Host, what uses the Volume, and the Volume";
+        Some(Outcome::stalled(
+            HOST_LOST,
+            format!("the Volume {name} is on the host {host}, which {state}; {advice}"),
+        ))
+    }
+}

@@ -1,0 +1,125 @@
+//! Runs each Task when it is due, and tries again what fails.
+//!
+//! A run, and the name of each of its Machines, is in the Task's status before that Machine is created, and that
+//! write names the version that it was decided on. So neither a crash nor a second controller makes a run twice.
+
+mod plan;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, future};
+use hearth_client::events::Recorder;
+use hearth_client::{watch, write};
+use hearth_types::task::Phase;
+use hearth_types::{Digest, Image, Machine, Task, TaskStatus, labels};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ListParams, PartialObjectMeta, PostParams};
+use kube::runtime::controller::Action;
+use kube::runtime::watcher::Config;
+use kube::runtime::{Controller, WatchStreamExt, reflector};
+use kube::{Api, Client, Error, Resource, ResourceExt, Result};
+use serde_json::json;
+
+use crate::template;
+
+const RETRY: Duration = Duration::from_millis(500);
+/// A timer stands still while a laptop sleeps, and ticks are on the wall clock.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub async fn run(client: Client, events: Recorder) {
+    let (tasks, writer) = reflector::store::<Task>();
+    let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
+    let attempts = watch::events::<PartialObjectMeta<Machine>>(
+        Api::all(client.clone()),
+        Config::default().labels(labels::TASK),
+    )
+    .map(Ok);
+    let followers = template::dependents::<Image, Task>(&client, &tasks, |task, name| {
+        template::follows_image(&task.spec.template, name)
+    });
+    let retry = |task: Arc<Task>, error: &Error, _| {
+        if !write::is_conflict(error) {
+            tracing::warn!("Task {}: {}; trying again", task.name_any(), write::explain(error));
+        }
+        Action::requeue(RETRY)
+    };
+    Controller::for_stream(reflector(writer, changed).applied_objects(), tasks)
+        .owns_stream(attempts.touched_objects())
+        .reconcile_on(followers)
+        .run(reconcile, retry, Arc::new((client, events)))
+        .for_each(|_| future::ready(()))
+        .await;
+}
+
+async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder)>) -> Result<Action> {
+    let ((client, events), namespace) = (&*context, seen.namespace().unwrap_or_default());
+    let (tasks, machines) = (
+        Api::<Task>::namespaced(client.clone(), &namespace),
+        Api::<Machine>::namespaced(client.clone(), &namespace),
+    );
+    // In this order: a Machine that the status has seen is in the list, unless it has been deleted.
+    let task = tasks.get_opt(&seen.name_any()).await?;
+    let Some(task) = task.filter(|task| task.metadata.deletion_timestamp.is_none()) else {
+        return Ok(Action::await_change());
+    };
+    let mut attempts = machines
+        .list(&ListParams::default().labels(&format!("{}={}", labels::TASK, task.name_any())))
+        .await?
+        .items;
+    attempts.retain(|machine| template::is_owned_by(&machine.metadata, &task.metadata));
+    let pinned = template::pinned(client, &namespace, &task.spec.template).await?;
+
+    // A release that changed this hash would run every migration again.
+    let hash = pinned
+        .as_ref()
+        .map(|template| Digest::of(json!(template).to_string().as_bytes()).hex()[..16].to_owned());
+    let plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, Timestamp::now());
+    // Also when only Machines are to go: one that another controller has just made is in a newer status.
+    if task.status.as_ref() != Some(&plan.status) || !plan.delete.is_empty() {
+        write::status(&tasks, &task.metadata, &plan.status).await?;
+        announce(events, &task, &plan.status);
+    }
+    for (name, template) in plan.create.iter().zip(pinned.iter().cycle()) {
+        match machines
+            .create(
+                &PostParams::default(),
+                &template::machine(&task, name, template, &[(labels::TASK, task.name_any())]),
+            )
+            .await
+        {
+            Err(error) if !write::is_conflict(&error) => return Err(error),
+            _ => {}
+        }
+    }
+    for meta in &plan.delete {
+        write::delete(&machines, meta).await?;
+    }
+    let wait = plan
+        .wake_at
+        .map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
+    Ok(wait.map_or(Action::await_change(), |wait| Action::requeue(wait.min(LONGEST_SLEEP))))
+}
+
+fn announce(events: &Recorder, task: &Task, status: &TaskStatus) {
+    for run in &status.runs {
+        let (about, before) =
+            (task.object_ref(&()), task.runs().iter().find(|earlier| earlier.number == run.number));
+        match run.phase {
+            Phase::Running
+                if run.retry_at.is_some() && before.is_some_and(|before| before.retry_at.is_none()) =>
+            {
+                events.warning(about, "Retrying", format!("run {}: {}", run.number, run.message));
+            }
+            _ if before.is_some_and(|before| before.phase == run.phase) => {}
+            Phase::Pending | Phase::Running => events.normal(about, "Started", format!("run {}", run.number)),
+            Phase::Succeeded => events.normal(about, "Succeeded", format!("run {}", run.number)),
+            Phase::Failed => {
+                events.warning(about, &run.reason, format!("run {}: {}", run.number, run.message))
+            }
+        }
+    }
+}

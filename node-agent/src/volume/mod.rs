@@ -1,0 +1,129 @@
+//! Reports how full this host's Volumes are, and erases those that are deleted.
+//!
+//! Nothing else erases one. A folder whose Volume the cluster does not know stays until a person removes it.
+
+mod shelf;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use hearth_client::retry::Backoff;
+use hearth_client::watch::{Change, changes};
+use hearth_client::write;
+use hearth_types::labels::VOLUME_FINALIZER;
+use hearth_types::{Quantity, Volume};
+use kube::api::{Patch, PatchParams};
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::shelf::Volumes;
+use crate::Node;
+use crate::ledger::Uid;
+
+const MEASURE_INTERVAL: Duration = Duration::from_secs(30);
+/// Between two measurements it rests this many times as long as the last one took.
+const REST: u32 = 100;
+/// A change is reported once it is this share of what was reported.
+const NOTABLE_SHARE: u64 = 50;
+
+/// Runs without end.
+pub async fn supervise(node: Arc<Node>) {
+    let ours = Config::default().fields(&format!("status.host={}", node.name));
+    let mut changes = changes::<Volume>(Api::all(node.client.kube()), ours);
+    // Each Volume's task, and whether that erases it.
+    let mut keepers: HashMap<Option<String>, (bool, AbortOnDropHandle<()>)> = HashMap::new();
+    while let Some(change) = changes.next().await {
+        let current = match change {
+            Change::Reset(all) => {
+                keepers = all.iter().filter_map(|volume| keepers.remove_entry(&volume.uid())).collect();
+                all
+            }
+            Change::Put(volume) => vec![volume],
+            Change::Gone(volume) => {
+                keepers.remove(&volume.uid());
+                Vec::new()
+            }
+        };
+        for volume in current {
+            let is_deleted = volume.metadata.deletion_timestamp.is_some();
+            if keepers.get(&volume.uid()).is_none_or(|(erases, _)| *erases != is_deleted) {
+                keepers.insert(
+                    volume.uid(),
+                    (is_deleted, AbortOnDropHandle::new(tokio::spawn(keep(node.clone(), volume)))),
+                );
+            }
+        }
+    }
+}
+
+async fn keep(node: Arc<Node>, volume: Volume) {
+    let (Some(uid), mut backoff) = (
+        volume.uid().as_deref().and_then(Uid::parse),
+        Backoff::new(Duration::from_millis(50), MEASURE_INTERVAL),
+    ) else {
+        return;
+    };
+    loop {
+        let result = match volume.metadata.deletion_timestamp {
+            Some(_) => erase(&node, &volume, &uid).await,
+            None => keep_measuring(&node, &volume, &uid).await,
+        };
+        let Err(error) = result else { return };
+        tracing::warn!("Volume {}: {error:#}; trying again", volume.name_any());
+        backoff.wait().await;
+    }
+}
+
+fn api(node: &Node, volume: &Volume) -> Api<Volume> {
+    node.client.api(&volume.namespace().unwrap_or_default())
+}
+
+async fn erase(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
+    node.volumes.erase(uid).await?;
+    let api = api(node, volume);
+    while let Some(live) = api.get_opt(&volume.name_any()).await?.filter(|live| live.uid() == volume.uid()) {
+        match write::release(&api, &live.metadata, VOLUME_FINALIZER).await {
+            Err(error) if write::is_conflict(&error) => {}
+            released => return Ok(released?),
+        }
+    }
+    Ok(())
+}
+
+async fn keep_measuring(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
+    let mut reported =
+        volume.status.as_ref().and_then(|status| status.used.as_ref()).map_or(0, Quantity::bytes);
+    loop {
+        let (was_held, start) = (node.volumes.is_held(uid), Instant::now());
+        if node.volumes.folder(uid).exists() {
+            let used = node.volumes.measure(uid).await?;
+            if used.abs_diff(reported) > reported / NOTABLE_SHARE {
+                report_use(node, volume, used).await?;
+                reported = used;
+            }
+        }
+        sleep(start.elapsed() * REST).await;
+        // One that nobody has does not change. One that has just been given back is measured at once.
+        let has_changed_hands = async {
+            while node.volumes.is_held(uid) == was_held {
+                let _ = timeout(MEASURE_INTERVAL, node.volumes.changed()).await;
+            }
+        };
+        let _ = timeout(if was_held { MEASURE_INTERVAL } else { MEASURE_INTERVAL * REST }, has_changed_hands)
+            .await;
+    }
+}
+
+/// From the first time, the cluster knows that the Volume has been made, and that a blank one must never stand in for it.
+pub async fn report_use(node: &Node, volume: &Volume, bytes: u64) -> Result<()> {
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": volume.uid()}, "status": {"used": Quantity::from_bytes(bytes)}}),
+    );
+    Ok(api(node, volume).patch_status(&volume.name_any(), &PatchParams::default(), &patch).await.map(drop)?)
+}

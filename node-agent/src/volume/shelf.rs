@@ -1,0 +1,136 @@
+//! The Volumes on this host's disk, and who may write to each. Later releases must read these folders.
+//!
+//! Each is a folder named by its UID. In that, `data` has a container's files, or `disk` is a microVM's filesystem.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use hearth_types::machine::Isolation;
+use tokio::sync::watch;
+
+use crate::files::{self, Survives};
+use crate::ledger::{Record, Uid};
+use crate::microvm::{Generation, ext4, generation};
+
+const FOLDER: &str = "data";
+const DISK: &str = "disk";
+/// Holds the UID of the machine that had it last.
+const WRITER: &str = "writer";
+
+pub struct Volumes {
+    root: PathBuf,
+    /// What each machine holds. The scheduler gives a Volume to one Machine at a time, but only here is it known
+    /// when the last one's processes have really ended.
+    holdings: watch::Sender<HashMap<Uid, Vec<Uid>>>,
+}
+
+impl Volumes {
+    pub async fn open(agent_folder: &Path, records: &[(Uid, Record)]) -> Result<Self> {
+        let root = agent_folder.join("volumes");
+        files::private_folder(&root)?;
+        generation::sweep(&root).await?;
+        let holdings = records
+            .iter()
+            .filter(|(_, record)| !record.volumes.is_empty())
+            .map(|(uid, record)| (uid.clone(), record.volumes.clone()));
+        Ok(Self { root, holdings: watch::Sender::new(holdings.collect()) })
+    }
+
+    pub fn folder(&self, volume: &Uid) -> PathBuf {
+        self.root.join(volume.to_string())
+    }
+
+    /// What a machine is given of it.
+    pub fn path(&self, volume: &Uid, isolation: Isolation) -> PathBuf {
+        self.folder(volume).join(if isolation == Isolation::MicroVM { DISK } else { FOLDER })
+    }
+
+    /// All of them, or none.
+    pub fn try_take(&self, holder: &Uid, wanted: &[Uid]) -> bool {
+        self.holdings.send_if_modified(|holdings| {
+            let is_free = holdings
+                .iter()
+                .all(|(other, held)| other == holder || !held.iter().any(|volume| wanted.contains(volume)));
+            holdings.extend(is_free.then(|| (holder.clone(), wanted.into())));
+            is_free
+        })
+    }
+
+    /// It is safe to cancel.
+    pub async fn take(&self, holder: &Uid, wanted: &[Uid]) {
+        let mut changes = self.holdings.subscribe();
+        while !self.try_take(holder, wanted) && changes.changed().await.is_ok() {}
+    }
+
+    pub fn give_back(&self, holder: &Uid) {
+        self.holdings.send_if_modified(|holdings| holdings.remove(holder).is_some());
+    }
+
+    /// Waits until some machine has given its Volumes back, or has taken some.
+    pub async fn changed(&self) {
+        let _ = self.holdings.subscribe().changed().await;
+    }
+
+    pub fn is_held(&self, volume: &Uid) -> bool {
+        self.holdings.borrow().values().flatten().any(|held| held == volume)
+    }
+
+    /// It appears whole and on disk, or not at all.
+    pub async fn make(&self, volume: &Uid, isolation: Isolation, bytes: u64) -> Result<()> {
+        let place = Generation(self.folder(volume));
+        files::blocking(move || {
+            place.create(|folder| match isolation {
+                Isolation::Container => Ok(files::open_folder(&folder.join(FOLDER))?),
+                Isolation::MicroVM => ext4::blank(&folder.join(DISK), whole_blocks(bytes)),
+            })
+        })
+        .await
+    }
+
+    /// The guest makes its filesystem follow.
+    pub fn grow(&self, volume: &Uid, bytes: u64) -> Result<()> {
+        let disk = File::options().write(true).open(self.path(volume, Isolation::MicroVM))?;
+        Ok(disk.set_len(disk.metadata()?.len().max(whole_blocks(bytes)))?)
+    }
+
+    pub fn was_last_written_by(&self, volume: &Uid, machine: &Uid) -> bool {
+        fs::read_to_string(self.folder(volume).join(WRITER)).is_ok_and(|writer| writer == machine.to_string())
+    }
+
+    pub async fn note_writer(&self, volume: &Uid, machine: &Uid) -> Result<()> {
+        let (path, writer) = (self.folder(volume).join(WRITER), machine.to_string());
+        files::blocking(move || files::replace(&path, writer.as_bytes(), 0o600, Survives::PowerLoss)).await
+    }
+
+    /// In whole MiB. `du` copes with any depth, and with files that come and go.
+    pub async fn measure(&self, volume: &Uid) -> Result<u64> {
+        let mut du = tokio::process::Command::new("du");
+        let output = du
+            .args(["-skx", "--"])
+            .arg(self.folder(volume))
+            .kill_on_drop(true)
+            .output()
+            .await
+            .context("cannot run du")?;
+        let kib: u64 = String::from_utf8_lossy(&output.stdout)
+            .split_whitespace()
+            .next()
+            .context("du gave no size")?
+            .parse()?;
+        Ok(kib >> 10 << 20)
+    }
+
+    /// It waits until no machine has it.
+    pub async fn erase(&self, volume: &Uid) -> Result<()> {
+        self.take(volume, std::slice::from_ref(volume)).await;
+        let erased = files::remove_tree(&self.folder(volume)).await;
+        self.give_back(volume);
+        erased
+    }
+}
+
+fn whole_blocks(bytes: u64) -> u64 {
+    bytes >> 12 << 12
+}
