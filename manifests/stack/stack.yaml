@@ -34,7 +34,7 @@ spec:
     user: postgres                # a new Volume belongs to this user
     volumes: [{name: db, path: /data}]
     envFrom: [{secretRef: {name: database}}]
-    env: [{name: PGDATA, value: /data}]
+    env: [{name: PGDATA, value: /data/pg}]
     command: [sh, /code/db.sh]
     files: [{path: /code, configMap: db}]
     port: 5432
@@ -49,14 +49,18 @@ data:
   db.sh: |
     set -e
     PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
-    if [ ! -e /data/PG_VERSION ]; then
-      initdb --auth scram-sha-256 --pwfile /dev/stdin <<END
+    if [ ! -e /data/pg ]; then    # made aside, so that a stop half way leaves nothing that looks whole
+      rm -rf /data/new
+      initdb --pgdata /data/new --auth scram-sha-256 --pwfile /dev/stdin <<END
     $PGPASSWORD
     END
-      echo 'host all all all scram-sha-256' >>/data/pg_hba.conf
+      echo 'host all all all scram-sha-256' >>/data/new/pg_hba.conf
+      sync /data/new/pg_hba.conf
+      mv /data/new /data/pg
+      sync /data
     fi
     # No other server can have the Volume, so this is from one that was killed.
-    rm -f /data/postmaster.pid
+    rm -f /data/pg/postmaster.pid
     quoted=$(printf %s "$PGPASSWORD" | sed "s/'/''/g")
     printf "ALTER ROLE postgres PASSWORD '%s'\n" "$quoted" | postgres --single >/dev/null
     exec postgres -c listen_addresses='*'
@@ -167,8 +171,15 @@ metadata: {name: backup}
 spec:
   schedule: 30 2 * * *
   timeZone: Europe/Berlin
+  deadline: 1h
   template:
     imageRef: stack
     envFrom: [{secretRef: {name: database}}]
     volumes: [{name: backups, path: /backups}]
-    command: [sh, -ec, "pg_dump --file /backups/next && mv /backups/next /backups/`date +%a`.sql && ls /backups"]
+    command: [sh, -ec]
+    args:
+      - |
+        until pg_isready --quiet; do sleep 1; done    # a missed tick runs as the host starts
+        pg_dump --file /backups/next
+        mv /backups/next /backups/`date +%a`.sql
+        ls /backups

@@ -36,7 +36,9 @@ fn a_volume_goes_from_one_writer_to_the_next_and_is_erased_only_when_unused() {
         "reader",
         json!({"command": ["cat", "/mnt/log"], "volumes": [{"name": "data", "path": "/mnt"}]}),
     );
-    assert_says(&cluster.wait_for("reader", "VolumeInUse").to_string(), &[&holder]);
+    assert_says(&cluster.wait_for("reader", "VolumeInUse").to_string(), &["the App db"]);
+// It has waited longer than the next replica, and still does not get the Volume.
+cluster.hearth("rollout restart db");
     assert_says(
         &cluster.try_kubectl("delete volume data").unwrap_err(),
         &["the App db uses it; delete that first"],
@@ -51,7 +53,7 @@ fn a_volume_goes_from_one_writer_to_the_next_and_is_erased_only_when_unused() {
     );
     cluster.kubectl("delete app db");
     cluster.wait_for("reader", "Succeeded");
-    assert_eq!(cluster.hearth("logs reader"), "start\nstop\nstart\nstop\n");
+    assert_eq!(cluster.hearth("logs reader"), "start\nstop\n".repeat(3));
     let mebibytes = || {
         cluster.wait_until("volumes", "data", "Free")["used"]
             .as_str()
@@ -62,7 +64,9 @@ fn a_volume_goes_from_one_writer_to_the_next_and_is_erased_only_when_unused() {
     };
     until("its use shows", mebibytes, |used| (20..30).contains(used));
 
-    cluster.hearth("delete volume data");
+    let manifest = cluster.file(object("Volume", "data", json!({"size": "64Mi"})).to_string());
+assert_says(&cluster.hearth(&format!("delete -f {}", manifest.display())), &["kept; --volumes"]);
+cluster.hearth(&format!("delete --volumes -f {}", manifest.display()));
     assert_eq!(std::fs::read_dir(cluster.data.join("node/volumes")).unwrap().count(), 0);
 }
 

@@ -23,7 +23,10 @@ pub struct Delete {
     /// Delete every object of the kind in the namespace
     #[arg(long)]
     all: bool,
-    /// Count an object that does not exist as deleted
+    /// With -f, erase the Volumes in the manifests too
+#[arg(long, requires = "paths")]
+volumes: bool,
+/// Count an object that does not exist as deleted
     #[arg(long)]
     ignore_not_found: bool,
     /// Wait until the objects, and the Machines that they own, are gone
@@ -80,7 +83,10 @@ impl Delete {
                 self.selection.words.is_empty() && self.selection.selector.is_none(),
                 "give either -f, or a kind"
             );
-            let declared = files::resolve(self.files.read()?, &self.connection, cluster, kinds)?;
+            let mut declared = files::resolve(self.files.read()?, &self.connection, cluster, kinds)?;
+for kept in declared.extract_if(.., |declared| declared.kind.resource.kind == "Volume" && !self.volumes) {
+say(format_args!("{} kept; --volumes erases it", kept.kind.label(&kept.name)))?;
+}
             return Ok(declared
                 .into_iter()
                 .map(|declared| one(declared.kind, Some(declared.namespace), declared.name))

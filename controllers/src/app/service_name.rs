@@ -24,7 +24,7 @@ pub async fn publish(client: &Client, app: &App, replicas: &[Replica], plan: &Pl
     let (stored, mut wanted) = (api.get_opt(&name).await?, ServiceName::new(&name, spec));
     wanted.metadata.owner_references = template::owner_reference(app);
     match stored {
-        None if wanted.spec.addresses.is_empty() => Ok(()),
+        // Also with no address, or the name would be looked for outside.
         None => api.create(&PostParams::default(), &wanted).await.map(drop),
         Some(stored)
             if stored.spec == wanted.spec && template::is_owned_by(&stored.metadata, &app.metadata) =>

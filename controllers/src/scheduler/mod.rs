@@ -39,7 +39,8 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut snapshots = changes(Api::all(client.clone()), Config::default());
     let mut images = changes(Api::all(client.clone()), Config::default());
     let mut volumes = changes(Api::all(client.clone()), Config::default());
-    let mut scheduler = Scheduler { client, events, site, view: View::default() };
+    let mut apps = changes(Api::all(client.clone()), Config::default());
+let mut scheduler = Scheduler { client, events, site, view: View::default() };
     let mut queue = Queue::default();
     loop {
         tokio::select! {
@@ -51,6 +52,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
             Some(change) = snapshots.next() => queue.extend(scheduler.view.see_snapshot(change)),
             Some(change) = images.next() => queue.extend(scheduler.view.see_image(change)),
             Some(change) = volumes.next() => queue.extend(scheduler.view.see_volume(change)),
+            Some(change) = apps.next() => queue.extend(scheduler.view.see_app(change)),
             keys = queue.take(1), if scheduler.view.is_complete() => for key in keys {
                 if let Err(error) = scheduler.reconcile(&key).await {
                     queue.retry(key, &error);

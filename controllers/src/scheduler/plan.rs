@@ -118,16 +118,19 @@ pub struct Volumes {
     pub new: Load,
 }
 
-fn resolve_volumes(view: &View, namespace: &str, spec: &MachineSpec) -> Result<Volumes, Outcome> {
-    let mut volumes = Volumes::default();
+fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Volumes, Outcome> { let (mut volumes, namespace) = (Volumes::default(), machine.namespace().unwrap_or_default());
     for Mount { name, .. } in &spec.volumes {
         let volume = volume::usable(
             name,
-            view.volumes.get(&Key { namespace: namespace.into(), name: name.clone() }),
+            view.volumes.get(&Key { namespace: namespace.clone(), name: name.clone() }),
             spec,
         )?;
         volume.loss(volume.host().and_then(|host| view.hosts.get(host))).map_or(Ok(()), Err)?;
-        match view.holder(volume) {
+        if let Some(app) = view.keeper(volume).filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app)) {
+let message = format!("the Volume {name} has one writer, which is the App {app}; it starts once that is scaled to 0 or deleted");
+return Err(Outcome::stalled("VolumeInUse", message));
+}
+match view.holder(volume) {
             Some((holder, true)) => {
                 return Err(Outcome::reconciling(
                     "WaitingForVolume",
@@ -163,7 +166,7 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
         if let Some(name) = ImageRef::followed(machine.spec.image_ref.as_deref()) {
             spec.image_ref = Some(ImageRef::latest(name, view.images.get(&key(name)))?.to_string());
         }
-        let volumes = resolve_volumes(view, &machine.namespace().unwrap_or_default(), &spec)?;
+        let volumes = resolve_volumes(view, machine, &spec)?;
         return Ok(Resolved { spec, volumes, ..Default::default() });
     };
     let missing = || {

@@ -24,9 +24,11 @@ use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Client, Error, Resource, ResourceExt, Result};
 use serde_json::json;
 
-use crate::template;
+use crate::template::{self, Build};
 
 const RETRY: Duration = Duration::from_millis(500);
+/// The apply that changes a Task may be about to change its Image too, and that is to be one run.
+const SETTLING: Duration = Duration::from_secs(1);
 /// A timer stands still while a laptop sleeps, and ticks are on the wall clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
@@ -50,13 +52,13 @@ pub async fn run(client: Client, events: Recorder) {
     Controller::for_stream(reflector(writer, changed).applied_objects(), tasks)
         .owns_stream(attempts.touched_objects())
         .reconcile_on(followers)
-        .run(reconcile, retry, Arc::new((client, events)))
+        .run(reconcile, retry, Arc::new((client, events, Timestamp::now())))
         .for_each(|_| future::ready(()))
         .await;
 }
 
-async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder)>) -> Result<Action> {
-    let ((client, events), namespace) = (&*context, seen.namespace().unwrap_or_default());
+async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder, Timestamp)>) -> Result<Action> {
+    let ((client, events, awake), namespace) = (&*context, seen.namespace().unwrap_or_default());
     let (tasks, machines) = (
         Api::<Task>::namespaced(client.clone(), &namespace),
         Api::<Machine>::namespaced(client.clone(), &namespace),
@@ -71,13 +73,19 @@ async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder)>) -> Result<
         .await?
         .items;
     attempts.retain(|machine| template::is_owned_by(&machine.metadata, &task.metadata));
-    let pinned = template::pinned(client, &namespace, &task.spec.template).await?;
+    let is_edited = task.status.as_ref().is_some_and(|status| !status.runs.is_empty() && Some(status.observed_generation) != task.metadata.generation);
+if is_edited {
+tokio::time::sleep(SETTLING).await;
+}
+// A broken build must not stop the nightly backup.
+let builds = if task.spec.schedule.is_some() { Build::LastGood } else { Build::Latest };
+let pinned = template::pinned(client, &namespace, &task.spec.template, builds).await?;
 
     // A release that changed this hash would run every migration again.
     let hash = pinned
         .as_ref()
         .map(|template| Digest::of(json!(template).to_string().as_bytes()).hex()[..16].to_owned());
-    let plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, Timestamp::now());
+    let plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *awake, Timestamp::now());
     // Also when only Machines are to go: one that another controller has just made is in a newer status.
     if task.status.as_ref() != Some(&plan.status) || !plan.delete.is_empty() {
         write::status(&tasks, &task.metadata, &plan.status).await?;

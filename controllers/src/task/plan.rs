@@ -25,11 +25,12 @@ pub struct Plan {
 }
 
 /// `template` is the hash of the template, or why no Machine can be made from it now. `machines` are all of the Task's own.
-pub fn plan(task: &Task, template: Result<&str, &Outcome>, machines: &[Machine], now: Timestamp) -> Plan {
+/// This controller has been running since `awake`.
+pub fn plan(task: &Task, template: Result<&str, &Outcome>, machines: &[Machine], awake: Timestamp, now: Timestamp) -> Plan {
     // Stored times have whole seconds.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     let (planner, mut status) =
-        (Planner { task, template: template.ok(), machines, now }, task.status.clone().unwrap_or_default());
+        (Planner { task, template: template.ok(), machines, awake, now }, task.status.clone().unwrap_or_default());
     status.runs.iter_mut().filter(|run| !run.is_over()).for_each(|run| planner.advance(run));
     planner.follow_schedule(&mut status);
     let is_held_up = planner.begin_if_due(&mut status);
@@ -74,13 +75,15 @@ pub fn plan(task: &Task, template: Result<&str, &Outcome>, machines: &[Machine],
 struct Planner<'a> {
     task: &'a Task,
     template: Option<&'a str>,
-    machines: &'a [Machine],
-    now: Timestamp,
+    machines: &'a [Machine], awake: Timestamp, now: Timestamp,
 }
 
 impl Planner<'_> {
     fn deadline(&self, run: &Run) -> Option<Timestamp> {
-        after(run.started_at.as_ref(), self.task.spec.deadline.as_ref())
+        let deadline = after(run.started_at.as_ref(), self.task.spec.deadline.as_ref())?;
+// It may have ended in time while Hearth was stopped, which its host is about to report.
+let was_unwatched = deadline < self.awake;
+Some(if was_unwatched { self.awake + hearth_types::host::LEASE_DURATION } else { deadline })
     }
 
     fn advance(&self, run: &mut Run) {
@@ -189,8 +192,9 @@ impl Planner<'_> {
         let (tick, request) =
             (status.next_run.clone().filter(|tick| tick.0 <= self.now), self.task.open_request().cloned());
         let is_new =
-            status.runs.last().is_none_or(|last| last.template != template || last.reason == SUPERSEDED);
-        if tick.is_none() && request.is_none() && !(is_new && self.task.spec.schedule.is_none()) {
+            status.runs.last().is_none_or(|last| last.template != template);
+        let owed = status.runs.last().filter(|last| last.reason == SUPERSEDED).map(|last| last.scheduled_for.clone());
+if tick.is_none() && request.is_none() && owed.is_none() && !(is_new && self.task.spec.schedule.is_none()) {
             return false;
         }
         let concurrency = self.task.spec.concurrency.unwrap_or_default();
@@ -212,7 +216,7 @@ impl Planner<'_> {
         let mut run = Run {
             number,
             phase: Phase::Running,
-            scheduled_for: tick,
+            scheduled_for: tick.or(owed.flatten()),
             request,
             started_at: Some(Time(self.now)),
             ..Default::default()

@@ -7,16 +7,21 @@ use hearth_client::watch::Change;
 use hearth_types::ServiceName;
 use hearth_types::service_name::ZONE;
 use hickory_proto::op::{Message, Metadata, OpCode, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
+use hickory_proto::rr::rdata::CNAME;
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use kube::ResourceExt;
 
 use super::host::Settings;
+use super::wire::Transport;
 use crate::network::Policy;
 
 /// A Machine's address is gone a moment after a rollout has withdrawn it.
 const TTL_SECONDS: u32 = 1;
 /// With the longest name, this many fit in the 512 bytes that every client takes.
 const MOST_ADDRESSES: usize = 12;
+/// Follows each of the host's domains in a machine's search list. A resolver goes on down that list when an App has no
+/// address, and this tells such a guess from a name that was given in full.
+pub const SEARCHED: &str = ".host.search.svc";
 
 /// The addresses of each App, by namespace and name. `None` until they have been listed.
 #[derive(Default)]
@@ -25,6 +30,8 @@ pub struct Names(Option<HashMap<(String, String), Vec<Ipv4Addr>>>);
 pub enum Verdict {
     Answer(Message),
     Forward(Vec<IpAddr>),
+/// The same, under the name that was meant.
+ForwardAs(Name, Vec<IpAddr>),
 }
 
 impl Names {
@@ -44,9 +51,20 @@ impl Names {
         let ([query], OpCode::Query) = (&request.queries[..], request.metadata.op_code) else {
             return Verdict::Answer(reply(request, ResponseCode::NotImp));
         };
-        let name = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
+        // The host's name server may trust what comes from its own computer with more.
+if query.query_class != DNSClass::IN || matches!(query.query_type, RecordType::AXFR | RecordType::IXFR) {
+return Verdict::Answer(reply(request, ResponseCode::Refused));
+}
+let asked = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
+let meant = asked.strip_suffix(SEARCHED);
+let name = meant.unwrap_or(&asked);
         let app = |app: &str| self.0.as_ref()?.get(&(namespace.into(), app.into())).cloned();
-        let (found, is_ours) = match name.split('.').collect::<Vec<_>>()[..] {
+        let is_guess_at_ours = |domain: &String| {
+let short = meant.and_then(|name| name.strip_suffix(&format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase())));
+short.is_some_and(|short| self.0.is_none() || app(short).is_some() || short.ends_with(&format!(".{ZONE}")))
+};
+let (found, is_ours) = match name.split('.').collect::<Vec<_>>()[..] {
+_ if host.search.iter().any(is_guess_at_ours) => (None, true),
             [name, asked, ZONE] if asked == namespace => (app(name), true),
             [.., ZONE] => (None, true),
             // For programs that pay no heed to the search list.
@@ -54,13 +72,16 @@ impl Names {
             _ => (None, false),
         };
         let Some(mut addresses) =
-            found.or_else(|| Some(host.listed(&name)).filter(|listed| !listed.is_empty() && !is_ours))
+            found.or_else(|| Some(host.listed(name)).filter(|listed| !listed.is_empty() && !is_ours))
         else {
             return match host.servers_for(policy) {
                 _ if is_ours && self.0.is_none() => Verdict::Answer(reply(request, ResponseCode::ServFail)),
                 _ if is_ours => Verdict::Answer(reply(request, ResponseCode::NXDomain)),
                 servers if servers.is_empty() => Verdict::Answer(reply(request, ResponseCode::Refused)),
-                servers => Verdict::Forward(servers),
+                servers => match meant.and_then(|name| Name::from_ascii(format!("{name}.")).ok()) {
+Some(name) => Verdict::ForwardAs(name, servers),
+None => Verdict::Forward(servers),
+},
             };
         };
         addresses.retain(|address| {
@@ -74,6 +95,19 @@ impl Names {
         answer.add_answers(addresses.into_iter().take(MOST_ADDRESSES).map(record));
         Verdict::Answer(answer)
     }
+}
+
+/// The answer to `request`, from what was `found` for the name that it meant.
+pub fn by_alias(request: &Message, meant: Name, found: Message, transport: Transport) -> Option<Vec<u8>> {
+let mut answer = reply(request, found.metadata.response_code);
+answer.metadata.truncation = found.metadata.truncation;
+if !found.answers.is_empty() {
+answer.add_answer(Record::from_rdata(request.queries.first()?.name.clone(), TTL_SECONDS, RData::CNAME(CNAME(meant))));
+answer.add_answers(found.answers);
+}
+let bytes = answer.to_vec().ok()?;
+let fits = matches!(transport, Transport::Tcp) || bytes.len() <= request.max_payload().into();
+if fits { Some(bytes) } else { answer.truncate().to_vec().ok() }
 }
 
 pub fn reply(request: &Message, code: ResponseCode) -> Message {

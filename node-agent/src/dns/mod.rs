@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::answer::{Names, Verdict, reply};
+use self::answer::{SEARCHED, Names, Verdict, reply};
 use self::host::Settings;
 use self::wire::Transport;
 use crate::Node;
@@ -37,11 +37,14 @@ pub const PORT: u16 = 7053;
 /// Open questions and connections, of one machine and of all. More are dropped, and asked again.
 const MOST_OF_ONE: usize = 128;
 const MOST_OF_ALL: usize = 4096;
-const IDLE_DEADLINE: Duration = Duration::from_secs(10);
+/// Of those, the connections. They last longer, and must leave room for the rest.
+const MOST_CONNECTIONS: usize = 1024;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(20);
 
 /// A machine's `/etc/resolv.conf`.
 pub fn resolv_conf(slot: Slot, namespace: &str) -> String {
-    let search = [&[format!("{namespace}.{ZONE}")][..], &Settings::current().search].concat();
+    let mut search = vec![format!("{namespace}.{ZONE}")];
+search.extend(Settings::current().search.iter().map(|domain| format!("{domain}{SEARCHED}")));
     format!("nameserver {}\nsearch {}\n", slot.gateway(), search.join(" "))
 }
 
@@ -100,7 +103,8 @@ impl Server {
         let streams = TcpListener::from_std(bind(SocketType::STREAM, address)?.into())?;
         let (mut tasks, mut buffer, mut shares) =
             (JoinSet::new(), vec![0; wire::DATAGRAM_BYTES], Shares::default());
-        loop {
+        let connections = Arc::new(());
+loop {
             let has_room = tasks.len() < MOST_OF_ALL;
             tokio::select! {
                 biased;
@@ -114,10 +118,10 @@ impl Server {
                         drop(share);
                     });
                 },
-                accepted = streams.accept(), if has_room => match accepted {
+                accepted = streams.accept(), if has_room && Arc::strong_count(&connections) <= MOST_CONNECTIONS => match accepted {
                     Ok((stream, from)) => if let Some(share) = shares.take(from.ip()) {
-                        let server = self.clone();
-                        tasks.spawn(async move { drop((server.converse(stream, from.ip()).await, share)) });
+                        let (server, held) = (self.clone(), (share, connections.clone()));
+                        tasks.spawn(async move { drop((timeout(CONNECTION_LIFETIME, server.converse(stream, from.ip())).await, held)) });
                     },
                     // Descriptors have run out, and would have again at once.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -128,31 +132,35 @@ impl Server {
 
     async fn converse(&self, mut stream: TcpStream, from: IpAddr) -> Option<()> {
         loop {
-            let question = timeout(IDLE_DEADLINE, wire::read(&mut stream)).await.ok()?.ok()?;
+            let question = wire::read(&mut stream).await.ok()?;
             let answer = self.answer(question, from, Transport::Tcp).await?;
-            timeout(IDLE_DEADLINE, wire::write(&mut stream, &answer)).await.ok()?.ok()?;
+            wire::write(&mut stream, &answer).await.ok()?;
         }
     }
 
     /// `None` for what is no question, or is not from one of our machines.
     async fn answer(&self, question: Vec<u8>, from: IpAddr, transport: Transport) -> Option<Vec<u8>> {
         let IpAddr::V4(from) = from else { return None };
-        let (namespace, policy) = self.node.network.identify(from).await?;
+        let (namespace, policy) = self.node.network.identify(from)?;
         let request = Message::from_vec(&question)
             .ok()
             .filter(|request| request.metadata.message_type == MessageType::Query)?;
         let verdict = self.names.read().decide(&request, &namespace, &policy, &Settings::current());
-        match verdict {
-            Verdict::Answer(answer) => answer.to_vec().ok(),
-            Verdict::Forward(servers) => {
-                let forwarded = AbortOnDropHandle::new(
-                    self.node.outside.spawn(wire::forward(question, servers, transport)),
-                )
-                .await;
-                forwarded.ok().flatten().or_else(|| reply(&request, ResponseCode::ServFail).to_vec().ok())
-            }
-        }
-    }
+        let forward = async |question, servers| {
+AbortOnDropHandle::new(self.node.outside.spawn(wire::forward(question, servers, transport))).await.ok()?
+};
+let answer = match verdict {
+Verdict::Answer(answer) => answer.to_vec().ok(),
+Verdict::Forward(servers) => forward(question, servers).await,
+Verdict::ForwardAs(name, servers) => {
+let mut renamed = request.clone();
+renamed.queries[0].name = name.clone();
+let found = forward(renamed.to_vec().ok()?, servers).await;
+found.and_then(|found| answer::by_alias(&request, name, Message::from_vec(&found).ok()?, transport))
+}
+};
+answer.or_else(|| reply(&request, ResponseCode::ServFail).to_vec().ok())
+}
 }
 
 /// How much each asker has open, as the count of a token's clones.

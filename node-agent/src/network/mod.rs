@@ -99,9 +99,9 @@ impl Network {
     }
 
     /// The namespace and the rules of the machine that has this address. The firewall has checked that it is its own.
-    pub async fn identify(&self, address: Ipv4Addr) -> Option<(String, Policy)> {
+    pub fn identify(&self, address: Ipv4Addr) -> Option<(String, Policy)> {
         let (namespace, slot) = self.addresses.lock().holder(address)?;
-        Some((namespace, self.firewall.policy(slot).await?))
+        Some((namespace, self.firewall.policy(slot)?))
     }
 
     pub fn reserve(&self, namespace: &str) -> Result<Slot> {
