@@ -51,20 +51,31 @@ need_build_tools() {
     need_packages "${build_packages[@]}" "${run_packages[@]}" "$@"
 }
 
-# Puts kubectl 1.34 first on PATH. Distributions package an older one.
-need_kubectl() {
-    PATH=$tools/kubernetes/bin:$PATH
-    [[ $(kubectl version --client 2>/dev/null) != *v1.34.* ]] || return 0
+# Puts kubectl and kube-apiserver 1.34, and helm 4, first on PATH. Distributions package older ones.
+need_kubernetes() {
+    local bin=$tools/kubernetes/bin program arch
+    PATH=$bin:$PATH
+    [[ ! -x $bin/kubectl || ! -x $bin/kube-apiserver || ! -x $bin/helm ]] || return 0
     if command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --prefix "$tools/kubernetes" --channel conda-forge 'kubernetes-client=1.34' >/dev/null
+        micromamba create --quiet --yes --prefix "$tools/kubernetes" --channel conda-forge \
+            'kubernetes-client=1.34' 'kubernetes-server=1.34' 'kubernetes-helm=4' >/dev/null
     else
-        local url file=$tools/kubernetes/bin/kubectl
-        url=https://dl.k8s.io/release/v1.34.3/bin/linux/$(dpkg --print-architecture)/kubectl
-        curl --fail --silent --show-error --location --create-dirs --output "$file" "$url"
-        echo "$(curl --fail --silent --show-error --location "$url.sha256")  $file" | sha256sum --check --quiet
-        chmod +x "$file"
+        arch=$(dpkg --print-architecture)
+        for program in kubectl kube-apiserver; do
+            download "https://dl.k8s.io/release/v1.34.3/bin/linux/$arch/$program" "$bin/$program"
+            chmod +x "$bin/$program"
+        done
+        download "https://get.helm.sh/helm-v4.0.0-linux-$arch.tar.gz" "$tools/helm.tar.gz"
+        tar --extract --file "$tools/helm.tar.gz" --directory "$bin" --strip-components 1 "linux-$arch/helm"
     fi
     hash -r
+}
+
+# Fetches a URL to a file, which must match the checksum that is published beside it.
+download() {
+    local get=(curl --fail --silent --show-error --location)
+    "${get[@]}" --create-dirs --output "$2" "$1"
+    echo "$("${get[@]}" "$1.sha256" | cut -c 1-64)  $2" | sha256sum --check --quiet
 }
 
 # Builds the images that tests push to their own registries, once, as an OCI layout.
@@ -95,7 +106,7 @@ need_test_tools() {
     need_build_tools apache2-utils buildah busybox-static debian-archive-keyring debootstrap docker-registry \
         etcd-server git iproute2 iptables kmod lz4 nodejs openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
-    need_kubectl
+    need_kubernetes
     need_guest_kernel
     need_images
     if [[ $EUID -ne 0 ]]; then

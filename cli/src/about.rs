@@ -27,7 +27,9 @@ pub fn manifest(mut program: Command) -> Result<Value> {
 fn describe(command: &Command) -> Value {
     let (arguments, flags): (Vec<&Arg>, Vec<&Arg>) =
         command.get_arguments().filter(|arg| !arg.is_hide_set()).partition(|arg| arg.is_positional());
-    let exit_codes = if PASS_CODES_ON.contains(&command.get_name()) {
+    let exit_codes = if command.get_name() == "diff" {
+        json!({"0": "nothing differs", "1": "something differs", FAILED_OURSELVES.to_string(): "it failed"})
+    } else if PASS_CODES_ON.contains(&command.get_name()) {
         json!({
             "124": "the command ran out of time",
             FAILED_OURSELVES.to_string(): "Hearth itself failed, or lost output",

@@ -23,9 +23,9 @@ use self::output::{Done, Failure};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
-/// For the commands that otherwise exit with the code of what they run.
+/// For the commands whose exit code is otherwise their answer, or that of what they run.
 const FAILED_OURSELVES: u8 = 125;
-const PASS_CODES_ON: [&str; 3] = ["run", "exec", "attach"];
+const PASS_CODES_ON: [&str; 4] = ["run", "exec", "attach", "diff"];
 
 /// Runs services and sandboxes in microVMs and containers, declared in YAML, with no Kubernetes underneath.
 #[derive(Parser)]
@@ -52,8 +52,12 @@ enum Command {
     Server(Box<host::Server>),
     /// Check that this computer can run machines, and say how to mend what it lacks
     Doctor(host::Doctor),
+    /// Print a kubeconfig for another user, with a new client certificate
+    Kubeconfig(host::Kubeconfig),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
+    /// Show what an apply would change; the exit code is 1 if that is anything
+    Diff(objects::Diff),
     /// List objects
     Get(objects::Get),
     /// Show objects in full, with their Events
@@ -200,6 +204,8 @@ fn run(command: Command) -> Result<Done> {
         }),
         Command::Doctor(doctor) => ask(doctor.run()),
         Command::Apply(apply) => ask(apply.run()),
+        Command::Diff(diff) => ask(diff.run()),
+        Command::Kubeconfig(kubeconfig) => kubeconfig.run().map(Done::from),
         Command::Get(get) => ask(get.run()),
         Command::Describe(describe) => ask(describe.run()),
         Command::Delete(delete) => ask(delete.run()),

@@ -1,11 +1,11 @@
-//! Every kind that the server has, for the loops that treat all kinds alike.
+//! Every kind that the server stores, for the loops that treat all kinds alike.
 
 use std::sync::Arc;
 
 use hearth_client::retry::Backoff;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta};
-use kube::discovery::{Discovery, Scope};
+use kube::discovery::{Discovery, Scope, verbs};
 use kube::{Api, Client};
 
 /// An object of any kind, of which only the metadata is read.
@@ -23,6 +23,8 @@ pub async fn discover(client: &Client) -> Arc<[Kind]> {
         match Discovery::new(client.clone()).run().await {
             Ok(discovery) => {
                 let served = discovery.groups().flat_map(|group| group.recommended_resources());
+                // The others are views, or are not kept at all.
+                let served = served.filter(|(_, can)| can.supports_operation(verbs::DELETE_COLLECTION));
                 let mut kinds: Vec<Kind> = served
                     .map(|(resource, can)| Kind { resource, is_namespaced: can.scope == Scope::Namespaced })
                     .collect();

@@ -22,25 +22,27 @@ use hearth_client::events::Recorder;
 use hearth_types::Site;
 use kube::Client;
 
-/// Runs every loop, without end.
-pub async fn run(hearth: hearth_client::Client, site: Site) {
-    let client = hearth.kube();
-    let kinds = kinds::discover(&client).await;
-    let (events, writing) = Recorder::new(client.clone(), "controllers");
+/// Runs every loop, without end. `client_of` gives a client with the rights of the loop of that name.
+pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site: Site) {
+    let client = |name| client_of(name).kube();
+    let kinds = kinds::discover(&client("collector")).await;
+    let (events, writing) = Recorder::new(client("events"), "controllers");
+    let (placing, writing_placings) = Recorder::new(client("events"), "scheduler");
     let (emptied, departures) = futures::channel::mpsc::channel(64);
     let mut loops = tokio::task::JoinSet::new();
     loops.spawn(writing);
-    loops.spawn(run_scheduler(client.clone(), site.clone()));
-    loops.spawn(lifetime::run(client.clone(), events.clone()));
-    loops.spawn(snapshot::run(client.clone()));
-    loops.spawn(task::run(client.clone(), events.clone()));
-    loops.spawn(volume::run(client.clone()));
-    loops.spawn(image::run(hearth, events.clone()));
-    loops.spawn(app::run(client.clone(), events.clone(), site));
-    loops.spawn(collector::run(client.clone(), kinds.clone(), emptied));
-    loops.spawn(namespace::run(client.clone(), kinds, departures));
-    loops.spawn(health::run(client.clone(), events));
-    loops.spawn(expiry::run(client));
+    loops.spawn(writing_placings);
+    loops.spawn(scheduler::run(client("scheduler"), placing, site.clone()));
+    loops.spawn(lifetime::run(client("lifetime"), events.clone()));
+    loops.spawn(snapshot::run(client("snapshot")));
+    loops.spawn(task::run(client("task"), events.clone()));
+    loops.spawn(volume::run(client("volume")));
+    loops.spawn(image::run(client_of("image"), events.clone()));
+    loops.spawn(app::run(client("app"), events.clone(), site));
+    loops.spawn(collector::run(client("collector"), kinds.clone(), emptied));
+    loops.spawn(namespace::run(client("namespace"), kinds, departures));
+    loops.spawn(health::run(client("health"), events));
+    loops.spawn(expiry::run(client("expiry")));
     // Only a panic ends a loop. Going on without it would look healthy and do nothing.
     loops.join_next().await;
 }

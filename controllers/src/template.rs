@@ -22,25 +22,29 @@ pub fn follows_image(template: &MachineTemplate, name: &str) -> bool {
 /// Which build of an Image will do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Build {
-Latest,
-/// An earlier one too, if the latest has failed.
-LastGood,
+    Latest,
+    /// An earlier one too, if the latest has failed.
+    LastGood,
 }
 
 /// The template with its Image named by digest, or why it cannot be yet.
 pub async fn pinned(
     client: &Client,
     namespace: &str,
-    template: &MachineTemplate, wanted: Build) -> Result<Result<MachineTemplate, Outcome>> {
+    template: &MachineTemplate,
+    wanted: Build,
+) -> Result<Result<MachineTemplate, Outcome>> {
     let mut pinned = template.clone();
     let Some(name) = ImageRef::followed(template.spec.image_ref.as_deref()) else { return Ok(Ok(pinned)) };
     let image = Api::<Image>::namespaced(client.clone(), namespace).get_opt(name).await?;
     let fall_back = |outcome: Outcome| {
-let last = image.as_ref().and_then(|image| image.status.as_ref()?.digest.clone());
-let last = last.filter(|_| wanted == Build::LastGood && outcome.standing == hearth_types::condition::Standing::Stalled);
-last.map(|digest| ImageRef { name: name.into(), digest: Some(digest) }).ok_or(outcome)
-};
-Ok(ImageRef::latest(name, image.as_ref()).or_else(fall_back).map(|latest| {
+        let last = image.as_ref().and_then(|image| image.status.as_ref()?.digest.clone());
+        let last = last.filter(|_| {
+            wanted == Build::LastGood && outcome.standing == hearth_types::condition::Standing::Stalled
+        });
+        last.map(|digest| ImageRef { name: name.into(), digest: Some(digest) }).ok_or(outcome)
+    };
+    Ok(ImageRef::latest(name, image.as_ref()).or_else(fall_back).map(|latest| {
         pinned.spec.image_ref = Some(latest.to_string());
         pinned
     }))

@@ -189,6 +189,9 @@ spec:
                       - name
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   envFrom:
                     description: Secrets and ConfigMaps whose every key becomes a variable.
                     items:
@@ -275,6 +278,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   gracePeriod:
                     description: How long the command has between the stop signal and SIGKILL. The default is 30s.
                     nullable: true
@@ -632,6 +638,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   workingDir:
                     description: Where the command starts. It is created if it is missing. The default is the image's.
                     nullable: true
@@ -678,6 +687,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               history:
                 description: Its latest templates, oldest first. The last is the current one.
                 items:
@@ -792,6 +804,9 @@ spec:
                             - name
                             type: object
                           type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
                         envFrom:
                           description: Secrets and ConfigMaps whose every key becomes a variable.
                           items:
@@ -878,6 +893,9 @@ spec:
                             - path
                             type: object
                           type: array
+                          x-kubernetes-list-map-keys:
+                          - path
+                          x-kubernetes-list-type: map
                         gracePeriod:
                           description: How long the command has between the stop signal and SIGKILL. The default is 30s.
                           nullable: true
@@ -1235,6 +1253,9 @@ spec:
                             - path
                             type: object
                           type: array
+                          x-kubernetes-list-map-keys:
+                          - path
+                          x-kubernetes-list-type: map
                         workingDir:
                           description: Where the command starts. It is created if it is missing. The default is the image's.
                           nullable: true

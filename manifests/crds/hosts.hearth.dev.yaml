@@ -94,7 +94,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   memory:
                     default: "0"
-                    description: Memory.
+                    description: Memory, such as `8Gi`.
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
               conditions:
@@ -131,6 +131,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               endpoint:
                 description: Where the API server reaches its node agent.
                 nullable: true

@@ -120,6 +120,9 @@ spec:
                   - name
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               from:
                 description: "The base: an OCI image such as `debian:12-slim`, or `host`. Its tag is looked up once."
                 nullable: true
@@ -275,6 +278,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               digest:
                 description: The result of the last build that succeeded.
                 nullable: true

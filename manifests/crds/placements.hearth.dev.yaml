@@ -48,7 +48,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   memory:
                     default: "0"
-                    description: Memory.
+                    description: Memory, such as `8Gi`.
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
               host:
@@ -142,6 +142,9 @@ spec:
                       - name
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   envFrom:
                     description: Secrets and ConfigMaps whose every key becomes a variable.
                     items:
@@ -228,6 +231,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   gracePeriod:
                     description: How long the command has between the stop signal and SIGKILL. The default is 30s.
                     nullable: true
@@ -580,6 +586,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   workingDir:
                     description: Where the command starts. It is created if it is missing. The default is the image's.
                     nullable: true

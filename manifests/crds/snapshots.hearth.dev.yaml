@@ -93,6 +93,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               holds:
                 description: |-
                   What it holds. For a container that is its `Disk`: what it has written on top of its image.
@@ -202,6 +205,9 @@ spec:
                       - name
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   envFrom:
                     description: Secrets and ConfigMaps whose every key becomes a variable.
                     items:
@@ -288,6 +294,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   gracePeriod:
                     description: How long the command has between the stop signal and SIGKILL. The default is 30s.
                     nullable: true
@@ -640,6 +649,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   workingDir:
                     description: Where the command starts. It is created if it is missing. The default is the image's.
                     nullable: true

@@ -164,6 +164,9 @@ spec:
                       - name
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   envFrom:
                     description: Secrets and ConfigMaps whose every key becomes a variable.
                     items:
@@ -250,6 +253,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   gracePeriod:
                     description: How long the command has between the stop signal and SIGKILL. The default is 30s.
                     nullable: true
@@ -607,6 +613,9 @@ spec:
                       - path
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
                   workingDir:
                     description: Where the command starts. It is created if it is missing. The default is the image's.
                     nullable: true
@@ -657,6 +666,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               exitCode:
                 description: That of its latest run.
                 format: int32

@@ -90,6 +90,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               host:
                 description: The Host that has it, and so gets every Machine that names it.
                 nullable: true

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use hearth_client::Client;
 use hearth_client::events::Recorder;
-use hearth_proto::Credentials;
+use hearth_proto::Renewing;
 use hearth_types::Quantity;
 use ipnet::Ipv4Net;
 use tokio::net::TcpListener;
@@ -94,7 +94,7 @@ pub async fn run(
     config: Config,
     client: Client,
     listener: TcpListener,
-    credentials: Credentials,
+    credentials: Renewing,
     registered: impl FnOnce(),
 ) -> Result<()> {
     // Asked now, while /proc is in reach: a thread that is confined to an image cannot find out.
@@ -141,7 +141,7 @@ pub async fn run(
         result = dns::serve(node.clone()) => result,
         result = node.network.repair() => result,
         () = node.microvms.examine(&node.cgroups) => bail!("the search for a VMM ended"),
-        result = service::serve(node.clone(), listener, &credentials) => result,
+        result = service::serve(node.clone(), listener, credentials) => result,
     }
 }
 

@@ -9,8 +9,8 @@ use hearth_guest::log;
 use hearth_guest::protocol::{LogQuery, PRIVATE_PATHS, VERSION_HEADER};
 use hearth_proto::agent_server::{Agent, AgentServer};
 use hearth_proto::{
-    Credentials, GuestRequest, GuestResponse, LogChunk, LogsRequest, ResponseHead, SERVER_NAME, WakeRequest,
-    Woken, guest_request, guest_response,
+    GuestRequest, GuestResponse, LogChunk, LogsRequest, Renewing, ResponseHead, SERVER_NAME, WakeRequest,
+    Woken, guest_request, guest_response, tls,
 };
 use http::header;
 use http_body_util::{BodyExt, StreamBody};
@@ -18,8 +18,8 @@ use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
 use rustls::server::ParsedCertificate;
 use tokio::net::TcpListener;
+use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Server, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::guest::Guest;
@@ -27,17 +27,25 @@ use crate::ledger::Uid;
 use crate::machine::Visit;
 use crate::{Node, files};
 
-pub async fn serve(node: Arc<Node>, listener: TcpListener, credentials: &Credentials) -> Result<()> {
-    let tls = ServerTlsConfig::new().identity(credentials.identity()).client_ca_root(credentials.root());
+const HANDSHAKE_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
+const HANDSHAKES_AT_ONCE: usize = 256;
+
+pub async fn serve(node: Arc<Node>, listener: TcpListener, credentials: Renewing) -> Result<()> {
+    let acceptor = tls::acceptor(credentials, tls::ClientCertificate::Required)?;
+    let connections = TcpIncoming::from(listener).with_nodelay(Some(true)).map_ok(move |stream| {
+        let handshake = tokio::time::timeout(HANDSHAKE_DEADLINE, acceptor.accept(stream));
+        async { Ok(handshake.await.ok().and_then(Result::ok)) }
+    });
+    let connections =
+        connections.try_buffer_unordered(HANDSHAKES_AT_ONCE).try_filter_map(futures::future::ok);
     Server::builder()
-        .tls_config(tls)?
         .initial_stream_window_size(hearth_proto::STREAM_WINDOW_BYTES)
         .initial_connection_window_size(hearth_proto::CONNECTION_WINDOW_BYTES)
         .max_frame_size(hearth_proto::FRAME_BYTES)
         // A server that vanishes must not keep its requests open, and their machines awake.
         .http2_keepalive_interval(Some(std::time::Duration::from_secs(15)))
         .add_service(AgentServer::with_interceptor(Service { node }, only_the_api_server))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .serve_with_incoming(connections)
         .await
         .context("the agent's gRPC service failed")
 }

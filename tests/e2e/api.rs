@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::apps::MACHINES;
 use crate::harness::{Cluster, Store, Watch, http_get};
 
-const APPS: &str = "/apis/hearth.dev/v1/namespaces/default/apps";
+pub const APPS: &str = "/apis/hearth.dev/v1/namespaces/default/apps";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 crate::on_both_stores!(
@@ -256,7 +256,8 @@ fn only_health_and_version_are_open_and_only_over_tls() {
             }
         }
         assert!(http_get("http://127.0.0.1:7443/version").unwrap_err().contains("takes HTTPS only"));
-        for file in ["admin.token", "kubeconfig", "store.redb", "pki/ca.key", "pki/secrets.key"] {
+        for file in ["admin.token", "kubeconfig", "store.redb", "audit.log", "pki/ca.key", "pki/secrets.key"]
+        {
             assert_eq!(
                 cluster.data.join(file).metadata().unwrap().permissions().mode() & 0o777,
                 0o600,
@@ -275,7 +276,9 @@ fn an_agent_answers_only_the_api_servers_certificate() {
         let call = |name: Option<&str>| {
             let mut curl = std::process::Command::new("curl");
             curl.args(["-sS", "--insecure", "--include", "-XPOST", "-H", "content-type: application/grpc"]);
-            if let Some(credentials) = name.map(|name| authority.for_client(name).unwrap()) {
+            if let Some(credentials) =
+                name.map(|name| authority.for_client(name, std::time::Duration::from_secs(600)).unwrap()())
+            {
                 curl.arg("--cert").arg(cluster.file(credentials.certificate + &credentials.key));
             }
             output(curl.arg(format!("https://{endpoint}/hearth.agent.v1.Agent/Logs")))
@@ -324,9 +327,10 @@ fn input_past_a_limit_is_refused_with_that_limit() {
 fn kubectl_discovers_explains_and_edits() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
-        let resources = "apps.hearth.dev configmaps events hosts.hearth.dev leases.coordination.k8s.io machines.hearth.dev namespaces placements.hearth.dev secrets snapshots.hearth.dev";
+        let resources = "apps configmaps events images leases machines placements pods rolebindings roles secrets serviceaccounts servicenames services snapshots tasks volumes";
+        let listed = cluster.kubectl("api-resources --namespaced -o name --sort-by=name");
         assert_eq!(
-            cluster.kubectl("api-resources -o name --sort-by=name").replace('\n', " ").trim(),
+            Vec::from_iter(listed.lines().filter_map(|name| name.split('.').next())).join(" "),
             resources
         );
         assert!(cluster.kubectl("explain app.spec.template.resources.memory").contains("256Mi"));

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed unwrap is a failed test")]
 
+mod access;
 mod api;
 mod apps;
 mod cli;
@@ -11,12 +12,15 @@ mod deletion;
 mod deploy;
 mod gateway;
 mod harness;
+mod history;
 mod images;
+mod kubernetes;
 mod logs;
 mod machines;
 mod microvm;
 mod names;
 mod network;
+mod overload;
 mod restarts;
 mod rollouts;
 mod sandbox;

@@ -127,8 +127,8 @@ fn other_names_resolve_as_on_the_host_and_within_a_machines_egress_rules() {
         let cluster = Cluster::up(Store::Embedded);
         cluster.apply(worker("db", 1, json!({"image": "host", "command": ["sleep", "999"]})));
         cluster.create("App", "late", json!({"template": {"imageRef": "unbuilt"}}));
-cluster.wait_until("apps", "late", "ImageNotFound");
-cluster.create_sandbox("box", json!({}));
+        cluster.wait_until("apps", "late", "ImageNotFound");
+        cluster.create_sandbox("box", json!({}));
         cluster.hearth("rollout status db");
         let look_up = |names: &str| cluster.exec("box", &format!("{LOOK_UP} {names}"));
         assert_eq!(
@@ -136,8 +136,8 @@ cluster.create_sandbox("box", json!({}));
             "192.0.2.1\n192.0.2.1\n192.0.2.1\n192.0.2.9\nnone\n"
         );
         // An App that is not ready is not mistaken for a host of the same name.
-assert_eq!(look_up("late late.default.svc late.corp.example"), "none\nnone\n192.0.2.1\n");
-assert!(!stub.log().contains("svc"), "{}", stub.log());
+        assert_eq!(look_up("late late.default.svc late.corp.example"), "none\nnone\n192.0.2.1\n");
+        assert!(!stub.log().contains("svc"), "{}", stub.log());
 
         cluster.patch_machine("box", json!({"network": {"egress": {"default": "Deny"}}}));
         assert_eq!(look_up("secret.corp.example db.default.svc."), "none\nnone\n");

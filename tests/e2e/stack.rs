@@ -5,7 +5,6 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hearth_testbed::{eventually, isolated, output, run};
-use serde_json::json;
 
 use crate::apps::MACHINES;
 use crate::deploy::{Mirror, URL, assert_says};
@@ -45,7 +44,7 @@ fn the_stack_comes_up_in_any_order_and_loses_no_row() {
             settled.lines().all(|line| line.ends_with("unchanged") || line.starts_with("secret/")),
             "{settled}"
         );
-        assert_eq!(cluster.api().history(MACHINES, version), [json!(0); 0]);
+        assert_eq!(cluster.api().history(MACHINES, version), Vec::<serde_json::Value>::new());
 
         let is_over = AtomicBool::new(false);
         std::thread::scope(|scope| {

@@ -37,8 +37,8 @@ fn a_volume_goes_from_one_writer_to_the_next_and_is_erased_only_when_unused() {
         json!({"command": ["cat", "/mnt/log"], "volumes": [{"name": "data", "path": "/mnt"}]}),
     );
     assert_says(&cluster.wait_for("reader", "VolumeInUse").to_string(), &["the App db"]);
-// It has waited longer than the next replica, and still does not get the Volume.
-cluster.hearth("rollout restart db");
+    // It has waited longer than the next replica, and still does not get the Volume.
+    cluster.hearth("rollout restart db");
     assert_says(
         &cluster.try_kubectl("delete volume data").unwrap_err(),
         &["the App db uses it; delete that first"],
@@ -65,8 +65,8 @@ cluster.hearth("rollout restart db");
     until("its use shows", mebibytes, |used| (20..30).contains(used));
 
     let manifest = cluster.file(object("Volume", "data", json!({"size": "64Mi"})).to_string());
-assert_says(&cluster.hearth(&format!("delete -f {}", manifest.display())), &["kept; --volumes"]);
-cluster.hearth(&format!("delete --volumes -f {}", manifest.display()));
+    assert_says(&cluster.hearth(&format!("delete -f {}", manifest.display())), &["kept; --volumes"]);
+    cluster.hearth(&format!("delete --volumes -f {}", manifest.display()));
     assert_eq!(std::fs::read_dir(cluster.data.join("node/volumes")).unwrap().count(), 0);
 }
 

@@ -75,6 +75,7 @@ impl Error {
     /// Whether the same request may work in a moment.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Refused { status: 503 | 504, .. })
+            || self.code() == "too_many_requests"
     }
 }
 

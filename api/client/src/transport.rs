@@ -30,6 +30,7 @@ pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 /// The bytes of a file or a blob. An error means that they broke off.
 pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 
+const USER_AGENT: &str = concat!("hearth/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than the server's own, so that its answer comes first.
 pub(crate) const ANSWER_DEADLINE: Duration = Duration::from_secs(35);
@@ -61,7 +62,15 @@ impl Client {
         let layers = ServiceBuilder::new()
             .layer(config.base_uri_layer())
             .option_layer(config.auth_layer()?)
-            .layer(config.extra_headers_layer()?);
+            .layer(config.extra_headers_layer()?)
+            .map_request(|mut request: Request<Body>| {
+                // The server records it as the manager of the fields that a write sets.
+                request
+                    .headers_mut()
+                    .entry(header::USER_AGENT)
+                    .or_insert(header::HeaderValue::from_static(USER_AGENT));
+                request
+            });
         Ok(Self::from_service(layers.map_err(BoxError::from).service(http), &config.default_namespace))
     }
 

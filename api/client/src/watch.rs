@@ -4,8 +4,8 @@
 use std::fmt::Debug;
 
 use futures::stream::BoxStream;
-use futures::{StreamExt, future, stream};
-use kube::core::DeserializeGuard;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
@@ -29,7 +29,32 @@ pub enum Change<K> {
 /// Events in the form that kube's reflectors and controllers take.
 pub fn events<K: Watchable>(api: Api<DeserializeGuard<K>>, config: Config) -> BoxStream<'static, Event<K>> {
     let url = api.resource_url().to_owned();
-    let results = watcher::watcher(api, config).boxed();
+    reconnecting(watcher::watcher(api, config).boxed(), url)
+}
+
+/// Changes for which the server sends only metadata. [`changes`] is sent whole objects, whatever it keeps of them.
+pub fn metadata_changes<K>(
+    api: Api<PartialObjectMeta<K>>,
+    config: Config,
+) -> BoxStream<'static, Change<PartialObjectMeta<K>>>
+where
+    PartialObjectMeta<K>: Watchable,
+{
+    let url = api.resource_url().to_owned();
+    let guarded = |event| match event {
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(DeserializeGuard(Ok(object))),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(object) => Event::Apply(DeserializeGuard(Ok(object))),
+        Event::Delete(object) => Event::Delete(DeserializeGuard(Ok(object))),
+    };
+    gather(reconnecting(watcher::watcher(api, config).map_ok(guarded).boxed(), url))
+}
+
+fn reconnecting<K: Send + 'static>(
+    results: BoxStream<'static, watcher::Result<Event<DeserializeGuard<K>>>>,
+    url: String,
+) -> BoxStream<'static, Event<K>> {
     let next = |(mut results, mut backoff, url): (BoxStream<'static, _>, Backoff, String)| async move {
         loop {
             match results.next().await? {

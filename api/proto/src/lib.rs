@@ -1,5 +1,9 @@
 //! The gRPC service that node agents offer the API server, and the names in both ends' certificates.
 
+pub mod tls;
+
+use std::sync::Arc;
+
 use tonic::transport::{Certificate, Identity};
 
 tonic::include_proto!("hearth.agent.v1");
@@ -17,6 +21,9 @@ pub const SERVER_NAME: &str = "api.hearth";
 pub fn agent_name(host: &str) -> String {
     format!("{host}.node.hearth")
 }
+
+/// Gives the credentials to use now. Ask again for each connection.
+pub type Renewing = Arc<dyn Fn() -> Credentials + Send + Sync>;
 
 /// What one end needs for mutual TLS, as PEM.
 #[derive(Clone)]

@@ -18,12 +18,14 @@ pub struct ApiError {
     code: StatusCode,
     reason: &'static str,
     message: String,
-    details: Option<Value>,
+    details: Option<Box<Value>>,
+    /// For a paged list that can go on all the same.
+    continuation: Option<String>,
 }
 
 impl ApiError {
     pub fn new(code: StatusCode, reason: &'static str, message: impl Display) -> Self {
-        Self { code, reason, message: message.to_string(), details: None }
+        Self { code, reason, message: message.to_string(), details: None, continuation: None }
     }
 
     pub fn bad_request(message: impl Display) -> Self {
@@ -64,6 +66,10 @@ impl ApiError {
 
     pub fn wrong_method() -> Self {
         let message = "the server does not allow this method on the requested resource";
+        Self::not_allowed(message)
+    }
+
+    pub fn not_allowed(message: impl Display) -> Self {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
     }
 
@@ -72,9 +78,14 @@ impl ApiError {
             .about(resource, name)
     }
 
-    pub fn already_exists(resource: &Resource, name: &str) -> Self {
-        Self::new(StatusCode::CONFLICT, "AlreadyExists", format_args!("{resource} {name:?} already exists"))
-            .about(resource, name)
+    pub fn already_exists(resource: &Resource, name: &str, is_deleting: bool) -> Self {
+        let state = if is_deleting { "object is being deleted: " } else { "" };
+        Self::new(
+            StatusCode::CONFLICT,
+            "AlreadyExists",
+            format_args!("{state}{resource} {name:?} already exists"),
+        )
+        .about(resource, name)
     }
 
     pub fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
@@ -104,7 +115,11 @@ impl ApiError {
     }
 
     pub fn with_details(self, details: Value) -> Self {
-        Self { details: Some(details), ..self }
+        Self { details: Some(details.into()), ..self }
+    }
+
+    pub fn with_continuation(self, continuation: Option<String>) -> Self {
+        Self { continuation, ..self }
     }
 
     fn about(self, resource: &Resource, name: &str) -> Self {
@@ -119,12 +134,12 @@ impl ApiError {
         json!({
             "apiVersion": "v1",
             "kind": "Status",
-            "metadata": {},
+            "metadata": self.continuation.as_ref().map_or(json!({}), |token| json!({"continue": token})),
             "status": "Failure",
             "code": self.code.as_u16(),
             "reason": self.reason,
             "message": self.message,
-            "details": self.details.as_ref().unwrap_or(&json!({})),
+            "details": self.details.as_deref().unwrap_or(&json!({})),
         })
     }
 }
@@ -145,6 +160,8 @@ impl From<StoreError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.code, Json(self.to_status())).into_response()
+        let pause = self.details.as_ref().and_then(|details| details["retryAfterSeconds"].as_u64());
+        let headers = pause.map(|seconds| [(http::header::RETRY_AFTER, seconds.to_string())]);
+        (self.code, headers, Json(self.to_status())).into_response()
     }
 }

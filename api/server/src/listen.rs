@@ -1,22 +1,20 @@
 //! Accepts TLS connections, and serves HTTP/1.1 and HTTP/2 on them.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::Router;
-use hearth_proto::Credentials;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::auth::Certified;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
@@ -25,15 +23,13 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
-pub fn acceptor(credentials: &Credentials) -> anyhow::Result<TlsAcceptor> {
-    let chain = vec![CertificateDer::from_pem_slice(credentials.certificate.as_bytes())?];
-    let provider = CryptoProvider::get_default().context("the program has installed no TLS provider")?;
-    let mut config = ServerConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?)?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Arc::new(config).into())
+/// The other end of a request that came over the network.
+#[derive(Clone)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub certificate: Option<Certified>,
+    /// Closes the connection.
+    pub hang_up: CancellationToken,
 }
 
 /// Serves without end. Dropping the future closes every connection.
@@ -42,7 +38,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router) {
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(connection(stream, tls.clone(), router.clone()))),
+                Ok((stream, from)) => drop(connections.spawn(connection(stream, from, tls.clone(), router.clone()))),
                 Err(error) => {
                     tracing::warn!("the API server cannot accept a connection: {error}");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -53,7 +49,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router) {
     }
 }
 
-async fn connection(mut stream: TcpStream, tls: TlsAcceptor, router: Router) {
+async fn connection(mut stream: TcpStream, address: SocketAddr, tls: TlsAcceptor, router: Router) {
     let handshake = async {
         stream.set_nodelay(true)?;
         let mut first = [0];
@@ -70,10 +66,20 @@ async fn connection(mut stream: TcpStream, tls: TlsAcceptor, router: Router) {
         tls.accept(stream).await
     };
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_DEADLINE, handshake).await else { return };
+    let certificate =
+        stream.get_ref().1.peer_certificates().and_then(|chain| Certified::read(chain.first()?));
+    let hang_up = CancellationToken::new();
+    let peer = Peer { address, certificate, hang_up: hang_up.clone() };
+    let service = router.map_request(move |mut request: http::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        request
+    });
     let mut http = Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-    if let Err(error) = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await {
+    let serving =
+        http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(service));
+    if let Some(Err(error)) = hang_up.run_until_cancelled(serving).await {
         tracing::debug!("a connection to the API server broke: {error}");
     }
 }

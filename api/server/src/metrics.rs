@@ -20,6 +20,7 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {
     pub writes: Counter,
+    pub dropped_readers: Counter,
     requests: Family<Labels<3>, Counter>,
     latency: Family<Labels<1>, Histogram>,
     objects: Family<Labels<1>, Gauge>,
@@ -30,6 +31,7 @@ impl Default for Metrics {
     fn default() -> Self {
         let mut metrics = Self {
             writes: Counter::default(),
+            dropped_readers: Counter::default(),
             requests: Family::default(),
             latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 14))),
             objects: Family::default(),
@@ -40,6 +42,11 @@ impl Default for Metrics {
             "store_writes",
             "Transactions that this server has committed",
             metrics.writes.clone(),
+        );
+        registry.register(
+            "dropped_readers",
+            "Lists and watches that were cut off because their client did not read",
+            metrics.dropped_readers.clone(),
         );
         registry.register("api_requests", "Requests for resources", metrics.requests.clone());
         registry.register("api_request_seconds", "Time until a response starts", metrics.latency.clone());
@@ -63,7 +70,7 @@ impl Metrics {
     }
 
     pub fn render(&self, state: &State) -> Result<String> {
-        for resource in catalog::all() {
+        for resource in catalog::all().iter().filter(|resource| resource.is_stored()) {
             let count = state.table(resource).objects().len();
             self.objects.get_or_create(&[("resource", &resource.plural)]).set(count as i64);
         }

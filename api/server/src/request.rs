@@ -4,11 +4,14 @@ use std::str::FromStr;
 
 use hearth_store::Revision;
 use http::Method;
+use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
+use crate::auth::Identity;
 use crate::cache::Key;
 use crate::catalog::{self, Resource, Subresource, VERSION};
 use crate::error::{ApiError, Result};
+use crate::wire::form::Form;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -37,9 +40,11 @@ impl Verb {
     }
 }
 
-/// A verb, and the object or collection that it is for.
+/// Who asks, a verb, and the object or collection that it is for.
 #[derive(Clone)]
 pub struct Call {
+    pub identity: Identity,
+    pub method: Method,
     pub verb: Verb,
     pub resource: &'static Resource,
     /// Empty for a cluster-scoped kind, and for all namespaces at once.
@@ -51,11 +56,35 @@ pub struct Call {
     pub tail: String,
     /// As it was given.
     pub field_selector: String,
+    /// Whether it asks for no more of objects than their metadata.
+    pub wants_metadata: bool,
 }
 
 impl Call {
+    pub fn new(
+        identity: Identity,
+        verb: Verb,
+        resource: &'static Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Self {
+        Self {
+            identity,
+            method: Method::GET,
+            verb,
+            resource,
+            namespace: namespace.into(),
+            name: name.into(),
+            subresource: None,
+            tail: String::new(),
+            field_selector: String::new(),
+            wants_metadata: false,
+        }
+    }
+
     /// `None` if the path names no resource.
-    pub fn parse(method: &Method, path: &str, query: &Query) -> Result<Option<Self>> {
+    pub fn parse(identity: &Identity, head: &Parts, query: &Query) -> Result<Option<Self>> {
+        let (method, path) = (&head.method, head.uri.path());
         let decoded: Vec<_> = path
             .trim_matches('/')
             .split('/')
@@ -64,6 +93,8 @@ impl Call {
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
         let Some(mut call) = Self::locate(&segments) else { return Ok(None) };
         call.field_selector = query.text("fieldSelector").unwrap_or_default().into();
+        (call.identity, call.method) = (identity.clone(), method.clone());
+        call.wants_metadata = matches!(Form::negotiate(&head.headers, query), Ok(Form::Metadata));
         let has_home = !call.resource.namespaced || !call.namespace.is_empty();
         call.verb = match (method, call.name.is_empty()) {
             (&Method::GET, true) if query.flag("watch") => Verb::Watch,
@@ -118,13 +149,9 @@ impl Call {
         let is_in_scope =
             if resource.namespaced { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
         is_in_scope.then(|| Self {
-            verb: Verb::Get,
-            resource,
-            namespace: namespace.into(),
-            name: name.into(),
             subresource,
             tail: tail.join("/"),
-            field_selector: String::new(),
+            ..Self::new(Identity::Anonymous, Verb::Get, resource, namespace, name)
         })
     }
 
@@ -144,6 +171,10 @@ impl Query {
 
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
+    }
+
+    pub fn all(&self, name: &str) -> Vec<String> {
+        self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -175,7 +206,8 @@ mod tests {
 
     fn read(method: Method, target: &str) -> String {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        match Call::parse(&method, path, &Query::parse(query)) {
+        let (head, ()) = http::Request::builder().method(method).uri(path).body(()).unwrap().into_parts();
+        match Call::parse(&Identity::Anonymous, &head, &Query::parse(query)) {
             Ok(Some(call)) => {
                 let subresource = call.subresource.map_or("", Subresource::name);
                 format!(

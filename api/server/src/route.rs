@@ -9,13 +9,17 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
-use http::{Method, header};
+use http::{Method, Version, header};
 
+use crate::auth::{Access, Identity};
 use crate::catalog::{Subresource, discovery, openapi};
 use crate::error::{ApiError, Result};
+use crate::listen::Peer;
 use crate::request::{Call, Query, Verb};
-use crate::{Api, auth, metrics, verbs, wire};
+use crate::{Api, audit, auth, metrics, overload, verbs, wire};
 
+/// What anyone may read.
+const PUBLIC_PATHS: [&str; 4] = ["healthz", "livez", "readyz", "version"];
 /// Until the response starts. A watch or a log may go on after that.
 const DEADLINE: Duration = Duration::from_secs(30);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(12 * 3600);
@@ -24,34 +28,93 @@ const READINESS_DEADLINE: Duration = Duration::from_secs(2);
 pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
     let (head, mut body) = request.into_parts();
     let response = answer(&api, &head, &mut body).await.into_response();
-    if !response.status().is_success() {
+    if response.status().is_client_error() || response.status().is_server_error() {
         wire::body::drain(body).await;
     }
     response
 }
 
 async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Response> {
-    let path = head.uri.path().trim_matches('/');
-    let query = Query::parse(head.uri.query().unwrap_or_default());
-    let call = Call::parse(&head.method, path, &query);
-    let identity = auth::authenticate(head, &api.admin_token)?;
-    auth::authorise(&identity, path, call.as_ref().ok().and_then(Option::as_ref))?;
+    let (path, real) = (head.uri.path().trim_matches('/'), auth::authenticate(api, head)?);
+    if PUBLIC_PATHS.contains(&path) {
+        return plain_path(api, head, path).await;
+    }
+    within(DEADLINE, auth::confirm(api, &real)).await?;
+    let (query, acting) = (Query::parse(head.uri.query().unwrap_or_default()), auth::impersonated(head)?);
+    let may_act =
+        || acting.iter().try_for_each(|acting| auth::may_impersonate(&api.cache.read(), &real, acting));
+    let identity = acting.clone().unwrap_or_else(|| real.clone());
+    let Some(call) = Call::parse(&identity, head, &query)? else {
+        may_act()?;
+        may_read(api, &identity, path)?;
+        return plain_path(api, head, path).await;
+    };
 
-    let Some(call) = call? else { return plain_path(api, &head.method, path).await };
+    let (started, peer) = (Instant::now(), head.extensions.get::<Peer>());
+    let entry = audit::Entry {
+        audit: &api.audit,
+        call: &call,
+        impersonator: acting.as_ref().map(|_| &real),
+        source: peer.map(|peer| peer.address),
+        is_dry: call.subresource.is_none_or(|subresource| !subresource.is_stream())
+            && query.dry_run().unwrap_or_default(),
+        outcome: None,
+    };
     let is_upload = call.verb == Verb::Update
         && matches!(call.subresource, Some(Subresource::Guest | Subresource::Data | Subresource::Blobs));
-    let (started, deadline) = (Instant::now(), if is_upload { UPLOAD_DEADLINE } else { DEADLINE });
-    let answer = tokio::time::timeout(deadline, verbs::dispatch(api, &call, &query, head, body)).await;
-    let late = |_| {
-        Err(ApiError::timeout(format_args!("no answer within {deadline:?}; a write may still take effect")))
+    let answer = async {
+        may_act()?;
+        if acting.is_some() {
+            auth::confirm(api, &identity).await?;
+        }
+        auth::authorise(api, &call).await?;
+        // Those in this process bound their own work.
+        let _place = peer.map(|_| api.lanes.enter(&call)).transpose()?;
+        verbs::dispatch(api, &call, &query, head, body).await
     };
-    let response = answer.unwrap_or_else(late).into_response();
+    let mut response =
+        within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
     api.metrics.observe(&call, response.status(), started.elapsed());
+    entry.finish(&response);
+    if let Some(peer) =
+        peer.filter(|_| matches!(call.verb, Verb::List | Verb::Watch) && response.status().is_success())
+    {
+        let hang_up = (head.version < Version::HTTP_2).then(|| peer.hang_up.clone());
+        response = response.map(|body| {
+            overload::unless_stalled(
+                body,
+                api.limits.client_deadline,
+                hang_up,
+                api.metrics.dropped_readers.clone(),
+            )
+        });
+    }
     Ok(response)
 }
 
+async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| {
+        Err(ApiError::timeout(format_args!("no answer within {deadline:?}; a write may still take effect")))
+    };
+    tokio::time::timeout(deadline, work).await.unwrap_or_else(late)
+}
+
+/// Discovery and schemas are for all who have signed in.
+fn may_read(api: &Api, identity: &Identity, path: &str) -> Result<()> {
+    match path {
+        "metrics" => auth::require(
+            &api.cache.read(),
+            identity,
+            &Access { verb: "get", path: "/metrics", ..Access::default() },
+        ),
+        _ => Ok(()),
+    }
+}
+
 /// Answers a path that names no resource.
-async fn plain_path(api: &Api, method: &Method, path: &str) -> Result<Response> {
+async fn plain_path(api: &Api, head: &Parts, path: &str) -> Result<Response> {
+    let accepted =
+        head.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
     let response = match path {
         "healthz" | "livez" => "ok\n".into_response(),
         "readyz" => readiness(api).await?.into_response(),
@@ -60,13 +123,21 @@ async fn plain_path(api: &Api, method: &Method, path: &str) -> Result<Response> 
             ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.cache.read())?)
                 .into_response()
         }
+        "api" | "apis" if discovery::wants_aggregated(accepted) => {
+            ([(header::CONTENT_TYPE, discovery::AGGREGATED)], Json(discovery::aggregated(path == "api")))
+                .into_response()
+        }
         "openapi/v2" => [(header::CONTENT_TYPE, openapi::V2_CONTENT_TYPE)].into_response(),
         _ => Json(
             discovery::document(path).or_else(|| openapi::document(path)).ok_or_else(ApiError::no_route)?,
         )
         .into_response(),
     };
-    if matches!(*method, Method::GET | Method::HEAD) { Ok(response) } else { Err(ApiError::wrong_method()) }
+    if matches!(head.method, Method::GET | Method::HEAD) {
+        Ok(response)
+    } else {
+        Err(ApiError::wrong_method())
+    }
 }
 
 async fn readiness(api: &Api) -> Result<&'static str> {

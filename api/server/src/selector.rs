@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hearth_types::name;
 
 use crate::cache::Object;
-use crate::catalog::Resource;
+use crate::catalog::{Nature, Resource, pod};
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Query};
 
@@ -29,6 +29,8 @@ enum Field {
     Namespace,
     /// A place in [`Resource::selectable`].
     Other(usize),
+    /// The same, of the Machine behind a Pod.
+    PodPhase(usize),
 }
 
 impl Test {
@@ -59,6 +61,7 @@ impl Selector {
             Field::Name => object.key.name(),
             Field::Namespace => object.key.namespace(),
             Field::Other(index) => object.field(*index),
+            Field::PodPhase(index) => pod::phase(object.field(*index)),
         };
         (self.namespace.is_empty() || self.namespace == object.key.namespace())
             && self.fields.iter().all(|(name, test)| test.passes(Some(field(name))))
@@ -120,6 +123,7 @@ fn field_term(resource: &Resource, term: &str) -> Result<(Field, Test)> {
     let field = match (name, resource.selectable.iter().position(|known| known == name)) {
         ("metadata.name", _) => Field::Name,
         ("metadata.namespace", _) => Field::Namespace,
+        ("status.phase", Some(index)) if matches!(resource.nature, Nature::Pod) => Field::PodPhase(index),
         (_, Some(index)) => Field::Other(index),
         (_, None) => return Err(ApiError::bad_request(format_args!("field label not supported: {name}"))),
     };
@@ -155,6 +159,25 @@ mod tests {
         for no in ["x", "!tier", "tier=db", "tier!=web", "x in (a)", "tier notin (web)", "tier,x="] {
             assert!(!passes(no, &labels).unwrap(), "{no}");
         }
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused_and_a_test_never_agrees_with_its_opposite() {
+        let (mut random, words) = (
+            fastrand::Rng::with_seed(1),
+            ["tier", "web", "é", "=", "!", "!=", "(", ")", ",", " ", " in ", " notin ", "/"],
+        );
+        let mut read = 0;
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(..7)).map(|_| words[random.usize(..words.len())]).collect();
+            let _ = field_term(crate::catalog::of::<hearth_types::Machine>(), &text);
+            let verdict = |selector: String| passes(&selector, &[("tier", "web")]).ok();
+            if let Some(is_in) = verdict(format!("tier in ({text})")).filter(|_| !text.contains(')')) {
+                assert_eq!(verdict(format!("tier notin ({text})")), Some(!is_in), "{text}");
+            }
+            read += usize::from(verdict(text).is_some());
+        }
+        assert!((1000..19_000).contains(&read), "{read}");
     }
 
     #[test]

@@ -79,6 +79,7 @@ pub struct HostStatus {
     /// The release of Hearth that it runs.
     pub version: String,
     /// `Ready`, `Reconciling` and `Stalled`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
@@ -116,7 +117,7 @@ pub enum VmmName {
 pub struct Capacity {
     /// Processors.
     pub cpu: Quantity,
-    /// Memory.
+    /// Memory, such as `8Gi`.
     pub memory: Quantity,
     /// Disk space.
     pub disk: Quantity,

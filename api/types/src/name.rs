@@ -22,6 +22,15 @@ fn require(holds: bool, rule: &'static str) -> Verdict {
     if holds { Ok(()) } else { Err(rule) }
 }
 
+/// Checks the name of a role or a binding, such as `system:reader`. It need only be safe as one step of a path.
+pub fn path_step(name: &str) -> Verdict {
+    let is_plain = !name.contains(|c: char| c == '/' || c == '%' || c.is_control());
+    require(
+        is_plain && !["", ".", ".."].contains(&name) && name.len() <= MAX_SUBDOMAIN,
+        "must have 1 to 253 characters and no '/' or '%', and must not be '.' or '..'",
+    )
+}
+
 /// Checks one part of a host name, such as `my-app`.
 pub fn dns_label(name: &str) -> Verdict {
     require(name.len() <= MAX_LABEL, "must be at most 63 characters")?;

@@ -65,6 +65,7 @@ pub struct SnapshotStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<MachineSpec>,
     /// `Ready`, `Reconciling` and `Stalled`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 

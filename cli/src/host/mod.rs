@@ -4,6 +4,7 @@ mod data;
 mod detach;
 mod doctor;
 mod down;
+mod kubeconfig;
 mod server;
 mod up;
 mod vmm;
@@ -13,6 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::data::DataFolder;
 pub use self::doctor::Doctor;
 pub use self::down::Down;
+pub use self::kubeconfig::Kubeconfig;
 pub use self::server::{Server, StopSignals};
 pub use self::up::Up;
 

@@ -3,10 +3,11 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use hearth_server::{Backend, Identity, Keys, Retention};
+use hearth_server::{Backend, Identity, Keys, Limits, Retention};
 use hearth_types::Site;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::name;
@@ -44,9 +45,24 @@ pub struct Server {
     /// How long what Machines print is kept in the blob store
     #[arg(long, env = "HEARTH_KEEP_LOGS", value_name = "DURATION", default_value = "168h", value_parser = length)]
     keep_logs: Duration,
+    /// How far back a watch or a paged list can go. The store is compacted this often
+    #[arg(long, env = "HEARTH_KEEP_HISTORY", value_name = "DURATION", default_value = "5m", value_parser = length)]
+    keep_history: Duration,
     /// More host names and addresses for the API server's certificate
     #[arg(long, env = "HEARTH_TLS_NAME", value_name = "NAME,..", value_delimiter = ',')]
     tls_name: Vec<String>,
+    /// How long the certificates last that Hearth makes for itself. They are renewed in time
+    #[arg(long, env = "HEARTH_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "720h", value_parser = length)]
+    pub certificate_lifetime: Duration,
+    /// How many requests users may have in flight. Administrators, hosts and Leases each have as many again
+    #[arg(long, env = "HEARTH_MAX_REQUESTS", value_name = "COUNT", default_value = "400", value_parser = clap::value_parser!(u16).range(1..))]
+    max_requests: u16,
+    /// How long a client may take to send a request's body, or to read the next part of a list or a watch
+    #[arg(long, env = "HEARTH_CLIENT_DEADLINE", value_name = "DURATION", default_value = "20s", value_parser = length)]
+    client_deadline: Duration,
+    /// Serve only the API, and leave the controllers to other servers
+    #[arg(long, env = "HEARTH_NO_CONTROLLERS", value_parser = clap::builder::BoolishValueParser::new())]
+    no_controllers: bool,
 }
 
 pub fn dns_name(text: &str) -> Result<String, &'static str> {
@@ -73,7 +89,7 @@ pub struct Claim {
 
 /// A running API server with its controllers.
 pub struct ControlPlane {
-    pub server: hearth_server::Server,
+    pub server: Arc<hearth_server::Server>,
     pub keys: Keys,
     pub site: Site,
     pub url: String,
@@ -119,8 +135,12 @@ impl Server {
             retention: Retention { content: self.keep_blobs, logs: self.keep_logs },
             cluster_ranges: self.cluster_cidr.clone(),
             site: site.clone(),
+            history: self.keep_history,
+            audit_log: folder.join("audit.log"),
+            limits: Limits { requests: self.max_requests.into(), client_deadline: self.client_deadline },
+            certificate_lifetime: self.certificate_lifetime,
         };
-        let server = hearth_server::Server::start(config, &keys).await?;
+        let server = Arc::new(hearth_server::Server::start(config, &keys).await?);
 
         let address = reachable(listener.local_addr()?);
         let names =
@@ -128,7 +148,13 @@ impl Server {
         let url = format!("https://{address}");
         let mut parts = JoinSet::new();
         parts.spawn(server.listen(listener, &keys, names.chain(self.tls_name.clone()).collect())?);
-        parts.spawn(hearth_controllers::run(server.client(Identity::Controllers), site.clone()));
+        if !self.no_controllers {
+            let server = server.clone();
+            parts.spawn(hearth_controllers::run(
+                move |name| server.client(Identity::Part(name)),
+                site.clone(),
+            ));
+        }
         Ok(ControlPlane { kubeconfig: keys.write_kubeconfig(&url)?, server, keys, site, url, parts })
     }
 

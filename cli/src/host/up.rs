@@ -90,7 +90,7 @@ impl Up {
         let mut plane = self.server.start(claim, gateway_address.port()).await?;
         plane.parts.spawn_on(
             hearth_gateway::run(
-                plane.server.client(Identity::Gateway),
+                plane.server.client(Identity::Part("gateway")),
                 hearth_gateway::Listeners { plain: gateway, tls },
                 plane.site.clone(),
             ),
@@ -99,7 +99,10 @@ impl Up {
 
         let config = self.agent_config(&folder)?;
         let client = plane.server.client(Identity::Node(config.name.clone()));
-        let credentials = plane.keys.authority.for_server(vec![hearth_proto::agent_name(&config.name)])?;
+        let credentials = plane
+            .keys
+            .authority
+            .for_server(vec![hearth_proto::agent_name(&config.name)], self.server.certificate_lifetime)?;
         let (registered, mut registration) = tokio::sync::mpsc::channel(1);
         let agent =
             hearth_agent::run(config, client, calls, credentials, move || _ = registered.try_send(()));

@@ -16,6 +16,9 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 const SERVER_FIELDS: [&str; 5] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
 
+/// The kinds that others need, or roll on.
+const FIRST: [&str; 6] = ["Namespace", "ClusterRole", "Role", "Secret", "ConfigMap", "Image"];
+
 #[derive(clap::Args)]
 pub struct Apply {
     #[command(flatten)]
@@ -33,39 +36,13 @@ impl Apply {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
         let mut objects = files::resolve(documents, &self.connection, &cluster, &kinds)?;
-        let is_namespace = |declared: &Declared<'_>| declared.kind.resource.kind == "Namespace";
-        objects.sort_by_key(|declared| !is_namespace(declared));
-        let new_namespaces: HashSet<&str> = objects
-            .iter()
-            .filter(|declared| is_namespace(declared))
-            .map(|declared| &*declared.name)
-            .collect();
-
-        // Everything is checked first, so that one bad document stores none.
-        let (mut verdicts, mut seen) = (Vec::new(), HashSet::new());
-        for declared in &objects {
-            let label = declared.kind.label(&declared.name);
-            ensure!(
-                seen.insert((label.clone(), &declared.namespace)),
-                "{}: {label} is declared twice",
-                declared.origin
-            );
-            let verdict = match send(&cluster, declared, true).await {
-                // The server looks for the namespace only after it has found the object itself valid.
-                Err(kube::Error::Api(status))
-                    if status.is_not_found() && new_namespaces.contains(&*declared.namespace) =>
-                {
-                    Ok("created")
-                }
-                verdict => verdict,
-            };
-            verdicts.push((label, verdict.with_context(|| declared.origin.clone())?));
-        }
+        let rehearsed = rehearse(&cluster, &mut objects).await?;
         let mut applied = Vec::new();
-        for (declared, (label, mut verdict)) in objects.iter().zip(verdicts) {
+        for (declared, mut change) in objects.iter().zip(rehearsed) {
             if !self.dry_run {
-                verdict = send(&cluster, declared, false).await.with_context(|| declared.origin.clone())?;
+                change = send(&cluster, declared, false).await.with_context(|| declared.origin.clone())?;
             }
+            let (label, verdict) = (declared.kind.label(&declared.name), change.verdict());
             say(format_args!("{label} {verdict}{}", if self.dry_run { " (dry run)" } else { "" }))?;
             applied
                 .push(json!({"kind": declared.kind.resource.kind, "name": declared.name, "result": verdict}));
@@ -74,12 +51,64 @@ impl Apply {
     }
 }
 
-/// Creates or patches one object, and says which it did.
-async fn send(cluster: &Cluster, declared: &Declared<'_>, is_dry: bool) -> kube::Result<&'static str> {
+/// An object before and after an apply, as far as a manifest can declare it.
+pub struct Change {
+    pub before: Option<Value>,
+    pub after: Value,
+}
+
+impl Change {
+    pub fn verdict(&self) -> &'static str {
+        match &self.before {
+            None => "created",
+            Some(before) if *before == self.after => "unchanged",
+            Some(_) => "configured",
+        }
+    }
+}
+
+/// Puts objects in the order in which they are applied, and has the server try each without storing it. So one bad
+/// document stores none.
+pub async fn rehearse(cluster: &Cluster, objects: &mut [Declared<'_>]) -> Result<Vec<Change>> {
+    objects.sort_by_key(|declared| {
+        FIRST.iter().position(|kind| *kind == declared.kind.resource.kind).unwrap_or(FIRST.len())
+    });
+    let (mut changes, mut seen, mut new) = (Vec::new(), HashSet::new(), HashSet::new());
+    for declared in &*objects {
+        let (label, role) = (declared.kind.label(&declared.name), &declared.object["roleRef"]);
+        ensure!(
+            seen.insert((label.clone(), &declared.namespace)),
+            "{}: {label} is declared twice",
+            declared.origin
+        );
+        let is_new = |kind: Option<&str>, name: Option<&str>| {
+            new.contains(&(kind.unwrap_or_default().to_owned(), name.unwrap_or_default().to_owned()))
+        };
+        let change = match send(cluster, declared, true).await {
+            // The server looks for the namespace and the role only after it has found the object itself valid.
+            Err(kube::Error::Api(status))
+                if (status.is_not_found() && is_new(Some("Namespace"), Some(&declared.namespace)))
+                    || (status.message.ends_with("create that first")
+                        && is_new(role["kind"].as_str(), role["name"].as_str())) =>
+            {
+                Change { before: None, after: declarable(&declared.object) }
+            }
+            change => change.with_context(|| declared.origin.clone())?,
+        };
+        if change.before.is_none() {
+            new.insert((declared.kind.resource.kind.clone(), declared.name.clone()));
+        }
+        changes.push(change);
+    }
+    Ok(changes)
+}
+
+/// Creates or patches one object.
+async fn send(cluster: &Cluster, declared: &Declared<'_>, is_dry: bool) -> kube::Result<Change> {
     let api = declared.kind.api(&cluster.client, Some(&declared.namespace));
     let write = async |method: Method, path: String, media_type: &str, body: Value| {
         let url = format!(
-            "{}{path}?fieldValidation=Strict{}",
+            "{}{path}?fieldValidation=Strict&fieldManager=kubectl-client-side-apply{}",
             api.resource_url(),
             if is_dry { "&dryRun=All" } else { "" }
         );
@@ -91,7 +120,8 @@ async fn send(cluster: &Cluster, declared: &Declared<'_>, is_dry: bool) -> kube:
     };
     let wanted = recorded(&declared.object);
     let Some(live) = api.get_opt(&declared.name).await?.map(|live| json!(live)) else {
-        return write(Method::POST, String::new(), "application/json", wanted).await.map(|_| "created");
+        let created = write(Method::POST, String::new(), "application/json", wanted).await?;
+        return Ok(Change { before: None, after: declarable(&created) });
     };
     let last = live["metadata"]["annotations"][LAST_APPLIED]
         .as_str()
@@ -99,7 +129,7 @@ async fn send(cluster: &Cluster, declared: &Declared<'_>, is_dry: bool) -> kube:
     let patch = patch(&last.unwrap_or_default(), &wanted, &live);
     let result =
         write(Method::PATCH, format!("/{}", declared.name), "application/merge-patch+json", patch).await?;
-    Ok(if declarable(&result) == declarable(&live) { "unchanged" } else { "configured" })
+    Ok(Change { before: Some(declarable(&live)), after: declarable(&result) })
 }
 
 /// An object without what the server owns, and without our record.

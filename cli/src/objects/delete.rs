@@ -24,9 +24,9 @@ pub struct Delete {
     #[arg(long)]
     all: bool,
     /// With -f, erase the Volumes in the manifests too
-#[arg(long, requires = "paths")]
-volumes: bool,
-/// Count an object that does not exist as deleted
+    #[arg(long, requires = "paths")]
+    volumes: bool,
+    /// Count an object that does not exist as deleted
     #[arg(long)]
     ignore_not_found: bool,
     /// Wait until the objects, and the Machines that they own, are gone
@@ -84,9 +84,11 @@ impl Delete {
                 "give either -f, or a kind"
             );
             let mut declared = files::resolve(self.files.read()?, &self.connection, cluster, kinds)?;
-for kept in declared.extract_if(.., |declared| declared.kind.resource.kind == "Volume" && !self.volumes) {
-say(format_args!("{} kept; --volumes erases it", kept.kind.label(&kept.name)))?;
-}
+            for kept in
+                declared.extract_if(.., |declared| declared.kind.resource.kind == "Volume" && !self.volumes)
+            {
+                say(format_args!("{} kept; --volumes erases it", kept.kind.label(&kept.name)))?;
+            }
             return Ok(declared
                 .into_iter()
                 .map(|declared| one(declared.kind, Some(declared.namespace), declared.name))

@@ -68,16 +68,28 @@ impl Selection {
 
 /// A name goes into a URL, where other characters would change what is asked for.
 pub fn check_name(name: &str) -> Result<()> {
-    name::dns_subdomain(name).map_err(|rule| anyhow::anyhow!("the name {name:?} {rule}"))
+    // Roles have names such as `system:Reader`.
+    name::dns_subdomain(name)
+        .or_else(|rule| {
+            if name.contains(':') {
+                name::dns_subdomain(&name.to_ascii_lowercase().replace([':', '_', '@'], "x"))
+            } else {
+                Err(rule)
+            }
+        })
+        .map_err(|rule| anyhow::anyhow!("the name {name:?} {rule}"))
 }
 
 impl Target<'_> {
     pub async fn fetch(&self, cluster: &Cluster) -> kube::Result<Vec<DynamicObject>> {
         let api = self.kind.api(&cluster.client, self.namespace.as_deref());
-        if self.names.is_empty() {
-            return Ok(api.list(&ListParams::default().labels(&self.selector)).await?.items);
-        }
-        futures::future::try_join_all(self.names.iter().map(|name| api.get(name))).await
+        let mut objects = match self.names.is_empty() {
+            true => api.list(&ListParams::default().labels(&self.selector)).await?.items,
+            false => futures::future::try_join_all(self.names.iter().map(|name| api.get(name))).await?,
+        };
+        // Like kubectl, since they would bury the rest.
+        objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+        Ok(objects)
     }
 }
 

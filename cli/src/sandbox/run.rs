@@ -1,5 +1,6 @@
 //! `hearth run`: create a sandbox, run a command in it, report, and tear it down.
 
+use anyhow::Context;
 use anyhow::Result;
 use hearth_client::guest::Start;
 use hearth_types::machine::{Egress, Exposure, HOST_IMAGE, Isolation, Lifetime, Network, Resources, Verdict};
@@ -61,7 +62,10 @@ impl Run {
         // From before the Machine exists, so that no Ctrl-C can leave it behind.
         let mut stop = StopSignals::listen()?;
         let cluster = self.connection.open().await?;
-        let isolation = self.choose_isolation(&cluster).await;
+        let isolation = self
+            .choose_isolation(&cluster)
+            .await
+            .context("cannot learn whether a host offers microVMs; say --isolation")?;
         let machine = cluster.hearth.create(&cluster.namespace, &self.machine(isolation)).await?;
         let name = machine.name_any();
         let result = tokio::select! {
@@ -81,14 +85,14 @@ impl Run {
         Ok(done)
     }
 
-    async fn choose_isolation(&self, cluster: &Cluster) -> Isolation {
+    async fn choose_isolation(&self, cluster: &Cluster) -> kube::Result<Isolation> {
         if self.isolation.is_some() || self.image == HOST_IMAGE || self.is_built_on_host(cluster).await {
-            return self.isolation.unwrap_or_default();
+            return Ok(self.isolation.unwrap_or_default());
         }
         let api = Api::<Host>::all(cluster.client.clone());
         let has_vms = |host: &Host| host.is_ready() && host.offers(Isolation::MicroVM);
-        let list = async || api.list(&ListParams::default()).await.map(|list| list.items).unwrap_or_default();
-        let mut hosts = list().await;
+        let list = async || api.list(&ListParams::default()).await.map(|list| list.items);
+        let mut hosts = list().await?;
         // A host that has just started must not be taken for one that has none.
         if !hosts.iter().any(has_vms)
             && let Some(checking) = hosts.iter().find(|host| host.is_checking_vmm())
@@ -96,9 +100,9 @@ impl Run {
             let _spinner = output::spinner("Waiting for a host to try out microVMs");
             let is_done = |host: Option<&Host>| !host.is_some_and(Host::is_checking_vmm);
             let _ = kube::runtime::wait::await_condition(api.clone(), &checking.name_any(), is_done).await;
-            hosts = list().await;
+            hosts = list().await?;
         }
-        if hosts.iter().any(has_vms) { Isolation::MicroVM } else { Isolation::Container }
+        Ok(if hosts.iter().any(has_vms) { Isolation::MicroVM } else { Isolation::Container })
     }
 
     async fn is_built_on_host(&self, cluster: &Cluster) -> bool {

@@ -93,7 +93,7 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
     let apps: Api<App> = Api::namespaced(context.client.clone(), &app.namespace().unwrap_or_default());
     let Resolved { app: resolved, held_back } = resolve::resolve(&context.client, &app).await?;
     let Some(app) = resolved else {
-service_name::publish(&context.client, &app, &[], &Plan::default()).await?;
+        service_name::publish(&context.client, &app, &[], &Plan::default()).await?;
         report(&apps, &app, &status::without_template(&app, held_back, &context.site)).await?;
         return Ok(Action::await_change());
     };

@@ -28,16 +28,22 @@ pub async fn resolve(client: &Client, app: &App) -> Result<Resolved> {
         }
         // No Machine makes way for one that cannot start. Meanwhile the App still scales, and replaces what it loses.
         Err(outcome) => {
-            let Some(last) = app.history().last().cloned() else { return Ok(Resolved { app: None, held_back: Some(outcome) }) };
-// And it still follows its Secrets.
-resolved.spec.template = runnable(client, app, &last.template).await?.unwrap_or(last.template);
-resolved.spec.suspend_after_idle = last.suspend_after_idle;
-Resolved { app: Some(resolved), held_back: Some(outcome) }
+            let Some(last) = app.history().last().cloned() else {
+                return Ok(Resolved { app: None, held_back: Some(outcome) });
+            };
+            // And it still follows its Secrets.
+            resolved.spec.template = runnable(client, app, &last.template).await?.unwrap_or(last.template);
+            resolved.spec.suspend_after_idle = last.suspend_after_idle;
+            Resolved { app: Some(resolved), held_back: Some(outcome) }
         }
     })
 }
 
-async fn runnable(client: &Client, app: &App, template: &MachineTemplate) -> Result<Result<MachineTemplate, Outcome>> {
+async fn runnable(
+    client: &Client,
+    app: &App,
+    template: &MachineTemplate,
+) -> Result<Result<MachineTemplate, Outcome>> {
     let namespace = app.namespace().unwrap_or_default();
     let mut template = match template::pinned(client, &namespace, template, template::Build::Latest).await? {
         Ok(template) => template,

@@ -40,7 +40,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut images = changes(Api::all(client.clone()), Config::default());
     let mut volumes = changes(Api::all(client.clone()), Config::default());
     let mut apps = changes(Api::all(client.clone()), Config::default());
-let mut scheduler = Scheduler { client, events, site, view: View::default() };
+    let mut scheduler = Scheduler { client, events, site, view: View::default() };
     let mut queue = Queue::default();
     loop {
         tokio::select! {

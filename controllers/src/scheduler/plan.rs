@@ -118,7 +118,8 @@ pub struct Volumes {
     pub new: Load,
 }
 
-fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Volumes, Outcome> { let (mut volumes, namespace) = (Volumes::default(), machine.namespace().unwrap_or_default());
+fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Volumes, Outcome> {
+    let (mut volumes, namespace) = (Volumes::default(), machine.namespace().unwrap_or_default());
     for Mount { name, .. } in &spec.volumes {
         let volume = volume::usable(
             name,
@@ -126,11 +127,15 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
             spec,
         )?;
         volume.loss(volume.host().and_then(|host| view.hosts.get(host))).map_or(Ok(()), Err)?;
-        if let Some(app) = view.keeper(volume).filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app)) {
-let message = format!("the Volume {name} has one writer, which is the App {app}; it starts once that is scaled to 0 or deleted");
-return Err(Outcome::stalled("VolumeInUse", message));
-}
-match view.holder(volume) {
+        if let Some(app) =
+            view.keeper(volume).filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app))
+        {
+            let message = format!(
+                "the Volume {name} has one writer, which is the App {app}; it starts once that is scaled to 0 or deleted"
+            );
+            return Err(Outcome::stalled("VolumeInUse", message));
+        }
+        match view.holder(volume) {
             Some((holder, true)) => {
                 return Err(Outcome::reconciling(
                     "WaitingForVolume",

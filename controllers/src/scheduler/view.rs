@@ -63,8 +63,8 @@ pub struct View {
     pub images: HashMap<Key, Image>,
     pub volumes: HashMap<Key, Volume>,
     /// The Apps that want a Machine with Volumes.
-apps: HashMap<Key, App>,
-/// By a Volume's UID: the Placement that holds it.
+    apps: HashMap<Key, App>,
+    /// By a Volume's UID: the Placement that holds it.
     holders: HashMap<String, Key>,
     /// What Volumes take of each Host.
     stored: HashMap<String, Load>,
@@ -73,7 +73,7 @@ apps: HashMap<Key, App>,
     /// How many replicas each App, by namespace and name, has on each Host.
     replicas: HashMap<(Key, String), u32>,
     /// Whether Hosts, Placements, Machines, Snapshots, Images, Volumes and Apps have each been listed.
-listed: [bool; 7],
+    listed: [bool; 7],
 }
 
 /// The App of a Machine, or of its Placement.
@@ -96,7 +96,7 @@ fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, K>, change: Change<K>) -> b
 
 impl View {
     pub fn is_complete(&self) -> bool {
-        self.listed == [true; 6]
+        self.listed == [true; 7]
     }
 
     pub fn has_host_of(&self, claim: &Claim) -> bool {
@@ -173,21 +173,26 @@ impl View {
     }
 
     pub fn see_app(&mut self, change: Change<App>) -> Vec<Key> {
-let had_any = !self.apps.is_empty();
-self.listed[6] |= mirror(&mut self.apps, change);
-self.apps.retain(|_, app| app.spec.replicas() > 0 && !app.spec.template.spec.volumes.is_empty());
-if had_any { self.waiting_in_order() } else { Vec::new() }
-}
+        let had_any = !self.apps.is_empty();
+        self.listed[6] |= mirror(&mut self.apps, change);
+        self.apps.retain(|_, app| app.spec.replicas() > 0 && !app.spec.template.spec.volumes.is_empty());
+        if had_any { self.waiting_in_order() } else { Vec::new() }
+    }
 
-/// The App for which a Volume is kept, also between two of its Machines: the oldest that names it.
-pub fn keeper(&self, volume: &Volume) -> Option<String> {
-let names_it = |app: &&App| {
-app.namespace() == volume.namespace() && app.spec.template.spec.volumes.iter().any(|mount| mount.name == volume.name_any())
-};
-self.apps.values().filter(names_it).min_by_key(|app| (app.creation_timestamp(), app.name_any())).map(App::name_any)
-}
+    /// The App for which a Volume is kept, also between two of its Machines: the oldest that names it.
+    pub fn keeper(&self, volume: &Volume) -> Option<String> {
+        let names_it = |app: &&App| {
+            app.namespace() == volume.namespace()
+                && app.spec.template.spec.volumes.iter().any(|mount| mount.name == volume.name_any())
+        };
+        self.apps
+            .values()
+            .filter(names_it)
+            .min_by_key(|app| (app.creation_timestamp(), app.name_any()))
+            .map(App::name_any)
+    }
 
-pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
+    pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
         let (mut keys, has_made_room) = match change {
             Change::Reset(placements) => {
                 self.listed[1] = true;

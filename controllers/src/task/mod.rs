@@ -73,19 +73,22 @@ async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder, Timestamp)>)
         .await?
         .items;
     attempts.retain(|machine| template::is_owned_by(&machine.metadata, &task.metadata));
-    let is_edited = task.status.as_ref().is_some_and(|status| !status.runs.is_empty() && Some(status.observed_generation) != task.metadata.generation);
-if is_edited {
-tokio::time::sleep(SETTLING).await;
-}
-// A broken build must not stop the nightly backup.
-let builds = if task.spec.schedule.is_some() { Build::LastGood } else { Build::Latest };
-let pinned = template::pinned(client, &namespace, &task.spec.template, builds).await?;
+    let is_edited = task.status.as_ref().is_some_and(|status| {
+        !status.runs.is_empty() && Some(status.observed_generation) != task.metadata.generation
+    });
+    if is_edited {
+        tokio::time::sleep(SETTLING).await;
+    }
+    // A broken build must not stop the nightly backup.
+    let builds = if task.spec.schedule.is_some() { Build::LastGood } else { Build::Latest };
+    let pinned = template::pinned(client, &namespace, &task.spec.template, builds).await?;
 
     // A release that changed this hash would run every migration again.
     let hash = pinned
         .as_ref()
         .map(|template| Digest::of(json!(template).to_string().as_bytes()).hex()[..16].to_owned());
-    let plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *awake, Timestamp::now());
+    let plan =
+        plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *awake, Timestamp::now());
     // Also when only Machines are to go: one that another controller has just made is in a newer status.
     if task.status.as_ref() != Some(&plan.status) || !plan.delete.is_empty() {
         write::status(&tasks, &task.metadata, &plan.status).await?;

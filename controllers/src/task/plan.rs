@@ -26,11 +26,19 @@ pub struct Plan {
 
 /// `template` is the hash of the template, or why no Machine can be made from it now. `machines` are all of the Task's own.
 /// This controller has been running since `awake`.
-pub fn plan(task: &Task, template: Result<&str, &Outcome>, machines: &[Machine], awake: Timestamp, now: Timestamp) -> Plan {
+pub fn plan(
+    task: &Task,
+    template: Result<&str, &Outcome>,
+    machines: &[Machine],
+    awake: Timestamp,
+    now: Timestamp,
+) -> Plan {
     // Stored times have whole seconds.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
-    let (planner, mut status) =
-        (Planner { task, template: template.ok(), machines, awake, now }, task.status.clone().unwrap_or_default());
+    let (planner, mut status) = (
+        Planner { task, template: template.ok(), machines, awake, now },
+        task.status.clone().unwrap_or_default(),
+    );
     status.runs.iter_mut().filter(|run| !run.is_over()).for_each(|run| planner.advance(run));
     planner.follow_schedule(&mut status);
     let is_held_up = planner.begin_if_due(&mut status);
@@ -75,15 +83,17 @@ pub fn plan(task: &Task, template: Result<&str, &Outcome>, machines: &[Machine],
 struct Planner<'a> {
     task: &'a Task,
     template: Option<&'a str>,
-    machines: &'a [Machine], awake: Timestamp, now: Timestamp,
+    machines: &'a [Machine],
+    awake: Timestamp,
+    now: Timestamp,
 }
 
 impl Planner<'_> {
     fn deadline(&self, run: &Run) -> Option<Timestamp> {
         let deadline = after(run.started_at.as_ref(), self.task.spec.deadline.as_ref())?;
-// It may have ended in time while Hearth was stopped, which its host is about to report.
-let was_unwatched = deadline < self.awake;
-Some(if was_unwatched { self.awake + hearth_types::host::LEASE_DURATION } else { deadline })
+        // It may have ended in time while Hearth was stopped, which its host is about to report.
+        let was_unwatched = deadline < self.awake;
+        Some(if was_unwatched { self.awake + hearth_types::host::LEASE_DURATION } else { deadline })
     }
 
     fn advance(&self, run: &mut Run) {
@@ -191,10 +201,17 @@ Some(if was_unwatched { self.awake + hearth_types::host::LEASE_DURATION } else {
         let Some(template) = self.template else { return false };
         let (tick, request) =
             (status.next_run.clone().filter(|tick| tick.0 <= self.now), self.task.open_request().cloned());
-        let is_new =
-            status.runs.last().is_none_or(|last| last.template != template);
-        let owed = status.runs.last().filter(|last| last.reason == SUPERSEDED).map(|last| last.scheduled_for.clone());
-if tick.is_none() && request.is_none() && owed.is_none() && !(is_new && self.task.spec.schedule.is_none()) {
+        let is_new = status.runs.last().is_none_or(|last| last.template != template);
+        let owed = status
+            .runs
+            .last()
+            .filter(|last| last.reason == SUPERSEDED)
+            .map(|last| last.scheduled_for.clone());
+        if tick.is_none()
+            && request.is_none()
+            && owed.is_none()
+            && !(is_new && self.task.spec.schedule.is_none())
+        {
             return false;
         }
         let concurrency = self.task.spec.concurrency.unwrap_or_default();

@@ -12,7 +12,8 @@ struct World {
     template: &'static str,
     machines: Vec<Machine>,
     /// When each Machine was created.
-    created: Vec<i64>, awake: i64,
+    created: Vec<i64>,
+    awake: i64,
     now: i64,
 }
 
@@ -23,15 +24,21 @@ impl World {
             json!({"metadata": {"name": "job", "uid": "1", "generation": 1}, "spec": spec}),
         )
         .unwrap();
-        let mut world = Self { task, template: "first", machines: Vec::new(), created: Vec::new(), awake: 0, now: 0 };
+        let mut world =
+            Self { task, template: "first", machines: Vec::new(), created: Vec::new(), awake: 0, now: 0 };
         world.settle();
         world
     }
 
     /// With `crashes`, only the status is written. Gives when to look again.
     fn pass(&mut self, crashes: bool) -> Option<i64> {
-        let plan =
-            plan(&self.task, Ok(self.template), &self.machines, Timestamp::from_second(self.awake).unwrap(), Timestamp::from_second(self.now).unwrap());
+        let plan = plan(
+            &self.task,
+            Ok(self.template),
+            &self.machines,
+            Timestamp::from_second(self.awake).unwrap(),
+            Timestamp::from_second(self.now).unwrap(),
+        );
         self.task.status = Some(plan.status);
         for name in plan.create.iter().filter(|_| !crashes) {
             self.machines.push(Machine::new(name, Default::default()));
@@ -156,20 +163,20 @@ fn the_deadline_covers_all_attempts_and_no_attempt_starts_beside_one_that_is_sto
 
 #[test]
 fn a_tick_that_could_not_start_runs_with_the_corrected_template() {
-let mut world = World::new(json!({"schedule": "@hourly"}));
-world.wait_until(3600);
-let conditions = Outcome::stalled("SecretNotFound", "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
-world.machines[0].status = Some(MachineStatus { conditions, ..Default::default() });
-world.template = "second";
-world.wait_until(3700);
-assert_eq!((&world.created[..], world.machines.len()), (&[3600, 3600][..], 1));
+    let mut world = World::new(json!({"schedule": "@hourly"}));
+    world.wait_until(3600);
+    let conditions = Outcome::stalled("SecretNotFound", "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
+    world.machines[0].status = Some(MachineStatus { conditions, ..Default::default() });
+    world.template = "second";
+    world.wait_until(3700);
+    assert_eq!((&world.created[..], world.machines.len()), (&[3600, 3600][..], 1));
 }
 
 #[test]
 fn a_run_that_ended_in_time_while_hearth_was_stopped_has_succeeded() {
-let mut world = World::new(json!({"deadline": "10m"}));
-(world.awake, world.now) = (900, 900);
-world.settle();
-world.end(Succeeded);
-assert_eq!(world.reason(), "Succeeded");
+    let mut world = World::new(json!({"deadline": "10m"}));
+    (world.awake, world.now) = (900, 900);
+    world.settle();
+    world.end(Succeeded);
+    assert_eq!(world.reason(), "Succeeded");
 }

@@ -30,8 +30,8 @@ pub struct Names(Option<HashMap<(String, String), Vec<Ipv4Addr>>>);
 pub enum Verdict {
     Answer(Message),
     Forward(Vec<IpAddr>),
-/// The same, under the name that was meant.
-ForwardAs(Name, Vec<IpAddr>),
+    /// The same, under the name that was meant.
+    ForwardAs(Name, Vec<IpAddr>),
 }
 
 impl Names {
@@ -52,19 +52,25 @@ impl Names {
             return Verdict::Answer(reply(request, ResponseCode::NotImp));
         };
         // The host's name server may trust what comes from its own computer with more.
-if query.query_class != DNSClass::IN || matches!(query.query_type, RecordType::AXFR | RecordType::IXFR) {
-return Verdict::Answer(reply(request, ResponseCode::Refused));
-}
-let asked = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
-let meant = asked.strip_suffix(SEARCHED);
-let name = meant.unwrap_or(&asked);
+        if query.query_class != DNSClass::IN
+            || matches!(query.query_type, RecordType::AXFR | RecordType::IXFR)
+        {
+            return Verdict::Answer(reply(request, ResponseCode::Refused));
+        }
+        let asked = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
+        let meant = asked.strip_suffix(SEARCHED);
+        let name = meant.unwrap_or(&asked);
         let app = |app: &str| self.0.as_ref()?.get(&(namespace.into(), app.into())).cloned();
         let is_guess_at_ours = |domain: &String| {
-let short = meant.and_then(|name| name.strip_suffix(&format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase())));
-short.is_some_and(|short| self.0.is_none() || app(short).is_some() || short.ends_with(&format!(".{ZONE}")))
-};
-let (found, is_ours) = match name.split('.').collect::<Vec<_>>()[..] {
-_ if host.search.iter().any(is_guess_at_ours) => (None, true),
+            let short = meant.and_then(|name| {
+                name.strip_suffix(&format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase()))
+            });
+            short.is_some_and(|short| {
+                self.0.is_none() || app(short).is_some() || short.ends_with(&format!(".{ZONE}"))
+            })
+        };
+        let (found, is_ours) = match name.split('.').collect::<Vec<_>>()[..] {
+            _ if host.search.iter().any(is_guess_at_ours) => (None, true),
             [name, asked, ZONE] if asked == namespace => (app(name), true),
             [.., ZONE] => (None, true),
             // For programs that pay no heed to the search list.
@@ -79,9 +85,9 @@ _ if host.search.iter().any(is_guess_at_ours) => (None, true),
                 _ if is_ours => Verdict::Answer(reply(request, ResponseCode::NXDomain)),
                 servers if servers.is_empty() => Verdict::Answer(reply(request, ResponseCode::Refused)),
                 servers => match meant.and_then(|name| Name::from_ascii(format!("{name}.")).ok()) {
-Some(name) => Verdict::ForwardAs(name, servers),
-None => Verdict::Forward(servers),
-},
+                    Some(name) => Verdict::ForwardAs(name, servers),
+                    None => Verdict::Forward(servers),
+                },
             };
         };
         addresses.retain(|address| {
@@ -99,15 +105,19 @@ None => Verdict::Forward(servers),
 
 /// The answer to `request`, from what was `found` for the name that it meant.
 pub fn by_alias(request: &Message, meant: Name, found: Message, transport: Transport) -> Option<Vec<u8>> {
-let mut answer = reply(request, found.metadata.response_code);
-answer.metadata.truncation = found.metadata.truncation;
-if !found.answers.is_empty() {
-answer.add_answer(Record::from_rdata(request.queries.first()?.name.clone(), TTL_SECONDS, RData::CNAME(CNAME(meant))));
-answer.add_answers(found.answers);
-}
-let bytes = answer.to_vec().ok()?;
-let fits = matches!(transport, Transport::Tcp) || bytes.len() <= request.max_payload().into();
-if fits { Some(bytes) } else { answer.truncate().to_vec().ok() }
+    let mut answer = reply(request, found.metadata.response_code);
+    answer.metadata.truncation = found.metadata.truncation;
+    if !found.answers.is_empty() {
+        answer.add_answer(Record::from_rdata(
+            request.queries.first()?.name.clone(),
+            TTL_SECONDS,
+            RData::CNAME(CNAME(meant)),
+        ));
+        answer.add_answers(found.answers);
+    }
+    let bytes = answer.to_vec().ok()?;
+    let fits = matches!(transport, Transport::Tcp) || bytes.len() <= request.max_payload().into();
+    if fits { Some(bytes) } else { answer.truncate().to_vec().ok() }
 }
 
 pub fn reply(request: &Message, code: ResponseCode) -> Message {

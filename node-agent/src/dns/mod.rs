@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::answer::{SEARCHED, Names, Verdict, reply};
+use self::answer::{Names, SEARCHED, Verdict, reply};
 use self::host::Settings;
 use self::wire::Transport;
 use crate::Node;
@@ -44,7 +44,7 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(20);
 /// A machine's `/etc/resolv.conf`.
 pub fn resolv_conf(slot: Slot, namespace: &str) -> String {
     let mut search = vec![format!("{namespace}.{ZONE}")];
-search.extend(Settings::current().search.iter().map(|domain| format!("{domain}{SEARCHED}")));
+    search.extend(Settings::current().search.iter().map(|domain| format!("{domain}{SEARCHED}")));
     format!("nameserver {}\nsearch {}\n", slot.gateway(), search.join(" "))
 }
 
@@ -104,7 +104,7 @@ impl Server {
         let (mut tasks, mut buffer, mut shares) =
             (JoinSet::new(), vec![0; wire::DATAGRAM_BYTES], Shares::default());
         let connections = Arc::new(());
-loop {
+        loop {
             let has_room = tasks.len() < MOST_OF_ALL;
             tokio::select! {
                 biased;
@@ -147,20 +147,24 @@ loop {
             .filter(|request| request.metadata.message_type == MessageType::Query)?;
         let verdict = self.names.read().decide(&request, &namespace, &policy, &Settings::current());
         let forward = async |question, servers| {
-AbortOnDropHandle::new(self.node.outside.spawn(wire::forward(question, servers, transport))).await.ok()?
-};
-let answer = match verdict {
-Verdict::Answer(answer) => answer.to_vec().ok(),
-Verdict::Forward(servers) => forward(question, servers).await,
-Verdict::ForwardAs(name, servers) => {
-let mut renamed = request.clone();
-renamed.queries[0].name = name.clone();
-let found = forward(renamed.to_vec().ok()?, servers).await;
-found.and_then(|found| answer::by_alias(&request, name, Message::from_vec(&found).ok()?, transport))
-}
-};
-answer.or_else(|| reply(&request, ResponseCode::ServFail).to_vec().ok())
-}
+            AbortOnDropHandle::new(self.node.outside.spawn(wire::forward(question, servers, transport)))
+                .await
+                .ok()?
+        };
+        let answer = match verdict {
+            Verdict::Answer(answer) => answer.to_vec().ok(),
+            Verdict::Forward(servers) => forward(question, servers).await,
+            Verdict::ForwardAs(name, servers) => {
+                let mut renamed = request.clone();
+                renamed.queries[0].name = name.clone();
+                let found = forward(renamed.to_vec().ok()?, servers).await;
+                found.and_then(|found| {
+                    answer::by_alias(&request, name, Message::from_vec(&found).ok()?, transport)
+                })
+            }
+        };
+        answer.or_else(|| reply(&request, ResponseCode::ServFail).to_vec().ok())
+    }
 }
 
 /// How much each asker has open, as the count of a token's clones.

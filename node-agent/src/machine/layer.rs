@@ -27,14 +27,17 @@ use crate::snapshot::pack;
 impl Worker {
     /// How a machine ends whose command has ended with `exit`. `None` if it is to be looked at again.
     pub(super) async fn conclude(&mut self, placement: &Placement, exit: Exit) -> Result<Option<Exit>> {
-        let has_unsynced_volumes = self.record.vm.is_some() && !placement.spec.volumes.is_empty() && exit.is_success();
-if has_unsynced_volumes && self.guest().is_up().await? {
-// Freezing writes everything out.
-if let Err(error) = self.guest().freeze().await.and(self.guest().renew(None).await) {
-return Ok(Some(plan::killed(Cause::GuestFailed { detail: format!("its Volumes cannot be written out: {error:#}") })));
-}
-}
-let label =
+        let has_unsynced_volumes =
+            self.record.vm.is_some() && !placement.spec.volumes.is_empty() && exit.is_success();
+        if has_unsynced_volumes && self.guest().is_up().await? {
+            // Freezing writes everything out.
+            if let Err(error) = self.guest().freeze().await.and(self.guest().renew(None).await) {
+                return Ok(Some(plan::killed(Cause::GuestFailed {
+                    detail: format!("its Volumes cannot be written out: {error:#}"),
+                })));
+            }
+        }
+        let label =
             |name| placement.labels().get(name).filter(|_| exit.is_success() && self.record.layer.is_none());
         let (Some(saves), Some(image)) = (label(labels::SAVES), label(labels::IMAGE)) else {
             return Ok(Some(exit));

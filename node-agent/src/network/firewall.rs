@@ -31,8 +31,8 @@ pub struct Firewall {
     host_addresses: Vec<Ipv4Addr>,
     /// What the sets hold. The lock is held while the kernel is changed, so a reload misses nothing.
     admitted: Mutex<HashMap<Slot, Policy>>,
-/// The same, for the name server, which must not wait for the kernel.
-shown: parking_lot::Mutex<HashMap<Slot, Policy>>,
+    /// The same, for the name server, which must not wait for the kernel.
+    shown: parking_lot::Mutex<HashMap<Slot, Policy>>,
 }
 
 impl Firewall {
@@ -41,7 +41,13 @@ impl Firewall {
         host_addresses: Vec<Ipv4Addr>,
         admitted: HashMap<Slot, Policy>,
     ) -> Result<Self> {
-        let firewall = Self { ranges, host_addresses, zones: Zones::open()?, shown: admitted.clone().into(), admitted: Mutex::new(admitted) };
+        let firewall = Self {
+            ranges,
+            host_addresses,
+            zones: Zones::open()?,
+            shown: admitted.clone().into(),
+            admitted: Mutex::new(admitted),
+        };
         firewall.load().await?;
         ensure_passage().await?;
         Ok(firewall)
@@ -71,16 +77,21 @@ impl Firewall {
             nft(&["--file", "-"], &(gone + &new)).await?;
         }
         match policy {
-            Some(policy) => {admitted.insert(slot, policy.clone()); self.shown.lock().insert(slot, policy.clone());}
+            Some(policy) => {
+                admitted.insert(slot, policy.clone());
+                self.shown.lock().insert(slot, policy.clone());
+            }
             None => {
                 self.zones.remove("members", slot).await?;
-                admitted.remove(&slot); self.shown.lock().remove(&slot);
+                admitted.remove(&slot);
+                self.shown.lock().remove(&slot);
             }
         }
         Ok(())
     }
 
-    pub fn policy(&self, slot: Slot) -> Option<Policy> { self.shown.lock().get(&slot).cloned()
+    pub fn policy(&self, slot: Slot) -> Option<Policy> {
+        self.shown.lock().get(&slot).cloned()
     }
 
     /// Checks the rules after each change that another program makes, without end.

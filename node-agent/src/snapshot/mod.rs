@@ -4,7 +4,7 @@ mod capture;
 pub mod pack;
 mod shelf;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Seek;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
-use hearth_client::watch::{Change, changes};
+use hearth_client::watch::{Change, changes, metadata_changes};
 use hearth_client::write;
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
 use hearth_types::snapshot::Content;
 use hearth_types::{Outcome, Snapshot, SnapshotStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
@@ -37,36 +38,63 @@ const LOWEST_PRIORITY: i32 = 19;
 
 /// Runs without end.
 pub async fn supervise(node: Arc<Node>) {
-    let mut changes = changes::<Snapshot>(Api::all(node.client.kube()), Config::default());
-    // Every Snapshot by its UID, since this host may have any on its shelf, with the task that takes it.
-    let mut known: HashMap<String, Option<AbortOnDropHandle<()>>> = HashMap::new();
-    let uid = |snapshot: &Snapshot| snapshot.uid().unwrap_or_default();
+    tokio::join!(take_ours(&node), tidy_shelf(&node));
+}
+
+async fn take_ours(node: &Arc<Node>) {
+    let ours = Config::default().fields(&format!("status.host={}", node.name));
+    let mut changes = changes::<Snapshot>(Api::all(node.client.kube()), ours);
+    let mut takers: HashMap<Option<String>, AbortOnDropHandle<()>> = HashMap::new();
     while let Some(change) = changes.next().await {
-        let may_have_gone = !matches!(change, Change::Put(_));
         let current = match change {
             Change::Reset(all) => {
-                known = all.iter().filter_map(|snapshot| known.remove_entry(&uid(snapshot))).collect();
+                takers = all.iter().filter_map(|snapshot| takers.remove_entry(&snapshot.uid())).collect();
                 all
             }
             Change::Put(snapshot) => vec![snapshot],
             Change::Gone(snapshot) => {
-                known.remove(&uid(&snapshot));
+                takers.remove(&snapshot.uid());
                 Vec::new()
             }
         };
         for snapshot in current {
-            let taker = known.entry(uid(&snapshot)).or_default();
-            let is_ours =
-                snapshot.status.as_ref().is_some_and(|status| status.host.as_ref() == Some(&node.name));
-            if is_ours && !snapshot.is_stored() {
-                taker.get_or_insert_with(|| {
-                    AbortOnDropHandle::new(tokio::spawn(take(node.clone(), snapshot)))
-                });
+            if snapshot.is_stored() {
+                takers.remove(&snapshot.uid());
             } else {
-                *taker = None;
+                takers
+                    .entry(snapshot.uid())
+                    .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(take(node.clone(), snapshot))));
             }
         }
-        if may_have_gone && let Err(error) = node.snapshots.keep_only(|uid| known.contains_key(uid)).await {
+    }
+}
+
+/// This host may have any Snapshot on its shelf, and so follows the metadata of all.
+async fn tidy_shelf(node: &Node) {
+    let api = || Api::<PartialObjectMeta<Snapshot>>::all(node.client.kube());
+    let mut changes = metadata_changes(api(), Config::default());
+    while let Some(change) = changes.next().await {
+        let tidy = async {
+            let gone = match change {
+                Change::Put(_) => HashSet::new(),
+                Change::Gone(gone) => HashSet::from_iter(gone.uid()),
+                Change::Reset(_) => {
+                    // The shelf first, and then a list of our own: what is there now is of a Snapshot that is older than the list.
+                    let mut shelved = node.snapshots.uids();
+                    if !shelved.is_empty() {
+                        api()
+                            .list(&Default::default())
+                            .await?
+                            .iter()
+                            .filter_map(ResourceExt::uid)
+                            .for_each(|uid| _ = shelved.remove(&uid));
+                    }
+                    shelved
+                }
+            };
+            futures::future::try_join_all(gone.iter().map(|uid| node.snapshots.remove(uid))).await
+        };
+        if let Err(error) = tidy.await {
             tracing::warn!("the files of a deleted Snapshot stay for now: {error:#}");
         }
     }

@@ -3,6 +3,7 @@
 //! In the blob store each is a tar archive of the same files, sparse and compressed with zstd. Snapshots are
 //! kept, so every later release must read this form.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -32,21 +33,19 @@ impl Shelf {
         Ok(Generation(self.folder.join(Uid::parse(snapshot).context("a Snapshot has no UID")?.to_string())))
     }
 
-    /// Machines that were started from the others have links of their own to what they still need.
-    pub async fn keep_only(&self, exists: impl Fn(&str) -> bool) -> Result<()> {
-        let names = std::fs::read_dir(&self.folder)
+    pub async fn remove(&self, uid: &str) -> Result<()> {
+        let Ok(place) = self.place_of(uid) else { return Ok(()) };
+        files::blocking(move || place.retire().map(drop)).await
+    }
+
+    /// Of the Snapshots that have files here.
+    pub fn uids(&self) -> HashSet<String> {
+        std::fs::read_dir(&self.folder)
             .into_iter()
             .flatten()
             .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        for place in names
-            .filter(|name| !exists(name))
-            .filter_map(|name| self.place_of(&name).ok())
-            .collect::<Vec<_>>()
-        {
-            files::blocking(move || place.retire().map(drop)).await?;
-        }
-        Ok(())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
     }
 }
 

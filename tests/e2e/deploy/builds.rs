@@ -61,7 +61,7 @@ fn a_python_app_installs_its_packages_once_and_an_unchanged_redeploy_does_nothin
     assert_eq!(cluster.deploy(&folder, ""), "web has not changed, and is serving revision 1\n");
     assert_eq!(
         [cluster.api().history(MACHINES, version), cluster.api().history(IMAGES, version)].concat(),
-        [json!(0); 0]
+        Vec::<serde_json::Value>::new()
     );
     assert_eq!(cluster.settled_machines(), machines);
 

@@ -103,7 +103,11 @@ impl Cluster {
 
     /// The API server and the controllers, with no host.
     pub fn server(store: Store) -> Self {
-        Self::new(store, free_port(), "server").started()
+        Self::server_with(store, "")
+    }
+
+    pub fn server_with(store: Store, flags: &str) -> Self {
+        Self::new(store, free_port(), &format!("server {flags}")).started()
     }
 
     /// One more server with this one's keys and etcd.
@@ -193,6 +197,16 @@ impl Cluster {
 
     pub fn kubeconfig(&self) -> PathBuf {
         self.data.join("kubeconfig")
+    }
+
+    /// A kubeconfig from `hearth kubeconfig` with these arguments.
+    pub fn kubeconfig_of(&self, arguments: &str) -> PathBuf {
+        self.file(self.hearth(&format!("kubeconfig {arguments}")))
+    }
+
+    pub fn audit_log(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.data.join("audit.log")).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// kubectl with these arguments, which are split at spaces.
@@ -355,7 +369,17 @@ fn succeeded(what: &str, result: Result<String, String>) -> String {
 impl Drop for Cluster {
     fn drop(&mut self) {
         match &self.host {
-            _ if !std::thread::panicking() => drop(self.down()),
+            _ if !std::thread::panicking() => {
+                self.down();
+                // Hearth's parts try again when they are refused, so a right that one lacks might not show otherwise.
+                let is_part = |line: &&Value| {
+                    line["source"].is_null()
+                        && line["code"] == 403
+                        && line["verb"] != "create"
+                        && line["verb"] != "deletecollection"
+                };
+                assert_eq!(self.audit_log().iter().find(is_part), None);
+            }
             Some(host) => eprintln!("{:?}", host.shell(&format!("tail -n 40 {}/*.log", emulated_host::DATA))),
             None => {}
         }

@@ -1,12 +1,14 @@
 //! A cluster of the built binary, and the real clients that drive it. Use it only inside `isolated`.
 
 mod api;
+mod caller;
 mod cluster;
 pub mod emulated_host;
 mod isolation;
 mod registry;
 
 pub use self::api::{Api, Watch};
+pub use self::caller::Caller;
 pub use self::cluster::{Cluster, Mounted, Store, binary, http_get, object, until};
 pub use self::emulated_host::EmulatedHost;
 pub use self::isolation::{as_microvm, guest_kernel, in_microvm};

@@ -51,6 +51,8 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
         let mut cluster = with_box(json!({"command": ["echo", "logged"], "expose": {"ports": [80]}}));
         let cases = [
             ("apply -f manifests/hello.yaml", ""),
+            ("diff -f manifests/hello.yaml", ""),
+            ("kubeconfig alice", ""),
             ("get machines", ""),
             ("describe machine box", ""),
             ("rollout status hello", ""),

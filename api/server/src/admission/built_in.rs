@@ -6,7 +6,7 @@ use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, NamespaceSpec, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, NamespaceSpec, Secret, ServiceAccount};
 use kube::ResourceExt;
 
 use super::Admit;
@@ -88,6 +88,15 @@ impl Admit for Event {
         {
             problems.invalid("involvedObject.namespace", other, "must be the Event's own namespace");
         }
+    }
+}
+
+impl Admit for ServiceAccount {
+    const NAME: fn(&str) -> Verdict = name::dns_subdomain;
+
+    fn admit(&mut self, _: Option<&Self>, _: &mut Problems) {
+        self.secrets.take_if(|secrets| secrets.is_empty());
+        self.image_pull_secrets.take_if(|secrets| secrets.is_empty());
     }
 }
 

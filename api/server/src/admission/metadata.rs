@@ -15,7 +15,7 @@ pub fn admit(
     meta.annotations.take_if(|annotations| annotations.is_empty());
     meta.finalizers.take_if(|finalizers| finalizers.is_empty());
     meta.owner_references.take_if(|owners| owners.is_empty());
-    meta.managed_fields = None;
+
     meta.self_link = None;
 
     match meta.name.as_deref() {

@@ -4,6 +4,7 @@ mod built_in;
 mod decode;
 mod metadata;
 mod own;
+mod rbac;
 
 use hearth_types::name::Verdict;
 use hearth_types::validation::{Problem, Problems};
@@ -37,6 +38,9 @@ pub struct Refused {
 }
 
 impl Rules {
+    /// For a kind that is not stored.
+    pub const NONE: Self = Self(|_, _| Err(Refused { problems: Vec::new(), unknown_fields: Vec::new() }));
+
     pub fn of<K: Admit>() -> Self {
         Self(admit::<K>)
     }

@@ -1,71 +1,106 @@
-//! Who is asking, and whether they may. Every request passes [`authorise`], those from this process too.
+//! Who is asking, and whether they may. Every request passes here, those from this process too.
+//!
+//! Users get their rights from `rbac`, Hearth's own parts from `parts`, and node agents from `node`.
 
-mod policy;
+mod access;
+mod identity;
+mod node;
+mod parts;
+pub mod rbac;
+pub mod roles;
+pub mod token;
 
-use std::fmt;
+use http::StatusCode;
+use serde_json::{Value, json};
 
-use http::request::Parts;
-use http::{StatusCode, header};
-use subtle::ConstantTimeEq;
-
+pub use self::access::Access;
+pub use self::identity::{Certified, Identity, authenticate, impersonated};
+use crate::Api;
+use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::request::Call;
 
-/// What anyone may read.
-const PUBLIC_PATHS: [&str; 4] = ["healthz", "livez", "readyz", "version"];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Identity {
-    Anonymous,
-    Admin,
-    Controllers,
-    Gateway,
-    /// The agent of the Host with this name.
-    Node(String),
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Anonymous => f.write_str("system:anonymous"),
-            Self::Admin => f.write_str("admin"),
-            Self::Controllers => f.write_str("hearth:controllers"),
-            Self::Gateway => f.write_str("hearth:gateway"),
-            Self::Node(name) => write!(f, "hearth:node:{name}"),
+/// Makes sure that a token has not been revoked, and that the cache has every change of rights that came before.
+pub async fn confirm(api: &Api, identity: &Identity) -> Result<()> {
+    match identity {
+        Identity::Anonymous => {
+            Err(unauthorised("send a client certificate, or a bearer token such as the one in admin.token"))
         }
+        Identity::User(user) if !identity.is_master() => {
+            api.cache.catch_up().await?;
+            user.token.iter().try_for_each(|token| token.is_still_bound(&api.cache.read()))
+        }
+        Identity::User(_) | Identity::Part(_) | Identity::Node(_) => Ok(()),
     }
 }
 
-/// A client in this process puts its identity in the request's extensions, which the network cannot reach.
-pub fn authenticate(request: &Parts, admin_token: &str) -> Result<Identity> {
-    if let Some(identity) = request.extensions.get::<Identity>() {
-        return Ok(identity.clone());
+/// For a node, this leaves out all that depends on its Placements.
+pub fn allows(state: &State, identity: &Identity, access: &Access<'_>) -> bool {
+    match identity {
+        Identity::Anonymous => false,
+        _ if identity.is_master() || access.is_granted_by(roles::of_everyone()) => true,
+        Identity::User(user) => {
+            rbac::rules(state, user, access.namespace).any(|rules| access.is_granted_by(rules))
+        }
+        Identity::Part(name) => parts::allows(name, access),
+        Identity::Node(_) => false,
     }
-    let Some(credentials) = request.headers.get(header::AUTHORIZATION) else {
-        return Ok(Identity::Anonymous);
+}
+
+pub fn require(state: &State, identity: &Identity, access: &Access<'_>) -> Result<()> {
+    if allows(state, identity, access) { Ok(()) } else { Err(denied(identity, access)) }
+}
+
+pub async fn authorise(api: &Api, call: &Call) -> Result<()> {
+    match &call.identity {
+        Identity::Node(host) => node::authorise(api, host, call).await,
+        identity => require(&api.cache.read(), identity, &Access::of(call)),
+    }
+}
+
+/// Whether `real` may act as `wanted`.
+pub fn may_impersonate(state: &State, real: &Identity, wanted: &Identity) -> Result<()> {
+    let (name, groups) = (wanted.to_string(), wanted.claimed_groups());
+    let ask = |resource, namespace, name| Access {
+        verb: "impersonate",
+        resource,
+        namespace,
+        name,
+        ..Access::default()
     };
-    let (scheme, token) = credentials.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
-    if scheme.eq_ignore_ascii_case("bearer")
-        && bool::from(token.trim().as_bytes().ct_eq(admin_token.as_bytes()))
-    {
-        return Ok(Identity::Admin);
-    }
-    Err(unauthorised("the token is not one that this server knows"))
+    let user = match identity::service_account(&name) {
+        Some((namespace, account)) => ask("serviceaccounts", namespace, account),
+        None => ask("users", "", &name),
+    };
+    std::iter::once(user)
+        .chain(groups.iter().map(|group| ask("groups", "", group)))
+        .try_for_each(|access| require(state, real, &access))
 }
 
-/// `call` is `None` for a path that names no resource, such as discovery's.
-pub fn authorise(identity: &Identity, path: &str, call: Option<&Call>) -> Result<()> {
-    match (identity, call) {
-        (_, None) if PUBLIC_PATHS.contains(&path) => Ok(()),
-        (Identity::Anonymous, _) => Err(unauthorised("send a bearer token, such as the one in admin.token")),
-        (_, None) => Ok(()),
-        (_, Some(call)) if policy::allows(identity, call) => Ok(()),
-        (_, Some(call)) => {
-            let part = call.subresource.map(|sub| format!("the {} of ", sub.name())).unwrap_or_default();
-            let why = format_args!("{identity} cannot {} {part}{}", call.verb.name(), call.resource.plural);
-            Err(ApiError::forbidden(call.resource, &call.name, why))
-        }
-    }
+/// The rules that depend on what is written. `stored` is `None` on creation.
+pub fn may_write(state: &State, call: &Call, stored: Option<&Value>, object: &Value) -> Result<()> {
+    let verdict = match &call.identity {
+        Identity::Node(host) => node::may_write(state, host, call, stored, object),
+        _ if call.resource.group == rbac::GROUP => rbac::forbid_escalation(state, call, stored, object),
+        _ => Ok(()),
+    };
+    verdict.map_err(|why| {
+        ApiError::forbidden(call.resource, object["metadata"]["name"].as_str().unwrap_or_default(), why)
+    })
+}
+
+/// In Kubernetes' words, which people search for.
+fn denied(identity: &Identity, access: &Access<'_>) -> ApiError {
+    let Access { group, resource, name, path, .. } = *access;
+    let dot = if group.is_empty() { "" } else { "." };
+    let subject = match name {
+        _ if !path.is_empty() => String::new(),
+        "" => format!("{resource}{dot}{group} is "),
+        _ => format!("{resource}{dot}{group} {name:?} is "),
+    };
+    let message = format_args!("{subject}forbidden: User {:?} cannot {access}", identity.to_string());
+    ApiError::new(StatusCode::FORBIDDEN, "Forbidden", message)
+        .with_details(json!({"name": name, "group": group, "kind": resource}))
 }
 
 fn unauthorised(why: &str) -> ApiError {

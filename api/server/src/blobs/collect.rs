@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use hearth_types::{Digest, Snapshot, limits};
+use hearth_types::{Digest, Snapshot};
 use k8s_openapi::api::core::v1::Namespace;
 use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 
@@ -123,11 +123,7 @@ impl Blobs {
     }
 
     async fn mentioned_by(&self, blob: &ObjectMeta) -> Result<Vec<Digest>> {
-        let start = async |length: u64| self.store.get_range(&blob.location, 0..length).await.map_err(failed);
-        if !(1..=limits::INDEX_BYTES as u64).contains(&blob.size) || start(1).await? != "{" {
-            return Ok(Vec::new());
-        }
-        Ok(Digest::mentioned_in(&String::from_utf8_lossy(&start(blob.size).await?)).collect())
+        Ok(Digest::mentioned_in(&String::from_utf8_lossy(&self.if_index(blob).await?)).collect())
     }
 }
 

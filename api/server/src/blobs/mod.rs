@@ -143,6 +143,22 @@ impl Blobs {
         Ok(if_found(self.store.head(&space.content(digest)).await)?.is_some())
     }
 
+    /// The text of a blob that names others. Empty for one that is missing, or of another sort.
+    pub async fn index(&self, space: &Space, digest: &Digest) -> Result<bytes::Bytes> {
+        match if_found(self.store.head(&space.content(digest)).await)? {
+            Some(blob) => self.if_index(&blob).await,
+            None => Ok(Default::default()),
+        }
+    }
+
+    async fn if_index(&self, blob: &ObjectMeta) -> Result<bytes::Bytes> {
+        let start = async |length: u64| self.store.get_range(&blob.location, 0..length).await.map_err(failed);
+        if !(1..=limits::INDEX_BYTES as u64).contains(&blob.size) || start(1).await? != "{" {
+            return Ok(Default::default());
+        }
+        start(blob.size).await
+    }
+
     async fn list(&self, prefix: &Key) -> Result<Vec<ObjectMeta>> {
         self.store.list(Some(prefix)).try_collect().await.map_err(failed)
     }

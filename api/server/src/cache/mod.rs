@@ -23,8 +23,6 @@ use crate::catalog::{self, Resource};
 use crate::layout::{Layout, Stored};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
-/// History is kept for between one and two of these.
-const COMPACTION_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Cache {
     store: Arc<dyn Store>,
@@ -57,7 +55,7 @@ impl Cache {
     }
 
     pub fn subscribe(&self, resource: &Resource) -> watch::Receiver<()> {
-        self.changes[resource.index].subscribe()
+        self.changes[resource.source().index].subscribe()
     }
 
     pub async fn reach(&self, revision: Revision) {
@@ -98,11 +96,11 @@ impl Cache {
         }
     }
 
-    /// Lets go of old history, here and in the store, without end.
-    pub async fn compact(&self) {
+    /// Lets go of old history, here and in the store, without end. It is kept for between one and two intervals.
+    pub async fn compact(&self, interval: Duration) {
         loop {
             let revision = self.read().revision;
-            tokio::time::sleep(COMPACTION_INTERVAL).await;
+            tokio::time::sleep(interval).await;
             self.state.write().forget_through(revision);
             if let Err(error) = self.store.compact(revision).await {
                 tracing::warn!("compaction is put off until the next round: {error}");

@@ -1,6 +1,8 @@
 //! An object as the cache holds it: encoded once, with what selectors and the scheduler's guard need beside it.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use hearth_store::Revision;
@@ -53,6 +55,7 @@ pub struct Object {
     pub claim: Option<Box<(String, Load)>>,
     labels: Box<[(Box<str>, Box<str>)]>,
     fields: Box<[Box<str>]>,
+    parsed: OnceLock<Option<Box<dyn Any + Send + Sync>>>,
 }
 
 impl Object {
@@ -73,7 +76,7 @@ impl Object {
         Self::new(resource, key, revision, value)
     }
 
-    fn new(resource: &Resource, key: Key, revision: Revision, mut value: Value) -> Self {
+    pub(super) fn new(resource: &Resource, key: Key, revision: Revision, mut value: Value) -> Self {
         value["metadata"]["resourceVersion"] = revision.to_string().into();
         let text = |value: &Value| Box::from(value.as_str().unwrap_or_default());
         let labels = value["metadata"]["labels"].as_object().into_iter().flatten();
@@ -93,6 +96,7 @@ impl Object {
             is_readable: !value["metadata"]["uid"].is_null(),
             claim: resource.is::<Placement>().then(claim).or(resource.is::<Volume>().then(home)).flatten(),
             labels: labels.map(|(key, value)| (key.as_str().into(), text(value))).collect(),
+            parsed: OnceLock::new(),
             fields: resource.selectable.iter().map(field).collect(),
             json: value.to_string().into_bytes().into_boxed_slice().into(),
         }
@@ -115,6 +119,16 @@ impl Object {
         serde_json::from_slice(&self.json).map_err(|error| {
             ApiError::internal(format_args!("the stored {} cannot be read: {error}", self.key))
         })
+    }
+
+    /// Read once and kept, for the few kinds that every request consults. Each kind has one such type.
+    pub fn parsed<T: DeserializeOwned + Any + Send + Sync>(&self) -> Option<&T> {
+        self.parsed.get_or_init(|| Some(Box::new(self.typed::<T>().ok()?))).as_ref()?.downcast_ref()
+    }
+
+    /// The Host of a Placement or a Volume.
+    pub fn host(&self) -> Option<&str> {
+        self.claim.as_ref().map(|claim| claim.0.as_str())
     }
 
     /// Its JSON, as of a later revision at which it went away.

@@ -50,6 +50,13 @@ impl Table {
         self.objects.values()
     }
 
+    pub fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<Object>> {
+        self.objects
+            .range(Key::new(namespace, "")..)
+            .map(|(_, object)| object)
+            .take_while(move |object| object.key.namespace() == namespace)
+    }
+
     /// Sets or removes an object, and returns what it replaced.
     pub fn change(
         &mut self,

@@ -3,8 +3,55 @@
 use serde_json::{Value, json};
 
 use super::{Resource, Subresource, VERSION, all, api_version, group_path, groups};
+use crate::request::Verb;
 
-const VERBS: [&str; 8] = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
+pub const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+pub fn wants_aggregated(accept: &str) -> bool {
+    accept
+        .split(',')
+        .any(|range| AGGREGATED.split(';').all(|needed| range.split(';').any(|part| part.trim() == needed)))
+}
+
+/// Every resource of the core group, or of all the others, in one answer.
+pub fn aggregated(is_core: bool) -> Value {
+    let resource = |resource: &Resource| {
+        let subresources = resource.subresources.iter().map(|subresource| {
+json!({"subresource": subresource.name(), "responseKind": answer(resource, Some(*subresource)), "verbs": names(subresource.verbs())})
+});
+        json!({
+            "resource": resource.plural,
+            "responseKind": answer(resource, None),
+            "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
+            "singularResource": resource.kind.to_lowercase(),
+            "verbs": names(resource.verbs()),
+            "shortNames": resource.short_names,
+            "categories": resource.categories,
+            "subresources": Value::from_iter(subresources),
+        })
+    };
+    let group = |name: &str| {
+        let resources =
+            Value::from_iter(all().iter().filter(|resource| resource.group == name).map(resource));
+        json!({"metadata": {"name": name}, "versions": [{"version": VERSION, "resources": resources, "freshness": "Current"}]})
+    };
+    let items = Value::from_iter(groups().into_iter().filter(|name| name.is_empty() == is_core).map(group));
+    json!({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "metadata": {}, "items": items})
+}
+
+fn names(verbs: &[Verb]) -> Value {
+    verbs.iter().map(|verb| verb.name()).collect()
+}
+
+/// The kind that a URL gives.
+fn answer(resource: &Resource, subresource: Option<Subresource>) -> Value {
+    let (group, kind) = match subresource {
+        Some(Subresource::Scale) => ("autoscaling", "Scale"),
+        Some(Subresource::Token) => ("authentication.k8s.io", "TokenRequest"),
+        _ => (&*resource.group, &*resource.kind),
+    };
+    json!({"group": group, "version": VERSION, "kind": kind})
+}
 
 /// The discovery document at a path, given without its outer slashes.
 pub fn document(path: &str) -> Option<Value> {
@@ -56,7 +103,7 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
         "singularName": resource.kind.to_lowercase(),
         "namespaced": resource.namespaced,
         "kind": resource.kind,
-        "verbs": VERBS,
+        "verbs": names(resource.verbs()),
         "shortNames": resource.short_names,
         "categories": resource.categories,
     });
@@ -66,10 +113,10 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
             "singularName": "",
             "namespaced": resource.namespaced,
             "kind": resource.kind,
-            "verbs": subresource.verbs().iter().map(|verb| verb.name()).collect::<Vec<_>>(),
+            "verbs": names(subresource.verbs()),
         });
-        if *subresource == Subresource::Scale {
-            json_patch::merge(&mut entry, &json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}));
+        if matches!(subresource, Subresource::Scale | Subresource::Token) {
+            json_patch::merge(&mut entry, &answer(resource, Some(*subresource)));
         }
         entry
     });

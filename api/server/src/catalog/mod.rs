@@ -2,17 +2,23 @@
 
 pub mod discovery;
 pub mod openapi;
+pub mod pod;
+pub mod shape;
+mod subresource;
 
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use hearth_types::{App, Host, Image, Machine, Placement, ServiceName, Snapshot, Task, Volume};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use kube::CustomResourceExt;
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
+use self::shape::Shape;
+pub use self::subresource::Subresource;
 use crate::admission::{Admit, Rules};
 use crate::request::Verb;
 use crate::wire::table::{self, Column};
@@ -32,51 +38,30 @@ pub struct Resource {
     pub selectable: Vec<String>,
     pub columns: Vec<Column>,
     pub rules: Rules,
+    pub nature: Nature,
+    shape: OnceLock<Shape>,
     /// Gives its schema, and adds those that it refers to.
     schema: fn(&mut schemars::SchemaGenerator) -> Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subresource {
-    Status,
-    Scale,
-    Log,
-    Guest,
-    Wake,
-    Preview,
-    Data,
-    Blobs,
-    Logs,
-}
-
-impl Subresource {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Status => "status",
-            Self::Scale => "scale",
-            Self::Log => "log",
-            Self::Guest => "guest",
-            Self::Wake => "wake",
-            Self::Preview => "preview",
-            Self::Data => "data",
-            Self::Blobs => "blobs",
-            Self::Logs => "logs",
-        }
-    }
-
-    pub fn verbs(self) -> &'static [Verb] {
-        match self {
-            Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
-            Self::Logs | Self::Preview => &[Verb::Get],
-            Self::Guest => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
-            Self::Wake => &[Verb::Create],
-            Self::Log | Self::Data | Self::Blobs => &[Verb::Get, Verb::Update],
-        }
-    }
+/// Where a kind's objects come from.
+#[derive(Clone, Copy)]
+pub enum Nature {
+    Stored,
+    /// One for each Machine.
+    Pod,
+    /// They never change. The text tells someone who tries what to do instead.
+    Fixed(fn() -> Vec<Value>, &'static str),
+    /// A question, which is created and answered but not kept.
+    Review,
 }
 
 /// Every kind has this one version.
 pub const VERSION: &str = "v1";
+
+const NO_SERVICES: &str = "Hearth has no Services: an App's own name resolves in its namespace, and its `expose` serves it through the gateway";
+const NO_DEFINITIONS: &str =
+    "Hearth lists its own kinds as CustomResourceDefinitions, and can neither change them nor serve others";
 
 static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
     let event_fields = [
@@ -94,13 +79,46 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
     let mut resources = vec![
         built_in::<ConfigMap>(&["cm"], &[], table::config_map_columns()),
         built_in::<Event>(&["ev"], &event_fields, table::event_columns()),
+        built_in::<Namespace>(&["ns"], &["status.phase"], table::namespace_columns())
+            .with(&[Subresource::Status])
+            .cluster_wide(),
         Resource {
-            namespaced: false,
-            subresources: vec![Subresource::Status],
-            ..built_in::<Namespace>(&["ns"], &["status.phase"], table::namespace_columns())
+            short_names: strings(&["po"]),
+            selectable: strings(&pod::SELECTABLE),
+            columns: table::pod_columns(),
+            schema: |generator| openapi::described(pod::DESCRIPTION, generator),
+            ..unstored("", "Pod", Nature::Pod).with(&[
+                Subresource::Log,
+                Subresource::Exec,
+                Subresource::Attach,
+                Subresource::PortForward,
+            ])
         },
         built_in::<Secret>(&[], &["type"], table::secret_columns()),
+        built_in::<ServiceAccount>(&["sa"], &[], table::plain_columns()).with(&[Subresource::Token]),
+        Resource {
+            short_names: strings(&["svc"]),
+            schema: |generator| openapi::described(NO_SERVICES, generator),
+            ..unstored("", "Service", Nature::Fixed(Vec::new, NO_SERVICES))
+        },
+        Resource {
+            short_names: strings(&["crd", "crds"]),
+            schema: |generator| openapi::described(NO_DEFINITIONS, generator),
+            ..unstored(
+                "apiextensions.k8s.io",
+                "CustomResourceDefinition",
+                Nature::Fixed(definitions, NO_DEFINITIONS),
+            )
+            .cluster_wide()
+        },
+        unstored("authentication.k8s.io", "SelfSubjectReview", Nature::Review).cluster_wide(),
+        unstored("authorization.k8s.io", "SelfSubjectAccessReview", Nature::Review).cluster_wide(),
+        unstored("authorization.k8s.io", "SelfSubjectRulesReview", Nature::Review).cluster_wide(),
         built_in::<Lease>(&[], &[], table::lease_columns()),
+        built_in::<ClusterRole>(&[], &[], table::plain_columns()).cluster_wide(),
+        built_in::<ClusterRoleBinding>(&[], &[], table::binding_columns()).cluster_wide(),
+        built_in::<Role>(&[], &[], table::plain_columns()),
+        built_in::<RoleBinding>(&[], &[], table::binding_columns()),
         own::<App>(&[Subresource::Status, Subresource::Scale, Subresource::Logs, Subresource::Preview]),
         own::<Host>(&[Subresource::Status]),
         own::<Image>(&[Subresource::Status, Subresource::Blobs]),
@@ -140,24 +158,39 @@ fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|word| (*word).to_owned()).collect()
 }
 
+fn unstored(group: &str, kind: &str, nature: Nature) -> Resource {
+    Resource {
+        index: 0,
+        group: group.into(),
+        kind: kind.into(),
+        plural: format!("{}s", kind.to_lowercase()),
+        namespaced: true,
+        short_names: Vec::new(),
+        categories: Vec::new(),
+        subresources: Vec::new(),
+        selectable: Vec::new(),
+        columns: table::plain_columns(),
+        rules: Rules::NONE,
+        nature,
+        shape: OnceLock::new(),
+        schema: |generator| {
+            openapi::described("Asks who you are, or what you may do. `kubectl auth` sends it.", generator)
+        },
+    }
+}
+
 fn built_in<K: Admit + JsonSchema>(
     short_names: &[&str],
     selectable: &[&str],
     columns: Vec<Column>,
 ) -> Resource {
     Resource {
-        index: 0,
-        group: K::group(&()).into(),
-        kind: K::kind(&()).into(),
-        plural: K::plural(&()).into(),
-        namespaced: true,
         short_names: strings(short_names),
-        categories: Vec::new(),
-        subresources: Vec::new(),
         selectable: strings(selectable),
         columns,
         rules: Rules::of::<K>(),
         schema: |generator| K::json_schema(generator).to_value(),
+        ..unstored(&K::group(&()), &K::kind(&()), Nature::Stored)
     }
 }
 
@@ -166,14 +199,10 @@ fn own<K: Admit + CustomResourceExt>(subresources: &[Subresource]) -> Resource {
     let version = definition.versions.remove(0);
     let selectable = version.selectable_fields.into_iter().flatten();
     Resource {
-        index: 0,
-        group: definition.group,
-        kind: definition.names.kind,
         plural: definition.names.plural,
         namespaced: definition.scope == "Namespaced",
         short_names: definition.names.short_names.unwrap_or_default(),
         categories: definition.names.categories.unwrap_or_default(),
-        subresources: subresources.into(),
         selectable: selectable.map(|field| field.json_path.trim_start_matches('.').to_owned()).collect(),
         columns: table::printer_columns(version.additional_printer_columns.unwrap_or_default()),
         rules: Rules::of::<K>(),
@@ -181,10 +210,66 @@ fn own<K: Admit + CustomResourceExt>(subresources: &[Subresource]) -> Resource {
             let schema = json!(K::crd().spec.versions.remove(0).schema)["openAPIV3Schema"].take();
             openapi::with_metadata(schema, generator)
         },
+        ..unstored(&definition.group, &definition.names.kind, Nature::Stored).with(subresources)
     }
 }
 
+/// Hearth's kinds, as they would show in a cluster that had accepted them.
+fn definitions() -> Vec<Value> {
+    let now =
+        json!(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(k8s_openapi::jiff::Timestamp::now()));
+    let accepted = |(index, definition)| {
+        let mut definition = json!(definition);
+        let conditions = ["NamesAccepted", "Established"]
+            .map(|kind| json!({"type": kind, "status": "True", "reason": "BuiltIn"}));
+        let metadata = json!({"uid": uuid::Uuid::from_u128(index as u128 + 1).to_string(), "generation": 1, "creationTimestamp": now});
+        let status = json!({"acceptedNames": definition["spec"]["names"], "storedVersions": [VERSION], "conditions": conditions});
+        json_patch::merge(&mut definition, &json!({"metadata": metadata, "status": status}));
+        definition
+    };
+    hearth_types::definitions().into_iter().enumerate().map(accepted).collect()
+}
+
 impl Resource {
+    fn with(self, subresources: &[Subresource]) -> Self {
+        Self { subresources: subresources.into(), ..self }
+    }
+
+    fn cluster_wide(self) -> Self {
+        Self { namespaced: false, ..self }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        matches!(self.nature, Nature::Stored)
+    }
+
+    /// The kind whose objects it shows.
+    pub fn source(&self) -> &Self {
+        if matches!(self.nature, Nature::Pod) { of::<Machine>() } else { self }
+    }
+
+    pub fn fixed_objects(&self) -> Vec<Value> {
+        if let Nature::Fixed(objects, _) = self.nature { objects() } else { Vec::new() }
+    }
+
+    pub fn verbs(&self) -> &'static [Verb] {
+        use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+        match self.nature {
+            Nature::Stored => &[Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch],
+            Nature::Pod => &[Delete, Get, List, Watch],
+            Nature::Fixed(..) => &[Get, List, Watch],
+            Nature::Review => &[Create],
+        }
+    }
+
+    pub fn shape(&self) -> &Shape {
+        self.shape.get_or_init(|| {
+            let settings = schemars::generate::SchemaSettings::openapi3()
+                .with(|settings| settings.inline_subschemas = true);
+            Shape::of(&(self.schema)(&mut settings.into_generator()), self.is_own())
+        })
+    }
+
     /// Whether it is one of Hearth's kinds, which behave as Kubernetes' custom resources do.
     pub fn is_own(&self) -> bool {
         self.group == hearth_types::GROUP

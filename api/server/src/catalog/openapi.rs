@@ -53,11 +53,11 @@ fn schema_name(resource: &Resource) -> String {
 fn operations(resource: &Resource, kind: &Value) -> Value {
     let schema = json!({"schema": {"$ref": format!("#/components/schemas/{}", schema_name(resource))}});
     let responses = json!({"200": {"description": "OK", "content": {"application/json": schema}}});
-    let parameters = ["dryRun", "fieldValidation"]
+    let parameters = ["dryRun", "fieldManager", "fieldValidation", "force"]
         .map(|name| json!({"name": name, "in": "query", "schema": {"type": "string"}}));
     // Strategic merge is left out although it works: told of it, kubectl would look in our schemas for
     // each list's merge key, and not in the types that it was built with.
-    let patches = json!({"application/merge-patch+json": {}, "application/json-patch+json": {}});
+    let patches = json!({"application/merge-patch+json": {}, "application/json-patch+json": {}, "application/apply-patch+yaml": {}});
     json!({
         "get": {"x-kubernetes-group-version-kind": kind, "responses": responses},
         "patch": {
@@ -69,10 +69,17 @@ fn operations(resource: &Resource, kind: &Value) -> Value {
     })
 }
 
+/// For a kind of which Hearth has only the outside.
+pub fn described(description: &str, generator: &mut SchemaGenerator) -> Value {
+    let open = |what: &str| json!({"type": "object", "description": what, "x-kubernetes-preserve-unknown-fields": true});
+    let properties = json!({"spec": open("As in Kubernetes."), "status": open("As in Kubernetes.")});
+    with_metadata(json!({"type": "object", "description": description, "properties": properties}), generator)
+}
+
 /// Adds the fields that every object has, which a definition's own schema leaves out.
 pub fn with_metadata(mut schema: Value, generator: &mut SchemaGenerator) -> Value {
     let fields = json!({"properties": {
-        "apiVersion": {"type": "string", "description": "The group and version: `hearth.dev/v1`."},
+        "apiVersion": {"type": "string", "description": "The group and version, such as `hearth.dev/v1`."},
         "kind": {"type": "string", "description": "The kind of this object."},
         "metadata": {"allOf": [generator.subschema_for::<ObjectMeta>()], "description": "Its name, labels and owners."},
     }});

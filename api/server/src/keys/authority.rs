@@ -1,19 +1,26 @@
-//! The cluster's certificate authority. Certificates under it are made at each start, and never stored.
+//! The cluster's certificate authority. Hearth's own certificates under it are never stored.
+
+use std::sync::Arc;
 
 use anyhow::Result;
-use hearth_proto::Credentials;
+use hearth_proto::{Credentials, Renewing};
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
 };
 use time::{Duration, OffsetDateTime};
 
+/// Of the authority itself.
 const LIFETIME: Duration = Duration::days(3650);
 /// For a peer whose clock is behind ours.
 const BACKDATING: Duration = Duration::days(1);
+/// Between the groups in one organisation name, since rcgen writes only one.
+pub const GROUP_SEPARATOR: &str = "\n";
 
+#[derive(Clone)]
 pub struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Arc<Issuer<'static, KeyPair>>,
     certificate: String,
 }
 
@@ -26,13 +33,20 @@ impl Authority {
         Ok(Self::params()?.self_signed(&KeyPair::from_pem(key)?)?.pem())
     }
 
+    /// Whether less than half is left of a lifetime such as the authority's. Signed again with the same key, it stands
+    /// for the same certificates.
+    pub(super) fn is_due(certificate: &str) -> Result<bool> {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes())?;
+        Ok(pem.parse_x509()?.validity().not_after.to_datetime() < OffsetDateTime::now_utc() + LIFETIME / 2)
+    }
+
     pub(super) fn new(key: &str, certificate: String) -> Result<Self> {
-        Ok(Self { issuer: Issuer::new(Self::params()?, KeyPair::from_pem(key)?), certificate })
+        Ok(Self { issuer: Issuer::new(Self::params()?, KeyPair::from_pem(key)?).into(), certificate })
     }
 
     /// The name here is how issued certificates point at stored authorities, so it can never change.
     fn params() -> Result<CertificateParams> {
-        let mut params = params("Hearth CA", Vec::new())?;
+        let mut params = params("Hearth CA", Vec::new(), LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         Ok(params)
@@ -44,13 +58,61 @@ impl Authority {
     }
 
     /// For serving TLS under these host names and addresses.
-    pub fn for_server(&self, names: Vec<String>) -> Result<Credentials> {
-        self.issue(params("Hearth", names)?, ExtendedKeyUsagePurpose::ServerAuth)
+    pub fn for_server(&self, names: Vec<String>, lifetime: std::time::Duration) -> Result<Renewing> {
+        self.renewing(
+            params("Hearth", names, LIFETIME)?,
+            ExtendedKeyUsagePurpose::ServerAuth,
+            lifetime.try_into()?,
+        )
     }
 
-    /// For proving `name` to a server.
-    pub fn for_client(&self, name: &str) -> Result<Credentials> {
-        self.issue(params(name, vec![name.into()])?, ExtendedKeyUsagePurpose::ClientAuth)
+    /// For proving the host name `name` to an agent.
+    pub fn for_client(&self, name: &str, lifetime: std::time::Duration) -> Result<Renewing> {
+        self.renewing(
+            params(name, vec![name.into()], LIFETIME)?,
+            ExtendedKeyUsagePurpose::ClientAuth,
+            lifetime.try_into()?,
+        )
+    }
+
+    /// For proving who a user is to the API server.
+    pub fn for_user(
+        &self,
+        name: &str,
+        groups: &[String],
+        lifetime: std::time::Duration,
+    ) -> Result<Credentials> {
+        let mut params = params(name, Vec::new(), LIFETIME.min(lifetime.try_into()?))?;
+        if !groups.is_empty() {
+            params.distinguished_name.push(DnType::OrganizationName, groups.join(GROUP_SEPARATOR));
+        }
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// A new certificate is made on demand after a day, or half of `lifetime`. A timer would stand still while a laptop sleeps.
+    fn renewing(
+        &self,
+        params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+        lifetime: Duration,
+    ) -> Result<Renewing> {
+        let (authority, lifetime) = (self.clone(), lifetime.min(LIFETIME));
+        let issue = move || {
+            let (mut params, now) = (params.clone(), OffsetDateTime::now_utc());
+            (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
+            authority.issue(params, purpose.clone()).map(|credentials| (credentials, now))
+        };
+        let last = Mutex::new(issue()?);
+        Ok(Arc::new(move || {
+            let mut last = last.lock();
+            if (OffsetDateTime::now_utc() - last.1).abs() > (lifetime / 2i32).min(BACKDATING) {
+                match issue() {
+                    Ok(next) => *last = next,
+                    Err(error) => tracing::error!("a certificate cannot be renewed: {error:#}"),
+                }
+            }
+            last.0.clone()
+        }))
     }
 
     fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Credentials> {
@@ -63,11 +125,31 @@ impl Authority {
     }
 }
 
-fn params(common_name: &str, names: Vec<String>) -> Result<CertificateParams> {
+fn params(common_name: &str, names: Vec<String>, lifetime: Duration) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - BACKDATING, now + LIFETIME);
+    (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
     Ok(params)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ageing_authority_is_signed_again_with_its_key_when_it_is_opened() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
+        let old =
+            params("Hearth CA", Vec::new(), Duration::days(30)).unwrap().self_signed(&key).unwrap().pem();
+        std::fs::create_dir(folder.path().join("pki")).unwrap();
+        std::fs::write(folder.path().join("pki/ca.key"), key.serialize_pem()).unwrap();
+        std::fs::write(folder.path().join("pki/ca.crt"), &old).unwrap();
+        let [first, second] =
+            [(); 2].map(|()| crate::Keys::open(folder.path()).unwrap().authority.certificate);
+        assert!(Authority::is_due(&old).unwrap() && !Authority::is_due(&first).unwrap());
+        assert_eq!(first, second);
+        assert_eq!(std::fs::read_to_string(folder.path().join("pki/ca.key")).unwrap(), key.serialize_pem());
+    }
 }

@@ -5,7 +5,7 @@ mod seal;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,9 +13,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_types::{labels, manifest};
 use ring::rand::{SecureRandom, SystemRandom};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::authority::Authority;
+pub(crate) use self::authority::GROUP_SEPARATOR;
 pub use self::seal::Seal;
 
 const MIN_TOKEN_CHARS: usize = 16;
@@ -37,7 +38,11 @@ impl Keys {
             .create(&pki)
             .with_context(|| format!("cannot make {}", pki.display()))?;
         let key = read_or_make(&pki.join("ca.key"), Authority::new_key)?;
-        let certificate = read_or_make(&pki.join("ca.crt"), || Authority::new_certificate(&key))?;
+        let mut certificate = read_or_make(&pki.join("ca.crt"), || Authority::new_certificate(&key))?;
+        if Authority::is_due(&certificate).context("pki/ca.crt is damaged")? {
+            certificate = Authority::new_certificate(&key)?;
+            write_private(&pki.join("ca.crt"), &certificate)?;
+        }
         let admin_token = read_or_make(&folder.join("admin.token"), random_hex)?.trim().to_owned();
         ensure!(
             admin_token.len() >= MIN_TOKEN_CHARS,
@@ -54,20 +59,27 @@ impl Keys {
 
     /// Writes the admin's kubeconfig for a server at `url`, and returns its path.
     pub fn write_kubeconfig(&self, url: &str) -> Result<PathBuf> {
-        let authority = BASE64_STANDARD.encode(self.authority.certificate());
-        let context =
-            json!({"cluster": "hearth", "user": "hearth-admin", "namespace": labels::DEFAULT_NAMESPACE});
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "hearth", "cluster": {"server": url, "certificate-authority-data": authority}}],
-            "users": [{"name": "hearth-admin", "user": {"token": self.admin_token}}],
-            "contexts": [{"name": "hearth", "context": context}],
-            "current-context": "hearth",
-        });
+        let config = self.kubeconfig(
+            url,
+            "hearth-admin",
+            labels::DEFAULT_NAMESPACE,
+            &json!({"token": self.admin_token}),
+        );
         let path = self.folder.join("kubeconfig");
         write_private(&path, &manifest::to_yaml(&config))?;
         Ok(path)
+    }
+
+    pub fn kubeconfig(&self, url: &str, user: &str, namespace: &str, credentials: &Value) -> Value {
+        let authority = BASE64_STANDARD.encode(self.authority.certificate());
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "hearth", "cluster": {"server": url, "certificate-authority-data": authority}}],
+            "users": [{"name": user, "user": credentials}],
+            "contexts": [{"name": "hearth", "context": {"cluster": "hearth", "user": user, "namespace": namespace}}],
+            "current-context": "hearth",
+        })
     }
 }
 
@@ -84,7 +96,11 @@ fn read_or_make(path: &Path, make: impl FnOnce() -> Result<String>) -> Result<St
             write_private(path, &text)?;
             Ok(text)
         }
-        read => read.with_context(|| format!("cannot read {}", path.display())),
+        read => {
+            // A copy from another server may have come with a looser mode. One on a read-only mount stays as it is.
+            let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o600));
+            read.with_context(|| format!("cannot read {}", path.display()))
+        }
     }
 }
 

@@ -33,6 +33,11 @@ impl Seal {
         hex::encode(&hmac::sign(&self.signer, format!("preview {uid}").as_bytes()).as_ref()[..20])
     }
 
+    /// For the head and claims of a JSON web token. In base64, they are like no label here.
+    pub(crate) fn sign_token(&self, text: &str) -> hmac::Tag {
+        hmac::sign(&self.signer, text.as_bytes())
+    }
+
     /// The result opens only under the same `path`, so a value cannot be moved to another Secret.
     pub(crate) fn close(&self, path: &str, mut text: Vec<u8>) -> Result<Vec<u8>> {
         let mut nonce = [0; NONCE_LEN];

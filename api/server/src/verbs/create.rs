@@ -1,17 +1,20 @@
 //! Creates objects.
 
 use hearth_store::Txn;
+use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE};
 use hearth_types::name::MAX_LABEL;
 use hearth_types::{App, Host, Placement};
-use http::StatusCode;
 use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use serde_json::{Value, json};
 
-use super::write::{self, Options, Plan, SERVER_FIELDS, Written};
+use super::options::Options;
+use super::revise::{Revised, Wanted, revise};
+use super::update;
+use super::write::{self, Plan, Written};
+use crate::auth::{self, Identity, roles};
 use crate::cache::Key;
-use crate::catalog::{self, Subresource};
+use crate::catalog;
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Verb};
 use crate::{Api, guards};
@@ -21,54 +24,45 @@ const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
 const NAME_ATTEMPTS: usize = 8;
 
-pub async fn create(api: &Api, call: &Call, mut object: Value, options: Options) -> Result<Written> {
-    let resource = call.resource;
-    write::identify(call, &mut object)?;
-    let metadata = &mut object["metadata"];
-    // What `kubectl get -o yaml` printed can be created again, here or in another cluster.
-    for field in SERVER_FIELDS.iter().chain(&["resourceVersion"]) {
-        metadata[field] = Value::Null;
-    }
-    metadata["uid"] = uuid::Uuid::new_v4().to_string().into();
-    metadata["creationTimestamp"] = json!(Time(Timestamp::now()));
-    metadata["generation"] = json!(resource.is_own().then_some(1));
+pub async fn create(api: &Api, call: &Call, object: &Value, options: &Options) -> Result<Written> {
+    let metadata = &object["metadata"];
     let is_unnamed = metadata["name"].is_null() || metadata["name"] == "";
-    let prefix = metadata["generateName"]
-        .as_str()
-        .filter(|prefix| is_unnamed && !prefix.is_empty())
-        .map(str::to_owned);
-    if resource.has(Subresource::Status) {
-        object["status"] = Value::Null;
-    }
-
+    let prefix = metadata["generateName"].as_str().filter(|prefix| is_unnamed && !prefix.is_empty());
     write::commit(api, options.dry_run, || {
         let mut object = object.clone();
-        if let Some(prefix) = &prefix {
+        if let Some(prefix) = prefix {
             object["metadata"]["name"] = free_name(api, call, prefix).into();
         }
-        let (mut object, warnings) = options.admit(resource, object, None)?;
-        let key = Key::new(&call.namespace, object["metadata"]["name"].as_str().unwrap_or_default());
-
-        let (state, mut txn) = (api.cache.read(), Txn::default());
-        if resource.namespaced {
-            txn = guards::namespace_is_open(txn, &state, resource, &key)?;
-        }
-        if state.get(resource, &key).is_some() {
-            return Err(ApiError::already_exists(resource, key.name()));
-        }
-        if resource.is::<Host>() {
-            txn = guards::subnet_is_unique(txn, &state, &api.cluster_ranges, &key, &mut object)?;
-        }
-        if resource.is::<App>() {
-            txn = guards::host_names_are_free(txn, &state, &api.site, &key, &object, None)?;
-        }
-        if resource.is::<Placement>() {
-            txn = guards::claim_fits(txn, &state, &key, &object, None)?;
-        }
-        drop(state);
-        Ok(Plan::put(api, txn, call, &key, None, object)?.with_warnings(warnings))
+        plan(api, call, options, Wanted::Object(object))
     })
     .await
+}
+
+pub fn plan(api: &Api, call: &Call, options: &Options, wanted: Wanted<'_>) -> Result<Plan> {
+    let resource = call.resource;
+    let Revised { mut object, warnings, .. } = revise(call, options, None, wanted, |_, object| {
+        auth::may_write(&api.cache.read(), call, None, object)
+    })?;
+    let key = Key::new(&call.namespace, object["metadata"]["name"].as_str().unwrap_or_default());
+
+    let (state, mut txn) = (api.cache.read(), Txn::default());
+    if resource.namespaced {
+        txn = guards::namespace_is_open(txn, &state, resource, &key)?;
+    }
+    if let Some(found) = state.get(resource, &key) {
+        return Err(ApiError::already_exists(resource, key.name(), found.is_deleting));
+    }
+    if resource.is::<Host>() {
+        txn = guards::subnet_is_unique(txn, &state, &api.cluster_ranges, &key, &mut object)?;
+    }
+    if resource.is::<App>() {
+        txn = guards::host_names_are_free(txn, &state, &api.site, &key, &object, None)?;
+    }
+    if resource.is::<Placement>() {
+        txn = guards::claim_fits(txn, &state, &key, &object, None)?;
+    }
+    drop(state);
+    Ok(Plan::put(api, txn, call, &key, None, object)?.with_warnings(warnings))
 }
 
 fn free_name(api: &Api, call: &Call, prefix: &str) -> String {
@@ -82,20 +76,33 @@ fn free_name(api: &Api, call: &Call, prefix: &str) -> String {
     std::iter::repeat_with(candidate).take(NAME_ATTEMPTS).find(is_free).unwrap_or_else(candidate)
 }
 
-/// Creates a namespace unless it exists.
-pub async fn ensure_namespace(api: &Api, name: &str) -> Result<()> {
-    let resource = catalog::of::<Namespace>();
-    let call = Call {
-        verb: Verb::Create,
-        resource,
-        namespace: String::new(),
-        name: String::new(),
-        subresource: None,
-        tail: String::new(),
-        field_selector: String::new(),
+/// Makes the namespaces and the roles that every cluster has, or brings them up to date.
+pub async fn ensure_built_ins(api: &Api) -> Result<()> {
+    let namespaces = [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE]
+        .map(|name| (catalog::of::<Namespace>(), json!({"metadata": {"name": name}})));
+    let roles = roles::built_in().map(|role| (catalog::of::<ClusterRole>(), role));
+    let ensure = async |(resource, object): (_, Value)| {
+        let (call, options) = (
+            Call::new(
+                Identity::Part("server"),
+                Verb::Patch,
+                resource,
+                "",
+                object["metadata"]["name"].as_str().unwrap_or_default(),
+            ),
+            Options::default(),
+        );
+        let planned = || {
+            let found = api.cache.read().get(resource, &call.key());
+            match found {
+                Some(found) if !found.is_readable => Ok(Plan::keep(Value::Null)),
+                Some(_) => update::plan(api, &call, &options, |live| {
+                    crate::wire::patch::Patch::Merge(object.clone()).apply(live.clone()).map(Wanted::Object)
+                }),
+                None => plan(api, &call, &options, Wanted::Object(object.clone())),
+            }
+        };
+        write::commit(api, false, planned).await
     };
-    match create(api, &call, json!({"metadata": {"name": name}}), Options::default()).await {
-        Err(error) if error.code() != StatusCode::CONFLICT => Err(error),
-        _ => Ok(()),
-    }
+    futures::future::try_join_all(namespaces.into_iter().chain(roles).map(ensure)).await.map(drop)
 }

@@ -16,6 +16,7 @@ use crate::error::{ApiError, Result};
 use crate::request::{Call, Query, Verb};
 use crate::selector::Selector;
 use crate::wire::body::Payload;
+use crate::wire::form::Form;
 use crate::{Api, guards};
 
 /// How many deletions of a collection are in flight at once, so that they share syncs.
@@ -52,13 +53,16 @@ impl Deletion {
 }
 
 pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written> {
-    let (resource, key) = (call.resource, call.key());
+    let (resource, key) = (call.resource.source(), call.key());
     if resource.is::<Namespace>() && [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE].contains(&key.name()) {
         return Err(ApiError::forbidden(resource, key.name(), "Hearth needs this namespace"));
     }
     write::commit(api, deletion.dry_run, || {
-        let cached =
-            api.cache.read().get(resource, &key).ok_or_else(|| ApiError::not_found(resource, key.name()))?;
+        let cached = api
+            .cache
+            .read()
+            .get(resource, &key)
+            .ok_or_else(|| ApiError::not_found(call.resource, key.name()))?;
         let stored = cached.value();
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
         if resource.is::<Volume>() && !cached.is_deleting {
@@ -92,19 +96,29 @@ fn marked(stored: &Value, finalizer: Option<&str>) -> Value {
     object
 }
 
-pub async fn collection(api: &Api, call: &Call, query: &Query, payload: &Payload) -> Result<Response> {
+pub async fn collection(
+    api: &Api,
+    call: &Call,
+    query: &Query,
+    payload: &Payload,
+    form: Form,
+) -> Result<Response> {
     let (selector, deletion) = (Selector::parse(call, query)?, Deletion::parse(query, payload)?);
     api.cache.catch_up().await?;
-    let calls: Vec<Call> = {
+    let (revision, chosen) = {
         let state = api.cache.read();
-        let chosen = state
-            .table(call.resource)
-            .objects()
-            .filter(|object| !object.is_deleting && selector.matches(object));
-        chosen
-            .map(|object| Call { verb: Verb::Delete, name: object.key.name().into(), ..call.clone() })
-            .collect()
+        (
+            state.revision,
+            Vec::from_iter(
+                state.table(call.resource).objects().filter(|object| selector.matches(object)).cloned(),
+            ),
+        )
     };
+    let calls = Vec::from_iter(chosen.iter().filter(|object| !object.is_deleting).map(|object| Call {
+        verb: Verb::Delete,
+        name: object.key.name().into(),
+        ..call.clone()
+    }));
     for calls in calls.chunks(CONCURRENT_DELETIONS) {
         let results = futures::future::join_all(calls.iter().map(|call| one(api, call, &deletion))).await;
         if let Some(error) =
@@ -113,6 +127,8 @@ pub async fn collection(api: &Api, call: &Call, query: &Query, payload: &Payload
             return Err(error);
         }
     }
-    let status = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success"});
-    Ok(json_response(StatusCode::OK, status.to_string()))
+    Ok(json_response(
+        StatusCode::OK,
+        form.list(call.resource, &json!({"resourceVersion": revision.to_string()}), chosen),
+    ))
 }

@@ -9,7 +9,7 @@ use crate::Api;
 use crate::cache::Key;
 use crate::catalog;
 use crate::error::{ApiError, Result};
-use crate::request::Call;
+use crate::request::{Call, Query};
 
 pub struct Located {
     pub agent: AgentClient<Channel>,
@@ -18,6 +18,17 @@ pub struct Located {
 
 pub async fn machine(api: &Api, call: &Call) -> Result<Machine> {
     object(api, call).await
+}
+
+/// Refuses a request for a container that a Pod here does not have.
+pub fn container(call: &Call, query: &Query) -> Result<()> {
+    match query.text("container").filter(|name| *name != catalog::pod::CONTAINER) {
+        Some(name) => Err(ApiError::bad_request(format_args!(
+            "container {name} is not valid for pod {}, whose only one is main",
+            call.name
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// The object that a call is for, as it is now.

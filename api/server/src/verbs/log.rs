@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, stream};
 use hearth_proto::LogsRequest;
 use hearth_sandbox::log::{self, Reader};
 use hearth_types::Machine;
@@ -23,6 +23,23 @@ use crate::request::{Call, Query};
 use crate::wire::body::Payload;
 
 pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
+    locate::container(call, query)?;
+    let Some(limit) = query.number::<usize>("limitBytes")? else {
+        return Ok(text(whole(api, call, query).await?));
+    };
+    let start = stream::try_unfold(
+        (whole(api, call, query).await?.into_data_stream(), limit),
+        |(mut chunks, left)| async move {
+            let chunk = if left > 0 { chunks.try_next().await? } else { None };
+            Ok::<_, axum::Error>(chunk.map(|chunk| {
+                (chunk.slice(..left.min(chunk.len())), (chunks, left.saturating_sub(chunk.len())))
+            }))
+        },
+    );
+    Ok(text(Body::from_stream(start)))
+}
+
+async fn whole(api: &Api, call: &Call, query: &Query) -> Result<Body> {
     let (meant, mut query) = (query.text("uid").map(String::from), parse(query)?);
     let is_meant = |machine: &Machine| meant.is_none() || meant == machine.metadata.uid;
     let gone = ApiError::not_found(call.resource, &call.name);
@@ -39,7 +56,7 @@ pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
             (latest_kept(api, call, machine.uid()).await?, ApiError::bad_request(message))
         }
         Some(machine) => match from_host(api, &machine, query).await {
-            Ok(body) => return Ok(text(body)),
+            Ok(body) => return Ok(body),
             Err(refusal) => (machine.uid(), refusal),
         },
         None if meant.is_some() => (meant, gone),
@@ -60,7 +77,7 @@ pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
         }
         Ok(())
     });
-    Ok(text(Body::from_stream(chunks)))
+    Ok(Body::from_stream(chunks))
 }
 
 fn parse(query: &Query) -> Result<log::Query> {

@@ -4,10 +4,14 @@ mod content;
 mod create;
 mod data;
 mod delete;
+mod exec;
 mod guest;
 mod locate;
 mod log;
+mod options;
 mod read;
+mod review;
+mod revise;
 mod scale;
 mod update;
 mod watch;
@@ -20,13 +24,13 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{StatusCode, header};
 
-pub use self::create::ensure_namespace;
-use self::write::Options;
+pub use self::create::ensure_built_ins;
+use self::options::Options;
 use crate::Api;
-use crate::catalog::Subresource;
-use crate::error::Result;
+use crate::catalog::{Nature, Subresource, pod};
+use crate::error::{ApiError, Result};
 use crate::request::{Call, Query, Verb};
-use crate::wire::body::{JSON, Payload};
+use crate::wire::body::{APPLY, JSON, Payload};
 use crate::wire::form::Form;
 use crate::wire::patch::Patch;
 
@@ -37,9 +41,13 @@ pub async fn dispatch(
     head: &Parts,
     body: &mut Body,
 ) -> Result<Response> {
+    if let Some(refusal) = refusal(call) {
+        return Err(refusal);
+    }
+    let payload = async |body| Payload::read(&head.headers, body, api.limits.client_deadline).await;
     match call.subresource {
         Some(Subresource::Log) if call.verb == Verb::Update => {
-            return log::keep(api, call, query, Payload::read(&head.headers, body).await?).await;
+            return log::keep(api, call, query, payload(body).await?).await;
         }
         Some(Subresource::Log) => return log::stream(api, call, query).await,
         Some(Subresource::Logs) => return log::of_replicas(api, call).await,
@@ -48,24 +56,53 @@ pub async fn dispatch(
         Some(Subresource::Wake) => return guest::wake(api, call).await,
         Some(Subresource::Preview) => return guest::preview(api, call).await,
         Some(Subresource::Data) => return data::transfer(api, call, query, body).await,
+        Some(Subresource::Token) => return review::token(api, call, &payload(body).await?.object()?).await,
+        Some(Subresource::Exec) => return exec::start(api, call, query, head).await,
+        Some(Subresource::Attach) => {
+            return Err(ApiError::bad_request(
+                "a Machine's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
+            ));
+        }
+        Some(Subresource::PortForward) => {
+            return Err(ApiError::bad_request(format_args!(
+                "this needs SPDY, which Hearth does not speak; use `hearth port-forward {}`",
+                call.name
+            )));
+        }
         Some(Subresource::Status | Subresource::Scale) | None => {}
     }
-    let headers = &head.headers;
-    let form = Form::negotiate(headers, query)?;
-    let payload = Payload::read(headers, body).await?;
+    let (form, payload) = (Form::negotiate(&head.headers, query)?, payload(body).await?);
+    let options = || Options::parse(call, query, &head.headers, payload.media_type == APPLY);
     let written = match call.verb {
         Verb::Get => return read::get(api, call, query, form).await,
         Verb::List => return read::list(api, call, query, form).await,
         Verb::Watch => return watch::start(api, call, query, form).await,
-        Verb::DeleteCollection => return delete::collection(api, call, query, &payload).await,
+        Verb::DeleteCollection => return delete::collection(api, call, query, &payload, form).await,
         Verb::Delete => delete::one(api, call, &delete::Deletion::parse(query, &payload)?).await?,
-        Verb::Create => create::create(api, call, payload.object()?, Options::parse(query)?).await?,
-        Verb::Update => update::replace(api, call, &payload.object()?, Options::parse(query)?).await?,
-        Verb::Patch => {
-            update::patch(api, call, &Patch::parse(call.resource, &payload)?, Options::parse(query)?).await?
+        Verb::Create if matches!(call.resource.nature, Nature::Review) => {
+            return review::answer(api, call, payload.object()?);
         }
+        Verb::Create => create::create(api, call, &payload.object()?, &options()?).await?,
+        Verb::Update => update::replace(api, call, &payload.object()?, &options()?).await?,
+        Verb::Patch if payload.media_type == APPLY => {
+            update::apply(api, call, payload.object()?, &options()?).await?
+        }
+        Verb::Patch => update::patch(api, call, &Patch::parse(call.resource, &payload)?, &options()?).await?,
     };
     Ok(written.into_response(call, form))
+}
+
+/// For a verb that a kind which is not stored does not have.
+fn refusal(call: &Call) -> Option<ApiError> {
+    let is_served = match call.subresource {
+        None => call.resource.verbs().contains(&call.verb),
+        Some(_) => call.resource.is_stored() || call.verb != Verb::Update,
+    };
+    (!is_served).then(|| match call.resource.nature {
+        Nature::Pod => ApiError::not_allowed(pod::READ_ONLY),
+        Nature::Fixed(_, why) => ApiError::not_allowed(why),
+        Nature::Stored | Nature::Review => ApiError::wrong_method(),
+    })
 }
 
 fn json_response(code: StatusCode, body: impl Into<Body>) -> Response {

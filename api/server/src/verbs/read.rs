@@ -63,8 +63,8 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
     drop(state);
     let mut objects = objects.map_err(|_| {
         ApiError::expired(format_args!(
-            "the list at resource version {revision} is no longer kept; start a new list"
-        ))
+            "the list at resource version {revision} is no longer kept; start a new list, or go on with this token to what there is now" ))
+.with_continuation(after.map(|last| Bookmark { revision: api.cache.read().revision, last: last.clone() }.token()))
     })?;
 
     let mut metadata = json!({"resourceVersion": revision.to_string()});

@@ -5,74 +5,21 @@ use axum::response::Response;
 use hearth_store::{Commit, Txn};
 use hearth_types::{Host, limits};
 use http::{HeaderValue, StatusCode, header};
+use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::{Value, json};
 
 use super::{json_response, scale};
-use crate::admission::{Admitted, Refused};
+
 use crate::cache::{Key, Object};
 use crate::catalog::{Resource, Subresource};
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query, Verb};
+use crate::request::{Call, Verb};
 use crate::wire::form::Form;
-use crate::{Api, layout};
+use crate::{Api, audit, layout, ownership};
 
 /// The metadata that only the server sets.
 pub const SERVER_FIELDS: [&str; 5] =
     ["uid", "creationTimestamp", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"];
-
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    pub dry_run: bool,
-    unknown_fields: UnknownFields,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum UnknownFields {
-    Refuse,
-    #[default]
-    Warn,
-    Ignore,
-}
-
-impl Options {
-    pub fn parse(query: &Query) -> Result<Self> {
-        let unknown_fields = match query.text("fieldValidation") {
-            Some("Strict") => UnknownFields::Refuse,
-            Some("Warn") | None => UnknownFields::Warn,
-            Some("Ignore") => UnknownFields::Ignore,
-            Some(_) => return Err(ApiError::bad_request("fieldValidation must be Strict, Warn or Ignore")),
-        };
-        Ok(Self { dry_run: query.dry_run()?, unknown_fields })
-    }
-
-    /// Runs admission. Gives the object to store, and the warnings to send back.
-    pub fn admit(
-        self,
-        resource: &Resource,
-        object: Value,
-        stored: Option<&Value>,
-    ) -> Result<(Value, Vec<String>)> {
-        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let (verdict, unknown_fields) = match resource.rules.admit(object, stored) {
-            Ok(Admitted { object, unknown_fields }) => (Ok(object), unknown_fields),
-            Err(Refused { problems, unknown_fields }) => (Err(problems), unknown_fields),
-        };
-        let mut warnings: Vec<String> =
-            unknown_fields.iter().map(|path| format!("unknown field {path:?}")).collect();
-        match self.unknown_fields {
-            UnknownFields::Refuse if !warnings.is_empty() => {
-                let listed = warnings.join(", ");
-                return Err(ApiError::bad_request(format_args!(
-                    "{} {name:?}: strict decoding error: {listed}",
-                    resource.kind
-                )));
-            }
-            UnknownFields::Ignore => warnings.clear(),
-            UnknownFields::Refuse | UnknownFields::Warn => {}
-        }
-        Ok((verdict.map_err(|problems| ApiError::invalid(resource, &name, &problems))?, warnings))
-    }
-}
 
 /// Checks that a body is of the kind and in the namespace that the URL names, and fills in what it leaves out.
 pub fn identify(call: &Call, object: &mut Value) -> Result<()> {
@@ -137,12 +84,19 @@ pub struct Plan {
 pub struct Written {
     pub object: Value,
     pub warnings: Vec<String>,
-    is_removed: bool,
+    effect: Effect,
+}
+
+#[derive(PartialEq)]
+enum Effect {
+    Created,
+    Kept,
+    Removed,
 }
 
 impl Plan {
     pub fn keep(object: Value) -> Self {
-        Self { txn: None, written: Written { object, warnings: Vec::new(), is_removed: false } }
+        Self { txn: None, written: Written { object, warnings: Vec::new(), effect: Effect::Kept } }
     }
 
     /// Adds the write of `object`, which must have no `resourceVersion`, to `txn`.
@@ -152,9 +106,17 @@ impl Plan {
         call: &Call,
         key: &Key,
         stored: Option<&Object>,
-        object: Value,
+        mut object: Value,
     ) -> Result<Self> {
-        let json = object.to_string().into_bytes();
+        let mut json = object.to_string().into_bytes();
+        // The record is not worth a refusal to those who do not apply.
+        let has_applier = |list: &Vec<Value>| list.iter().any(|entry| entry["operation"] == "Apply");
+        if json.len() > limits::OBJECT_BYTES
+            && object["metadata"]["managedFields"].as_array().is_some_and(|list| !has_applier(list))
+        {
+            ownership::take(&mut object);
+            json = object.to_string().into_bytes();
+        }
         let may_exceed = call.subresource == Some(Subresource::Status)
             || call.verb == Verb::Delete
             || stored.is_some_and(|stored| json.len() <= stored.json.len());
@@ -164,10 +126,15 @@ impl Plan {
                 json.len()
             )));
         }
-        let path = layout::object_key(call.resource, key);
+        // A dry run answers with the version that it was tried on.
+        if let Some(stored) = stored {
+            object["metadata"]["resourceVersion"] = stored.revision.to_string().into();
+        }
+        let path = layout::object_key(call.resource.source(), key);
         let value = api.layout.encode(call.resource, key, json)?;
         let txn = txn.check(&path, stored.map(|stored| stored.revision)).put(path, value);
-        Ok(Self { txn: Some(txn), ..Self::keep(object) })
+        let effect = if stored.is_none() { Effect::Created } else { Effect::Kept };
+        Ok(Self { txn: Some(txn), written: Written { object, warnings: Vec::new(), effect } })
     }
 
     pub fn remove(resource: &Resource, stored: &Object, object: Value) -> Self {
@@ -176,7 +143,7 @@ impl Plan {
         if resource.is::<Host>() {
             txn = txn.delete(layout::host_guard(stored.key.name()));
         }
-        Self { txn: Some(txn), written: Written { object, warnings: Vec::new(), is_removed: true } }
+        Self { txn: Some(txn), written: Written { object, warnings: Vec::new(), effect: Effect::Removed } }
     }
 
     pub fn with_warnings(mut self, warnings: Vec<String>) -> Self {
@@ -194,7 +161,12 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
             Ok(Plan { txn: Some(txn), mut written }) if !dry_run => match api.store.commit(txn).await? {
                 Commit::Done(revision) => {
                     api.metrics.writes.inc();
-                    written.object["metadata"]["resourceVersion"] = revision.to_string().into();
+                    // The write that lets a deleted object go answers with its last version.
+                    if written.effect != Effect::Removed
+                        || written.object["metadata"]["deletionTimestamp"].is_null()
+                    {
+                        written.object["metadata"]["resourceVersion"] = revision.to_string().into();
+                    }
                     return Ok(written);
                 }
                 Commit::Conflict(revision) => api.cache.reach(revision).await,
@@ -208,10 +180,13 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
 
 impl Written {
     pub fn into_response(self, call: &Call, form: Form) -> Response {
-        let code = if call.verb == Verb::Create { StatusCode::CREATED } else { StatusCode::OK };
+        let code = if self.effect == Effect::Created { StatusCode::CREATED } else { StatusCode::OK };
         let body = if call.subresource == Some(Subresource::Scale) {
             scale::view(&self.object).to_string().into()
-        } else if call.verb == Verb::Delete && self.is_removed {
+        } else if call.verb == Verb::Delete
+            && self.effect == Effect::Removed
+            && !call.resource.is::<ServiceAccount>()
+        {
             let uid = &self.object["metadata"]["uid"];
             let details = json!({"name": call.name, "group": call.resource.group, "kind": call.resource.plural, "uid": uid});
             json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", "details": details}).to_string().into()
@@ -219,6 +194,9 @@ impl Written {
             form.single(call.resource, self.object.to_string().into(), true)
         };
         let mut response = json_response(code, body);
+        response
+            .extensions_mut()
+            .insert(audit::Written(self.object["metadata"]["name"].as_str().unwrap_or_default().into()));
         for warning in self.warnings {
             let warning = format!("299 - \"{}\"", warning.replace('\\', "\\\\").replace('"', "\\\""));
             response

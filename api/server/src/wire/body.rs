@@ -13,6 +13,7 @@ use super::protobuf;
 use crate::error::{ApiError, Result};
 
 pub const JSON: &str = "application/json";
+pub const APPLY: &str = "application/apply-patch+yaml";
 const DRAIN_BYTES: usize = 4 * limits::REQUEST_BYTES;
 const DRAIN_DEADLINE: Duration = Duration::from_millis(500);
 
@@ -31,14 +32,24 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub async fn read(headers: &HeaderMap, body: &mut Body) -> Result<Self> {
+    pub async fn read(headers: &HeaderMap, body: &mut Body, deadline: Duration) -> Result<Self> {
         let too_large = || ApiError::too_large("the request is larger than the limit of 3 MiB");
         if body.size_hint().lower() > limits::REQUEST_BYTES as u64 {
             return Err(too_large());
         }
-        let bytes = Limited::new(body, limits::REQUEST_BYTES).collect().await.map_err(|error| {
-            if error.is::<LengthLimitError>() { too_large() } else { ApiError::bad_request(error) }
-        })?;
+        let late = |_| {
+            ApiError::new(
+                http::StatusCode::REQUEST_TIMEOUT,
+                "Timeout",
+                format_args!("the body did not arrive within {deadline:?}"),
+            )
+        };
+        let bytes = tokio::time::timeout(deadline, Limited::new(body, limits::REQUEST_BYTES).collect())
+            .await
+            .map_err(late)?
+            .map_err(|error| {
+                if error.is::<LengthLimitError>() { too_large() } else { ApiError::bad_request(error) }
+            })?;
         let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or(JSON);
         Ok(Self { media_type: media_type.trim().to_ascii_lowercase(), bytes: bytes.to_bytes() })
@@ -48,7 +59,8 @@ impl Payload {
     pub fn object(&self) -> Result<Value> {
         let value = match self.media_type.as_str() {
             JSON => self.json()?,
-            "application/yaml" => {
+            APPLY if serde_json::from_slice::<serde::de::IgnoredAny>(&self.bytes).is_ok() => self.json()?,
+            APPLY | "application/yaml" => {
                 let mut documents = manifest::values(&self.bytes).map_err(ApiError::bad_request)?;
                 documents.retain(|(_, value)| !value.is_null());
                 let [(_, value)] =

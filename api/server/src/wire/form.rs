@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::table::Column;
 use crate::cache::Object;
-use crate::catalog::Resource;
+use crate::catalog::{Nature, Resource, pod};
 use crate::error::{ApiError, Result};
 use crate::request::Query;
 
@@ -71,7 +71,7 @@ impl Form {
     /// One object by itself. In a watch, only the first Table carries the columns.
     pub fn single(self, resource: &Resource, json: Bytes, with_columns: bool) -> Bytes {
         let Self::Table(row_object) = self else { return self.item(resource, &json) };
-        let object: Value = serde_json::from_slice(&json).unwrap_or_default();
+        let object = shown(resource, &json);
         let table = json!({
             "apiVersion": META_VERSION,
             "kind": "Table",
@@ -122,13 +122,20 @@ impl Form {
     }
 
     fn item(self, resource: &Resource, json: &Bytes) -> Bytes {
-        let object = || serde_json::from_slice(json).unwrap_or_default();
+        let object = || shown(resource, json);
         match self {
+            Self::Whole if matches!(resource.nature, Nature::Pod) => object().to_string().into(),
             Self::Whole => json.clone(),
             Self::Metadata => metadata_of(&object()).to_string().into(),
             Self::Table(row_object) => row(resource, object(), row_object).to_string().into(),
         }
     }
+}
+
+/// An object of the cache, as one of this kind.
+fn shown(resource: &Resource, json: &[u8]) -> Value {
+    let object = serde_json::from_slice(json).unwrap_or_default();
+    if matches!(resource.nature, Nature::Pod) { pod::of(&object) } else { object }
 }
 
 fn definitions(resource: &Resource) -> Value {

@@ -2,7 +2,10 @@
 
 pub mod body;
 pub mod form;
+mod messages;
 pub mod patch;
 mod protobuf;
+#[cfg(test)]
+pub mod random;
 mod strategic;
 pub mod table;

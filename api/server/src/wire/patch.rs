@@ -37,7 +37,7 @@ impl Patch {
                 Ok(Self::Json(operations))
             }
             other => Err(ApiError::unsupported_media(format_args!(
-                "{resource} cannot be patched with {other}; use application/merge-patch+json or \
+                "{resource} cannot be patched with {other}; use application/merge-patch+json, application/apply-patch+yaml or \
                  application/json-patch+json (with kubectl, --type=merge or --type=json)"
             ))),
         }
@@ -109,6 +109,37 @@ mod tests {
             json!([{"op": "test", "path": "/a", "value": null}, {"op": "add", "path": "/a", "value": 1}]);
         assert_eq!(patched(json!({}), operations.clone()).unwrap(), json!({"a": 1}));
         assert_eq!(patched(json!({"a": 2}), operations).unwrap_err().code(), 422);
+    }
+
+    #[test]
+    fn any_patch_gives_an_object_or_is_refused_as_the_clients_fault() {
+        use crate::wire::random::{value, word};
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..10_000 {
+            let mut pointer =
+                || String::from_iter((0..random.usize(..3)).map(|_| format!("/{}", word(&mut random))));
+            let (path, from, verb) = (
+                pointer(),
+                pointer(),
+                ["add", "remove", "replace", "move", "copy", "test"][random.usize(..6)],
+            );
+            let operations =
+                json!([{"op": verb, "path": path, "from": from, "value": value(&mut random, 2)}]);
+            let patches = [
+                Patch::Json(serde_json::from_value(operations).unwrap()),
+                Patch::Merge(value(&mut random, 3)),
+                Patch::Strategic(value(&mut random, 4)),
+            ];
+            for patch in patches {
+                let result = patch
+                    .apply(json!({"metadata": value(&mut random, 3), "finalizers": value(&mut random, 2)}));
+                assert!(
+                    result.as_ref().map_or_else(|error| error.code().is_client_error(), Value::is_object)
+                );
+                taken += usize::from(result.is_ok());
+            }
+        }
+        assert!(taken > 10_000);
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! Turns the protobuf bodies that kubectl and helm send for built-in kinds into JSON.
 //!
-//! The field numbers are those of Kubernetes' `generated.proto` files. Go writes out zero values, so
-//! those count as absent.
+//! Go writes out zero values, so those count as absent.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,71 +8,9 @@ use k8s_openapi::jiff::Timestamp;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use serde_json::{Map, Value};
 
-use self::Type::{Bool, Bytes, Integer, List, Message, Pairs, Text, Time};
+use super::messages::Type::{self, Bool, Bytes, Integer, Json, List, Message, Pairs, Text, Time};
+use super::messages::{Fields, fields_of};
 use crate::error::{ApiError, Result};
-
-type Fields = &'static [(u32, &'static str, Type)];
-
-#[derive(Clone, Copy)]
-enum Type {
-    Text,
-    Bytes,
-    Bool,
-    Integer,
-    Time,
-    Message(Fields),
-    List(&'static Type),
-    Pairs(&'static Type),
-}
-
-const OWNER: Fields = &[
-    (1, "kind", Text),
-    (3, "name", Text),
-    (4, "uid", Text),
-    (5, "apiVersion", Text),
-    (6, "controller", Bool),
-    (7, "blockOwnerDeletion", Bool),
-];
-const METADATA: (u32, &str, Type) = (
-    1,
-    "metadata",
-    Message(&[
-        (1, "name", Text),
-        (2, "generateName", Text),
-        (3, "namespace", Text),
-        (5, "uid", Text),
-        (6, "resourceVersion", Text),
-        (8, "creationTimestamp", Time),
-        (11, "labels", Pairs(&Text)),
-        (12, "annotations", Pairs(&Text)),
-        (13, "ownerReferences", List(&Message(OWNER))),
-        (14, "finalizers", List(&Text)),
-    ]),
-);
-
-fn fields_of(kind: &str) -> Option<Fields> {
-    Some(match kind {
-        "Namespace" => &[METADATA],
-        "ConfigMap" => {
-            &[METADATA, (2, "data", Pairs(&Text)), (3, "binaryData", Pairs(&Bytes)), (4, "immutable", Bool)]
-        }
-        "Secret" => &[
-            METADATA,
-            (2, "data", Pairs(&Bytes)),
-            (3, "type", Text),
-            (4, "stringData", Pairs(&Text)),
-            (5, "immutable", Bool),
-        ],
-        "DeleteOptions" => &[
-            (1, "gracePeriodSeconds", Integer),
-            (2, "preconditions", Message(&[(1, "uid", Text), (2, "resourceVersion", Text)])),
-            (3, "orphanDependents", Bool),
-            (4, "propagationPolicy", Text),
-            (5, "dryRun", List(&Text)),
-        ],
-        _ => return None,
-    })
-}
 
 #[derive(prost::Message)]
 struct Envelope {
@@ -142,10 +79,23 @@ fn delimited(kind: Type, bytes: &[u8]) -> Option<Value> {
     Some(match kind {
         Text => str::from_utf8(bytes).ok()?.into(),
         Bytes => BASE64_STANDARD.encode(bytes).into(),
-        Time => match message(&[(1, "seconds", Integer)], bytes)?.get("seconds").and_then(Value::as_i64) {
-            Some(seconds) => Timestamp::from_second(seconds).ok()?.to_string().into(),
-            None => Value::Null,
-        },
+        Time => {
+            let time = message(&[(1, "seconds", Integer), (2, "nanos", Integer)], bytes)?;
+            match ["seconds", "nanos"].map(|part| time.get(part).and_then(Value::as_i64)) {
+                [Some(seconds), nanos] => {
+                    Timestamp::new(seconds, nanos.unwrap_or(0).try_into().ok()?).ok()?.to_string().into()
+                }
+                [None, _] => Value::Null,
+            }
+        }
+        Json => {
+            let value = serde_json::from_str(
+                message(&[(1, "raw", Text)], bytes)?.get("raw").and_then(Value::as_str).unwrap_or("{}"),
+            )
+            .ok()?;
+            Some(value)
+                .filter(|value| hearth_types::manifest::depth(value) < hearth_types::limits::NESTING)?
+        }
         Message(fields) => message(fields, bytes)?.into(),
         List(item) => vec![delimited(*item, bytes)?].into(),
         Pairs(kind) => {

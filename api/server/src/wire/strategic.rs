@@ -5,8 +5,12 @@ use serde_json::{Map, Value};
 use crate::error::{ApiError, Result};
 
 /// The lists that merge, and the field that identifies an item. With none, the item is its own identity.
-const MERGED_LISTS: [(&str, Option<&str>); 3] =
-    [("finalizers", None), ("ownerReferences", Some("uid")), ("conditions", Some("type"))];
+const MERGED_LISTS: [(&str, Option<&str>); 4] = [
+    ("secrets", Some("name")),
+    ("finalizers", None),
+    ("ownerReferences", Some("uid")),
+    ("conditions", Some("type")),
+];
 /// Merging compares every pair of items.
 const MAX_ITEMS: usize = 1000;
 
@@ -15,6 +19,9 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
         *target = patch.clone();
         return Ok(());
     };
+    let before = Map::from_iter(
+        MERGED_LISTS.iter().filter_map(|(list, _)| Some(((*list).to_owned(), target.get(list)?.clone()))),
+    );
     let mut fields = match (target.take(), patch.get("$patch").map(Value::as_str)) {
         (Value::Object(fields), None | Some(Some("merge"))) => fields,
         (_, None | Some(Some("merge" | "replace"))) => Map::new(),
@@ -27,30 +34,49 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
     for (name, change) in patch.iter().filter(|(name, _)| !name.starts_with('$')) {
         match (change, list_key(name)) {
             (Value::Null, _) => drop(fields.remove(name)),
+            // There is nothing to replace or delete, and Kubernetes then passes over it.
+            _ if change.get("$patch").is_some() && !fields.contains_key(name) => {}
             (Value::Array(changes), Some(key)) => {
                 merge_list(fields.entry(name).or_insert(Value::Null), changes, key)?
             }
             _ => merge(fields.entry(name).or_insert(Value::Null), change)?,
         }
     }
-    for (directive, named) in patch {
-        let (Some((action, name)), Value::Array(named)) = (directive.split_once('/'), named) else {
-            continue;
-        };
-        let (Some(Value::Array(items)), Some(key)) = (fields.get_mut(name), list_key(name)) else { continue };
-        check_length(items.len().max(named.len()))?;
-        match action {
-            "$deleteFromPrimitiveList" => items.retain(|item| !named.contains(item)),
-            "$setElementOrder" => {
-                items.sort_by_cached_key(|item| {
-                    named.iter().position(|other| same(item, other, key)).unwrap_or(usize::MAX)
-                });
-            }
-            _ => {}
+    for (name, key) in MERGED_LISTS {
+        let Some(Value::Array(items)) = fields.get_mut(name) else { continue };
+        let list = |value: Option<&'_ Value>| value.and_then(Value::as_array).cloned();
+        let [dropped, order] = ["$deleteFromPrimitiveList", "$setElementOrder"]
+            .map(|directive| list(patch.get(&format!("{directive}/{name}"))));
+        let order = order.or_else(|| list(patch.get(name)));
+        for named in dropped.iter().chain(&order) {
+            check_length(items.len().max(named.len()))?;
+        }
+        items.retain(|item| !dropped.iter().flatten().any(|dropped| dropped == item));
+        if let Some(order) = order {
+            *items =
+                in_order(std::mem::take(items), &order, &list(before.get(name)).unwrap_or_default(), key);
         }
     }
     *target = fields.into();
     Ok(())
+}
+
+/// As Kubernetes has it: the items that the patch names are in its order, and another comes ahead of one of those only if it did `before`.
+fn in_order(items: Vec<Value>, order: &[Value], before: &[Value], key: Option<&str>) -> Vec<Value> {
+    let place = |list: &[Value], item: &Value| list.iter().position(|other| same(item, other, key));
+    let (mut named, others): (Vec<_>, Vec<_>) =
+        items.into_iter().partition(|item| place(order, item).is_some());
+    named.sort_by_cached_key(|item| place(order, item));
+    let (mut others, mut merged) = (others.into_iter().peekable(), Vec::new());
+    for item in named {
+        let was_at = place(before, &item);
+        merged.extend(std::iter::from_fn(|| {
+            others.next_if(|other| place(before, other).zip(was_at).is_some_and(|(other, item)| other < item))
+        }));
+        merged.push(item);
+    }
+    merged.extend(others);
+    merged
 }
 
 fn list_key(name: &str) -> Option<Option<&'static str>> {

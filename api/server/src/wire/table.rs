@@ -92,6 +92,47 @@ pub fn printer_columns(definitions: Vec<CustomResourceColumnDefinition>) -> Vec<
     std::iter::once(name()).chain(definitions.into_iter().map(column)).collect()
 }
 
+pub fn plain_columns() -> Vec<Column> {
+    vec![name(), created()]
+}
+
+pub fn binding_columns() -> Vec<Column> {
+    let role = Column::computed("Role", "string", |binding| {
+        ["kind", "name"].map(|field| binding["roleRef"][field].as_str().unwrap_or_default()).join("/").into()
+    });
+    let subjects = Column::computed("Subjects", "string", |binding| {
+        let names = binding["subjects"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|subject| subject["name"].as_str());
+        names.collect::<Vec<_>>().join(", ").into()
+    });
+    vec![name(), role, created(), subjects.wide()]
+}
+
+pub fn pod_columns() -> Vec<Column> {
+    vec![
+        name(),
+        Column::computed("Ready", "string", |pod| {
+            if pod["status"]["containerStatuses"][0]["ready"] == true { "1/1" } else { "0/1" }.into()
+        }),
+        Column::computed("Status", "string", |pod| match &pod["status"]["containerStatuses"][0]["state"] {
+            _ if !pod["metadata"]["deletionTimestamp"].is_null() => "Terminating".into(),
+            state => state
+                .get("waiting")
+                .or(state.get("terminated"))
+                .map_or("Running".into(), |state| state["reason"].clone()),
+        }),
+        Column::computed("Restarts", "string", |pod| {
+            pod["status"]["containerStatuses"][0]["restartCount"].clone()
+        }),
+        created(),
+        Column::path("IP", "string", ".status.podIP").wide(),
+        Column::path("Node", "string", ".spec.nodeName").wide(),
+    ]
+}
+
 pub fn namespace_columns() -> Vec<Column> {
     vec![name(), Column::path("Status", "string", ".status.phase"), created()]
 }

@@ -85,6 +85,7 @@ pub struct AppStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Revision>,
     /// `Ready`, `Reconciling` and `Stalled`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 

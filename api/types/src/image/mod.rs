@@ -67,6 +67,7 @@ pub struct ImageSpec {
     pub start: Option<String>,
     /// Variables for the build alone, such as a proxy or a token.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub env: Vec<EnvVar>,
     /// What the build runs in. The default is `Container`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,6 +146,7 @@ pub struct ImageStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cache: Vec<Cached>,
     /// `Ready`, `Reconciling` and `Stalled`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 

@@ -92,15 +92,18 @@ pub struct MachineSpec {
     pub user: Option<User>,
     /// Environment variables. They win over `envFrom` and over the image's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub env: Vec<EnvVar>,
     /// Secrets and ConfigMaps whose every key becomes a variable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env_from: Vec<EnvFrom>,
     /// Folders that hold one file for each key of a Secret or ConfigMap.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
     pub files: Vec<Files>,
     /// Volumes, and where each appears. The Machine runs on the host that has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
     pub volumes: Vec<Mount>,
     /// The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
     #[serde(skip_serializing_if = "Option::is_none")]

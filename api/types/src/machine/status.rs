@@ -52,6 +52,7 @@ pub struct MachineStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unenforced: Vec<String>,
     /// `Ready`, `Reconciling` and `Stalled`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 

@@ -49,6 +49,10 @@ impl<'a> Reader<'a> {
                 self.line = span.start.line();
                 Ok(event)
             }
+            Some(Err(error)) if error.info().starts_with("recursion limit") => Err(ManifestError::new(
+                error.marker().line(),
+                format!("nested deeper than the limit of {} levels", limits::NESTING),
+            )),
             Some(Err(error)) => Err(ManifestError::new(error.marker().line(), error.info())),
             None => Ok(Event::StreamEnd),
         }

@@ -99,6 +99,7 @@ pub struct TaskStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Run>,
     /// `Ready`, `Reconciling` and `Stalled`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 

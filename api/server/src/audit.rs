@@ -1,0 +1,134 @@
+//! The audit log: one JSON line for each change, each reach into a Machine or a Secret, and each refusal of rights.
+//!
+//! It holds no body, query or command, since any of those may hold a secret.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use axum::response::Response;
+use http::StatusCode;
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::auth::{Access, Identity};
+use crate::catalog::Nature;
+use crate::request::Call;
+
+const FILE_BYTES: u64 = 64 << 20;
+/// Beside the current one, as `NAME.1` and so on.
+const OLDER_FILES: usize = 3;
+
+pub struct Audit {
+    path: PathBuf,
+    /// With its length.
+    file: Mutex<(File, u64)>,
+}
+
+/// On a response: the name of the object that was written, which the URL may not have.
+#[derive(Clone)]
+pub struct Written(pub String);
+
+/// One request. It is recorded when it is dropped, so also if its client has hung up.
+pub struct Entry<'a> {
+    pub audit: &'a Audit,
+    pub call: &'a Call,
+    pub impersonator: Option<&'a Identity>,
+    pub source: Option<SocketAddr>,
+    pub is_dry: bool,
+    pub outcome: Option<(StatusCode, Option<Written>)>,
+}
+
+fn open(path: &Path) -> io::Result<(File, u64)> {
+    let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    file.metadata().map(|metadata| (file, metadata.len()))
+}
+
+impl Audit {
+    pub fn open(path: PathBuf) -> anyhow::Result<Self> {
+        Ok(Self {
+            file: open(&path).with_context(|| format!("cannot write {}", path.display()))?.into(),
+            path,
+        })
+    }
+
+    /// One short write to the page cache, so that no queue is lost when the process is killed.
+    fn append(&self, line: &str) -> io::Result<()> {
+        let mut file = self.file.lock();
+        if file.1 >= FILE_BYTES {
+            let older = |number: usize| {
+                if number == 0 {
+                    self.path.clone()
+                } else {
+                    self.path.with_added_extension(number.to_string())
+                }
+            };
+            for number in (0..OLDER_FILES).rev().filter(|number| older(*number).exists()) {
+                fs::rename(older(number), older(number + 1))?;
+            }
+            *file = open(&self.path)?;
+        }
+        file.1 += line.len() as u64;
+        file.0.write_all(line.as_bytes())
+    }
+}
+
+impl Entry<'_> {
+    pub fn finish(mut self, response: &Response) {
+        self.outcome = Some((response.status(), response.extensions().get().cloned()));
+    }
+
+    fn is_notable(&self, access: &Access<'_>) -> bool {
+        let is_read = matches!(access.verb, "get" | "list" | "watch");
+        match (access.resource, access.subresource) {
+            _ if self.outcome.as_ref().is_some_and(|(code, _)| *code == StatusCode::FORBIDDEN) => true,
+            // Reports, and what is only the carrying out of a request that has its own line.
+            ("leases" | "events", _) | (_, "status" | "log" | "exec" | "wake" | "portforward")
+                if self.call.identity.is_ours() && self.impersonator.is_none() =>
+            {
+                false
+            }
+            // Each key that is pressed.
+            (_, "exec") => !matches!(self.call.tail.split('/').nth(3), Some("stdin" | "resize" | "ack")),
+            ("secrets", _) | (_, "files" | "data" | "preview") if is_read => {
+                !self.call.identity.is_ours() || self.impersonator.is_some()
+            }
+            _ => !is_read && !matches!(self.call.resource.nature, Nature::Review),
+        }
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        let access = Access::of(self.call);
+        if !self.is_notable(&access) {
+            return;
+        }
+        let (code, written) = self.outcome.take().unzip();
+        let short = |text: &str| text.chars().take(512).collect::<String>();
+        let mut line = json!({
+            "time": Timestamp::now().to_string(),
+            "user": short(&self.call.identity.to_string()),
+            "impersonator": self.impersonator.map(Identity::to_string),
+            "source": self.source.map(|source| source.ip()),
+            "verb": access.verb,
+            "resource": self.call.resource.to_string(),
+            "subresource": access.subresource,
+            "route": short(&self.call.tail),
+            "namespace": short(&self.call.namespace),
+            "name": short(written.flatten().as_ref().map_or(access.name, |written| &written.0)),
+            "dryRun": self.is_dry,
+            "code": code.map(|code| code.as_u16()),
+        });
+        line.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null() && value != "" && value != false));
+        if let Err(error) = self.audit.append(&format!("{line}\n")) {
+            tracing::error!("the audit log cannot be written ({error}), and lacks this line: {line}");
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Learns who is asking: from this process, a bearer token, or a client certificate.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use http::header;
+use http::request::Parts;
+use k8s_openapi::jiff::Timestamp;
+use subtle::ConstantTimeEq;
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::token::Claims;
+use super::unauthorised;
+use crate::Api;
+use crate::error::{ApiError, Result};
+use crate::keys::GROUP_SEPARATOR;
+use crate::listen::Peer;
+
+/// Its members may do anything, whatever the roles say.
+const MASTERS: &str = "system:masters";
+const NODE_PREFIX: &str = "hearth:node:";
+const NODES: &str = "hearth:nodes";
+pub const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
+
+#[derive(Clone, Default)]
+pub enum Identity {
+    #[default]
+    Anonymous,
+    /// A person or a ServiceAccount.
+    User(Arc<User>),
+    /// A controller, or another part of Hearth.
+    Part(&'static str),
+    /// The agent of the Host with this name.
+    Node(String),
+}
+
+pub struct User {
+    pub name: String,
+    /// Without those that follow from the name.
+    groups: Vec<String>,
+    pub token: Option<Claims>,
+}
+
+/// The namespace and name of the ServiceAccount that a user name stands for.
+pub fn service_account(user: &str) -> Option<(&str, &str)> {
+    user.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')
+}
+
+impl User {
+    pub fn groups(&self) -> Vec<String> {
+        let implied = service_account(&self.name).map(|(namespace, _)| {
+            ["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]
+        });
+        self.groups
+            .iter()
+            .cloned()
+            .chain(implied.into_iter().flatten())
+            .chain(["system:authenticated".into()])
+            .collect()
+    }
+}
+
+impl Identity {
+    fn named(name: &str, groups: Vec<String>) -> Self {
+        match name
+            .strip_prefix(NODE_PREFIX)
+            .filter(|host| !host.is_empty() && groups.iter().any(|group| group == NODES))
+        {
+            Some(host) => Self::Node(host.into()),
+            None => Self::User(User { name: name.into(), groups, token: None }.into()),
+        }
+    }
+
+    pub(crate) fn is_master(&self) -> bool {
+        matches!(self, Self::User(user) if user.groups.iter().any(|group| group == MASTERS))
+    }
+
+    /// Whether it is Hearth itself.
+    pub(crate) fn is_ours(&self) -> bool {
+        matches!(self, Self::Part(_) | Self::Node(_))
+    }
+
+    /// The groups that do not follow from its name.
+    pub(crate) fn claimed_groups(&self) -> Vec<String> {
+        match self {
+            Self::User(user) => user.groups.clone(),
+            Self::Node(_) => vec![NODES.into()],
+            Self::Anonymous | Self::Part(_) => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Anonymous => f.write_str("system:anonymous"),
+            Self::User(user) => f.write_str(&user.name),
+            Self::Part(name) => write!(f, "hearth:{name}"),
+            Self::Node(name) => write!(f, "{NODE_PREFIX}{name}"),
+        }
+    }
+}
+
+/// What a verified client certificate says: its common name is the user, and its organisations are the groups.
+#[derive(Clone)]
+pub struct Certified {
+    identity: Identity,
+    /// A connection may last longer.
+    expires: i64,
+}
+
+impl Certified {
+    pub fn read(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = X509Certificate::from_der(der).ok()?;
+        let subject = certificate.subject();
+        let groups = subject
+            .iter_organization()
+            .filter_map(|group| group.as_str().ok())
+            .flat_map(|groups| groups.split(GROUP_SEPARATOR));
+        let identity = Identity::named(
+            subject.iter_common_name().next()?.as_str().ok()?,
+            groups.map(String::from).collect(),
+        );
+        Some(Self { identity, expires: certificate.validity().not_after.timestamp() })
+    }
+}
+
+/// A client in this process puts its identity in the request's extensions, which the network cannot reach.
+pub fn authenticate(api: &Api, request: &Parts) -> Result<Identity> {
+    static ADMIN: LazyLock<Identity> = LazyLock::new(|| Identity::named("admin", vec![MASTERS.into()]));
+    if let Some(identity) = request.extensions.get::<Identity>() {
+        return Ok(identity.clone());
+    }
+    let Some(credentials) = request.headers.get(header::AUTHORIZATION) else {
+        return match request.extensions.get::<Peer>().and_then(|peer| peer.certificate.as_ref()) {
+            Some(shown) if shown.expires < Timestamp::now().as_second() => {
+                Err(unauthorised("the certificate has expired"))
+            }
+            shown => Ok(shown.map(|shown| shown.identity.clone()).unwrap_or_default()),
+        };
+    };
+    let (scheme, token) = credentials.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
+    let token = if scheme.eq_ignore_ascii_case("bearer") { token.trim() } else { "" };
+    if token.as_bytes().ct_eq(api.admin_token.as_bytes()).into() {
+        return Ok(ADMIN.clone());
+    }
+    let claims = Claims::verify(&api.seal, token)?;
+    Ok(Identity::User(User { name: claims.sub.clone(), groups: Vec::new(), token: Some(claims) }.into()))
+}
+
+/// Whom the request asks to act as, as with `kubectl --as`.
+pub fn impersonated(request: &Parts) -> Result<Option<Identity>> {
+    let all = |name| {
+        Vec::from_iter(
+            request
+                .headers
+                .get_all(name)
+                .iter()
+                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()),
+        )
+    };
+    match (&all("impersonate-user")[..], all("impersonate-group")) {
+        ([], groups) if groups.is_empty() => Ok(None),
+        ([user], groups) if !user.is_empty() => Ok(Some(Identity::named(user, groups))),
+        _ => Err(ApiError::bad_request("impersonation needs exactly one user")),
+    }
+}

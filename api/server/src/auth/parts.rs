@@ -1,0 +1,77 @@
+//! What each of Hearth's own parts may do. No object can change this.
+
+use std::sync::LazyLock;
+
+use hearth_types::app::Expose;
+use hearth_types::labels::HOST_LEASE_NAMESPACE;
+use k8s_openapi::api::rbac::v1::PolicyRule;
+
+use super::Access;
+use super::roles::{self, Grant, READ};
+use crate::catalog;
+
+const PARTS: &[(&str, &[Grant])] = &[
+    (
+        "app",
+        &[
+            (READ, "apps machines servicenames images volumes secrets configmaps"),
+            ("create delete", "machines"),
+            ("create update", "servicenames"),
+            ("patch", "apps/status"),
+        ],
+    ),
+    ("events", &[("create patch", "events")]),
+    ("expiry", &[("list delete", "events")]),
+    (
+        "gateway",
+        &[
+            (READ, "apps machines"),
+            ("get", "apps/preview machines/preview"),
+            ("create", "machines/portforward machines/wake"),
+            ("create patch", "events"),
+        ],
+    ),
+    ("health", &[(READ, "hosts"), ("patch", "hosts/status")]),
+    (
+        "image",
+        &[
+            (READ, "images machines"),
+            ("create delete", "machines"),
+            ("get", "machines/log"),
+            ("get update", "images/blobs"),
+            ("patch", "images/status"),
+        ],
+    ),
+    ("lifetime", &[("list watch delete", "machines snapshots")]),
+    ("namespace", &[("get list watch patch", "namespaces"), ("patch", "namespaces/status")]),
+    ("pod-exec", &[("create", "machines/exec machines/wake")]),
+    (
+        "scheduler",
+        &[
+            (READ, "hosts placements machines snapshots images volumes apps"),
+            ("create update patch delete", "placements"),
+            ("patch", "machines machines/status"),
+        ],
+    ),
+    ("server", &[("escalate", "clusterroles")]),
+    ("snapshot", &[(READ, "snapshots machines"), ("patch", "snapshots/status")]),
+    ("task", &[(READ, "tasks machines images"), ("create delete", "machines"), ("patch", "tasks/status")]),
+    ("volume", &[(READ, "volumes placements hosts"), ("patch", "volumes volumes/status")]),
+];
+
+pub fn allows(part: &str, access: &Access<'_>) -> bool {
+    static RULES: LazyLock<Vec<(&str, Vec<PolicyRule>)>> =
+        LazyLock::new(|| PARTS.iter().map(|(name, grants)| (*name, roles::rules(grants))).collect());
+    let is_stored_object =
+        || access.subresource.is_empty() && catalog::find(access.group, access.resource).is_some();
+    match (part, access.verb, access.resource) {
+        // Any object can have an owner, and can be in a namespace that is deleted.
+        ("collector", "get" | "list" | "watch" | "patch" | "delete", _) => is_stored_object(),
+        ("namespace", "list" | "deletecollection", _) if !access.namespace.is_empty() => is_stored_object(),
+        ("gateway", "list" | "watch", "secrets") => {
+            access.field_selector.strip_prefix("type=") == Some(Expose::SECRET_TYPE)
+        }
+        ("health", "list" | "watch", "leases") => access.namespace == HOST_LEASE_NAMESPACE,
+        _ => RULES.iter().any(|(name, rules)| *name == part && access.is_granted_by(rules)),
+    }
+}

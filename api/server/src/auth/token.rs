@@ -1,0 +1,126 @@
+//! ServiceAccount tokens. They are signed and not stored. Deleting the ServiceAccount, or the Secret that a token is bound to,
+//! revokes it.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use k8s_openapi::api::authentication::v1::TokenRequestSpec;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use subtle::ConstantTimeEq;
+
+use super::identity::SERVICE_ACCOUNT_PREFIX;
+use super::unauthorised;
+use crate::admission::Admit;
+use crate::cache::{Key, State};
+use crate::catalog;
+use crate::error::{ApiError, Result};
+use crate::keys::Seal;
+
+const HEAD: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
+const AUDIENCE: &str = "hearth";
+const DEFAULT_SECONDS: i64 = 3600;
+
+/// As Kubernetes spells them.
+#[derive(Serialize, Deserialize)]
+pub struct Claims {
+    pub sub: String,
+    pub aud: Vec<String>,
+    pub iat: i64,
+    pub exp: i64,
+    #[serde(rename = "kubernetes.io")]
+    bound: Bound,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bound {
+    namespace: String,
+    serviceaccount: Anchor,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    secret: Option<Anchor>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Anchor {
+    name: String,
+    uid: String,
+}
+
+fn anchor<K: Admit>(state: &State, namespace: &str, name: &str) -> Result<Anchor> {
+    let found = state.get(catalog::of::<K>(), &Key::new(namespace, name)).filter(|found| !found.is_deleting);
+    let uid = found.and_then(|found| found.value()["metadata"]["uid"].as_str().map(String::from));
+    Ok(Anchor { name: name.into(), uid: uid.ok_or_else(|| ApiError::not_found(catalog::of::<K>(), name))? })
+}
+
+impl Claims {
+    pub fn new(state: &State, namespace: &str, account: &str, wanted: &TokenRequestSpec) -> Result<Self> {
+        let seconds = wanted.expiration_seconds.unwrap_or(DEFAULT_SECONDS);
+        if !(1..=u32::MAX.into()).contains(&seconds) {
+            return Err(ApiError::unprocessable("spec.expirationSeconds must be from 1 to 2^32"));
+        }
+        let secret = wanted.bound_object_ref.as_ref().map(|object| {
+            if object.kind.as_deref() != Some("Secret") {
+                return Err(ApiError::bad_request("a token can be bound only to a Secret"));
+            }
+            let found = anchor::<Secret>(state, namespace, object.name.as_deref().unwrap_or_default())?;
+            match object.uid.as_ref().filter(|uid| !uid.is_empty() && **uid != found.uid) {
+                Some(uid) => Err(ApiError::conflict(
+                    catalog::of::<Secret>(),
+                    &found.name,
+                    format_args!("its UID is not {uid}"),
+                )),
+                None => Ok(found),
+            }
+        });
+        let now = Timestamp::now().as_second();
+        Ok(Self {
+            sub: format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{account}"),
+            aud: if wanted.audiences.is_empty() { vec![AUDIENCE.into()] } else { wanted.audiences.clone() },
+            iat: now,
+            exp: now + seconds,
+            bound: Bound {
+                namespace: namespace.into(),
+                serviceaccount: anchor::<ServiceAccount>(state, namespace, account)?,
+                secret: secret.transpose()?,
+            },
+        })
+    }
+
+    pub fn sign(&self, seal: &Seal) -> String {
+        let text = format!("{}.{}", BASE64.encode(HEAD), BASE64.encode(json!(self).to_string()));
+        format!("{text}.{}", BASE64.encode(seal.sign_token(&text)))
+    }
+
+    pub fn verify(seal: &Seal, token: &str) -> Result<Self> {
+        let read = || {
+            let (text, signature) = token.rsplit_once('.')?;
+            bool::from(BASE64.decode(signature).ok()?.ct_eq(seal.sign_token(text).as_ref())).then_some(())?;
+            serde_json::from_slice::<Self>(&BASE64.decode(text.split_once('.')?.1).ok()?).ok()
+        };
+        match read() {
+            None => Err(unauthorised("the token is not one that this server knows")),
+            Some(claims) if claims.exp <= Timestamp::now().as_second() => {
+                Err(unauthorised("the token has expired"))
+            }
+            Some(claims) if !claims.aud.iter().any(|audience| audience == AUDIENCE) => {
+                Err(unauthorised("the token is for another audience"))
+            }
+            Some(claims) => Ok(claims),
+        }
+    }
+
+    pub fn is_still_bound(&self, state: &State) -> Result<()> {
+        let Bound { namespace, serviceaccount, secret } = &self.bound;
+        let holds = anchor::<ServiceAccount>(state, namespace, &serviceaccount.name)
+            .is_ok_and(|found| found == *serviceaccount)
+            && secret.iter().all(|secret| {
+                anchor::<Secret>(state, namespace, &secret.name).is_ok_and(|found| found == *secret)
+            });
+        if holds {
+            Ok(())
+        } else {
+            Err(unauthorised("the token has been revoked: its ServiceAccount or Secret was deleted"))
+        }
+    }
+}

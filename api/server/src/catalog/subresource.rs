@@ -1,0 +1,67 @@
+//! The parts of an object that have a URL of their own.
+
+use crate::request::Verb;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subresource {
+    Status,
+    Scale,
+    Log,
+    Guest,
+    Wake,
+    Preview,
+    Data,
+    Blobs,
+    Logs,
+    Token,
+    Exec,
+    Attach,
+    PortForward,
+}
+
+impl Subresource {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::Scale => "scale",
+            Self::Log => "log",
+            Self::Guest => "guest",
+            Self::Wake => "wake",
+            Self::Preview => "preview",
+            Self::Data => "data",
+            Self::Blobs => "blobs",
+            Self::Logs => "logs",
+            Self::Token => "token",
+            Self::Exec => "exec",
+            Self::Attach => "attach",
+            Self::PortForward => "portforward",
+        }
+    }
+
+    pub fn verbs(self) -> &'static [Verb] {
+        match self {
+            Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
+            Self::Logs | Self::Preview => &[Verb::Get],
+            Self::Guest => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
+            Self::Wake | Self::Token => &[Verb::Create],
+            Self::Log | Self::Data | Self::Blobs => &[Verb::Get, Verb::Update],
+            Self::Exec | Self::Attach | Self::PortForward => &[Verb::Create, Verb::Get],
+        }
+    }
+
+    /// Whether it leads to a Machine or the blob store, and not to the object.
+    pub fn is_stream(self) -> bool {
+        match self {
+            Self::Status | Self::Scale | Self::Preview | Self::Token => false,
+            Self::Log
+            | Self::Logs
+            | Self::Guest
+            | Self::Wake
+            | Self::Data
+            | Self::Blobs
+            | Self::Exec
+            | Self::Attach
+            | Self::PortForward => true,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Works out the object that a write leads to: what was asked, what only the server sets, admission, and who owns what.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::options::Options;
+use super::write::{self, SERVER_FIELDS};
+use crate::catalog::Subresource;
+use crate::error::Result;
+use crate::ownership::{self, Ownership};
+use crate::request::Call;
+
+pub enum Wanted<'a> {
+    /// The whole object.
+    Object(Value),
+    /// The part of it that a manager applies.
+    Manifest(&'a Value),
+}
+
+pub struct Revised {
+    pub object: Value,
+    pub warnings: Vec<String>,
+    /// False if the store already has it this way.
+    pub is_change: bool,
+}
+
+/// `live` is `None` on creation. `allows` judges the object before and after, without `managedFields`.
+pub fn revise(
+    call: &Call,
+    options: &Options,
+    live: Option<&Value>,
+    wanted: Wanted<'_>,
+    allows: impl FnOnce(Option<&Value>, &Value) -> Result<()>,
+) -> Result<Revised> {
+    let mut stored = live.cloned();
+    let recorded = stored.as_mut().map(ownership::take).unwrap_or_default();
+    let stored = stored.as_ref();
+    let mut ownership = Ownership::new(call.resource, call.subresource, stored, &recorded);
+    let (mut sent, intent) = match wanted {
+        Wanted::Object(mut object) => {
+            ownership.accept(&ownership::take(&mut object));
+            (object, None)
+        }
+        Wanted::Manifest(manifest) => ownership
+            .merge(options.manager.as_deref().unwrap_or_default(), manifest)
+            .map(|(merged, intent)| (merged, Some(intent)))?,
+    };
+    write::identify(call, &mut sent)?;
+    match stored {
+        Some(stored) => as_successor(call, &mut sent, stored)?,
+        None => as_new(call, &mut sent),
+    }
+
+    let admitted = options.admit(call.resource, sent.clone(), stored);
+    if let Some(intent) = intent.as_ref().filter(|_| !options.force) {
+        ownership.check(intent, admitted.as_ref().map_or(&sent, |(object, _)| object))?;
+    }
+    let (mut object, warnings) = admitted?;
+    allows(stored, &object)?;
+    match intent {
+        Some(intent) => ownership.apply(intent, &object),
+        None => ownership.update(options.manager.as_deref(), &sent, &object),
+    }
+    if let Some(live) = live.filter(|_| Some(&object) == stored && ownership.is_unchanged()) {
+        return Ok(Revised { object: live.clone(), warnings, is_change: false });
+    }
+    ownership.write_to(&mut object);
+    Ok(Revised { object, warnings, is_change: true })
+}
+
+fn as_new(call: &Call, object: &mut Value) {
+    let metadata = &mut object["metadata"];
+    // What `kubectl get -o yaml` printed can be created again, here or in another cluster.
+    for field in SERVER_FIELDS.iter().chain(&["resourceVersion"]) {
+        metadata[field] = Value::Null;
+    }
+    metadata["uid"] = uuid::Uuid::new_v4().to_string().into();
+    metadata["creationTimestamp"] = json!(Time(Timestamp::now()));
+    metadata["generation"] = json!(call.resource.is_own().then_some(1));
+    if call.resource.has(Subresource::Status) {
+        object["status"] = Value::Null;
+    }
+}
+
+fn as_successor(call: &Call, object: &mut Value, stored: &Value) -> Result<()> {
+    write::check_preconditions(call, &object["metadata"], stored)?;
+    // The status and the rest each have their own URL, and neither can be written through the other's.
+    if call.subresource == Some(Subresource::Status) {
+        let status = object["status"].take();
+        *object = stored.clone();
+        object["status"] = status;
+    } else if call.resource.has(Subresource::Status) {
+        object["status"] = stored["status"].clone();
+    }
+    for field in SERVER_FIELDS.iter().chain(&["resourceVersion"]) {
+        object["metadata"][field] = stored["metadata"][field].clone();
+    }
+    Ok(())
+}

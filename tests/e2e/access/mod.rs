@@ -1,0 +1,6 @@
+//! Who may do what.
+
+mod credentials;
+mod nodes;
+mod roles;
+mod routes;

@@ -1,0 +1,226 @@
+//! The same requests to Hearth and to Kubernetes. What is evened out here is listed in docs/kubernetes.md.
+
+use std::collections::{BTreeSet, HashMap};
+
+use hearth_testbed::isolated;
+use http::header;
+use serde_json::{Value, json};
+
+use super::reference::Reference;
+use super::requests::{KINDS, Kind, Request, UID, VERSION};
+use crate::harness::{Caller, Cluster, Store};
+
+const SEEDS: u64 = 3;
+const REQUESTS: usize = 150;
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+/// One server's part in one sequence.
+struct Side<'a> {
+    caller: &'a Caller,
+    path: String,
+    start: String,
+    /// UIDs and versions are the server's own, and are compared by the order in which they came.
+    numbers: HashMap<String, usize>,
+}
+
+impl<'a> Side<'a> {
+    fn new(caller: &'a Caller, kind: &Kind, namespace: &str) -> Self {
+        let created =
+            caller.send("POST", "/api/v1/namespaces", "json", json!({"metadata": {"name": namespace}})).1;
+        Self {
+            caller,
+            path: kind.path(namespace),
+            start: created["metadata"]["resourceVersion"].as_str().unwrap().into(),
+            numbers: HashMap::new(),
+        }
+    }
+
+    fn live(&self, name: &str) -> Value {
+        self.caller.get(&format!("{}/{name}", self.path)).1["metadata"].take()
+    }
+
+    fn send(&mut self, Request { method, name, rest, media_type, body }: &Request) -> Value {
+        let live = if body.contains('@') { self.live(name) } else { Value::Null };
+        let body = body
+            .replace(VERSION, live["resourceVersion"].as_str().unwrap_or("1"))
+            .replace(UID, live["uid"].as_str().unwrap_or("none"));
+        let (code, answer) = self.caller.send(method, &format!("{}{rest}", self.path), media_type, body);
+        json!({"code": code, "answer": self.even_out(answer)})
+    }
+
+    fn events(&self, selector: &str) -> Vec<Value> {
+        self.caller.watch(&format!(
+            "{}?watch=true&timeoutSeconds=1&resourceVersion={}&labelSelector={selector}",
+            self.path, self.start
+        ))
+    }
+
+    fn even_out(&mut self, mut answer: Value) -> Value {
+        if answer["kind"] == "Status" {
+            let causes =
+                BTreeSet::from_iter(answer["details"]["causes"].as_array().into_iter().flatten().map(
+                    |cause| match cause["reason"] == "FieldManagerConflict" {
+                        true => cause.to_string(),
+                        false => String::new(),
+                    },
+                ));
+            let is_about_object =
+                ["NotFound", "AlreadyExists"].iter().any(|reason| answer["reason"] == *reason);
+            let about = is_about_object
+                .then(|| json!([answer["message"], answer["details"]["name"], answer["details"]["kind"]]));
+            return json!([
+                answer["status"],
+                answer["reason"],
+                about,
+                Vec::from_iter(causes.iter().filter(|cause| !cause.is_empty()))
+            ]);
+        }
+        if let Some(items) = answer["items"].as_array() {
+            let items = Value::from_iter(items.iter().map(|item| self.even_out(item.clone())));
+            return json!({"kind": answer["kind"], "items": items, "goes on": answer["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty())});
+        }
+        let metadata = answer["metadata"].as_object_mut().unwrap();
+        for field in ["uid", "resourceVersion"] {
+            let next = self.numbers.len();
+            metadata
+                .entry(field)
+                .and_modify(|value| *value = (*self.numbers.entry(value.to_string()).or_insert(next)).into());
+        }
+        for field in ["creationTimestamp", "deletionTimestamp"] {
+            metadata.entry(field).and_modify(|time| *time = time.is_string().into());
+        }
+        if let Some(Value::Array(entries)) = metadata.get_mut("managedFields") {
+            // Scaling makes Kubernetes forget the times of an App's managers.
+            entries.iter_mut().for_each(|entry| {
+                entry["time"] = (entry["time"].is_string() || entry["apiVersion"] == "hearth.dev/v1").into()
+            });
+            // Kubernetes goes on counting an emptied map or list as somebody's.
+            for entry in entries.iter_mut() {
+                drop_containers(&mut entry["fieldsV1"]);
+            }
+            entries.retain(|entry| entry["fieldsV1"] != json!({}));
+            entries.sort_by_key(|entry| {
+                ["manager", "operation", "subresource"].map(|field| entry[field].to_string())
+            });
+        }
+        answer.as_object_mut().unwrap().retain(|field, value| {
+            !["apiVersion", "kind", "status"].contains(&field.as_str()) && !value.is_null()
+        });
+        answer
+    }
+}
+
+fn drop_containers(fields: &mut Value) {
+    let Some(Value::Object(metadata)) = fields.get_mut("f:metadata") else { return };
+    metadata.values_mut().filter_map(Value::as_object_mut).for_each(|items| drop(items.remove(".")));
+    metadata.retain(|_, items| *items != json!({}));
+    fields.as_object_mut().unwrap().retain(|step, inner| step != "f:metadata" || *inner != json!({}));
+}
+
+#[test]
+fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
+    isolated(|| {
+        let (reference, cluster) =
+            (Reference::start(), Cluster::server_with(Store::Embedded, "--no-controllers"));
+        let (hearth, mut sequences, mut codes) =
+            (Caller::new(&cluster.kubeconfig()), Vec::new(), BTreeSet::new());
+        let mut differences = Vec::new();
+        let seeds = std::env::var("HEARTH_TEST_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+        for (seed, kind) in (0..seeds).flat_map(|seed| KINDS.iter().map(move |kind| (seed, kind))) {
+            let namespace = format!("{}-{seed}", kind.name.to_lowercase());
+            let (mut random, [mut ours, mut theirs]) = (
+                fastrand::Rng::with_seed(seed),
+                [&hearth, &reference.caller].map(|caller| Side::new(caller, kind, &namespace)),
+            );
+            let difference = (0..REQUESTS).find_map(|step| {
+                let request = kind.request(&mut random);
+                // Kubernetes lets a PUT create some kinds.
+                if request.method == "PUT" && ours.live(request.name)["uid"].is_null() {
+                    return None;
+                }
+                let (found, wanted) = (ours.send(&request), theirs.send(&request));
+                codes.extend(found["code"].as_u64());
+                (found != wanted).then(|| {
+                    format!(
+                        "{namespace}, step {step}: {request:?}\n    Hearth: {found}\nKubernetes: {wanted}"
+                    )
+                })
+            });
+            match difference {
+                Some(difference) => differences.push(difference),
+                None => sequences.push([ours, theirs]),
+            }
+        }
+        assert!(differences.is_empty(), "{}", differences.join("\n"));
+        assert!(codes.is_superset(&[200, 201, 400, 404, 409, 415, 422].into()), "{codes:?}");
+
+        // At once, since each watch lasts a second.
+        std::thread::scope(|scope| {
+            for sides in &mut sequences {
+                scope.spawn(|| {
+                    for selector in ["", "x%3D1"] {
+                        let [found, wanted] =
+                            sides.each_mut().map(|side| {
+                                Vec::from_iter(side.events(selector).iter().map(|event| {
+                                    json!([event["type"], side.even_out(event["object"].clone())])
+                                }))
+                            });
+                        assert!(found.len() > 10 || !selector.is_empty());
+                        found
+                            .iter()
+                            .zip(&wanted)
+                            .for_each(|(found, wanted)| assert_eq!(found, wanted, "{}", sides[0].path));
+                        assert_eq!(found.len(), wanted.len());
+                    }
+                });
+            }
+        });
+        protobuf_reads_as_kubernetes_wrote_it(&hearth, &reference.caller);
+    });
+}
+
+fn protobuf_reads_as_kubernetes_wrote_it(hearth: &Caller, reference: &Caller) {
+    let (time, about) = (
+        "2030-01-02T03:04:05.678901Z",
+        json!({"kind": "App", "namespace": "default", "name": "a", "uid": "1", "apiVersion": "v1", "resourceVersion": "2", "fieldPath": "f"}),
+    );
+    let event = json!({
+        "involvedObject": about, "related": about, "reason": "R", "message": "m", "source": {"component": "c", "host": "h"}, "count": 2, "type": "Normal", "action": "A",
+        "firstTimestamp": "2030-01-02T03:04:05Z", "eventTime": time, "series": {"count": 2, "lastObservedTime": time}, "reportingComponent": "c", "reportingInstance": "i",
+    });
+    let cases = [
+        ("/api/v1/namespaces/default/events", event),
+        (
+            "/api/v1/namespaces/default/configmaps",
+            json!({"data": {"a": ""}, "binaryData": {"b": "/w=="}, "immutable": true}),
+        ),
+        (
+            "/api/v1/namespaces/default/serviceaccounts",
+            json!({"secrets": [{"name": "a"}], "imagePullSecrets": [{"name": "b"}], "automountServiceAccountToken": false}),
+        ),
+        (
+            "/apis/coordination.k8s.io/v1/namespaces/default/leases",
+            json!({"spec": {"holderIdentity": "a", "leaseDurationSeconds": 5, "acquireTime": time, "renewTime": time, "leaseTransitions": 3}}),
+        ),
+        (
+            "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+            json!({"rules": [{"verbs": ["get"], "apiGroups": [""], "resources": ["pods"], "resourceNames": ["a"]}, {"verbs": ["get"], "nonResourceURLs": ["/a"]}]}),
+        ),
+    ];
+    for (path, mut object) in cases {
+        object["metadata"] = json!({"name": "wire", "labels": {"a": "b"}});
+        let (code, mut wanted) = reference.send("POST", path, "json", object);
+        assert_eq!(code, 201, "{wanted}");
+        let (_, bytes) = reference
+            .exchange(http::Request::get(format!("{path}/wire")).header(header::ACCEPT, PROTOBUF), Vec::new())
+            .unwrap();
+        let (_, answer) =
+            hearth.exchange(http::Request::post(path).header(header::CONTENT_TYPE, PROTOBUF), bytes).unwrap();
+        let mut found: Value = serde_json::from_slice(&answer).unwrap();
+        for object in [&mut found, &mut wanted] {
+            object["metadata"] = object["metadata"]["labels"].take();
+            object.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        }
+        assert_eq!(found, wanted);
+    }
+}
