@@ -71,6 +71,15 @@ need_kubernetes() {
     hash -r
 }
 
+# Puts an S3 server on PATH.
+need_minio() {
+    local bin=$tools/minio/bin
+    PATH=$PATH:$bin
+    [[ ! -x $bin/minio ]] || return 0
+    command -v micromamba >/dev/null || fail "the tests get their S3 server from conda-forge; install micromamba, or put minio in $bin"
+    micromamba create --quiet --yes --prefix "$tools/minio" --channel conda-forge minio-server >/dev/null
+}
+
 # Fetches a URL to a file, which must match the checksum that is published beside it.
 download() {
     local get=(curl --fail --silent --show-error --location)
@@ -107,6 +116,7 @@ need_test_tools() {
         etcd-server git iproute2 iptables kmod lz4 nodejs openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubernetes
+    need_minio
     need_guest_kernel
     need_images
     if [[ $EUID -ne 0 ]]; then

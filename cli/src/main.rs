@@ -3,6 +3,7 @@
 mod about;
 mod apps;
 mod cost;
+mod fleet;
 mod host;
 mod images;
 mod objects;
@@ -50,6 +51,20 @@ enum Command {
     Down(host::Down),
     /// Run only the API server and the controllers
     Server(Box<host::Server>),
+    /// Join this computer to a cluster, and run machines on it
+    Node(Box<fleet::Node>),
+    /// Run a gateway beside a node
+    Gateway(Box<fleet::Gateway>),
+    /// Print the line with which another computer joins
+    Token(fleet::Token),
+    /// Place nothing more on a Host, and move its Apps' Machines to others
+    Drain(fleet::Drain),
+    /// Show the CPU and memory that Machines use
+    Top(fleet::Top),
+    /// Save the cluster's objects, keys and blobs to a file, while it runs
+    Backup(fleet::Backup),
+    /// Fill an empty store from a backup
+    Restore(Box<fleet::Restore>),
     /// Check that this computer can run machines, and say how to mend what it lacks
     Doctor(host::Doctor),
     /// Print a kubeconfig for another user, with a new client certificate
@@ -202,6 +217,13 @@ fn run(command: Command) -> Result<Done> {
             hearth_controllers::run_scheduler(connection.open().await?.client, site).await;
             Ok(Value::Null)
         }),
+        Command::Node(node) => serve(node.run()),
+        Command::Gateway(gateway) => serve(gateway.run()),
+        Command::Token(token) => ask(token.run()),
+        Command::Drain(drain) => ask(drain.run()),
+        Command::Top(top) => ask(top.run()),
+        Command::Backup(backup) => ask(backup.run()),
+        Command::Restore(restore) => block_on(runtime::Builder::new_multi_thread(), restore.run()),
         Command::Doctor(doctor) => ask(doctor.run()),
         Command::Apply(apply) => ask(apply.run()),
         Command::Diff(diff) => ask(diff.run()),
@@ -251,6 +273,7 @@ fn block_on(
     host::raise_file_limit();
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(Box::pin(work));
+    output::end_log();
     // All state survives being cut off at any point, so a blocked thread is not worth waiting long for.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result.map(Into::into)

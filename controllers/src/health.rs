@@ -1,7 +1,8 @@
-//! Marks a Host as not ready when its Lease has not been renewed, so that nothing more is placed on it.
+//! Marks a Host as not ready when its Lease has not been renewed, so that nothing more is placed on it, and its Machines are replaced.
 //!
 //! Silence is timed on our own clock, from when we last saw the Lease change, so that no two clocks
-//! need to agree. The Host's agent marks it ready again.
+//! need to agree. The Host's agent marks it ready again. When most hosts are silent at once, the fault is taken
+//! to be ours, and none is marked.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -19,50 +20,77 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::time::{Instant, sleep_until};
 
-const RETRY: Duration = Duration::from_secs(5);
+/// Hosts that fail together have each been silent for this long when the first is due.
+const SUSPECT: Duration = Duration::from_secs(9);
+const FEWEST_FOR_A_MAJORITY: usize = 3;
+
+struct Watched {
+    host: Host,
+    heard: Instant,
+    /// When it will have been silent for too long.
+    deadline: Instant,
+}
+
+impl Watched {
+    fn new(host: Host) -> Self {
+        Self { host, heard: Instant::now(), deadline: Instant::now() + LEASE_DURATION }
+    }
+
+    fn hear(&mut self) {
+        (self.heard, self.deadline) = (Instant::now(), Instant::now() + LEASE_DURATION);
+    }
+}
 
 pub async fn run(client: Client, events: Recorder) {
     let mut hosts = changes::<Host>(Api::all(client.clone()), Config::default());
     let mut leases =
         changes::<Lease>(Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), Config::default());
-    // Each ready Host, and when it will have been silent for too long.
-    let mut watched: HashMap<String, (Host, Instant)> = HashMap::new();
-    let afresh = || Instant::now() + LEASE_DURATION;
+    let mut ready: HashMap<String, Watched> = HashMap::new();
     loop {
-        let next = watched.values().map(|(_, deadline)| *deadline).min();
+        let next = ready.values().map(|watched| watched.deadline).min();
         tokio::select! {
             biased;
             Some(change) = leases.next() => match change {
-                Change::Put(lease) => watched.get_mut(&lease.name_any()).into_iter().for_each(|entry| entry.1 = afresh()),
+                Change::Put(lease) => ready.get_mut(&lease.name_any()).into_iter().for_each(Watched::hear),
                 // It was we who could not hear.
-                Change::Reset(_) => watched.values_mut().for_each(|entry| entry.1 = afresh()),
+                Change::Reset(_) => ready.values_mut().for_each(Watched::hear),
                 Change::Gone(_) => {}
             },
             Some(change) = hosts.next() => match change {
-                Change::Reset(all) => {
-                    watched = all.into_iter().filter(Host::is_ready).map(|host| (host.name_any(), (host, afresh()))).collect();
-                }
+                Change::Reset(all) => ready = all.into_iter().filter(Host::is_ready).map(|host| (host.name_any(), Watched::new(host))).collect(),
                 Change::Put(host) if host.is_ready() => {
-                    let deadline = watched.get(&host.name_any()).map_or_else(afresh, |entry| entry.1);
-                    watched.insert(host.name_any(), (host, deadline));
+                    ready.entry(host.name_any()).and_modify(|watched| watched.host = host.clone()).or_insert_with(|| Watched::new(host));
                 }
-                Change::Put(host) | Change::Gone(host) => drop(watched.remove(&host.name_any())),
+                Change::Put(host) | Change::Gone(host) => drop(ready.remove(&host.name_any())),
             },
-            () = sleep_until(next.unwrap_or_else(afresh)), if next.is_some() => {
-                for (host, deadline) in watched.values_mut().filter(|(_, deadline)| *deadline <= Instant::now()) {
-                    if let Err(error) = mark_silent(&client, &events, host).await {
-                        tracing::warn!("cannot mark the Host {} as silent: {}", host.name_any(), write::explain(&error));
-                    }
-                    *deadline = Instant::now() + RETRY;
-                }
-            }
+            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => judge(&client, &events, &mut ready).await,
         }
+    }
+}
+
+async fn judge(client: &Client, events: &Recorder, ready: &mut HashMap<String, Watched>) {
+    let (all, silent) =
+        (ready.len(), ready.values().filter(|watched| watched.heard.elapsed() >= SUSPECT).count());
+    let is_our_fault = all >= FEWEST_FOR_A_MAJORITY && 2 * silent > all;
+    for Watched { host, deadline, .. } in
+        ready.values_mut().filter(|watched| is_our_fault || watched.deadline <= Instant::now())
+    {
+        if !is_our_fault && let Err(error) = mark_silent(client, events, host).await {
+            tracing::warn!("cannot mark the Host {} as silent: {}", host.name_any(), write::explain(&error));
+        } else if is_our_fault && *deadline <= Instant::now() {
+            let message = format!(
+                "{silent} of {all} hosts are silent at once, so nothing is replaced; delete the Hosts that will not return"
+            );
+            events.warning(host.object_ref(&()), "MostHostsSilent", message);
+        }
+        // If the fault was ours, it gets as long again to find its way back.
+        *deadline = Instant::now() + LEASE_DURATION;
     }
 }
 
 async fn mark_silent(client: &Client, events: &Recorder, host: &Host) -> kube::Result<()> {
     let outcome = Outcome::reconciling(
-        "Unreachable",
+        hearth_types::host::UNREACHABLE,
         format!(
             "its agent has been silent for {LEASE_DURATION:?}; start Hearth there, or delete the Host if it will not return"
         ),

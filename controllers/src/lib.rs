@@ -9,8 +9,11 @@ mod expiry;
 mod health;
 mod image;
 mod kinds;
+pub mod leader;
 mod lifetime;
+mod lost;
 mod namespace;
+mod peers;
 mod queue;
 mod scheduler;
 mod snapshot;
@@ -21,6 +24,8 @@ mod volume;
 use hearth_client::events::Recorder;
 use hearth_types::Site;
 use kube::Client;
+
+pub use self::queue::register_metrics;
 
 /// Runs every loop, without end. `client_of` gives a client with the rights of the loop of that name.
 pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site: Site) {
@@ -41,6 +46,8 @@ pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site
     loops.spawn(app::run(client("app"), events.clone(), site));
     loops.spawn(collector::run(client("collector"), kinds.clone(), emptied));
     loops.spawn(namespace::run(client("namespace"), kinds, departures));
+    loops.spawn(lost::run(client("lost"), events.clone()));
+    loops.spawn(peers::run(client("peers")));
     loops.spawn(health::run(client("health"), events));
     loops.spawn(expiry::run(client("expiry")));
     // Only a panic ends a loop. Going on without it would look healthy and do nothing.

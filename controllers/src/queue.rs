@@ -2,31 +2,48 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::Hash;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use hearth_client::write::{explain, is_conflict};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
 /// After a lost race, the watch needs about this long to show the winner's write.
 const CONFLICT_DELAY: Duration = Duration::from_millis(20);
 const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
+static DEPTH: LazyLock<Family<[(&str, &str); 1], Gauge>> = LazyLock::new(Family::default);
+
+pub fn register_metrics(registry: &mut Registry) {
+    registry.register("queue_depth", "Objects that a controller has yet to look at", DEPTH.clone());
+}
+
 pub struct Queue<K> {
+    depth: Gauge,
     order: VecDeque<K>,
     members: HashSet<K>,
     later: BTreeMap<Instant, Vec<K>>,
 }
 
-impl<K> Default for Queue<K> {
-    fn default() -> Self {
-        Self { order: VecDeque::new(), members: HashSet::new(), later: BTreeMap::new() }
+impl<K> Drop for Queue<K> {
+    fn drop(&mut self) {
+        self.depth.set(0);
     }
 }
 
 impl<K: Clone + Eq + Hash + std::fmt::Debug> Queue<K> {
+    pub fn new(name: &'static str) -> Self {
+        let depth = DEPTH.get_or_create(&[("queue", name)]).clone();
+        Self { depth, order: VecDeque::new(), members: HashSet::new(), later: BTreeMap::new() }
+    }
+
     pub fn push(&mut self, key: K) {
         if self.members.insert(key.clone()) {
             self.order.push_back(key);
+            self.depth.inc();
         }
     }
 
@@ -49,6 +66,7 @@ impl<K: Clone + Eq + Hash + std::fmt::Debug> Queue<K> {
             }
             if !self.order.is_empty() {
                 let keys = self.order.drain(..most.min(self.order.len()));
+                self.depth.dec_by(keys.len() as i64);
                 return keys.inspect(|key| drop(self.members.take(key))).collect();
             }
             match self.later.keys().next() {

@@ -19,6 +19,7 @@ mod random;
 pub mod rootless;
 mod service;
 mod snapshot;
+mod usage;
 mod volume;
 
 use std::net::IpAddr;
@@ -63,6 +64,7 @@ pub struct Config {
     pub insecure_registries: Vec<String>,
     pub vmm: VmmOptions,
     pub eviction: EvictionPolicy,
+    pub metrics: Arc<parking_lot::Mutex<prometheus_client::registry::Registry>>,
     /// A runtime whose threads are on the host's own network. Without root, the agent's are not.
     pub outside: tokio::runtime::Handle,
 }
@@ -84,6 +86,8 @@ struct Node {
     starts: Semaphore,
     /// Told whenever a claim on this host may have gone or shrunk.
     room_made: tokio::sync::watch::Sender<()>,
+    /// Told when this host has been taken for lost, and is ready again.
+    returned: tokio::sync::watch::Sender<()>,
     presences: Presences,
     outside: tokio::runtime::Handle,
 }
@@ -105,7 +109,7 @@ pub async fn run(
     let cgroups = Cgroups::open(&config.folder)?;
     let microvms = microvm::Runtime::open(&config.folder, config.vmm.clone(), &cgroups).await?;
     let network = Network::open(&config, &records).await?;
-    let (events, writing) = Recorder::new(client.kube(), "node-agent");
+    let (events, writing) = Recorder::on_host(client.kube(), "node-agent", Some(config.name.clone()));
     let facts = Facts::discover(&config, listener.local_addr()?.port())?;
     let node = Arc::new(Node {
         images: Images::open(&config.folder, config.insecure_registries).await?,
@@ -113,6 +117,7 @@ pub async fn run(
         snapshots: snapshot::Shelf::open(&config.folder).await?,
         starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
         room_made: Default::default(),
+        returned: Default::default(),
         volumes: volume::Volumes::open(&config.folder, &records).await?,
         cgroups,
         microvms,
@@ -125,6 +130,7 @@ pub async fn run(
         network,
     });
 
+    usage::register(&node, &mut config.metrics.lock());
     let mut registration = Registration::new(node.clone(), facts);
     registration.establish().await;
     registered();
@@ -132,6 +138,7 @@ pub async fn run(
     let mut tasks = tokio::task::JoinSet::new();
     tasks.spawn(writing);
     tasks.spawn(registration.maintain());
+    tasks.spawn(network::follow_peers(node.clone(), config.advertise));
     tasks.spawn(snapshot::supervise(node.clone()));
     tasks.spawn(volume::supervise(node.clone()));
     tasks.spawn(image::eviction::run(node.clone(), config.eviction));

@@ -9,8 +9,8 @@ use hearth_guest::log;
 use hearth_guest::protocol::{LogQuery, PRIVATE_PATHS, VERSION_HEADER};
 use hearth_proto::agent_server::{Agent, AgentServer};
 use hearth_proto::{
-    GuestRequest, GuestResponse, LogChunk, LogsRequest, Renewing, ResponseHead, SERVER_NAME, WakeRequest,
-    Woken, guest_request, guest_response, tls,
+    GuestRequest, GuestResponse, LogChunk, LogsRequest, Renewing, ResponseHead, SERVER_NAME, UsageRequest,
+    Used, WakeRequest, Woken, guest_request, guest_response, tls,
 };
 use http::header;
 use http_body_util::{BodyExt, StreamBody};
@@ -135,6 +135,21 @@ impl Agent for Service {
         });
         let parts = stream::iter([Ok(guest_response::Part::Head(first))]).chain(chunks);
         Ok(Response::new(parts.map_ok(|part| GuestResponse { part: Some(part) }).boxed()))
+    }
+
+    async fn usage(&self, request: Request<UsageRequest>) -> Result<Response<Used>, Status> {
+        let uid = Uid::parse(&request.get_ref().machine_uid)
+            .ok_or_else(|| Status::invalid_argument("that is not a UID"))?;
+        let used = self
+            .node
+            .ledger
+            .load(&uid)
+            .map_err(failed)?
+            .cgroup
+            .as_ref()
+            .map(crate::usage::of)
+            .unwrap_or_default();
+        Ok(Response::new(Used { cpu_seconds: used.cpu_seconds, memory_bytes: used.memory_bytes }))
     }
 
     async fn wake(&self, request: Request<WakeRequest>) -> Result<Response<Woken>, Status> {

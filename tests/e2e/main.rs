@@ -10,6 +10,7 @@ mod containers;
 mod cost;
 mod deletion;
 mod deploy;
+mod fleet;
 mod gateway;
 mod harness;
 mod history;

@@ -39,8 +39,17 @@ struct Note {
 impl Recorder {
     /// Returns a recorder, and the work of writing what it records, which ends when every clone is dropped.
     pub fn new(client: Client, component: &'static str) -> (Self, impl Future<Output = ()> + Send) {
+        Self::on_host(client, component, None)
+    }
+
+    /// The same, for a part that runs on the Host of this name.
+    pub fn on_host(
+        client: Client,
+        component: &'static str,
+        host: Option<String>,
+    ) -> (Self, impl Future<Output = ()> + Send) {
         let (queue, notes) = mpsc::channel(QUEUE);
-        (Self { queue }, Writer { client, component, written: HashMap::new() }.run(notes))
+        (Self { queue }, Writer { client, component, host, written: HashMap::new() }.run(notes))
     }
 
     pub fn normal(&self, about: ObjectReference, reason: &str, message: impl Into<String>) {
@@ -65,6 +74,7 @@ impl Recorder {
 struct Writer {
     client: Client,
     component: &'static str,
+    host: Option<String>,
     /// The last Event for each object's UID, reason and message.
     written: HashMap<(Option<String>, String, String), Event>,
 }
@@ -109,7 +119,10 @@ impl Writer {
                     type_: Some(kind.into()),
                     reason: Some(reason),
                     message: Some(message),
-                    source: Some(EventSource { component: Some(self.component.into()), host: None }),
+                    source: Some(EventSource {
+                        component: Some(self.component.into()),
+                        host: self.host.clone(),
+                    }),
                     first_timestamp: Some(Time(time)),
                     ..Default::default()
                 }

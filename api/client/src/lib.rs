@@ -30,6 +30,7 @@ pub mod inputs;
 pub mod lifecycle;
 pub mod logs;
 pub mod retry;
+pub mod servers;
 mod transport;
 pub mod watch;
 pub mod write;

@@ -13,16 +13,15 @@ use http::{Method, Request, Response, header};
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
-use kube::client::ConfigExt;
+
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+use tower::{BoxError, Service, ServiceExt};
 
 use crate::guest::Guest;
 use crate::retry::Backoff;
+use crate::servers::{Prompt, Servers};
 use crate::{Error, Result};
 
 /// The body of a request or a response.
@@ -30,8 +29,6 @@ pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 /// The bytes of a file or a blob. An error means that they broke off.
 pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 
-const USER_AGENT: &str = concat!("hearth/", env!("CARGO_PKG_VERSION"));
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than the server's own, so that its answer comes first.
 pub(crate) const ANSWER_DEADLINE: Duration = Duration::from_secs(35);
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
@@ -51,27 +48,13 @@ pub struct Client {
 impl Client {
     /// It connects directly, and heeds no proxy setting.
     pub fn new(config: kube::Config) -> kube::Result<Self> {
-        let mut connector = HttpConnector::new();
-        connector.enforce_http(false);
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_DEADLINE));
-        connector.set_keepalive(Some(CONNECT_DEADLINE));
-        connector.set_keepalive_interval(Some(CONNECT_DEADLINE));
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .build(config.rustls_https_connector_with_connector(connector)?);
-        let layers = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer()?)
-            .layer(config.extra_headers_layer()?)
-            .map_request(|mut request: Request<Body>| {
-                // The server records it as the manager of the fields that a write sets.
-                request
-                    .headers_mut()
-                    .entry(header::USER_AGENT)
-                    .or_insert(header::HeaderValue::from_static(USER_AGENT));
-                request
-            });
-        Ok(Self::from_service(layers.map_err(BoxError::from).service(http), &config.default_namespace))
+        Ok(Self::over(Servers::new(config, &[])?))
+    }
+
+    /// A client that fails over between the servers of a cluster.
+    pub fn over(servers: Servers) -> Self {
+        let namespace = servers.namespace();
+        Self::from_service(tower::service_fn(move |request| servers.call(request)), &namespace)
     }
 
     /// A client that calls `service`, with requests whose URIs are only a path and a query.
@@ -91,7 +74,8 @@ impl Client {
             response.map(|body| body.map_err(|error| broken(error.into())).boxed_unsync())
         });
         let service = BoxCloneSyncService::new(service);
-        let for_kube = service.clone().map_request(|request: Request<kube::client::Body>| {
+        let for_kube = service.clone().map_request(|mut request: Request<kube::client::Body>| {
+            request.extensions_mut().insert(Prompt);
             request.map(|body| body.map_err(io::Error::other).boxed_unsync())
         });
         Self {
@@ -141,6 +125,20 @@ impl Client {
     pub async fn get_snapshot(&self, namespace: &str, name: &str, uid: &str) -> Result<ByteStream> {
         let target = format!("{}/data?uid={uid}", path_of("snapshots", namespace, name));
         Ok(chunks(self.send(Method::GET, &target, Body::default(), None).await?))
+    }
+
+    /// A backup of the whole cluster, as `hearth restore` takes it.
+    pub async fn backup(&self) -> Result<ByteStream> {
+        Ok(chunks(self.send(Method::GET, "/backup", Body::default(), None).await?))
+    }
+
+    /// What a Machine takes of its host now.
+    pub async fn usage(&self, namespace: &str, name: &str) -> Result<hearth_types::machine::Usage> {
+        let target = format!("{}/usage", path_of("machines", namespace, name));
+        within(ANSWER_DEADLINE, async {
+            json(self.send(Method::GET, &target, Body::default(), None).await?).await
+        })
+        .await
     }
 
     /// Sends once, and gives the body of an answer that is not a refusal.
@@ -221,7 +219,7 @@ pub(crate) fn chunks(body: Body) -> ByteStream {
     body.into_data_stream().boxed()
 }
 
-fn broken(error: BoxError) -> io::Error {
+pub(crate) fn broken(error: BoxError) -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, error)
 }
 

@@ -20,6 +20,8 @@ use crate::catalog::Nature;
 use crate::request::Call;
 
 const FILE_BYTES: u64 = 64 << 20;
+/// Anyone can be refused without end, and must not push the rest out of the log that way.
+const REFUSALS_A_SECOND: u32 = 20;
 /// Beside the current one, as `NAME.1` and so on.
 const OLDER_FILES: usize = 3;
 
@@ -27,6 +29,8 @@ pub struct Audit {
     path: PathBuf,
     /// With its length.
     file: Mutex<(File, u64)>,
+    /// The second in which the last refusal was recorded, and how many were in it.
+    refusals: Mutex<(i64, u32)>,
 }
 
 /// On a response: the name of the object that was written, which the URL may not have.
@@ -53,7 +57,41 @@ impl Audit {
         Ok(Self {
             file: open(&path).with_context(|| format!("cannot write {}", path.display()))?.into(),
             path,
+            refusals: Mutex::default(),
         })
+    }
+
+    /// For a path that names no resource.
+    pub fn note(
+        &self,
+        user: &Identity,
+        impersonator: Option<&Identity>,
+        access: &Access<'_>,
+        is_allowed: bool,
+    ) {
+        let (user, impersonator) = (user.to_string(), impersonator.map(Identity::to_string));
+        self.record(json!({"user": user, "impersonator": impersonator, "verb": access.verb, "route": access.path, "code": if is_allowed { 200 } else { 403 }}));
+    }
+
+    fn record(&self, mut line: serde_json::Value) {
+        let now = Timestamp::now();
+        if line["code"] == 403 {
+            let mut refusals = self.refusals.lock();
+            *refusals = (
+                now.as_second(),
+                if refusals.0 == now.as_second() { refusals.1.saturating_add(1) } else { 1 },
+            );
+            if refusals.1 > REFUSALS_A_SECOND {
+                return;
+            }
+        }
+        line["time"] = now.to_string().into();
+        if let Some(fields) = line.as_object_mut() {
+            fields.retain(|_, value| !value.is_null() && value != "" && value != false);
+        }
+        if let Err(error) = self.append(&format!("{line}\n")) {
+            tracing::error!("the audit log cannot be written ({error}), and lacks this line: {line}");
+        }
     }
 
     /// One short write to the page cache, so that no queue is lost when the process is killed.
@@ -109,9 +147,13 @@ impl Drop for Entry<'_> {
             return;
         }
         let (code, written) = self.outcome.take().unzip();
-        let short = |text: &str| text.chars().take(512).collect::<String>();
-        let mut line = json!({
-            "time": Timestamp::now().to_string(),
+        let short = |text: &str| {
+            text.chars()
+                .take(253)
+                .map(|c| if c.is_ascii_graphic() || c.is_alphanumeric() || c == ' ' { c } else { '?' })
+                .collect::<String>()
+        };
+        let line = json!({
             "user": short(&self.call.identity.to_string()),
             "impersonator": self.impersonator.map(Identity::to_string),
             "source": self.source.map(|source| source.ip()),
@@ -124,11 +166,6 @@ impl Drop for Entry<'_> {
             "dryRun": self.is_dry,
             "code": code.map(|code| code.as_u16()),
         });
-        line.as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, value| !value.is_null() && value != "" && value != false));
-        if let Err(error) = self.audit.append(&format!("{line}\n")) {
-            tracing::error!("the audit log cannot be written ({error}), and lacks this line: {line}");
-        }
+        self.audit.record(line);
     }
 }

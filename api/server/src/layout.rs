@@ -3,7 +3,9 @@
 //! | Key | Value |
 //! |---|---|
 //! | `objects/RESOURCE/NAMESPACE/NAME` | the object as JSON, without `resourceVersion`; a Secret is sealed |
-//! | `guards/hosts/HOST`, `guards/subnets`, `guards/host-names` | nothing: only the revision matters |
+//! | `guards/hosts/HOST`, `guards/subnets`, `guards/host-names`, `guards/zones` | nothing: only the revision matters |
+//! | `zones/NAMESPACE` | its number in packets between hosts |
+//! | `base` | after a restore, what is added to the store's revisions |
 //! | `key-fingerprint` | which key seals the Secrets |
 
 use anyhow::bail;
@@ -20,11 +22,17 @@ use crate::keys::Seal;
 pub const SUBNET_GUARD: &str = "guards/subnets";
 /// Rewritten by every write that gives an App a host name.
 pub const HOST_NAME_GUARD: &str = "guards/host-names";
+/// Rewritten by every write that gives a namespace its zone.
+pub const ZONE_GUARD: &str = "guards/zones";
 const FINGERPRINT: &str = "key-fingerprint";
 
 /// Rewritten by every write that raises a claim on this Host.
 pub fn host_guard(host: &str) -> String {
     format!("guards/hosts/{host}")
+}
+
+pub fn zone_key(namespace: &str) -> String {
+    format!("zones/{namespace}")
 }
 
 pub fn object_key(resource: &Resource, key: &Key) -> String {
@@ -35,6 +43,7 @@ pub fn object_key(resource: &Resource, key: &Key) -> String {
 pub enum Stored {
     Object(&'static Resource, Key, Option<Object>),
     Guard { key: String, is_present: bool },
+    Zone { namespace: String, zone: Option<u16> },
     Other,
 }
 
@@ -45,7 +54,6 @@ pub struct Layout {
 impl Layout {
     /// Refuses a store whose Secrets were sealed with another key.
     pub async fn open(store: &dyn Store, seal: Seal) -> anyhow::Result<Self> {
-        hearth_store::ensure_format(store).await?;
         let ours = seal.fingerprint();
         let claimed =
             store.commit(Txn::default().check(FINGERPRINT, None).put(FINGERPRINT, ours.clone())).await?;
@@ -68,6 +76,12 @@ impl Layout {
         let parts: Vec<&str> = path.splitn(4, '/').collect();
         let (resource, key) = match parts[..] {
             ["objects", resource, namespace, name] => (resource, Key::new(namespace, name)),
+            ["zones", namespace] => {
+                return Stored::Zone {
+                    namespace: namespace.into(),
+                    zone: value.and_then(|value| str::from_utf8(value).ok()?.parse().ok()),
+                };
+            }
             ["guards", ..] => return Stored::Guard { key: path.into(), is_present: value.is_some() },
             _ => return Stored::Other,
         };

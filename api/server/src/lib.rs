@@ -7,11 +7,13 @@ mod admission;
 mod agents;
 mod audit;
 mod auth;
+pub mod backup;
 mod blobs;
 mod cache;
 mod catalog;
 mod error;
 mod guards;
+mod join;
 mod keys;
 mod layout;
 mod listen;
@@ -32,7 +34,8 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::Router;
 use hearth_proto::tls;
-use hearth_store::{Embedded, Etcd, Store};
+pub use hearth_store::EtcdTls;
+use hearth_store::{Embedded, Etcd, Rebased, Store};
 use hearth_types::Site;
 use hearth_types::labels::DEFAULT_NAMESPACE;
 use ipnet::Ipv4Net;
@@ -44,25 +47,36 @@ use self::agents::Agents;
 use self::audit::Audit;
 pub use self::auth::Identity;
 use self::blobs::Blobs;
-pub use self::blobs::Retention;
+pub use self::blobs::{Location as BlobLocation, Retention};
 use self::cache::Cache;
-pub use self::keys::Keys;
-use self::keys::Seal;
+pub use self::keys::{Keys, own_key, write_private};
 use self::layout::Layout;
 use self::metrics::Metrics;
+pub use self::metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Shared as SharedMetrics};
 use self::overload::Lanes;
 pub use self::overload::Limits;
 
 /// Where the objects are kept.
 pub enum Backend {
     Embedded(PathBuf),
-    Etcd(Vec<String>),
+    Etcd(Vec<String>, Option<EtcdTls>),
+}
+
+impl Backend {
+    async fn open(&self) -> Result<Box<dyn Store>> {
+        Ok(match self {
+            Self::Embedded(path) => Box::new(Embedded::open(path)?),
+            Self::Etcd(urls, tls) => Box::new(Etcd::connect(urls, tls.as_ref()).await?),
+        })
+    }
 }
 
 pub struct Config {
     pub backend: Backend,
-    /// The folder of the blob store.
-    pub blobs: PathBuf,
+    pub blobs: BlobLocation,
+    /// Where other computers reach this server.
+    pub url: String,
+    pub metrics: SharedMetrics,
     pub retention: Retention,
     /// The ranges from which Hosts get their subnets.
     pub cluster_ranges: Vec<Ipv4Net>,
@@ -82,9 +96,10 @@ struct Api {
     cache: Cache,
     agents: Agents,
     metrics: Metrics,
-    admin_token: String,
+    keys: Keys,
+    url: String,
+    certificate_lifetime: Duration,
     blobs: Blobs,
-    seal: Seal,
     site: Site,
     cluster_ranges: Vec<Ipv4Net>,
     is_ready: AtomicBool,
@@ -110,7 +125,6 @@ impl Api {
 /// A running API server. Dropping it stops its background work.
 pub struct Server {
     api: Arc<Api>,
-    certificate_lifetime: Duration,
     _tasks: JoinSet<()>,
 }
 
@@ -119,6 +133,8 @@ impl Server {
         Config {
             backend,
             blobs,
+            url,
+            metrics,
             retention,
             cluster_ranges,
             site,
@@ -129,19 +145,19 @@ impl Server {
         }: Config,
         keys: &Keys,
     ) -> Result<Self> {
-        let store: Arc<dyn Store> = match &backend {
-            Backend::Embedded(path) => Arc::new(Embedded::open(path)?),
-            Backend::Etcd(urls) => Arc::new(Etcd::connect(urls).await?),
-        };
+        let store = backend.open().await?;
+        hearth_store::ensure_format(&*store).await?;
+        let store: Arc<dyn Store> = Arc::new(Rebased::open(store).await?);
         let layout = Arc::new(Layout::open(&*store, keys.seal.clone()).await?);
         let api = Arc::new(Api {
             cache: Cache::load(store.clone(), layout.clone()).await?,
             agents: Agents::new(keys.authority.for_client(hearth_proto::SERVER_NAME, certificate_lifetime)?),
-            blobs: Blobs::in_folder(&blobs, retention)?,
-            seal: keys.seal.clone(),
+            blobs: Blobs::open(&blobs, retention).await?,
+            keys: keys.clone(),
+            url,
+            certificate_lifetime,
             site,
-            metrics: Metrics::default(),
-            admin_token: keys.admin_token.clone(),
+            metrics: Metrics::new(metrics),
             is_ready: AtomicBool::new(false),
             audit: Audit::open(audit_log)?,
             lanes: Lanes::new(limits.requests),
@@ -157,7 +173,7 @@ impl Server {
             futures::future::join3(cache.follow(), cache.compact(history), blobs.collect(cache)).await.0
         });
         verbs::ensure_built_ins(&api).await?;
-        Ok(Self { api, certificate_lifetime, _tasks: tasks })
+        Ok(Self { api, _tasks: tasks })
     }
 
     /// A client for this process. It uses no socket, and is authorised like any other.
@@ -169,10 +185,10 @@ impl Server {
     pub fn listen(
         &self,
         listener: TcpListener,
-        keys: &Keys,
-        names: Vec<String>,
+        mut names: Vec<String>,
     ) -> Result<impl Future<Output = ()> + use<>> {
-        let credentials = keys.authority.for_server(names, self.certificate_lifetime)?;
+        names.push(hearth_types::fleet::TLS_NAME.into());
+        let credentials = self.api.keys.authority.for_server(names, self.api.certificate_lifetime)?;
         Ok(listen::serve(
             listener,
             tls::acceptor(credentials, tls::ClientCertificate::Optional)?,

@@ -1,15 +1,20 @@
 //! What `/metrics` shows.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use hearth_types::placement::Load;
+use hearth_types::{Host, Machine, Placement};
 use http::StatusCode;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::cache::State;
+use crate::cache::{Cache, Object, State};
 use crate::catalog;
 use crate::error::{ApiError, Result};
 use crate::request::Call;
@@ -24,20 +29,40 @@ pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     latency: Family<Labels<1>, Histogram>,
     objects: Family<Labels<1>, Gauge>,
-    registry: Registry,
+    store_bytes: Gauge,
+    unplaceable: Family<Labels<1>, Gauge<f64, AtomicU64>>,
+    empty_hosts: Family<[(&'static str, String); 1], Gauge>,
+    registry: Shared,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
-        let mut metrics = Self {
+/// The metrics of all the parts in one process.
+pub type Shared = Arc<Mutex<Registry>>;
+
+impl Metrics {
+    pub fn new(shared: Shared) -> Self {
+        let metrics = Self {
             writes: Counter::default(),
             dropped_readers: Counter::default(),
             requests: Family::default(),
             latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 14))),
             objects: Family::default(),
-            registry: Registry::with_prefix("hearth"),
+            store_bytes: Gauge::default(),
+            unplaceable: Family::default(),
+            empty_hosts: Family::default(),
+            registry: shared.clone(),
         };
-        let registry = &mut metrics.registry;
+        let mut registry = shared.lock();
+        registry.register("store_bytes", "The JSON of all stored objects", metrics.store_bytes.clone());
+        registry.register(
+            "unplaceable",
+            "The Machines that fit on no host, and the cores and bytes that they ask for",
+            metrics.unplaceable.clone(),
+        );
+        registry.register(
+            "host_empty",
+            "1 for a Host that has no Placement and no Volume",
+            metrics.empty_hosts.clone(),
+        );
         registry.register(
             "store_writes",
             "Transactions that this server has committed",
@@ -53,9 +78,7 @@ impl Default for Metrics {
         registry.register("objects", "Stored objects", metrics.objects.clone());
         metrics
     }
-}
 
-impl Metrics {
     pub fn observe(&self, call: &Call, code: StatusCode, elapsed: Duration) {
         let result = if code.is_success() {
             "ok"
@@ -69,13 +92,44 @@ impl Metrics {
         self.latency.get_or_create(&[verb]).observe(elapsed.as_secs_f64());
     }
 
-    pub fn render(&self, state: &State) -> Result<String> {
-        for resource in catalog::all().iter().filter(|resource| resource.is_stored()) {
-            let count = state.table(resource).objects().len();
-            self.objects.get_or_create(&[("resource", &resource.plural)]).set(count as i64);
+    pub fn render(&self, cache: &Cache) -> Result<String> {
+        let registry = self.registry.lock();
+        let waiting = self.count(&cache.read());
+        let is_unplaceable =
+            |machine: &Machine| machine.outcome().is_some_and(|outcome| outcome.reason == "Unplaceable");
+        let wanted = waiting.iter().filter_map(|machine| machine.typed().ok()).filter(is_unplaceable);
+        let Load { cpu, memory, disk, addresses } =
+            wanted.fold(Load::default(), |sum, machine| sum + Load::of(&(&machine.spec.resources).into()));
+        for (resource, amount) in [
+            ("machines", addresses as f64),
+            ("cpu", cpu as f64 / 1000.0),
+            ("memory", memory as f64),
+            ("disk", disk as f64),
+        ] {
+            self.unplaceable.get_or_create(&[("resource", resource)]).set(amount);
         }
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).map_err(ApiError::internal)?;
+        prometheus_client::encoding::text::encode(&mut text, &registry).map_err(ApiError::internal)?;
         Ok(text)
+    }
+
+    /// Sets what takes no parsing, and returns the Machines that have no Placement.
+    fn count(&self, state: &State) -> Vec<Arc<Object>> {
+        let mut bytes = 0;
+        for resource in catalog::all().iter().filter(|resource| resource.is_stored()) {
+            let objects = state.table(resource).objects();
+            self.objects.get_or_create(&[("resource", &resource.plural)]).set(objects.len() as i64);
+            bytes += objects.map(|object| object.json.len() as i64).sum::<i64>();
+        }
+        self.store_bytes.set(bytes);
+        self.empty_hosts.clear();
+        for host in state.table(catalog::of::<Host>()).objects().map(|host| host.key.name()) {
+            self.empty_hosts
+                .get_or_create(&[("host", host.into())])
+                .set((state.load(host) == Load::default()).into());
+        }
+        let is_waiting =
+            |machine: &&Arc<Object>| state.table(catalog::of::<Placement>()).get(&machine.key).is_none();
+        state.table(catalog::of::<Machine>()).objects().filter(is_waiting).cloned().collect()
     }
 }

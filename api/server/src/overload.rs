@@ -29,11 +29,14 @@ pub struct Limits {
 
 /// Hearth's own parts, administrators and other users each have a lane for Leases, one for streams and one for the rest.
 /// So no flood holds up a host's Lease, or the administrator who comes to end it.
-pub struct Lanes([[Semaphore; 3]; 3]);
+pub struct Lanes([[Semaphore; 3]; 3], Semaphore);
 
 impl Lanes {
     pub fn new(requests: usize) -> Self {
-        Self([(); 3].map(|()| [requests, requests * STREAMS_PER_REQUEST, requests].map(Semaphore::new)))
+        Self(
+            [(); 3].map(|()| [requests, requests * STREAMS_PER_REQUEST, requests].map(Semaphore::new)),
+            Semaphore::new(requests * STREAMS_PER_REQUEST),
+        )
     }
 
     /// The place is held until the response starts.
@@ -49,15 +52,29 @@ impl Lanes {
             Some(subresource) if subresource.is_stream() => streams,
             _ => rest,
         };
-        lane.try_acquire().map_err(|_| {
-            ApiError::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "TooManyRequests",
-                "too many requests are in flight; try again in a second",
-            )
-            .with_details(json!({"retryAfterSeconds": 1}))
-        })
+        take(lane)
     }
+
+    /// For a user's request whose rights are not known yet.
+    pub fn sign_in(&self) -> Result<SemaphorePermit<'_>> {
+        take(&self.1)
+    }
+}
+
+fn take(lane: &Semaphore) -> Result<SemaphorePermit<'_>> {
+    lane.try_acquire().map_err(|_| {
+        ApiError::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "TooManyRequests",
+            "too many requests are in flight; try again in a second",
+        )
+        .with_details(json!({"retryAfterSeconds": 1}))
+    })
+}
+
+/// A request's `body`, which fails if no part of it comes for `deadline`.
+pub fn unless_silent(body: Body, deadline: Duration) -> Body {
+    Body::new(tower_http::timeout::TimeoutBody::new(deadline, body))
 }
 
 /// `body`, which is let go of if the client takes no part of it for `deadline`. It then ends in an error, so that half a list

@@ -11,18 +11,23 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{Method, Version, header};
 
-use crate::auth::{Access, Identity};
+use crate::auth::Access;
 use crate::catalog::{Subresource, discovery, openapi};
 use crate::error::{ApiError, Result};
 use crate::listen::Peer;
 use crate::request::{Call, Query, Verb};
-use crate::{Api, audit, auth, metrics, overload, verbs, wire};
+use crate::{Api, audit, auth, backup, join, metrics, overload, verbs, wire};
 
 /// What anyone may read.
-const PUBLIC_PATHS: [&str; 4] = ["healthz", "livez", "readyz", "version"];
+const PUBLIC_PATHS: [&str; 5] = ["healthz", "livez", "readyz", "version", "ca.crt"];
+/// These need a right of their own. The other paths without a resource, such as discovery's, are for all who have signed in.
+const GUARDED_PATHS: [&str; 3] = ["metrics", "backup", "join-token"];
+const POSTED_BYTES: usize = 16 << 10;
 /// Until the response starts. A watch or a log may go on after that.
 const DEADLINE: Duration = Duration::from_secs(30);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(12 * 3600);
+/// An upload may pause for this many client deadlines, since what it sends may be made as it goes.
+const UPLOAD_PATIENCE: u32 = 15;
 const READINESS_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
@@ -39,15 +44,51 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     if PUBLIC_PATHS.contains(&path) {
         return plain_path(api, head, path).await;
     }
-    within(DEADLINE, auth::confirm(api, &real)).await?;
+    let member = head.extensions.get::<Peer>().and_then(|peer| peer.certificate.as_ref()?.member.as_ref());
+    if let Some(member) = member {
+        within(DEADLINE, join::confirm(api, member)).await?;
+    }
+    if path == "join" && head.method == Method::POST {
+        return within(DEADLINE, async {
+            Ok(Json(join::admit(api, posted(api, head, body).await?, member).await?).into_response())
+        })
+        .await;
+    }
+    {
+        // This waits for the store, so it counts as a request too.
+        let _place = head
+            .extensions
+            .get::<Peer>()
+            .filter(|_| real.needs_confirming())
+            .map(|_| api.lanes.sign_in())
+            .transpose()?;
+        within(DEADLINE, auth::confirm(api, &real)).await?;
+    }
     let (query, acting) = (Query::parse(head.uri.query().unwrap_or_default()), auth::impersonated(head)?);
     let may_act =
         || acting.iter().try_for_each(|acting| auth::may_impersonate(&api.cache.read(), &real, acting));
     let identity = acting.clone().unwrap_or_else(|| real.clone());
     let Some(call) = Call::parse(&identity, head, &query)? else {
         may_act()?;
-        may_read(api, &identity, path)?;
-        return plain_path(api, head, path).await;
+        if !GUARDED_PATHS.contains(&path) {
+            return plain_path(api, head, path).await;
+        }
+        let access = Access {
+            verb: if head.method == Method::POST { "post" } else { "get" },
+            path: &format!("/{path}"),
+            ..Access::default()
+        };
+        let allowed = auth::require(&api.cache.read(), &identity, &access);
+        if path != "metrics" {
+            api.audit.note(&identity, acting.as_ref().map(|_| &real), &access, allowed.is_ok());
+        }
+        allowed?;
+        return match path {
+            "join-token" if head.method == Method::POST => {
+                Ok(Json(join::token(api, posted(api, head, body).await?)).into_response())
+            }
+            _ => plain_path(api, head, path).await,
+        };
     };
 
     let (started, peer) = (Instant::now(), head.extensions.get::<Peer>());
@@ -56,7 +97,8 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
         call: &call,
         impersonator: acting.as_ref().map(|_| &real),
         source: peer.map(|peer| peer.address),
-        is_dry: call.subresource.is_none_or(|subresource| !subresource.is_stream())
+        is_dry: !matches!(call.verb, Verb::Get | Verb::List | Verb::Watch)
+            && call.subresource.is_none_or(|subresource| !subresource.is_stream())
             && query.dry_run().unwrap_or_default(),
         outcome: None,
     };
@@ -70,6 +112,10 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
         auth::authorise(api, &call).await?;
         // Those in this process bound their own work.
         let _place = peer.map(|_| api.lanes.enter(&call)).transpose()?;
+        if is_upload && peer.is_some() {
+            *body =
+                overload::unless_silent(std::mem::take(body), api.limits.client_deadline * UPLOAD_PATIENCE);
+        }
         verbs::dispatch(api, &call, &query, head, body).await
     };
     let mut response =
@@ -99,29 +145,29 @@ async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) ->
     tokio::time::timeout(deadline, work).await.unwrap_or_else(late)
 }
 
-/// Discovery and schemas are for all who have signed in.
-fn may_read(api: &Api, identity: &Identity, path: &str) -> Result<()> {
-    match path {
-        "metrics" => auth::require(
-            &api.cache.read(),
-            identity,
-            &Access { verb: "get", path: "/metrics", ..Access::default() },
-        ),
-        _ => Ok(()),
-    }
+/// A small body of JSON.
+async fn posted<T: serde::de::DeserializeOwned>(api: &Api, head: &Parts, body: &mut Body) -> Result<T> {
+    let mut body = Body::new(http_body_util::Limited::new(std::mem::take(body), POSTED_BYTES));
+    serde_json::from_value(
+        wire::body::Payload::read(&head.headers, &mut body, api.limits.client_deadline).await?.json()?,
+    )
+    .map_err(ApiError::bad_request)
 }
 
 /// Answers a path that names no resource.
-async fn plain_path(api: &Api, head: &Parts, path: &str) -> Result<Response> {
+async fn plain_path(api: &Arc<Api>, head: &Parts, path: &str) -> Result<Response> {
     let accepted =
         head.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
     let response = match path {
         "healthz" | "livez" => "ok\n".into_response(),
         "readyz" => readiness(api).await?.into_response(),
+        "ca.crt" => api.keys.authority.certificate().to_owned().into_response(),
+        "backup" if head.method == Method::GET => {
+            ([(header::CONTENT_TYPE, "application/zstd")], backup::stream(api.clone()).await?).into_response()
+        }
         "version" => Json(discovery::version()).into_response(),
         "metrics" => {
-            ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.cache.read())?)
-                .into_response()
+            ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.cache)?).into_response()
         }
         "api" | "apis" if discovery::wants_aggregated(accepted) => {
             ([(header::CONTENT_TYPE, discovery::AGGREGATED)], Json(discovery::aggregated(path == "api")))

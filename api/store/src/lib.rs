@@ -8,6 +8,7 @@
 mod embedded;
 mod etcd;
 mod format;
+mod rebased;
 
 use std::fmt;
 
@@ -16,8 +17,9 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 
 pub use self::embedded::Embedded;
-pub use self::etcd::Etcd;
-pub use self::format::{FORMAT_KEY, FORMAT_VERSION, ensure_format};
+pub use self::etcd::{Etcd, EtcdTls};
+pub use self::format::{FORMAT_KEY, FORMAT_VERSION, RESTORING, ensure_format};
+pub use self::rebased::{BASE_KEY, Rebased};
 
 /// Where Hearth's keys start. Every key in this crate's interface is relative to it.
 pub const PREFIX: &str = "/hearth/v1/";
@@ -105,6 +107,8 @@ pub enum StoreError {
         "the store has format {found}, and this release reads format {FORMAT_VERSION}; run a newer Hearth"
     )]
     Format { found: String },
+    #[error("a restore into this store was cut short; run `hearth restore` again")]
+    HalfRestored,
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

@@ -17,6 +17,8 @@ use crate::placement::Load;
 pub const LEASE_RENEWAL: Duration = Duration::from_secs(5);
 /// How long a host may be silent before it is unhealthy.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// The reason of a Host that has been silent for that long.
+pub const UNREACHABLE: &str = "Unreachable";
 /// The size of the subnet that each Host is given.
 pub const SUBNET_PREFIX: u8 = 21;
 
@@ -48,6 +50,9 @@ pub struct HostSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub subnet: Option<Ipv4Net>,
+    /// Nothing more is placed on it. What runs there stays.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub unschedulable: bool,
 }
 
 /// What the node agent reports.
@@ -95,6 +100,9 @@ pub struct Vmm {
     /// The release of the kernel that guests boot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub guest_kernel: String,
+    /// What saved memory needs to be the same on another host: the VMM, its release and the processor.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub platform: String,
     /// Why it has none.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
@@ -130,6 +138,13 @@ impl Host {
                 .status
                 .as_ref()
                 .is_some_and(|status| condition::is_true(&status.conditions, condition::READY))
+    }
+
+    pub fn is_unreachable(&self) -> bool {
+        self.status
+            .as_ref()
+            .and_then(|status| crate::Outcome::of(&status.conditions))
+            .is_some_and(|outcome| outcome.reason == UNREACHABLE)
     }
 
     pub fn offers(&self, isolation: Isolation) -> bool {

@@ -46,3 +46,6 @@ pub const ORPHAN_FINALIZER: &str = "orphan";
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// The namespace that holds one Lease for each Host.
 pub const HOST_LEASE_NAMESPACE: &str = "hearth-hosts";
+
+/// On a Machine of an App: replace it as in a rollout. `hearth drain` sets it.
+pub const EVICT: &str = "hearth.dev/evict";

@@ -7,6 +7,8 @@ pub mod app;
 pub mod condition;
 pub mod digest;
 pub mod duration;
+#[doc(hidden)]
+pub mod fleet;
 pub mod host;
 pub mod image;
 pub mod labels;

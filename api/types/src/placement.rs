@@ -38,6 +38,9 @@ pub struct PlacementSpec {
     pub machine_uid: String,
     /// The generation of the Machine that `machine` was taken from.
     pub machine_generation: i64,
+    /// The number that stands for its namespace in packets between hosts. The server sets it.
+    #[serde(default)]
+    pub zone: u16,
     /// What is reserved on the Host. Every Placement also holds one address.
     pub claim: Capacity,
     /// What to run. It names Secrets, and never holds their values.

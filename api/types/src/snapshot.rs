@@ -55,6 +55,9 @@ pub struct SnapshotStatus {
     /// For a microVM that has processes, it is its `Memory` too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Content>,
+    /// If it holds memory: the `vmm.platform` of the hosts on which its processes can go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub platform: Option<String>,
     /// Its size in the blob store. Until it is there, Machines start from it only on the host that took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,

@@ -49,6 +49,7 @@ impl Kubeconfig {
         let own = kube::config::Kubeconfig::read_from(folder.join("kubeconfig")).with_context(|| {
             format!("this needs the keys of a server, and {} has none that can be read", folder.display())
         })?;
+        let others = if self.server.is_some() { Vec::new() } else { hearth_client::servers::listed_in(&own) };
         let url = self
             .server
             .or_else(|| own.clusters.first()?.cluster.as_ref()?.server.clone())
@@ -58,6 +59,7 @@ impl Kubeconfig {
         let [certificate, key] = [issued.certificate, issued.key].map(|pem| BASE64_STANDARD.encode(pem));
         let config = keys.kubeconfig(
             &url,
+            &others,
             &self.user,
             &self.namespace,
             &json!({"client-certificate-data": certificate, "client-key-data": key}),

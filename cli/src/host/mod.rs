@@ -1,11 +1,14 @@
 //! The commands that run and stop Hearth itself.
 
-mod data;
+pub mod agent;
+pub mod data;
 mod detach;
 mod doctor;
 mod down;
 mod kubeconfig;
-mod server;
+pub mod roster;
+pub mod server;
+pub mod storage;
 mod up;
 mod vmm;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use hearth_server::{Backend, Identity, Keys, Limits, Retention};
+use hearth_server::{Identity, Keys, Limits, Retention, SharedMetrics};
 use hearth_types::Site;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::name;
@@ -18,6 +18,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::data::{DataFolder, Lock};
+use super::roster;
+use super::storage::Storage;
 use crate::output::{event, say};
 
 #[derive(clap::Args)]
@@ -33,9 +35,11 @@ pub struct Server {
     /// Exposed Apps are served at APP.NAMESPACE.DOMAIN
     #[arg(long, env = "HEARTH_DOMAIN", default_value = "localhost", value_parser = dns_name)]
     domain: String,
-    /// Keep objects in this etcd, and not in a file in the data folder
-    #[arg(long, env = "HEARTH_ETCD", value_name = "URL,..", value_delimiter = ',')]
-    etcd: Vec<String>,
+    /// The address at which other computers reach this one [default: that of --listen or, if that is every address, the one of the default route]
+    #[arg(long, env = "HEARTH_ADVERTISE", value_name = "IP")]
+    advertise: Option<IpAddr>,
+    #[command(flatten)]
+    pub storage: Storage,
     /// The ranges from which machines get their addresses; each host takes a /21
     #[arg(long, env = "HEARTH_CLUSTER_CIDR", value_name = "CIDR,..", value_delimiter = ',', default_value = "10.214.0.0/15", value_parser = range)]
     pub cluster_cidr: Vec<Ipv4Net>,
@@ -94,6 +98,7 @@ pub struct ControlPlane {
     pub site: Site,
     pub url: String,
     pub kubeconfig: PathBuf,
+    pub metrics: SharedMetrics,
     /// The parts that must never end.
     pub parts: JoinSet<()>,
 }
@@ -123,15 +128,15 @@ impl Server {
 
     pub async fn start(&self, Claim { folder, listener }: Claim, gateway_port: u16) -> Result<ControlPlane> {
         let keys = Keys::open(&folder)?;
-        let backend = if self.etcd.is_empty() {
-            Backend::Embedded(folder.join("store.redb"))
-        } else {
-            Backend::Etcd(self.etcd.clone())
-        };
+        let (bound, metrics) = (listener.local_addr()?, new_metrics());
+        let advertised = SocketAddr::new(self.advertise(), bound.port());
+        hearth_controllers::register_metrics(&mut metrics.lock());
         let site = Site { domain: self.domain.clone(), port: gateway_port };
         let config = hearth_server::Config {
-            backend,
-            blobs: folder.join("blobs"),
+            backend: self.storage.backend(&folder)?,
+            blobs: self.storage.blobs(&folder),
+            url: format!("https://{advertised}"),
+            metrics: metrics.clone(),
             retention: Retention { content: self.keep_blobs, logs: self.keep_logs },
             cluster_ranges: self.cluster_cidr.clone(),
             site: site.clone(),
@@ -142,29 +147,65 @@ impl Server {
         };
         let server = Arc::new(hearth_server::Server::start(config, &keys).await?);
 
-        let address = reachable(listener.local_addr()?);
-        let names =
-            ["localhost", "127.0.0.1", "::1"].map(String::from).into_iter().chain([address.ip().to_string()]);
+        let address = reachable(bound);
+        let names = ["localhost", "127.0.0.1", "::1"]
+            .map(String::from)
+            .into_iter()
+            .chain([address, advertised].map(|address| address.ip().to_string()));
         let url = format!("https://{address}");
         let mut parts = JoinSet::new();
-        parts.spawn(server.listen(listener, &keys, names.chain(self.tls_name.clone()).collect())?);
-        if !self.no_controllers {
-            let server = server.clone();
-            parts.spawn(hearth_controllers::run(
-                move |name| server.client(Identity::Part(name)),
-                site.clone(),
-            ));
+        parts.spawn(server.listen(listener, names.chain(self.tls_name.clone()).collect())?);
+        let kubeconfig = keys.write_kubeconfig(&url, &[])?;
+        let controllers = {
+            let (server, site) = (server.clone(), site.clone());
+            move || {
+                let server = server.clone();
+                hearth_controllers::run(move |name| server.client(Identity::Part(name)), site.clone())
+            }
+        };
+        // The embedded store has one server, which has nobody to tell and no election to win.
+        let id = self.storage.is_shared().then(|| roster::own_id(&folder)).transpose()?;
+        if let Some(id) = &id {
+            let roster = roster::Roster {
+                client: server.client(Identity::Part("server")).kube(),
+                keys: keys.clone(),
+                local_url: url.clone(),
+            };
+            roster.enter(id, &format!("https://{advertised}")).await?;
+            parts.spawn(roster.keep_kubeconfig());
         }
-        Ok(ControlPlane { kubeconfig: keys.write_kubeconfig(&url)?, server, keys, site, url, parts })
+        match id {
+            _ if self.no_controllers => {}
+            Some(id) => drop(parts.spawn(hearth_controllers::leader::lead(
+                server.client(Identity::Part("leader")).kube(),
+                id,
+                controllers,
+            ))),
+            None => drop(parts.spawn(controllers())),
+        }
+        Ok(ControlPlane { kubeconfig, server, keys, site, url, parts, metrics })
     }
 
-    pub fn store_name(&self) -> String {
-        if self.etcd.is_empty() {
-            "the embedded store".into()
-        } else {
-            format!("etcd at {}", self.etcd.join(", "))
-        }
+    pub fn advertise(&self) -> IpAddr {
+        let listened = Some(self.listen.ip()).filter(|address| !address.is_unspecified());
+        self.advertise
+            .or(listened)
+            .or_else(|| address_towards((ANYWHERE, 1).into()))
+            .unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
+}
+
+/// Reserved for examples, so only the default route leads there.
+const ANYWHERE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
+
+/// Ours on the route to `other`. Nothing is sent.
+pub fn address_towards(other: SocketAddr) -> Option<IpAddr> {
+    let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
+    Some(socket.connect(other).and_then(|()| socket.local_addr()).ok()?.ip())
+}
+
+pub fn new_metrics() -> SharedMetrics {
+    Arc::new(prometheus_client::registry::Registry::with_prefix("hearth").into())
 }
 
 impl ControlPlane {

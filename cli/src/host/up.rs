@@ -1,55 +1,31 @@
 //! `hearth up`: the API server, the controllers, the gateway and a node agent, in one process.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
 use hearth_agent::rootless::Holder;
 use hearth_server::Identity;
-use hearth_types::Quantity;
+
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::agent::Agent;
 use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
-use super::server::{ControlPlane, Server, StopSignals, bind, dns_name, length};
-use super::vmm::Vmm;
+use super::server::{ControlPlane, Server, StopSignals, bind};
 use crate::output::{event, say};
 
 #[derive(clap::Args)]
 pub struct Up {
     #[command(flatten)]
     server: Server,
-    /// The name of this Host [default: the computer's host name]
-    #[arg(long, env = "HEARTH_NAME", value_parser = dns_name)]
-    name: Option<String>,
-    /// The address at which API servers reach this host
-    #[arg(long, env = "HEARTH_ADVERTISE", value_name = "IP", default_value = "127.0.0.1")]
-    advertise: IpAddr,
-    /// The CPU that machines may reserve in all, such as 4 [default: all]
-    #[arg(long, env = "HEARTH_CPU", value_name = "QUANTITY")]
-    cpu: Option<Quantity>,
-    /// The memory that machines may reserve in all, such as 8Gi [default: all]
-    #[arg(long, env = "HEARTH_MEMORY", value_name = "QUANTITY")]
-    memory: Option<Quantity>,
-    /// The disk space that machines may reserve in all [default: the size of the data folder's filesystem]
-    #[arg(long, env = "HEARTH_DISK", value_name = "QUANTITY")]
-    disk: Option<Quantity>,
-    /// While less of the disk than this is free, unused images and microVM templates are removed
-    #[arg(long, env = "HEARTH_MIN_FREE_DISK", value_name = "PERCENT", default_value = "15", value_parser = clap::value_parser!(u8).range(..=100))]
-    min_free_disk: u8,
-    /// How long those must have been unused
-    #[arg(long, env = "HEARTH_KEEP_IMAGES", value_name = "DURATION", default_value = "1h", value_parser = length)]
-    keep_images: std::time::Duration,
+    #[command(flatten)]
+    agent: Agent,
     /// Where the gateway listens for TLS, which serves the Apps that have a tlsSecret [default: nowhere]
     #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
     gateway_tls: Option<SocketAddr>,
-    #[command(flatten)]
-    vmm: Vmm,
-    /// Registries that may be used without TLS. Those on loopback always may
-    #[arg(long, env = "HEARTH_INSECURE_REGISTRY", value_name = "HOST:PORT,..", value_delimiter = ',')]
-    insecure_registry: Vec<String>,
     /// Return once Hearth is ready, and leave it running with its log in the data folder
     #[arg(long, env = "HEARTH_DETACH", value_parser = clap::builder::BoolishValueParser::new())]
     detach: bool,
@@ -85,7 +61,7 @@ impl Up {
             Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
             None => None,
         };
-        let calls = bind((self.advertise, 0).into(), "the node agent", "--advertise").await?;
+        let calls = bind((self.server.advertise(), 0).into(), "the node agent", "--advertise").await?;
         let (folder, gateway_address) = (claim.folder.clone(), gateway.local_addr()?);
         let mut plane = self.server.start(claim, gateway_address.port()).await?;
         plane.parts.spawn_on(
@@ -93,11 +69,18 @@ impl Up {
                 plane.server.client(Identity::Part("gateway")),
                 hearth_gateway::Listeners { plain: gateway, tls },
                 plane.site.clone(),
+                Default::default(),
             ),
             &inside.handle(),
         );
 
-        let config = self.agent_config(&folder)?;
+        hearth_gateway::register_metrics(&mut plane.metrics.lock());
+        let config = self.agent.config(
+            &folder,
+            self.server.advertise(),
+            self.server.cluster_cidr.clone(),
+            plane.metrics.clone(),
+        )?;
         let client = plane.server.client(Identity::Node(config.name.clone()));
         let credentials = plane
             .keys
@@ -126,26 +109,6 @@ impl Up {
         Ok(json!({}))
     }
 
-    fn agent_config(&self, folder: &Path) -> Result<hearth_agent::Config> {
-        let folder = agent_folder(folder);
-        Ok(hearth_agent::Config {
-            name: self.name.clone().unwrap_or_else(|| hearth_agent::default_name(&folder)),
-            folder,
-            advertise: self.advertise,
-            cpu: self.cpu.clone(),
-            memory: self.memory.clone(),
-            disk: self.disk.clone(),
-            cluster_ranges: self.server.cluster_cidr.clone(),
-            outside: Handle::current(),
-            insecure_registries: self.insecure_registry.clone(),
-            vmm: self.vmm.options(None)?,
-            eviction: hearth_agent::EvictionPolicy {
-                min_free_percent: self.min_free_disk,
-                unused_for: self.keep_images,
-            },
-        })
-    }
-
     fn greet(&self, plane: &ControlPlane, folder: &Path, gateway: SocketAddr) -> Result<()> {
         say(format_args!(
             "Hearth is up.\n\n  \
@@ -159,7 +122,7 @@ impl Up {
             plane.url,
             plane.site.domain,
             folder.display(),
-            self.server.store_name(),
+            self.server.storage.name(),
             how_to_connect(&plane.kubeconfig),
         ))?;
         event(

@@ -55,11 +55,13 @@ impl Connection {
                 )),
             },
         };
+        let others = hearth_client::servers::listed_in(&kubeconfig);
         let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
             .await
             .context("cannot use the kubeconfig")?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let hearth = hearth_client::Client::new(config)?.with_patience(self.patience.get());
+        let hearth = hearth_client::Client::over(hearth_client::servers::Servers::new(config, &others)?)
+            .with_patience(self.patience.get());
         Ok(Cluster { client: hearth.kube(), hearth, namespace })
     }
 }

@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -22,12 +23,23 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 const POOL_IDLE: Duration = Duration::from_secs(3);
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// After this long without an answer, we ask whether the Machine's host is still there.
+const DOUBT: Duration = Duration::from_millis(500);
+/// Long enough for a lost SYN to be sent again.
+const PROBE_DEADLINE: Duration = Duration::from_millis(2000);
+/// Nothing listens here, so the Machine's kernel answers however busy the app is.
+const PROBE_PORT: u16 = 1;
+
 type Pool = Vec<(SendRequest<Body>, Instant)>;
 
 pub struct Backend {
     pub address: SocketAddr,
     pub ready_since: Instant,
     requests: AtomicUsize,
+    /// Its kernel has failed to answer. Others are chosen first.
+    is_gone: AtomicBool,
+    /// When the last probe ended. It is locked during one, so that requests share it.
+    probed: tokio::sync::Mutex<Option<Instant>>,
     /// The most recently used come last. `None` once it is withdrawn.
     idle: Mutex<Option<Pool>>,
 }
@@ -44,6 +56,8 @@ impl Backend {
             address,
             ready_since: Instant::now(),
             requests: 0.into(),
+            is_gone: false.into(),
+            probed: None.into(),
             idle: Mutex::new(Some(Vec::new())),
         })
     }
@@ -51,6 +65,33 @@ impl Backend {
     /// How many requests it has.
     pub fn load(&self) -> usize {
         self.requests.load(Relaxed)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.is_gone.load(Relaxed)
+    }
+
+    /// Returns once it is found that nothing answers at its address. A host that dies sends no word.
+    pub async fn vanishes(&self) {
+        loop {
+            tokio::time::sleep(DOUBT).await;
+            self.probe().await;
+            if self.is_gone() {
+                return;
+            }
+        }
+    }
+
+    async fn probe(&self) {
+        let mut probed = self.probed.lock().await;
+        if probed.is_none_or(|time| time.elapsed() > DOUBT) {
+            let answer = timeout(PROBE_DEADLINE, TcpStream::connect((self.address.ip(), PROBE_PORT))).await;
+            let is_there = answer.is_ok_and(|answer| {
+                answer.map_or_else(|error| error.kind() == std::io::ErrorKind::ConnectionRefused, |_| true)
+            });
+            self.is_gone.store(!is_there, Relaxed);
+            *probed = Some(Instant::now());
+        }
     }
 
     pub fn lease(self: &Arc<Self>) -> Lease {
@@ -62,7 +103,12 @@ impl Backend {
         *self.idle.lock() = None;
     }
 
-    pub fn sweep(&self) {
+    pub fn sweep(self: &Arc<Self>) {
+        if self.is_gone() && self.probed.try_lock().is_ok() {
+            let backend = self.clone();
+            // It ends with the probe's deadline.
+            tokio::spawn(async move { backend.probe().await });
+        }
         if let Some(idle) = &mut *self.idle.lock() {
             idle.retain(|(connection, since)| !connection.is_closed() && since.elapsed() < POOL_IDLE);
         }
@@ -79,7 +125,11 @@ impl Lease {
         if let Some(connection) = pooled {
             return Some((self.connection.insert(connection), true));
         }
-        let stream = timeout(CONNECT_DEADLINE, TcpStream::connect(self.backend.address)).await.ok()?.ok()?;
+        let stream = tokio::select! {
+            biased;
+            stream = timeout(CONNECT_DEADLINE, TcpStream::connect(self.backend.address)) => stream.ok()?.ok()?,
+            () = self.backend.vanishes() => return None,
+        };
         // Without it a connection is only slower.
         let _ = stream.set_nodelay(true);
         let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.ok()?;

@@ -16,8 +16,8 @@ mod token;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -33,6 +33,9 @@ use hyper_util::server::conn::auto;
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource};
 use parking_lot::RwLock;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
 use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -65,8 +68,16 @@ impl Listeners {
     }
 }
 
-/// Serves without end.
-pub async fn run(client: Client, listeners: Listeners, site: Site) {
+static LATENCY: LazyLock<Histogram> = LazyLock::new(|| Histogram::new(exponential_buckets(0.001, 2.0, 15)));
+static FAILURES: LazyLock<Counter> = LazyLock::new(Counter::default);
+
+pub fn register_metrics(registry: &mut Registry) {
+    registry.register("gateway_request_seconds", "Time until an answer starts", LATENCY.clone());
+    registry.register("gateway_failures", "Answers with a status of 500 or more", FAILURES.clone());
+}
+
+/// Serves without end. `is_ready` is set once it has its routes.
+pub async fn run(client: Client, listeners: Listeners, site: Site, is_ready: Arc<AtomicBool>) {
     let routes = Arc::new(RwLock::new(Routes::new(site)));
     let cluster = client.clone().with_patience(preview::PATIENCE);
     let proxy = Arc::new(Proxy { routes: routes.clone(), changes: Default::default(), cluster });
@@ -82,6 +93,7 @@ pub async fn run(client: Client, listeners: Listeners, site: Site) {
     loop {
         // Until all lists are in, clients wait in the kernel's queue. That beats a false "no such app".
         let is_complete = routes.read().is_complete() && has_certificates;
+        is_ready.store(is_complete, Relaxed);
         tokio::select! {
             biased;
             Some(change) = machines.next() => {
@@ -134,7 +146,10 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, pee
         has_asked.store(true, Relaxed);
         async move {
             let (proxy, peer) = &*shared;
-            Ok::<_, Infallible>(proxy.answer(request, peer).await)
+            let (start, answer) = (std::time::Instant::now(), proxy.answer(request, peer).await);
+            LATENCY.observe(start.elapsed().as_secs_f64());
+            FAILURES.inc_by(answer.status().is_server_error().into());
+            Ok::<_, Infallible>(answer)
         }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());

@@ -156,6 +156,7 @@ async fn attempt(
     mut body: Option<Incoming>,
     limit: Duration,
 ) -> Result<Response<Incoming>, Miss> {
+    let backend = lease.backend.clone();
     // A connection that is found closed before it has taken the request costs only the making of another.
     loop {
         let Some((connection, was_reused)) = lease.connection().await else { return Err(Miss::Unsent(body)) };
@@ -177,6 +178,7 @@ async fn attempt(
                 Err(error) => error,
             },
             () = late => return Err(Miss::Late),
+            () = backend.vanishes() => return Err(Miss::Broken { was_reused: false }),
         };
         body = error.take_message().ok_or(Miss::Broken { was_reused })?.into_body().into_stream();
         if !was_reused {

@@ -98,7 +98,7 @@ impl Replicas {
         let candidates = after.iter().chain(before).map(|(_, backend)| backend);
         let best = candidates
             .filter(|backend| !failed.iter().any(|other| Arc::ptr_eq(backend, other)))
-            .min_by_key(|backend| backend.load());
+            .min_by_key(|backend| (backend.is_gone(), backend.load()));
         let needs_more =
             best.is_none_or(|best| best.load() >= CROWDED && best.ready_since.elapsed() > SETTLED);
         let sleepers = self.asleep.iter().filter(|_| needs_more).map(|(_, sleeper)| sleeper);

@@ -30,11 +30,14 @@ pub struct Replica {
 impl Replica {
     pub fn of(machine: Machine, revision: &str) -> Option<Self> {
         machine.metadata.deletion_timestamp.is_none().then(|| Self {
-            is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision),
+            is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision)
+                && !machine.annotations().contains_key(labels::EVICT),
             is_ready: machine.is_ready() || machine.is_asleep(),
             address: machine.address().filter(|_| machine.is_ready()),
             is_asleep: machine.is_asleep(),
-            is_finished: machine.phase().is_finished(),
+            // One with a Volume may still be writing to that, and no other host has it anyway.
+            is_finished: machine.phase().is_finished()
+                || (machine.is_lost() && machine.spec.volumes.is_empty()),
             outcome: machine.outcome(),
             meta: machine.metadata,
         })

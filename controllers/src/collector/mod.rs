@@ -33,7 +33,7 @@ pub async fn run(client: Client, kinds: Arc<[Kind]>, mut departures: mpsc::Sende
     });
     let mut changes = stream::select_all(watches.collect::<Vec<_>>());
     let collector = Collector { client, kinds };
-    let (mut graph, mut queue) = (Graph::default(), Queue::default());
+    let (mut graph, mut queue) = (Graph::default(), Queue::new("collector"));
     let mut unlisted = changes.len();
     loop {
         tokio::select! {
@@ -121,7 +121,7 @@ impl Collector {
         else {
             return Ok(Owner::Present);
         };
-        if hearth_types::name::dns_subdomain(&reference.name).is_err() {
+        if hearth_types::name::path_step(&reference.name).is_err() {
             return Ok(Owner::Present);
         }
         Ok(match kind.api(&self.client, namespace).get_opt(&reference.name).await? {

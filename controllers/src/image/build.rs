@@ -24,7 +24,7 @@ const SEARCHED_LINES: u64 = 2000;
 const KEPT_LINES: usize = 20;
 const KEPT_LINE_CHARS: usize = 300;
 /// The reasons of a Machine that failed through no fault of its command.
-const MISHAPS: [&str; 3] = ["Interrupted", "HostDeleted", "PlacementDeleted"];
+const MISHAPS: [&str; 4] = ["Interrupted", "HostLost", "HostDeleted", "PlacementDeleted"];
 /// Those of one that is doing as it should.
 const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Running", "Succeeded"];
 /// How many Machines one build may take in all, so that mishaps do not go on for ever.

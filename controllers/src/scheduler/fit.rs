@@ -15,7 +15,7 @@ const UNPLACEABLE: &str = "Unplaceable";
 pub fn choose(
     view: &View,
     machine: &Machine,
-    Resolved { spec, only_on, volumes, .. }: &Resolved,
+    Resolved { spec, only_on, volumes, platform, .. }: &Resolved,
 ) -> Result<String, Outcome> {
     let (wanted, isolation) =
         (Load::of(&(&spec.resources).into()) + volumes.new, spec.isolation.unwrap_or_default());
@@ -55,6 +55,15 @@ pub fn choose(
                 "it is too large for any host: none has {lacks}; ask for less, or add a larger host"
             ))
         },
+    )?;
+    // With no such host it goes to any, and says there that it can only boot from the disk.
+    let runs_its_memory =
+        |host: &Host| host.status.as_ref().map(|status| &status.vmm.platform) == platform.as_ref();
+    let hosts = narrow(hosts.clone(), runs_its_memory, |_| wait(String::new())).unwrap_or(hosts);
+    let hosts = narrow(
+        hosts,
+        |host| !host.spec.unschedulable,
+        |_| wait("every host that suits it is drained; `hearth drain HOST --undo` takes that back".into()),
     )?;
     let hosts = narrow(hosts, Host::is_ready, |_| {
         wait("no host that suits it is ready; see `kubectl get hosts`".into())

@@ -41,7 +41,7 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut volumes = changes(Api::all(client.clone()), Config::default());
     let mut apps = changes(Api::all(client.clone()), Config::default());
     let mut scheduler = Scheduler { client, events, site, view: View::default() };
-    let mut queue = Queue::default();
+    let mut queue = Queue::new("scheduler");
     loop {
         tokio::select! {
             // News first, so that each decision is made on all that has arrived.
@@ -213,6 +213,7 @@ fn placement(machine: &Machine, Resolved { spec, origin, volumes, .. }: Resolved
             host_uid: host.uid().unwrap_or_default(),
             machine_uid: machine.uid().unwrap_or_default(),
             machine_generation: machine.metadata.generation.unwrap_or_default(),
+            zone: 0,
             claim: (&spec.resources).into(),
             machine: spec,
             origin,

@@ -105,6 +105,8 @@ pub struct Resolved {
     pub origin: Option<Origin>,
     /// The one host that has its Snapshot so far.
     pub only_on: Option<String>,
+    /// What a host must have for its Snapshot's processes to go on.
+    pub platform: Option<String>,
     pub volumes: Volumes,
 }
 
@@ -200,6 +202,11 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
         spec: machine.spec.inheriting(source),
         origin: Some(origin),
         only_on,
+        platform: snapshot
+            .status
+            .as_ref()
+            .and_then(|status| status.platform.clone())
+            .filter(|_| !machine.spec.boot_from_disk),
         ..Default::default()
     })
 }

@@ -58,7 +58,9 @@ pub fn plan(
         Some(run) if run.is_over() => {
             machine.phase().is_finished() && expiry(run).is_none_or(|expiry| expiry > now)
         }
-        found => found.is_some(),
+        // An attempt that another has replaced must stop if its host returns.
+        Some(run) => run.machines.last() == machine.metadata.name.as_ref() || machine.phase().is_finished(),
+        None => false,
     };
     let unwanted = machines
         .iter()
@@ -128,7 +130,7 @@ impl Planner<'_> {
             },
             Some(template)
                 if run.retry_at.as_ref().is_some_and(|time| time.0 <= self.now)
-                    && machine.is_none_or(|last| last.phase().is_finished()) =>
+                    && machine.is_none_or(|last| last.phase().is_finished() || last.is_lost()) =>
             {
                 self.attempt(run, template);
             }
@@ -143,6 +145,11 @@ impl Planner<'_> {
             Some((machine::Phase::Succeeded, _)) => None,
             // It was deleted before we saw that it had finished.
             Some((machine::Phase::Terminating, _)) if exit_code == Some(0) => None,
+            Some((machine::Phase::Lost, _)) if self.task.spec.template.spec.volumes.is_empty() => {
+                // No fault of the Task's, so it is tried again whatever `retries` says.
+                (run.retry_at, run.message) = (Some(Time(self.now)), "its host was lost".into());
+                return;
+            }
             Some((machine::Phase::Failed, outcome)) => {
                 Some(outcome.map(|outcome| outcome.message).unwrap_or_default())
             }
@@ -221,8 +228,12 @@ impl Planner<'_> {
         }
         // A Machine that is being stopped still counts.
         let going_on = status.runs.iter().filter(|run| !run.is_over()).count();
-        let busy =
-            going_on.max(self.machines.iter().filter(|machine| !machine.phase().is_finished()).count());
+        let busy = going_on.max(
+            self.machines
+                .iter()
+                .filter(|machine| !machine.phase().is_finished() && !machine.is_lost())
+                .count(),
+        );
         if busy >= if concurrency == Concurrency::Allow { MOST_AT_ONCE } else { 1 } {
             return true;
         }

@@ -19,21 +19,30 @@ use serde_json::json;
 use super::Facts;
 use crate::Node;
 
+/// A server that takes longer is given up, while there is still time to renew the Lease through another.
+const DEADLINE: std::time::Duration = std::time::Duration::from_secs(3);
+
+async fn promptly(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|late| Err(Error::Service(late.into())))
+}
+
 pub struct Registration {
     node: Arc<Node>,
     facts: Facts,
     host: Host,
+    /// Its Host has been seen as unreachable, and its Machines have not been reported on since.
+    was_lost: bool,
 }
 
 impl Registration {
     pub fn new(node: Arc<Node>, facts: Facts) -> Self {
-        Self { node, facts, host: Host::default() }
+        Self { node, facts, host: Host::default(), was_lost: false }
     }
 
     /// Tries without end until the Host exists, is ready, and has a fresh Lease.
     pub async fn establish(&mut self) {
         let mut backoff = Backoff::default();
-        while let Err(error) = self.register().await {
+        while let Err(error) = promptly(self.register()).await {
             if !write::is_conflict(&error) {
                 tracing::warn!(
                     "cannot register the Host {}: {}; trying again",
@@ -53,7 +62,7 @@ impl Registration {
             let is_well = tokio::select! {
                 _ = changes.next() => false,
                 () = self.node.microvms.status_changed(&self.facts.status.vmm) => false,
-                () = tokio::time::sleep(LEASE_RENEWAL) => self.renew().await.is_ok(),
+                () = tokio::time::sleep(LEASE_RENEWAL) => promptly(self.renew()).await.is_ok(),
             };
             if !is_well {
                 self.establish().await;
@@ -79,19 +88,23 @@ impl Registration {
                 hosts.create(&PostParams::default(), &Host { metadata, ..Default::default() }).await?
             }
         };
+        self.was_lost |= self.host.is_unreachable();
         self.node.network.set_subnet(self.host.spec.subnet);
         self.renew().await?;
 
         let generation = self.host.metadata.generation.unwrap_or_default();
         let previous = self.host.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let conditions = Outcome::ready("Ready", "its agent is running").conditions(
-            previous,
-            generation,
-            Timestamp::now(),
-        );
+        let conditions = match self.host.spec.unschedulable {
+            true => Outcome::ready("Drained", "its agent is running, and nothing more is placed on it"),
+            false => Outcome::ready("Ready", "its agent is running"),
+        }
+        .conditions(previous, generation, Timestamp::now());
         let status = HostStatus { observed_generation: generation, conditions, ..self.facts.status.clone() };
         if self.host.status.as_ref() != Some(&status) {
             write::status(&hosts, &self.host.metadata, &status).await?;
+        }
+        if std::mem::take(&mut self.was_lost) {
+            self.node.returned.send_replace(());
         }
         Ok(())
     }

@@ -229,7 +229,7 @@ mod tests {
         let identity = Identity {
             placement: &placement,
             host: "h",
-            slot: Slot { address: [10, 214, 0, 2].into(), zone: 0 },
+            slot: Slot { address: [10, 214, 0, 2].into(), zone: 0, tag: 0 },
         };
         compose(&identity, &Record::default(), &image, &inputs, String::new()).unwrap()
     }

@@ -115,7 +115,7 @@ impl Worker {
         }
         let presence = self.presence.clone();
         let _alone = presence.turn.lock().await;
-        let slot = self.reserve_slot()?;
+        let slot = self.reserve_slot(placement)?;
         let vm = Vm {
             folder: folder.clone(),
             cgroup: node.cgroups.of(&self.uid.to_string(), &folder),

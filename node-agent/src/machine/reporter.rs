@@ -27,6 +27,8 @@ pub async fn run(
     mut reports: watch::Receiver<Option<(Arc<Placement>, Report)>>,
     is_adopted: bool,
 ) {
+    let (mut returned, mut starting_since) =
+        (node.returned.subscribe(), (!is_adopted).then(std::time::Instant::now));
     if !is_adopted {
         let is_over = |report: &Option<(_, Report)>| {
             report.as_ref().is_some_and(|(_, report)| report.phase != Phase::Starting)
@@ -36,6 +38,11 @@ pub async fn run(
     let (mut written, mut backoff) = ((!is_adopted).then(MachineStatus::default), Backoff::default());
     loop {
         let (order, report) = (orders.borrow().clone(), reports.borrow_and_update().clone());
+        if let Some(since) = starting_since.take_if(|_| {
+            report.as_ref().is_some_and(|(_, report)| report.outcome.standing == Standing::Ready)
+        }) {
+            crate::usage::START_SECONDS.observe(since.elapsed().as_secs_f64());
+        }
         if let (Order::Run(_), Some((placement, report))) = (order, report)
             && let Err(error) = send(&node, &placement, &report, &mut written).await
         {
@@ -50,8 +57,10 @@ pub async fn run(
             continue;
         }
         backoff.reset();
-        if reports.changed().await.is_err() {
-            return;
+        tokio::select! {
+            changed = reports.changed() => if changed.is_err() { return },
+            // The Machine has been marked as lost meanwhile.
+            _ = returned.changed() => written = None,
         }
     }
 }

@@ -58,8 +58,11 @@ impl Worker {
     }
 
     /// It is kept in memory even if the record cannot be written, so that it is used again or freed.
-    pub(super) fn reserve_slot(&mut self) -> Result<Slot> {
-        let slot = self.record.slot.map_or_else(|| self.node.network.reserve(&self.record.namespace), Ok)?;
+    pub(super) fn reserve_slot(&mut self, placement: &Placement) -> Result<Slot> {
+        let slot = self
+            .record
+            .slot
+            .map_or_else(|| self.node.network.reserve(&self.record.namespace, placement.spec.zone), Ok)?;
         Ok(*self.record.slot.insert(slot))
     }
 
@@ -104,7 +107,7 @@ impl Worker {
         let Some(_turn) = self.unless_reordered(node.starts.acquire()).await else { return Ok(()) };
         let presence = self.presence.clone();
         let _alone = presence.turn.lock().await;
-        let (slot, folder) = (self.reserve_slot()?, self.folder());
+        let (slot, folder) = (self.reserve_slot(placement)?, self.folder());
         let (cgroup, token) = (node.cgroups.of(&uid.to_string(), &folder), random::token()?);
         self.update(|record| {
             (record.cgroup, record.image, record.token) = (Some(cgroup.clone()), Some(image.clone()), token);

@@ -184,6 +184,7 @@ impl Toolkit {
 
     pub fn status(&self) -> Vmm {
         Vmm {
+            platform: self.platform.clone(),
             name: self.kind.name(),
             version: dotted(&self.program.version),
             guest_kernel: self.kernel_release.clone(),

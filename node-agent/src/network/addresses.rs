@@ -16,6 +16,9 @@ pub struct Slot {
     pub address: Ipv4Addr,
     /// The number that stands for its namespace in this host's kernel.
     pub zone: u32,
+    /// The one that stands for it between hosts.
+    #[serde(default)]
+    pub tag: u16,
 }
 
 impl Slot {
@@ -29,7 +32,7 @@ impl Slot {
 pub struct Addresses {
     pub subnet: Option<Ipv4Net>,
     taken: HashMap<Ipv4Addr, Slot>,
-    zones: HashMap<String, u32>,
+    zones: HashMap<(String, u16), u32>,
     last: Option<Ipv4Addr>,
 }
 
@@ -38,19 +41,20 @@ impl Addresses {
         let mut addresses = Self::default();
         for (namespace, slot) in slots {
             addresses.taken.insert(slot.address, slot);
-            addresses.zones.insert(namespace.into(), slot.zone);
+            addresses.zones.insert((namespace.into(), slot.tag), slot.zone);
             addresses.last = addresses.last.max(Some(slot.address));
         }
         addresses
     }
 
     /// Goes round the subnet, so that an address is used again as late as possible.
-    pub fn reserve(&mut self, namespace: &str) -> Option<Slot> {
+    pub fn reserve(&mut self, namespace: &str, tag: u16) -> Option<Slot> {
         let free = self.subnet?.hosts().skip(1).filter(|address| !self.taken.contains_key(address));
         let address =
             free.clone().find(|address| Some(*address) > self.last).or_else(|| free.clone().next())?;
         let new_zone = self.zones.values().max().map_or(FIRST_ZONE, |highest| highest + 1);
-        let slot = Slot { address, zone: *self.zones.entry(namespace.into()).or_insert(new_zone) };
+        let slot =
+            Slot { address, zone: *self.zones.entry((namespace.into(), tag)).or_insert(new_zone), tag };
         self.taken.insert(address, slot);
         self.last = Some(address);
         Some(slot)
@@ -58,7 +62,7 @@ impl Addresses {
 
     pub fn holder(&self, address: Ipv4Addr) -> Option<(String, Slot)> {
         let slot = *self.taken.get(&address)?;
-        Some((self.zones.iter().find(|(_, zone)| **zone == slot.zone)?.0.clone(), slot))
+        Some((self.zones.iter().find(|(_, zone)| **zone == slot.zone)?.0.0.clone(), slot))
     }
 
     pub fn free(&mut self, slot: Slot) {
@@ -73,22 +77,22 @@ mod tests {
     #[test]
     fn every_address_is_used_once_before_any_is_used_again() {
         let mut addresses = Addresses { subnet: "10.214.8.0/21".parse().ok(), ..Default::default() };
-        let first = addresses.reserve("a").unwrap();
+        let first = addresses.reserve("a", 0).unwrap();
         assert_eq!(
             [first.gateway(), first.address].map(|address| address.to_string()),
             ["10.214.8.1", "10.214.8.2"]
         );
         addresses.free(first);
-        let rest: Vec<Slot> = std::iter::from_fn(|| addresses.reserve("a")).collect();
+        let rest: Vec<Slot> = std::iter::from_fn(|| addresses.reserve("a", 0)).collect();
         assert_eq!((rest.len(), rest.last()), (2045, Some(&first)));
     }
 
     #[test]
     fn a_restart_keeps_addresses_taken_and_namespaces_apart() {
-        let held = Slot { address: Ipv4Addr::new(10, 214, 0, 2), zone: FIRST_ZONE };
+        let held = Slot { address: Ipv4Addr::new(10, 214, 0, 2), zone: FIRST_ZONE, tag: 0 };
         let mut addresses = Addresses::new([("a", held)].into_iter());
         addresses.subnet = "10.214.0.0/21".parse().ok();
-        let (other, same) = (addresses.reserve("b").unwrap(), addresses.reserve("a").unwrap());
+        let (other, same) = (addresses.reserve("b", 0).unwrap(), addresses.reserve("a", 0).unwrap());
         assert!(other.zone != held.zone && same.zone == held.zone);
         assert!(other.address != held.address && same.address != held.address);
     }

@@ -2,7 +2,7 @@
 //!
 //! The rules are the same whatever runs. A machine only adds elements to sets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::process::Stdio;
@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use super::links::PREFIX;
 use super::zones::{Changes, Zones};
-use super::{Policy, Slot};
+use super::{Policy, Slot, overlay};
 use crate::dns;
 
 const RULES: &str = include_str!("rules.nft");
@@ -33,12 +33,15 @@ pub struct Firewall {
     admitted: Mutex<HashMap<Slot, Policy>>,
     /// The same, for the name server, which must not wait for the kernel.
     shown: parking_lot::Mutex<HashMap<Slot, Policy>>,
+    /// The other hosts. It changes under the lock of `admitted`.
+    peers: parking_lot::Mutex<BTreeSet<Ipv4Addr>>,
 }
 
 impl Firewall {
     pub async fn open(
         ranges: Vec<Ipv4Net>,
         host_addresses: Vec<Ipv4Addr>,
+        peers: BTreeSet<Ipv4Addr>,
         admitted: HashMap<Slot, Policy>,
     ) -> Result<Self> {
         let firewall = Self {
@@ -46,6 +49,7 @@ impl Firewall {
             host_addresses,
             zones: Zones::open()?,
             shown: admitted.clone().into(),
+            peers: peers.into(),
             admitted: Mutex::new(admitted),
         };
         firewall.load().await?;
@@ -73,8 +77,13 @@ impl Firewall {
         let [gone, new] = [(old, "delete"), (policy, "add")].map(|(policy, verb)| {
             policy.map(|policy| policy.egress_commands(verb, slot)).unwrap_or_default()
         });
-        if !(gone.is_empty() && new.is_empty()) {
-            nft(&["--file", "-"], &(gone + &new)).await?;
+        // Only the first machine of a namespace on a host with peers pays for this.
+        let needs_tag = policy.is_some()
+            && !self.peers.lock().is_empty()
+            && !admitted.keys().any(|other| other.zone == slot.zone);
+        let script = [gone, new, if needs_tag { tag_commands(slot) } else { String::new() }].concat();
+        if !script.is_empty() {
+            nft(&["--file", "-"], &script).await?;
         }
         match policy {
             Some(policy) => {
@@ -86,6 +95,17 @@ impl Firewall {
                 admitted.remove(&slot);
                 self.shown.lock().remove(&slot);
             }
+        }
+        Ok(())
+    }
+
+    pub async fn set_peers(&self, peers: BTreeSet<Ipv4Addr>) -> Result<()> {
+        let admitted = self.admitted.lock().await;
+        if *self.peers.lock() != peers {
+            let script =
+                String::from("flush set inet hearth peers\n") + &fleet_commands(&peers, admitted.keys());
+            nft(&["--file", "-"], &script).await?;
+            *self.peers.lock() = peers;
         }
         Ok(())
     }
@@ -128,13 +148,30 @@ impl Firewall {
                 + &if policy.is_closed { String::new() } else { add("zones") }
                 + &policy.egress_commands("add", *slot)
         });
-        let script: String = std::iter::once(format!("define dns_port = {}\n{RULES}", dns::PORT))
-            .chain(ranges)
-            .chain(host)
-            .chain(machines)
-            .collect();
+        let script: String = std::iter::once(format!(
+            "define dns_port = {}\ndefine vxlan_port = {}\ndefine vxlan = \"{}\"\n{RULES}",
+            dns::PORT,
+            overlay::PORT,
+            overlay::LINK
+        ))
+        .chain([fleet_commands(&self.peers.lock(), admitted.keys())])
+        .chain(ranges)
+        .chain(host)
+        .chain(machines)
+        .collect();
         nft(&["--file", "-"], &script).await.map(drop)
     }
+}
+
+fn tag_commands(Slot { zone, tag, .. }: Slot) -> String {
+    format!(
+        "add element inet hearth tags {{ {zone} : {tag} }}\nadd element inet hearth homes {{ {tag} . {zone} }}\n"
+    )
+}
+
+fn fleet_commands<'a>(peers: &BTreeSet<Ipv4Addr>, slots: impl Iterator<Item = &'a Slot>) -> String {
+    let tags = BTreeSet::from_iter(slots.filter(|_| !peers.is_empty()).copied().map(tag_commands));
+    peers.iter().map(|peer| format!("add element inet hearth peers {{ {peer} }}\n")).chain(tags).collect()
 }
 
 pub async fn remove() -> Result<()> {
@@ -147,13 +184,20 @@ pub async fn remove() -> Result<()> {
 }
 
 /// A packet must pass every table, and Docker and ufw drop what is forwarded or comes in. These rules leave
-/// machines' traffic, and their questions for the name server, to our own table.
-fn passages() -> [(&'static str, [String; 2]); 2] {
+/// machines' traffic, their questions for the name server, and VXLAN, to our own table.
+fn passages() -> [(&'static str, Vec<String>); 2] {
     let for_names =
         |protocol| format!("-i {PREFIX}+ -p {protocol} -m {protocol} --dport {} -j ACCEPT", dns::PORT);
     [
-        ("FORWARD", ["-i", "-o"].map(|side| format!("{side} {PREFIX}+ -j ACCEPT"))),
-        ("INPUT", ["udp", "tcp"].map(for_names)),
+        ("FORWARD", ["-i", "-o"].map(|side| format!("{side} {PREFIX}+ -j ACCEPT")).into()),
+        (
+            "INPUT",
+            vec![
+                for_names("udp"),
+                for_names("tcp"),
+                format!("-p udp -m udp --dport {} -j ACCEPT", overlay::PORT),
+            ],
+        ),
     ]
 }
 

@@ -26,7 +26,7 @@ const MAX_ALIAS_CHARS: usize = 60;
 
 /// The links of the network namespace in which this was opened.
 pub struct Links {
-    handle: Handle,
+    pub(super) handle: Handle,
     _connection: AbortOnDropHandle<()>,
 }
 
@@ -45,12 +45,12 @@ fn name(uid: &Uid) -> String {
     PREFIX.chars().chain(uid.to_string().chars().filter(char::is_ascii_hexdigit)).take(15).collect()
 }
 
-fn route() -> RouteMessageBuilder<Ipv4Addr> {
+pub(super) fn route() -> RouteMessageBuilder<Ipv4Addr> {
     RouteMessageBuilder::<Ipv4Addr>::new()
 }
 
 /// A fixed one: udev would replace a random one a moment later, after the other end has learned it.
-fn hardware_address(address: Ipv4Addr) -> Vec<u8> {
+pub(super) fn hardware_address(address: Ipv4Addr) -> Vec<u8> {
     [&[0x02, 0x48][..], &address.octets()].concat()
 }
 
@@ -132,24 +132,22 @@ impl Links {
         Ok(index)
     }
 
-    async fn index_of(&self, name: &str) -> Result<u32> {
+    pub(super) async fn index_of(&self, name: &str) -> Result<u32> {
         let link = self.handle.link().get().match_name(name).execute().try_next().await?;
         Ok(link.context("its link has vanished")?.header.index)
     }
 
-    async fn add_route(&self, route: RouteMessage) -> Result<()> {
+    pub(super) async fn add_route(&self, route: RouteMessage) -> Result<()> {
         self.handle.route().add(route).replace().execute().await.context("cannot add a route")
     }
 
     /// Removes a machine's link, and with it its route. Safe to repeat.
     pub async fn remove(&self, uid: &Uid) -> Result<()> {
-        match self
-            .handle
-            .link()
-            .del_with_message(LinkUnspec::new_with_name(&name(uid)).build())
-            .execute()
-            .await
-        {
+        self.remove_named(&name(uid)).await
+    }
+
+    pub(super) async fn remove_named(&self, name: &str) -> Result<()> {
+        match self.handle.link().del_with_message(LinkUnspec::new_with_name(name).build()).execute().await {
             Err(Error::NetlinkError(error)) if error.raw_code() == -libc::ENODEV => Ok(()),
             removed => removed.context("cannot remove its link"),
         }

@@ -7,6 +7,7 @@ mod addresses;
 mod firewall;
 mod links;
 mod namespace;
+mod overlay;
 mod policy;
 
 pub mod tap;
@@ -27,6 +28,7 @@ pub use self::addresses::Slot;
 use self::firewall::Firewall;
 pub use self::links::Links;
 pub use self::namespace::Namespace;
+pub use self::overlay::follow_peers;
 pub use self::policy::Policy;
 
 use crate::Config;
@@ -70,9 +72,11 @@ impl Network {
         } else {
             Vec::new()
         };
+        let peers = overlay::known_peers(&links).await?;
         let firewall = Firewall::open(
             ranges.clone(),
             host,
+            peers,
             placed.map(|(record, slot)| (slot, record.policy.clone())).collect(),
         )
         .await?;
@@ -104,8 +108,8 @@ impl Network {
         Some((namespace, self.firewall.policy(slot)?))
     }
 
-    pub fn reserve(&self, namespace: &str) -> Result<Slot> {
-        self.addresses.lock().reserve(namespace).context("this host has no free address")
+    pub fn reserve(&self, namespace: &str, tag: u16) -> Result<Slot> {
+        self.addresses.lock().reserve(namespace, tag).context("this host has no free address")
     }
 
     /// Joins a machine's network namespace to the host, and lets its neighbours reach it.
@@ -158,6 +162,7 @@ pub async fn dismantle(links: &Links) -> Result<()> {
         }
     }
     if held.is_some() && links.owners().await?.is_empty() {
+        overlay::remove(links).await?;
         links.remove_sinks().await?;
         firewall::remove().await?;
     }

@@ -151,6 +151,7 @@ impl Taker {
             let Some(Captured { archive, has_memory, source, at }) = captured else { return Ok(()) };
             let status = self.snapshot.status.get_or_insert_default();
             status.holds = has_memory.then_some(Content::Memory).into_iter().chain([Content::Disk]).collect();
+            status.platform = has_memory.then(|| self.node.microvms.status().platform);
             (status.source, status.taken_at, self.archive) = (Some(source), Some(Time(at)), archive);
         }
         let mut file = match &self.archive {

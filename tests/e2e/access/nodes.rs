@@ -22,6 +22,8 @@ fn a_node_reaches_only_its_own_and_what_its_placements_name() {
         let (built, stray) =
             (cluster.kubectl("get image web -o jsonpath={.status.digest}"), Digest::of(b"stray"));
         cluster.api().write("PUT", &format!("{OURS}/images/web/blobs/{stray}"), "stray");
+        cluster.create("Snapshot", "box", json!({"machine": "box"}));
+        cluster.wait_until("snapshots", "box", "Ready");
         let node = Caller::new(&cluster.kubeconfig_of("hearth:node:host-1 --group hearth:nodes"));
 
         let (hosts, leases) =
@@ -74,6 +76,18 @@ fn a_node_reaches_only_its_own_and_what_its_placements_name() {
             (403, "POST", format!("{OURS}/machines/box/guest/v1/exec/start"), json!({})),
             (403, "POST", hosts.into(), json!({"metadata": {"name": "host-2"}})),
             (403, "PATCH", format!("{hosts}/host-1"), json!({"metadata": {"finalizers": ["a.test/stay"]}})),
+            (
+                403,
+                "POST",
+                format!("{CORE}/events"),
+                json!({"metadata": {"name": "a"}, "involvedObject": {}, "source": {"host": "host-2"}}),
+            ),
+            (
+                403,
+                "PATCH",
+                format!("{OURS}/snapshots/box/status"),
+                json!({"status": {"source": {"envFrom": [{"secretRef": {"name": "other"}}]}}}),
+            ),
             (403, "POST", leases.into(), json!({"metadata": {"name": "host-2"}})),
             (200, "PATCH", format!("{leases}/host-1"), json!({})),
         ];

@@ -28,7 +28,7 @@ const VIEWER: &[(&str, &str)] = &[
         "apps/status machines/status tasks/status images/status volumes/status snapshots/status namespaces namespaces/status",
     ),
     ("get", "apps/scale apps/logs machines/log pods/log"),
-    ("GET", "guest/health guest/schema guest/main guest/main/log"),
+    ("get", "machines/usage"),
 ];
 /// What it creates is judged by its content too, which `nodes` tests.
 const NODE: &[(&str, &str)] =

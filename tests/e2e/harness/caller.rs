@@ -29,11 +29,15 @@ impl Caller {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
         let client = runtime.block_on(async {
             let kubeconfig = kube::config::Kubeconfig::read_from(kubeconfig).expect("the kubeconfig");
+            let others = hearth_client::servers::listed_in(&kubeconfig);
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default())
                 .await
                 .expect("a cluster in it");
             change(&mut config);
-            hearth_client::Client::new(config).expect("a client").kube()
+            hearth_client::Client::over(
+                hearth_client::servers::Servers::new(config, &others).expect("a client"),
+            )
+            .kube()
         });
         Self { client, runtime }
     }

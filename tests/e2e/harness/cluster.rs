@@ -82,6 +82,16 @@ impl Cluster {
         }
     }
 
+    /// Listening on another address than loopback.
+    pub fn up_at(address: &str, store: Store, flags: &str) -> Self {
+        let mut cluster = Self::new(store, 7443, &format!("up --name host-1 --vmm none {flags}"));
+        cluster
+            .arguments
+            .iter_mut()
+            .for_each(|argument| *argument = argument.replace("127.0.0.1:7443", &format!("{address}:7443")));
+        cluster.started()
+    }
+
     /// With one of the built images for its Machines, and with no flags but these.
     pub fn up_on(image: &str, store: Store, flags: &str) -> Self {
         let (registry, mut cluster) =
@@ -138,10 +148,16 @@ impl Cluster {
     }
 
     pub fn start(&mut self) {
+        self.start_with(|_| {})
+    }
+
+    pub fn start_with(&mut self, prepare: impl FnOnce(&mut Command)) {
         if let Some(host) = &self.host {
             return host.start(&self.arguments.join(" "), &self.data);
         }
-        let mut process = Daemon::spawn(binary().args(&self.arguments).arg("--data-dir").arg(&self.data));
+        let mut command = binary();
+        prepare(command.args(&self.arguments).arg("--data-dir").arg(&self.data));
+        let mut process = Daemon::spawn(&mut command);
         let url = format!("https://127.0.0.1:{}/readyz", self.port);
         let ready = || {
             output(

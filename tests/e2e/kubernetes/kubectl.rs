@@ -47,6 +47,21 @@ fn kubectl_applies_on_either_side_and_shows_the_difference() {
         cluster.with_file("apply --server-side -f", app(2, ", port: 80")).unwrap();
         cluster.with_file("apply --server-side -f", app(2, "")).unwrap();
         assert_eq!(spec(), json!({"replicas": 2, "template": {"image": "host", "command": ["sleep", "9"]}}));
+        let emptied = cluster.with_file(
+            "apply --server-side --field-manager other -f",
+            app(2, "").replace("[sleep, '9']", "[], args: [sleep]"),
+        );
+        assert_says(&emptied.unwrap_err(), &[".spec.template.command"]);
+        let entry = json!({"manager": "x", "operation": "Update", "fieldsType": "FieldsV1", "time": "-000001-01-01T00:00:00Z", "fieldsV1": {"f:z": {}}});
+        let dated = cluster.api().write(
+            "POST",
+            "/api/v1/namespaces/default/configmaps",
+            json!({"metadata": {"name": "dated", "managedFields": [entry]}}),
+        );
+        assert_eq!(dated["metadata"]["managedFields"][0]["time"], Value::Null);
+        let early =
+            json!({"metadata": {"name": "early"}, "involvedObject": {}, "lastTimestamp": entry["time"]});
+        assert_eq!(cluster.api().send("POST", "/api/v1/namespaces/default/events", early).0, 422);
         cluster.kubectl("scale app web --replicas 3");
         assert_says(
             &cluster.with_file("apply --server-side -f", app(2, "")).unwrap_err(),

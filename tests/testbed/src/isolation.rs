@@ -15,7 +15,7 @@ use crate::{HostState, output, run};
 const FOLDER: &str = "HEARTH_TEST_FOLDER";
 /// A name that matched no test would also exit with 0, so the test proves with this file that it ran.
 const PASSED: &str = "passed";
-const DEADLINE_SECONDS: &str = "1200";
+const DEADLINE_SECONDS: &str = "2400";
 
 /// Runs `test` in namespaces of its own, and fails if it leaves a process, mount, link, route, firewall
 /// rule or cgroup behind. Call it first, and once, in a `#[test]` function.

@@ -61,7 +61,12 @@ fn admit<K: Admit>(object: Value, stored: Option<&Value>) -> Result<Admitted, Re
             metadata::admit(object.meta_mut(), stored.as_ref().map(K::meta), K::NAME, problems);
         });
         object.admit(stored.as_ref(), &mut problems);
-        problems.into_result().map(|()| json!(object))
+        let written = json!(object);
+        // Some times can be read and written, but not read again.
+        if let Err(error) = K::deserialize(&written) {
+            problems.forbidden("", format_args!("it would not read back: {error}"));
+        }
+        problems.into_result().map(|()| written)
     });
     match checked {
         Ok(object) => Ok(Admitted { object, unknown_fields }),

@@ -51,8 +51,8 @@ impl Admit for Machine {
             // On every write, so that a late report from its host cannot make it ready again.
             status.phase = Phase::Terminating;
             status.observed_generation = self.metadata.generation.unwrap_or_default();
-            let trouble =
-                Outcome::of(&status.conditions).filter(|outcome| outcome.reason == machine::TEARDOWN_FAILED);
+            let trouble = Outcome::of(&status.conditions)
+                .filter(|outcome| [machine::TEARDOWN_FAILED, machine::HOST_LOST].contains(&&*outcome.reason));
             let outcome = trouble
                 .unwrap_or_else(|| Outcome::reconciling("Terminating", "waiting for its host to stop it"));
             status.conditions =
@@ -90,6 +90,9 @@ impl Admit for Host {
     const NAME: fn(&str) -> Verdict = name::dns_subdomain;
 
     fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        if self.metadata.name.as_deref() == Some(hearth_types::fleet::LEADER) {
+            problems.forbidden("metadata.name", "is that of the controllers' Lease");
+        }
         match (self.spec.subnet, stored.and_then(|stored| stored.spec.subnet)) {
             (None, assigned) => self.spec.subnet = assigned,
             (Some(wanted), Some(assigned)) if wanted != assigned => {
@@ -133,8 +136,9 @@ impl Admit for Placement {
             None => problems.within("spec.machine", |problems| self.spec.machine.validate(problems)),
             Some(stored) => {
                 if (&self.spec.host, &self.spec.machine_uid) != (&stored.spec.host, &stored.spec.machine_uid)
+                    || self.spec.zone != stored.spec.zone
                 {
-                    problems.forbidden("spec", "host and machineUid cannot change");
+                    problems.forbidden("spec", "host, machineUid and zone cannot change");
                 }
                 problems.within("spec.machine", |problems| {
                     self.spec.machine.validate_change(&stored.spec.machine, problems)

@@ -82,8 +82,8 @@ impl<'a> Access<'a> {
 /// The routes of a Machine's daemon count as several subresources. One that a later daemon adds needs the widest right.
 fn in_guest(call: &Call) -> (Verb, &'static str) {
     match (call.tail.split('/').collect::<Vec<_>>().as_slice(), call.verb) {
-        (["v1", "health" | "schema" | "main"], Verb::Get) => (Verb::Get, ""),
-        (["v1", "main", "log"], Verb::Get) => (Verb::Get, "log"),
+        // They tell little, but any request wakes a Machine.
+        (["v1", "health" | "schema" | "main"], Verb::Get) => (Verb::Create, "wake"),
         (["v1", "fs", ..], verb) => (verb, "files"),
         (["v1", "tcp"], _) => (Verb::Create, "portforward"),
         _ => (Verb::Create, "exec"),

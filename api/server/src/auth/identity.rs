@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use hearth_types::Digest;
+use hearth_types::fleet::Role;
 use http::header;
 use http::request::Parts;
 use k8s_openapi::jiff::Timestamp;
 use subtle::ConstantTimeEq;
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 use super::token::Claims;
 use super::unauthorised;
@@ -75,6 +77,11 @@ impl Identity {
         matches!(self, Self::User(user) if user.groups.iter().any(|group| group == MASTERS))
     }
 
+    /// Whether its rights depend on objects.
+    pub(crate) fn needs_confirming(&self) -> bool {
+        matches!(self, Self::User(_)) && !self.is_master()
+    }
+
     /// Whether it is Hearth itself.
     pub(crate) fn is_ours(&self) -> bool {
         matches!(self, Self::Part(_) | Self::Node(_))
@@ -105,8 +112,29 @@ impl fmt::Display for Identity {
 #[derive(Clone)]
 pub struct Certified {
     identity: Identity,
+    /// If it was got by joining.
+    pub member: Option<Member>,
     /// A connection may last longer.
     expires: i64,
+}
+
+/// A node or a gateway that has joined.
+#[derive(Clone, PartialEq)]
+pub struct Member {
+    pub role: Role,
+    pub host: String,
+    /// The hash of its public key.
+    pub key: String,
+}
+
+impl Member {
+    pub fn user(&self) -> String {
+        format!("hearth:{}:{}", self.role.name(), self.host)
+    }
+
+    pub fn group(&self) -> String {
+        format!("hearth:{}s", self.role.name())
+    }
 }
 
 impl Certified {
@@ -121,7 +149,20 @@ impl Certified {
             subject.iter_common_name().next()?.as_str().ok()?,
             groups.map(String::from).collect(),
         );
-        Some(Self { identity, expires: certificate.validity().not_after.timestamp() })
+        // Only joining gives a certificate that names a host.
+        let member = |role: Role| {
+            let names = certificate.subject_alternative_name().ok()??.value;
+            let GeneralName::DNSName(name) = names.general_names.first()? else { return None };
+            let key = Digest::of(&certificate.public_key().subject_public_key.data).to_string();
+            Some(Member { role, host: name.strip_suffix(&format!(".{}.hearth", role.name()))?.into(), key })
+        };
+        let member = member(Role::Node).or_else(|| member(Role::Gateway));
+        let identity = if member.as_ref().is_some_and(|member| member.role == Role::Gateway) {
+            Identity::Part("gateway")
+        } else {
+            identity
+        };
+        Some(Self { identity, member, expires: certificate.validity().not_after.timestamp() })
     }
 }
 
@@ -141,10 +182,10 @@ pub fn authenticate(api: &Api, request: &Parts) -> Result<Identity> {
     };
     let (scheme, token) = credentials.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
     let token = if scheme.eq_ignore_ascii_case("bearer") { token.trim() } else { "" };
-    if token.as_bytes().ct_eq(api.admin_token.as_bytes()).into() {
+    if token.as_bytes().ct_eq(api.keys.admin_token.as_bytes()).into() {
         return Ok(ADMIN.clone());
     }
-    let claims = Claims::verify(&api.seal, token)?;
+    let claims = Claims::verify(&api.keys.seal, token)?;
     Ok(Identity::User(User { name: claims.sub.clone(), groups: Vec::new(), token: Some(claims) }.into()))
 }
 

@@ -14,7 +14,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 pub use self::access::Access;
-pub use self::identity::{Certified, Identity, authenticate, impersonated};
+pub use self::identity::{Certified, Identity, Member, authenticate, impersonated};
 use crate::Api;
 use crate::cache::State;
 use crate::error::{ApiError, Result};
@@ -26,7 +26,7 @@ pub async fn confirm(api: &Api, identity: &Identity) -> Result<()> {
         Identity::Anonymous => {
             Err(unauthorised("send a client certificate, or a bearer token such as the one in admin.token"))
         }
-        Identity::User(user) if !identity.is_master() => {
+        Identity::User(user) if identity.needs_confirming() => {
             api.cache.catch_up().await?;
             user.token.iter().try_for_each(|token| token.is_still_bound(&api.cache.read()))
         }
@@ -103,6 +103,6 @@ fn denied(identity: &Identity, access: &Access<'_>) -> ApiError {
         .with_details(json!({"name": name, "group": group, "kind": resource}))
 }
 
-fn unauthorised(why: &str) -> ApiError {
+pub fn unauthorised(why: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, "Unauthorized", format_args!("Unauthorized: {why}"))
 }

@@ -6,7 +6,7 @@ use hearth_client::inputs::{Kind, Need};
 use hearth_types::image::ImageRef;
 use hearth_types::image::contents::Contents;
 use hearth_types::labels::{self, HOST_LEASE_NAMESPACE};
-use hearth_types::{Digest, Host, Machine, Placement, Volume};
+use hearth_types::{Digest, Host, Machine, Placement, Volume, fleet};
 use http::Method;
 use kube::ResourceExt;
 use serde_json::Value;
@@ -79,6 +79,12 @@ fn judge(state: &State, host: &str, call: &Call, access: &Access<'_>) -> Verdict
         ("hosts", None | Some(Status), Get | List | Watch | Patch) => only_if(access.name == host),
         ("leases", None, Create) => only_if(call.namespace == HOST_LEASE_NAMESPACE),
         ("leases", None, Patch) => only_if(call.namespace == HOST_LEASE_NAMESPACE && call.name == host),
+        ("configmaps", None, List | Watch)
+            if call.namespace == HOST_LEASE_NAMESPACE
+                && [fleet::SERVERS, fleet::PEERS].contains(&access.name) =>
+        {
+            Verdict::Allow
+        }
         // Its UID is the cluster's ID.
         ("namespaces", None, Get) => only_if(call.name == HOST_LEASE_NAMESPACE),
         ("placements", None, List | Watch) => selects("spec.host"),
@@ -151,11 +157,21 @@ pub fn may_write(
         ("hosts" | "leases", _) if object["metadata"]["name"] != host => {
             return Err(format!("the node {host} writes only under its own name"));
         }
+        ("hosts", None) if stored.is_none() && !object["metadata"]["annotations"].is_null() => {
+            return Err("a node cannot enrol a key".into());
+        }
         ("hosts", None) => &["/metadata/labels"],
         ("placements", _) => &["/metadata/finalizers", "/spec/claim/cpu", "/spec/claim/memory"],
         ("volumes", None) => &["/metadata/finalizers"],
         ("volumes", Some(_)) => &["/status/used"],
+        ("events", _) if object["source"]["host"] != host => {
+            return Err(format!("an Event from this node has {host} as its source.host"));
+        }
         ("events", _) => &["/count", "/lastTimestamp"],
+        ("snapshots", _) => {
+            return stored
+                .map_or(Ok(()), |stored| is_true_snapshot(state, host, call, &stored["status"], object));
+        }
         ("machines", _) => return is_own_status(state, host, call, object),
         _ => return Ok(()),
     };
@@ -191,13 +207,51 @@ fn is_own_status(state: &State, host: &str, call: &Call, machine: &Value) -> Res
         .ok()
         .and_then(|machine: Machine| machine.status)
         .unwrap_or_default();
-    match status.address.zip(subnet) {
+    match status.address {
         _ if !is_ours || status.host.is_some_and(|named| named != host) => {
             Err(format!("it is not placed on {host}"))
         }
-        Some((address, subnet)) if !subnet.contains(&address) => {
+        Some(address) if !subnet.is_some_and(|subnet| subnet.contains(&address)) => {
             Err(format!("{address} is not in the subnet of {host}"))
         }
         _ => Ok(()),
     }
+}
+
+/// Forks run what a Snapshot's `source` says, and their hosts get the Secrets that it names.
+fn is_true_snapshot(
+    state: &State,
+    host: &str,
+    call: &Call,
+    before: &Value,
+    snapshot: &Value,
+) -> Result<(), String> {
+    let status = &snapshot["status"];
+    if before["host"] != host
+        || ["host", "machineUid", "source", "bytes"]
+            .iter()
+            .any(|field| !before[field].is_null() && before[field] != status[field])
+    {
+        return Err("what it has said of a Snapshot cannot change".into());
+    }
+    if status["source"] == before["source"] {
+        return Ok(());
+    }
+    let key = Key::new(&call.namespace, snapshot["spec"]["machine"].as_str().unwrap_or_default());
+    let placement = state
+        .get(catalog::of::<Placement>(), &key)
+        .filter(|placement| placement.host() == Some(host))
+        .map(|placement| placement.value());
+    let names = ["env", "envFrom", "files", "imagePullSecret", "imageRef", "snapshotRef", "volumes"];
+    let is_its_own = |field: &&str| {
+        status["source"][field].is_null()
+            || placement
+                .as_ref()
+                .is_some_and(|placement| placement["spec"]["machine"][field] == status["source"][field])
+    };
+    names
+        .iter()
+        .all(is_its_own)
+        .then_some(())
+        .ok_or_else(|| "its source names what its Machine does not".into())
 }

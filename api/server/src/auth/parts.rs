@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use hearth_types::app::Expose;
+use hearth_types::fleet;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
@@ -32,6 +33,9 @@ const PARTS: &[(&str, &[Grant])] = &[
         ],
     ),
     ("health", &[(READ, "hosts"), ("patch", "hosts/status")]),
+    ("join", &[("get create patch", "hosts")]),
+    ("lost", &[(READ, "hosts placements machines"), ("patch", "machines/status")]),
+    ("peers", &[(READ, "hosts")]),
     (
         "image",
         &[
@@ -64,6 +68,10 @@ pub fn allows(part: &str, access: &Access<'_>) -> bool {
         LazyLock::new(|| PARTS.iter().map(|(name, grants)| (*name, roles::rules(grants))).collect());
     let is_stored_object =
         || access.subresource.is_empty() && catalog::find(access.group, access.resource).is_some();
+    // A create has no name yet.
+    let is_ours = |name: &str| {
+        access.namespace == HOST_LEASE_NAMESPACE && (access.name == name || access.verb == "create")
+    };
     match (part, access.verb, access.resource) {
         // Any object can have an owner, and can be in a namespace that is deleted.
         ("collector", "get" | "list" | "watch" | "patch" | "delete", _) => is_stored_object(),
@@ -71,6 +79,10 @@ pub fn allows(part: &str, access: &Access<'_>) -> bool {
         ("gateway", "list" | "watch", "secrets") => {
             access.field_selector.strip_prefix("type=") == Some(Expose::SECRET_TYPE)
         }
+        ("gateway", "list" | "watch", "configmaps") => is_ours(fleet::SERVERS),
+        ("server", _, "configmaps") => is_ours(fleet::SERVERS),
+        ("peers", _, "configmaps") => is_ours(fleet::PEERS),
+        ("leader", _, "leases") => is_ours(fleet::LEADER),
         ("health", "list" | "watch", "leases") => access.namespace == HOST_LEASE_NAMESPACE,
         _ => RULES.iter().any(|(name, rules)| *name == part && access.is_granted_by(rules)),
     }

@@ -22,7 +22,7 @@ const VIEW: &[Grant] = &[
     (READ, "apps machines tasks images volumes snapshots placements servicenames hosts"),
     (READ, "pods services configmaps events namespaces serviceaccounts"),
     ("get", "apps/status machines/status tasks/status images/status volumes/status snapshots/status"),
-    ("get", "apps/scale apps/logs machines/log pods/log namespaces/status hosts/status"),
+    ("get", "apps/scale apps/logs machines/log machines/usage pods/log namespaces/status hosts/status"),
 ];
 /// With those of `VIEW`. Status and Placements stay Hearth's, since hosts and the gateway act on what they say.
 const EDIT: &[Grant] = &[

@@ -10,14 +10,14 @@ use hearth_types::{Digest, Snapshot};
 use k8s_openapi::api::core::v1::Namespace;
 use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 
-use super::{Blobs, CONTENT, Key, LOGS, SNAPSHOTS, Space, UNUSED, failed, if_found, snapshot_key};
+use super::{Blobs, CONTENT, DELETING, Key, LOGS, SNAPSHOTS, Space, UNUSED, failed, if_found, snapshot_key};
 use crate::cache::Cache;
 use crate::catalog;
 use crate::error::Result;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 
-fn is_older(blob: &ObjectMeta, age: Duration) -> bool {
+pub fn is_older(blob: &ObjectMeta, age: Duration) -> bool {
     SystemTime::from(blob.last_modified).elapsed().is_ok_and(|elapsed| elapsed >= age)
 }
 
@@ -109,12 +109,14 @@ impl Blobs {
             match marks.get(&name) {
                 None => drop(self.store.put(&mark, PutPayload::new()).await.map_err(failed)?),
                 Some(listed) if is_due(listed) => {
-                    let _no_claim = self.deleting.write().await;
+                    let note = space.key(&[DELETING, &name]);
+                    self.store.put(&note, PutPayload::new()).await.map_err(failed)?;
                     // Someone may have claimed it since the listing, for an object that is about to be written.
                     if if_found(self.store.head(&mark).await)?.as_ref().is_some_and(is_due) {
                         self.delete(&blob.location).await?;
                         self.delete(&mark).await?;
                     }
+                    self.delete(&note).await?;
                 }
                 Some(_) => {}
             }

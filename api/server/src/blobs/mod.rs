@@ -5,6 +5,7 @@
 //! | `NAMESPACE/snapshots/UID` | a Snapshot's data |
 //! | `SPACE/content/HEX` | the bytes with that SHA-256 digest |
 //! | `SPACE/unused/HEX` | nothing; its time is since when no object has needed that content |
+//! | `SPACE/deleting/HEX` | nothing; a server is about to delete that content |
 //! | `SPACE/logs/MACHINE/UID/SEGMENT-INDEX` | a piece of a log |
 //!
 //! `SPACE` is the namespace's UID, so that a later namespace of the same name inherits nothing.
@@ -12,7 +13,7 @@
 mod collect;
 pub mod logs;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -20,8 +21,11 @@ use futures::{StreamExt, TryStreamExt};
 use hearth_types::digest::Hasher;
 use hearth_types::{Digest, limits};
 use k8s_openapi::api::core::v1::Namespace;
+use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
+use object_store::prefix::PrefixStore;
+use object_store::{ClientOptions, RetryConfig};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, WriteMultipart};
 
 use crate::cache::{self, State};
@@ -33,6 +37,10 @@ const SNAPSHOTS: &str = "snapshots";
 const CONTENT: &str = "content";
 const UNUSED: &str = "unused";
 const LOGS: &str = "logs";
+const DELETING: &str = "deleting";
+/// A note of deletion that is older is from a server that died.
+const DELETION_DEADLINE: Duration = Duration::from_secs(20);
+const DELETION_PAUSE: Duration = Duration::from_millis(50);
 
 /// How long things are kept.
 #[derive(Clone, Copy)]
@@ -46,8 +54,45 @@ pub struct Retention {
 pub struct Blobs {
     store: Box<dyn ObjectStore>,
     retention: Retention,
-    /// Shared while content is being claimed, and exclusive while some is deleted.
-    deleting: tokio::sync::RwLock<()>,
+}
+
+/// Where the blobs are kept.
+#[derive(Clone)]
+pub enum Location {
+    Folder(PathBuf),
+    /// `s3://BUCKET/PREFIX`. The `AWS_` variables give the endpoint and the credentials.
+    Bucket(String),
+}
+
+impl Location {
+    pub fn open(&self) -> anyhow::Result<Box<dyn ObjectStore>> {
+        Ok(match self {
+            Self::Folder(folder) => {
+                std::fs::create_dir_all(folder)?;
+                remove_staged(folder)?;
+                Box::new(
+                    LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true),
+                )
+            }
+            Self::Bucket(url) => {
+                let prefix = url.splitn(4, '/').nth(3).unwrap_or_default();
+                // A part of a large blob may take long, and a request that has stalled must not.
+                let client =
+                    ClientOptions::new().with_timeout_disabled().with_read_timeout(Duration::from_secs(60));
+                let allows_http = std::env::var("AWS_ALLOW_HTTP").is_ok_and(|flag| flag == "true");
+                let retry = RetryConfig {
+                    max_retries: 4,
+                    retry_timeout: Duration::from_secs(15),
+                    ..Default::default()
+                };
+                let bucket = AmazonS3Builder::from_env()
+                    .with_url(url)
+                    .with_client_options(client.with_allow_http(allows_http))
+                    .with_retry(retry);
+                Box::new(PrefixStore::new(bucket.build()?, prefix))
+            }
+        })
+    }
 }
 
 /// One namespace's part of the store.
@@ -104,16 +149,34 @@ fn remove_staged(folder: &Path) -> std::io::Result<()> {
 }
 
 impl Blobs {
-    pub fn in_folder(folder: &Path, retention: Retention) -> anyhow::Result<Self> {
-        std::fs::create_dir_all(folder)?;
-        remove_staged(folder)?;
-        let store = LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true);
-        Ok(Self { store: Box::new(store), retention, deleting: Default::default() })
+    /// It fails unless the store answers.
+    pub async fn open(location: &Location, retention: Retention) -> anyhow::Result<Self> {
+        let blobs = Self { store: location.open()?, retention };
+        blobs.folders(None).await?;
+        Ok(blobs)
+    }
+
+    pub fn store(&self) -> &dyn ObjectStore {
+        &*self.store
+    }
+
+    pub fn retention(&self) -> Retention {
+        self.retention
     }
 
     /// The blob appears whole or not at all, and only if it has the `expected` digest.
     pub async fn put(&self, key: &Key, body: &mut Body, expected: Option<&Digest>) -> Result<()> {
         let mut upload = WriteMultipart::new(self.store.put_multipart(key).await.map_err(failed)?);
+        match Self::fill(&mut upload, body, expected).await {
+            Ok(()) => upload.finish().await.map(drop).map_err(failed),
+            Err(error) => {
+                let _ = upload.abort().await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn fill(upload: &mut WriteMultipart, body: &mut Body, expected: Option<&Digest>) -> Result<()> {
         let (mut chunks, mut total) = (http_body_util::BodyDataStream::new(body), 0);
         let mut hasher = expected.map(|_| Hasher::default());
         while let Some(chunk) = chunks.next().await {
@@ -126,10 +189,12 @@ impl Blobs {
             upload.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(failed)?;
             upload.put(chunk);
         }
-        if let Some(found) = hasher.map(Hasher::finish).filter(|found| Some(found) != expected) {
-            return Err(ApiError::bad_request(format_args!("what was sent has another digest, {found}")));
+        match hasher.map(Hasher::finish).filter(|found| Some(found) != expected) {
+            Some(found) => {
+                Err(ApiError::bad_request(format_args!("what was sent has another digest, {found}")))
+            }
+            None => Ok(()),
         }
-        upload.finish().await.map(drop).map_err(failed)
     }
 
     pub async fn get(&self, key: &Key) -> Result<Body> {
@@ -138,8 +203,13 @@ impl Blobs {
 
     /// Whether the content is here. It is then kept as long as if it had just been uploaded.
     pub async fn claim(&self, space: &Space, digest: &Digest) -> Result<bool> {
-        let _no_deletion = self.deleting.read().await;
         self.delete(&space.key(&[UNUSED, digest.hex()])).await?;
+        // The collector writes its note and then reads the mark, and we do the reverse. So one of us sees the other, on any server.
+        while if_found(self.store.head(&space.key(&[DELETING, digest.hex()])).await)?
+            .is_some_and(|note| !collect::is_older(&note, DELETION_DEADLINE))
+        {
+            tokio::time::sleep(DELETION_PAUSE).await;
+        }
         Ok(if_found(self.store.head(&space.content(digest)).await)?.is_some())
     }
 

@@ -4,25 +4,29 @@
 //! pace, so a slow one holds nobody up: it expires, and lists again.
 
 mod object;
+mod rounds;
 mod state;
 mod table;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+
+use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use hearth_store::{Batch, Revision, Store, StoreError};
 use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 
 pub use self::object::{Key, Object};
+use self::rounds::Rounds;
 pub use self::state::State;
 pub use self::table::{Event, Expired};
 use crate::catalog::{self, Resource};
 use crate::layout::{Layout, Stored};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
+/// Longer than an election in etcd takes.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Cache {
     store: Arc<dyn Store>,
@@ -31,9 +35,9 @@ pub struct Cache {
     progress: watch::Sender<Revision>,
     /// One for each resource, so that a change wakes only that resource's watchers.
     changes: Vec<watch::Sender<()>>,
-    rounds_started: AtomicU64,
-    /// The number of the last finished round of [`Cache::catch_up`], and what the store answered.
-    last_round: Mutex<(u64, Result<Revision, StoreError>)>,
+    /// Since when the store has given no sign that our watch is current.
+    in_doubt_since: parking_lot::Mutex<Option<Instant>>,
+    rounds: Rounds,
 }
 
 impl Cache {
@@ -42,8 +46,9 @@ impl Cache {
         Ok(Self {
             progress: watch::Sender::new(state.revision),
             changes: catalog::all().iter().map(|_| watch::Sender::new(())).collect(),
-            rounds_started: AtomicU64::new(0),
-            last_round: Mutex::new((0, Ok(state.revision))),
+
+            in_doubt_since: None.into(),
+            rounds: Rounds::default(),
             state: RwLock::new(state),
             store,
             layout,
@@ -65,17 +70,13 @@ impl Cache {
 
     /// Waits until the cache holds every write that any server had acknowledged before the call.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
-        // Callers share a question to the store, but only one that was asked after they came.
-        let started_before = self.rounds_started.load(Ordering::SeqCst);
-        let mut last = self.last_round.lock().await;
-        if last.0 <= started_before {
-            let round = self.rounds_started.fetch_add(1, Ordering::SeqCst) + 1;
-            *last = (round, self.store.revision().await);
-        }
-        let revision = last.1.clone();
-        drop(last);
-        self.reach(revision?).await;
+        self.reach(self.rounds.revision(&self.store).await?).await;
         Ok(())
+    }
+
+    /// Whether it may be missing changes. Its watchers had better go to another server.
+    pub fn is_cut_off(&self) -> bool {
+        self.in_doubt_since.lock().is_some_and(|since| since.elapsed() > CUT_OFF_AFTER)
     }
 
     /// Keeps the cache current, without end.
@@ -88,6 +89,8 @@ impl Cache {
                 ended => ended.err(),
             };
             if let Some(error) = failure {
+                self.in_doubt_since.lock().get_or_insert_with(Instant::now);
+                self.changes.iter().for_each(|changes| changes.send_replace(()));
                 if reported.replace(from) != Some(from) {
                     tracing::warn!("{error}; trying again");
                 }
@@ -110,6 +113,9 @@ impl Cache {
 
     async fn watch(&self, from: Revision) -> Result<(), StoreError> {
         let mut batches = self.store.watch(from).await?;
+        // A member that is cut off may take a watch, and only then refuse it.
+        self.store.revision().await?;
+        *self.in_doubt_since.lock() = None;
         while let Some(batch) = batches.try_next().await? {
             self.apply(&batch);
         }

@@ -18,6 +18,8 @@ pub struct State {
     guards: HashMap<String, Revision>,
     /// The sum of the claims on each Host, derived from the Placements as they change.
     loads: HashMap<String, Load>,
+    /// By namespace.
+    pub zones: HashMap<String, u16>,
     /// The Placements on each Host.
     placed: HashMap<String, BTreeSet<Key>>,
 }
@@ -31,6 +33,7 @@ impl State {
             guards: HashMap::new(),
             loads: HashMap::new(),
             placed: HashMap::new(),
+            zones: HashMap::new(),
         };
         for resource in catalog::all() {
             for object in resource.fixed_objects() {
@@ -78,6 +81,8 @@ impl State {
             }
             Stored::Guard { key, is_present: true } => drop(self.guards.insert(key, revision)),
             Stored::Guard { key, is_present: false } => drop(self.guards.remove(&key)),
+            Stored::Zone { namespace, zone: Some(zone) } => drop(self.zones.insert(namespace, zone)),
+            Stored::Zone { namespace, zone: None } => drop(self.zones.remove(&namespace)),
             Stored::Other => {}
         }
     }

@@ -128,6 +128,7 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
             Subresource::Guest,
             Subresource::Wake,
             Subresource::Preview,
+            Subresource::Usage,
         ]),
         own::<Placement>(&[]),
         own::<ServiceName>(&[]),

@@ -93,7 +93,7 @@ fn state(machine: &Machine, since: &Value) -> Value {
         Phase::Failed => {
             json!({"terminated": {"exitCode": code.unwrap_or(137), "reason": reason, "message": message, "finishedAt": since}})
         }
-        Phase::Pending | Phase::Starting | Phase::Suspending | Phase::Suspended => {
+        Phase::Pending | Phase::Starting | Phase::Lost | Phase::Suspending | Phase::Suspended => {
             json!({"waiting": {"reason": reason, "message": message}})
         }
     }

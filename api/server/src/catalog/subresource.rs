@@ -17,6 +17,7 @@ pub enum Subresource {
     Exec,
     Attach,
     PortForward,
+    Usage,
 }
 
 impl Subresource {
@@ -32,6 +33,7 @@ impl Subresource {
             Self::Blobs => "blobs",
             Self::Logs => "logs",
             Self::Token => "token",
+            Self::Usage => "usage",
             Self::Exec => "exec",
             Self::Attach => "attach",
             Self::PortForward => "portforward",
@@ -41,7 +43,7 @@ impl Subresource {
     pub fn verbs(self) -> &'static [Verb] {
         match self {
             Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
-            Self::Logs | Self::Preview => &[Verb::Get],
+            Self::Usage | Self::Logs | Self::Preview => &[Verb::Get],
             Self::Guest => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
             Self::Wake | Self::Token => &[Verb::Create],
             Self::Log | Self::Data | Self::Blobs => &[Verb::Get, Verb::Update],
@@ -61,7 +63,8 @@ impl Subresource {
             | Self::Blobs
             | Self::Exec
             | Self::Attach
-            | Self::PortForward => true,
+            | Self::PortForward
+            | Self::Usage => true,
         }
     }
 }

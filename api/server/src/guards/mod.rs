@@ -4,6 +4,7 @@
 //! raced with it, through any server, makes the commit fail and the rule be judged again.
 
 pub mod volumes;
+pub mod zones;
 
 use hearth_store::Txn;
 use hearth_types::host::SUBNET_PREFIX;
@@ -131,6 +132,9 @@ pub fn claim_fits(
     let is_meant = |host: &Object| !host.is_deleting && host.value()["metadata"]["uid"] == spec.host_uid;
     let host = state.get(hosts, &Key::new("", &spec.host)).filter(|host| is_meant(host));
     let host = host.ok_or_else(|| refuse(format!("the Host {} is gone", spec.host)))?;
+    if stored.is_none() && host.parsed::<Host>().is_some_and(|host| host.spec.unschedulable) {
+        return Err(refuse(format!("the Host {} is drained", spec.host)));
+    }
     let (txn, new_volumes) = match stored {
         None => volumes::take(txn, state, key, &spec)?,
         Some(_) => (txn, Load::default()),
@@ -141,6 +145,29 @@ pub fn claim_fits(
     }
     let txn = unchanged(unchanged(txn, machines, &machine), hosts, &host);
     Ok(rewritten(txn, state, &layout::host_guard(&spec.host)))
+}
+
+/// A Machine is marked as lost only while its Host is unreachable. An agent that returns makes its Host ready first, and then
+/// reports on its Machines, so no mark comes after that report.
+pub fn host_is_still_lost(
+    txn: Txn,
+    state: &State,
+    key: &Key,
+    machine: &Value,
+    stored: &Value,
+) -> Result<Txn> {
+    let is_lost =
+        |machine: &Value| machine["status"]["conditions"][0]["reason"] == hearth_types::machine::HOST_LOST;
+    if !is_lost(machine) || is_lost(stored) {
+        return Ok(txn);
+    }
+    let hosts = catalog::of::<Host>();
+    match state.get(hosts, &Key::new("", machine["status"]["host"].as_str().unwrap_or_default())) {
+        Some(host) if host.parsed::<Host>().is_some_and(Host::is_unreachable) => {
+            Ok(unchanged(txn, hosts, &host))
+        }
+        _ => Err(ApiError::conflict(catalog::of::<Machine>(), key.name(), "its Host is not unreachable")),
+    }
 }
 
 fn unchanged(txn: Txn, resource: &Resource, object: &Object) -> Txn {

@@ -7,7 +7,7 @@ use hearth_proto::{Credentials, Renewing};
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, SubjectPublicKeyInfo,
 };
 use time::{Duration, OffsetDateTime};
 
@@ -87,6 +87,24 @@ impl Authority {
             params.distinguished_name.push(DnType::OrganizationName, groups.join(GROUP_SEPARATOR));
         }
         self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// For a part of Hearth on another computer, which keeps its key to itself. A node's agent also serves under `host_name`.
+    pub(crate) fn for_member(
+        &self,
+        name: &str,
+        group: &str,
+        host_name: String,
+        key: &SubjectPublicKeyInfo,
+        lifetime: std::time::Duration,
+    ) -> Result<String> {
+        let mut params = params(name, vec![host_name], LIFETIME.min(lifetime.try_into()?))?;
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 
     /// A new certificate is made on demand after a day, or half of `lifetime`. A timer would stand still while a laptop sleeps.

@@ -21,6 +21,7 @@ pub use self::seal::Seal;
 
 const MIN_TOKEN_CHARS: usize = 16;
 
+#[derive(Clone)]
 pub struct Keys {
     pub authority: Authority,
     pub seal: Seal,
@@ -58,9 +59,10 @@ impl Keys {
     }
 
     /// Writes the admin's kubeconfig for a server at `url`, and returns its path.
-    pub fn write_kubeconfig(&self, url: &str) -> Result<PathBuf> {
+    pub fn write_kubeconfig(&self, url: &str, servers: &[String]) -> Result<PathBuf> {
         let config = self.kubeconfig(
             url,
+            servers,
             "hearth-admin",
             labels::DEFAULT_NAMESPACE,
             &json!({"token": self.admin_token}),
@@ -70,12 +72,28 @@ impl Keys {
         Ok(path)
     }
 
-    pub fn kubeconfig(&self, url: &str, user: &str, namespace: &str, credentials: &Value) -> Value {
-        let authority = BASE64_STANDARD.encode(self.authority.certificate());
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Hearth's own clients go on to the other `servers` when the one at `url` fails.
+    pub fn kubeconfig(
+        &self,
+        url: &str,
+        servers: &[String],
+        user: &str,
+        namespace: &str,
+        credentials: &Value,
+    ) -> Value {
+        let mut cluster = json!({"server": url, "certificate-authority-data": BASE64_STANDARD.encode(self.authority.certificate())});
+        if !servers.is_empty() {
+            cluster["extensions"] =
+                json!([{"name": hearth_types::fleet::KUBECONFIG_SERVERS, "extension": {"urls": servers}}]);
+        }
         json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "hearth", "cluster": {"server": url, "certificate-authority-data": authority}}],
+            "clusters": [{"name": "hearth", "cluster": cluster}],
             "users": [{"name": user, "user": credentials}],
             "contexts": [{"name": "hearth", "context": {"cluster": "hearth", "user": user, "namespace": namespace}}],
             "current-context": "hearth",
@@ -105,9 +123,10 @@ fn read_or_make(path: &Path, make: impl FnOnce() -> Result<String>) -> Result<St
 }
 
 /// Replaces a file, whole or not at all, with one that only its owner can read.
-fn write_private(path: &Path, text: &str) -> Result<()> {
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
     let write = || {
         let folder = path.parent().unwrap_or(path);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
@@ -115,4 +134,13 @@ fn write_private(path: &Path, text: &str) -> Result<()> {
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The private key in a file, which is made if it is missing, and its public key. Both are PEM.
+pub fn own_key(path: &Path) -> Result<(String, String)> {
+    let key = read_or_make(path, Authority::new_key)?;
+    let public = rcgen::KeyPair::from_pem(&key)
+        .with_context(|| format!("{} is damaged", path.display()))?
+        .public_key_pem();
+    Ok((key, public))
 }

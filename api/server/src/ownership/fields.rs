@@ -8,6 +8,8 @@ use serde_json::{Map, Value, json};
 
 use crate::catalog::shape::{Items, Shape};
 
+const MOST_STEP_CHARS: usize = 400;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fields {
     /// Whether this place itself is in the set, apart from what is beneath it.
@@ -155,13 +157,17 @@ impl Fields {
         shared
     }
 
-    /// Each member, as in `.spec.env[name="A"].value`.
-    pub fn paths(&self) -> Vec<String> {
-        let beneath = self
-            .steps
-            .iter()
-            .flat_map(|(step, fields)| fields.paths().into_iter().map(|rest| readable(step) + &rest));
-        self.is_member.then(String::new).into_iter().chain(beneath).collect()
+    /// The first members, as in `.spec.env[name="A"].value`.
+    pub fn paths(&self, most: usize) -> Vec<String> {
+        let mut paths = Vec::from_iter(self.is_member.then(String::new));
+        for (step, fields) in &self.steps {
+            if paths.len() >= most {
+                break;
+            }
+            let step: String = readable(step).chars().take(MOST_STEP_CHARS).collect();
+            paths.extend(fields.paths(most - paths.len()).into_iter().map(|rest| format!("{step}{rest}")));
+        }
+        paths
     }
 
     pub fn to_json(&self) -> Value {

@@ -44,12 +44,14 @@ impl Managers {
                 is_member: false,
                 ..Fields::from_json(entry.get("fieldsV1").unwrap_or(&json!({})))?
             };
-            (entry["fieldsType"] == "FieldsV1").then_some(())?;
-            Some(Entry {
-                manager: Manager::deserialize(entry).ok()?,
-                time: Deserialize::deserialize(&entry["time"]).ok()?,
-                fields,
-            })
+            (entry["fieldsType"] == "FieldsV1"
+                && ["manager", "subresource"]
+                    .iter()
+                    .all(|name| entry[name].as_str().is_none_or(|name| name.len() <= 128)))
+            .then_some(())?;
+            // A year before 0 is written in a form that cannot be read again, and would spoil every list that has this object.
+            let time = Time::deserialize(&entry["time"]).ok().filter(|time| time.0.as_second() >= 0);
+            Some(Entry { manager: Manager::deserialize(entry).ok()?, time, fields })
         };
         list.as_array()?.iter().map(entry).collect::<Option<_>>().map(Self)
     }

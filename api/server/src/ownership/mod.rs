@@ -130,7 +130,10 @@ impl<'a> Ownership<'a> {
     /// Refuses an apply that would change a field of another manager's.
     pub fn check(&self, intent: &Intent, result: &Value) -> Result<()> {
         let (Some(stored), shape) = (self.stored, self.resource.shape()) else { return Ok(()) };
-        let mut changed = Difference::between(shape, stored, result).changed.shared_with(&intent.fields);
+        // Admission drops what is null or empty, so to declare that is to remove what is there.
+        let Difference { mut changed, removed } = Difference::between(shape, stored, result);
+        changed.add(&removed);
+        changed = changed.shared_with(&intent.fields);
         if let Some(last) = self.last_applied().filter(|_| intent.manager.name == KUBECTL) {
             let since = Difference::between(shape, &last, stored);
             changed = changed.without(
@@ -146,9 +149,8 @@ impl<'a> Ownership<'a> {
                 entry
                     .fields
                     .shared_with(&changed)
-                    .paths()
+                    .paths(CONFLICTS_SHOWN)
                     .into_iter()
-                    .take(CONFLICTS_SHOWN)
                     .map(|path| (self.describe(&entry.manager), path))
             })
             .take(CONFLICTS_SHOWN)

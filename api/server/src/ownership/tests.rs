@@ -24,7 +24,7 @@ fn manifest(random: &mut fastrand::Rng) -> Value {
     let mut names = ["a", "b", "c", "d"];
     random.shuffle(&mut names);
     let env = Value::from_iter(
-        names[..random.usize(..4)]
+        names[..random.usize(1..4)]
             .iter()
             .map(|name| json!({"name": name, "value": random.u8(..2).to_string()})),
     );

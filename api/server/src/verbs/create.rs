@@ -60,6 +60,7 @@ pub fn plan(api: &Api, call: &Call, options: &Options, wanted: Wanted<'_>) -> Re
     }
     if resource.is::<Placement>() {
         txn = guards::claim_fits(txn, &state, &key, &object, None)?;
+        txn = guards::zones::assign(txn, &state, &key, &mut object)?;
     }
     drop(state);
     Ok(Plan::put(api, txn, call, &key, None, object)?.with_warnings(warnings))

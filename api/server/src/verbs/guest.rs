@@ -1,13 +1,13 @@
-//! A Machine's subresources `guest`, `wake` and `preview`. What passes here never enters the store.
+//! A Machine's subresources `guest`, `wake`, `usage` and `preview`. What passes here never enters the store.
 
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, future, stream};
-use hearth_proto::{GuestRequest, RequestHead, WakeRequest, guest_request, guest_response};
+use hearth_proto::{GuestRequest, RequestHead, UsageRequest, WakeRequest, guest_request, guest_response};
 use hearth_sandbox::Refusal;
 use hearth_sandbox::pipe::Lingering;
-use hearth_types::machine::{Phase, Preview, State};
+use hearth_types::machine::{Phase, Preview, State, Usage};
 use hearth_types::{App, Machine};
 use http::request::Parts;
 use http::{StatusCode, header};
@@ -96,6 +96,18 @@ pub async fn wake(api: &Api, call: &Call) -> Result<Response> {
     Ok(woken.await.map(|_| StatusCode::NO_CONTENT).into_response())
 }
 
+/// It wakes nothing.
+pub async fn usage(api: &Api, call: &Call) -> Result<Response> {
+    let Some(Located { mut agent, uid }) = locate::agent(api, &locate::machine(api, call).await?)? else {
+        return Ok(Json(Usage::default()).into_response());
+    };
+    let used = agent.usage(UsageRequest { machine_uid: uid }).await;
+    let used = used
+        .map_err(|status| ApiError::unavailable(format_args!("cannot reach its host: {}", status.message())))?
+        .into_inner();
+    Ok(Json(Usage { cpu_seconds: used.cpu_seconds, memory_bytes: used.memory_bytes }).into_response())
+}
+
 pub async fn preview(api: &Api, call: &Call) -> Result<Response> {
     let (uid, urls) = if call.resource.is::<App>() {
         let app: App = locate::object(api, call).await?;
@@ -105,7 +117,7 @@ pub async fn preview(api: &Api, call: &Call) -> Result<Response> {
         (machine.uid(), api.site.preview_urls(&machine))
     };
     let uid = uid.ok_or_else(|| ApiError::internal("it has no UID"))?;
-    Ok(Json(Preview { urls, token: api.seal.preview_token(&uid), uid }).into_response())
+    Ok(Json(Preview { urls, token: api.keys.seal.preview_token(&uid), uid }).into_response())
 }
 
 type Refused = (StatusCode, Json<Refusal>);

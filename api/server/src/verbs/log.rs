@@ -9,7 +9,7 @@ use hearth_sandbox::log::{self, Reader};
 use hearth_types::Machine;
 use hearth_types::app::{self, KeptLog};
 use http::{StatusCode, header};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
@@ -148,7 +148,7 @@ pub async fn of_replicas(api: &Api, call: &Call) -> Result<Response> {
     for machine in api.blobs.logged_machines(&space).await? {
         let Some(template) = app::template_of_replica(&call.name, &machine) else { continue };
         for (uid, written) in api.blobs.logs_of(&space, &machine).await? {
-            let last_written = Time(written.try_into().unwrap_or_default());
+            let last_written = MicroTime(written.try_into().unwrap_or_default());
             kept.push(KeptLog { machine: machine.clone(), uid, template: template.into(), last_written });
         }
     }

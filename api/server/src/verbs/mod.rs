@@ -53,10 +53,13 @@ pub async fn dispatch(
         Some(Subresource::Logs) => return log::of_replicas(api, call).await,
         Some(Subresource::Blobs) => return content::transfer(api, call, head, body).await,
         Some(Subresource::Guest) => return guest::relay(api, call, head, body).await,
+        Some(Subresource::Usage) => return guest::usage(api, call).await,
         Some(Subresource::Wake) => return guest::wake(api, call).await,
         Some(Subresource::Preview) => return guest::preview(api, call).await,
         Some(Subresource::Data) => return data::transfer(api, call, query, body).await,
-        Some(Subresource::Token) => return review::token(api, call, &payload(body).await?.object()?).await,
+        Some(Subresource::Token) => {
+            return review::token(api, call, &payload(body).await?.object()?, query.dry_run()?).await;
+        }
         Some(Subresource::Exec) => return exec::start(api, call, query, head).await,
         Some(Subresource::Attach) => {
             return Err(ApiError::bad_request(

@@ -62,14 +62,14 @@ fn rules(api: &Api, identity: &Identity, namespace: &str) -> Value {
     json!({"resourceRules": of_resources, "nonResourceRules": of_paths, "incomplete": identity.is_ours()})
 }
 
-pub async fn token(api: &Api, call: &Call, request: &Value) -> Result<Response> {
+pub async fn token(api: &Api, call: &Call, request: &Value, is_dry: bool) -> Result<Response> {
     let mut spec = Option::<TokenRequestSpec>::deserialize(&request["spec"])
         .map_err(ApiError::bad_request)?
         .unwrap_or_default();
     api.cache.catch_up().await?;
     let claims = Claims::new(&api.cache.read(), &call.namespace, &call.name, &spec)?;
     (spec.audiences, spec.expiration_seconds) = (claims.aud.clone(), Some(claims.exp - claims.iat));
-    let status = json!({"token": claims.sign(&api.seal), "expirationTimestamp": Timestamp::from_second(claims.exp).ok().map(Time)});
+    let status = json!({"token": if is_dry { String::new() } else { claims.sign(&api.keys.seal) }, "expirationTimestamp": Timestamp::from_second(claims.exp).ok().map(Time)});
     let metadata = json!({"name": call.name, "namespace": call.namespace});
     let answer = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "metadata": metadata, "spec": spec, "status": status});
     Ok(json_response(StatusCode::CREATED, answer.to_string()))

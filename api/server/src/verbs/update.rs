@@ -2,7 +2,7 @@
 
 use hearth_store::Txn;
 use hearth_types::validation::Problems;
-use hearth_types::{App, Placement, Volume};
+use hearth_types::{App, Machine, Placement, Volume};
 use serde_json::{Value, json};
 
 use super::options::Options;
@@ -112,6 +112,9 @@ pub fn plan<'a>(
     let mut txn = Txn::default();
     if resource.is::<App>() {
         txn = guards::host_names_are_free(txn, &api.cache.read(), &api.site, &key, &object, Some(&cached))?;
+    }
+    if resource.is::<Machine>() {
+        txn = guards::host_is_still_lost(txn, &api.cache.read(), &key, &object, &stored)?;
     }
     if resource.is::<Volume>() {
         txn = guards::volumes::growth_fits(txn, &api.cache.read(), &object, &cached)?;

@@ -34,6 +34,9 @@ const BURST: usize = 64;
 
 pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Result<Response> {
     let selector = Selector::parse(call, query)?;
+    if api.cache.is_cut_off() {
+        return Err(ApiError::unavailable("this server has lost touch with the store"));
+    }
     let seconds = query.number("timeoutSeconds")?.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_SECONDS);
     let version = query.resource_version()?;
     let is_streaming_list = query.flag("sendInitialEvents");
@@ -145,7 +148,7 @@ impl Watcher {
             }
             self.next_bookmark = now + BOOKMARK_INTERVAL;
         }
-        if now >= self.deadline {
+        if now >= self.deadline || self.api.cache.is_cut_off() {
             self.step = Step::Ended;
         } else if events.is_empty() && lines.is_empty() {
             tokio::select! {

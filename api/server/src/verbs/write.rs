@@ -5,7 +5,7 @@ use axum::response::Response;
 use hearth_store::{Commit, Txn};
 use hearth_types::{Host, limits};
 use http::{HeaderValue, StatusCode, header};
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use serde_json::{Value, json};
 
 use super::{json_response, scale};
@@ -142,6 +142,9 @@ impl Plan {
         let mut txn = Txn::default().check(&path, Some(stored.revision)).delete(path);
         if resource.is::<Host>() {
             txn = txn.delete(layout::host_guard(stored.key.name()));
+        }
+        if resource.is::<Namespace>() {
+            txn = txn.delete(layout::zone_key(stored.key.name()));
         }
         Self { txn: Some(txn), written: Written { object, warnings: Vec::new(), effect: Effect::Removed } }
     }

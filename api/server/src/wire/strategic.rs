@@ -19,8 +19,13 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
         *target = patch.clone();
         return Ok(());
     };
+    // Only the lists that this patch has a say in.
+    let is_named = |list: &str| patch.keys().any(|name| name.rsplit('/').next() == Some(list));
     let before = Map::from_iter(
-        MERGED_LISTS.iter().filter_map(|(list, _)| Some(((*list).to_owned(), target.get(list)?.clone()))),
+        MERGED_LISTS
+            .iter()
+            .filter(|(list, _)| is_named(list))
+            .filter_map(|(list, _)| Some(((*list).to_owned(), target.get(list)?.clone()))),
     );
     let mut fields = match (target.take(), patch.get("$patch").map(Value::as_str)) {
         (Value::Object(fields), None | Some(Some("merge"))) => fields,
@@ -103,11 +108,23 @@ fn merge_list(target: &mut Value, changes: &[Value], key: Option<&str>) -> Resul
         _ => Vec::new(),
     };
     check_length(items.len().max(changes.len()))?;
-    for change in changes {
+    for (index, change) in changes.iter().enumerate() {
+        // Or a short patch could have one large item merged again and again.
+        if key.is_some()
+            && change.get("$patch").is_none()
+            && changes[..index]
+                .iter()
+                .any(|earlier| earlier.get("$patch").is_none() && same(earlier, change, key))
+        {
+            return Err(ApiError::bad_request("two items of a list in the patch have the same key"));
+        }
         match (change["$patch"].as_str(), items.iter().position(|item| same(item, change, key))) {
             (Some("replace"), _) => {}
+            (Some(other), _) if other != "delete" => {
+                return Err(ApiError::bad_request("$patch in a list must be replace or delete"));
+            }
             (Some("delete"), _) => items.retain(|item| !same(item, change, key)),
-            (_, Some(index)) => merge(&mut items[index], change)?,
+            (_, Some(found)) => merge(&mut items[found], change)?,
             (_, None) => items.push(change.clone()),
         }
     }

@@ -3,7 +3,7 @@
 mod expose;
 mod rollout;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,7 @@ pub struct KeptLog {
     pub uid: String,
     /// The hash of its template.
     pub template: String,
-    pub last_written: Time,
+    pub last_written: MicroTime,
 }
 
 /// The name of one of an App's Machines.

@@ -29,6 +29,8 @@ pub const HOST_IMAGE: &str = "host";
 
 /// The reason of a deleted Machine of which its host could not remove everything.
 pub const TEARDOWN_FAILED: &str = "TeardownFailed";
+/// The reason of a Machine whose host is unreachable, also while it is being deleted.
+pub const HOST_LOST: &str = "HostLost";
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
@@ -256,6 +258,11 @@ impl Machine {
         self.status.as_ref().map_or(Phase::Pending, |status| status.phase)
     }
 
+    /// Whether its host is unreachable. It may still be running there.
+    pub fn is_lost(&self) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.reason == HOST_LOST)
+    }
+
     pub fn address(&self) -> Option<std::net::Ipv4Addr> {
         self.status.as_ref()?.address
     }
@@ -289,4 +296,14 @@ impl Machine {
                 .as_ref()
                 .is_some_and(|status| condition::is_true(&status.conditions, condition::READY))
     }
+}
+
+/// A Machine's subresource `usage`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// Since it last started.
+    pub cpu_seconds: f64,
+    /// Without files that the host could drop from its cache.
+    pub memory_bytes: u64,
 }

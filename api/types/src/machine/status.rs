@@ -66,6 +66,7 @@ pub enum Phase {
     Suspended,
     Succeeded,
     Failed,
+    Lost,
     Terminating,
 }
 
@@ -85,6 +86,7 @@ impl Phase {
             | Self::Running
             | Self::Suspending
             | Self::Suspended
+            | Self::Lost
             | Self::Terminating => false,
         }
     }

@@ -1,0 +1,166 @@
+//! Checks a backup, and restores it into an empty store.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+use hearth_sandbox::pipe::CHUNK_BYTES;
+use hearth_store::{BASE_KEY, Commit, FORMAT_KEY, FORMAT_VERSION, RESTORING, Store, Txn};
+use object_store::buffered::BufWriter;
+use serde::Serialize;
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::Handle;
+
+use super::{END, KEY_FILES, MANIFEST, Manifest};
+use crate::blobs::Location;
+use crate::{Backend, keys};
+
+/// Within what etcd takes in one transaction by default.
+const BATCH_KEYS: usize = 100;
+const BATCH_BYTES: usize = 1 << 20;
+/// More writes than a cluster can have made since its backup, if the clock is of no help.
+const LEAST_LEAP: u64 = 1 << 32;
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub revision: u64,
+    pub objects: usize,
+    pub blobs: usize,
+    #[serde(skip)]
+    keys: Vec<(&'static str, String)>,
+}
+
+fn each_member(file: &Path, mut visit: impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<()> {
+    let mut archive = tar::Archive::new(zstd::Decoder::new(File::open(file)?)?);
+    for member in archive.entries()? {
+        let mut member = member?;
+        let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
+        visit(&name, &mut member)?;
+    }
+    // The checksum comes last.
+    Ok(io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)?)
+}
+
+/// Reads all of it, and fails unless it is whole and of a format that this release has.
+pub fn verify(file: &Path) -> Result<Summary> {
+    let (mut summary, mut format, mut has_end) = (Summary::default(), None, false);
+    let read = each_member(file, |name, member| {
+        match name.split_once('/').unwrap_or((name, "")) {
+            (MANIFEST, _) => {
+                let manifest: Manifest = serde_json::from_reader(member)?;
+                (summary.revision, format) = (manifest.revision, Some(manifest.format));
+            }
+            ("keys", name) => summary.keys.extend(
+                KEY_FILES.into_iter().find(|known| *known == name).zip(Some(io::read_to_string(member)?)),
+            ),
+            ("blobs", _) => summary.blobs += 1,
+            ("store", _) => summary.objects += usize::from(entry(member)?.0.starts_with("objects/")),
+            _ => has_end = name == END,
+        }
+        Ok(())
+    });
+    if let Some(format) = format.filter(|format| *format != FORMAT_VERSION) {
+        bail!(
+            "{} has format {format}, and this release reads format {FORMAT_VERSION}; run a newer Hearth",
+            file.display()
+        );
+    }
+    read.with_context(|| format!("{} is not a whole backup", file.display()))?;
+    ensure!(
+        format.is_some() && has_end && summary.keys.len() == KEY_FILES.len(),
+        "{} is not a whole backup",
+        file.display()
+    );
+    Ok(summary)
+}
+
+fn entry(member: &mut dyn Read) -> Result<(String, Vec<u8>)> {
+    let mut key = Vec::new();
+    member.read_to_end(&mut key)?;
+    let value = key.split_off(key.iter().position(|byte| *byte == b'\n').context("an entry has no key")? + 1);
+    key.pop();
+    Ok((String::from_utf8(key)?, value))
+}
+
+/// It blocks, and does its I/O on `runtime`. If it is cut short, no server opens the store, and it can be run again.
+pub fn restore(
+    runtime: &Handle,
+    file: &Path,
+    folder: &Path,
+    backend: &Backend,
+    blobs: &Location,
+) -> Result<Summary> {
+    let summary = verify(file)?;
+    for (name, text) in summary.keys.iter().filter(|(name, _)| name.ends_with(".key")) {
+        let is_other = std::fs::read_to_string(folder.join(name)).is_ok_and(|found| found != *text);
+        ensure!(
+            !is_other,
+            "{} has the keys of another cluster; restore into a new --data-dir",
+            folder.display()
+        );
+    }
+    let (store, blobs) = (runtime.block_on(backend.open())?, std::sync::Arc::from(blobs.open()?));
+    runtime.block_on(begin(&*store))?;
+    for (name, text) in &summary.keys {
+        keys::write_private(&folder.join(name), text)?;
+    }
+
+    let (mut batch, mut keys, mut bytes) = (Txn::default(), 0, 0);
+    each_member(file, |name, member| {
+        match name.split_once('/') {
+            Some(("blobs", key)) => runtime.block_on(put(
+                BufWriter::new(std::sync::Arc::clone(&blobs), object_store::path::Path::parse(key)?),
+                member,
+            ))?,
+            Some(("store", _)) => {
+                let (key, value) = entry(member)?;
+                if keys == BATCH_KEYS || (keys > 0 && bytes + value.len() > BATCH_BYTES) {
+                    runtime.block_on(store.commit(std::mem::take(&mut batch)))?;
+                    (keys, bytes) = (0, 0);
+                }
+                (keys, bytes) = (keys + 1, bytes + value.len());
+                batch = std::mem::take(&mut batch).put(key, value);
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    // By the clock, so that it is also ahead of an earlier restore of the same backup.
+    let base = (SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64).max(summary.revision + LEAST_LEAP);
+    runtime.block_on(
+        store.commit(batch.put(BASE_KEY, base.to_string()).put(FORMAT_KEY, FORMAT_VERSION.to_string())),
+    )?;
+    Ok(summary)
+}
+
+/// Claims an empty store, or empties one that an earlier restore left half done.
+async fn begin(store: &dyn Store) -> Result<()> {
+    let in_use =
+        "the store already holds a cluster; restore into an empty one, and keep this one until that works";
+    let Some(format) = store.get(FORMAT_KEY).await? else {
+        ensure!(
+            matches!(
+                store.commit(Txn::default().check(FORMAT_KEY, None).put(FORMAT_KEY, RESTORING)).await?,
+                Commit::Done(_)
+            ),
+            in_use
+        );
+        return Ok(());
+    };
+    ensure!(format.value == RESTORING, in_use);
+    for entries in store.snapshot().await?.entries.chunks(BATCH_KEYS) {
+        let left = entries.iter().filter(|entry| entry.key != FORMAT_KEY);
+        store.commit(left.fold(Txn::default(), |txn, entry| txn.delete(&entry.key))).await?;
+    }
+    Ok(())
+}
+
+async fn put(mut blob: BufWriter, from: &mut dyn Read) -> Result<()> {
+    let mut buffer = vec![0; CHUNK_BYTES];
+    while let count @ 1.. = from.read(&mut buffer)? {
+        blob.write_all(&buffer[..count]).await?;
+    }
+    Ok(blob.shutdown().await?)
+}

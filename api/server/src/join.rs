@@ -1,0 +1,148 @@
+//! Lets a node or a gateway into the cluster.
+//!
+//! A token is signed and not stored. It starts with the hash of the authority's certificate, by which the newcomer knows us. Its
+//! certificate counts for as long as its Host has the hash of its key, so a name cannot be taken over, and deleting the Host revokes it.
+
+use std::sync::Arc;
+
+use hearth_client::write;
+use hearth_types::fleet::{self, JoinRequest, Role, TokenRequest, Welcome};
+use hearth_types::labels::HOST_LEASE_NAMESPACE;
+use hearth_types::{Digest, Host, name};
+use http::StatusCode;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
+use serde_json::json;
+use subtle::ConstantTimeEq;
+
+use crate::auth::{Identity, Member, unauthorised};
+use crate::cache::Key;
+use crate::error::{ApiError, Result};
+use crate::{Api, catalog};
+
+const LONGEST_RENEWAL_SECONDS: u64 = 24 * 3600;
+
+fn signed(api: &Api, role: Role, expires: i64) -> String {
+    let text = format!(
+        "{}.{}.{expires}",
+        Digest::of(api.keys.authority.certificate().as_bytes()).hex(),
+        role.name()
+    );
+    format!("{text}.{}", hex::encode(&api.keys.seal.sign_token(&format!("join {text}")).as_ref()[..16]))
+}
+
+pub fn token(api: &Api, TokenRequest { role, seconds }: TokenRequest) -> serde_json::Value {
+    json!({"token": signed(api, role, Timestamp::now().as_second() + i64::from(seconds)), "servers": servers(api)})
+}
+
+fn check_token(api: &Api, role: Role, token: &str) -> Result<()> {
+    let expires = token.split('.').nth(2).and_then(|time| time.parse().ok()).unwrap_or_default();
+    if !bool::from(token.as_bytes().ct_eq(signed(api, role, expires).as_bytes())) {
+        return Err(unauthorised(&format!("that is not this cluster's token for a {}", role.name())));
+    }
+    if expires <= Timestamp::now().as_second() {
+        return Err(unauthorised("the token has expired; make another with `hearth token create`"));
+    }
+    Ok(())
+}
+
+/// Ours first.
+fn servers(api: &Api) -> Vec<String> {
+    let listed =
+        api.cache.read().get(catalog::of::<ConfigMap>(), &Key::new(HOST_LEASE_NAMESPACE, fleet::SERVERS));
+    let listed = listed.and_then(|listed| listed.typed::<ConfigMap>().ok()?.data).unwrap_or_default();
+    std::iter::once(api.url.clone()).chain(listed.into_values().filter(|url| *url != api.url)).collect()
+}
+
+/// `shown` is who the connection's certificate is of, which has been confirmed.
+pub async fn admit(
+    api: &Arc<Api>,
+    JoinRequest { role, name, public_key, token }: JoinRequest,
+    shown: Option<&Member>,
+) -> Result<Welcome> {
+    let key = SubjectPublicKeyInfo::from_pem(&public_key)
+        .map_err(|_| ApiError::bad_request("publicKey is not a public key in PEM"))?;
+    let member = Member { role, host: name, key: Digest::of(key.der_bytes()).to_string() };
+    match token {
+        Some(token) => {
+            check_token(api, role, &token)?;
+            name::dns_subdomain(&member.host)
+                .map_err(|rule| ApiError::bad_request(format_args!("the name {rule}")))?;
+            enrol(api, &member).await?;
+        }
+        None if shown == Some(&member) => {}
+        None => return Err(unauthorised("joining takes a token from `hearth token create`")),
+    }
+    let (lifetime, host_name) = (api.certificate_lifetime, format!("{}.{}.hearth", member.host, role.name()));
+    let certificate = api
+        .keys
+        .authority
+        .for_member(&member.user(), &member.group(), host_name, &key, lifetime)
+        .map_err(ApiError::internal)?;
+    Ok(Welcome {
+        authority: api.keys.authority.certificate().into(),
+        certificate,
+        renew_at: Timestamp::now().as_second() + (lifetime.as_secs() / 3).min(LONGEST_RENEWAL_SECONDS) as i64,
+        servers: servers(api),
+        cluster_ranges: api.cluster_ranges.clone(),
+        domain: api.site.domain.clone(),
+        gateway_port: api.site.port,
+    })
+}
+
+/// Safe to repeat with the same key.
+async fn enrol(api: &Arc<Api>, Member { role, host: name, key }: &Member) -> Result<()> {
+    let (hosts, annotation) =
+        (kube::Api::<Host>::all(api.client(Identity::Part("join")).kube()), role.key_annotation());
+    let failed = |error: kube::Error| ApiError::unavailable(write::explain(&error));
+    let refuse = |why: String| Err(ApiError::new(StatusCode::CONFLICT, "Conflict", why));
+    match (hosts.get_opt(name).await.map_err(failed)?, role) {
+        (Some(host), _) if host.annotations().get(&annotation) == Some(key) => Ok(()),
+        (Some(host), Role::Gateway) if !host.annotations().contains_key(&annotation) => {
+            write::merge(&hosts, &host.metadata, json!({"metadata": {"annotations": {annotation: key}}}))
+                .await
+                .map(drop)
+                .map_err(failed)
+        }
+        (Some(_), Role::Gateway) => refuse(format!(
+            "the Host {name} has had another gateway; remove its annotation {annotation} to revoke that"
+        )),
+        (Some(_), Role::Node) => refuse(format!(
+            "the name {name} is another host's; choose one with --name, or delete that Host if it is gone for good"
+        )),
+        (None, Role::Gateway) => refuse(format!(
+            "there is no Host {name}; a gateway reaches Machines through the node on its own computer, so join that first"
+        )),
+        (None, Role::Node) => {
+            let mut host = Host::new(name, Default::default());
+            host.annotations_mut().insert(annotation, key.clone());
+            hosts.create(&Default::default(), &host).await.map(drop).map_err(failed)
+        }
+    }
+}
+
+/// Fails unless the Host still has this member's key.
+pub async fn confirm(api: &Api, member: &Member) -> Result<()> {
+    let is_enrolled = || {
+        let state = api.cache.read();
+        let host = state
+            .table(catalog::of::<Host>())
+            .get(&Key::new("", &member.host))
+            .and_then(|host| host.parsed::<Host>());
+        host.is_some_and(|host| host.annotations().get(&member.role.key_annotation()) == Some(&member.key))
+    };
+    if !is_enrolled() {
+        // It may have joined through another server a moment ago.
+        api.cache.catch_up().await?;
+    }
+    if is_enrolled() {
+        Ok(())
+    } else {
+        Err(unauthorised(&format!(
+            "the Host {} was deleted, which has revoked this certificate",
+            member.host
+        )))
+    }
+}

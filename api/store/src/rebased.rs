@@ -1,0 +1,82 @@
+//! A store whose revisions are another's plus a stored base. A restore sets the base, so that versions never go back.
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
+
+/// The key that holds the base, as decimal text. Without it the base is 0.
+pub const BASE_KEY: &str = "base";
+
+pub struct Rebased {
+    inner: Box<dyn Store>,
+    base: u64,
+}
+
+impl Rebased {
+    pub async fn open(inner: Box<dyn Store>) -> Result<Self> {
+        let base = inner
+            .get(BASE_KEY)
+            .await?
+            .map_or(Some(0), |entry| str::from_utf8(&entry.value).ok()?.parse().ok());
+        Ok(Self {
+            base: base.ok_or_else(|| StoreError::Unavailable("its revision base is damaged".into()))?,
+            inner,
+        })
+    }
+
+    fn raised(&self, revision: Revision) -> Revision {
+        Revision(revision.0 + self.base)
+    }
+
+    fn lowered(&self, revision: Revision) -> Result<Revision> {
+        revision.0.checked_sub(self.base).map(Revision).ok_or(StoreError::Compacted)
+    }
+
+    fn entry(&self, entry: Entry) -> Entry {
+        Entry { revision: self.raised(entry.revision), ..entry }
+    }
+}
+
+#[async_trait]
+impl Store for Rebased {
+    async fn revision(&self) -> Result<Revision> {
+        Ok(self.raised(self.inner.revision().await?))
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Entry>> {
+        Ok(self.inner.get(key).await?.map(|entry| self.entry(entry)))
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot> {
+        let Snapshot { revision, entries } = self.inner.snapshot().await?;
+        Ok(Snapshot {
+            revision: self.raised(revision),
+            entries: entries.into_iter().map(|entry| self.entry(entry)).collect(),
+        })
+    }
+
+    async fn commit(&self, mut txn: Txn) -> Result<Commit> {
+        for revision in txn.checks.iter_mut().filter_map(|(_, revision)| revision.as_mut()) {
+            *revision = self.lowered(*revision)?;
+        }
+        Ok(match self.inner.commit(txn).await? {
+            Commit::Done(revision) => Commit::Done(self.raised(revision)),
+            Commit::Conflict(revision) => Commit::Conflict(self.raised(revision)),
+        })
+    }
+
+    async fn watch(&self, after: Revision) -> Result<Watch> {
+        let base = self.base;
+        Ok(self
+            .inner
+            .watch(self.lowered(after)?)
+            .await?
+            .map_ok(move |batch| Batch { revision: Revision(batch.revision.0 + base), ..batch })
+            .boxed())
+    }
+
+    async fn compact(&self, revision: Revision) -> Result<()> {
+        self.inner.compact(self.lowered(revision)?).await
+    }
+}

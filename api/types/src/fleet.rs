@@ -1,0 +1,83 @@
+//! How hosts join a cluster and find its servers. This is internal to Hearth, and may change between releases.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::host::SUBNET_PREFIX;
+
+/// A ConfigMap beside the hosts' Leases: each server's URL, by its ID.
+pub const SERVERS: &str = "servers";
+/// Another: each Host's address, by the first address of its subnet. With one host there is none.
+pub const PEERS: &str = "peers";
+/// The Lease of the server whose controllers run.
+pub const LEADER: &str = "controllers.hearth.dev";
+/// In every server's certificate, so that a client can take any of them for the one that it meant.
+pub const TLS_NAME: &str = "server.hearth";
+/// The extension of a kubeconfig's cluster that lists all its servers.
+pub const KUBECONFIG_SERVERS: &str = "hearth.dev/servers";
+
+/// What a token lets a computer become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Node,
+    Gateway,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Gateway => "gateway",
+        }
+    }
+
+    /// The annotation of a Host that has the hash of this part's public key. Only that key's certificates count.
+    pub fn key_annotation(self) -> String {
+        format!("hearth.dev/{}-key", self.name())
+    }
+}
+
+/// `POST /join-token`.
+#[derive(Serialize, Deserialize)]
+pub struct TokenRequest {
+    pub role: Role,
+    pub seconds: u32,
+}
+
+/// `POST /join`: with a token to join, and with the last certificate to renew that.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinRequest {
+    pub role: Role,
+    pub name: String,
+    /// As PEM.
+    pub public_key: String,
+    pub token: Option<String>,
+}
+
+/// What a host needs to know of its cluster.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Welcome {
+    pub authority: String,
+    pub certificate: String,
+    /// When to ask for the next certificate, in seconds since 1970.
+    pub renew_at: i64,
+    pub servers: Vec<String>,
+    pub cluster_ranges: Vec<Ipv4Net>,
+    pub domain: String,
+    pub gateway_port: u16,
+}
+
+/// Reads the data of [`PEERS`].
+pub fn peers(data: &BTreeMap<String, String>) -> BTreeMap<Ipv4Net, Ipv4Addr> {
+    data.iter()
+        .filter_map(|(subnet, address)| {
+            Some((Ipv4Net::new(subnet.parse().ok()?, SUBNET_PREFIX).ok()?, address.parse().ok()?))
+        })
+        .collect()
+}

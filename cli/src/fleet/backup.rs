@@ -1,0 +1,86 @@
+//! `hearth backup` and `hearth restore`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use hearth_server::backup;
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+
+use crate::host::data::{DataFolder, Lock};
+use crate::host::storage::Storage;
+use crate::objects::Connection;
+use crate::output::{self, say};
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// Where to write it. It holds every key and Secret of the cluster
+    file: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Backup {
+    pub async fn run(self) -> Result<Value> {
+        let (cluster, unwritable) =
+            (self.connection.open().await?, || format!("cannot write {}", self.file.display()));
+        // An earlier backup of the same name stays until this one is known to be whole.
+        let folder =
+            self.file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+        let (mut chunks, spinner, mut bytes) =
+            (cluster.hearth.backup().await?, output::spinner("Backing up"), 0);
+        while let Some(chunk) =
+            chunks.try_next().await.context("the backup broke off; the server's log may say why")?
+        {
+            file.write_all(&chunk).with_context(unwritable)?;
+            bytes += chunk.len() as u64;
+            spinner.set_message(format!("Backing up: {}", indicatif::HumanBytes(bytes)));
+        }
+        file.as_file().sync_all().with_context(unwritable)?;
+        let summary = backup::verify(file.path())?;
+        file.persist(&self.file).with_context(unwritable)?;
+        std::fs::File::open(folder)?.sync_all()?;
+        drop(spinner);
+        say(format_args!(
+            "{} has {} objects, {} blobs and the cluster's keys. The data of Volumes is not in it.",
+            self.file.display(),
+            summary.objects,
+            summary.blobs
+        ))?;
+        Ok(json!(summary))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// What `hearth backup` wrote
+    file: PathBuf,
+    #[command(flatten)]
+    data: DataFolder,
+    #[command(flatten)]
+    storage: Storage,
+}
+
+impl Restore {
+    pub async fn run(self) -> Result<Value> {
+        let (folder, runtime, spinner) =
+            (self.data.ensure()?, Handle::current(), output::spinner("Restoring"));
+        Lock::hold_until_exit(&folder)?;
+        let (backend, blobs) = (self.storage.backend(&folder)?, self.storage.blobs(&folder));
+        let summary = tokio::task::spawn_blocking(move || {
+            backup::restore(&runtime, &self.file, &folder, &backend, &blobs)
+        })
+        .await??;
+        drop(spinner);
+        say(format_args!(
+            "{} objects and {} blobs are in {}. Start a server with the same flags.",
+            summary.objects,
+            summary.blobs,
+            self.storage.name()
+        ))?;
+        Ok(json!(summary))
+    }
+}

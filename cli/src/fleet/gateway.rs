@@ -1,0 +1,63 @@
+//! `hearth gateway`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use hearth_gateway::Listeners;
+use hearth_types::Site;
+use hearth_types::fleet::Role;
+use serde_json::{Value, json};
+
+use super::membership::Joining;
+use super::status;
+use crate::host::data::{DataFolder, agent_folder};
+use crate::host::server::{StopSignals, bind, dns_name, new_metrics};
+use crate::output::{event, say};
+
+#[derive(clap::Args)]
+pub struct Gateway {
+    #[command(flatten)]
+    joining: Joining,
+    #[command(flatten)]
+    data: DataFolder,
+    /// The Host that this computer is [default: that of the node with the same data folder]
+    #[arg(long, env = "HEARTH_NAME", value_parser = dns_name)]
+    name: Option<String>,
+    /// Where it listens [default: every address, on the port that Apps' URLs have]
+    #[arg(long, env = "HEARTH_GATEWAY", value_name = "ADDRESS")]
+    gateway: Option<SocketAddr>,
+    /// Where it listens for TLS, which serves the Apps that have a tlsSecret [default: nowhere]
+    #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
+    gateway_tls: Option<SocketAddr>,
+    /// Where /healthz, /readyz and /metrics are served, with no TLS and no credentials
+    #[arg(long, env = "HEARTH_GATEWAY_STATUS", value_name = "ADDRESS", default_value = "127.0.0.1:7446")]
+    status: SocketAddr,
+}
+
+impl Gateway {
+    pub async fn run(self) -> Result<Value> {
+        let (mut stop, folder) = (StopSignals::listen()?, self.data.ensure()?);
+        let status = bind(self.status, "its status", "--status").await?;
+        let name = self.name.unwrap_or_else(|| hearth_agent::default_name(&agent_folder(&folder)));
+        let membership = self.joining.open(&folder, Role::Gateway, name).await?;
+        let site = Site { domain: membership.welcome().domain, port: membership.welcome().gateway_port };
+        let plain =
+            bind(self.gateway.unwrap_or(([0, 0, 0, 0], site.port).into()), "the gateway", "--gateway")
+                .await?;
+        let tls = match self.gateway_tls {
+            Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
+            None => None,
+        };
+        let (address, metrics, is_ready) = (plain.local_addr()?, new_metrics(), Arc::default());
+        hearth_gateway::register_metrics(&mut metrics.lock());
+        say(format_args!("The gateway is at http://{address}, for APP.NAMESPACE.{}.", site.domain))?;
+        event("ready", json!({"gateway": format!("http://{address}")}))?;
+        tokio::select! {
+            () = hearth_gateway::run(membership.client(), Listeners { plain, tls }, site, Arc::clone(&is_ready)) => Err(anyhow!("the gateway ended")),
+            failure = status::serve(status, metrics, is_ready) => Err(failure),
+            revoked = membership.maintain() => Err(revoked),
+            () = stop.next() => Ok(json!({})),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The flags of a node agent.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::Result;
+use hearth_server::SharedMetrics;
+use hearth_types::Quantity;
+use ipnet::Ipv4Net;
+use tokio::runtime::Handle;
+
+use super::data::agent_folder;
+use super::server::{dns_name, length};
+use super::vmm::Vmm;
+
+#[derive(clap::Args)]
+pub struct Agent {
+    /// The name of this Host [default: the computer's host name]
+    #[arg(long, env = "HEARTH_NAME", value_parser = dns_name)]
+    name: Option<String>,
+    /// The CPU that machines may reserve in all, such as 4 [default: all]
+    #[arg(long, env = "HEARTH_CPU", value_name = "QUANTITY")]
+    cpu: Option<Quantity>,
+    /// The memory that machines may reserve in all, such as 8Gi [default: all]
+    #[arg(long, env = "HEARTH_MEMORY", value_name = "QUANTITY")]
+    memory: Option<Quantity>,
+    /// The disk space that machines may reserve in all [default: the size of the data folder's filesystem]
+    #[arg(long, env = "HEARTH_DISK", value_name = "QUANTITY")]
+    disk: Option<Quantity>,
+    /// While less of the disk than this is free, unused images and microVM templates are removed
+    #[arg(long, env = "HEARTH_MIN_FREE_DISK", value_name = "PERCENT", default_value = "15", value_parser = clap::value_parser!(u8).range(..=100))]
+    min_free_disk: u8,
+    /// How long those must have been unused
+    #[arg(long, env = "HEARTH_KEEP_IMAGES", value_name = "DURATION", default_value = "1h", value_parser = length)]
+    keep_images: std::time::Duration,
+    #[command(flatten)]
+    vmm: Vmm,
+    /// Registries that may be used without TLS. Those on loopback always may
+    #[arg(long, env = "HEARTH_INSECURE_REGISTRY", value_name = "HOST:PORT,..", value_delimiter = ',')]
+    insecure_registry: Vec<String>,
+}
+
+impl Agent {
+    pub fn name(&self, folder: &Path) -> String {
+        self.name.clone().unwrap_or_else(|| hearth_agent::default_name(&agent_folder(folder)))
+    }
+
+    pub fn config(
+        &self,
+        folder: &Path,
+        advertise: IpAddr,
+        cluster_ranges: Vec<Ipv4Net>,
+        metrics: SharedMetrics,
+    ) -> Result<hearth_agent::Config> {
+        Ok(hearth_agent::Config {
+            name: self.name(folder),
+            folder: agent_folder(folder),
+            advertise,
+            cpu: self.cpu.clone(),
+            memory: self.memory.clone(),
+            disk: self.disk.clone(),
+            cluster_ranges,
+            outside: Handle::current(),
+            insecure_registries: self.insecure_registry.clone(),
+            vmm: self.vmm.options(None)?,
+            eviction: hearth_agent::EvictionPolicy {
+                min_free_percent: self.min_free_disk,
+                unused_for: self.keep_images,
+            },
+            metrics,
+        })
+    }
+}

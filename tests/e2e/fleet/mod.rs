@@ -1,0 +1,10 @@
+//! Many hosts, each in a network namespace of its own.
+
+mod backup;
+mod chaos;
+mod computer;
+mod failures;
+mod load;
+mod rig;
+mod services;
+mod working;
