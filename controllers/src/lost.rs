@@ -73,8 +73,5 @@ async fn mark_all(client: &Client, events: &Recorder, host: &str) -> Result<()> 
         events.warning(machine.object_ref(&()), HOST_LOST, outcome.message);
         Ok(())
     };
-    stream::iter(placements)
-        .map(Ok)
-        .try_for_each_concurrent(CONCURRENT_WRITES, |placement| mark(placement))
-        .await
+    stream::iter(placements).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, &mark).await
 }

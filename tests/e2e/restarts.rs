@@ -171,3 +171,30 @@ fn a_machine_that_the_store_does_not_know_is_stopped_and_its_disk_kept() {
         assert_eq!(cluster.disks().len(), 1);
     });
 }
+
+#[test]
+fn a_compaction_that_finds_the_store_away_is_followed_by_the_next() {
+    isolated(|| {
+        let mut cluster = Cluster::server_with(Store::Etcd, "--keep-history 1s");
+        cluster.etcd.as_mut().unwrap().kill();
+        until(
+            "one has failed",
+            || cluster.process.as_ref().unwrap().log(),
+            |log| log.contains("compaction is put off"),
+        );
+        cluster.etcd.as_mut().unwrap().restart();
+        hearth_testbed::eventually("it takes writes", || cluster.try_kubectl("create configmap a"));
+        let (revision, url) = (cluster.api().version(), cluster.etcd.as_ref().unwrap().url());
+        cluster.kubectl("create configmap b");
+        let read = || {
+            hearth_testbed::run(&[
+                "curl",
+                "-sS",
+                "-d",
+                &json!({"key": "AA==", "revision": revision}).to_string(),
+                &format!("{url}/v3/kv/range"),
+            ])
+        };
+        until("that revision is gone", read, |answer| answer.contains("has been compacted"));
+    });
+}

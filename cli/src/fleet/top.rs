@@ -59,8 +59,7 @@ impl Top {
                 last.memory_bytes,
             ))
         };
-        let used: Vec<_> =
-            stream::iter(&machines).map(|machine| measure(machine)).buffered(AT_ONCE).collect().await;
+        let used: Vec<_> = stream::iter(&machines).map(&measure).buffered(AT_ONCE).collect().await;
         let mut rows = Vec::from_iter(machines.iter().zip(used));
         rows.sort_by_key(|(_, used)| std::cmp::Reverse(*used));
 

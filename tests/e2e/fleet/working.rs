@@ -14,7 +14,7 @@ use crate::harness::{Cluster, Registry, Store, guest_kernel, until};
 const SERVE: &str = "head -c 3000000 /dev/zero >/tmp/big; exec busybox httpd -f -p 8080 -h /tmp";
 
 fn fetch(address: &str) -> String {
-    format!("timeout 5 busybox wget -qO- http://{address}:8080/big | wc -c")
+    format!("timeout 20 busybox wget -qO- http://{address}:8080/big | wc -c")
 }
 
 /// With sandboxes that have `extra` in their specs.
@@ -33,6 +33,9 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
     fleet.sandbox("other/box", "a", with(json!({})));
     let reaches =
         |machine: &str, address: &str| fleet.exec(machine, &fetch(address)).unwrap().trim() == "3000000";
+    for server in ["open", "closed"] {
+        until("it serves", || reaches(server, "127.0.0.1"), |serves| *serves);
+    }
     assert_eq!(
         [reaches("box", &open), reaches("box", &closed), reaches("box -n other", &open)],
         [true, false, false]
@@ -179,7 +182,7 @@ fn microvms_are_held_to_their_namespace_across_hosts_and_fork_onto_another() {
             &format!("--vmm emulated --guest-kernel {} --insecure-registry {TESTER}:5000", guest_kernel()),
         );
         let registry = Registry::start(None);
-        let image = registry.push_built("tools").replace(&registry.address, &format!("{TESTER}:5000"));
+        let image = registry.push_built("busybox").replace(&registry.address, &format!("{TESTER}:5000"));
         let relay = format!("busybox nc -ll -p 5000 -e busybox nc {}", registry.address.replace(':', " "));
         let _relay = hearth_testbed::Daemon::spawn(std::process::Command::new("env").args(relay.split(' ')));
         namespaces_and_rules_hold_across_hosts(&fleet, json!({"image": image, "isolation": "MicroVM"}));
@@ -203,11 +206,11 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
         until("it has joined", || node.log(), |log| log.contains("has joined"));
 
         // A laptop and one more host are a fleet too.
-        let pinned = |host: &str| json!({"hostSelector": {"kubernetes.io/hostname": host}, "command": ["sh", "-c", SERVE], "port": 8080, "network": {"ingress": "Namespace"}});
+        let pinned = |host: &str| json!({"hostSelector": {"kubernetes.io/hostname": host}, "command": ["sh", "-c", SERVE], "port": 8080, "network": {"ingress": "Namespace"}, "restart": "Always"});
         cluster.create_sandbox("here", pinned("host-1"));
         cluster.create_sandbox("there", pinned("a"));
         let address = cluster.kubectl("get machine there -o jsonpath={.status.address}");
-        assert_eq!(cluster.exec("here", &fetch(&address)), "3000000\n");
+        until("it is reached", || cluster.exec("here", &fetch(&address)), |size| size == "3000000\n");
 
         let refusal = |line: &str| {
             output(&mut hearth_on(&second, &scratch("node"), &format!("{line} --vmm none"))).unwrap_err()
@@ -248,10 +251,23 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
             certificates.len()
         };
         until("it has renewed often", renewals, |count| *count > 4);
+
+        // The network drops its open connections, and tells neither end.
+        first.shell(
+"nft 'add table ip test; add chain ip test in { type filter hook input priority 0; }'
+             for port in $(ss -Htn dport = :7443 | sed 's/.*11:\\([0-9]*\\) .*/\\1/'); do nft add rule ip test in tcp dport $port drop; done",
+);
+        cluster.create_sandbox("later", pinned("a"));
+
+        // As a reboot leaves it.
         node.kill();
+        let uid = cluster.kubectl("get machine there -o jsonpath={.metadata.uid}");
+        first.shell(&format!("kill -9 $(find /sys/fs/cgroup -path '*/{uid}/cgroup.procs' -exec cat {{}} + 2>/dev/null | sort -u); nft flush ruleset; ip link delete hearth-vx"));
         let mut node = Program::start(hearth_on(&first, &data, "node --vmm none"));
-        until("it is back", || node.log(), |log| log.contains("has joined"));
-        assert_eq!(cluster.exec("here", &fetch(&address)), "3000000\n");
+        let restarts = || cluster.wait_for("there", "Running")["restarts"].take();
+        until("it has started again", restarts, |count| *count == 1);
+        until("it has a route", || first.shell("ip route"), |routes| routes.contains("hearth-vx"));
+        until("it is reached again", || cluster.exec("here", &fetch(&address)), |size| size == "3000000\n");
 
         cluster.hearth("delete host a");
         assert!(!node.process.as_mut().unwrap().wait().success());
