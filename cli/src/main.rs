@@ -24,6 +24,8 @@ use self::output::{Done, Failure};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
+/// Of a node or a gateway whose Host was deleted. Starting it again would not help.
+const REVOKED: u8 = 3;
 /// For the commands whose exit code is otherwise their answer, or that of what they run.
 const FAILED_OURSELVES: u8 = 125;
 const PASS_CODES_ON: [&str; 4] = ["run", "exec", "attach", "diff"];
@@ -144,6 +146,7 @@ fn main() -> ExitCode {
     let failure_code = |error: &Failure| match error.code.as_str() {
         _ if PASS_CODES_ON.contains(&name.as_str()) => FAILED_OURSELVES,
         "usage" => BAD_USAGE,
+        "revoked" => REVOKED,
         _ => FAILED,
     };
     match run(arguments.command) {

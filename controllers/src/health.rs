@@ -46,7 +46,9 @@ pub async fn run(client: Client, events: Recorder) {
     let mut leases =
         changes::<Lease>(Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), Config::default());
     let mut ready: HashMap<String, Watched> = HashMap::new();
+    let mut was_our_fault = false;
     loop {
+        was_our_fault &= ready.values().any(|watched| watched.heard.elapsed() >= SUSPECT);
         let next = ready.values().map(|watched| watched.deadline).min();
         tokio::select! {
             biased;
@@ -63,15 +65,24 @@ pub async fn run(client: Client, events: Recorder) {
                 }
                 Change::Put(host) | Change::Gone(host) => drop(ready.remove(&host.name_any())),
             },
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => judge(&client, &events, &mut ready).await,
+            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => judge(&client, &events, &mut ready, &mut was_our_fault).await,
         }
     }
 }
 
-async fn judge(client: &Client, events: &Recorder, ready: &mut HashMap<String, Watched>) {
+async fn judge(
+    client: &Client,
+    events: &Recorder,
+    ready: &mut HashMap<String, Watched>,
+    was_our_fault: &mut bool,
+) {
     let (all, silent) =
         (ready.len(), ready.values().filter(|watched| watched.heard.elapsed() >= SUSPECT).count());
     let is_our_fault = all >= FEWEST_FOR_A_MAJORITY && 2 * silent > all;
+    if std::mem::replace(was_our_fault, is_our_fault) && !is_our_fault {
+        // It has been mended, perhaps a moment ago, and the last hosts are still on their way back.
+        return ready.values_mut().for_each(|watched| watched.deadline = Instant::now() + LEASE_DURATION);
+    }
     for Watched { host, deadline, .. } in
         ready.values_mut().filter(|watched| is_our_fault || watched.deadline <= Instant::now())
     {
@@ -83,7 +94,6 @@ async fn judge(client: &Client, events: &Recorder, ready: &mut HashMap<String, W
             );
             events.warning(host.object_ref(&()), "MostHostsSilent", message);
         }
-        // If the fault was ours, it gets as long again to find its way back.
         *deadline = Instant::now() + LEASE_DURATION;
     }
 }

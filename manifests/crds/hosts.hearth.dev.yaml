@@ -63,6 +63,9 @@ spec:
                 description: The addresses of its Machines. The server assigns it, and it cannot change.
                 nullable: true
                 type: string
+              unschedulable:
+                description: Nothing more is placed on it. What runs there stays.
+                type: boolean
             type: object
           status:
             description: What the node agent reports.
@@ -188,6 +191,9 @@ spec:
                     - Firecracker
                     - Qemu
                     - Emulated
+                    type: string
+                  platform:
+                    description: "What saved memory needs to be the same on another host: the VMM, its release and the processor."
                     type: string
                   version:
                     description: Its release.

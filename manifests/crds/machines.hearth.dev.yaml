@@ -666,6 +666,7 @@ spec:
                 - Suspended
                 - Succeeded
                 - Failed
+                - Lost
                 - Terminating
                 type: string
               restarts:

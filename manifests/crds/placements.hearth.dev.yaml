@@ -663,6 +663,13 @@ spec:
                 items:
                   type: string
                 type: array
+              zone:
+                default: 0
+                description: The number that stands for its namespace in packets between hosts. The server sets it.
+                format: uint16
+                maximum: 65535.0
+                minimum: 0.0
+                type: integer
             required:
             - claim
             - host

@@ -119,6 +119,10 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              platform:
+                description: "If it holds memory: the `vmm.platform` of the hosts on which its processes can go on."
+                nullable: true
+                type: string
               source:
                 description: The Machine's spec at that moment, with its image named by digest. Machines that start from it inherit this.
                 nullable: true

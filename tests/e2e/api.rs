@@ -42,7 +42,7 @@ fn summary(watch: Watch, count: usize) -> Vec<String> {
 }
 
 fn bad_input_is_refused_with_its_field_path_and_nothing_is_stored(store: Store) {
-    let cluster = Cluster::server(store);
+    let cluster = Cluster::server_with(store, "--no-controllers");
     let before = cluster.api().version();
     let cases = [
         (json!({"comand": ["x"]}), r#"unknown field "spec.template.comand""#),
@@ -139,7 +139,7 @@ fn writes_have_kubernetes_meaning(store: Store) {
 }
 
 fn pages_of_a_list_show_one_moment(store: Store) {
-    let cluster = Cluster::server(store);
+    let cluster = Cluster::server_with(store, "--no-controllers");
     let api = cluster.api();
     cluster.kubectl("create namespace default-2");
     api.write("POST", &CONFIG_MAPS.replace("default", "default-2"), labelled("elsewhere", "web"));

@@ -1,7 +1,7 @@
 //! The servers of one cluster, of which a client uses one at a time.
 //!
-//! It moves on when a connection cannot be made, which loses no request. It also moves on, for later requests, when a server
-//! is slow to answer or has lost its store.
+//! It moves on when a connection cannot be made, which loses no request. It also moves on when a server fails, is slow to answer or
+//! has lost its store, and then repeats the request if that only reads.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use hearth_types::fleet;
-use http::{Request, Response, StatusCode, Uri, header};
+use http::{Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -103,22 +103,43 @@ impl Servers {
         &self,
         request: Request<Body>,
     ) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
-        let Connections { service, left, urls, .. } = self.0.lock().clone();
+        let (servers, Connections { service, urls, .. }) = (self.clone(), self.0.lock().clone());
         if request.extensions().get::<Prompt>().is_none() {
             return Box::pin(service.oneshot(request));
         }
-        let mut trial = Trial {
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            // A read is safe to repeat, so each server but the last gets only a short while for it.
+            for _ in (1..urls.len()).filter(|_| head.method == Method::GET) {
+                match servers.ask(Request::from_parts(head.clone(), Body::default()), SLOW).await {
+                    Ok(answer) if answer.status() != StatusCode::SERVICE_UNAVAILABLE => return Ok(answer),
+                    Ok(_) | Err(_) => {}
+                }
+            }
+            servers.ask(Request::from_parts(head, body), ANSWER_DEADLINE).await
+        })
+    }
+
+    fn ask(
+        &self,
+        request: Request<Body>,
+        deadline: Duration,
+    ) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
+        let (Connections { service, left, urls, .. }, refused) = (self.0.lock().clone(), self.1.clone());
+        let trial = Trial {
             servers: (urls.len() > 1).then(|| self.clone()),
             left: left.clone(),
             since: Instant::now(),
             has_failed: None,
         };
-        let refused = self.1.clone();
         Box::pin(async move {
-            let answer = timeout(ANSWER_DEADLINE, service.oneshot(request))
+            let mut trial = trial;
+            let answer = timeout(deadline, service.oneshot(request))
                 .await
-                .map_err(|_| format!("no answer within {ANSWER_DEADLINE:?}"))??;
-            trial.has_failed = Some(answer.status() == StatusCode::SERVICE_UNAVAILABLE);
+                .unwrap_or_else(|_| Err(format!("no answer within {deadline:?}").into()));
+            trial.has_failed =
+                Some(!answer.as_ref().is_ok_and(|answer| answer.status() != StatusCode::SERVICE_UNAVAILABLE));
+            let answer = answer?;
             if answer.status() == StatusCode::UNAUTHORIZED {
                 refused.notify_one();
             }

@@ -123,21 +123,27 @@ async fn enrol(api: &Arc<Api>, Member { role, host: name, key }: &Member) -> Res
     }
 }
 
+fn is_enrolled(api: &Api, member: &Member) -> bool {
+    let state = api.cache.read();
+    let host = state
+        .table(catalog::of::<Host>())
+        .get(&Key::new("", &member.host))
+        .and_then(|host| host.parsed::<Host>());
+    host.is_some_and(|host| host.annotations().get(&member.role.key_annotation()) == Some(&member.key))
+}
+
+pub async fn until_revoked(api: Arc<Api>, member: Member) {
+    let mut changes = api.cache.subscribe(catalog::of::<Host>());
+    while is_enrolled(&api, &member) && changes.changed().await.is_ok() {}
+}
+
 /// Fails unless the Host still has this member's key.
 pub async fn confirm(api: &Api, member: &Member) -> Result<()> {
-    let is_enrolled = || {
-        let state = api.cache.read();
-        let host = state
-            .table(catalog::of::<Host>())
-            .get(&Key::new("", &member.host))
-            .and_then(|host| host.parsed::<Host>());
-        host.is_some_and(|host| host.annotations().get(&member.role.key_annotation()) == Some(&member.key))
-    };
-    if !is_enrolled() {
+    if !is_enrolled(api, member) {
         // It may have joined through another server a moment ago.
         api.cache.catch_up().await?;
     }
-    if is_enrolled() {
+    if is_enrolled(api, member) {
         Ok(())
     } else {
         Err(unauthorised(&format!(

@@ -6,6 +6,7 @@
 //! | `guards/hosts/HOST`, `guards/subnets`, `guards/host-names`, `guards/zones` | nothing: only the revision matters |
 //! | `zones/NAMESPACE` | its number in packets between hosts |
 //! | `base` | after a restore, what is added to the store's revisions |
+//! | `store-id` | what the blob store knows this store by |
 //! | `key-fingerprint` | which key seals the Secrets |
 
 use anyhow::bail;

@@ -152,7 +152,7 @@ impl Server {
         let api = Arc::new(Api {
             cache: Cache::load(store.clone(), layout.clone()).await?,
             agents: Agents::new(keys.authority.for_client(hearth_proto::SERVER_NAME, certificate_lifetime)?),
-            blobs: Blobs::open(&blobs, retention).await?,
+            blobs: Blobs::open(&blobs, retention, &*store).await?,
             keys: keys.clone(),
             url,
             certificate_lifetime,

@@ -122,6 +122,11 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
         within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
     api.metrics.observe(&call, response.status(), started.elapsed());
     entry.finish(&response);
+    if let Some(member) = member.filter(|_| call.verb == Verb::Watch && response.status().is_success()) {
+        let revoked = join::until_revoked(api.clone(), member.clone());
+        response = response
+            .map(|body| Body::from_stream(futures::StreamExt::take_until(body.into_data_stream(), revoked)));
+    }
     if let Some(peer) =
         peer.filter(|_| matches!(call.verb, Verb::List | Verb::Watch) && response.status().is_success())
     {

@@ -62,6 +62,9 @@ pub struct Restore {
     data: DataFolder,
     #[command(flatten)]
     storage: Storage,
+    /// Take over blobs that another store has been using. Those that are newer than the backup are then deleted
+    #[arg(long)]
+    replace_blobs: bool,
 }
 
 impl Restore {
@@ -71,7 +74,7 @@ impl Restore {
         Lock::hold_until_exit(&folder)?;
         let (backend, blobs) = (self.storage.backend(&folder)?, self.storage.blobs(&folder));
         let summary = tokio::task::spawn_blocking(move || {
-            backup::restore(&runtime, &self.file, &folder, &backend, &blobs)
+            backup::restore(&runtime, &self.file, &folder, &backend, &blobs, self.replace_blobs)
         })
         .await??;
         drop(spinner);

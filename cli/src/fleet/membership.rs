@@ -65,28 +65,35 @@ impl Joining {
                 "this data folder belongs to the Host {first}; use --name {first}, or another --data-dir"
             );
         }
-        let mut request = JoinRequest { role, name, public_key, token: self.token.clone() };
-        let mut welcome = match (saved.map(|(_, welcome)| welcome), self.token.is_some()) {
-            (None, false) => anyhow::bail!(
+        // A token that stays in a unit's file is used once, or a Host that is deleted would join again by itself.
+        let (spent, token_hash) = (
+            folder.join("spent-token"),
+            self.token.as_ref().map(|token| Digest::of(token.as_bytes()).to_string()),
+        );
+        let is_spent = saved.is_some() && std::fs::read_to_string(&spent).ok() == token_hash;
+        let mut request =
+            JoinRequest { role, name, public_key, token: self.token.clone().filter(|_| !is_spent) };
+        let saved = saved.map(|(_, welcome)| welcome);
+        let redeemed = match request.token {
+            Some(_) => self.redeem(&request, saved.as_ref()).await,
+            None => Err(anyhow!(
                 "this computer has not joined a cluster; run the line that `hearth token create` prints"
-            ),
-            (None, true) => self.redeem(&request, None).await?,
-            // The token may be an old one, in a file that starts this at each boot.
-            (Some(saved), true) => self
-                .redeem(&request, Some(&saved))
-                .await
-                .inspect_err(|error| tracing::info!("going on without the token: {error:#}"))
-                .unwrap_or(saved),
-            (Some(saved), false) => saved,
+            )),
         };
-        request.token = None;
+        let token_hash = token_hash.filter(|_| redeemed.is_ok());
+        if let (Err(error), Some(_), Some(_)) = (&redeemed, &saved, request.token.take()) {
+            tracing::warn!("going on without the token: {error:#}");
+        }
+        let mut welcome = redeemed.or_else(|error| saved.ok_or(error))?;
         // These first: they are known to be in reach from here.
         welcome.servers.retain(|url| !self.join.contains(url));
         welcome.servers.splice(..0, self.join.clone());
         let servers = Servers::new(config(&welcome, &key)?, &welcome.servers)?;
         let membership =
             Membership { file, request, key, servers, welcome: Arc::new(welcome.clone().into()) };
-        membership.adopt(welcome).map(|()| membership)
+        membership.adopt(welcome)?;
+        token_hash.iter().try_for_each(|hash| hearth_server::write_private(&spent, hash))?;
+        Ok(membership)
     }
 
     async fn redeem(&self, request: &JoinRequest, saved: Option<&Welcome>) -> Result<Welcome> {
@@ -159,12 +166,15 @@ impl Membership {
             let next = tokio::select! {
                 Some(servers) = lists.next() => Ok(Welcome { servers, ..self.welcome() }),
                 () = self.servers.refused() => self.renew().await,
-                () = tokio::time::sleep(LONGEST_SLEEP.min(Duration::from_secs(left.max(0) as u64))) => self.renew().await,
+                () = tokio::time::sleep(LONGEST_SLEEP.min(Duration::from_secs(left.max(0) as u64))) => match left > 0 {
+                    true => continue,
+                    false => self.renew().await,
+                },
             };
             match next {
                 Err(kube::Error::Api(refusal)) if refusal.code == 401 => {
                     return Coded(
-                        "unauthorized",
+                        "revoked",
                         format!(
                             "{}; to join again, run the line that `hearth token create` prints",
                             refusal.message

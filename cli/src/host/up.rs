@@ -82,6 +82,12 @@ impl Up {
             plane.metrics.clone(),
         )?;
         let client = plane.server.client(Identity::Node(config.name.clone()));
+        let namesake = kube::Api::<hearth_types::Host>::all(client.kube()).get_opt(&config.name).await?;
+        let has_joined = namesake.is_some_and(|host| {
+            kube::ResourceExt::annotations(&host)
+                .contains_key(&hearth_types::fleet::Role::Node.key_annotation())
+        });
+        anyhow::ensure!(!has_joined, "the name {} is another host's; choose one with --name", config.name);
         let credentials = plane
             .keys
             .authority

@@ -3,12 +3,13 @@
 //! Its daemon takes the end of these connections as the sign that it may stop the app. So none outlasts its last
 //! request once the Machine is withdrawn.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use hearth_types::host::SUBNET_PREFIX;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -27,7 +28,7 @@ pub const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const DOUBT: Duration = Duration::from_millis(500);
 /// Long enough for a lost SYN to be sent again.
 const PROBE_DEADLINE: Duration = Duration::from_millis(2000);
-/// Nothing listens here, so the Machine's kernel answers however busy the app is.
+/// On the host's own address among its Machines. Its kernel refuses at once, however busy or paused a Machine is.
 const PROBE_PORT: u16 = 1;
 
 type Pool = Vec<(SendRequest<Body>, Instant)>;
@@ -36,7 +37,7 @@ pub struct Backend {
     pub address: SocketAddr,
     pub ready_since: Instant,
     requests: AtomicUsize,
-    /// Its kernel has failed to answer. Others are chosen first.
+    /// Its host has failed to answer. Others are chosen first.
     is_gone: AtomicBool,
     /// When the last probe ended. It is locked during one, so that requests share it.
     probed: tokio::sync::Mutex<Option<Instant>>,
@@ -71,7 +72,7 @@ impl Backend {
         self.is_gone.load(Relaxed)
     }
 
-    /// Returns once it is found that nothing answers at its address. A host that dies sends no word.
+    /// Returns once it is found that its host does not answer. A host that dies sends no word.
     pub async fn vanishes(&self) {
         loop {
             tokio::time::sleep(DOUBT).await;
@@ -85,11 +86,12 @@ impl Backend {
     async fn probe(&self) {
         let mut probed = self.probed.lock().await;
         if probed.is_none_or(|time| time.elapsed() > DOUBT) {
-            let answer = timeout(PROBE_DEADLINE, TcpStream::connect((self.address.ip(), PROBE_PORT))).await;
-            let is_there = answer.is_ok_and(|answer| {
-                answer.map_or_else(|error| error.kind() == std::io::ErrorKind::ConnectionRefused, |_| true)
-            });
-            self.is_gone.store(!is_there, Relaxed);
+            let IpAddr::V4(machine) = self.address.ip() else { return };
+            let host = Ipv4Addr::from_bits((machine.to_bits() & (u32::MAX << (32 - SUBNET_PREFIX))) + 1);
+            self.is_gone.store(
+                timeout(PROBE_DEADLINE, TcpStream::connect((host, PROBE_PORT))).await.is_err(),
+                Relaxed,
+            );
             *probed = Some(Instant::now());
         }
     }

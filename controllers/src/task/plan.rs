@@ -148,6 +148,7 @@ impl Planner<'_> {
             Some((machine::Phase::Lost, _)) if self.task.spec.template.spec.volumes.is_empty() => {
                 // No fault of the Task's, so it is tried again whatever `retries` says.
                 (run.retry_at, run.message) = (Some(Time(self.now)), "its host was lost".into());
+                run.lost += 1;
                 return;
             }
             Some((machine::Phase::Failed, outcome)) => {
@@ -157,7 +158,7 @@ impl Planner<'_> {
             Some(_) => return,
         };
         run.exit_code = exit_code;
-        let attempts = run.machines.len() as u32;
+        let attempts = (run.machines.len() as u32).saturating_sub(run.lost).max(1);
         match message {
             None => {
                 (run.phase, run.finished_at, run.message) =

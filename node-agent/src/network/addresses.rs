@@ -53,8 +53,9 @@ impl Addresses {
         let address =
             free.clone().find(|address| Some(*address) > self.last).or_else(|| free.clone().next())?;
         let new_zone = self.zones.values().max().map_or(FIRST_ZONE, |highest| highest + 1);
-        let slot =
-            Slot { address, zone: *self.zones.entry((namespace.into(), tag)).or_insert(new_zone), tag };
+        // Machines that were started without a tag keep their neighbours.
+        let zone = self.zones.get(&(namespace.into(), 0)).copied().unwrap_or(new_zone);
+        let slot = Slot { address, zone: *self.zones.entry((namespace.into(), tag)).or_insert(zone), tag };
         self.taken.insert(address, slot);
         self.last = Some(address);
         Some(slot)

@@ -80,7 +80,7 @@ impl Firewall {
         // Only the first machine of a namespace on a host with peers pays for this.
         let needs_tag = policy.is_some()
             && !self.peers.lock().is_empty()
-            && !admitted.keys().any(|other| other.zone == slot.zone);
+            && !admitted.keys().any(|other| (other.zone, other.tag) == (slot.zone, slot.tag));
         let script = [gone, new, if needs_tag { tag_commands(slot) } else { String::new() }].concat();
         if !script.is_empty() {
             nft(&["--file", "-"], &script).await?;
@@ -164,6 +164,9 @@ impl Firewall {
 }
 
 fn tag_commands(Slot { zone, tag, .. }: Slot) -> String {
+    if tag == 0 {
+        return String::new();
+    }
     format!(
         "add element inet hearth tags {{ {zone} : {tag} }}\nadd element inet hearth homes {{ {tag} . {zone} }}\n"
     )

@@ -115,8 +115,17 @@ fn a_damaged_or_newer_backup_and_a_newer_store_are_refused_untouched() {
             assert_says(&cluster.try_hearth("server").unwrap_err(), &[words]);
             assert_eq!(contents(), before);
         }
-        cluster.hearth(&format!("restore {}/good", folder.display()));
+        assert_says(
+            &cluster.try_hearth(&format!("restore {}/good", folder.display())).unwrap_err(),
+            &["--replace-blobs"],
+        );
+        cluster.hearth(&format!("restore --replace-blobs {}/good", folder.display()));
         cluster.start();
         assert_says(&cluster.kubectl("get namespaces"), &["default"]);
+
+        // It would find none of them named, and delete them all.
+        cluster.kill();
+        fs::remove_file(&path).unwrap();
+        assert_says(&cluster.try_hearth("server").unwrap_err(), &["the blobs belong to another store"]);
     });
 }

@@ -11,7 +11,7 @@ use super::rig::{Fleet, OURS, hearth_on, web};
 use crate::deploy::assert_says;
 use crate::harness::{Cluster, Registry, Store, guest_kernel, until};
 
-const SERVE: &str = "head -c 3000000 /dev/zero >/tmp/big; exec busybox httpd -f -p 8080 -h /tmp";
+const SERVE: &str = "head -c 3000000 /dev/zero >/big; exec busybox httpd -f -p 8080 -h /";
 
 fn fetch(address: &str) -> String {
     format!("timeout 20 busybox wget -qO- http://{address}:8080/big | wc -c")
@@ -67,7 +67,7 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
     }
     fleet.patch("machines/box", json!({"spec": {"network": {"egress": null}}}));
 
-    fleet.exec("box", "echo kept >/tmp/note").unwrap();
+    fleet.exec("box", "echo kept >/note").unwrap();
     fleet.create("Snapshot", "box", json!({"machine": "box"}));
     fleet.wait_for("snapshots", "box", "Ready");
     fleet.create(
@@ -76,7 +76,7 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
         json!({"snapshotRef": "box", "hostSelector": {"kubernetes.io/hostname": "c"}}),
     );
     assert_eq!(fleet.wait_for("machines", "fork", "Running")["host"], "c");
-    assert_eq!((fleet.exec("fork", "cat /tmp/note"), reaches("fork", &open)), (Ok("kept\n".into()), true));
+    assert_eq!((fleet.exec("fork", "cat /note"), reaches("fork", &open)), (Ok("kept\n".into()), true));
 }
 
 #[test]
@@ -102,8 +102,8 @@ fn an_app_spreads_is_reached_from_anywhere_in_its_namespace_and_is_drained_with_
         );
         assert_eq!(
             fleet.bucket.folder.read_dir().unwrap().count(),
-            2,
-            "Snapshots by name, and the rest by UID"
+            3,
+            "the store's ID, Snapshots by name, and the rest by UID"
         );
         for [_, replica, _] in fleet.replicas("web") {
             assert_says(
@@ -270,7 +270,11 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
         until("it is reached again", || cluster.exec("here", &fetch(&address)), |size| size == "3000000\n");
 
         cluster.hearth("delete host a");
-        assert!(!node.process.as_mut().unwrap().wait().success());
+        assert_eq!(node.process.as_mut().unwrap().wait().code(), Some(3));
+        assert_says(
+            &output(&mut hearth_on(&first, &data, &format!("{good} --vmm none"))).unwrap_err(),
+            &["was deleted"],
+        );
         assert_says(&node.log(), &["the Host a was deleted"]);
         assert_eq!(first.shell("ip -brief link | wc -l"), "2\n");
         cluster.wait_for("there", "HostDeleted");

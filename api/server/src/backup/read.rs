@@ -3,18 +3,20 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use hearth_sandbox::pipe::CHUNK_BYTES;
 use hearth_store::{BASE_KEY, Commit, FORMAT_KEY, FORMAT_VERSION, RESTORING, Store, Txn};
 use object_store::buffered::BufWriter;
+use object_store::{ObjectStore, ObjectStoreExt};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
 use super::{END, KEY_FILES, MANIFEST, Manifest};
-use crate::blobs::Location;
+use crate::blobs::{Location, owner};
 use crate::{Backend, keys};
 
 /// Within what etcd takes in one transaction by default.
@@ -91,6 +93,7 @@ pub fn restore(
     folder: &Path,
     backend: &Backend,
     blobs: &Location,
+    takes_blobs_over: bool,
 ) -> Result<Summary> {
     let summary = verify(file)?;
     for (name, text) in summary.keys.iter().filter(|(name, _)| name.ends_with(".key")) {
@@ -101,8 +104,20 @@ pub fn restore(
             folder.display()
         );
     }
-    let (store, blobs) = (runtime.block_on(backend.open())?, std::sync::Arc::from(blobs.open()?));
+    let (store, blobs) = (runtime.block_on(backend.open())?, Arc::<dyn ObjectStore>::from(blobs.open()?));
+    // For a store that is in use, `begin` has the better message.
+    let is_taken = runtime.block_on(owner::of(&*blobs))?.is_some();
+    let in_use = "the blobs belong to another store; restore to other --blobs, or say --replace-blobs, and lose those that are newer than the backup";
+    ensure!(
+        !is_taken
+            || takes_blobs_over
+            || runtime.block_on(store.get(FORMAT_KEY))?.is_some_and(|format| format.value != RESTORING),
+        in_use
+    );
     runtime.block_on(begin(&*store))?;
+    if is_taken {
+        runtime.block_on(blobs.delete(&owner::KEY.into()))?;
+    }
     for (name, text) in &summary.keys {
         keys::write_private(&folder.join(name), text)?;
     }
@@ -111,7 +126,7 @@ pub fn restore(
     each_member(file, |name, member| {
         match name.split_once('/') {
             Some(("blobs", key)) => runtime.block_on(put(
-                BufWriter::new(std::sync::Arc::clone(&blobs), object_store::path::Path::parse(key)?),
+                BufWriter::new(blobs.clone(), object_store::path::Path::parse(key)?),
                 member,
             ))?,
             Some(("store", _)) => {

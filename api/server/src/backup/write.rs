@@ -37,7 +37,8 @@ pub(crate) async fn stream(api: Arc<Api>) -> Result<Body> {
         }
         let copied = copy_blobs(&api, &runtime, started, &mut archive)?;
         let is_kept = |entry: &&Entry| {
-            ![FORMAT_KEY, BASE_KEY].contains(&entry.key.as_str()) && !has_lost_its_data(entry, &copied)
+            ![FORMAT_KEY, BASE_KEY, blobs::owner::KEY].contains(&entry.key.as_str())
+                && !has_lost_its_data(entry, &copied)
         };
         for (number, Entry { key, value, .. }) in snapshot.entries.iter().filter(is_kept).enumerate() {
             add(&mut archive, &format!("store/{number}"), &[key.as_bytes(), b"\n", value].concat())?;
@@ -55,6 +56,9 @@ fn copy_blobs(
 ) -> io::Result<HashSet<String>> {
     let (store, mut copied) = (api.blobs.store(), HashSet::new());
     for ObjectMeta { location, .. } in runtime.block_on(store.list(None).try_collect::<Vec<_>>())? {
+        if location.as_ref() == blobs::owner::KEY {
+            continue;
+        }
         let blob = match runtime.block_on(store.get(&location)) {
             // No object of this backup needs content that has been unused since before it began.
             Err(object_store::Error::NotFound { .. })

@@ -3,6 +3,7 @@
 //! | Key | Holds |
 //! |---|---|
 //! | `NAMESPACE/snapshots/UID` | a Snapshot's data |
+//! | `store-id` | which store of objects they all belong to |
 //! | `SPACE/content/HEX` | the bytes with that SHA-256 digest |
 //! | `SPACE/unused/HEX` | nothing; its time is since when no object has needed that content |
 //! | `SPACE/deleting/HEX` | nothing; a server is about to delete that content |
@@ -12,6 +13,7 @@
 
 mod collect;
 pub mod logs;
+pub mod owner;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -149,11 +151,14 @@ fn remove_staged(folder: &Path) -> std::io::Result<()> {
 }
 
 impl Blobs {
-    /// It fails unless the store answers.
-    pub async fn open(location: &Location, retention: Retention) -> anyhow::Result<Self> {
-        let blobs = Self { store: location.open()?, retention };
-        blobs.folders(None).await?;
-        Ok(blobs)
+    pub async fn open(
+        location: &Location,
+        retention: Retention,
+        objects: &dyn hearth_store::Store,
+    ) -> anyhow::Result<Self> {
+        let store = location.open()?;
+        owner::claim(&*store, objects).await?;
+        Ok(Self { store, retention })
     }
 
     pub fn store(&self) -> &dyn ObjectStore {

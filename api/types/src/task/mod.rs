@@ -136,6 +136,9 @@ pub struct Run {
     pub finished_at: Option<Time>,
     /// The Machine of each attempt. Their logs outlast them.
     pub machines: Vec<String>,
+    /// How many of those were on a host that was lost. They do not count against `retries`.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub lost: u32,
     /// The last of those has not been seen to exist yet.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub awaits_machine: bool,
