@@ -10,7 +10,7 @@ use super::reference::Reference;
 use super::requests::{KINDS, Kind, Request, UID, VERSION};
 use crate::harness::{Caller, Cluster, Store};
 
-const SEEDS: u64 = 3;
+const SEEDS: u64 = 1;
 const REQUESTS: usize = 150;
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 

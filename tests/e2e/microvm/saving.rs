@@ -72,6 +72,7 @@ pub fn count_in_ten_forks(cluster: &Cluster, number: usize) {
 }
 
 #[test]
+#[ignore = "slow: hack/test --full runs it"]
 fn a_process_counts_on_through_five_suspends_and_in_ten_forks() {
     in_microvms(|| {
         let cluster = emulating("--cpu 4");
@@ -215,6 +216,7 @@ pub fn survive_kills_while_suspending_and_resuming(
 }
 
 #[test]
+#[ignore = "slow: hack/test --full runs it"]
 fn a_crash_in_a_suspend_or_a_resume_loses_nothing() {
     in_microvms(|| {
         let mut cluster = emulating("");
