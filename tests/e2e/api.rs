@@ -159,7 +159,7 @@ fn pages_of_a_list_show_one_moment(store: Store) {
     }
     assert_eq!((paged.len(), &paged), (5, &whole));
     let table = cluster.kubectl(
-        "get configmaps -A --chunk-size=2 -l tier!=db --field-selector metadata.name!=a --no-headers",
+        "get configmaps -A --chunk-size=2 -l tier!=db --field-selector metadata.name!=a,metadata.name!=servers --no-headers",
     );
     assert_eq!(
         table.lines().map(|row| row.split_whitespace().nth(1).unwrap()).collect::<Vec<_>>(),

@@ -277,6 +277,8 @@ fn a_guarded_app_that_is_idle_stays_awake_and_guarded_while_the_api_is_away() {
         eventually("it serves", || try_ask(&[&link]));
         let mut busy = open(&format!("GET /stream?{} HTTP/1.1", link.split_once('?').unwrap().1));
         read_past(&mut busy, "HTTP/1.1 200 OK");
+        // It may have been falling asleep as that came.
+        cluster.wait_until("apps", "web", "Running");
         cluster.etcd.as_mut().unwrap().kill();
         drop(busy);
 

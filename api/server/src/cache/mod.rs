@@ -81,7 +81,7 @@ impl Cache {
 
     /// Keeps the cache current, without end.
     pub async fn follow(&self) {
-        let mut reported = None;
+        let (mut reported, mut is_cut_off) = (None, false);
         loop {
             let from = self.read().revision;
             let failure = match self.watch(from).await {
@@ -90,7 +90,10 @@ impl Cache {
             };
             if let Some(error) = failure {
                 self.in_doubt_since.lock().get_or_insert_with(Instant::now);
-                self.changes.iter().for_each(|changes| changes.send_replace(()));
+                let was_cut_off = std::mem::replace(&mut is_cut_off, self.is_cut_off());
+                if is_cut_off && !was_cut_off {
+                    self.changes.iter().for_each(|changes| changes.send_replace(()));
+                }
                 if reported.replace(from) != Some(from) {
                     tracing::warn!("{error}; trying again");
                 }
