@@ -253,10 +253,11 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
         until("it has renewed often", renewals, |count| *count > 4);
 
         // The network drops its open connections, and tells neither end.
-        first.shell(
-"nft 'add table ip test; add chain ip test in { type filter hook input priority 0; }'
-             for port in $(ss -Htn dport = :7443 | sed 's/.*11:\\([0-9]*\\) .*/\\1/'); do nft add rule ip test in tcp dport $port drop; done",
-);
+        first.shell("nft 'add table ip test; add chain ip test in { type filter hook input priority 0; }'");
+        for connection in first.shell("ss -Htn dport = :7443").lines() {
+            let port = connection.split(':').nth(1).unwrap().split(' ').next().unwrap();
+            first.shell(&format!("nft add rule ip test in tcp dport {port} drop"));
+        }
         cluster.create_sandbox("later", pinned("a"));
 
         // As a reboot leaves it.

@@ -17,8 +17,9 @@ pub fn wants_aggregated(accept: &str) -> bool {
 pub fn aggregated(is_core: bool) -> Value {
     let resource = |resource: &Resource| {
         let subresources = resource.subresources.iter().map(|subresource| {
-json!({"subresource": subresource.name(), "responseKind": answer(resource, Some(*subresource)), "verbs": names(subresource.verbs())})
-});
+            let (kind, verbs) = (answer(resource, Some(*subresource)), names(subresource.verbs()));
+            json!({"subresource": subresource.name(), "responseKind": kind, "verbs": verbs})
+        });
         json!({
             "resource": resource.plural,
             "responseKind": answer(resource, None),

@@ -62,9 +62,11 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
     let objects = state.table(call.resource).list_at(revision, &selector, after, limit.saturating_add(1));
     drop(state);
     let mut objects = objects.map_err(|_| {
-        ApiError::expired(format_args!(
-            "the list at resource version {revision} is no longer kept; start a new list, or go on with this token to what there is now" ))
-.with_continuation(after.map(|last| Bookmark { revision: api.cache.read().revision, last: last.clone() }.token()))
+        let advice = "start a new list, or go on with this token to what there is now";
+        let resumed =
+            |last: &Key| Bookmark { revision: api.cache.read().revision, last: last.clone() }.token();
+        ApiError::expired(format_args!("the list at resource version {revision} is no longer kept; {advice}"))
+            .with_continuation(after.map(resumed))
     })?;
 
     let mut metadata = json!({"resourceVersion": revision.to_string()});
