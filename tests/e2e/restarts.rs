@@ -167,6 +167,8 @@ fn a_machine_that_the_store_does_not_know_is_stopped_and_its_disk_kept() {
 
         cluster.kill();
         fs::remove_file(&store).unwrap();
+        assert!(cluster.try_hearth("up").unwrap_err().contains("the blobs belong to another store"));
+        fs::remove_dir_all(cluster.data.join("blobs")).unwrap();
         assert!(cluster.try_hearth("up").unwrap_err().contains("belong to another cluster"));
         assert_eq!(cluster.disks().len(), 1);
     });

@@ -9,7 +9,16 @@ use crate::harness::{Cluster, Registry, Store, until};
 const SURVEY: &str = "cd /; find etc srv/www work usr/share/keyrings -path etc/hosts -prune -o -path etc/hostname -prune -o ! -type d -printf '%p %y %m %U %n %s %l\\n' | sort; cat work/one";
 
 fn blobs(cluster: &Cluster) -> String {
-    run(&["find", cluster.data.join("blobs").to_str().unwrap(), "-type", "f", "-printf", "%P\\n"])
+    run(&[
+        "find",
+        cluster.data.join("blobs").to_str().unwrap(),
+        "-mindepth",
+        "2",
+        "-type",
+        "f",
+        "-printf",
+        "%P\\n",
+    ])
 }
 
 #[test]
