@@ -1,0 +1,48 @@
+import { forkSnapshot } from "../actions/fork.js";
+import { bytes } from "../model/quantity.js";
+import { forksOf } from "../model/relations.js";
+import { when } from "../parts/layout.js";
+import { namedLink } from "../parts/links.js";
+import { HOST, machineCard, specFacts } from "../parts/machines.js";
+
+/** @param {Snapshot} object */
+const original = (object) => namedLink(object, "Machine", object.spec.machine);
+
+/** @param {Snapshot} object */
+const holds = ({ status }) => status?.holds?.join(", ");
+
+/** @param {Snapshot} object */
+const size = ({ status }) => status?.bytes !== undefined && bytes(status.bytes);
+
+/** @type {KindView<Snapshot>} */
+export const snapshot = {
+  about: "Saved states of Machines, from which copies start.",
+  start: {
+    hint: "Choose “Fork” on a Machine's page, or save one without starting a copy.",
+    command: "hearth snapshot MACHINE",
+  },
+  columns: [
+    { title: "Of", cell: original, order: ({ spec }) => spec.machine },
+    { title: "Holds", cell: holds },
+    { title: "Size", cell: size, order: ({ status }) => status?.bytes ?? 0, class: "end" },
+    {
+      title: "Forks",
+      cell: (object) => forksOf(object).length,
+      order: (object) => forksOf(object).length,
+      class: "end",
+    },
+  ],
+  Summary: ({ object }) =>
+    machineCard("Forks", forksOf(object), "No Machine has started from it. “Fork” starts some."),
+  facts: (object) => [
+    ["Of", original(object)],
+    ["Taken", when(object.status?.takenAt)],
+    ["Taken on", HOST.cell(object)],
+    ["Holds", holds(object)],
+    ["Size", size(object)],
+    ["Kept for", object.spec.keepFor],
+    ...(object.status?.source ? specFacts(object, object.status.source) : []),
+  ],
+  actions: (object) => [forkSnapshot(object)],
+  loss: () => "This erases the saved state. Forks that have started do not need it, and go on.",
+};

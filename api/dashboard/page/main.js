@@ -1,0 +1,25 @@
+import { address } from "./address.js";
+import { connect, visit } from "./cluster/cluster.js";
+import { followTraffic } from "./cluster/traffic.js";
+import { drawWith, redraw } from "./redraw.js";
+import { onKey } from "./shell/keys.js";
+import { Shell } from "./shell/shell.js";
+import { restoreTheme } from "./shell/theme.js";
+import { h, render } from "./vendor/preact.js";
+
+function arrive() {
+  visit(address().namespace || address().filter);
+  redraw();
+}
+
+restoreTheme();
+document.body.replaceChildren();
+drawWith(() => render(h(Shell, null), document.body));
+addEventListener("hashchange", arrive);
+addEventListener("keydown", onKey);
+// Ages move on by themselves.
+setInterval(redraw, 1000);
+
+await connect();
+arrive();
+followTraffic();

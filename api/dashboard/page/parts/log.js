@@ -1,0 +1,97 @@
+// The live log of one or more Machines.
+
+import { address } from "../address.js";
+import { machines } from "../cluster/cluster.js";
+import { Log } from "../cluster/log.js";
+import { matcher } from "../model/search.js";
+import { hueOf } from "../model/text.js";
+import { clock } from "../model/time.js";
+import { useEffect, useMemo, useState } from "../vendor/hooks.js";
+import { h } from "../vendor/preact.js";
+import { copyButton, filterBox } from "./controls.js";
+import { card } from "./layout.js";
+import { Scrollback } from "./scrollback.js";
+
+/** Each takes one of the socket's exchanges. */
+const MAX_SOURCES = 20;
+
+/**
+ * @param {object} props
+ * @param {string} props.title
+ * @param {string | undefined} props.namespace
+ * @param {string[]} props.names Of Machines, which may be gone. The lines of one that leaves the list stay.
+ * @param {boolean} [props.isMerged] Whether each line names its Machine.
+ */
+export function LogCard({ title, namespace, names, isMerged = false }) {
+  const [log] = useState(() => new Log());
+  const query = address().params.q ?? "";
+  const started = names.filter((name) => machines.get(namespace, name)?.status?.phase !== "Pending");
+  const sources = started.slice(0, MAX_SOURCES);
+  const { rows, text } = useMemo(() => {
+    const matches = matcher(query);
+    const shown = log.lines.filter((line) =>
+      matches(`${isMerged ? line.machine : ""} ${line.text}`.toLowerCase()),
+    );
+    return {
+      rows: h(
+        "div",
+        null,
+        shown.map((line) => row(line, isMerged)),
+      ),
+      text: shown.map((line) => line.text).join("\n"),
+    };
+  }, [log.lines, query]);
+
+  const remarks = [
+    started.length > sources.length && `This follows ${sources.length} of ${started.length} Machines.`,
+    ...sources.map((name) => log.failures.has(name) && `${name}: ${log.failures.get(name)}`),
+    !log.lines.length &&
+      (sources.length
+        ? "Nothing has been printed yet. Lines appear here as they come."
+        : "There is no log until a Machine has started."),
+    log.lines.length > 0 && query && !text && "No line matches the filter.",
+  ];
+  return card(
+    { title, aside: h("div", { class: "tools" }, filterBox("Filter lines"), copyButton(text)) },
+    h(
+      Scrollback,
+      { label: title },
+      rows,
+      remarks.filter(Boolean).map((remark) => h("p", { class: "remark" }, remark)),
+    ),
+    sources.map((name) => h(Source, { key: name, log, namespace, name })),
+  );
+}
+
+/** Follows one Machine for as long as it is in the tree. @param {{ log: Log, namespace: string | undefined, name: string }} props */
+function Source({ log, namespace, name }) {
+  // A Machine that refused in one phase may have a log in the next.
+  const phase = machines.get(namespace, name)?.status?.phase;
+  useEffect(() => {
+    const stop = new AbortController();
+    log.follow(namespace, name, stop.signal);
+    return () => stop.abort();
+  }, [phase]);
+  return null;
+}
+
+/** Preact skips a node that it has seen, so a new line costs one row. @type {WeakMap<object, Children>} */
+const drawn = new WeakMap();
+
+/** @param {import("../cluster/log.js").Line} line @param {boolean} isMerged */
+function row(line, isMerged) {
+  if (!drawn.has(line)) {
+    const source = isMerged && h("span", { class: `source ${hueOf(line.machine)}` }, line.machine);
+    drawn.set(
+      line,
+      h(
+        "div",
+        { key: line.id, class: "log-line" },
+        h("time", { title: line.time }, clock(line.time)),
+        source,
+        h("span", null, line.text),
+      ),
+    );
+  }
+  return drawn.get(line);
+}

@@ -1,0 +1,36 @@
+import { events } from "../cluster/cluster.js";
+import { timeOf } from "../model/timeline.js";
+import { h } from "../vendor/preact.js";
+import { loading, note, when } from "./layout.js";
+import { referenceLink } from "./links.js";
+import { paged } from "./pages.js";
+import { prose } from "./status.js";
+
+/** @param {ClusterEvent[]} shown @param {string} [ifNone] */
+export function eventList(
+  shown,
+  ifNone = "Nothing has happened in the last hour, which is how long Events are kept.",
+) {
+  if (!events.isLoaded) return loading();
+  if (!shown.length) return note(events.refusal("") ?? ifNone);
+  const { rows, pager } = paged(shown);
+  return [h("ol", { class: "timeline" }, rows.map(entry)), pager];
+}
+
+/** @param {ClusterEvent} event */
+function entry(event) {
+  const { metadata, involvedObject, type, reason, message = "", count = 1 } = event;
+  return h(
+    "li",
+    { key: metadata.uid, class: type === "Warning" ? "warn" : "rest" },
+    h(
+      "div",
+      null,
+      h("strong", null, reason),
+      referenceLink(involvedObject),
+      count > 1 && h("span", { class: "quiet" }, `×${count}`),
+      when(timeOf(event)),
+    ),
+    h("p", null, prose(message)),
+  );
+}

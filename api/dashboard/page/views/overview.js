@@ -1,0 +1,161 @@
+// The first page: what is wrong, what runs, and where.
+
+import { address, href, isInFilter } from "../address.js";
+import { apps, gitsyncs, hosts, isLoaded, machines, placements } from "../cluster/cluster.js";
+import { trafficIn } from "../cluster/traffic.js";
+import { RATE, REPLICAS } from "../kinds/app.js";
+import { COMMIT } from "../kinds/gitsync.js";
+import { RESOURCE_NAMES, loadOf } from "../model/capacity.js";
+import { KINDS } from "../model/kinds.js";
+import { figure, measure, perSecond } from "../model/quantity.js";
+import { countTones } from "../model/standing.js";
+import { timeline } from "../model/timeline.js";
+import { NAME, NAMESPACE, uidOf } from "../parts/columns.js";
+import { card, loading, note, refused } from "../parts/layout.js";
+import { meter } from "../parts/meter.js";
+import { Packing, resourceChoice } from "../parts/packing.js";
+import { sparkline } from "../parts/plot.js";
+import { prose, status, toneBar } from "../parts/status.js";
+import { table } from "../parts/table.js";
+import { eventList } from "../parts/timeline.js";
+import { h } from "../vendor/preact.js";
+import { firstSteps } from "./list.js";
+import { Verdict } from "./verdict.js";
+
+const SHOWN_ROWS = 8;
+const SHOWN_HOSTS = 4;
+const SHOWN_EVENTS = 5;
+
+/** Without the reason why, which the verdict gives. @type {Column<ApiObject>} */
+const STATUS = { title: "Status", cell: status };
+
+export function Overview() {
+  const { filter } = address();
+  if (!isLoaded()) return loading();
+  const visible = KINDS.filter(({ isGlobal, collection }) => !isGlobal && !collection.refusal(filter));
+  if (!visible.length) return refused("anything", machines.refusal(filter) ?? "");
+  const isEmpty = !visible.some(({ collection }) => collection.items.some(isInFilter));
+
+  const events = timeline().filter(isInFilter).slice(0, SHOWN_EVENTS);
+  return [
+    h(Verdict, null),
+    h(
+      "div",
+      { class: "stats" },
+      machineStat(),
+      trafficStat(),
+      hosts.items.length > 0 && [loadStat("cpu"), loadStat("memory")],
+    ),
+    h(
+      "div",
+      { class: "columns even" },
+      h(
+        "div",
+        { class: "stack" },
+        isEmpty
+          ? firstSteps("App", `Nothing runs ${filter ? `in ${filter}` : "here yet"}`)
+          : [appsCard(), syncsCard()],
+      ),
+      h(
+        "div",
+        { class: "stack" },
+        hostsCard(),
+        card({ title: "Latest Events", aside: allLink("events") }, eventList(events)),
+      ),
+    ),
+  ];
+}
+
+/** @param {string} section @param {number} [count] */
+const allLink = (section, count) =>
+  h("a", { class: "quiet", href: href(`/${section}`) }, count ? `All ${figure(count)}` : "All");
+
+/** @param {string} section @param {string} title @param {string} value @param {string} detail @param {Children} picture */
+const stat = (section, title, value, detail, picture) =>
+  h(
+    "a",
+    { key: title, class: "card stat", href: href(`/${section}`) },
+    h("span", { class: "quiet" }, title),
+    h("div", null, h("strong", null, value), " ", h("span", { class: "quiet" }, detail)),
+    picture,
+  );
+
+function machineStat() {
+  const shown = machines.items.filter(isInFilter);
+  return stat(
+    "machines",
+    "Machines",
+    figure(shown.length),
+    `${figure(countTones(shown).ok)} ready`,
+    toneBar(shown),
+  );
+}
+
+function trafficStat() {
+  const { requests, failures } = trafficIn(address().filter);
+  const [rate, failing] = [requests.at(-1), failures.at(-1)?.value];
+  return stat(
+    "apps",
+    "Requests",
+    rate ? perSecond(rate.value) : "–",
+    failing ? `${perSecond(failing)} fail` : "",
+    sparkline(requests),
+  );
+}
+
+/** @param {Resource} resource */
+function loadStat(resource) {
+  const { reserved, capacity } = loadOf(hosts.items, resource);
+  const title = `${RESOURCE_NAMES[resource]} reserved`;
+  const share = placements.isLoaded && capacity ? `${Math.round((reserved / capacity) * 100)}%` : "–";
+  return stat("hosts", title, share, `of ${measure(resource, capacity)}`, meter(reserved, capacity, title));
+}
+
+function appsCard() {
+  const shown = apps.items.filter(isInFilter);
+  const columns = [NAME, ...(address().filter ? [] : [NAMESPACE]), STATUS, REPLICAS, RATE];
+  return card(
+    { title: "Apps", aside: allLink("apps", shown.length) },
+    shown.length
+      ? table(columns, shown.slice(0, SHOWN_ROWS), uidOf)
+      : note(prose("There are none. `hearth deploy` makes one from a folder.")),
+  );
+}
+
+function syncsCard() {
+  const shown = gitsyncs.items.filter(isInFilter);
+  return (
+    shown.length > 0 &&
+    card(
+      { title: "GitSyncs", aside: allLink("gitsyncs", shown.length) },
+      table([NAME, STATUS, COMMIT], shown.slice(0, SHOWN_ROWS), uidOf),
+    )
+  );
+}
+
+function hostsCard() {
+  const { items } = hosts;
+  const aside = h(
+    "div",
+    { class: "tools" },
+    items.length > SHOWN_HOSTS && allLink("hosts", items.length),
+    resourceChoice(),
+  );
+  return (
+    !hosts.isNarrowed &&
+    card(
+      { title: "Hosts", aside },
+      items.length
+        ? h(
+            "div",
+            { class: "packings" },
+            items.slice(0, SHOWN_HOSTS).map((host) => h(Packing, { key: uidOf(host), host })),
+          )
+        : note(
+            prose(
+              "There is none, so nothing can run. `hearth token create` prints the command with which one joins.",
+            ),
+          ),
+    )
+  );
+}

@@ -1,0 +1,117 @@
+// Answers "is anything wrong, and why?".
+
+import { address, href, hrefOf, isInFilter } from "../address.js";
+import { outage } from "../cluster/cluster.js";
+import { KINDS, kindOf, referenceTo } from "../model/kinds.js";
+import { problems, underway } from "../model/problems.js";
+import { counted, figure } from "../model/quantity.js";
+import { ownerOf } from "../model/relations.js";
+import { icon, kindIcon } from "../parts/icon.js";
+import { when } from "../parts/layout.js";
+import { referenceLink } from "../parts/links.js";
+import { badge, prose } from "../parts/status.js";
+import { useState } from "../vendor/hooks.js";
+import { h } from "../vendor/preact.js";
+
+const FIRST_PROBLEMS = 6;
+const MAX_PROBLEMS = 200;
+const NAMED = 3;
+
+export function Verdict() {
+  const [limit, setLimit] = useState(FIRST_PROBLEMS);
+  const found = problems().filter(({ subjects }) => isInFilter(subjects[0]));
+  const busy = underway().filter(isInFilter);
+  const tone = found.length
+    ? found.some((problem) => problem.tone === "bad")
+      ? "bad"
+      : "warn"
+    : outage()
+      ? "rest"
+      : "ok";
+  const title = found.length
+    ? `${counted(found.length, "problem")} ${found.length === 1 ? "needs" : "need"} attention`
+    : outage()
+      ? "Nothing was wrong when the connection broke"
+      : "Nothing is wrong";
+  const unseen = KINDS.filter(({ collection }) => collection.refusal(address().filter)).map(
+    (kind) => kind.title,
+  );
+  const rest = found.length ? "Everything else is as it should be." : "Everything is as it should be.";
+  const more = Math.min(found.length, MAX_PROBLEMS) - limit;
+
+  return h(
+    "section",
+    { class: `card verdict ${tone}`, "aria-label": "Health" },
+    h(
+      "header",
+      null,
+      h("span", { class: "symbol" }, icon(tone === "ok" ? "check" : "alert")),
+      h(
+        "div",
+        null,
+        h("h1", null, title),
+        h(
+          "p",
+          { class: "quiet" },
+          busy.length ? ["In progress: ", some(busy)] : rest,
+          unseen.length > 0 && ` You cannot see ${unseen.join(", ")}.`,
+        ),
+      ),
+    ),
+    found.length > 0 && h("ul", { class: "problems" }, found.slice(0, limit).map(problemLine)),
+    more > 0 &&
+      h(
+        "div",
+        { class: "pager" },
+        h("button", { type: "button", onClick: () => setLimit(MAX_PROBLEMS) }, `Show ${more} more`),
+      ),
+  );
+}
+
+/** @param {ApiObject[]} objects */
+const some = (objects) =>
+  h(
+    "span",
+    { class: "some" },
+    objects.slice(0, NAMED).map((object) => referenceLink(referenceTo(object))),
+    objects.length > NAMED && `and ${figure(objects.length - NAMED)} more`,
+  );
+
+/** @param {import("../model/problems.js").Problem} problem */
+function problemLine({ subjects, culprits, tone, reason, message, since }) {
+  const [subject] = subjects;
+  const { namespace, name, uid } = subject.metadata;
+  const { plural, title } = kindOf(subject);
+  const isMany = subjects.length > 1;
+  const target = isMany ? href(`/${plural}`, { ns: namespace, q: reason }) : hrefOf(referenceTo(subject));
+  const witness = /** @type {Machine | undefined} */ (
+    subject.kind === "Machine" && !ownerOf(subject) ? subject : culprits[0]
+  );
+  const hasLog = witness?.status?.host && witness.status.phase !== "Pending";
+  return h(
+    "li",
+    { key: uid },
+    h(
+      "div",
+      { class: "subject" },
+      kindIcon(subject.kind),
+      h(
+        "div",
+        null,
+        h("a", { class: "name", href: target }, isMany ? `${figure(subjects.length)} ${title}` : name),
+        h(
+          "div",
+          { class: "quiet" },
+          [!isMany && subject.kind, namespace && `in ${namespace}`].filter(Boolean).join(" "),
+        ),
+      ),
+    ),
+    h("div", null, badge(tone, reason), h("p", null, prose(message)), isMany && some(subjects)),
+    h(
+      "div",
+      { class: "tools" },
+      when(since),
+      hasLog && h("a", { class: "button", href: hrefOf(referenceTo(witness), { tab: "logs" }) }, "Logs"),
+    ),
+  );
+}
