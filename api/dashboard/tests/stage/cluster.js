@@ -1,0 +1,96 @@
+// A cluster of one host and its dashboard, in a temporary folder. They use the default ports and change the
+// network, so run them in a network namespace of their own.
+
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { promisify } from "node:util";
+
+const HEARTH = process.env.HEARTH_BINARY;
+const CAPACITY = ["--cpu", "16", "--memory", "16Gi", "--disk", "200Gi"];
+
+export async function run(program, args, input = "") {
+  const running = promisify(execFile)(program, args, { maxBuffer: 1 << 28 });
+  // A program that ends without reading tells of that by its exit code.
+  running.child.stdin.on("error", () => {}).end(input);
+  return (await running).stdout;
+}
+
+/** Starts a command that stays, and waits until it says that it is ready. */
+async function start(args) {
+  const child = spawn(HEARTH, [...args, "--json"], { stdio: ["ignore", "pipe", "pipe"] });
+  const closed = once(child, "exit");
+  let said = "";
+  child.stderr.on("data", (text) => (said += text));
+  const ready = await new Promise((resolve, reject) => {
+    createInterface({ input: child.stdout }).on("line", (line) => {
+      said += line;
+      if (JSON.parse(line).event === "ready") resolve(JSON.parse(line));
+    });
+    closed.then(() => reject(new Error(`hearth ${args[0]} has ended: ${said}`)), reject);
+  });
+  async function stop(signal = "SIGTERM") {
+    child.kill(signal);
+    await closed;
+  }
+  return { url: ready.url, stop };
+}
+
+export class Cluster {
+  #dashboards = [];
+
+  async start() {
+    if (!HEARTH) throw new Error("set HEARTH_BINARY to the path of hearth");
+    this.folder = await mkdtemp(join(tmpdir(), "hearth-page-"));
+    this.data = join(this.folder, "data");
+    this.kubeconfig = join(this.data, "kubeconfig");
+    await this.startServer();
+    this.dashboard = await this.startDashboard();
+  }
+
+  async startServer() {
+    this.server = await start(["up", "--data-dir", this.data, "--name", "oak", "--vmm", "none", ...CAPACITY]);
+  }
+
+  async startDashboard({ kubeconfig = this.kubeconfig, listen = "127.0.0.1:0" } = {}) {
+    const dashboard = await start(["dashboard", "--kubeconfig", kubeconfig, "--listen", listen, "--no-open"]);
+    this.#dashboards.push(dashboard);
+    return dashboard;
+  }
+
+  async stop() {
+    if (!this.folder) return;
+    await Promise.all(this.#dashboards.map((dashboard) => dashboard.stop()));
+    await run(HEARTH, ["down", "--data-dir", this.data]);
+    await this.server?.stop();
+    await rm(this.folder, { recursive: true });
+  }
+
+  hearth(...args) {
+    return run(HEARTH, args);
+  }
+
+  kubectl(args, input) {
+    return run(
+      "kubectl",
+      ["--kubeconfig", this.kubeconfig, "--cache-dir", join(this.folder, "cache"), ...args],
+      input,
+    );
+  }
+
+  apply(...items) {
+    return this.kubectl(
+      ["apply", "--validate=false", "-f", "-"],
+      JSON.stringify({ apiVersion: "v1", kind: "List", items }),
+    );
+  }
+
+  /** Nothing if there is no such object. */
+  async get(kind, name, namespace = "default") {
+    const text = await this.kubectl(["get", kind, name, "-n", namespace, "--ignore-not-found", "-o", "json"]);
+    return text ? JSON.parse(text) : undefined;
+  }
+}

@@ -1,0 +1,67 @@
+// Gives a test file one cluster and one browser, and each of its tests a tab.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import { launchBrowser } from "./browser.js";
+import { Cluster } from "./cluster.js";
+
+/** Only a test that is going to fail waits this long. */
+const PATIENCE_MS = 60_000;
+
+export const cluster = new Cluster();
+let browser;
+
+before(async () => {
+  const started = await Promise.allSettled([
+    cluster.start(),
+    launchBrowser().then((launched) => (browser = launched)),
+  ]);
+  for (const { reason } of started) if (reason) throw reason;
+});
+after(() => Promise.all([browser?.close(), cluster.stop()]));
+
+/**
+ * A test that also fails on an exception in the page, an error in its console, which is where a breach of the
+ * content security policy shows, or a request to anywhere but the dashboard.
+ */
+export function scenario(name, body, { expectedErrors } = {}) {
+  test(name, async (t) => {
+    const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
+    page.setDefaultTimeout(PATIENCE_MS);
+    const errors = [];
+    page.on("pageerror", (error) => errors.push(error.stack));
+    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+    page.on(
+      "request",
+      (request) => request.url().startsWith("http://127.0.0.1:") || errors.push(request.url()),
+    );
+    try {
+      await body(page);
+      assert.deepEqual(
+        errors.filter((error) => !expectedErrors?.test(error)),
+        [],
+      );
+    } catch (error) {
+      t.diagnostic(`${page.url()} showed:\n${await page.locator("body").innerText()}\n${errors.join("\n")}`);
+      throw error;
+    } finally {
+      await page.close();
+    }
+  });
+}
+
+export const visit = (page, path, { url } = cluster.dashboard) => page.goto(`${url}/#${path}`);
+
+/** Waits until `within` shows this text, as part of its own. */
+export const sees = (within, text) => within.getByText(text).first().waitFor();
+
+export const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
+
+export const card = (page, name) => page.getByRole("region", { name, exact: true });
+
+export const row = (within, name) => within.getByRole("row", { name: new RegExp(`^${name} `) });
+
+/** Waits until the object that the page is about has this status. */
+export const stands = (page, reason) => page.locator(".title").getByText(reason, { exact: true }).waitFor();
+
+export const connection = (page, state) => sees(page.getByRole("status", { name: "Connection" }), state);
