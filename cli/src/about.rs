@@ -81,6 +81,8 @@ pub fn limits() -> Result<Value> {
         bytes("source_bytes", api::SOURCE_BYTES, "the files of a folder that is deployed"),
         bytes("build_file_bytes", api::BUILD_FILE_BYTES as u64, "one build file"),
         count("volumes", api::VOLUMES, "the Volumes of one Machine"),
+        count("synced_objects", api::SYNCED_OBJECTS, "the objects of one GitSync"),
+        bytes("repository_bytes", api::REPOSITORY_BYTES, "one fetch of a GitSync, compressed"),
         count("layers", api::LAYERS, "the layers of one image"),
         bytes("default_replay_bytes", guest::REPLAY_BYTES, "the output that is kept of one exec"),
         bytes("max_replay_bytes", guest::MAX_REPLAY_BYTES, "the most that an exec may ask to have kept"),

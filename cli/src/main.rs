@@ -3,12 +3,14 @@
 mod about;
 mod apps;
 mod cost;
+mod dashboard;
 mod fleet;
 mod host;
 mod images;
 mod objects;
 mod output;
 mod sandbox;
+mod sync;
 mod task;
 
 use std::io;
@@ -71,6 +73,8 @@ enum Command {
     Doctor(host::Doctor),
     /// Print a kubeconfig for another user, with a new client certificate
     Kubeconfig(host::Kubeconfig),
+    /// Open a live view of the cluster in a browser
+    Dashboard(dashboard::Dashboard),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
     /// Show what an apply would change; the exit code is 1 if that is anything
@@ -91,6 +95,8 @@ enum Command {
     Image(images::Import),
     /// Run a Task now
     Task(task::Run),
+    /// Have a GitSync fetch now, and wait until all that it applies is Ready
+    Sync(sync::Sync),
     /// Show what is reserved, and what that costs
     Cost(cost::Cost),
     /// Follow, list, undo or restart the rollouts of an App
@@ -228,6 +234,7 @@ fn run(command: Command) -> Result<Done> {
         Command::Backup(backup) => ask(backup.run()),
         Command::Restore(restore) => block_on(runtime::Builder::new_multi_thread(), restore.run()),
         Command::Doctor(doctor) => ask(doctor.run()),
+        Command::Dashboard(dashboard) => ask(dashboard.run()),
         Command::Apply(apply) => ask(apply.run()),
         Command::Diff(diff) => ask(diff.run()),
         Command::Kubeconfig(kubeconfig) => kubeconfig.run().map(Done::from),
@@ -239,6 +246,7 @@ fn run(command: Command) -> Result<Done> {
         Command::Deploy(deploy) => ask(deploy.run()),
         Command::Image(import) => ask(import.run()),
         Command::Task(run) => ask(run.run()),
+        Command::Sync(sync) => ask(sync.run()),
         Command::Cost(cost) => ask(cost.run()),
         Command::Rollout(rollout) => ask(rollout.run()),
         Command::Run(run) => ask(run.run()),

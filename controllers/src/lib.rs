@@ -6,6 +6,7 @@
 mod app;
 mod collector;
 mod expiry;
+mod git_sync;
 mod health;
 mod image;
 mod kinds;
@@ -25,10 +26,11 @@ use hearth_client::events::Recorder;
 use hearth_types::Site;
 use kube::Client;
 
+pub use self::git_sync::Settings as GitSettings;
 pub use self::queue::register_metrics;
 
 /// Runs every loop, without end. `client_of` gives a client with the rights of the loop of that name.
-pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site: Site) {
+pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site: Site, git: GitSettings) {
     let client = |name| client_of(name).kube();
     let kinds = kinds::discover(&client("collector")).await;
     let (events, writing) = Recorder::new(client("events"), "controllers");
@@ -43,6 +45,7 @@ pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site
     loops.spawn(task::run(client("task"), events.clone()));
     loops.spawn(volume::run(client("volume")));
     loops.spawn(image::run(client_of("image"), events.clone()));
+    loops.spawn(git_sync::run(client_of("git-sync"), events.clone(), git));
     loops.spawn(app::run(client("app"), events.clone(), site));
     loops.spawn(collector::run(client("collector"), kinds.clone(), emptied));
     loops.spawn(namespace::run(client("namespace"), kinds, departures));

@@ -24,6 +24,7 @@
 pub mod blobs;
 mod error;
 pub mod events;
+mod fork;
 pub mod guest;
 #[doc(hidden)]
 pub mod inputs;

@@ -3,9 +3,9 @@
 //! It moves on when a connection cannot be made, which loses no request. It also moves on when a server fails, is slow to answer or
 //! has lost its store, and then repeats the request if that only reads.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -23,7 +23,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use crate::Body;
-use crate::transport::{ANSWER_DEADLINE, broken, chunks, streamed};
+use crate::transport::{ANSWER_DEADLINE, broken, chunks, streamed, whole};
 
 const USER_AGENT: &str = concat!("hearth/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -40,6 +40,12 @@ const SLOW: Duration = Duration::from_millis(2500);
 #[derive(Clone)]
 pub(crate) struct Prompt;
 
+/// On a small request that every server is to get. The answer is that of any one of them.
+#[derive(Clone)]
+pub(crate) struct ToAll;
+
+type Service = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
+
 #[derive(Clone)]
 pub struct Servers(Arc<Mutex<Connections>>, Arc<tokio::sync::Notify>);
 
@@ -49,7 +55,9 @@ struct Connections {
     urls: Arc<[Uri]>,
     /// Where in `urls` the next connection starts to look.
     first: Arc<AtomicUsize>,
-    service: BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>,
+    service: Service,
+    /// One for each of `urls`, which goes to no other.
+    each: Arc<OnceLock<Vec<Service>>>,
     /// Ends the watches that are on these connections.
     left: CancellationToken,
 }
@@ -103,7 +111,11 @@ impl Servers {
         &self,
         request: Request<Body>,
     ) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
-        let (servers, Connections { service, urls, .. }) = (self.clone(), self.0.lock().clone());
+        let (servers, connections) = (self.clone(), self.0.lock().clone());
+        if request.extensions().get::<ToAll>().is_some() {
+            return Box::pin(connections.tell_all(request));
+        }
+        let Connections { service, urls, .. } = connections;
         if request.extensions().get::<Prompt>().is_none() {
             return Box::pin(service.oneshot(request));
         }
@@ -198,6 +210,19 @@ impl Connections {
         Self::open(config.into(), urls, 0)
     }
 
+    async fn tell_all(self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let only = |url: &Uri| Some(Self::open(self.config.clone(), [url.clone()].into(), 0).ok()?.service);
+        let (head, body) = request.into_parts();
+        let bytes = body.collect().await?.to_bytes();
+        let mut calls: Vec<BoxFuture<'static, _>> = Vec::new();
+        for service in self.each.get_or_init(|| self.urls.iter().filter_map(only).collect()) {
+            let request = Request::from_parts(head.clone(), whole(bytes.clone()));
+            calls.push(Box::pin(timeout(FAILOVER_DEADLINE, service.clone().oneshot(request))));
+        }
+        let answers = futures::future::join_all(calls).await;
+        answers.into_iter().flatten().flatten().next().ok_or_else(|| "no server answers".into())
+    }
+
     fn open(config: Arc<kube::Config>, urls: Arc<[Uri]>, first: usize) -> kube::Result<Self> {
         let (mut tcp, first) = (HttpConnector::new(), Arc::new(AtomicUsize::new(first)));
         tcp.enforce_http(false);
@@ -242,6 +267,7 @@ impl Connections {
         });
         Ok(Self {
             service: BoxCloneSyncService::new(service),
+            each: Arc::default(),
             config,
             urls,
             first,

@@ -21,7 +21,7 @@ use tower::{BoxError, Service, ServiceExt};
 
 use crate::guest::Guest;
 use crate::retry::Backoff;
-use crate::servers::{Prompt, Servers};
+use crate::servers::{Prompt, Servers, ToAll};
 use crate::{Error, Result};
 
 /// The body of a request or a response.
@@ -96,6 +96,29 @@ impl Client {
         Self { patience, ..self }
     }
 
+    /// A client that acts as another user, as with `kubectl --as`.
+    pub fn acting_as(&self, user: http::HeaderValue) -> Self {
+        let service = self.service.clone().map_request(move |mut request: Request<Body>| {
+            request.headers_mut().insert("impersonate-user", user.clone());
+            request
+        });
+        Self::from_service(service, self.kube.default_namespace()).with_patience(self.patience)
+    }
+
+    /// Tells every server what a gateway has served.
+    #[doc(hidden)]
+    pub async fn report_traffic(&self, report: &hearth_types::traffic::Report) -> Result<()> {
+        let request = Request::post("/traffic")
+            .header(header::CONTENT_TYPE, "application/json")
+            .extension(ToAll)
+            .body(whole(serde_json::json!(report).to_string()))
+            .map_err(|error| Error::unreachable(&error))?;
+        let (head, body) =
+            self.call(request).await.map_err(|error| Error::unreachable(&*error))?.into_parts();
+        let body = collect(body).await?;
+        if head.status.is_success() { Ok(()) } else { Err(Error::from_answer(head.status.as_u16(), &body)) }
+    }
+
     /// For commands, files and ports inside a Machine.
     pub fn guest(&self, namespace: &str, name: &str) -> Guest {
         Guest::new(self.clone(), path_of("machines", namespace, name))
@@ -165,8 +188,9 @@ impl Client {
         }
     }
 
-    /// Boxed, because the compiler cannot see that the service's own future may be sent between threads.
-    fn call(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
+    /// Sends any request once. Its URI is only a path and a query.
+    // Boxed, because the compiler cannot see that the service's own future may be sent between threads.
+    pub fn call(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
         Box::pin(self.service.clone().oneshot(request))
     }
 

@@ -23,7 +23,9 @@ mod ownership;
 mod request;
 mod route;
 mod selector;
+mod traffic;
 mod verbs;
+mod webhook;
 mod wire;
 
 use std::path::PathBuf;
@@ -96,6 +98,7 @@ struct Api {
     cache: Cache,
     agents: Agents,
     metrics: Metrics,
+    traffic: traffic::Traffic,
     keys: Keys,
     url: String,
     certificate_lifetime: Duration,
@@ -158,6 +161,7 @@ impl Server {
             certificate_lifetime,
             site,
             metrics: Metrics::new(metrics),
+            traffic: Default::default(),
             is_ready: AtomicBool::new(false),
             audit: Audit::open(audit_log)?,
             lanes: Lanes::new(limits.requests),

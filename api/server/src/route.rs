@@ -11,12 +11,12 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{Method, Version, header};
 
-use crate::auth::Access;
+use crate::auth::{Access, Identity};
 use crate::catalog::{Subresource, discovery, openapi};
 use crate::error::{ApiError, Result};
 use crate::listen::Peer;
 use crate::request::{Call, Query, Verb};
-use crate::{Api, audit, auth, backup, join, metrics, overload, verbs, wire};
+use crate::{Api, audit, auth, backup, join, metrics, overload, traffic, verbs, webhook, wire};
 
 /// What anyone may read.
 const PUBLIC_PATHS: [&str; 5] = ["healthz", "livez", "readyz", "version", "ca.crt"];
@@ -44,6 +44,9 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     if PUBLIC_PATHS.contains(&path) {
         return plain_path(api, head, path).await;
     }
+    if let Some(target) = path.strip_prefix("webhooks/").filter(|_| head.method == Method::POST) {
+        return within(DEADLINE, Box::pin(webhook::answer(api, target, &head.headers, body))).await;
+    }
     let member = head.extensions.get::<Peer>().and_then(|peer| peer.certificate.as_ref()?.member.as_ref());
     if let Some(member) = member {
         within(DEADLINE, join::confirm(api, member)).await?;
@@ -70,6 +73,21 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     let identity = acting.clone().unwrap_or_else(|| real.clone());
     let Some(call) = Call::parse(&identity, head, &query)? else {
         may_act()?;
+        match (path, &head.method, &identity) {
+            ("traffic", &Method::POST, Identity::Part("gateway")) => {
+                let report = wire::body::Payload::read(&head.headers, body, api.limits.client_deadline)
+                    .await?
+                    .json()?;
+                let gateway = member.map_or("", |member| &member.host);
+                api.traffic.note(gateway, serde_json::from_value(report).map_err(ApiError::bad_request)?);
+                return Ok(http::StatusCode::NO_CONTENT.into_response());
+            }
+            ("traffic", &Method::GET, _) => {
+                return traffic::follow(api, identity, query.text("namespace").unwrap_or_default()).await;
+            }
+            ("traffic", ..) => return Err(ApiError::wrong_method()),
+            _ => {}
+        }
         if !GUARDED_PATHS.contains(&path) {
             return plain_path(api, head, path).await;
         }

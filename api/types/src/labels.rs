@@ -12,6 +12,12 @@ pub const INPUTS: &str = "hearth.dev/inputs";
 pub const TASK: &str = "hearth.dev/task";
 /// An annotation of a Task. Each new value asks for one run.
 pub const RUN_REQUEST: &str = "hearth.dev/run-request";
+/// An annotation of a GitSync. Each new value asks for a fetch.
+pub const SYNC_REQUEST: &str = "hearth.dev/sync-request";
+/// An annotation of an object that a GitSync has applied: that GitSync, as `NAMESPACE/NAME`.
+pub const GIT_SYNC: &str = "hearth.dev/git-sync";
+/// An annotation that, if it is `false`, keeps a GitSync from deleting its object.
+pub const PRUNE: &str = "hearth.dev/prune";
 /// On a Placement whose Machine has Volumes.
 pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 /// On a Machine: the Image that it builds.
@@ -35,6 +41,8 @@ pub const MACHINE_FINALIZER: &str = "hearth.dev/placement";
 pub const PLACEMENT_FINALIZER: &str = "hearth.dev/teardown";
 /// Keeps a Volume until its host has erased it.
 pub const VOLUME_FINALIZER: &str = "hearth.dev/data";
+/// Keeps a GitSync with `deletionPolicy: Delete` until it has deleted its objects.
+pub const SYNC_FINALIZER: &str = "hearth.dev/inventory";
 /// Keeps a deleted Namespace until it is empty.
 pub const NAMESPACE_FINALIZER: &str = "hearth.dev/contents";
 /// Keeps an owner until its dependents are gone.

@@ -9,6 +9,7 @@ pub mod digest;
 pub mod duration;
 #[doc(hidden)]
 pub mod fleet;
+pub mod git_sync;
 pub mod host;
 pub mod image;
 pub mod labels;
@@ -22,6 +23,7 @@ pub mod service_name;
 pub mod site;
 pub mod snapshot;
 pub mod task;
+pub mod traffic;
 pub mod validation;
 pub mod volume;
 
@@ -32,6 +34,7 @@ pub use app::{App, AppSpec, AppStatus};
 pub use condition::Outcome;
 pub use digest::Digest;
 pub use duration::Duration;
+pub use git_sync::{GitSync, GitSyncSpec, GitSyncStatus};
 pub use host::{Host, HostSpec, HostStatus};
 pub use image::{Image, ImageSpec, ImageStatus};
 pub use machine::{Machine, MachineSpec, MachineStatus};
@@ -50,6 +53,7 @@ pub const GROUP: &str = "hearth.dev";
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     vec![
         App::crd(),
+        GitSync::crd(),
         Host::crd(),
         Image::crd(),
         Machine::crd(),

@@ -28,3 +28,11 @@ pub const INDEX_BYTES: usize = 4 << 20;
 pub const BUILD_FILE_BYTES: usize = 64 << 10;
 /// The Volumes of one Machine. Each is a device of a microVM.
 pub const VOLUMES: usize = 8;
+/// The Machines of one fork.
+pub const FORKS: u16 = 1000;
+/// The objects of one GitSync.
+pub const SYNCED_OBJECTS: usize = 5000;
+/// The list of them in its status, in bytes. The GitSync must stay within [`OBJECT_BYTES`], or it could not be edited.
+pub const INVENTORY_BYTES: usize = 1 << 20;
+/// What one fetch of a GitSync brings, compressed, in bytes.
+pub const REPOSITORY_BYTES: u64 = 1 << 30;

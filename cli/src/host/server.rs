@@ -67,6 +67,9 @@ pub struct Server {
     /// Serve only the API, and leave the controllers to other servers
     #[arg(long, env = "HEARTH_NO_CONTROLLERS", value_parser = clap::builder::BoolishValueParser::new())]
     no_controllers: bool,
+    /// Let GitSyncs read repositories on this computer, by path or on loopback [default: true for `up`, false for `server`]
+    #[arg(long, env = "HEARTH_LOCAL_GIT", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    pub local_git: Option<bool>,
 }
 
 pub fn dns_name(text: &str) -> Result<String, &'static str> {
@@ -158,9 +161,18 @@ impl Server {
         let kubeconfig = keys.write_kubeconfig(&url, &[])?;
         let controllers = {
             let (server, site) = (server.clone(), site.clone());
+            let git = hearth_controllers::GitSettings {
+                allows_local: self.local_git.unwrap_or_default(),
+                cluster_ranges: self.cluster_cidr.clone(),
+                scratch: folder.join("git"),
+            };
             move || {
                 let server = server.clone();
-                hearth_controllers::run(move |name| server.client(Identity::Part(name)), site.clone())
+                hearth_controllers::run(
+                    move |name| server.client(Identity::Part(name)),
+                    site.clone(),
+                    git.clone(),
+                )
             }
         };
         // The embedded store has one server, which has nobody to tell and no election to win.

@@ -52,9 +52,10 @@ impl Up {
             .transpose()
     }
 
-    pub async fn run(self, holder: Option<Holder>) -> Result<Value> {
+    pub async fn run(mut self, holder: Option<Holder>) -> Result<Value> {
         let inside = Inside::start(holder)?;
         let mut stop = StopSignals::listen()?;
+        self.server.local_git.get_or_insert(true);
         let claim = self.server.claim().await?;
         let gateway = bind(self.server.gateway, "the gateway", "--gateway").await?;
         let tls = match self.gateway_tls {

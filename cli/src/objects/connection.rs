@@ -30,6 +30,8 @@ pub struct Cluster {
     pub client: Client,
     pub hearth: hearth_client::Client,
     pub namespace: String,
+    /// The URL of the first server.
+    pub server: String,
 }
 
 impl Connection {
@@ -60,9 +62,10 @@ impl Connection {
             .await
             .context("cannot use the kubeconfig")?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let hearth = hearth_client::Client::over(hearth_client::servers::Servers::new(config, &others)?)
             .with_patience(self.patience.get());
-        Ok(Cluster { client: hearth.kube(), hearth, namespace })
+        Ok(Cluster { client: hearth.kube(), hearth, namespace, server })
     }
 }
 

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
+use hearth_manifests::{Kind, Kinds};
 use kube::api::{DeleteParams, DynamicObject, Preconditions};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::connection::{Cluster, Connection};
 use super::files::{self, Files};
-use super::kinds::{Kind, Kinds};
 use super::selection::{Selection, Target, report_nothing};
 use crate::output::{Coded, say};
 

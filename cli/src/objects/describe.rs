@@ -1,6 +1,7 @@
 //! `hearth describe`: how an object is doing, what it is, and what has happened to it.
 
 use anyhow::Result;
+use hearth_manifests::{Kind, Kinds, LAST_APPLIED};
 use hearth_types::Outcome;
 use hearth_types::condition::Condition;
 use hearth_types::duration::age;
@@ -14,9 +15,7 @@ use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::apply::LAST_APPLIED;
 use super::connection::{Cluster, Connection};
-use super::kinds::{Kind, Kinds};
 use super::selection::{Selection, report_nothing};
 use crate::output::{say, table};
 

@@ -5,15 +5,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use hearth_manifests::{Declared, Kinds, Origin};
+use hearth_types::limits;
 use hearth_types::manifest::{self, Document};
-use hearth_types::{limits, name};
 use serde_json::Value;
 
 use super::connection::{Cluster, Connection};
-use super::kinds::{Kind, Kinds};
-use super::selection::check_name;
-
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -25,19 +22,8 @@ pub struct Files {
     recursive: bool,
 }
 
-/// One object of a manifest, known to have a kind that is served and a usable name.
-pub struct Declared<'a> {
-    /// Its file and line.
-    pub origin: String,
-    pub kind: &'a Kind,
-    pub namespace: String,
-    pub name: String,
-    pub object: Value,
-}
-
 impl Files {
-    /// Each document with its file and line.
-    pub fn read(&self) -> Result<Vec<(String, Value)>> {
+    pub fn read(&self) -> Result<Vec<(Origin, Value)>> {
         ensure!(!self.paths.is_empty(), "name a manifest with -f");
         let mut documents = Vec::new();
         for path in &self.paths {
@@ -47,7 +33,7 @@ impl Files {
         Ok(documents)
     }
 
-    fn collect(&self, path: &Path, documents: &mut Vec<(String, Value)>) -> Result<()> {
+    fn collect(&self, path: &Path, documents: &mut Vec<(Origin, Value)>) -> Result<()> {
         let unreadable = || format!("cannot read {}", path.display());
         if path.is_dir() {
             let mut entries = fs::read_dir(path)
@@ -58,11 +44,12 @@ impl Files {
                 let path = entry.path();
                 // Editors and macOS leave hidden files with the same extension beside the real ones.
                 let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-                let is_manifest = path
-                    .extension()
-                    .is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)));
                 if !is_hidden
-                    && if path.is_dir() { self.recursive && !path.is_symlink() } else { is_manifest }
+                    && if path.is_dir() {
+                        self.recursive && !path.is_symlink()
+                    } else {
+                        manifest::has_extension(&path)
+                    }
                 {
                     self.collect(&path, documents)?;
                 }
@@ -77,35 +64,25 @@ impl Files {
         source.take(limits::MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
         let parsed =
             manifest::parse(&bytes).map_err(|error| anyhow!("{name}:{}: {}", error.line, error.cause))?;
-        documents
-            .extend(parsed.into_iter().map(|Document { line, object }| (format!("{name}:{line}"), object)));
+        documents.extend(
+            parsed.into_iter().map(|Document { line, object }| (Origin { file: name.clone(), line }, object)),
+        );
         Ok(())
     }
 }
 
 pub fn resolve<'a>(
-    documents: Vec<(String, Value)>,
+    documents: Vec<(Origin, Value)>,
     connection: &Connection,
     cluster: &Cluster,
     kinds: &'a Kinds,
 ) -> Result<Vec<Declared<'a>>> {
-    let resolve_one = |origin: String, object: Value| {
-        let text = |field: &str| object[field].as_str().unwrap_or_default();
-        let kind = kinds.of(text("apiVersion"), text("kind"))?;
-        let field = |field: &str| match &object["metadata"][field] {
-            Value::Null => Ok(None),
-            Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
-            other => Err(anyhow!("metadata.{field} must be a string, and is {other}; put it in quotes")),
-        };
-        let name = field("name")?.context("metadata.name is missing")?;
-        check_name(&name).context("metadata.name")?;
-        let namespace =
-            field("namespace")?.filter(|_| kind.is_namespaced).unwrap_or_else(|| cluster.namespace.clone());
-        name::dns_label(&namespace).map_err(|rule| anyhow!("metadata.namespace {rule}"))?;
-        if let Some(asked) = connection.namespace.as_ref().filter(|asked| **asked != namespace) {
-            bail!("the object is in the namespace {namespace}, but --namespace says {asked}");
+    let resolve_one = |origin: Origin, object: Value| {
+        let declared = Declared::new(origin, object, &cluster.namespace, kinds)?;
+        if let Some(asked) = connection.namespace.as_ref().filter(|asked| **asked != declared.namespace) {
+            bail!("the object is in the namespace {}, but --namespace says {asked}", declared.namespace);
         }
-        Ok(Declared { origin, kind, namespace, name, object })
+        Ok(declared)
     };
     documents
         .into_iter()

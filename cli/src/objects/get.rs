@@ -1,12 +1,12 @@
 //! `hearth get`. The server chooses the columns, so they are the same as kubectl's.
 
 use anyhow::Result;
+use hearth_manifests::Kinds;
 use hearth_types::manifest::to_yaml;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::connection::{Cluster, Connection};
-use super::kinds::Kinds;
 use super::selection::{Selection, Target, report_nothing};
 use crate::output::{is_json, say, table};
 

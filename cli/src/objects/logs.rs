@@ -8,6 +8,7 @@ use futures::stream::{self, BoxStream, SelectAll};
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use hearth_client::logs::{Line, Selection};
 use hearth_client::watch::{Change, changes};
+use hearth_manifests::check_name;
 use hearth_types::{App, Duration, Image, Machine, Task, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, LogParams, PartialObjectMeta};
@@ -16,7 +17,6 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::connection::{Cluster, Connection};
-use super::selection::check_name;
 use crate::output::{self, Coded, remark};
 
 #[derive(clap::Args)]

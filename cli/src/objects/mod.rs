@@ -7,7 +7,6 @@ mod describe;
 mod diff;
 mod files;
 mod get;
-mod kinds;
 mod logs;
 mod relay;
 mod selection;

@@ -1,11 +1,10 @@
 //! The arguments with which `get`, `describe` and `delete` choose objects.
 
 use anyhow::{Result, bail, ensure};
-use hearth_types::name;
+use hearth_manifests::{Kind, Kinds, check_name};
 use kube::api::{DynamicObject, ListParams};
 
 use super::connection::Cluster;
-use super::kinds::{Kind, Kinds};
 use crate::output::remark;
 
 #[derive(clap::Args)]
@@ -64,20 +63,6 @@ impl Selection {
         }
         Ok(targets)
     }
-}
-
-/// A name goes into a URL, where other characters would change what is asked for.
-pub fn check_name(name: &str) -> Result<()> {
-    // Roles have names such as `system:Reader`.
-    name::dns_subdomain(name)
-        .or_else(|rule| {
-            if name.contains(':') {
-                name::dns_subdomain(&name.to_ascii_lowercase().replace([':', '_', '@'], "x"))
-            } else {
-                Err(rule)
-            }
-        })
-        .map_err(|rule| anyhow::anyhow!("the name {name:?} {rule}"))
 }
 
 impl Target<'_> {

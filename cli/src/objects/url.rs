@@ -1,12 +1,12 @@
 //! `hearth url`.
 
 use anyhow::{Result, bail};
+use hearth_manifests::check_name;
 use hearth_types::machine::Auth;
 use hearth_types::{App, Machine};
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::selection::check_name;
 use crate::output::{Coded, say, usage};
 
 #[derive(clap::Args)]

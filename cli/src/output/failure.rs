@@ -29,7 +29,7 @@ pub fn usage(message: impl fmt::Display) -> anyhow::Error {
 }
 
 /// The commonest codes, what each means, and what to try. Any refusal's own word can be a code too.
-pub const CODES: [(&str, &str, &str); 23] = [
+pub const CODES: [(&str, &str, &str); 24] = [
     ("usage", "the arguments are wrong", "see `hearth COMMAND --help`"),
     ("failed", "something else went wrong", ""),
     ("unreachable", "the API server does not answer", "is `hearth up` running?"),
@@ -44,6 +44,7 @@ pub const CODES: [(&str, &str, &str); 23] = [
     ("unplaceable", "no host can take the Machine", "`hearth get hosts` shows what there is"),
     ("too_large", "the input is past a limit", ""),
     ("build_failed", "a step of a build failed", ""),
+    ("sync_failed", "a GitSync cannot fetch or apply its commit, or what it applied is Stalled", ""),
     ("deadline_exceeded", "a build or a rollout has not finished in time", ""),
     ("unknown_exec", "the Machine knows no such exec", "`hearth exec NAME --list` shows those that it knows"),
     ("still_running", "the exec has not ended", "`hearth attach NAME ID` waits for it"),

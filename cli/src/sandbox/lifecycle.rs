@@ -1,18 +1,13 @@
 //! `hearth suspend`, `resume`, `health`, `url`, `snapshot` and `fork`.
 
 use anyhow::Result;
-use futures::future::try_join_all;
-
-use hearth_types::{Duration, Machine, MachineSpec, Outcome, Quantity, Snapshot, SnapshotSpec};
+use hearth_types::{Duration, Machine, Outcome, Quantity};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Named, machine_name};
 use crate::objects::Cluster;
 use crate::output::{self, say, table};
-
-/// If `fork` is killed, its Snapshot goes by itself after this long.
-const FORK_SNAPSHOT_SECONDS: u64 = 24 * 3600;
 
 impl Named {
     pub async fn suspend(self) -> Result<Value> {
@@ -66,26 +61,6 @@ impl Named {
     async fn machine(&self, cluster: &Cluster) -> Result<Machine> {
         Ok(cluster.hearth.api(&cluster.namespace).get(&self.name).await?)
     }
-
-    async fn save(
-        &self,
-        cluster: &Cluster,
-        name: Option<String>,
-        keep_for: Option<Duration>,
-    ) -> Result<Snapshot> {
-        let mut snapshot =
-            Snapshot { spec: SnapshotSpec { machine: self.name.clone(), keep_for }, ..Default::default() };
-        (snapshot.metadata.generate_name, snapshot.metadata.name) =
-            (name.is_none().then(|| format!("{}-", self.name)), name);
-        let snapshot = cluster.hearth.create(&cluster.namespace, &snapshot).await?;
-        let _spinner = output::spinner(format_args!("Saving {}", self.name));
-        let taken = cluster.hearth.until_taken(&snapshot).await;
-        if taken.is_err() {
-            // Left there it could be taken much later, and show another moment than the user meant.
-            let _ = cluster.hearth.delete(&snapshot).await;
-        }
-        Ok(taken?)
-    }
 }
 
 #[derive(clap::Args)]
@@ -103,9 +78,10 @@ pub struct Save {
 impl Save {
     pub async fn run(self) -> Result<Value> {
         let (cluster, _) = self.machine.open().await?;
-        self.machine.machine(&cluster).await?;
-        let snapshot = self.machine.save(&cluster, self.snapshot, self.keep_for).await?;
-        let spinner = output::spinner("Storing it");
+        let machine = self.machine.machine(&cluster).await?;
+        let spinner = output::spinner(format_args!("Saving {}", self.machine.name));
+        let snapshot = cluster.hearth.snapshot(&machine, self.snapshot, self.keep_for).await?;
+        spinner.set_message("Storing it");
         let snapshot = cluster.hearth.until_stored(&snapshot).await?;
         drop(spinner);
         say(snapshot.name_any())?;
@@ -118,45 +94,22 @@ pub struct Fork {
     #[command(flatten)]
     machine: Named,
     /// How many Machines to start
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=i64::from(hearth_types::limits::FORKS)))]
     count: u16,
 }
 
 impl Fork {
     pub async fn run(self) -> Result<Value> {
         let (cluster, _) = self.machine.open().await?;
-        let (hearth, parent) = (&cluster.hearth, self.machine.machine(&cluster).await?);
-        let snapshot =
-            self.machine.save(&cluster, None, Some(Duration::from_secs(FORK_SNAPSHOT_SECONDS))).await?;
-        let MachineSpec { expose, lifetime, .. } = parent.spec;
-        let mut child = Machine {
-            spec: MachineSpec {
-                snapshot_ref: snapshot.metadata.name.clone(),
-                expose,
-                lifetime,
-                ..Default::default()
-            },
-            ..Default::default()
+        let parent = self.machine.machine(&cluster).await?;
+        let spinner = output::spinner(format_args!("Saving {}", self.machine.name));
+        // At once, so that the names are known even if one of them then cannot start.
+        let on_creation = |child: &Machine| {
+            let _ = spinner.suspend(|| say(child.name_any()));
+            let _ = output::event("created", json!({"machine": child.name_any()}));
         };
-        child.metadata.generate_name = Some(format!("{}-", self.machine.name));
-
-        let mut children = Vec::new();
-        for _ in 0..self.count {
-            let created = hearth.create(&cluster.namespace, &child).await?;
-            // At once, so that the names are known even if one of them then cannot start.
-            say(created.name_any())?;
-            output::event("created", json!({"machine": created.name_any()}))?;
-            children.push(created);
-        }
-        let spinner = output::spinner("Starting");
-        try_join_all(
-            children.iter().map(|child| {
-                hearth.until_ready(child, |outcome| spinner.set_message(outcome.message.clone()))
-            }),
-        )
-        .await?;
-        // Each has its own copy, or its own links, by now.
-        hearth.delete(&snapshot).await?;
+        let on_wait = |outcome: &Outcome| spinner.set_message(outcome.message.clone());
+        let children = cluster.hearth.fork(&parent, self.count, on_creation, on_wait).await?;
         Ok(json!({"machines": children.iter().map(ResourceExt::name_any).collect::<Vec<_>>()}))
     }
 }

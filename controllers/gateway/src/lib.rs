@@ -13,6 +13,7 @@ mod replicas;
 mod routes;
 mod tls;
 mod token;
+mod traffic;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -90,6 +91,7 @@ pub async fn run(client: Client, listeners: Listeners, site: Site, is_ready: Arc
     let (mut tasks, mut sweeps, mut has_certificates) =
         (JoinSet::new(), tokio::time::interval(backend::SWEEP_INTERVAL), listeners.tls.is_none());
     tasks.spawn(writing);
+    tasks.spawn(traffic::report(client.clone(), routes.clone()));
     loop {
         // Until all lists are in, clients wait in the kernel's queue. That beats a false "no such app".
         let is_complete = routes.read().is_complete() && has_certificates;

@@ -66,7 +66,9 @@ impl Proxy {
             {
                 return answer;
             }
-            return self.pass(&route, &host, head, body).await;
+            let answer = self.pass(&route, &host, head, body).await;
+            route.tally.count(answer.status());
+            return answer;
         }
         let port = self.routes.read().preview(&host);
         match port {

@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use crate::preview::Port;
 use crate::replicas::{Replicas, Sleeper};
 use crate::token::Gate;
+use crate::traffic::Tally;
 
 /// An App's namespace and UID. With the namespace in it, a Machine elsewhere gains nothing by naming the App as its owner.
 pub type AppId = (String, String);
@@ -26,6 +27,7 @@ pub struct Route {
     pub tls_secret: Option<String>,
     /// With no ready Machine, whether one is on its way for the first time.
     pub is_starting: bool,
+    pub tally: Arc<Tally>,
 }
 
 pub struct Routes {
@@ -67,6 +69,11 @@ impl Routes {
         self.apps.get(host)
     }
 
+    /// Each once for each of its host names.
+    pub fn apps(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.apps.values()
+    }
+
     pub fn replicas(&self, app: &AppId) -> Option<&Replicas> {
         self.replicas.get(app)
     }
@@ -84,18 +91,19 @@ impl Routes {
         match change {
             Change::Reset(apps) => {
                 (self.has_listed_apps, self.apps, self.claimed) = (true, HashMap::new(), HashMap::new());
-                apps.iter().for_each(|app| self.claim(app));
+                apps.iter().for_each(|app| self.claim(app, Arc::default()));
             }
             Change::Put(app) => {
+                let tally = self.app(&self.site.host_name(&app)).map(|route| route.tally.clone());
                 self.release(&app);
-                self.claim(&app);
+                self.claim(&app, tally.unwrap_or_default());
             }
             Change::Gone(app) => self.release(&app),
         }
     }
 
     /// The server has made sure that no other App has its names.
-    fn claim(&mut self, app: &App) {
+    fn claim(&mut self, app: &App, tally: Arc<Tally>) {
         let Some(expose) = &app.spec.expose else { return };
 
         let is_stalled = app.status.as_ref().is_some_and(|status| {
@@ -106,6 +114,7 @@ impl Routes {
             name: app.name_any(),
             gate: (expose.auth == Some(Auth::Token))
                 .then(|| Gate::new(format!("app/{}", app.name_any()), app.uid().unwrap_or_default())),
+            tally,
             timeout: expose.timeout(),
             tls_secret: expose.tls_secret.clone(),
             is_starting: !is_stalled

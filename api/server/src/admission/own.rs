@@ -1,14 +1,15 @@
 //! The rules of Hearth's kinds. Each gets its finalizer and first status here, so that neither costs a write.
 
 use hearth_types::condition::Condition;
+use hearth_types::git_sync::DeletionPolicy;
 use hearth_types::host::SUBNET_PREFIX;
-use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER, VOLUME_FINALIZER};
+use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER, SYNC_FINALIZER, VOLUME_FINALIZER};
 use hearth_types::machine::{self, Phase};
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use hearth_types::{
-    App, AppStatus, Host, HostStatus, Image, ImageStatus, Machine, MachineStatus, Outcome, Placement,
-    ServiceName, Snapshot, SnapshotStatus, Task, TaskStatus, Volume, VolumeStatus, site,
+    App, AppStatus, GitSync, GitSyncStatus, Host, HostStatus, Image, ImageStatus, Machine, MachineStatus,
+    Outcome, Placement, ServiceName, Snapshot, SnapshotStatus, Task, TaskStatus, Volume, VolumeStatus, site,
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -83,6 +84,26 @@ impl Admit for App {
             conditions: pending("no Machine has been requested yet"),
             ..Default::default()
         });
+    }
+}
+
+impl Admit for GitSync {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        if stored.is_none_or(|stored| stored.spec != self.spec) {
+            problems.within("spec", |problems| self.spec.validate(problems));
+        }
+        self.status.get_or_insert_with(|| GitSyncStatus {
+            conditions: pending("nothing has been fetched yet"),
+            ..Default::default()
+        });
+        if self.spec.deletion_policy != Some(DeletionPolicy::Delete) {
+            self.metadata.finalizers.iter_mut().for_each(|held| held.retain(|name| name != SYNC_FINALIZER));
+            self.metadata.finalizers.take_if(|held| held.is_empty());
+        } else if self.metadata.deletion_timestamp.is_none() {
+            hold(&mut self.metadata, SYNC_FINALIZER);
+        }
     }
 }
 

@@ -82,11 +82,29 @@ pub fn may_write(state: &State, call: &Call, stored: Option<&Value>, object: &Va
     let verdict = match &call.identity {
         Identity::Node(host) => node::may_write(state, host, call, stored, object),
         _ if call.resource.group == rbac::GROUP => rbac::forbid_escalation(state, call, stored, object),
+        _ if call.resource.is::<hearth_types::GitSync>() => may_direct(state, call, stored, object),
         _ => Ok(()),
     };
     verdict.map_err(|why| {
         ApiError::forbidden(call.resource, object["metadata"]["name"].as_str().unwrap_or_default(), why)
     })
+}
+
+/// Whoever says what a GitSync fetches acts with the rights of its ServiceAccount.
+fn may_direct(state: &State, call: &Call, stored: Option<&Value>, object: &Value) -> Result<(), String> {
+    let name = object["spec"]["serviceAccountName"].as_str().unwrap_or_default();
+    let access = Access {
+        verb: "impersonate",
+        resource: "serviceaccounts",
+        namespace: &call.namespace,
+        name,
+        ..Access::default()
+    };
+    if stored.is_some_and(|stored| stored["spec"] == object["spec"]) || allows(state, &call.identity, &access)
+    {
+        return Ok(());
+    }
+    Err(format!("its spec can be set only by those who may impersonate the ServiceAccount {name}"))
 }
 
 /// In Kubernetes' words, which people search for.

@@ -32,6 +32,15 @@ const PARTS: &[(&str, &[Grant])] = &[
             ("create patch", "events"),
         ],
     ),
+    (
+        "git-sync",
+        &[
+            (READ, "gitsyncs"),
+            ("patch", "gitsyncs gitsyncs/status"),
+            ("get", "namespaces secrets serviceaccounts"),
+            ("impersonate", "serviceaccounts"),
+        ],
+    ),
     ("health", &[(READ, "hosts"), ("patch", "hosts/status")]),
     ("join", &[("get create patch", "hosts")]),
     ("lost", &[(READ, "hosts placements machines"), ("patch", "machines/status")]),
@@ -61,6 +70,7 @@ const PARTS: &[(&str, &[Grant])] = &[
     ("snapshot", &[(READ, "snapshots machines"), ("patch", "snapshots/status")]),
     ("task", &[(READ, "tasks machines images"), ("create delete", "machines"), ("patch", "tasks/status")]),
     ("volume", &[(READ, "volumes placements hosts"), ("patch", "volumes volumes/status")]),
+    ("webhook", &[("patch", "gitsyncs")]),
 ];
 
 pub fn allows(part: &str, access: &Access<'_>) -> bool {

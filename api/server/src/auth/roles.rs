@@ -19,15 +19,18 @@ const EVERYONE: &[Grant] = &[
     (READ, "customresourcedefinitions"),
 ];
 const VIEW: &[Grant] = &[
-    (READ, "apps machines tasks images volumes snapshots placements servicenames hosts"),
+    (READ, "apps machines tasks images volumes snapshots gitsyncs placements servicenames hosts"),
     (READ, "pods services configmaps events namespaces serviceaccounts"),
-    ("get", "apps/status machines/status tasks/status images/status volumes/status snapshots/status"),
+    (
+        "get",
+        "apps/status machines/status tasks/status images/status volumes/status snapshots/status gitsyncs/status",
+    ),
     ("get", "apps/scale apps/logs machines/log machines/usage pods/log namespaces/status hosts/status"),
 ];
 /// With those of `VIEW`. Status and Placements stay Hearth's, since hosts and the gateway act on what they say.
 const EDIT: &[Grant] = &[
     (READ, "secrets leases"),
-    (WRITE, "apps machines tasks images volumes snapshots"),
+    (WRITE, "apps machines tasks images volumes snapshots gitsyncs"),
     (WRITE, "pods services configmaps events secrets serviceaccounts leases"),
     ("update patch", "apps/scale"),
     ("create", "machines/exec machines/portforward machines/wake serviceaccounts/token"),

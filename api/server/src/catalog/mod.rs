@@ -9,7 +9,7 @@ mod subresource;
 use std::fmt;
 use std::sync::{LazyLock, OnceLock};
 
-use hearth_types::{App, Host, Image, Machine, Placement, ServiceName, Snapshot, Task, Volume};
+use hearth_types::{App, GitSync, Host, Image, Machine, Placement, ServiceName, Snapshot, Task, Volume};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
@@ -120,6 +120,7 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
         built_in::<Role>(&[], &[], table::plain_columns()),
         built_in::<RoleBinding>(&[], &[], table::binding_columns()),
         own::<App>(&[Subresource::Status, Subresource::Scale, Subresource::Logs, Subresource::Preview]),
+        own::<GitSync>(&[Subresource::Status]),
         own::<Host>(&[Subresource::Status]),
         own::<Image>(&[Subresource::Status, Subresource::Blobs]),
         own::<Machine>(&[

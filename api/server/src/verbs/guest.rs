@@ -1,5 +1,7 @@
 //! A Machine's subresources `guest`, `wake`, `usage` and `preview`. What passes here never enters the store.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::response::{IntoResponse, Response};
@@ -14,9 +16,9 @@ use http::{StatusCode, header};
 use kube::ResourceExt;
 
 use super::locate::{self, Located};
-use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::request::Call;
+use crate::request::{Call, Query};
+use crate::{Api, auth, wire};
 
 /// A browser runs none of these. The daemon may have been taken over, and must not serve pages from our address.
 const SAFE_TYPES: [&str; 4] = ["application/json", "application/x-tar", "text/event-stream", "text/plain"];
@@ -96,16 +98,34 @@ pub async fn wake(api: &Api, call: &Call) -> Result<Response> {
     Ok(woken.await.map(|_| StatusCode::NO_CONTENT).into_response())
 }
 
-/// It wakes nothing.
-pub async fn usage(api: &Api, call: &Call) -> Result<Response> {
+/// It wakes nothing. With `follow` it is measured each second, for as long as the caller has the right.
+pub async fn usage(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Response> {
+    if !query.flag("follow") {
+        return Ok(Json(measure(api, call).await?).into_response());
+    }
+    let shared = Arc::new((api.clone(), call.clone()));
+    wire::samples::each_second(move || {
+        let shared = shared.clone();
+        async move {
+            let (api, call) = &*shared;
+            auth::authorise(api, call).await?;
+            let mut sample = serde_json::json!(measure(api, call).await?);
+            sample["time"] = k8s_openapi::jiff::Timestamp::now().to_string().into();
+            Ok(sample)
+        }
+    })
+    .await
+}
+
+async fn measure(api: &Api, call: &Call) -> Result<Usage> {
     let Some(Located { mut agent, uid }) = locate::agent(api, &locate::machine(api, call).await?)? else {
-        return Ok(Json(Usage::default()).into_response());
+        return Ok(Usage::default());
     };
     let used = agent.usage(UsageRequest { machine_uid: uid }).await;
     let used = used
         .map_err(|status| ApiError::unavailable(format_args!("cannot reach its host: {}", status.message())))?
         .into_inner();
-    Ok(Json(Usage { cpu_seconds: used.cpu_seconds, memory_bytes: used.memory_bytes }).into_response())
+    Ok(Usage { cpu_seconds: used.cpu_seconds, memory_bytes: used.memory_bytes })
 }
 
 pub async fn preview(api: &Api, call: &Call) -> Result<Response> {

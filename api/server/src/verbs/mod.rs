@@ -53,7 +53,7 @@ pub async fn dispatch(
         Some(Subresource::Logs) => return log::of_replicas(api, call).await,
         Some(Subresource::Blobs) => return content::transfer(api, call, head, body).await,
         Some(Subresource::Guest) => return guest::relay(api, call, head, body).await,
-        Some(Subresource::Usage) => return guest::usage(api, call).await,
+        Some(Subresource::Usage) => return guest::usage(api, call, query).await,
         Some(Subresource::Wake) => return guest::wake(api, call).await,
         Some(Subresource::Preview) => return guest::preview(api, call).await,
         Some(Subresource::Data) => return data::transfer(api, call, query, body).await,

@@ -7,5 +7,6 @@ pub mod patch;
 mod protobuf;
 #[cfg(test)]
 pub mod random;
+pub mod samples;
 mod strategic;
 pub mod table;

@@ -67,6 +67,11 @@ impl Git {
                 );
             }
         }
+        self.validate_contents(problems);
+    }
+
+    /// All but the URL.
+    pub(crate) fn validate_contents(&self, problems: &mut Problems) {
         if let Some(reference) =
             self.reference.as_ref().filter(|name| !is_one_word(name) || name.contains([':', '*']))
         {

@@ -38,10 +38,21 @@ pub struct Document {
     pub object: Value,
 }
 
+/// Whether a file in a folder of manifests is one to read.
+pub fn has_extension(path: &std::path::Path) -> bool {
+    path.extension()
+        .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
 /// The objects in a file of YAML or JSON. Empty documents are skipped, and a `List` gives its items.
 pub fn parse(file: &[u8]) -> Result<Vec<Document>, ManifestError> {
+    objects(values(file)?)
+}
+
+/// The objects in what [`values`] gave.
+pub fn objects(values: Vec<(usize, Value)>) -> Result<Vec<Document>, ManifestError> {
     let mut objects = Vec::new();
-    for (line, value) in values(file)? {
+    for (line, value) in values {
         collect(line, value, &mut objects)?;
     }
     Ok(objects)

@@ -32,6 +32,10 @@ impl Kinds {
         Ok(Self(kinds.collect()))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Kind> {
+        self.0.iter()
+    }
+
     /// The one kind with this name, or all that are in the category with this name.
     pub fn named(&self, name: &str) -> Result<Vec<&Kind>> {
         let lower = name.to_lowercase();

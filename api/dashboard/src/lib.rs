@@ -1,0 +1,41 @@
+//! The server behind `hearth dashboard`. It gives a browser the page, and passes the page's requests to the cluster
+//! with the credentials of the user who started it. The browser never sees those.
+//!
+//! `guard` decides who may connect, `socket` carries every request of one tab, and `actions` does what takes more
+//! than one request.
+
+mod actions;
+mod guard;
+mod page;
+mod socket;
+
+use std::sync::Arc;
+
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Router, middleware};
+use tokio::net::TcpListener;
+
+/// Whose dashboard it is.
+pub struct Session {
+    pub client: hearth_client::Client,
+    /// For objects that name none.
+    pub namespace: String,
+    /// The API server's URL, to show.
+    pub server: String,
+    /// The IDs of the local users who may connect.
+    pub users: Vec<u32>,
+}
+
+/// Serves without end.
+pub async fn serve(listener: TcpListener, session: Session) -> std::io::Result<()> {
+    let (guard, session) =
+        (guard::Guard { listening: listener.local_addr()?, users: session.users.clone() }, Arc::new(session));
+    let router = Router::new()
+        .route("/socket", get(socket::open))
+        .fallback(get(page::file))
+        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit))
+        .with_state(session);
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    axum::serve(listener, router.into_make_service_with_connect_info::<std::net::SocketAddr>()).await
+}

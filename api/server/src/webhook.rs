@@ -1,0 +1,66 @@
+//! `POST /webhooks/NAMESPACE/NAME`, with which a forge tells a GitSync of a push. The signature is its only credential,
+//! and nothing else of it is read: the most that it can cause is a fetch.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use hearth_types::git_sync::WEBHOOK_KEY;
+use hearth_types::{GitSync, labels};
+use http::{HeaderMap, StatusCode};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use ring::hmac;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
+
+use crate::admission::Admit;
+use crate::auth::{self, Identity};
+use crate::cache::Key;
+use crate::error::{ApiError, Result};
+use crate::wire::body::Payload;
+use crate::{Api, catalog};
+
+/// Anyone can send one, so they have places of their own, and take none from users.
+static PLACES: Semaphore = Semaphore::const_new(32);
+
+/// `target` is `NAMESPACE/NAME`.
+pub async fn answer(api: &Arc<Api>, target: &str, headers: &HeaderMap, body: &mut Body) -> Result<Response> {
+    let _place =
+        PLACES.try_acquire().map_err(|_| ApiError::unavailable("too many webhooks are in flight"))?;
+    let payload = Payload::read(headers, body, api.limits.client_deadline).await?;
+    let (namespace, name) = target.split_once('/').unwrap_or_default();
+    // One answer for every cause, so that it does not tell what exists.
+    if !token_of(api, namespace, name).is_some_and(|token| is_signed(headers, &payload.bytes, &token)) {
+        return Err(auth::unauthorised("sign the call with the `token` of the GitSync's webhookSecretRef"));
+    }
+    let request =
+        Patch::Merge(json!({"metadata": {"annotations": {labels::SYNC_REQUEST: Timestamp::now()}}}));
+    let syncs = api.client(Identity::Part("webhook")).api::<GitSync>(namespace);
+    syncs
+        .patch(name, &PatchParams::default(), &request)
+        .await
+        .map_err(|_| ApiError::unavailable("the request could not be noted"))?;
+    Ok(StatusCode::ACCEPTED.into_response())
+}
+
+fn token_of(api: &Api, namespace: &str, name: &str) -> Option<Vec<u8>> {
+    fn cached<K: Admit>(api: &Api, namespace: &str, name: &str) -> Option<K> {
+        let object = api.cache.read().get(catalog::of::<K>(), &Key::new(namespace, name))?;
+        serde_json::from_value(object.value()).ok()
+    }
+    let secret: Secret =
+        cached(api, namespace, &cached::<GitSync>(api, namespace, name)?.spec.webhook_secret_ref?.name)?;
+    Some(secret.data?.get(WEBHOOK_KEY)?.0.trim_ascii().to_vec()).filter(|token| !token.is_empty())
+}
+
+/// As GitHub, Gitea, Forgejo and Bitbucket sign, or with the token itself as GitLab sends it.
+fn is_signed(headers: &HeaderMap, body: &[u8], token: &[u8]) -> bool {
+    let signature = |name| hex::decode(headers.get(name)?.as_bytes().strip_prefix(b"sha256=")?).ok();
+    match signature("x-hub-signature-256").or_else(|| signature("x-hub-signature")) {
+        Some(signature) => hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, token), body, &signature).is_ok(),
+        None => headers.get("x-gitlab-token").is_some_and(|sent| sent.as_bytes().ct_eq(token).into()),
+    }
+}

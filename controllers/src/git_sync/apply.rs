@@ -1,0 +1,142 @@
+//! Has the server try a revision, and then store it. Only what may differ from the stored object is sent.
+
+use hearth_client::write::explain;
+use hearth_manifests::Upcoming;
+use hearth_types::condition::Standing;
+use hearth_types::{GitSync, Outcome};
+use kube::Error;
+use serde_json::Value;
+
+use super::Syncs;
+use super::account::{Account, together};
+use super::live::Live;
+use super::revision::{Id, Revision, Wanted, mark};
+use super::trouble::{Trouble, failure};
+
+/// In the order in which they are to be applied. One that is being deleted is made again once it has gone.
+pub fn differing(revision: &Revision<'_>, live: &Live) -> Vec<Id> {
+    let differs = |(id, wanted): &(&Id, &Wanted<'_>)| {
+        live.get(id).is_none_or(|seen| !seen.is_deleting && Some(seen.fingerprint) != wanted.agreed)
+    };
+    revision.objects.iter().filter(differs).map(|(id, _)| id.clone()).collect()
+}
+
+/// Refuses objects that another GitSync has, since the two would undo each other's work without end.
+pub fn check_claims(
+    revision: &Revision<'_>,
+    ids: &[Id],
+    live: &Live,
+    sync: &GitSync,
+    syncs: &Syncs,
+) -> Result<(), Trouble> {
+    let own = mark(sync);
+    let claim = |id: &Id| {
+        let other = live.get(id)?.mark.as_ref().filter(|other| **other != own)?;
+        let (namespace, name) = other.split_once('/')?;
+        let inventory = &syncs.get(&(namespace.into(), name.into()))?.status.as_ref()?.inventory;
+        inventory.iter().find(|entry| {
+            (&entry.name, &entry.kind, &entry.namespace) == (&id.name, &id.kind, &id.namespace)
+        })?;
+        Some(failure(
+            &revision.objects[id].declared.origin,
+            format_args!("{id} belongs to the GitSync {other}"),
+        ))
+    };
+    Trouble::check("Refused", ids.iter().filter_map(claim).collect())
+}
+
+/// A dry run of each of `ids`.
+pub async fn rehearse(
+    revision: &mut Revision<'_>,
+    ids: &[Id],
+    live: &mut Live,
+    account: &Account,
+) -> Result<(), Trouble> {
+    let (mut upcoming, mut failures) = (Upcoming::default(), Vec::new());
+    ids.iter()
+        .filter(|id| live.get(id).is_none())
+        .for_each(|id| upcoming.add(&revision.objects[id].declared));
+    let answers =
+        together(Vec::from_iter(ids.iter().map(|id| account.apply(&revision.objects[id].declared, true))))
+            .await;
+    for (id, answer) in ids.iter().zip(answers) {
+        let Some(Wanted { declared, agreed }) = revision.objects.get_mut(id) else { continue };
+        match answer {
+            Ok(object) => {
+                let stored = live.get(id).map(|seen| seen.fingerprint);
+                *agreed = stored.filter(|stored| *stored == live.summarise(object).fingerprint);
+            }
+            Err(error) if upcoming.excuses(declared, &error) => {}
+            Err(error) => failures.push(failure(&declared.origin, refusal(error)?)),
+        }
+    }
+    Trouble::check("Refused", failures)
+}
+
+/// Applies each of `ids`, stage by stage. Those that this changes are added to `changed`, also if others fail.
+pub async fn store(
+    revision: &mut Revision<'_>,
+    ids: &[Id],
+    live: &mut Live,
+    account: &Account,
+    changed: &mut Vec<Id>,
+) -> Result<(), Trouble> {
+    let mut failures = Vec::new();
+    for stage in ids.chunk_by(|a, b| a.stage == b.stage) {
+        let send = |id: &Id| {
+            store_one(&revision.objects[id], live.get(id).is_some_and(|seen| seen.is_kubectls), account)
+        };
+        let answers = together(Vec::from_iter(stage.iter().map(send))).await;
+        for (id, answer) in stage.iter().zip(answers) {
+            let Some(Wanted { declared, agreed }) = revision.objects.get_mut(id) else { continue };
+            match answer {
+                Ok(object) => {
+                    *agreed = Some(live.summarise(object.clone()).fingerprint);
+                    changed
+                        .extend((live.get(id).map(|seen| seen.fingerprint) != *agreed).then(|| id.clone()));
+                    live.note(id, object);
+                }
+                Err(error) => failures.push(failure(&declared.origin, refusal(error)?)),
+            }
+        }
+    }
+    Trouble::check("Refused", failures)
+}
+
+async fn store_one(wanted: &Wanted<'_>, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
+    if is_kubectls {
+        account.adopt(&wanted.declared).await?;
+    }
+    account.apply(&wanted.declared, false).await
+}
+
+/// What the server has against an object. Any other error says nothing about it.
+pub fn refusal(error: Error) -> Result<String, Trouble> {
+    match &error {
+        Error::Api(status) if status.code < 500 && status.code != 429 => Ok(explain(&error)),
+        _ => Err(error.into()),
+    }
+}
+
+/// How a revision stands that has been applied. What has finished, or was suspended, holds nothing up.
+pub fn health(revision: &Revision<'_>, live: &Live, sync: &GitSync) -> Outcome {
+    let (commit, mut waiting) = (revision.commit.short_id(), None);
+    for id in revision.objects.keys().filter(|id| !id.is(sync)) {
+        match live.get(id).filter(|seen| !seen.is_deleting).map(|seen| seen.outcome.as_ref()) {
+            Some(Some(Outcome { standing: Standing::Stalled, message, .. })) => {
+                return Outcome::stalled(
+                    "Unhealthy",
+                    format!("{commit} is applied, but {id} is Stalled: {message}"),
+                );
+            }
+            Some(Some(Outcome { standing: Standing::Reconciling, .. })) | None => {
+                waiting = waiting.or(Some(id))
+            }
+            Some(Some(Outcome { standing: Standing::Ready | Standing::Resting, .. }) | None) => {}
+        }
+    }
+    match waiting {
+        Some(id) => Outcome::reconciling("Progressing", format!("{commit} is applied; waiting for {id}")),
+        None => Outcome::ready("Ready", format!("{commit} is applied: {}", revision.commit.subject)),
+    }
+}

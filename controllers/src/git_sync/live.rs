@@ -1,0 +1,193 @@
+//! What is stored now of the kinds and namespaces that a GitSync writes to, from watches.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+
+use futures::stream::{self, AbortHandle, Abortable, BoxStream, SelectAll};
+use futures::{FutureExt, StreamExt};
+use hearth_client::write::explain;
+use hearth_manifests::Declared;
+use hearth_types::{Outcome, labels};
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::{Error, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::account::{Account, MANAGER, together};
+use super::revision::{Id, Revision};
+use super::trouble::{Trouble, failure};
+
+/// A kind, and a namespace.
+type Scope = (String, String);
+/// `None` is the end of the watch.
+type Events = BoxStream<'static, (Scope, Option<WatchEvent<Value>>)>;
+
+/// As much as is kept of one object.
+pub struct Seen {
+    pub uid: String,
+    version: u64,
+    /// Of all that an apply could change.
+    pub fingerprint: u64,
+    /// `None` for a kind without conditions.
+    pub outcome: Option<Outcome>,
+    /// The GitSync that applied it last.
+    pub mark: Option<String>,
+    pub is_deleting: bool,
+    /// Whether `kubectl apply` has set it, and no GitSync yet.
+    pub is_kubectls: bool,
+}
+
+struct Collection {
+    objects: HashMap<String, Seen>,
+    watch: AbortHandle,
+}
+
+#[derive(Default)]
+pub struct Live {
+    collections: HashMap<Scope, Collection>,
+    events: SelectAll<Abortable<Events>>,
+    hasher: RandomState,
+}
+
+fn scope(id: &Id) -> Scope {
+    (id.kind.clone(), id.namespace.clone())
+}
+
+fn version(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+impl Live {
+    pub fn get(&self, id: &Id) -> Option<&Seen> {
+        self.collections.get(&scope(id))?.objects.get(&id.name)
+    }
+
+    pub fn covers(&self, revision: &Revision<'_>) -> bool {
+        revision.objects.keys().all(|id| self.collections.contains_key(&scope(id)))
+    }
+
+    /// Lists and watches what a revision needs, unless that is done already.
+    pub async fn cover(&mut self, revision: &Revision<'_>, account: &Account) -> Result<(), Trouble> {
+        let needed = revision.objects.iter().rev().map(|(id, wanted)| (scope(id), &wanted.declared));
+        let missing = BTreeMap::from_iter(needed.filter(|(scope, _)| !self.collections.contains_key(scope)));
+        let opened = together(Vec::from_iter(
+            missing.iter().map(|(scope, declared)| open(account, scope.clone(), declared)),
+        ))
+        .await;
+        let mut failures = Vec::new();
+        for ((scope, declared), result) in missing.into_iter().zip(opened) {
+            match result {
+                Ok((objects, events)) => {
+                    let (events, watch) = stream::abortable(events);
+                    self.events.push(events);
+                    self.collections.insert(scope.clone(), Collection { objects: HashMap::new(), watch });
+                    objects.into_iter().for_each(|object| self.put(&scope, object));
+                }
+                Err(Error::Api(status)) if status.code == 403 => {
+                    failures.push(failure(&declared.origin, &status.message))
+                }
+                Err(error) => return Err(Outcome::reconciling("Retrying", explain(&error)).into()),
+            }
+        }
+        Trouble::check("Refused", failures)
+    }
+
+    /// Ends the watches that a revision does not need.
+    pub fn narrow_to(&mut self, revision: &Revision<'_>) {
+        let needed = std::collections::HashSet::<Scope>::from_iter(revision.objects.keys().map(scope));
+        self.collections
+            .extract_if(|scope, _| !needed.contains(scope))
+            .for_each(|(_, ended)| ended.watch.abort());
+    }
+
+    /// Takes the answer to a write, which the watch may not show for a while.
+    pub fn note(&mut self, id: &Id, object: Value) {
+        self.put(&scope(id), object);
+    }
+
+    /// Waits for a change. It is safe to cancel.
+    pub async fn change(&mut self) {
+        match self.events.next().await {
+            Some((scope, event)) => self.see(&scope, event),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Takes in the changes that have arrived.
+    pub fn catch_up(&mut self) {
+        while let Some(Some((scope, event))) = tokio::task::unconstrained(self.events.next()).now_or_never() {
+            self.see(&scope, event);
+        }
+    }
+
+    fn see(&mut self, scope: &Scope, event: Option<WatchEvent<Value>>) {
+        match event {
+            Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => self.put(scope, object),
+            Some(WatchEvent::Deleted(object)) => {
+                let name = object["metadata"]["name"].as_str().unwrap_or_default();
+                let objects = self.collections.get_mut(scope).map(|collection| &mut collection.objects);
+                if let Some(objects) = objects
+                    .filter(|objects| objects.get(name).is_some_and(|seen| seen.version <= version(&object)))
+                {
+                    objects.remove(name);
+                }
+            }
+            Some(WatchEvent::Bookmark(_)) => {}
+            // The next round lists it again, and so learns of rights that have been taken away too.
+            Some(WatchEvent::Error(_)) | None => {
+                self.collections.remove(scope).iter().for_each(|ended| ended.watch.abort())
+            }
+        }
+    }
+
+    fn put(&mut self, scope: &Scope, object: Value) {
+        let (name, seen) =
+            (object["metadata"]["name"].as_str().unwrap_or_default().to_owned(), self.summarise(object));
+        let objects = self.collections.get_mut(scope).map(|collection| &mut collection.objects);
+        if let Some(objects) =
+            objects.filter(|objects| objects.get(&name).is_none_or(|known| known.version <= seen.version))
+        {
+            objects.insert(name, seen);
+        }
+    }
+
+    pub fn summarise(&self, mut object: Value) -> Seen {
+        let (version, status) = (version(&object), object["status"].take());
+        object["metadata"]["resourceVersion"] = Value::Null;
+        let metadata = &object["metadata"];
+        let outcome = status["observedGeneration"].as_i64().map(|observed| {
+            let conditions = Vec::deserialize(&status["conditions"]).unwrap_or_default();
+            let current =
+                Outcome::of(&conditions).filter(|_| Some(observed) >= metadata["generation"].as_i64());
+            current.unwrap_or_else(|| Outcome::reconciling("Pending", ""))
+        });
+        let has_manager = |name: &str| {
+            metadata["managedFields"].as_array().into_iter().flatten().any(|entry| entry["manager"] == name)
+        };
+        Seen {
+            uid: metadata["uid"].as_str().unwrap_or_default().into(),
+            mark: metadata["annotations"][labels::GIT_SYNC].as_str().map(String::from),
+            is_deleting: !metadata["deletionTimestamp"].is_null(),
+            is_kubectls: has_manager(hearth_manifests::MANAGER) && !has_manager(MANAGER),
+            fingerprint: self.hasher.hash_one(&object),
+            version,
+            outcome,
+        }
+    }
+}
+
+async fn open(account: &Account, scope: Scope, sample: &Declared<'_>) -> Result<(Vec<Value>, Events)> {
+    let requests = account.requests(sample.kind, &sample.namespace);
+    let mut list: Value =
+        account.0.request(requests.list(&ListParams::default()).map_err(Error::BuildRequest)?).await?;
+    let watch = requests.watch(&WatchParams::default().disable_bookmarks(), &version(&list).to_string());
+    let events = account.0.request_events::<Value>(watch.map_err(Error::BuildRequest)?).await?;
+    let events = events.map(Result::ok).chain(stream::iter([None]));
+    let mut objects: Vec<Value> = serde_json::from_value(list["items"].take()).map_err(Error::SerdeError)?;
+    // A list of a built-in kind leaves these out, and they are part of a fingerprint.
+    for object in &mut objects {
+        (object["apiVersion"], object["kind"]) =
+            (sample.object["apiVersion"].clone(), sample.object["kind"].clone());
+    }
+    Ok((objects, events.map(move |event| (scope.clone(), event)).boxed()))
+}

@@ -1,0 +1,175 @@
+//! The objects of one commit, as they are to be applied. Nothing here does I/O.
+
+use std::collections::{BTreeMap, btree_map};
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hearth_manifests::{Declared, Kinds, declarable, stage};
+use hearth_types::git_sync::{Commit, Entry};
+use hearth_types::{GitSync, Quantity, labels, limits};
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::source::Documents;
+use super::trouble::{Trouble, failure, tidy};
+
+/// With the UIDs, which are not known yet.
+const ENTRY_OVERHEAD: usize = 46;
+
+/// Which object. They sort in the order in which they are applied.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id {
+    pub stage: usize,
+    pub kind: String,
+    /// Empty for a kind that has none.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Id {
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        Self { stage: stage(kind), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(entry: &Entry) -> Self {
+        Self::new(&entry.kind, &entry.namespace, &entry.name)
+    }
+
+    pub fn is(&self, sync: &GitSync) -> bool {
+        self.kind == "GitSync"
+            && (Some(&self.namespace), Some(&self.name))
+                == (sync.metadata.namespace.as_ref(), sync.metadata.name.as_ref())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+pub struct Wanted<'a> {
+    pub declared: Declared<'a>,
+    /// The fingerprint that the stored object had when it was last found to agree with this.
+    pub agreed: Option<u64>,
+}
+
+pub struct Revision<'a> {
+    pub commit: Commit,
+    pub objects: BTreeMap<Id, Wanted<'a>>,
+}
+
+/// The value of [`labels::GIT_SYNC`] on what a GitSync has applied.
+pub fn mark(sync: &GitSync) -> String {
+    format!("{}/{}", sync.namespace().unwrap_or_default(), sync.name_any())
+}
+
+impl<'a> Revision<'a> {
+    pub fn new(
+        sync: &GitSync,
+        commit: Commit,
+        documents: Documents,
+        kinds: &'a Kinds,
+    ) -> Result<Self, Trouble> {
+        let (id, path) = (commit.short_id(), sync.spec.path.as_deref().unwrap_or("."));
+        if documents.is_empty() && !sync.spec.allow_empty {
+            let advice = "nothing was changed. Mend `path` or, if that is meant, set `allowEmpty`";
+            return Err(Trouble::stalled(
+                "EmptySource",
+                format!("the commit {id} has no objects under {path:?}; {advice}"),
+            ));
+        }
+        let too_large = |limit: String| {
+            Err(Trouble::stalled(
+                "TooLarge",
+                format!("the commit {id} is past the limit of {limit}; divide it between several GitSyncs"),
+            ))
+        };
+        if documents.len() > limits::SYNCED_OBJECTS {
+            return too_large(format!("{} objects", limits::SYNCED_OBJECTS));
+        }
+        let (mut objects, mut failures) = (BTreeMap::<Id, Wanted<'a>>::new(), Vec::new());
+        for (origin, object) in documents {
+            let mut declared =
+                match Declared::new(origin.clone(), object, &sync.namespace().unwrap_or_default(), kinds) {
+                    Ok(declared) => declared,
+                    Err(error) => {
+                        failures.push(failure(&origin, format_args!("{error:#}")));
+                        continue;
+                    }
+                };
+            declared.object = prepare(&declared.object, sync, &commit);
+            let namespace = if declared.kind.is_namespaced { &*declared.namespace } else { "" };
+            match objects.entry(Id::new(declared.kind_name(), namespace, &declared.name)) {
+                btree_map::Entry::Vacant(free) => drop(free.insert(Wanted { declared, agreed: None })),
+                btree_map::Entry::Occupied(first) => failures.push(failure(
+                    &origin,
+                    format_args!("{} is also declared at {}", first.key(), first.get().declared.origin),
+                )),
+            }
+        }
+        Trouble::check("InvalidManifest", failures)?;
+        let listed = objects
+            .iter()
+            .map(|(id, wanted)| json!(wanted.entry(id, None)).to_string().len() + ENTRY_OVERHEAD);
+        if listed.sum::<usize>() > limits::INVENTORY_BYTES {
+            return too_large(format!(
+                "{} for the names of its objects and files",
+                Quantity::from_bytes(limits::INVENTORY_BYTES as u64)
+            ));
+        }
+        Ok(Self { commit, objects })
+    }
+
+    /// What has not changed since `earlier` need not be sent again.
+    pub fn learn_from(&mut self, earlier: &Self) {
+        for (id, wanted) in &mut self.objects {
+            let same =
+                earlier.objects.get(id).filter(|before| before.declared.object == wanted.declared.object);
+            wanted.agreed = same.and_then(|before| before.agreed);
+        }
+    }
+}
+
+impl Wanted<'_> {
+    pub fn entry(&self, Id { kind, namespace, name, .. }: &Id, uid: Option<String>) -> Entry {
+        let (api_version, file) =
+            (self.declared.kind.resource.api_version.clone(), tidy(&self.declared.origin.file));
+        Entry { api_version, kind: kind.clone(), namespace: namespace.clone(), name: name.clone(), uid, file }
+    }
+}
+
+fn prepare(object: &Value, sync: &GitSync, commit: &Commit) -> Value {
+    let mut object = declarable(object);
+    if let Some(annotations) = object["metadata"]["annotations"].as_object_mut() {
+        annotations.insert(labels::GIT_SYNC.into(), mark(sync).into());
+    }
+    match object["kind"].as_str() {
+        Some("Secret") => drop(fold_string_data(&mut object)),
+        // So that a push to the source is a change of the Image, and the two are of one commit.
+        Some("Image") => {
+            let git = &object["spec"]["source"]["git"];
+            if git["url"].as_str().is_some_and(|url| sync.spec.follows(url, git["ref"].as_str())) {
+                object["spec"]["source"]["git"]["ref"] = commit.id.as_str().into();
+            }
+        }
+        _ => {}
+    }
+    object
+}
+
+/// Nobody owns a key that came as `stringData`, so it would stay when the manifest drops it. What is malformed is left
+/// for the server to refuse.
+fn fold_string_data(secret: &mut Value) -> Option<()> {
+    let encode =
+        |(key, value): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(value.as_str()?).into()));
+    let encoded: Map<String, Value> =
+        secret.get("stringData")?.as_object()?.iter().map(encode).collect::<Option<_>>()?;
+    if secret["data"].is_null() {
+        secret["data"] = json!({});
+    }
+    secret["data"].as_object_mut()?.extend(encoded);
+    secret.as_object_mut()?.remove("stringData").map(drop)
+}

@@ -1,0 +1,132 @@
+//! Finds the objects under a folder of a commit, as `hearth apply -R` would. A folder with a kustomization is built instead.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use hearth_manifests::Origin;
+use hearth_types::git_sync::Failure;
+use hearth_types::manifest::{self, ManifestError};
+use serde_json::Value;
+
+use super::tree::Tree;
+use super::{Documents, kustomize};
+use crate::git_sync::trouble::{Trouble, failure, tidy};
+
+const UNREADABLE: &str = "InvalidManifest";
+
+/// `held` are the files from which objects have been applied.
+pub async fn under(tree: &Tree, path: &str, held: HashSet<String>) -> Result<Documents, Trouble> {
+    let broken = |error: anyhow::Error| {
+        Trouble::stalled(UNREADABLE, format!("cannot read the path {path:?}: {error:#}"))
+    };
+    let top = tree.resolve("", path.trim_start_matches('/')).map_err(broken)?;
+    let (files, built) = survey(tree, &top);
+    let (mut names, mut targets, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for file in files {
+        let origin = Origin { file, line: 1 };
+        match tree.resolve("", &origin.file) {
+            Ok(target) if tree.is_file(&target) => (names.push(origin.file), targets.push(target)).0,
+            Ok(target) if tree.is_folder(&target) => {}
+            Ok(target) => failures
+                .push(failure(&origin, format_args!("it is a link to {target}, which does not exist"))),
+            Err(error) => failures.push(failure(&origin, error)),
+        }
+    }
+    let contents = tree.read(&targets).await.map_err(broken)?;
+    let parse = move || {
+        Vec::from_iter(
+            names.iter().zip(contents).map(|(name, bytes)| read(name, &bytes, held.contains(&tidy(name)))),
+        )
+    };
+    let mut results = tokio::task::spawn_blocking(parse).await.map_err(|error| broken(error.into()))?;
+    for (number, folder) in built.iter().enumerate() {
+        results.push(kustomize::build(tree, folder, &tree.scratch().join(number.to_string())).await);
+    }
+    let mut documents = Vec::new();
+    for result in results {
+        match result {
+            Ok(found) => documents.extend(found),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    Trouble::check(UNREADABLE, failures).map(|()| documents)
+}
+
+/// The files to read, and the folders to build.
+fn survey(tree: &Tree, top: &str) -> (Vec<String>, BTreeSet<String>) {
+    let (mut files, mut built) = (Vec::from_iter(tree.is_file(top).then(|| top.to_owned())), BTreeSet::new());
+    // Editors and forges keep files with the same extensions under hidden names.
+    for path in tree.under(top).filter(|path| !path[top.len()..].split('/').any(|name| name.starts_with('.')))
+    {
+        let deeper =
+            path.match_indices('/').map(|(at, _)| &path[..at]).filter(|folder| folder.len() > top.len());
+        match [top].into_iter().chain(deeper).find(|folder| kustomize::file_in(tree, folder).is_some()) {
+            Some(folder) => drop(built.insert(folder.into())),
+            None if manifest::has_extension(Path::new(path)) => files.push(path.into()),
+            None => {}
+        }
+    }
+    (files, built)
+}
+
+/// Passing over a file that `has_held` objects would prune them, so that is done only if it is empty.
+fn read(file: &str, bytes: &[u8], has_held: bool) -> Result<Documents, Failure> {
+    let origin = |line| Origin { file: file.into(), line };
+    let refuse = |ManifestError { line, cause }| failure(&origin(line), cause);
+    let values = match manifest::values(bytes) {
+        // Many programs allow comments in their JSON.
+        Err(_)
+            if !has_held
+                && file.ends_with(".json")
+                && !String::from_utf8_lossy(bytes).contains("apiVersion") =>
+        {
+            Vec::new()
+        }
+        values => values.map_err(refuse)?,
+    };
+    if !has_held && !values.iter().any(|(_, value)| is_meant_for_us(value)) {
+        return Ok(Vec::new());
+    }
+    let documents = manifest::objects(values).map_err(refuse)?;
+    Ok(documents.into_iter().map(|document| (origin(document.line), document.object)).collect())
+}
+
+/// A manifest with one of these fields missing or misspelt still counts. The settings of other tools lack more.
+fn is_meant_for_us(value: &Value) -> bool {
+    let has = |field: &str| value.get(field).is_some();
+    let is_served = value["apiVersion"]
+        .as_str()
+        .is_some_and(|version| version == "v1" || version.starts_with(hearth_types::GROUP));
+    match (has("apiVersion"), has("kind"), has("metadata") || has("items")) {
+        (true, true, false) => is_served,
+        (version, kind, metadata) => metadata && (version || kind),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_cannot_be_a_manifest_is_passed_over() {
+        let count = |file, text: &str, has_held| {
+            read(file, text.as_bytes(), has_held).map(|found| found.len()).map_err(|failure| failure.line)
+        };
+        for text in [
+            "",
+            "services: {}",
+            "- a",
+            "apiVersion: v2\nname: chart",
+            "apiVersion: skaffold/v4\nkind: Config",
+        ] {
+            assert_eq!(count("a.yaml", text, false), Ok(0), "{text}");
+        }
+        for text in ["a: [", "apiversion: v1\nkind: Secret\nmetadata: {}", "apiVersion: v1\nmetadata: {}"] {
+            assert!(count("a.yaml", text, false).is_err(), "{text}");
+        }
+        assert_eq!(count("a.yaml", "apiVersion: v1\nkind: Secret\n---\nstray", false), Err(4));
+        assert_eq!([count("a.yaml", "oops", true), count("a.yaml", "# gone", true)], [Err(1), Ok(0)]);
+        assert_eq!(count("tsconfig.json", "{ // a: b: c\n\"a\": [1,,] }", false), Ok(0));
+        assert!(count("app.json", "{\"apiVersion\": ", false).is_err());
+    }
+}

@@ -1,0 +1,64 @@
+//! From a GitSync's URL to the documents of a commit. No checkout is made and nothing is kept, so a fetch has no state
+//! to repair. All that comes from the remote is untrusted.
+
+mod access;
+mod documents;
+mod kustomize;
+mod program;
+mod repository;
+mod tree;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hearth_manifests::Origin;
+use hearth_types::GitSync;
+use hearth_types::git_sync::Commit;
+use serde_json::Value;
+
+use self::access::Access;
+use self::repository::Repository;
+use self::tree::Tree;
+use super::Shared;
+use super::trouble::Trouble;
+
+/// For a fetch and the reading of its files together.
+const DEADLINE: Duration = Duration::from_secs(300);
+
+pub type Documents = Vec<(Origin, Value)>;
+
+pub struct Fetched {
+    /// What the remote said of the ref. While it says the same, there is nothing new.
+    pub listing: Vec<u8>,
+    pub commit: Commit,
+    pub documents: Result<Documents, Trouble>,
+}
+
+/// `None` if the listing is still `known`. `held` are the files from which objects have been applied.
+pub async fn fetch(
+    shared: Arc<Shared>,
+    sync: Arc<GitSync>,
+    known: Option<Vec<u8>>,
+    held: HashSet<String>,
+) -> Result<Option<Fetched>, Trouble> {
+    let failed = |error: anyhow::Error| {
+        Trouble::stalled("FetchFailed", format!("cannot fetch {}: {error:#}", sync.spec.url))
+    };
+    let work = async {
+        let git = sync.spec.git();
+        let access = Access::prepare(&shared, &sync).await?;
+        let repository = Repository::new(&shared.settings.scratch, &git, access)?;
+        let listing = repository.listing().await?;
+        if known.as_ref() == Some(&listing) {
+            return Ok(None);
+        }
+        let _turn = shared.fetches.acquire().await;
+        let commit = repository.fetch().await?;
+        let tree = Tree::of(repository, &commit.id).await?;
+        let documents = documents::under(&tree, git.path.as_deref().unwrap_or_default(), held).await;
+        Ok(Some(Fetched { listing, commit, documents }))
+    };
+    let late = |_| Err(anyhow::anyhow!("it took more than {} s", DEADLINE.as_secs()));
+    tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(late).map_err(failed)
+}

@@ -1,0 +1,95 @@
+//! A bare repository that lasts for one fetch. Git gets none of the server's own settings, keys or hooks.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hearth_types::git_sync::Commit;
+use hearth_types::image::Git;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::access::Access;
+use super::program;
+use crate::git_sync::trouble::tidy;
+
+/// In a file, since the other half of a local fetch does not get git's variables. A local repository may be another user's.
+/// What is fetched stays one file, on which the limit of size can act.
+const CONFIG: &str = "[safe]\ndirectory = *\n[fetch]\nunpackLimit = 1\n[gc]\nauto = 0\n[maintenance]\nauto = false\n[core]\nfsync = none\n";
+
+pub struct Repository {
+    pub folder: TempDir,
+    source: Git,
+    access: Access,
+}
+
+impl Repository {
+    pub fn new(scratch: &Path, source: &Git, access: Access) -> Result<Self> {
+        let folder = fs::create_dir_all(scratch).and_then(|()| TempDir::new_in(scratch));
+        let folder = folder.with_context(|| format!("cannot write to {}", scratch.display()))?;
+        fs::write(folder.path().join(".gitconfig"), CONFIG)?;
+        Ok(Self { folder, source: source.clone(), access })
+    }
+
+    fn reference(&self) -> &str {
+        self.source.reference.as_deref().unwrap_or("HEAD")
+    }
+
+    /// What the remote has under the name of the ref.
+    pub async fn listing(&self) -> Result<Vec<u8>> {
+        if self.source.is_commit() {
+            return Ok(self.reference().into());
+        }
+        let listing = self.git(&["ls-remote", "--", &self.source.url, self.reference()], b"").await?;
+        ensure!(
+            !listing.is_empty(),
+            match &self.source.reference {
+                Some(name) =>
+                    format!("it has no branch or tag {name}, and a commit is named by its whole ID"),
+                None => "it has no main branch; push a commit, or name a branch in `ref`".into(),
+            }
+        );
+        Ok(listing)
+    }
+
+    pub async fn fetch(&self) -> Result<Commit> {
+        let (url, reference) = (&*self.source.url, self.reference());
+        self.git(&["init", "--quiet", "--bare", "--template="], b"").await?;
+        let mut wanted = if self.source.is_commit() { reference } else { "FETCH_HEAD" }.to_owned();
+        // A server of plain files cannot give a shallow copy, and some give a commit only as part of a branch.
+        if self.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--", url, reference], b"").await.is_err()
+        {
+            let everything = if self.source.is_commit() { "+refs/*:refs/remote/*" } else { reference };
+            self.git(&["fetch", "--quiet", "--no-tags", "--", url, everything], b"").await?;
+        }
+        wanted.push_str("^{commit}");
+        let shown =
+            self.git(&["log", "-1", "--format=%H%x00%an <%ae>%x00%ct%x00%s", &wanted, "--"], b"").await;
+        let shown = shown.ok().with_context(|| format!("it has no commit {reference}"))?;
+        let shown = String::from_utf8_lossy(&shown);
+        let mut parts = shown.split('\0').map(tidy);
+        let [id, author, time, subject] = std::array::from_fn(|_| parts.next().unwrap_or_default());
+        let time = time
+            .parse::<u32>()
+            .ok()
+            .and_then(|seconds| Timestamp::from_second(seconds.into()).ok())
+            .map(Time);
+        Ok(Commit { id, author, subject, time })
+    }
+
+    pub async fn git(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let (mut command, home) = (Command::new("git"), self.folder.path());
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(home);
+        command
+            .env("HOME", home)
+            .env("GIT_DIR", home.join("git"))
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_TERMINAL_PROMPT", "0");
+        for (key, value) in &self.access.config {
+            command.arg("-c").arg(format!("{key}={value}"));
+        }
+        program::run(command.envs(self.access.variables.iter().cloned()).args(arguments), input).await
+    }
+}

@@ -1,0 +1,149 @@
+//! The files of one commit. Links are followed in memory, so none can lead to a file of the server's.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::repository::Repository;
+
+const MOST_LINKS: usize = 40;
+
+enum Node {
+    /// The ID of its contents.
+    File(String),
+    /// Where it leads.
+    Link(String),
+    Submodule,
+}
+
+pub struct Tree {
+    repository: Repository,
+    /// By path. A folder is there only as the start of other paths.
+    nodes: BTreeMap<String, Node>,
+}
+
+impl Tree {
+    pub async fn of(repository: Repository, commit: &str) -> Result<Self> {
+        let listing = repository.git(&["ls-tree", "-r", "-z", commit], b"").await?;
+        let (mut tree, mut links) = (Self { repository, nodes: BTreeMap::new() }, Vec::new());
+        for row in listing.split(|byte| *byte == 0).map(String::from_utf8_lossy) {
+            let Some((about, path)) = row.split_once('\t') else { continue };
+            // Git does not make such names, but it can be made to carry them.
+            ensure!(
+                path.split('/').all(|name| !["", ".", ".."].contains(&name)),
+                "it has a file called {path:?}"
+            );
+            match about.split(' ').collect::<Vec<_>>()[..] {
+                ["120000", _, id] => links.push((path.to_owned(), id.to_owned())),
+                [_, "blob", id] => drop(tree.nodes.insert(path.into(), Node::File(id.into()))),
+                _ => drop(tree.nodes.insert(path.into(), Node::Submodule)),
+            }
+        }
+        let targets = tree.blobs(Vec::from_iter(links.iter().map(|(_, id)| &**id))).await?;
+        for ((path, _), target) in links.into_iter().zip(targets) {
+            tree.nodes.insert(path, Node::Link(String::from_utf8_lossy(&target).into()));
+        }
+        Ok(tree)
+    }
+
+    /// A folder that is removed with the tree.
+    pub fn scratch(&self) -> &Path {
+        self.repository.folder.path()
+    }
+
+    /// The path, from the top, to which `path` leads from `folder`. Nothing need be there.
+    pub fn resolve(&self, folder: &str, path: &str) -> Result<String> {
+        resolve(&self.nodes, folder, path)
+    }
+
+    pub fn is_file(&self, path: &str) -> bool {
+        matches!(self.nodes.get(path), Some(Node::File(_)))
+    }
+
+    pub fn is_folder(&self, path: &str) -> bool {
+        self.under(path).next().is_some()
+    }
+
+    /// The files and links in a folder and in those under it, in order.
+    pub fn under<'a>(&'a self, folder: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let start = join(folder, "");
+        let nodes = self.nodes.range(start.clone()..).take_while(move |(path, _)| path.starts_with(&start));
+        nodes.filter(|(_, node)| !matches!(node, Node::Submodule)).map(|(path, _)| &**path)
+    }
+
+    /// The contents of files whose paths have been resolved.
+    pub async fn read(&self, paths: &[String]) -> Result<Vec<Vec<u8>>> {
+        let mut ids = Vec::new();
+        for path in paths {
+            let Some(Node::File(id)) = self.nodes.get(path) else { bail!("there is no file {path}") };
+            ids.push(&**id);
+        }
+        self.blobs(ids).await
+    }
+
+    async fn blobs(&self, ids: Vec<&str>) -> Result<Vec<Vec<u8>>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let printed = self
+            .repository
+            .git(&["cat-file", "--batch=%(objectsize)"], (ids.join("\n") + "\n").as_bytes())
+            .await?;
+        let mut rest = &printed[..];
+        let mut next = || {
+            let (size, after) = rest.split_at(rest.iter().position(|byte| *byte == b'\n')?);
+            let (blob, after) = after[1..].split_at_checked(str::from_utf8(size).ok()?.parse().ok()?)?;
+            rest = after.get(1..)?;
+            Some(blob.to_vec())
+        };
+        ids.iter().map(|id| next().with_context(|| format!("the remote did not send {id}"))).collect()
+    }
+}
+
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
+}
+
+fn resolve(nodes: &BTreeMap<String, Node>, folder: &str, path: &str) -> Result<String> {
+    const OUTSIDE: &str = "it leads out of the repository";
+    ensure!(!path.starts_with('/'), OUTSIDE);
+    let mut ahead = Vec::from_iter(folder.split('/').chain(path.split('/')).rev());
+    let (mut reached, mut links) = (Vec::new(), 0);
+    while let Some(name) = ahead.pop() {
+        match name {
+            "" | "." => continue,
+            ".." => drop(reached.pop().context(OUTSIDE)?),
+            name => reached.push(name),
+        }
+        match nodes.get(&reached.join("/")) {
+            Some(Node::Link(target)) => {
+                links += 1;
+                ensure!(links <= MOST_LINKS, "its links go round in a circle");
+                ensure!(!target.starts_with('/'), OUTSIDE);
+                reached.pop();
+                ahead.extend(target.split('/').rev());
+            }
+            Some(Node::Submodule) => bail!("{} is a submodule, and those are not fetched", reached.join("/")),
+            Some(Node::File(_)) | None => {}
+        }
+    }
+    Ok(reached.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_path_or_link_leads_out() {
+        let links =
+            [("a/up", ".."), ("a/out", "up/.."), ("a/root", "/etc"), ("loop", "loop"), ("b", "a/up/c")];
+        let nodes = links.map(|(path, target)| (path.to_owned(), Node::Link(target.into()))).into();
+        assert_eq!(resolve(&nodes, "a", "./up/b//x.yaml").unwrap(), "c/x.yaml");
+        assert_eq!(resolve(&nodes, "a", "up").unwrap(), "");
+        for path in ["out", "root/passwd", "../..", "up/../a", "/a", "../loop"] {
+            assert!(resolve(&nodes, "a", path).is_err(), "{path}");
+        }
+    }
+}
