@@ -80,6 +80,13 @@ need_minio() {
     micromamba create --quiet --yes --prefix "$tools/minio" --channel conda-forge minio-server >/dev/null
 }
 
+# What checks and tests the dashboard's page. Hearth itself builds without it.
+need_page_tools() {
+    local page=api/dashboard
+    command -v npm >/dev/null || need_packages nodejs npm
+    [[ $page/node_modules/.package-lock.json -nt $page/package-lock.json ]] || npm ci --prefix $page --silent --ignore-scripts
+}
+
 # Fetches a URL to a file, which must match the checksum that is published beside it.
 download() {
     local get=(curl --fail --silent --show-error --location)
@@ -112,11 +119,12 @@ need_guest_kernel() {
 
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
-    need_build_tools apache2-utils buildah busybox-static debian-archive-keyring debootstrap docker-registry \
-        etcd-server git iproute2 iptables kmod lz4 nodejs openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
+    need_build_tools apache2-utils buildah busybox-static chromium debian-archive-keyring debootstrap docker-registry dropbear-bin \
+        etcd-server fonts-dejavu-core git iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubernetes
     need_minio
+    need_page_tools
     need_guest_kernel
     need_images
     if [[ $EUID -ne 0 ]]; then

@@ -9,6 +9,7 @@ mod harness;
 mod bare;
 mod deploy;
 mod gateway;
+mod git_sync;
 mod microvm;
 
 use std::time::{Duration, Instant};
@@ -48,6 +49,14 @@ fn main() {
         }
         if wanted("gateway") {
             gateway::measure();
+        }
+        if wanted("sync") {
+            git_sync::measure();
+        }
+        if wanted("dashboard") {
+            let mut node = std::process::Command::new("node");
+            node.arg("api/dashboard/bench/page.js").env("HEARTH_BINARY", harness::binary().get_program());
+            assert!(node.status().unwrap().success());
         }
         if wanted("microvm") {
             microvm::measure();

@@ -36,7 +36,7 @@ for address in sys.argv[1:]:
 
 pub const OUR_SIDE: &str = "198.51.100.1";
 pub const OUTSIDE: &str = "198.51.100.2";
-const OUTSIDE_LINK_LOCAL: &str = "169.254.7.7";
+pub const OUTSIDE_LINK_LOCAL: &str = "169.254.7.7";
 
 /// The link to it goes when its process does.
 pub fn outside_host() -> Daemon {

@@ -9,8 +9,7 @@ use crate::harness::{Caller, Cluster, Store};
 
 const GUEST: &str = "GET health, GET schema, GET main, GET main/log, POST exec/start, GET exec, GET exec/a, GET exec/a/stream, POST exec/a/stdin, \
     POST exec/a/kill, GET fs/file, PUT fs/file, DELETE fs/file, GET fs/tar, PUT fs/tar, GET fs/stat, GET fs/list, POST tcp, GET unknown";
-const PATHS: &str =
-    "/api /apis /apis/hearth.dev/v1 /openapi/v2 /openapi/v3 /metrics /healthz /livez /readyz /version";
+const PATHS: &str = "/api /apis /apis/hearth.dev/v1 /openapi/v2 /openapi/v3 /metrics /traffic /healthz /livez /readyz /version";
 
 const OPEN: &[(&str, &str)] = &[("GET", "/healthz /livez /readyz /version")];
 const SIGNED_IN: &[(&str, &str)] = &[
@@ -21,14 +20,14 @@ const SIGNED_IN: &[(&str, &str)] = &[
 const VIEWER: &[(&str, &str)] = &[
     (
         "get list watch",
-        "apps machines tasks images volumes snapshots placements servicenames pods services configmaps events serviceaccounts",
+        "apps machines tasks images volumes snapshots gitsyncs placements servicenames pods services configmaps events serviceaccounts",
     ),
     (
         "get",
         "apps/status machines/status tasks/status images/status volumes/status snapshots/status namespaces namespaces/status",
     ),
     ("get", "apps/scale apps/logs machines/log pods/log"),
-    ("get", "machines/usage"),
+    ("get", "machines/usage gitsyncs/status"),
 ];
 /// What it creates is judged by its content too, which `nodes` tests.
 const NODE: &[(&str, &str)] =

@@ -11,7 +11,7 @@ use crate::harness::{Cluster, Store};
 use crate::network::OUTSIDE;
 
 /// Commits the files to a repository that can be served as plain files, and gives the commit.
-fn commit(repository: &Path, files: &[(&str, &str)]) -> String {
+pub fn commit(repository: &Path, files: &[(&str, &str)]) -> String {
     write(repository, files);
     let script = "git init -q -b main; git add .; git -c user.name=Ada -c user.email=ada@example.org commit -qm Change; \
         git update-server-info; git rev-parse HEAD";

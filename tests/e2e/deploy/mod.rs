@@ -2,7 +2,7 @@
 
 mod blobs;
 mod builds;
-mod git;
+pub mod git;
 mod import;
 mod mistakes;
 
@@ -38,7 +38,7 @@ server.serve_forever()
 
 /// A host of the test's own, which serves Debian's packages at `/packages` and whatever is put in its folder.
 pub struct Mirror {
-    folder: PathBuf,
+    pub folder: PathBuf,
     server: Daemon,
     _host: Daemon,
 }

@@ -135,6 +135,11 @@ fn an_app_spreads_is_reached_from_anywhere_in_its_namespace_and_is_drained_with_
         assert_says(&fleet.nodes[1].status(7446, "metrics"), &["hearth_gateway_request_seconds_count"]);
 
         let load = Load::through(&fleet.nodes);
+        for server in &fleet.control {
+            let script = format!("kubectl get --raw /traffic --server https://{}:7443 2>&1 | head -n 1", server.address);
+            let read = || hearth_testbed::output(std::process::Command::new("sh").args(["-c", &script]).env("KUBECONFIG", &fleet.kubeconfig)).unwrap();
+            until("each server has the gateways' rates", read, |said| said.contains(r#""name":"web""#));
+        }
         fleet.create("Volume", "data", json!({"size": "16Mi"}));
         fleet.sandbox("keeper", "c", json!({"volumes": [{"name": "data", "path": "/data"}]}));
         assert_says(

@@ -390,6 +390,7 @@ impl Drop for Cluster {
                 // Hearth's parts try again when they are refused, so a right that one lacks might not show otherwise.
                 let is_part = |line: &&Value| {
                     line["source"].is_null()
+                        && line["impersonator"].is_null()
                         && line["code"] == 403
                         && line["verb"] != "create"
                         && line["verb"] != "deletecollection"

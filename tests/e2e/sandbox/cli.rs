@@ -66,6 +66,8 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
             ("delete app hello", ""),
             ("cost", ""),
             ("task run absent", "not_found"),
+            ("sync absent", "not_found"),
+            ("dashboard --listen 127.0.0.1:7443", "failed"),
             ("init /absent", "local_io"),
             ("deploy manifests --dry-run -- true", ""),
             ("image import README.md --name x", "failed"),

@@ -1,0 +1,57 @@
+//! From a commit until its objects are applied.
+
+use std::fs;
+use std::process::Command;
+
+use hearth_testbed::{output, scratch};
+use serde_json::json;
+
+use crate::harness::{Cluster, Store};
+
+const OBJECTS: usize = 1000;
+const ROUNDS: usize = 5;
+
+pub fn measure() {
+    for store in [Store::Embedded, Store::Etcd] {
+        let (mut created, mut changed, mut pruned) = (Vec::new(), Vec::new(), Vec::new());
+        let (cluster, repository) = (Cluster::up(store), scratch("repository"));
+        let commit = |count: usize, value: &str| {
+            let _ = fs::remove_dir_all(repository.join("deploy"));
+            fs::create_dir(repository.join("deploy")).unwrap();
+            for index in 0..count {
+                let (metadata, padding) = (format!("metadata: {{name: item-{index}}}"), "x".repeat(500));
+                let text = match index % 2 {
+                    0 => format!(
+                        "apiVersion: v1\nkind: ConfigMap\n{metadata}\ndata: {{value: {value}, padding: {padding}}}\n"
+                    ),
+                    _ => format!(
+                        "apiVersion: hearth.dev/v1\nkind: App\n{metadata}\nspec: {{replicas: 0, template: {{image: host, command: [{value}]}}}}\n"
+                    ),
+                };
+                fs::write(repository.join(format!("deploy/{index}.yaml")), text).unwrap();
+            }
+            let script = "git init -q; git add .; git -c user.name=Ada -c user.email=ada@example.org commit -q --allow-empty -m Change";
+            output(Command::new("sh").args(["-ec", script]).current_dir(&repository)).unwrap();
+            std::thread::sleep(crate::PAUSE * 4);
+        };
+        commit(0, "");
+        cluster.kubectl("create serviceaccount deployer");
+        cluster.kubectl("create rolebinding deployer --clusterrole edit --serviceaccount default:deployer");
+        let spec = json!({"url": repository, "interval": "1h", "prune": true, "allowEmpty": true, "serviceAccountName": "deployer"});
+        cluster.create("GitSync", "shop", spec);
+        cluster.hearth("sync shop");
+        for _ in 0..ROUNDS {
+            for (times, count, value) in
+                [(&mut created, OBJECTS, "one"), (&mut changed, OBJECTS, "two"), (&mut pruned, 0, "")]
+            {
+                commit(count, value);
+                times.push(crate::timed(|| {
+                    assert!(cluster.hearth("sync shop --json").contains(&format!("\"objects\":{count},")))
+                }));
+            }
+        }
+        for (what, times) in [("created", created), ("changed", changed), ("pruned", pruned)] {
+            crate::report(&format!("hearth sync, {OBJECTS} objects {what}, {store:?} store"), times);
+        }
+    }
+}

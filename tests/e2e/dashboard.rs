@@ -1,0 +1,133 @@
+//! `hearth dashboard`, and the streams that its plots come from. The page's own tests are in `api/dashboard/tests`.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use hearth_testbed::{Daemon, isolated, output};
+use serde_json::{Value, json};
+
+use crate::apps::MACHINES;
+use crate::harness::{Api, Cluster, Store, binary, http_get, until};
+
+#[test]
+fn the_page_works_in_chromium() {
+    isolated(|| {
+        let mut npm = Command::new("npm");
+        npm.args(["test", "--silent", "--prefix", "api/dashboard"])
+            .env("HEARTH_BINARY", binary().get_program());
+        let said = output(&mut npm).unwrap_or_else(|said| panic!("{said}"));
+        assert!(said.contains("# fail 0") && !said.contains("# pass 0"), "{said}");
+    });
+}
+
+#[test]
+fn no_other_user_and_no_other_page_can_use_it() {
+    isolated(|| {
+        let cluster = Cluster::server(Store::Embedded);
+        assert!(
+            cluster
+                .try_hearth("dashboard --listen 0.0.0.0:7090")
+                .unwrap_err()
+                .contains("must be a loopback address")
+        );
+        let start = |flags: &str| {
+            let mut dashboard = Daemon::spawn(
+                cluster.hearth_command(&format!("dashboard --no-open --json {flags}")).env_remove("SUDO_UID"),
+            );
+            let ready: Value =
+                dashboard.wait_until("it listens", |dashboard| serde_json::from_str(&dashboard.log()));
+            (ready["url"].as_str().unwrap().to_owned(), dashboard)
+        };
+        let ((ours, _first), (shared, _second)) = (start(""), start("--allow-user 4242"));
+        assert!(ours == "http://127.0.0.1:7090" && shared != ours);
+
+        let code = |user: &str, url: &str, headers: &[&str]| {
+            let mut curl = Command::new("setpriv");
+            curl.args([
+                "--reuid",
+                user,
+                "curl",
+                "-sS",
+                "-m",
+                "1",
+                "-o",
+                "/dev/null",
+                "-w",
+                "%{http_code}",
+                url,
+            ]);
+            let upgrade = [
+                "Connection: Upgrade",
+                "Upgrade: websocket",
+                "Sec-WebSocket-Version: 13",
+                "Sec-WebSocket-Key: c2l4dGVlbiBieXRlcyBvaw==",
+            ];
+            let (Ok(said) | Err(said)) =
+                output(curl.args(upgrade.iter().chain(headers).flat_map(|header| ["-H", header])));
+            said[..3].to_owned()
+        };
+        let (socket, own) = (format!("{ours}/socket"), format!("Origin: {ours}"));
+        assert_eq!(
+            [code("0", &ours, &[]), code("4242", &ours, &[]), code("4242", &shared, &[])],
+            ["200", "403", "200"]
+        );
+        until("its own page gets a socket", || code("0", &socket, &[&own]), |code| code == "101");
+        for (user, headers) in [
+            ("4242", &[&*own][..]),
+            ("0", &[]),
+            ("0", &["Origin: null"]),
+            ("0", &["Origin: http://127.0.0.1:7080"]),
+            ("0", &["Origin: http://site.example:7090", "Host: site.example:7090"]),
+            ("0", &["Origin: http://web.default.localhost:7090", "Host: web.default.localhost:7090"]),
+        ] {
+            assert_eq!(code(user, &socket, headers), "403", "{user} {headers:?}");
+        }
+    });
+}
+
+/// The first line of a stream that passes. `meanwhile` runs before each is read.
+fn first_sample(api: &Api, path: &str, meanwhile: impl Fn(), passes: impl Fn(&Value) -> bool) -> Value {
+    let mut curl = api.curl("GET", path).arg("--no-buffer").stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(curl.stdout.take().unwrap()).lines();
+    let found =
+        lines.inspect(|_| meanwhile()).map(|line| serde_json::from_str(&line.unwrap()).unwrap()).find(passes);
+    let _ = (curl.kill(), curl.wait());
+    found.expect("the stream ended")
+}
+
+#[test]
+fn rates_and_usage_are_streamed_and_never_stored() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        cluster.kubectl("apply -f manifests/hello.yaml");
+        cluster.create_machine("busy", json!({"command": ["sh", "-c", "while :; do sleep 0.01; done"]}));
+        cluster.wait_until("apps", "hello", "Running");
+        cluster.wait_for("busy", "Running");
+        let (api, ask) = (cluster.api(), || drop(http_get("http://hello.default.localhost:7080").unwrap()));
+        let version = api.version();
+
+        let rate = first_sample(&api, "/traffic", ask, |sample| {
+            sample["apps"][0]["requestsPerSecond"].as_f64() > Some(0.0)
+        });
+        assert_eq!(
+            json!([rate["apps"][0]["name"], rate["apps"][0]["failuresPerSecond"]]),
+            json!(["hello", 0.0])
+        );
+        assert_eq!(first_sample(&api, "/traffic?namespace=other", ask, |_| true)["apps"], json!([]));
+        first_sample(&api, "/traffic", || {}, |sample| sample["apps"] == json!([]));
+        assert_eq!(api.send("POST", "/traffic", json!({"apps": []})).0, 405);
+
+        let used = api.get(&format!("{MACHINES}/busy/usage"))["cpuSeconds"].as_f64();
+        let later = first_sample(
+            &api,
+            &format!("{MACHINES}/busy/usage?follow=true"),
+            || {},
+            |sample| sample["cpuSeconds"].as_f64() > used,
+        );
+        assert!(later["memoryBytes"].as_u64() > Some(0) && later["time"].is_string(), "{later}");
+        assert_eq!(
+            [api.history(MACHINES, version), api.history("/apis/hearth.dev/v1/apps", version)],
+            [[Value::Null; 0], []]
+        );
+    });
+}
