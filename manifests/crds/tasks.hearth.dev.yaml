@@ -720,6 +720,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    lost:
+                      description: How many of those were on a host that was lost. They do not count against `retries`.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     machines:
                       default: []
                       description: The Machine of each attempt. Their logs outlast them.
