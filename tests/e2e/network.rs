@@ -73,7 +73,12 @@ fn machines_reach_their_own_namespace_and_no_other(store: Store) {
 
     cluster.kill();
     cluster.start();
-    assert_eq!(call(&cluster, "other/caller", &[&ours, &theirs]), ["EHOSTUNREACH", "10.214.0.4"]);
+    // The first caller's address is free again only if it had been given back before the kill.
+    let answers = call(&cluster, "other/caller", &[&ours, &theirs]);
+    assert!(
+        answers[0] == "EHOSTUNREACH" && ["10.214.0.4", "10.214.0.5"].contains(&&*answers[1]),
+        "{answers:?}"
+    );
 }
 
 #[test]

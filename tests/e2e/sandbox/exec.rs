@@ -188,6 +188,8 @@ fn output_waits_for_a_reader_that_comes_back_and_an_id_starts_one_command() {
     )
     .unwrap();
 
+    // An offset can only be one that the output has reached.
+    assert_eq!(cluster.try_hearth("attach box job"), Err("one\ntwo\noops\n".into()));
     assert_eq!(cluster.try_hearth("attach box job --offset 2"), Err("e\ntwo\noops\n".into()));
     let (lines, _) = cluster.json_lines("exec box --id job --ack");
     assert_eq!(
