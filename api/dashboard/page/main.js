@@ -20,6 +20,4 @@ addEventListener("keydown", onKey);
 // Ages move on by themselves.
 setInterval(redraw, 1000);
 
-await connect();
-arrive();
-followTraffic();
+connect().then(arrive).then(followTraffic);

@@ -5,7 +5,7 @@ interface Metadata {
   namespace?: string;
   uid: string;
   resourceVersion: string;
-  generation?: number;
+  generateName?: string;
   creationTimestamp: string;
   deletionTimestamp?: string;
   labels?: Record<string, string>;

@@ -47,7 +47,7 @@ scenario("a Machine is suspended, resumed, and runs and stops commands", async (
   await sees(endless, "ended by signal");
 });
 
-scenario("a fork has its parent's files, and its Snapshot lists it", async (page) => {
+scenario("a fork has its parent's files, and a Snapshot lists its forks", async (page) => {
   await cluster.apply(sandbox("parent"));
   await visit(page, "/machines/default/parent");
   await stands(page, "Running");
@@ -58,18 +58,19 @@ scenario("a fork has its parent's files, and its Snapshot lists it", async (page
   await sees(page, "Forked parent into");
 
   await page.getByRole("link", { name: "Summary" }).click();
-  await card(page, "Snapshots").getByRole("link").click();
-  await card(page, "Details").getByText("Holds").waitFor();
-  const running = card(page, "Forks").getByRole("row", { name: /Running/ });
-  await running.nth(1).waitFor();
+  const forks = card(page, "Forks").getByRole("row", { name: /Running/ });
+  await forks.nth(1).getByRole("link").first().click();
+  await sees(await runCommand(page, "cat /mark"), "inherited");
+
+  await press(page, "Snapshot");
+  await sees(card(page, "Details"), "Holds");
   await press(page, "Fork");
   await press(page.getByRole("dialog"), "Fork");
-  await running.nth(2).getByRole("link").first().click();
-  await sees(await runCommand(page, "cat /mark"), "inherited");
+  await forks.waitFor();
 });
 
 scenario("delete asks first, and a Volume needs its name typed", async (page) => {
-  await cluster.apply(pending("doomed"), own("Volume", "data", { size: "1Mi" }));
+  await cluster.apply(pending("doomed"), own("Volume", "data", { size: "16Mi" }));
   const dialog = page.getByRole("dialog");
   await visit(page, "/machines/default/doomed");
   await press(page, "Delete");
@@ -96,29 +97,29 @@ scenario("YAML is applied only after its diff has been shown", async (page) => {
   const manifest = (field) =>
     `apiVersion: hearth.dev/v1\nkind: Volume\nmetadata: {name: pasted}\nspec: {${field}}\n`;
   await visit(page, "/apply");
-  await editor.fill(manifest("size: 1Mi, colour: red"));
+  await editor.fill(manifest("size: 16Mi, colour: red"));
   await press(page, "Show diff");
   await sees(page.getByRole("alert"), "colour");
   assert.ok(await apply.isDisabled());
 
-  await editor.fill(manifest("size: 1Mi"));
+  await editor.fill(manifest("size: 16Mi"));
   await press(page, "Show diff");
   await sees(page, "Will be created");
-  await editor.fill(manifest("size: 2Mi"));
+  await editor.fill(manifest("size: 20Mi"));
   assert.ok(await apply.isDisabled(), "text can be applied whose diff was not shown");
   await press(page, "Show diff");
-  await sees(page.locator(".added"), "size: 2Mi");
+  await sees(page.locator(".added"), "size: 20Mi");
   assert.equal(await cluster.get("volume", "pasted"), undefined);
   await apply.click();
   await card(page, "Result").getByRole("link", { name: "pasted" }).click();
 
   await press(page, "Edit");
-  await editor.fill((await editor.inputValue()).replace("2Mi", "3Mi"));
+  await editor.fill((await editor.inputValue()).replace("20Mi", "30Mi"));
   await press(page, "Show diff");
-  await sees(page.locator(".removed"), "size: 2Mi");
+  await sees(page.locator(".removed"), "size: 20Mi");
   await apply.click();
   await sees(card(page, "Result"), "Changed");
-  assert.equal((await cluster.get("volume", "pasted")).spec.size, "3Mi");
+  assert.equal((await cluster.get("volume", "pasted")).spec.size, "30Mi");
 });
 
 scenario("a Task runs on request, and its schedule can be suspended", async (page) => {

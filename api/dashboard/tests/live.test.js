@@ -15,6 +15,25 @@ scenario("an empty cluster says what to do next", async (page) => {
   }
 });
 
+scenario(
+  "a load that loses a script or a style sheet is repeated",
+  async (page) => {
+    const losses = [/\/address\.js$/, /\/theme\.css$/];
+    await page.route(
+      (url) => losses.some((loss) => loss.test(url.pathname)),
+      (route) => {
+        if (!losses[0].test(route.request().url())) return route.continue();
+        losses.shift();
+        return route.abort();
+      },
+    );
+    await visit(page, "/");
+    await connection(page, "Live");
+    assert.deepEqual(losses, []);
+  },
+  { expectedErrors: /ERR_FAILED/ },
+);
+
 scenario("what kubectl applies appears with no reload and no request", async (page) => {
   const requests = [];
   page.on("request", (request) => requests.push(request.url()));

@@ -5,7 +5,18 @@ import { writeFile } from "node:fs/promises";
 import { get } from "node:http";
 import { join } from "node:path";
 import { app, binding, machine, namespace, own, pending, shell } from "./stage/manifests.js";
-import { card, cluster, connection, press, row, scenario, sees, stands, visit } from "./stage/stage.js";
+import {
+  card,
+  cluster,
+  connection,
+  press,
+  reload,
+  row,
+  scenario,
+  sees,
+  stands,
+  visit,
+} from "./stage/stage.js";
 
 const MARKUP = "<img src=x onerror=alert(1)><b id=injected>bold</b>";
 
@@ -144,7 +155,7 @@ scenario("the keyboard finds objects, and the address holds the view", async (pa
   await row(page, "applet").waitFor({ state: "detached" });
   await page.keyboard.type("fapple");
   await row(page, "pear").waitFor({ state: "detached" });
-  await page.reload();
+  await reload(page);
   await row(page, "apple").waitFor();
   assert.deepEqual(await page.locator("tbody .name").allTextContents(), ["apple"]);
   await page.keyboard.press("j");
@@ -154,7 +165,7 @@ scenario("the keyboard finds objects, and the address holds the view", async (pa
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
   await page.keyboard.press("t");
-  await page.reload();
+  await reload(page);
   assert.notEqual(await background(), light);
 });
 

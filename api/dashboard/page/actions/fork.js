@@ -27,7 +27,7 @@ function fork(source, about, make) {
 export const forkMachine = (machine) =>
   fork(
     machine,
-    "This takes a Snapshot of the Machine, and starts copies from it.",
+    "Each copy is a new Machine that starts as this one is now.",
     async (count) => (await operate("fork", machine, { count: String(count) })).machines,
   );
 

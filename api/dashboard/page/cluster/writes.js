@@ -17,14 +17,21 @@ export const request = (object, annotation) =>
     metadata: { uid: object.metadata.uid, annotations: { [annotation]: new Date().toISOString() } },
   });
 
-/** @param {Snapshot} snapshot @returns {Promise<Machine>} */
-export const startFrom = ({ metadata: { namespace, name } }) =>
-  call("POST", pathOf("machines", namespace), {
-    apiVersion: "hearth.dev/v1",
-    kind: "Machine",
-    metadata: { generateName: `${name.slice(0, 56)}-` },
-    spec: { snapshotRef: name },
+/** Creates an object that is named after `source`. @param {string} kind @param {ApiObject} source @param {object} spec @returns {Promise<ApiObject>} */
+function derive(kind, { apiVersion, metadata: { namespace, name } }, spec) {
+  return call("POST", pathOf(`${kind.toLowerCase()}s`, namespace), {
+    apiVersion,
+    kind,
+    metadata: { generateName: `${name}-` },
+    spec,
   });
+}
+
+/** @param {Machine} machine */
+export const save = (machine) => derive("Snapshot", machine, { machine: machine.metadata.name });
+
+/** @param {Snapshot} snapshot */
+export const startFrom = (snapshot) => derive("Machine", snapshot, { snapshotRef: snapshot.metadata.name });
 
 /** @param {ApiObject} object */
 export const remove = (object) =>

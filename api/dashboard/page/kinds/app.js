@@ -3,6 +3,7 @@ import { trafficOf } from "../cluster/traffic.js";
 import { counted, perSecond } from "../model/quantity.js";
 import { machinesOf } from "../model/relations.js";
 import { isFinished, standingOf } from "../model/standing.js";
+import { sum } from "../model/treemap.js";
 import { card, note, when } from "../parts/layout.js";
 import { ServedUrl } from "../parts/links.js";
 import { LogCard } from "../parts/log.js";
@@ -31,22 +32,20 @@ const templateOf = ({ metadata }) => metadata.labels?.["hearth.dev/template"];
 /** Its Machines that are to stay or still serve, counted by revision and readiness. @param {App} app */
 function progressOf(app) {
   const hash = app.status?.history?.at(-1)?.hash;
-  const counts = { ok: 0, busy: 0, bad: 0, old: 0 };
+  const counts = { ok: 0, busy: 0, warn: 0, bad: 0, old: 0 };
   for (const machine of machinesOf(app)) {
     if (machine.metadata.deletionTimestamp || isFinished(machine)) continue;
     const { tone } = standingOf(machine);
-    counts[templateOf(machine) !== hash ? "old" : tone === "warn" ? "bad" : tone === "rest" ? "ok" : tone]++;
+    counts[templateOf(machine) !== hash ? "old" : tone === "rest" ? "ok" : tone]++;
   }
-  return {
-    ...counts,
-    missing: Math.max(0, app.spec.replicas - counts.ok - counts.busy - counts.bad - counts.old),
-  };
+  return { ...counts, missing: Math.max(0, app.spec.replicas - sum(Object.values(counts))) };
 }
 
 const STAGES = /** @type {const} */ ([
   ["ok", "up to date"],
   ["busy", "starting"],
-  ["bad", "in trouble"],
+  ["warn", "struggling"],
+  ["bad", "stalled"],
   ["old", "on an old revision"],
   ["missing", "to come"],
 ]);
@@ -112,7 +111,7 @@ function Summary({ object }) {
   const { bar, legend } = rollout(object);
   const { requests, failures } = trafficOf(object);
   const series = [
-    { name: "requests", points: requests, class: "accent" },
+    { name: "requests", points: requests, class: "busy" },
     { name: "failures", points: failures, class: "bad" },
   ];
   /** @type {Column<Machine>} */

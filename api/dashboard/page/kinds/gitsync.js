@@ -35,6 +35,7 @@ spec:
   url: https://git.example/shop.git # yours goes here
   ref: main
   path: deploy
+  prune: true
   serviceAccountName: deployer
 `;
 
@@ -84,7 +85,7 @@ const INVENTORY = [
 
 /** @param {{ object: GitSync }} props */
 function Summary({ object: { status } }) {
-  const { commit, failures = [], inventory = [] } = status ?? {};
+  const { commit, revision, failures = [], inventory = [] } = status ?? {};
   return [
     failures.length > 0 &&
       card(
@@ -103,7 +104,17 @@ function Summary({ object: { status } }) {
         ),
       ),
     card(
-      { title: "Commit", aside: code(shortId(commit?.id)) },
+      {
+        title: "Commit",
+        aside:
+          commit &&
+          h(
+            "div",
+            { class: "tools" },
+            code(shortId(commit.id)),
+            commit.id === revision ? badge("ok", "Applied") : badge("warn", "Not applied"),
+          ),
+      },
       commit
         ? h(
             "div",
@@ -160,13 +171,13 @@ export const gitsync = {
     ["Ref", code(object.spec.ref)],
     ["Path", code(object.spec.path)],
     ["Interval", object.spec.interval],
-    ["Prunes", object.spec.prune !== undefined && (object.spec.prune ? "Yes" : "No")],
+    ["Prunes", object.spec.prune ? "Yes" : "No"],
     ["Acts as", object.spec.serviceAccountName],
     [
       "Waits for",
       object.spec.dependsOn?.map(({ name }) => h("div", null, namedLink(object, "GitSync", name))),
     ],
-    ["Revision", code(object.status?.revision)],
+    ["Revision", code(shortId(object.status?.revision))],
     ["Applied", when(object.status?.appliedAt)],
   ],
   actions: (object) => (object.spec.suspend ? [suspendWork(object)] : [syncNow(object), suspendWork(object)]),

@@ -1,10 +1,10 @@
 import { forkMachine } from "../actions/fork.js";
+import { snapshotMachine } from "../actions/snapshot.js";
 import { suspendMachine } from "../actions/suspend.js";
-import { snapshots } from "../cluster/cluster.js";
 import { followUsage, usageOf } from "../cluster/usage.js";
 import { resolvedSpec } from "../model/capacity.js";
 import { amount, bytes, cores } from "../model/quantity.js";
-import { forksOf, ownerOf } from "../model/relations.js";
+import { copiesOf, ownerOf, snapshotsOf } from "../model/relations.js";
 import { isFinished } from "../model/standing.js";
 import { CREATED, NAME, STATUS, uidOf } from "../parts/columns.js";
 import { Console } from "../parts/console.js";
@@ -71,11 +71,7 @@ const Logs = ({ object: { metadata } }) =>
 
 /** @param {{ object: Machine }} props */
 function Summary({ object }) {
-  const { namespace, name } = object.metadata;
-  const taken = snapshots.items.filter(
-    ({ metadata, spec }) => metadata.namespace === namespace && spec.machine === name,
-  );
-  const forks = taken.flatMap(forksOf);
+  const [taken, forks] = [snapshotsOf(object), copiesOf(object)];
   return [
     h(Usage, { object }),
     h(Logs, { object }),
@@ -122,7 +118,8 @@ export const machine = {
   ],
   actions(object) {
     if (!object.status?.host) return [];
-    return isFinished(object) ? [forkMachine(object)] : [suspendMachine(object), forkMachine(object)];
+    const copying = [snapshotMachine(object), forkMachine(object)];
+    return isFinished(object) ? copying : [suspendMachine(object), ...copying];
   },
   loss: (object) =>
     `This stops it and erases its disk.${ownerOf(object)?.kind === "App" ? " Its App starts another." : ""}`,

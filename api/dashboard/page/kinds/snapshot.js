@@ -17,10 +17,7 @@ const size = ({ status }) => status?.bytes !== undefined && bytes(status.bytes);
 /** @type {KindView<Snapshot>} */
 export const snapshot = {
   about: "Saved states of Machines, from which copies start.",
-  start: {
-    hint: "Choose “Fork” on a Machine's page, or save one without starting a copy.",
-    command: "hearth snapshot MACHINE",
-  },
+  start: { hint: "Choose “Snapshot” on a Machine's page, or run this.", command: "hearth snapshot MACHINE" },
   columns: [
     { title: "Of", cell: original, order: ({ spec }) => spec.machine },
     { title: "Holds", cell: holds },

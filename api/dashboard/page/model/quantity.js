@@ -31,7 +31,7 @@ export function cores(value) {
 }
 
 /** @param {number} value */
-export const perSecond = (value) => `${figure(value)}/s`;
+export const perSecond = (value) => `${figure(Math.round(value * 10) / 10)}/s`;
 
 /** @param {Resource} resource @param {number} value */
 export const measure = (resource, value) => (resource === "cpu" ? cores(value) : bytes(value));

@@ -1,6 +1,6 @@
 // Which objects own, manage and use which.
 
-import { apps, gitsyncs, machines, tasks } from "../cluster/cluster.js";
+import { apps, gitsyncs, machines, snapshots, tasks } from "../cluster/cluster.js";
 import { derived } from "../cluster/collection.js";
 
 /** @template T @param {T[]} items @param {(item: T) => string | undefined} keyOf */
@@ -62,3 +62,17 @@ const machinesBySnapshot = derived([machines], () =>
 /** @param {Snapshot} snapshot */
 export const forksOf = ({ metadata }) =>
   machinesBySnapshot().get(`${metadata.namespace}/${metadata.name}`) ?? [];
+
+/** @param {Machine} machine */
+export const snapshotsOf = ({ metadata: { namespace, name } }) =>
+  snapshots.items.filter(({ metadata, spec }) => metadata.namespace === namespace && spec.machine === name);
+
+/** A fork deletes its Snapshot, and then only the copies' names tell where they came from. @param {Machine} machine */
+export function copiesOf(machine) {
+  const { namespace, name } = machine.metadata;
+  const named = machines.items.filter(
+    ({ metadata, spec }) =>
+      spec.snapshotRef && metadata.namespace === namespace && metadata.generateName === `${name}-`,
+  );
+  return [...new Set([...named, ...snapshotsOf(machine).flatMap(forksOf)])];
+}

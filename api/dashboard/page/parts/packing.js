@@ -7,7 +7,6 @@ import { referenceTo } from "../model/kinds.js";
 import { measure } from "../model/quantity.js";
 import { ownerOf } from "../model/relations.js";
 import { isTroubled, standingOf } from "../model/standing.js";
-import { hueOf } from "../model/text.js";
 import { treemap } from "../model/treemap.js";
 import { useMemo } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
@@ -19,6 +18,7 @@ import { badge, status } from "./status.js";
 const ASPECT = 3;
 /** Beyond this many, the smallest claims share one tile. */
 const MAX_TILES = 300;
+const HUES = 7;
 
 /** @type {Resource[]} */
 const CHOICES = ["memory", "cpu", "disk"];
@@ -66,6 +66,7 @@ export function Packing({ host }) {
 /** @param {import("../model/capacity.js").Claim[]} claims @param {Resource} resource @param {number} share */
 function tiles(claims, resource, share) {
   const sized = claims.filter((claim) => claim[resource] > 0).sort((a, b) => b[resource] - a[resource]);
+  const families = [...new Set(sized.map(({ object }) => familyOf(object)))].sort();
   if (!sized.length) return [];
   const rest = sized.splice(MAX_TILES);
   /** @type {{ weight: number, object?: ApiObject }[]} */
@@ -89,7 +90,7 @@ function tiles(claims, resource, share) {
     };
     const size = measure(resource, weight);
     return object
-      ? tile(object, size, style)
+      ? tile(object, families.indexOf(familyOf(object)) % HUES, size, style)
       : h(
           "span",
           { key: "rest", class: "tile rest", style },
@@ -102,12 +103,15 @@ function tiles(claims, resource, share) {
 /** @param {number} share */
 const percent = (share) => `${(share * 100).toFixed(3)}%`;
 
-/** Machines of one owner have one colour. @param {ApiObject} object @param {string} size @param {Record<string, string>} style */
-function tile(object, size, style) {
+/** Machines of one owner have one colour, and its name. @param {ApiObject} object */
+const familyOf = (object) => (ownerOf(object) ?? object.metadata).name;
+
+/** @param {ApiObject} object @param {number} hue @param {string} size @param {Record<string, string>} style */
+function tile(object, hue, size, style) {
   const { namespace, name, uid } = object.metadata;
   const { tone, reason } = standingOf(object);
   const { filter } = address();
-  const colour = isTroubled(object) || tone === "rest" ? tone : hueOf(ownerOf(object)?.name ?? name);
+  const colour = isTroubled(object) || tone === "rest" ? tone : `hue-${hue}`;
   const title = `${object.kind} ${namespace}/${name}: ${reason}, ${size}`;
   const faded = filter && filter !== namespace ? "faded" : "";
   // The Host's page lists the same Machines, for the keyboard.
@@ -122,7 +126,7 @@ function tile(object, size, style) {
       tabIndex: -1,
       href: hrefOf(referenceTo(object)),
     },
-    h("b", null, name),
+    h("b", null, familyOf(object)),
     h("small", null, size),
   );
 }

@@ -9,14 +9,14 @@ import { h } from "../vendor/preact.js";
  * @typedef {{ name: string, points: Point[], class: string }} Series
  */
 
-const LEAST_WINDOW_MS = 60_000;
+const LEAST_WINDOW_MS = 30_000;
 /** Samples that are further apart have an outage between them, and no line. */
 const GAP_MS = 5000;
 
-/** @param {Point[]} points */
-function windowOf(points) {
+/** @param {Point[]} points @param {number} least */
+function windowOf(points, least) {
   const end = points.at(-1)?.time ?? 0;
-  return { end, length: Math.max(LEAST_WINDOW_MS, end - (points[0]?.time ?? 0)) };
+  return { end, length: Math.max(least, end - (points[0]?.time ?? 0)) };
 }
 
 /** A round number no less than `value`. @param {number} value @param {number} base */
@@ -25,9 +25,8 @@ function ceiling(value, base) {
   return ([1, 2, 4, 6].find((step) => step * unit >= value) ?? base) * unit;
 }
 
-/** @param {Series[]} series @param {number} top */
-function drawing(series, top) {
-  const { end, length } = windowOf(series[0].points);
+/** @param {Series[]} series @param {number} top @param {{ end: number, length: number }} window */
+function drawing(series, top, { end, length }) {
   const shapes = series.map(({ points, class: colour }) => {
     /** @type {[string, string][][]} */
     const runs = [];
@@ -55,8 +54,12 @@ const peak = (series) => Math.max(0, ...series.flatMap(({ points }) => points.ma
 
 /** A plot without axes. @param {Point[]} points */
 export function sparkline(points) {
-  const series = [{ name: "", points, class: "accent" }];
-  return h("span", { class: "sparkline" }, drawing(series, Math.max(peak(series) * 1.1, 1)));
+  const series = [{ name: "", points, class: "busy" }];
+  return h(
+    "span",
+    { class: "sparkline" },
+    drawing(series, Math.max(peak(series) * 1.1, 1), windowOf(points, GAP_MS)),
+  );
 }
 
 /**
@@ -70,7 +73,7 @@ export function Plot({ series, format, least, base = 10 }) {
   /** Where the pointer is, from 0 to 1. */
   const [pointer, setPointer] = useState(/** @type {number | undefined} */ (undefined));
   const [{ points }] = series;
-  const { end, length } = windowOf(points);
+  const { end, length } = windowOf(points, LEAST_WINDOW_MS);
   const top = ceiling(Math.max(peak(series) * 1.05, least), base);
   const index =
     pointer === undefined
@@ -105,7 +108,7 @@ export function Plot({ series, format, least, base = 10 }) {
     h(
       "div",
       { class: "canvas", onPointerMove, onPointerLeave: () => setPointer(undefined) },
-      drawing(series, top),
+      drawing(series, top, { end, length }),
       pointed &&
         h("span", { class: "cursor", style: { right: `${((end - pointed.time) / length) * 100}%` } }),
     ),

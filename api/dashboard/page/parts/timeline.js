@@ -26,9 +26,8 @@ function entry(event) {
     h(
       "div",
       null,
-      h("strong", null, reason),
-      referenceLink(involvedObject),
-      count > 1 && h("span", { class: "quiet" }, `×${count}`),
+      h("strong", null, reason, count > 1 && h("span", { class: "count" }, ` ×${count}`)),
+      h("span", null, referenceLink(involvedObject)),
       when(timeOf(event)),
     ),
     h("p", null, prose(message)),

@@ -86,7 +86,7 @@ function machineStat() {
     "machines",
     "Machines",
     figure(shown.length),
-    `${figure(countTones(shown).ok)} ready`,
+    `in all, ${figure(countTones(shown).ok)} ready`,
     toneBar(shown),
   );
 }

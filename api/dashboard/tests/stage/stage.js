@@ -8,6 +8,9 @@ import { Cluster } from "./cluster.js";
 /** Only a test that is going to fail waits this long. */
 const PATIENCE_MS = 60_000;
 
+/** Chromium drops its requests whenever a Machine's network link comes or goes. */
+const DROPPED = /ERR_NETWORK_CHANGED/;
+
 export const cluster = new Cluster();
 let browser;
 
@@ -38,7 +41,7 @@ export function scenario(name, body, { expectedErrors } = {}) {
     try {
       await body(page);
       assert.deepEqual(
-        errors.filter((error) => !expectedErrors?.test(error)),
+        errors.filter((error) => !DROPPED.test(error) && !expectedErrors?.test(error)),
         [],
       );
     } catch (error) {
@@ -50,7 +53,31 @@ export function scenario(name, body, { expectedErrors } = {}) {
   });
 }
 
-export const visit = (page, path, { url } = cluster.dashboard) => page.goto(`${url}/#${path}`);
+export const reload = (page) => visit(page, new URL(page.url()).hash.slice(1));
+
+/** Goes to an address, or reloads it if it is there. */
+export async function visit(page, path, { url } = cluster.dashboard) {
+  const target = `${url}/#${path}`;
+  await load(page, () =>
+    page.url() === target ? page.reload({ waitUntil: "commit" }) : page.goto(target, { waitUntil: "commit" }),
+  );
+}
+
+/** The page mends a load that was dropped, but not before it has `boot.js`. There this does what a user would. */
+async function load(page, navigate) {
+  let onFailure;
+  const dropped = new Promise((resolve) => {
+    onFailure = (request) =>
+      DROPPED.test(request.failure().errorText) && /\/(boot\.js)?(#|$)/.test(request.url()) && resolve(true);
+  });
+  page.on("requestfailed", onFailure);
+  const shown = navigate().then(
+    () => page.getByRole("main").waitFor(),
+    (error) => (DROPPED.test(error.message) ? true : Promise.reject(error)),
+  );
+  const isDropped = await Promise.race([dropped, shown]).finally(() => page.off("requestfailed", onFailure));
+  if (isDropped) await load(page, navigate);
+}
 
 /** Waits until `within` shows this text, as part of its own. */
 export const sees = (within, text) => within.getByText(text).first().waitFor();
