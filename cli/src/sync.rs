@@ -35,6 +35,10 @@ impl Sync {
             !sync.spec.suspend,
             Coded("sync_failed", format!("the GitSync {} has `suspend` set", self.name))
         );
+        ensure!(
+            sync.metadata.deletion_timestamp.is_none(),
+            Coded("sync_failed", format!("the GitSync {} is being deleted", self.name))
+        );
         if self.detach {
             remark(format_args!(
                 "A fetch has been asked for; `hearth get gitsync {}` shows how it goes",
@@ -47,7 +51,9 @@ impl Sync {
             ["DependencyNotReady", "Retrying"].contains(&reason)
         });
         let ending = cluster.hearth.until(&sync, |found| {
-            let Some(found) = found else { return Some(Ok(None)) };
+            let Some(found) = found.filter(|found| found.metadata.deletion_timestamp.is_none()) else {
+                return Some(Ok(None));
+            };
             let (outcome, status) = (found.outcome()?, found.status.as_ref()?);
             // A later request's fetch does for ours too.
             let is_handled = status.handled_request.as_ref() == Some(&request)

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { app, machine, pending } from "./stage/manifests.js";
-import { card, cluster, connection, row, scenario, sees, visit } from "./stage/stage.js";
+import { card, cluster, connection, reload, row, scenario, sees, visit } from "./stage/stage.js";
 
 scenario("an empty cluster says what to do next", async (page) => {
   await visit(page, "/");
@@ -28,34 +28,13 @@ scenario(
       },
     );
     await visit(page, "/");
+    await reload(page);
     await connection(page, "Live");
     assert.deepEqual(losses, []);
+    await page.unrouteAll();
   },
   { expectedErrors: /ERR_FAILED/ },
 );
-
-scenario("what kubectl applies appears with no reload and no request", async (page) => {
-  const requests = [];
-  page.on("request", (request) => requests.push(request.url()));
-  page.on("websocket", (socket) => socket.on("framesent", ({ payload }) => requests.push(payload)));
-  await page.clock.install();
-  await visit(page, "/apps");
-  await connection(page, "Live");
-  await sees(page.getByRole("complementary"), "admin");
-  assert.ok(
-    requests.some((request) => request.includes("/apps?watch=true")),
-    "the test does not see the page's requests",
-  );
-  requests.length = 0;
-
-  await cluster.apply(app("fresh", { replicas: 1 }));
-  await sees(row(page, "fresh"), "1 of 1");
-  // Any timer that polls would fire in this minute.
-  await page.clock.runFor(60_000);
-  await cluster.kubectl(["delete", "app", "fresh"]);
-  await sees(page, "No Apps yet");
-  assert.deepEqual(requests, []);
-});
 
 scenario("it catches up after the server has been killed", async (page) => {
   await cluster.apply(machine("ticker", "i=0; while sleep 0.2; do echo tick $((i+=1)); done"));
@@ -100,4 +79,33 @@ scenario(
     assert.deepEqual([await row(page, "arrives").count(), await row(page, "leaves").count()], [1, 0]);
   },
   { expectedErrors: /^WebSocket connection to .* failed/ },
+);
+
+scenario(
+  "what kubectl applies appears with no reload and no request",
+  async (page) => {
+    const requests = [];
+    // The browser fetches the tab's icon when it likes.
+    page.on("request", (request) => request.url().endsWith("icon.svg") || requests.push(request.url()));
+    page.on("websocket", (socket) => socket.on("framesent", ({ payload }) => requests.push(payload)));
+    await page.clock.install();
+    await visit(page, "/apps");
+    await reload(page);
+    await connection(page, "Live");
+    await sees(page.getByRole("complementary"), "admin");
+    assert.ok(
+      requests.some((request) => request.includes("/apps?watch=true")),
+      "the test does not see the page's requests",
+    );
+    requests.length = 0;
+
+    await cluster.apply(app("fresh", { replicas: 1 }));
+    await sees(row(page, "fresh"), "1 of 1");
+    // Any timer that polls would fire in this minute.
+    await page.clock.runFor(60_000);
+    await cluster.kubectl(["delete", "app", "fresh"]);
+    await sees(page, "No Apps yet");
+    assert.deepEqual(requests, []);
+  },
+  { spoilsTab: true },
 );

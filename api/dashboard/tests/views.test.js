@@ -44,50 +44,6 @@ scenario("the overview says what is wrong and why, until it is mended", async (p
   await sees(card(page, "Rollout"), "1 up to date");
 });
 
-scenario("markup in a label, an event and a log line is text", async (page) => {
-  const metadata = { labels: { shown: "plain" }, annotations: { note: MARKUP } };
-  await cluster.apply(machine("loud", `echo '${MARKUP}'; exec sleep 1000`, metadata));
-  const { uid } = (await cluster.get("machine", "loud")).metadata;
-  const involvedObject = { kind: "Machine", namespace: "default", name: "loud", uid };
-  await cluster.apply({
-    apiVersion: "v1",
-    kind: "Event",
-    metadata: { name: "loud" },
-    involvedObject,
-    type: "Warning",
-    reason: "Odd",
-    message: MARKUP,
-  });
-  // The server refuses such a label, and makes URLs itself, so these two are changed on their way to the page.
-  await page.routeWebSocket(/\/socket$/, (socket) => {
-    socket.connectToServer().onMessage((frame) => {
-      if (typeof frame === "string") return socket.send(frame);
-      const changed = frame
-        .toString("latin1")
-        .replaceAll('"shown":"plain"', `"shown":"${MARKUP}"`)
-        .replaceAll('"phase":"Running"', '"phase":"Running","urls":["javascript:alert(1)"]');
-      socket.send(Buffer.from(changed, "latin1"));
-    });
-  });
-  async function showsAsText(...places) {
-    for (const place of places) await sees(card(page, place), MARKUP);
-    assert.equal(await page.locator("main img, #injected, a[href^=javascript]").count(), 0);
-  }
-
-  await visit(page, "/machines/default/loud");
-  await sees(card(page, "Details"), "javascript:alert(1)");
-  await showsAsText("Labels", "Annotations", "Logs", "Details");
-  await visit(page, "/machines/default/loud?tab=events");
-  await showsAsText("Events");
-  await visit(page, "/machines/default/loud?tab=yaml");
-  await showsAsText("YAML");
-  await visit(page, "/machines/default/loud?tab=console");
-  await page.getByRole("textbox", { name: "Command" }).fill(`echo '${MARKUP}'`);
-  await press(page, "Run");
-  await sees(page, "exit 0");
-  await showsAsText("Run a command");
-});
-
 scenario(
   "an App shows its URL, its request rate and a rollout, and its Machine what it uses",
   async (page) => {
@@ -197,3 +153,52 @@ scenario("a user who may only view one namespace gets a working page", async (pa
   await page.keyboard.press("Enter");
   await sees(page, "You cannot see Machines here");
 });
+
+scenario(
+  "markup in a label, an event and a log line is text",
+  async (page) => {
+    const metadata = { labels: { shown: "plain" }, annotations: { note: MARKUP } };
+    await cluster.apply(machine("loud", `echo '${MARKUP}'; exec sleep 1000`, metadata));
+    const { uid } = (await cluster.get("machine", "loud")).metadata;
+    const involvedObject = { kind: "Machine", namespace: "default", name: "loud", uid };
+    await cluster.apply({
+      apiVersion: "v1",
+      kind: "Event",
+      metadata: { name: "loud" },
+      involvedObject,
+      type: "Warning",
+      reason: "Odd",
+      message: MARKUP,
+    });
+    // The server refuses such a label, and makes URLs itself, so these two are changed on their way to the page.
+    await page.routeWebSocket(/\/socket$/, (socket) => {
+      socket.connectToServer().onMessage((frame) => {
+        if (typeof frame === "string") return socket.send(frame);
+        const changed = frame
+          .toString("latin1")
+          .replaceAll('"shown":"plain"', `"shown":"${MARKUP}"`)
+          .replaceAll('"phase":"Running"', '"phase":"Running","urls":["javascript:alert(1)"]');
+        socket.send(Buffer.from(changed, "latin1"));
+      });
+    });
+    async function showsAsText(...places) {
+      for (const place of places) await sees(card(page, place), MARKUP);
+      assert.equal(await page.locator("main img, #injected, a[href^=javascript]").count(), 0);
+    }
+
+    await visit(page, "/machines/default/loud");
+    await reload(page);
+    await sees(card(page, "Details"), "javascript:alert(1)");
+    await showsAsText("Labels", "Annotations", "Logs", "Details");
+    await visit(page, "/machines/default/loud?tab=events");
+    await showsAsText("Events");
+    await visit(page, "/machines/default/loud?tab=yaml");
+    await showsAsText("YAML");
+    await visit(page, "/machines/default/loud?tab=console");
+    await page.getByRole("textbox", { name: "Command" }).fill(`echo '${MARKUP}'`);
+    await press(page, "Run");
+    await sees(page, "exit 0");
+    await showsAsText("Run a command");
+  },
+  { spoilsTab: true },
+);

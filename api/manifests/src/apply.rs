@@ -63,7 +63,8 @@ pub async fn apply(client: &Client, declared: &Declared<'_>) -> Result<Change> {
     send(client, declared, false).await.with_context(|| declared.origin.clone())
 }
 
-async fn send(client: &Client, declared: &Declared<'_>, is_dry: bool) -> kube::Result<Change> {
+/// Creates or patches one object, or only has the server try that.
+pub async fn send(client: &Client, declared: &Declared<'_>, is_dry: bool) -> kube::Result<Change> {
     let api = declared.kind.api(client, Some(&declared.namespace));
     let write = async |method: Method, path: String, media_type: &str, body: Value| {
         let url = format!(

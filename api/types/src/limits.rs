@@ -32,6 +32,8 @@ pub const VOLUMES: usize = 8;
 pub const FORKS: u16 = 1000;
 /// The objects of one GitSync.
 pub const SYNCED_OBJECTS: usize = 5000;
+/// The memory that they take together, in bytes.
+pub const SYNCED_BYTES: usize = 256 << 20;
 /// The list of them in its status, in bytes. The GitSync must stay within [`OBJECT_BYTES`], or it could not be edited.
 pub const INVENTORY_BYTES: usize = 1 << 20;
 /// What one fetch of a GitSync brings, compressed, in bytes.

@@ -56,9 +56,10 @@ pub async fn rehearse(
     ids.iter()
         .filter(|id| live.get(id).is_none())
         .for_each(|id| upcoming.add(&revision.objects[id].declared));
-    let answers =
-        together(Vec::from_iter(ids.iter().map(|id| account.apply(&revision.objects[id].declared, true))))
-            .await;
+    let send = |id: &Id| {
+        rehearse_one(&revision.objects[id], live.get(id).is_some_and(|seen| seen.is_kubectls), account)
+    };
+    let answers = together(Vec::from_iter(ids.iter().map(send))).await;
     for (id, answer) in ids.iter().zip(answers) {
         let Some(Wanted { declared, agreed }) = revision.objects.get_mut(id) else { continue };
         match answer {
@@ -71,6 +72,14 @@ pub async fn rehearse(
         }
     }
     Trouble::check("Refused", failures)
+}
+
+async fn rehearse_one(wanted: &Wanted<'_>, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
+    match is_kubectls {
+        // This too removes the fields that only kubectl had set, as taking it over will.
+        true => Ok(hearth_manifests::send(&account.0, &wanted.declared, true).await?.after),
+        false => account.apply(&wanted.declared, true).await,
+    }
 }
 
 /// Applies each of `ids`, stage by stage. Those that this changes are added to `changed`, also if others fail.
@@ -123,6 +132,9 @@ pub fn health(revision: &Revision<'_>, live: &Live, sync: &GitSync) -> Outcome {
     let (commit, mut waiting) = (revision.commit.short_id(), None);
     for id in revision.objects.keys().filter(|id| !id.is(sync)) {
         match live.get(id).filter(|seen| !seen.is_deleting).map(|seen| seen.outcome.as_ref()) {
+            // A build may be what mends it.
+            Some(Some(Outcome { standing: Standing::Stalled, .. }))
+                if waiting.is_some_and(|first: &Id| first.kind == "Image" && id.kind != "Image") => {}
             Some(Some(Outcome { standing: Standing::Stalled, message, .. })) => {
                 return Outcome::stalled(
                     "Unhealthy",

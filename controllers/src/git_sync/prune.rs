@@ -73,12 +73,21 @@ async fn remove_one(entry: &Entry, sync: &GitSync, kinds: &Kinds, account: &Acco
     let Some(found) = api.get_opt(&entry.name).await? else { return Ok(Fate::NotOurs) };
     match plan(entry, &found.metadata, &mark(sync)) {
         Fate::Deleted if Id::of(entry).is(sync) => Ok(Fate::Kept("a GitSync does not delete itself")),
+        Fate::Deleted if Id::of(entry) == own_account(sync) => Ok(Fate::Kept("it is the GitSync's own")),
         Fate::Deleted if entry.kind == "Namespace" && may_hold_more(&entry.name, kinds, account).await? => {
             Ok(Fate::Kept("it may hold other objects, which would go with it"))
         }
         Fate::Deleted => write::delete(&api, &found.metadata).await.map(|()| Fate::Deleted),
         other => Ok(other),
     }
+}
+
+fn own_account(sync: &GitSync) -> Id {
+    Id::new(
+        "ServiceAccount",
+        sync.metadata.namespace.as_deref().unwrap_or_default(),
+        &sync.spec.service_account_name,
+    )
 }
 
 async fn may_hold_more(namespace: &str, kinds: &Kinds, account: &Account) -> Result<bool> {

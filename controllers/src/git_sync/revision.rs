@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_manifests::{Declared, Kinds, declarable, stage};
 use hearth_types::git_sync::{Commit, Entry};
-use hearth_types::{GitSync, Quantity, labels, limits};
+use hearth_types::{GitSync, labels, limits};
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
@@ -81,16 +81,8 @@ impl<'a> Revision<'a> {
                 format!("the commit {id} has no objects under {path:?}; {advice}"),
             ));
         }
-        let too_large = |limit: String| {
-            Err(Trouble::stalled(
-                "TooLarge",
-                format!("the commit {id} is past the limit of {limit}; divide it between several GitSyncs"),
-            ))
-        };
-        if documents.len() > limits::SYNCED_OBJECTS {
-            return too_large(format!("{} objects", limits::SYNCED_OBJECTS));
-        }
-        let (mut objects, mut failures) = (BTreeMap::<Id, Wanted<'a>>::new(), Vec::new());
+        let (mut objects, mut hosts, mut failures) =
+            (BTreeMap::<Id, Wanted<'a>>::new(), BTreeMap::new(), Vec::new());
         for (origin, object) in documents {
             let mut declared =
                 match Declared::new(origin.clone(), object, &sync.namespace().unwrap_or_default(), kinds) {
@@ -101,6 +93,16 @@ impl<'a> Revision<'a> {
                     }
                 };
             declared.object = prepare(&declared.object, sync, &commit);
+            failures.extend(malformed_secret(&declared.object).map(|why| failure(&origin, why)));
+            // The server sees a host name claimed twice only once the first App is stored.
+            for host in declared.object["spec"]["expose"]["hosts"].as_array().into_iter().flatten() {
+                let first = hosts.entry(host.to_string()).or_insert(origin.clone());
+                failures.extend(
+                    (*first != origin).then(|| {
+                        failure(&origin, format_args!("the host {host} is also claimed at {first}"))
+                    }),
+                );
+            }
             let namespace = if declared.kind.is_namespaced { &*declared.namespace } else { "" };
             match objects.entry(Id::new(declared.kind_name(), namespace, &declared.name)) {
                 btree_map::Entry::Vacant(free) => drop(free.insert(Wanted { declared, agreed: None })),
@@ -115,10 +117,10 @@ impl<'a> Revision<'a> {
             .iter()
             .map(|(id, wanted)| json!(wanted.entry(id, None)).to_string().len() + ENTRY_OVERHEAD);
         if listed.sum::<usize>() > limits::INVENTORY_BYTES {
-            return too_large(format!(
-                "{} for the names of its objects and files",
-                Quantity::from_bytes(limits::INVENTORY_BYTES as u64)
-            ));
+            return Err(Trouble::too_large(format_args!(
+                "{} MiB for the names of its objects and files",
+                limits::INVENTORY_BYTES >> 20
+            )));
         }
         Ok(Self { commit, objects })
     }
@@ -160,8 +162,7 @@ fn prepare(object: &Value, sync: &GitSync, commit: &Commit) -> Value {
     object
 }
 
-/// Nobody owns a key that came as `stringData`, so it would stay when the manifest drops it. What is malformed is left
-/// for the server to refuse.
+/// Nobody owns a key that came as `stringData`, so it would stay when the manifest drops it.
 fn fold_string_data(secret: &mut Value) -> Option<()> {
     let encode =
         |(key, value): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(value.as_str()?).into()));
@@ -172,4 +173,22 @@ fn fold_string_data(secret: &mut Value) -> Option<()> {
     }
     secret["data"].as_object_mut()?.extend(encoded);
     secret.as_object_mut()?.remove("stringData").map(drop)
+}
+
+/// The server's refusal would quote the value, and a status is no place for that.
+fn malformed_secret(object: &Value) -> Option<String> {
+    let is_encoded = |value: &Value| {
+        value.as_str().is_some_and(|text| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).is_ok())
+    };
+    let fault = |field: &str, rule: &str, is_good: &dyn Fn(&Value) -> bool| match &object[field] {
+        Value::Null => None,
+        Value::Object(values) => values
+            .iter()
+            .find(|(_, value)| !is_good(value))
+            .map(|(key, _)| format!("{field}.{key} must be {rule}")),
+        _ => Some(format!("{field} must be a map")),
+    };
+    (object["kind"] == "Secret").then_some(())?;
+    fault("stringData", "a string; put it in quotes", &Value::is_string)
+        .or_else(|| fault("data", "in base64", &is_encoded))
 }

@@ -19,6 +19,13 @@ impl Trouble {
         Outcome::stalled(reason, message).into()
     }
 
+    pub fn too_large(limit: impl std::fmt::Display) -> Self {
+        Self::stalled(
+            "TooLarge",
+            format!("the commit is past the limit of {limit}; divide it between several GitSyncs"),
+        )
+    }
+
     /// Success if there are no `failures`.
     pub fn check(reason: &str, mut failures: Vec<Failure>) -> Result<(), Self> {
         failures.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));

@@ -136,8 +136,18 @@ fn an_app_spreads_is_reached_from_anywhere_in_its_namespace_and_is_drained_with_
 
         let load = Load::through(&fleet.nodes);
         for server in &fleet.control {
-            let script = format!("kubectl get --raw /traffic --server https://{}:7443 2>&1 | head -n 1", server.address);
-            let read = || hearth_testbed::output(std::process::Command::new("sh").args(["-c", &script]).env("KUBECONFIG", &fleet.kubeconfig)).unwrap();
+            let script = format!(
+                "kubectl get --raw /traffic --server https://{}:7443 2>&1 | head -n 1",
+                server.address
+            );
+            let read = || {
+                hearth_testbed::output(
+                    std::process::Command::new("sh")
+                        .args(["-c", &script])
+                        .env("KUBECONFIG", &fleet.kubeconfig),
+                )
+                .unwrap()
+            };
             until("each server has the gateways' rates", read, |said| said.contains(r#""name":"web""#));
         }
         fleet.create("Volume", "data", json!({"size": "16Mi"}));

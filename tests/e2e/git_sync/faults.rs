@@ -16,7 +16,7 @@ fn a_failed_fetch_or_a_bad_commit_changes_nothing_and_the_last_good_one_stays_in
         let cluster = Cluster::server_with(Store::Embedded, "--local-git");
         let folder = repository(&[
             ("deploy/a.yaml", &config_map("a", "one")),
-            ("deploy/b.yaml", &config_map("b", "one")),
+            ("deploy/more/b.yaml", &config_map("b", "one")),
         ]);
         cluster.sync_from(&folder);
         cluster.hearth("sync shop");
@@ -38,7 +38,7 @@ fn a_failed_fetch_or_a_bad_commit_changes_nothing_and_the_last_good_one_stays_in
             "# first\n---\n{}",
             object("App", "web", json!({"replica": 1, "template": {"image": "host", "command": ["true"]}}))
         );
-        fs::remove_file(folder.join("deploy/b.yaml")).unwrap();
+        fs::remove_dir_all(folder.join("deploy/more")).unwrap();
         for (text, parts) in [
             ("a: 1\nb: [", &["deploy/c.yaml:"][..]),
             (&misspelt, &["deploy/c.yaml:3:", "replicas"]),
@@ -51,6 +51,15 @@ fn a_failed_fetch_or_a_bad_commit_changes_nothing_and_the_last_good_one_stays_in
             commit(&folder, &[("deploy/a.yaml", &config_map("a", "two")), ("deploy/c.yaml", text)]);
             is_refused(parts);
         }
+        commit(
+            &folder,
+            &[(
+                "deploy/c.yaml",
+                "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData: {pin: 48291736}",
+            )],
+        );
+        is_refused(&["stringData.pin must be a string"]);
+        assert!(!cluster.kubectl("get gitsyncs,events -o yaml").contains("48291736"));
         let failure = cluster.api().get(&format!("{SYNCS}/shop"))["status"]["failures"][0].take();
         assert_eq!(json!([failure["file"], failure["line"]]), json!(["deploy/c.yaml", 1]));
 

@@ -112,6 +112,29 @@ fn drift_is_repaired_and_nothing_else_is_written(store: Store) {
 crate::on_both_stores!(drift_is_repaired_and_nothing_else_is_written);
 
 #[test]
+fn it_takes_an_app_over_from_kubectl_and_a_commit_that_mends_it_succeeds() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let app = |image: &str| {
+            let template = json!({"image": image, "command": ["sleep", "1000"]});
+            object("App", "web", json!({"rollout": {"deadline": "1s"}, "template": template}))
+        };
+        // It cannot have `image` beside this field, which only kubectl has set.
+        let by_hand = json!({"template": {"imageRef": "web", "command": ["sleep", "1000"]}});
+        cluster.create("App", "web", by_hand);
+        let folder = repository(&[("deploy/web.json", &app("localhost:1/missing").to_string())]);
+        cluster.sync_from(&folder);
+        assert_says(&cluster.failed_sync(), &["App default/web is Stalled"]);
+
+        let mut mended = app("host");
+        mended["spec"]["rollout"]["deadline"] = json!("1m");
+        commit(&folder, &[("deploy/web.json", &mended.to_string())]);
+        cluster.hearth("sync shop");
+        assert_eq!(cluster.kubectl("get app web -o jsonpath={.status.readyReplicas}"), "1");
+    });
+}
+
+#[test]
 fn only_its_own_objects_are_pruned_and_never_data() {
     isolated(|| {
         let cluster = Cluster::server_with(Store::Embedded, "--local-git");

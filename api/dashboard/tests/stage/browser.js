@@ -8,5 +8,6 @@ export function launchBrowser() {
     .map((folder) => join(folder, "chromium"))
     .find(existsSync);
   if (!executablePath) throw new Error("there is no chromium on PATH");
-  return chromium.launch({ executablePath });
+  // Without a graphics card, emulating one costs more than all the rest.
+  return chromium.launch({ executablePath, args: ["--disable-gpu"] });
 }

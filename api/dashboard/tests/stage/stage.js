@@ -13,6 +13,7 @@ const DROPPED = /ERR_NETWORK_CHANGED/;
 
 export const cluster = new Cluster();
 let browser;
+let spare;
 
 before(async () => {
   const started = await Promise.allSettled([
@@ -23,32 +24,42 @@ before(async () => {
 });
 after(() => Promise.all([browser?.close(), cluster.stop()]));
 
+async function openTab() {
+  const page = await browser.newPage({ viewport: { width: 1280, height: 720 }, reducedMotion: "reduce" });
+  page.setDefaultTimeout(PATIENCE_MS);
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error.stack));
+  page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+  page.on(
+    "request",
+    (request) => request.url().startsWith("http://127.0.0.1:") || errors.push(request.url()),
+  );
+  return { page, errors };
+}
+
 /**
  * A test that also fails on an exception in the page, an error in its console, which is where a breach of the
  * content security policy shows, or a request to anywhere but the dashboard.
+ *
+ * Opening a tab takes longer than most tests, so the next test gets this one's, unless it fails or `spoilsTab`.
  */
-export function scenario(name, body, { expectedErrors } = {}) {
+export function scenario(name, body, { expectedErrors, spoilsTab = false } = {}) {
   test(name, async (t) => {
-    const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
-    page.setDefaultTimeout(PATIENCE_MS);
-    const errors = [];
-    page.on("pageerror", (error) => errors.push(error.stack));
-    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
-    page.on(
-      "request",
-      (request) => request.url().startsWith("http://127.0.0.1:") || errors.push(request.url()),
-    );
+    const tab = spare ?? (await openTab());
+    const { page, errors } = tab;
+    spare = undefined;
     try {
       await body(page);
-      assert.deepEqual(
-        errors.filter((error) => !DROPPED.test(error) && !expectedErrors?.test(error)),
-        [],
-      );
+      const unexpected = errors
+        .splice(0)
+        .filter((error) => !DROPPED.test(error) && !expectedErrors?.test(error));
+      assert.deepEqual(unexpected, []);
+      if (!spoilsTab) spare = tab;
     } catch (error) {
       t.diagnostic(`${page.url()} showed:\n${await page.locator("body").innerText()}\n${errors.join("\n")}`);
       throw error;
     } finally {
-      await page.close();
+      if (!spare) await page.close();
     }
   });
 }

@@ -11,6 +11,9 @@ use serde::Serialize;
 
 use crate::error::Result;
 
+/// So that a token that has been revoked does not go on working.
+const MOST_SAMPLES: usize = 1800;
+
 /// A first measurement that fails is the answer. A later one ends the stream, and the client asks again to learn why.
 pub async fn each_second<T: Serialize + Send + 'static, F: Future<Output = Result<T>> + Send>(
     mut measure: impl FnMut() -> F + Send + 'static,
@@ -22,6 +25,7 @@ pub async fn each_second<T: Serialize + Send + 'static, F: Future<Output = Resul
     });
     let lines = stream::iter([first])
         .chain(later)
+        .take(MOST_SAMPLES)
         .map(|sample| Ok::<_, Infallible>(format!("{}\n", serde_json::json!(sample))));
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }

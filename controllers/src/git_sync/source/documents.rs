@@ -5,14 +5,17 @@ use std::path::Path;
 
 use hearth_manifests::Origin;
 use hearth_types::git_sync::Failure;
+use hearth_types::limits;
 use hearth_types::manifest::{self, ManifestError};
 use serde_json::Value;
 
-use super::tree::Tree;
+use super::tree::{Tree, join};
 use super::{Documents, kustomize};
 use crate::git_sync::trouble::{Trouble, failure, tidy};
 
 const UNREADABLE: &str = "InvalidManifest";
+/// The least that a map takes.
+const MAP_BYTES: usize = 640;
 
 /// `held` are the files from which objects have been applied.
 pub async fn under(tree: &Tree, path: &str, held: HashSet<String>) -> Result<Documents, Trouble> {
@@ -32,24 +35,74 @@ pub async fn under(tree: &Tree, path: &str, held: HashSet<String>) -> Result<Doc
             Err(error) => failures.push(failure(&origin, error)),
         }
     }
-    let contents = tree.read(&targets).await.map_err(broken)?;
-    let parse = move || {
-        Vec::from_iter(
-            names.iter().zip(contents).map(|(name, bytes)| read(name, &bytes, held.contains(&tidy(name)))),
-        )
-    };
-    let mut results = tokio::task::spawn_blocking(parse).await.map_err(|error| broken(error.into()))?;
-    for (number, folder) in built.iter().enumerate() {
-        results.push(kustomize::build(tree, folder, &tree.scratch().join(number.to_string())).await);
-    }
-    let mut documents = Vec::new();
-    for result in results {
-        match result {
-            Ok(found) => documents.extend(found),
-            Err(failure) => failures.push(failure),
+    for file in held.iter().filter(|file| file.starts_with(&join(&top, ""))) {
+        let mut above =
+            file.match_indices('/').map(|(at, _)| &file[..at]).filter(|folder| folder.len() > top.len());
+        if let Some(folder) = above.find(|folder| tree.is_stand_in(folder)).filter(|_| !built.contains(&top))
+        {
+            let why = format!(
+                "{folder} has become a link or a submodule, which is not read; its objects would be lost"
+            );
+            failures.push(failure(&Origin { file: file.clone(), line: 1 }, why));
         }
     }
-    Trouble::check(UNREADABLE, failures).map(|()| documents)
+    let (contents, mut found) =
+        (tree.read(&targets).await.map_err(broken)?, Found { failures, ..Default::default() });
+    let parse = move || {
+        names
+            .iter()
+            .zip(contents)
+            .try_for_each(|(name, bytes)| found.add(read(name, &bytes, held.contains(&tidy(name)))))
+            .map(|()| found)
+    };
+    let mut found = tokio::task::spawn_blocking(parse).await.map_err(|error| broken(error.into()))??;
+    for (number, folder) in built.iter().enumerate() {
+        found.add(kustomize::build(tree, folder, &tree.scratch().join(number.to_string())).await)?;
+    }
+    Trouble::check(UNREADABLE, found.failures).map(|()| found.documents)
+}
+
+/// What has been read so far. Through aliases, small files can stand for any amount.
+#[derive(Default)]
+struct Found {
+    documents: Documents,
+    failures: Vec<Failure>,
+    weight: usize,
+}
+
+impl Found {
+    fn add(&mut self, result: Result<Documents, Failure>) -> Result<(), Trouble> {
+        match result {
+            Ok(documents) => {
+                self.weight += documents.iter().map(|(_, object)| weight(object)).sum::<usize>();
+                self.documents.extend(documents);
+            }
+            Err(failure) => self.failures.push(failure),
+        }
+        if self.documents.len() > limits::SYNCED_OBJECTS {
+            return Err(Trouble::too_large(format_args!("{} objects", limits::SYNCED_OBJECTS)));
+        }
+        if self.weight > limits::SYNCED_BYTES {
+            return Err(Trouble::too_large(format_args!(
+                "{} MiB of objects in memory",
+                limits::SYNCED_BYTES >> 20
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// About how much memory a value takes.
+fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(fields) => {
+                MAP_BYTES + fields.iter().map(|(key, value)| key.len() + weight(value)).sum::<usize>()
+            }
+            _ => 0,
+        }
 }
 
 /// The files to read, and the folders to build.
@@ -106,6 +159,15 @@ fn is_meant_for_us(value: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn aliases_cannot_add_up_over_files() {
+        let text =
+            format!("apiVersion: v1\nkind: Secret\na: &a {}\nb: [{}]", "x".repeat(1000), "*a,".repeat(2000));
+        let mut found = Found::default();
+        let refusal = (0..1000).find_map(|_| found.add(read("a.yaml", text.as_bytes(), false)).err());
+        assert_eq!((&*refusal.unwrap().outcome.reason, found.failures), ("TooLarge", vec![]));
+    }
 
     #[test]
     fn only_what_cannot_be_a_manifest_is_passed_over() {

@@ -55,6 +55,9 @@ pub async fn fetch(
         }
         let _turn = shared.fetches.acquire().await;
         let commit = repository.fetch().await?;
+        // A push may have come in between, and may be undone before the next look.
+        let listing =
+            if String::from_utf8_lossy(&listing).contains(&commit.id) { listing } else { Vec::new() };
         let tree = Tree::of(repository, &commit.id).await?;
         let documents = documents::under(&tree, git.path.as_deref().unwrap_or_default(), held).await;
         Ok(Some(Fetched { listing, commit, documents }))

@@ -42,7 +42,9 @@ impl Repository {
         if self.source.is_commit() {
             return Ok(self.reference().into());
         }
-        let listing = self.git(&["ls-remote", "--", &self.source.url, self.reference()], b"").await?;
+        let behind_tag = format!("{}^{{}}", self.reference());
+        let listing =
+            self.git(&["ls-remote", "--", &self.source.url, self.reference(), &behind_tag], b"").await?;
         ensure!(
             !listing.is_empty(),
             match &self.source.reference {

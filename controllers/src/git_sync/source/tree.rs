@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::repository::Repository;
 
 const MOST_LINKS: usize = 40;
+const PATH_BYTES: usize = 4096;
 
 enum Node {
     /// The ID of its contents.
@@ -29,6 +30,7 @@ impl Tree {
         let (mut tree, mut links) = (Self { repository, nodes: BTreeMap::new() }, Vec::new());
         for row in listing.split(|byte| *byte == 0).map(String::from_utf8_lossy) {
             let Some((about, path)) = row.split_once('\t') else { continue };
+            ensure!(path.len() <= PATH_BYTES, "it has a path of more than {PATH_BYTES} bytes");
             // Git does not make such names, but it can be made to carry them.
             ensure!(
                 path.split('/').all(|name| !["", ".", ".."].contains(&name)),
@@ -59,6 +61,11 @@ impl Tree {
 
     pub fn is_file(&self, path: &str) -> bool {
         matches!(self.nodes.get(path), Some(Node::File(_)))
+    }
+
+    /// Whether it is a link or a submodule.
+    pub fn is_stand_in(&self, path: &str) -> bool {
+        matches!(self.nodes.get(path), Some(Node::Link(_) | Node::Submodule))
     }
 
     pub fn is_folder(&self, path: &str) -> bool {
@@ -116,7 +123,9 @@ fn resolve(nodes: &BTreeMap<String, Node>, folder: &str, path: &str) -> Result<S
             ".." => drop(reached.pop().context(OUTSIDE)?),
             name => reached.push(name),
         }
-        match nodes.get(&reached.join("/")) {
+        let here = reached.join("/");
+        ensure!(here.len() + ahead.len() <= PATH_BYTES, "its path is too long");
+        match nodes.get(&here) {
             Some(Node::Link(target)) => {
                 links += 1;
                 ensure!(links <= MOST_LINKS, "its links go round in a circle");
@@ -124,7 +133,7 @@ fn resolve(nodes: &BTreeMap<String, Node>, folder: &str, path: &str) -> Result<S
                 reached.pop();
                 ahead.extend(target.split('/').rev());
             }
-            Some(Node::Submodule) => bail!("{} is a submodule, and those are not fetched", reached.join("/")),
+            Some(Node::Submodule) => bail!("{here} is a submodule, and those are not fetched"),
             Some(Node::File(_)) | None => {}
         }
     }

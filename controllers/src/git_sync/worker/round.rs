@@ -6,7 +6,7 @@ use std::time::Duration;
 use hearth_client::write;
 use hearth_types::condition::Standing;
 use hearth_types::labels::SYNC_FINALIZER;
-use hearth_types::{GitSync, Outcome};
+use hearth_types::{GitSync, GitSyncStatus, Outcome};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
@@ -27,7 +27,8 @@ const NAMES_IN_AN_EVENT: usize = 5;
 
 impl<'a> Worker<'a> {
     pub async fn round(&mut self) {
-        if self.next_try.take_if(|due| *due <= Instant::now()).is_some() {
+        let start = Instant::now();
+        if self.next_try.take_if(|due| *due <= start).is_some() {
             self.refused = None;
         }
         let result = match () {
@@ -46,7 +47,7 @@ impl<'a> Worker<'a> {
             self.next_try.get_or_insert_with(|| Instant::now() + self.retries.delay());
         } else {
             self.retries.reset();
-            self.next_try = Some(self.unsettled_until).filter(|until| *until > Instant::now());
+            self.next_try = Some(self.unsettled_until).filter(|until| *until > start);
         }
     }
 
@@ -77,7 +78,9 @@ impl<'a> Worker<'a> {
             result = self.prune(Some(&current)).await;
         }
         let health = match apply::health(&current, &self.live, &self.sync) {
-            health if health.standing != Standing::Ready || self.unsettled_until <= Instant::now() => health,
+            health if health.standing == Standing::Reconciling || self.unsettled_until <= Instant::now() => {
+                health
+            }
             _ => Outcome::reconciling(
                 "Progressing",
                 format!("{} is applied; waiting for its Apps", current.commit.short_id()),
@@ -93,13 +96,7 @@ impl<'a> Worker<'a> {
     /// Makes the candidate current, or says why not.
     async fn promote(&mut self) -> Option<Trouble> {
         let commit = &self.candidate.as_ref()?.commit.id;
-        // After a restart, the commit that is in force waits for nobody.
-        let is_in_force = self.status.revision.as_ref() == Some(commit)
-            && self.status.conditions.iter().all(|condition| {
-                !condition.reason.starts_with("Dependency") && condition.reason != "Fetching"
-            });
-        let blocker =
-            dependencies::blocker(&self.sync, commit, &self.shared.syncs.borrow()).filter(|_| !is_in_force);
+        let blocker = dependencies::blocker(&self.sync, commit, &self.shared.syncs.borrow());
         if let Some(blocker) = blocker.map(Trouble::from).or(self.refused.clone()) {
             return Some(blocker);
         }
@@ -129,7 +126,8 @@ impl<'a> Worker<'a> {
             let ids = apply::differing(current, &self.live);
             apply::check_claims(current, &ids, &self.live, &self.sync, &self.shared.syncs.borrow())?;
             // The inventory has an object before the store does, so that a crash cannot leave one that is never pruned.
-            if self.list(current) {
+            self.list(current);
+            if self.status.inventory.len() > self.written.inventory.len() {
                 self.report(
                     Outcome::reconciling("Applying", format!("applying {}", current.commit.short_id()))
                         .into(),
@@ -148,18 +146,16 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    /// Adds a revision's objects to the inventory, with the UIDs of those that have been applied. Says whether any is new.
-    fn list(&mut self, revision: &Revision<'a>) -> bool {
+    /// Adds a revision's objects to the inventory, with the UIDs of those that have been applied.
+    fn list(&mut self, revision: &Revision<'a>) {
         let mut entries =
             BTreeMap::from_iter(self.status.inventory.drain(..).map(|entry| (Id::of(&entry), entry)));
-        let before = entries.len();
         for (id, wanted) in &revision.objects {
             let applied = self.live.get(id).filter(|seen| Some(seen.fingerprint) == wanted.agreed);
             let uid = applied.map(|seen| seen.uid.clone()).or_else(|| entries.get(id)?.uid.clone());
             entries.insert(id.clone(), wanted.entry(id, uid));
         }
         self.status.inventory = entries.into_values().collect();
-        self.status.inventory.len() > before
     }
 
     /// Takes what `kept` lacks out of the inventory and, if the spec says so, out of the store.
@@ -234,6 +230,8 @@ impl<'a> Worker<'a> {
             return Ok(());
         }
         let meta = ObjectMeta { resource_version: None, ..self.sync.metadata.clone() };
+        // Until the answer comes, nobody knows what is stored.
+        self.written = GitSyncStatus { conditions: self.written.conditions.clone(), ..Default::default() };
         write::status(&self.api(), &meta, &self.status).await?;
         if outcome.standing == Standing::Stalled
             && Outcome::of(&self.written.conditions).as_ref() != Some(&outcome)
