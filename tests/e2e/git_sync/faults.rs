@@ -67,11 +67,11 @@ fn a_failed_fetch_or_a_bad_commit_changes_nothing_and_the_last_good_one_stays_in
         fs::write(&outside, config_map("outside", "x")).unwrap();
         git(&folder, &format!("ln -sf {} deploy/c.yaml; git commit -qam Link", outside.display()));
         is_refused(&["deploy/c.yaml:1: it leads out of the repository"]);
-        git(
-            &folder,
-            "git rm -q deploy/c.yaml; echo oops >deploy/b.yaml; git add .; git commit -qm Overwrite",
-        );
-        is_refused(&["deploy/b.yaml:1: expected an object"]);
+        git(&folder, "git rm -q deploy/c.yaml; ln -s .. deploy/more; git add .; git commit -qm Fold");
+        is_refused(&["deploy/more/b.yaml:1: deploy/more has become a link"]);
+        git(&folder, "git rm -q deploy/more");
+        commit(&folder, &[("deploy/more/b.yaml", "oops")]);
+        is_refused(&["deploy/more/b.yaml:1: expected an object"]);
         git(&folder, "git rm -qr deploy; git commit -qm Remove");
         is_refused(&["has no objects", "`allowEmpty`"]);
         cluster.wait_until("gitsyncs", "shop", "EmptySource");
