@@ -35,6 +35,7 @@ need_packages() {
     local services=()
     [[ " ${missing[*]} " != *" etcd-server "* ]] || services+=(etcd.service)
     [[ " ${missing[*]} " != *" docker-registry "* ]] || services+=(docker-registry.service)
+    [[ " ${missing[*]} " != *" containerd "* ]] || services+=(containerd.service)
     [[ " ${missing[*]} " != *" nginx "* ]] || services+=(nginx.service)
     [[ -d /run/systemd/system ]] || services=()
     [[ ${#services[@]} -eq 0 ]] || as_root systemctl --quiet mask --runtime "${services[@]}"
@@ -69,6 +70,15 @@ need_kubernetes() {
         tar --extract --file "$tools/helm.tar.gz" --directory "$bin" --strip-components 1 "linux-$arch/helm"
     fi
     hash -r
+}
+
+# The rest of Kubernetes, for the benchmark. Only conda-forge's packages bring it along.
+need_kubelet() {
+    local program
+    for program in kubelet kube-scheduler kube-controller-manager; do
+        command -v "$program" >/dev/null ||
+            fail "there is no $program; install micromamba and remove $tools/kubernetes, or use --alone"
+    done
 }
 
 # Puts an S3 server on PATH.

@@ -14,8 +14,8 @@ use hearth_guest::mux;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::figures::timed;
 use crate::microvm::{FORKS, MEMORY_MIB, Timings, proportional_memory};
-use crate::timed;
 
 /// The first argument with which the benchmark runs itself on the host under test.
 pub const COMMAND: &str = "bare";

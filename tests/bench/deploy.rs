@@ -11,6 +11,8 @@ use hearth_testbed::scratch;
 use crate::harness::{Cluster, Store};
 
 const EDITS: usize = 20;
+/// For the last version to go.
+const SETTLING: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(2);
 
 pub fn measure() {
@@ -35,13 +37,13 @@ pub fn measure() {
                 });
             }
             assert!(deploy.wait().unwrap().success());
-            std::thread::sleep(crate::PAUSE);
+            std::thread::sleep(SETTLING);
             answered.zip(ended).unwrap()
         };
         deploy(0);
         let (answered, ended) = (1..=EDITS).map(deploy).unzip();
-        crate::report(&format!("edit to first new response, {command}"), answered);
-        crate::report("  and to the end of hearth deploy", ended);
+        crate::figures::report(&format!("edit to first new response, {command}"), answered);
+        crate::figures::report("  and to the end of hearth deploy", ended);
     }
 }
 

@@ -68,8 +68,8 @@ pub fn measure() {
     for ((name, _), (rates, tails)) in proxies.iter().zip(results) {
         println!(
             "{name}: {:.0} requests a second, p99 {:.1} ms, the medians of {ROUNDS}",
-            crate::median(rates),
-            crate::median(tails)
+            crate::figures::median(rates),
+            crate::figures::median(tails)
         );
     }
     nginx.interrupt();

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use hearth_testbed::{output, scratch};
 use serde_json::json;
@@ -10,6 +11,7 @@ use crate::harness::{Cluster, Store};
 
 const OBJECTS: usize = 1000;
 const ROUNDS: usize = 5;
+const SETTLING: Duration = Duration::from_secs(1);
 
 pub fn measure() {
     for store in [Store::Embedded, Store::Etcd] {
@@ -32,7 +34,7 @@ pub fn measure() {
             }
             let script = "git init -q; git add .; git -c user.name=Ada -c user.email=ada@example.org commit -q --allow-empty -m Change";
             output(Command::new("sh").args(["-ec", script]).current_dir(&repository)).unwrap();
-            std::thread::sleep(crate::PAUSE * 4);
+            std::thread::sleep(SETTLING);
         };
         commit(0, "");
         cluster.kubectl("create serviceaccount deployer");
@@ -45,13 +47,13 @@ pub fn measure() {
                 [(&mut created, OBJECTS, "one"), (&mut changed, OBJECTS, "two"), (&mut pruned, 0, "")]
             {
                 commit(count, value);
-                times.push(crate::timed(|| {
+                times.push(crate::figures::timed(|| {
                     assert!(cluster.hearth("sync shop --json").contains(&format!("\"objects\":{count},")))
                 }));
             }
         }
         for (what, times) in [("created", created), ("changed", changed), ("pruned", pruned)] {
-            crate::report(&format!("hearth sync, {OBJECTS} objects {what}, {store:?} store"), times);
+            crate::figures::report(&format!("hearth sync, {OBJECTS} objects {what}, {store:?} store"), times);
         }
     }
 }

@@ -6,8 +6,8 @@ use hearth_testbed::{output, scratch};
 use serde::{Deserialize, Serialize};
 
 use crate::bare::{self, Setup};
+use crate::figures::timed;
 use crate::harness::{Cluster, EmulatedHost, Store, binary, emulated_host, guest_kernel};
-use crate::timed;
 
 const ROUNDS: usize = 5;
 pub const FORKS: usize = 10;
@@ -134,7 +134,7 @@ fn compare(vmm: &str, rounds: usize, cluster: &Cluster, data: &str, program: &st
         ("a fork of ten", "ms", millis(&ours.fork), millis(&bare.fork)),
         ("memory per clone", "MiB", mebibytes(&ours.clone_kib), mebibytes(&bare.clone_kib)),
     ] {
-        let [ours, bare] = [ours, bare].map(crate::median);
+        let [ours, bare] = [ours, bare].map(crate::figures::median);
         println!("  {what}: {ours:.1} {unit}, bare {bare:.1} {unit}, {:+.0}%", (ours / bare - 1.0) * 100.0);
     }
 }

@@ -129,7 +129,8 @@ impl Cluster {
         second.started()
     }
 
-    fn new(store: Store, port: u16, command: &str) -> Self {
+    /// It is not started.
+    pub fn new(store: Store, port: u16, command: &str) -> Self {
         let etcd = (store == Store::Etcd).then(EtcdServer::start);
         let backend = etcd.as_ref().map(|etcd| format!("--etcd {}", etcd.url())).unwrap_or_default();
         let arguments = format!("{command} --listen 127.0.0.1:{port} {backend}")

@@ -1,0 +1,42 @@
+//! Many real containers on one host.
+
+use std::time::Duration;
+
+use crate::client::block_on;
+use crate::figures::{report, rounded, timed};
+use crate::harness::{Cluster, Registry, Store};
+use crate::processes::Processes;
+use crate::workload::{Runner, Workload};
+
+const CONTAINERS: usize = 1000;
+const IDLING: Duration = Duration::from_secs(20);
+
+pub fn measure() {
+    let registry = Registry::start(None);
+    let (workload, before) = (Workload::Machine(registry.push_built("busybox")), Processes::all());
+    let cluster = Cluster::up_with(Store::Embedded, super::ROOMY_HOST);
+    block_on(async {
+        let mut runner = Runner::new(&cluster.kubeconfig(), workload).await;
+        println!("{CONTAINERS} containers to all Ready: {:.1?}", runner.start("idle", CONTAINERS).await);
+        tokio::time::sleep(IDLING / 2).await;
+        let processes = before.newcomers();
+        let used = processes.cpu_time();
+        tokio::time::sleep(IDLING).await;
+        let share = (processes.cpu_time() - used).div_duration_f64(IDLING) * 100.0;
+        println!(
+            "  idle, all processes: {} MiB PSS, {}% of a core",
+            rounded(processes.memory("Pss:")),
+            rounded(share)
+        );
+        let exec = |index| {
+            timed(|| {
+                assert_eq!(
+                    cluster.hearth(&format!("exec idle-{index} -- hostname")),
+                    format!("idle-{index}\n")
+                )
+            })
+        };
+        report("  an exec in each", (0..CONTAINERS).map(exec).collect());
+        println!("  to all deleted: {:.1?}", runner.clear(CONTAINERS).await);
+    });
+}

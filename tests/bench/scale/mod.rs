@@ -1,0 +1,9 @@
+//! Hearth alone, with much of everything.
+
+pub mod churn;
+pub mod density;
+pub mod fan_out;
+pub mod growth;
+
+/// So that reservations are not what limits the number of Machines.
+const ROOMY_HOST: &str = "--cpu 64 --memory 64Gi --disk 1Ti";

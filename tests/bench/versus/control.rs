@@ -1,0 +1,126 @@
+//! The control plane alone.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use hearth_testbed::{eventually, free_port};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::reference::{self, ControlPlane};
+use super::{Results, Target, has_rival, print_table};
+use crate::client::{CONFIG_MAPS, Client, Crowd, block_on, config_map};
+use crate::figures::millis;
+use crate::harness::{Cluster, Store};
+use crate::launch::WIDE_RANGE;
+use crate::processes::Processes;
+use crate::simulated::{Duty, Hosts};
+use crate::workload::Workload;
+
+const CREATES: &str = "Creates a second, 32 clients";
+const CREATE: &str = "One of those creates, ms";
+const LIST: &str = "List 10,000 objects, ms";
+const PLACEMENTS: &str = "Placements a second, 2,000 waiting, 200 simulated hosts";
+const MEMORY: &str = "RSS with 10,000 objects, etcd aside, MiB";
+
+const ROUNDS: usize = 3;
+const CLIENTS: usize = 32;
+const OBJECTS: usize = 10_000;
+const LISTS: usize = 9;
+const HOSTS: usize = 200;
+const WAITING: usize = 2000;
+const SETTLING: Duration = Duration::from_secs(5);
+
+/// Each measurement has a new cluster.
+pub fn measure() {
+    let mut theirs = Results::default();
+    let mut ours = [(Store::Embedded, Results::default()), (Store::Etcd, Results::default())];
+    for _ in 0..ROUNDS {
+        if has_rival() {
+            let plane = ControlPlane::up();
+            block_on(fill(&plane.kubeconfig(), plane.without_etcd(), &mut theirs));
+            drop(plane);
+            theirs.add(PLACEMENTS, block_on(place_pods()));
+        }
+        for (store, results) in &mut ours {
+            let cluster = Cluster::server(*store);
+            block_on(fill(&cluster.kubeconfig(), cluster.itself(), results));
+            drop(cluster);
+            results.add(PLACEMENTS, block_on(place_machines(*store)));
+        }
+    }
+    for ((store, results), (creates, placements)) in ours.iter().zip([(8, 10), (3, 4)]) {
+        let rows = [
+            (CREATES, Target::More(creates)),
+            (CREATE, Target::None),
+            (LIST, Target::Less(10)),
+            (PLACEMENTS, Target::More(placements)),
+            (MEMORY, Target::Less(8)),
+        ];
+        print_table(&format!("Control plane, {store:?} store"), &rows, &theirs, results);
+    }
+}
+
+async fn fill(kubeconfig: &Path, processes: Processes, results: &mut Results) {
+    tokio::time::sleep(SETTLING / 2).await;
+    let (crowd, client) = (Crowd::new(kubeconfig, CLIENTS).await, Client::new(kubeconfig));
+    let start = Instant::now();
+    let times = crowd.create(CONFIG_MAPS, OBJECTS, config_map).await;
+    results.add(CREATES, OBJECTS as f64 / start.elapsed().as_secs_f64());
+    times.into_iter().for_each(|time| results.add(CREATE, millis(time)));
+    tokio::time::sleep(SETTLING).await;
+    results.add(MEMORY, processes.memory("Rss:"));
+
+    let path = format!("{CONFIG_MAPS}?resourceVersion=0");
+    let listed: Value = serde_json::from_slice(&client.get(&path).await).unwrap();
+    assert!(listed["items"].as_array().unwrap().len() >= OBJECTS);
+    for _ in 0..LISTS {
+        let start = Instant::now();
+        client.get(&path).await;
+        results.add(LIST, millis(start.elapsed()));
+    }
+}
+
+/// Its scheduler is paused while they are created.
+async fn place_pods() -> f64 {
+    let (plane, workload) = (ControlPlane::up(), Workload::Pod(reference::IMAGE.into()));
+    let mut kubectl = std::process::Command::new("kubectl");
+    kubectl.env("KUBECONFIG", plane.kubeconfig()).args([
+        "get",
+        "--raw",
+        "/api/v1/namespaces/default/serviceaccounts/default",
+    ]);
+    eventually("Pods can be created", || hearth_testbed::output(&mut kubectl));
+    let mut hosts = Hosts::default();
+    hosts.add(&plane.kubeconfig(), &workload, HOSTS, Duty::Listen).await;
+    tokio::time::sleep(SETTLING / 2).await;
+    plane.signal_scheduler(Signal::STOP);
+    let rate = place(&plane.kubeconfig(), workload, &hosts, || plane.signal_scheduler(Signal::CONT)).await;
+    drop(hosts);
+    rate
+}
+
+/// Its scheduler is no process of its own. So the server starts again, now with its controllers, and that is in the time.
+async fn place_machines(store: Store) -> f64 {
+    let mut cluster = Cluster::new(store, free_port(), &format!("server --no-controllers {WIDE_RANGE}"));
+    let (workload, mut hosts) = (Workload::Machine(reference::IMAGE.into()), Hosts::default());
+    cluster.start();
+    hosts.add(&cluster.kubeconfig(), &workload, HOSTS, Duty::Listen).await;
+    cluster.arguments.retain(|argument| argument != "--no-controllers");
+    let kubeconfig = cluster.kubeconfig();
+    let restart = || {
+        cluster.kill();
+        cluster.spawn();
+    };
+    place(&kubeconfig, workload, &hosts, restart).await
+}
+
+async fn place(kubeconfig: &Path, workload: Workload, hosts: &Hosts, release: impl FnOnce()) -> f64 {
+    let (crowd, path) = (Crowd::new(kubeconfig, CLIENTS).await, workload.path());
+    crowd.create(path, WAITING, move |index| workload.manifest(&format!("web-{index}"))).await;
+    tokio::time::sleep(SETTLING / 2).await;
+    release();
+    let start = Instant::now();
+    hosts.until_placed(WAITING).await;
+    WAITING as f64 / start.elapsed().as_secs_f64()
+}

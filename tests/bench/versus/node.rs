@@ -1,0 +1,161 @@
+//! One host that runs real containers.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use hearth_testbed::{output, scratch};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::reference::{self, Node};
+use super::{Results, Target, has_rival, print_table};
+use crate::client::block_on;
+use crate::figures::{millis, timed};
+use crate::harness::{Cluster, Registry, Store};
+use crate::processes::Processes;
+use crate::workload::{PAGE, PORT, Runner, Workload};
+
+const START: &str = "Start to a ready host, ms";
+const IDLE: &str = "Idle memory of all processes, PSS in MiB";
+const SERVING: &str = "Create to first HTTP 200, ms";
+const READY: &str = "Create to Ready, ms";
+const BURST: &str = "100 containers at once to all Ready, ms";
+const OVERHEAD: &str = "Overhead per idle container, PSS in MiB";
+const EXEC: &str = "`exec -- true`, whole process, ms";
+const ROWS: [(&str, Target); 7] = [
+    (START, Target::Less(20)),
+    (IDLE, Target::Less(15)),
+    (SERVING, Target::Less(15)),
+    (READY, Target::Less(25)),
+    (BURST, Target::Less(15)),
+    (OVERHEAD, Target::Less(3)),
+    (EXEC, Target::Less(10)),
+];
+
+const AT_ONCE: usize = 100;
+const ONE_BY_ONE: usize = 30;
+const EXECS: usize = 100;
+const SETTLING: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy)]
+enum Round {
+    Burst,
+    Serial,
+}
+
+/// Each round has a new cluster.
+pub fn measure() {
+    let registry = Registry::start(None);
+    let image = registry.push_built("busybox");
+    let (mut theirs, mut ours) = (Results::default(), Results::default());
+    for round in [Round::Burst, Round::Burst, Round::Burst, Round::Serial] {
+        if has_rival() {
+            let (before, node) = (Processes::all(), Node::up());
+            theirs.add(START, millis(node.start_time));
+            let mut exec = Command::new("kubectl");
+            exec.env("KUBECONFIG", node.kubeconfig()).env("KUBECACHEDIR", scratch("kubectl"));
+            node.within(|| {
+                block_on(async {
+                    let runner =
+                        Runner::new(&node.kubeconfig(), Workload::Pod(reference::IMAGE.into())).await;
+                    Trial { runner, before, results: &mut theirs }
+                        .run(round, exec, |pod| node.address_of(pod))
+                        .await;
+                })
+            });
+        }
+        block_on(async {
+            let (before, mut cluster) =
+                (Processes::all(), Cluster::new(Store::Embedded, 7443, "up --name host-1"));
+            ours.add(START, millis(cluster.launch().await));
+            let runner = Runner::new(&cluster.kubeconfig(), Workload::Machine(image.clone())).await;
+            Trial { runner, before, results: &mut ours }
+                .run(round, cluster.hearth_command(""), |_| None)
+                .await;
+        });
+    }
+    print_table("One host", &ROWS, &theirs, &ours);
+}
+
+struct Trial<'a> {
+    runner: Runner,
+    /// The processes that are not the cluster's.
+    before: Processes,
+    results: &'a mut Results,
+}
+
+impl Trial<'_> {
+    async fn run(mut self, round: Round, mut cli: Command, address_of: impl Fn(&str) -> Option<String>) {
+        let idle = self.settled_memory().await;
+        self.results.add(IDLE, idle);
+        // This one brings the image, and is not timed.
+        self.runner.start("first", 1).await;
+        match round {
+            Round::Burst => {
+                sleep(SETTLING / 4).await;
+                let base = self.before.newcomers().memory("Pss:");
+                self.results.add(BURST, millis(self.runner.start("burst", AT_ONCE).await));
+                let grown = self.settled_memory().await - base;
+                self.results.add(OVERHEAD, grown / AT_ONCE as f64);
+            }
+            Round::Serial => {
+                cli.args(["exec", "first-0", "--", "true"]);
+                output(&mut cli).unwrap();
+                (0..EXECS).for_each(|_| self.results.add(EXEC, millis(timed(|| output(&mut cli).unwrap()))));
+                for index in 0..ONE_BY_ONE {
+                    // Of random length, so that starts do not fall in step with the kubelet's timer.
+                    sleep(Duration::from_millis(fastrand::u64(200..1200))).await;
+                    self.start_one(&format!("single-{index}"), &address_of).await;
+                }
+            }
+        }
+    }
+
+    async fn settled_memory(&self) -> f64 {
+        sleep(SETTLING).await;
+        self.before.newcomers().memory("Pss:")
+    }
+
+    /// It is asked for a page as soon as its address is known, from `address_of` or from the watch.
+    async fn start_one(&mut self, name: &str, address_of: impl Fn(&str) -> Option<String>) {
+        let Runner { workload, client, events, .. } = &mut self.runner;
+        let ((shown, mut showing), start) = (watch::channel(None), Instant::now());
+        let ready = async {
+            loop {
+                let object = events.next().await.unwrap().object;
+                if object.metadata.name == name && object.is_ready() {
+                    shown.send_replace(Some(object.status.address));
+                    return start.elapsed();
+                }
+            }
+        };
+        let serving = async {
+            let address = loop {
+                let known = showing.borrow_and_update().clone();
+                match known.or_else(|| address_of(name)) {
+                    Some(address) => break address,
+                    None => drop(tokio::time::timeout(POLL, showing.changed()).await),
+                }
+            };
+            while !get(&address).await.is_ok_and(|answer| answer.contains(" 200 ")) {
+                sleep(POLL / 2).await;
+            }
+            start.elapsed()
+        };
+        let (created, ready, serving) =
+            tokio::join!(client.try_send("POST", workload.path(), workload.manifest(name)), ready, serving);
+        created.unwrap();
+        self.results.add(READY, millis(ready));
+        self.results.add(SERVING, millis(serving));
+    }
+}
+
+async fn get(address: &str) -> std::io::Result<String> {
+    let (mut stream, mut answer) = (TcpStream::connect((address, PORT)).await?, String::new());
+    stream.write_all(format!("GET {PAGE} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    stream.read_to_string(&mut answer).await.map(|_| answer)
+}
