@@ -8,9 +8,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::host::server::{StopSignals, bind};
+use crate::listen::bind;
 use crate::objects::Connection;
 use crate::output::{event, say};
+use crate::signals::StopSignals;
 
 const USUAL_PORT: u16 = 7090;
 

@@ -4,12 +4,15 @@ mod about;
 mod apps;
 mod cost;
 mod dashboard;
+mod flags;
 mod fleet;
 mod host;
 mod images;
+mod listen;
 mod objects;
 mod output;
 mod sandbox;
+mod signals;
 mod sync;
 mod task;
 

@@ -1,11 +1,12 @@
 //! Checks each thing that a host needs, and says how to mend what it lacks. It leaves nothing behind.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hearth_types::host::{Vmm, VmmName};
 use serde::Serialize;
 
 use crate::cgroup::Cgroup;
+use crate::programs::is_on_path;
 use crate::{microvm, rootless};
 
 /// `openat2` and ranges in nftables sets came with 5.6, and `close_range` with 5.9.
@@ -163,16 +164,4 @@ pub async fn microvms(data_folder: &Path, options: &microvm::Options) -> Check {
 
 fn nearest(path: &Path) -> &Path {
     path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."))
-}
-
-/// With every link resolved.
-pub(crate) fn find_program(program: &str) -> Option<PathBuf> {
-    let path = std::env::var("PATH").unwrap_or_default();
-    let mut places =
-        path.split(':').chain(["/usr/sbin", "/sbin"]).map(|folder| Path::new(folder).join(program));
-    places.find(|place| place.is_file())?.canonicalize().ok()
-}
-
-pub(crate) fn is_on_path(program: &str) -> bool {
-    find_program(program).is_some()
 }

@@ -88,30 +88,6 @@ pub async fn remove_entries(folder: &Path, unwanted: impl Fn(&str) -> bool) -> R
     Ok(())
 }
 
-/// Runs blocking work off the runtime's threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}
-
-/// Runs work on a thread that ends with it, so that it may change its namespaces or its root.
-pub async fn on_own_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    // Untouched stack costs nothing, and clearing a folder of an image recurses.
-    const STACK_BYTES: usize = 64 << 20;
-    let (sender, result) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work())))?;
-    result.await?
-}
-
-/// Makes `folder` the root of the calling thread, which must be one from [`on_own_thread`].
-pub fn confine_thread(folder: &Path) -> io::Result<()> {
-    // SAFETY: the table of descriptors stays shared, and only unsharing that can break other threads.
-    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }?;
-    rustix::process::chroot(folder)?;
-    std::env::set_current_dir("/")
-}
-
 /// A short name for `parts` that is safe in a path, and that nobody can make collide with another's.
 pub fn digest_name(parts: &[&[u8]]) -> String {
     let mut hash = ring::digest::Context::new(&ring::digest::SHA256);

@@ -20,6 +20,7 @@ use crate::files::{self, Survives};
 use crate::image::Image;
 use crate::microvm::{Generation, Runner, generation};
 use crate::network::{Policy, Slot};
+use crate::threads;
 
 const RECORD: &str = "record.json";
 
@@ -159,7 +160,7 @@ impl Ledger {
     pub async fn save(&self, uid: &Uid, record: &Record) -> Result<()> {
         let (Folder(folder), bytes) = (self.folder(uid), serde_json::to_vec(record)?);
         let is_due = record.life == Life::Due;
-        files::blocking(move || {
+        threads::blocking(move || {
             // A first record names only what a power loss takes with it anyway.
             let survives = if is_due && !folder.exists() { Survives::Kill } else { Survives::PowerLoss };
             files::private_folder(&folder)?;

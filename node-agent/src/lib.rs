@@ -4,6 +4,7 @@
 //! [`ledger`] what exists, checks that against the kernel, and carries on.
 
 mod cgroup;
+mod chores;
 mod container;
 mod dns;
 pub mod doctor;
@@ -15,10 +16,12 @@ mod ledger;
 mod machine;
 mod microvm;
 mod network;
+mod programs;
 mod random;
 pub mod rootless;
 mod service;
 mod snapshot;
+mod threads;
 mod usage;
 mod volume;
 

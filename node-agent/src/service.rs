@@ -25,7 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::guest::Guest;
 use crate::ledger::Uid;
 use crate::machine::Visit;
-use crate::{Node, files};
+use crate::{Node, threads};
 
 const HANDSHAKE_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
 const HANDSHAKES_AT_ONCE: usize = 256;
@@ -172,9 +172,10 @@ impl Agent for Service {
             return Ok(Response::new(chunks.map_err(|_| Status::aborted("the machine stopped")).boxed()));
         }
         // The machine is down or frozen, and its files have all that there is.
-        let reader = files::blocking(move || Ok(log::open(&folder.state(), query)?)).await.map_err(failed)?;
+        let reader =
+            threads::blocking(move || Ok(log::open(&folder.state(), query)?)).await.map_err(failed)?;
         let chunks = stream::try_unfold(reader, |mut reader| {
-            files::blocking(move || {
+            threads::blocking(move || {
                 let text = reader.read()?;
                 Ok((!text.is_empty()).then(|| (LogChunk { text: text.into() }, reader)))
             })

@@ -212,3 +212,29 @@ fn no_acknowledged_write_is_lost_and_no_watch_skips_or_repeats(store: Store) {
     }
     assert!(stretches.iter().map(|stretch| stretch.events.len()).sum::<usize>() > acknowledged.len());
 }
+
+#[test]
+fn a_watch_of_one_name_misses_nothing_and_outlasts_the_history_of_others() {
+    hearth_testbed::isolated(|| {
+        let cluster = Cluster::server_with(Store::Embedded, "--keep-history 1s");
+        let api = cluster.api();
+        api.write("POST", MAPS, object("ours", 0, ""));
+        let (start, mut ours) = (api.version(), api.watch(MAPS, "fieldSelector=metadata.name%3Dours"));
+        assert_eq!(ours.next().unwrap()["type"], "ADDED");
+        api.write("POST", MAPS, object("other", 0, ""));
+        let replay = || api.history(MAPS, start);
+        until("that write is forgotten", replay, |events| events[0]["type"] == "ERROR");
+
+        let paths = ["ours", "other"].map(|name| format!("{MAPS}/{name}"));
+        let change = |step: usize| {
+            let written = api.write("PATCH", &paths[step % 2], json!({"data": {"step": step.to_string()}}));
+            written["metadata"]["resourceVersion"].clone()
+        };
+        let written = Vec::from_iter((0..20).map(change));
+        for version in written.iter().step_by(2) {
+            assert_eq!(ours.next().unwrap()["object"]["metadata"]["resourceVersion"], *version);
+        }
+        api.write("DELETE", &paths[0], "");
+        assert_eq!(ours.next().unwrap()["type"], "DELETED");
+    });
+}

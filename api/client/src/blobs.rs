@@ -43,7 +43,11 @@ impl Blobs {
     pub async fn store(&self, bytes: Vec<u8>) -> Result<Digest> {
         let digest = Digest::of(&bytes);
         if !self.has(&digest).await? {
-            self.send(Method::PUT, &digest, transport::whole(bytes), None).await?;
+            transport::within(
+                transport::ANSWER_DEADLINE,
+                self.send(Method::PUT, &digest, transport::whole(bytes), None),
+            )
+            .await?;
         }
         Ok(digest)
     }

@@ -18,6 +18,8 @@ use tokio::sync::mpsc;
 const QUEUE: usize = 4096;
 /// Long enough for a Machine to get ready before its Events compete with it for the store.
 const DELAY: Duration = Duration::from_millis(150);
+/// While more keep coming, the work that they describe goes first, for this many delays.
+const MOST_DELAYS: usize = 6;
 const CONCURRENT_WRITES: usize = 32;
 /// How many Events are remembered, so that a repeat raises a count and makes no new object.
 const REMEMBERED: usize = 1024;
@@ -82,11 +84,18 @@ struct Writer {
 impl Writer {
     async fn run(mut self, mut notes: mpsc::Receiver<Note>) {
         while let Some(first) = notes.recv().await {
-            tokio::time::sleep(DELAY).await;
-            let waiting =
-                std::iter::once(first).chain(std::iter::from_fn(|| notes.try_recv().ok())).take(QUEUE);
+            let mut waiting = vec![first];
+            for _ in 0..MOST_DELAYS {
+                tokio::time::sleep(DELAY).await;
+                let before = waiting.len();
+                waiting.extend(std::iter::from_fn(|| notes.try_recv().ok()).take(QUEUE - before));
+                if waiting.len() == before || waiting.len() == QUEUE {
+                    break;
+                }
+            }
             // Keyed by name, so that of several repeats only the last, with the highest count, is written.
             let events: HashMap<_, _> = waiting
+                .into_iter()
                 .map(|note| self.event(note))
                 .map(|event| (event.metadata.name.clone(), event))
                 .collect();

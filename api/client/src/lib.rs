@@ -22,6 +22,7 @@
 //! ```
 
 pub mod blobs;
+mod endpoints;
 mod error;
 pub mod events;
 mod fork;

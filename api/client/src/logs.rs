@@ -22,7 +22,7 @@ use crate::{Body, ByteStream, Client, Error, Result};
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// Standard output and standard error, in the order in which they were read.
-/// Of `params`, the server heeds `follow`, `tail_lines`, `timestamps`, `since_seconds`, `since_time` and `previous`.
+/// Of `params`, the server heeds `follow`, `tail_lines`, `timestamps`, `since_seconds`, `since_time`, `limit_bytes` and `previous`.
 pub async fn stream(
     client: &kube::Client,
     namespace: &str,

@@ -19,9 +19,8 @@ use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::guest::Guest;
 use crate::retry::Backoff;
-use crate::servers::{Prompt, Servers, ToAll};
+use crate::servers::{Prompt, Servers};
 use crate::{Error, Result};
 
 /// The body of a request or a response.
@@ -103,65 +102,6 @@ impl Client {
             request
         });
         Self::from_service(service, self.kube.default_namespace()).with_patience(self.patience)
-    }
-
-    /// Tells every server what a gateway has served.
-    #[doc(hidden)]
-    pub async fn report_traffic(&self, report: &hearth_types::traffic::Report) -> Result<()> {
-        let request = Request::post("/traffic")
-            .header(header::CONTENT_TYPE, "application/json")
-            .extension(ToAll)
-            .body(whole(serde_json::json!(report).to_string()))
-            .map_err(|error| Error::unreachable(&error))?;
-        let (head, body) =
-            self.call(request).await.map_err(|error| Error::unreachable(&*error))?.into_parts();
-        let body = collect(body).await?;
-        if head.status.is_success() { Ok(()) } else { Err(Error::from_answer(head.status.as_u16(), &body)) }
-    }
-
-    /// For commands, files and ports inside a Machine.
-    pub fn guest(&self, namespace: &str, name: &str) -> Guest {
-        Guest::new(self.clone(), path_of("machines", namespace, name))
-    }
-
-    /// The URL of an App, and the token that it asks for with `expose.auth: Token`.
-    pub async fn app_preview(&self, namespace: &str, name: &str) -> Result<hearth_types::machine::Preview> {
-        let target = format!("{}/preview", path_of("apps", namespace, name));
-        within(ANSWER_DEADLINE, async {
-            json(self.send(Method::GET, &target, Body::default(), None).await?).await
-        })
-        .await
-    }
-
-    /// Stores the data of a Snapshot that has not been taken yet.
-    pub async fn put_snapshot(&self, namespace: &str, name: &str, uid: &str, data: ByteStream) -> Result<()> {
-        self.send(
-            Method::PUT,
-            &format!("{}/data?uid={uid}", path_of("snapshots", namespace, name)),
-            streamed(data),
-            None,
-        )
-        .await
-        .map(drop)
-    }
-
-    pub async fn get_snapshot(&self, namespace: &str, name: &str, uid: &str) -> Result<ByteStream> {
-        let target = format!("{}/data?uid={uid}", path_of("snapshots", namespace, name));
-        Ok(chunks(self.send(Method::GET, &target, Body::default(), None).await?))
-    }
-
-    /// A backup of the whole cluster, as `hearth restore` takes it.
-    pub async fn backup(&self) -> Result<ByteStream> {
-        Ok(chunks(self.send(Method::GET, "/backup", Body::default(), None).await?))
-    }
-
-    /// What a Machine takes of its host now.
-    pub async fn usage(&self, namespace: &str, name: &str) -> Result<hearth_types::machine::Usage> {
-        let target = format!("{}/usage", path_of("machines", namespace, name));
-        within(ANSWER_DEADLINE, async {
-            json(self.send(Method::GET, &target, Body::default(), None).await?).await
-        })
-        .await
     }
 
     /// Sends once, and gives the body of an answer that is not a refusal.
@@ -247,7 +187,7 @@ pub(crate) fn broken(error: BoxError) -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, error)
 }
 
-async fn collect(body: Body) -> Result<Vec<u8>> {
+pub(crate) async fn collect(body: Body) -> Result<Vec<u8>> {
     let (mut chunks, mut bytes) = (chunks(body), Vec::new());
     while let Some(chunk) = chunks.try_next().await.map_err(|error| Error::unreachable(&error))? {
         bytes.extend_from_slice(&chunk);

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// `POST /v1/exec/start`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Start {
     /// Chosen by the caller. A second start with the same ID starts nothing.
@@ -32,6 +32,13 @@ pub struct Start {
     pub reap_group_on_exit: bool,
     /// Give it a terminal of this size. That implies `stdin`, and all output comes as standard output.
     pub tty: Option<TerminalSize>,
+}
+
+/// Without what may be secret.
+impl fmt::Debug for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Start").field("exec_id", &self.exec_id).finish_non_exhaustive()
+    }
 }
 
 /// `true` runs the command with `/bin/sh -c`, and a name with that shell.
@@ -175,7 +182,7 @@ pub struct Exit {
 }
 
 /// `POST /v1/exec/{id}/stdin`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stdin {
     pub data_b64: Option<String>,
@@ -183,6 +190,13 @@ pub struct Stdin {
     pub signal: Option<String>,
     /// Where in the input this data belongs. What has been written already is skipped.
     pub offset: Option<u64>,
+}
+
+/// Without what may be secret.
+impl fmt::Debug for Stdin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stdin").field("signal", &self.signal).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,8 @@
 //! | Key | Value |
 //! |---|---|
 //! | `objects/RESOURCE/NAMESPACE/NAME` | the object as JSON, without `resourceVersion`; a Secret is sealed |
-//! | `guards/hosts/HOST`, `guards/subnets`, `guards/host-names`, `guards/zones` | nothing: only the revision matters |
+//! | `guards/hosts/HOST` | nothing, or the token of a run of claims, which means something only to the process that wrote it |
+//! | `guards/subnets`, `guards/host-names`, `guards/zones` | nothing: only the revision matters |
 //! | `zones/NAMESPACE` | its number in packets between hosts |
 //! | `base` | after a restore, what is added to the store's revisions |
 //! | `store-id` | what the blob store knows this store by |

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hearth_types::name;
+use hearth_types::{Placement, name};
 
 use crate::cache::Object;
 use crate::catalog::{Nature, Resource, pod};
@@ -53,6 +53,21 @@ impl Selector {
             namespace: call.namespace.clone(),
             labels: labels.collect::<Result<_>>()?,
             fields: fields.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The name that all matches have, or else the Host that they are all on, if there is one.
+    pub fn topic(&self, resource: &Resource) -> Option<&str> {
+        let is_topic = |field: &Field| match field {
+            Field::Name => true,
+            Field::Other(index) => resource.is::<Placement>() && resource.selectable[*index] == "spec.host",
+            Field::Namespace | Field::PodPhase(_) => false,
+        };
+        self.fields.iter().filter(|(field, _)| is_topic(field)).find_map(|(_, test)| match test {
+            Test::In(values) if values.len() == 1 => {
+                values.first().map(String::as_str).filter(|value| !value.is_empty())
+            }
+            _ => None,
         })
     }
 

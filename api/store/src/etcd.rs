@@ -146,12 +146,20 @@ impl Store for Etcd {
         let check = |(key, revision): (String, Option<Revision>)| {
             Compare::mod_revision(absolute(&key), CompareOp::Equal, revision.unwrap_or_default().0 as i64)
         };
+        let check_value =
+            |(key, value): (String, bytes::Bytes)| Compare::value(absolute(&key), CompareOp::Equal, value);
         let change = |Change { key, value }| match value {
             Some(value) => TxnOp::put(absolute(&key), value, None),
             None => TxnOp::delete(absolute(&key), None),
         };
         let txn = etcd_client::Txn::new()
-            .when(txn.checks.into_iter().map(check).collect::<Vec<_>>())
+            .when(
+                txn.checks
+                    .into_iter()
+                    .map(check)
+                    .chain(txn.value_checks.into_iter().map(check_value))
+                    .collect::<Vec<_>>(),
+            )
             .and_then(txn.changes.into_iter().map(change).collect::<Vec<_>>());
         let response = self.once(DEADLINE, |mut member| async move { member.kv.txn(txn).await }).await?;
         let revision = revision_of(response.header())?;

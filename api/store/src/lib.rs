@@ -67,6 +67,7 @@ pub struct Batch {
 #[derive(Clone, Debug, Default)]
 pub struct Txn {
     checks: Vec<(String, Option<Revision>)>,
+    value_checks: Vec<(String, Bytes)>,
     changes: Vec<Change>,
 }
 
@@ -74,6 +75,12 @@ impl Txn {
     /// Requires that `revision` last wrote `key` or, with `None`, that `key` is absent.
     pub fn check(mut self, key: impl Into<String>, revision: Option<Revision>) -> Self {
         self.checks.push((key.into(), revision));
+        self
+    }
+
+    /// Requires that `key` is present, and holds `value`.
+    pub fn check_value(mut self, key: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        self.value_checks.push((key.into(), value.into()));
         self
     }
 

@@ -39,6 +39,7 @@ macro_rules! on_both_stores {
 on_both_stores!(
     each_change_gets_the_next_revision,
     a_failed_check_changes_nothing,
+    a_value_check_holds_until_another_value_is_written,
     a_watch_resumes_after_any_revision,
     compaction_ends_only_the_watches_that_need_what_went,
     a_delete_at_the_compacted_revision_is_never_skipped,
@@ -79,6 +80,16 @@ async fn each_change_gets_the_next_revision(store: Arc<dyn Store>) {
     );
     assert_eq!(store.get("b").await, Ok(None));
     assert_eq!(store.revision().await, Ok(Revision(4)));
+}
+
+async fn a_value_check_holds_until_another_value_is_written(store: Arc<dyn Store>) {
+    let claim = |token: &'static str| Txn::default().check_value("guard", token).put("guard", token);
+    assert_eq!(store.commit(claim("")).await, Ok(Commit::Conflict(Revision(1))));
+    put(&*store, "guard", "ours").await;
+    assert_eq!(done(&*store, claim("ours")).await, Revision(3));
+    assert_eq!(done(&*store, claim("ours")).await, Revision(4));
+    put(&*store, "guard", "").await;
+    assert_eq!(store.commit(claim("ours")).await, Ok(Commit::Conflict(Revision(5))));
 }
 
 async fn a_failed_check_changes_nothing(store: Arc<dyn Store>) {

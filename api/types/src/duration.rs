@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use k8s_openapi::jiff::{SignedDuration, Span, SpanRelativeTo};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 /// A length of time. It compares by value, and serialises as it was written.
@@ -74,12 +74,7 @@ impl Serialize for Duration {
 
 impl<'de> Deserialize<'de> for Duration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let written = Value::deserialize(deserializer)?;
-        let parsed: Self = match &written {
-            Value::String(text) => text.parse(),
-            other => other.to_string().parse(),
-        }
-        .map_err(de::Error::custom)?;
+        let (parsed, written): (Self, _) = crate::written::parse(deserializer)?;
         Ok(Self { written, ..parsed })
     }
 }

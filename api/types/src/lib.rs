@@ -26,6 +26,7 @@ pub mod task;
 pub mod traffic;
 pub mod validation;
 pub mod volume;
+mod written;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

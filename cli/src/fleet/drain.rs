@@ -13,7 +13,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::host::server::{dns_name, length};
+use crate::flags::{dns_name, length};
 use crate::objects::{Cluster, Connection};
 use crate::output::{self, Coded, say};
 

@@ -11,9 +11,12 @@ use serde_json::{Value, json};
 
 use super::membership::Joining;
 use super::status;
+use crate::flags::dns_name;
 use crate::host::data::{DataFolder, agent_folder};
-use crate::host::server::{StopSignals, bind, dns_name, new_metrics};
+use crate::host::server::new_metrics;
+use crate::listen::bind;
 use crate::output::{event, say};
+use crate::signals::StopSignals;
 
 #[derive(clap::Args)]
 pub struct Gateway {

@@ -12,8 +12,10 @@ use super::membership::Joining;
 use super::status;
 use crate::host::agent::Agent;
 use crate::host::data::{DataFolder, Lock, agent_folder};
-use crate::host::server::{StopSignals, address_towards, bind, new_metrics};
+use crate::host::server::new_metrics;
+use crate::listen::{address_towards, bind};
 use crate::output::{event, say};
+use crate::signals::StopSignals;
 
 #[derive(clap::Args)]
 pub struct Node {

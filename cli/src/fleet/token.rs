@@ -6,7 +6,7 @@ use anyhow::Result;
 use hearth_types::fleet::{Role, TokenRequest};
 use serde_json::{Value, json};
 
-use crate::host::server::length;
+use crate::flags::length;
 use crate::objects::Connection;
 use crate::output::{remark, say};
 

@@ -10,8 +10,8 @@ use ipnet::Ipv4Net;
 use tokio::runtime::Handle;
 
 use super::data::agent_folder;
-use super::server::{dns_name, length};
 use super::vmm::Vmm;
+use crate::flags::{dns_name, length};
 
 #[derive(clap::Args)]
 pub struct Agent {

@@ -11,7 +11,7 @@ use hearth_types::manifest::to_yaml;
 use serde_json::{Value, json};
 
 use super::data::DataFolder;
-use super::server::length;
+use crate::flags::length;
 use crate::output::say;
 
 #[derive(clap::Args)]

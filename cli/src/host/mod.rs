@@ -18,7 +18,7 @@ pub use self::data::DataFolder;
 pub use self::doctor::Doctor;
 pub use self::down::Down;
 pub use self::kubeconfig::Kubeconfig;
-pub use self::server::{Server, StopSignals};
+pub use self::server::Server;
 pub use self::up::Up;
 
 /// Each machine and each connection takes a descriptor, and the usual soft limit is 1,024.

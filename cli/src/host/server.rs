@@ -1,26 +1,26 @@
 //! `hearth server`, and the control plane that `hearth up` shares with it.
 
-use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use hearth_server::{Identity, Keys, Limits, Retention, SharedMetrics};
 use hearth_types::Site;
 use hearth_types::host::SUBNET_PREFIX;
-use hearth_types::name;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::data::{DataFolder, Lock};
 use super::roster;
 use super::storage::Storage;
+use crate::flags::{dns_name, length};
+use crate::listen::{address_towards, bind};
 use crate::output::{event, say};
+use crate::signals::StopSignals;
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -70,15 +70,6 @@ pub struct Server {
     /// Let GitSyncs read repositories on this computer, by path or on loopback [default: true for `up`, false for `server`]
     #[arg(long, env = "HEARTH_LOCAL_GIT", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
     pub local_git: Option<bool>,
-}
-
-pub fn dns_name(text: &str) -> Result<String, &'static str> {
-    name::dns_subdomain(text).map(|()| text.into())
-}
-
-pub fn length(text: &str) -> Result<Duration, String> {
-    let length = text.parse::<hearth_types::Duration>().map_err(|error| error.to_string())?.get();
-    if length.as_secs() == 0 { Err("must be at least 1s".into()) } else { Ok(length) }
 }
 
 fn range(text: &str) -> Result<Ipv4Net, String> {
@@ -210,12 +201,6 @@ impl Server {
 /// Reserved for examples, so only the default route leads there.
 const ANYWHERE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 
-/// Ours on the route to `other`. Nothing is sent.
-pub fn address_towards(other: SocketAddr) -> Option<IpAddr> {
-    let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    Some(socket.connect(other).and_then(|()| socket.local_addr()).ok()?.ip())
-}
-
 pub fn new_metrics() -> SharedMetrics {
     Arc::new(prometheus_client::registry::Registry::with_prefix("hearth").into())
 }
@@ -227,40 +212,11 @@ impl ControlPlane {
     }
 }
 
-pub async fn bind(address: SocketAddr, part: &str, flag: &str) -> Result<TcpListener> {
-    match TcpListener::bind(address).await {
-        Ok(listener) => Ok(listener),
-        Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            bail!("{address} is already in use; give {part} another address with {flag}")
-        }
-        Err(error) => {
-            bail!("{part} cannot listen on {address}: {error}; give it another address with {flag}")
-        }
-    }
-}
-
 /// Where this computer itself reaches a listener.
 fn reachable(address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         (IpAddr::V4(Ipv4Addr::LOCALHOST), address.port()).into()
     } else {
         address
-    }
-}
-
-/// Ctrl-C, and SIGTERM.
-pub struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    pub fn listen() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
     }
 }

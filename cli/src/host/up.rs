@@ -14,8 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::agent::Agent;
 use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
-use super::server::{ControlPlane, Server, StopSignals, bind};
+use super::server::{ControlPlane, Server};
+use crate::listen::bind;
 use crate::output::{event, say};
+use crate::signals::StopSignals;
 
 #[derive(clap::Args)]
 pub struct Up {

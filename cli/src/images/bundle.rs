@@ -76,7 +76,7 @@ impl Bundle {
         Ok(digest)
     }
 
-    pub fn add_written(&mut self, write: impl FnOnce(&File) -> Result<()>) -> Result<Digest> {
+    fn add_written(&mut self, write: impl FnOnce(&File) -> Result<()>) -> Result<Digest> {
         let offset = self.scratch.metadata()?.len();
         write(&self.scratch)?;
         self.add(Region {

@@ -9,8 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::Named;
-use crate::host::StopSignals;
 use crate::output::{self, remark, say};
+use crate::signals::StopSignals;
 
 #[derive(clap::Args)]
 pub struct PortForward {

@@ -11,9 +11,9 @@ use serde_json::json;
 
 use super::exec::Options;
 use super::{isolation, machine_name};
-use crate::host::StopSignals;
 use crate::objects::{Cluster, Connection};
 use crate::output::{self, Coded, Done, remark, usage};
+use crate::signals::StopSignals;
 
 /// If this process is killed, nothing keeps its sandbox awake. It is then suspended after this long, and
 /// deleted after as long again.

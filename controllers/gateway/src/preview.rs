@@ -25,13 +25,12 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Port {
     pub namespace: String,
     pub name: String,
-
     pub number: u16,
     /// `None` if anyone may connect.
     pub gate: Option<Arc<Gate>>,
 }
 
-///  `head` has been prepared for the next hop.
+/// `head` has been prepared for the next hop. It waits as long as the client does, since the server may be stopped in a debugger.
 pub async fn answer(guest: &Guest, port: &Port, mut head: Parts, body: Incoming) -> Response<Body> {
     if let Some(gate) = &port.gate
         && let Some(answer) = gate.stop(&mut head, guest.preview()).await

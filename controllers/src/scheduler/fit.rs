@@ -1,24 +1,42 @@
 //! Chooses a Host for a Machine, or says why there is none.
 
+use std::collections::HashSet;
+
 use hearth_types::placement::Load;
 use hearth_types::{Host, Machine, Outcome};
 use kube::ResourceExt;
 
 use super::plan::Resolved;
-use super::view::View;
+use super::view::{View, app_of};
 
 const UNPLACEABLE: &str = "Unplaceable";
 
-/// The Host with the fewest replicas of the same App and, among those, the least room left over.
+/// The best of the Hosts that suit it.
+pub fn choose(view: &View, machine: &Machine, resolved: &Resolved) -> Result<String, Outcome> {
+    let wanted = Load::of(&(&resolved.spec.resources).into()) + resolved.volumes.new;
+    let best =
+        |suits: &dyn Fn(&str) -> bool| view.rooms.best(wanted, app_of(&machine.metadata).as_ref(), suits);
+    // Most Machines suit the best of all, and then the others need no closer look. A platform is a choice among them all.
+    if let Some(host) = best(&|_| true).filter(|_| resolved.platform.is_none())
+        && suitable(view, view.hosts.get(host).into_iter(), wanted, resolved).is_ok()
+    {
+        return Ok(host.into());
+    }
+    let hosts = suitable(view, view.hosts.values(), wanted, resolved)?;
+    let names: HashSet<&str> = hosts.iter().filter_map(|host| host.metadata.name.as_deref()).collect();
+    Ok(best(&|name| names.contains(name)).unwrap_or_default().into())
+}
+
+/// Those of `hosts` that could take it now.
 ///
 /// A refusal never quotes what is free, which changes all the time and would rewrite the status as often.
-pub fn choose(
+fn suitable<'a>(
     view: &View,
-    machine: &Machine,
+    hosts: impl Iterator<Item = &'a Host>,
+    wanted: Load,
     Resolved { spec, only_on, volumes, platform, .. }: &Resolved,
-) -> Result<String, Outcome> {
-    let (wanted, isolation) =
-        (Load::of(&(&spec.resources).into()) + volumes.new, spec.isolation.unwrap_or_default());
+) -> Result<Vec<&'a Host>, Outcome> {
+    let isolation = spec.isolation.unwrap_or_default();
     let pin = volumes
         .home
         .as_ref()
@@ -28,7 +46,7 @@ pub fn choose(
     let stall = |message: String| Outcome::stalled(UNPLACEABLE, format!("{pin}{message}"));
 
     let is_home = |host: &&Host| volumes.home.as_ref().is_none_or(|(_, home)| *home == host.name_any());
-    let reported = view.hosts.values().filter(|host| host.capacity().memory > 0).filter(is_home).collect();
+    let reported = hosts.filter(|host| host.capacity().memory > 0).filter(is_home).collect();
     let hosts =
         narrow(reported, |_| true, |_| wait("no host has joined yet; start one with `hearth up`".into()))?;
     let hosts = narrow(
@@ -70,23 +88,15 @@ pub fn choose(
     })?;
     let has_snapshot = |host: &Host| only_on.as_ref().is_none_or(|name| *name == host.name_any());
     let hosts = narrow(hosts, has_snapshot, |_| wait("its Snapshot is on its way to the blob store".into()))?;
-    let room = |host: &Host| host.capacity() - view.load(&host.name_any());
-    let hosts = narrow(
+    let room = |host: &Host| view.rooms.free(&host.name_any());
+    narrow(
         hosts,
         |host| wanted.fits_in(room(host)),
         |hosts| {
             let lacks = shortages(wanted, hosts.iter().map(|host| room(host)));
             wait(format!("no host has {lacks} free; it is placed as soon as one has"))
         },
-    )?;
-
-    let slack = |host: &Host| {
-        let (left, all) = (room(host) - wanted, host.capacity());
-        let share = |left: u64, all: u64| (u128::from(left) << 32) / u128::from(all.max(1));
-        share(left.cpu, all.cpu) + share(left.memory, all.memory)
-    };
-    let best = hosts.into_iter().min_by_key(|host| (view.siblings(machine, &host.name_any()), slack(host)));
-    Ok(best.map(ResourceExt::name_any).unwrap_or_default())
+    )
 }
 
 /// Keeps the hosts that pass. If none does, `refuse` explains that from those that were left before.

@@ -3,34 +3,32 @@
 //! The scheduler only proposes. The server checks each claim in the transaction that stores it, so any
 //! number of schedulers can race, and one whose view lags merely gets a conflict.
 
+mod act;
 mod fit;
 mod plan;
+mod rooms;
 #[cfg(test)]
 mod tests;
 mod view;
 
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
 use futures::StreamExt;
 use hearth_client::events::Recorder;
 use hearth_client::watch::changes;
-use hearth_client::write;
-use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
-use hearth_types::machine::Phase;
-use hearth_types::{
-    Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site, Snapshot, Volume, labels,
-};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::jiff::Timestamp;
-use kube::api::PostParams;
+use hearth_types::{Placement, Site};
 use kube::runtime::watcher::Config;
-use kube::{Api, Client, Resource, ResourceExt, Result};
-use serde_json::json;
+use kube::{Api, Client, Result};
+use tokio::task::JoinSet;
 
-use self::plan::{Resolved, Step};
+use self::act::Actor;
+use self::plan::Step;
 use self::view::{Key, View};
 use crate::queue::Queue;
 
-/// The labels of a Machine that its host goes by.
-const PASSED_ON: [&str; 3] = [labels::APP, labels::IMAGE, labels::SAVES];
+/// Decisions are made one by one. This many are carried out at once, so that the store can commit them together.
+const CONCURRENT_STEPS: usize = 128;
 
 pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut hosts = changes(Api::all(client.clone()), Config::default());
@@ -40,195 +38,91 @@ pub async fn run(client: Client, events: Recorder, site: Site) {
     let mut images = changes(Api::all(client.clone()), Config::default());
     let mut volumes = changes(Api::all(client.clone()), Config::default());
     let mut apps = changes(Api::all(client.clone()), Config::default());
-    let mut scheduler = Scheduler { client, events, site, view: View::default() };
-    let mut queue = Queue::new("scheduler");
+    let mut scheduler = Scheduler {
+        actor: Arc::new(Actor { client, events, site }),
+        view: View::default(),
+        queue: Queue::new("scheduler"),
+        steps: JoinSet::new(),
+        busy: HashMap::new(),
+        crowded_out: HashSet::new(),
+    };
     loop {
+        let Scheduler { view, queue, steps, .. } = &mut scheduler;
+        let free = CONCURRENT_STEPS - steps.len();
         tokio::select! {
             // News first, so that each decision is made on all that has arrived.
             biased;
-            Some(change) = hosts.next() => queue.extend(scheduler.view.see_host(change)),
-            Some(change) = placements.next() => queue.extend(scheduler.view.see_placement(change)),
-            Some(change) = machines.next() => queue.extend(scheduler.view.see_machine(change)),
-            Some(change) = snapshots.next() => queue.extend(scheduler.view.see_snapshot(change)),
-            Some(change) = images.next() => queue.extend(scheduler.view.see_image(change)),
-            Some(change) = volumes.next() => queue.extend(scheduler.view.see_volume(change)),
-            Some(change) = apps.next() => queue.extend(scheduler.view.see_app(change)),
-            keys = queue.take(1), if scheduler.view.is_complete() => for key in keys {
-                if let Err(error) = scheduler.reconcile(&key).await {
-                    queue.retry(key, &error);
-                }
+            Some(change) = hosts.next() => queue.extend(view.see_host(change)),
+            Some(change) = placements.next() => queue.extend(view.see_placement(change)),
+            Some(change) = machines.next() => queue.extend(view.see_machine(change)),
+            Some(change) = snapshots.next() => queue.extend(view.see_snapshot(change)),
+            Some(change) = images.next() => queue.extend(view.see_image(change)),
+            Some(change) = volumes.next() => queue.extend(view.see_volume(change)),
+            Some(change) = apps.next() => queue.extend(view.see_app(change)),
+            Some(ended) = steps.join_next() => match ended {
+                Ok((key, result)) => scheduler.finish(key, result),
+                // It has panicked, which is as if the loop had.
+                Err(_) => return,
+            },
+            keys = queue.take(free), if view.is_complete() && free > 0 => {
+                keys.into_iter().for_each(|key| scheduler.start(key));
             }
         }
     }
 }
 
 struct Scheduler {
-    client: Client,
-    events: Recorder,
-    site: Site,
+    actor: Arc<Actor>,
     view: View,
+    queue: Queue<Key>,
+    steps: JoinSet<(Key, Result<Option<Placement>>)>,
+    /// The Machines with a step under way, and whether there has been news of each meanwhile.
+    busy: HashMap<Key, bool>,
+    /// Those that found no room while steps were under way. A proposal that fails may leave them some.
+    crowded_out: HashSet<Key>,
 }
 
 impl Scheduler {
-    async fn reconcile(&mut self, key: &Key) -> Result<()> {
-        let machines: Api<Machine> = Api::namespaced(self.client.clone(), &key.namespace);
-        let placements: Api<Placement> = Api::namespaced(self.client.clone(), &key.namespace);
-        match plan::next_step(&self.view, key) {
-            Step::Rest => Ok(()),
+    fn start(&mut self, key: Key) {
+        if let Some(has_news) = self.busy.get_mut(&key) {
+            return *has_news = true;
+        }
+        let (actor, step) = (self.actor.clone(), plan::next_step(&self.view, &key));
+        if !matches!(step, Step::Place { .. }) && !self.busy.is_empty() && self.view.is_unplaced(&key) {
+            self.crowded_out.insert(key.clone());
+        }
+        if step == Step::Rest {
+            return;
+        }
+        self.busy.insert(key.clone(), false);
+        match step {
             Step::Place { machine, resolved, host } => {
-                let mut placement = placement(&machine, *resolved, &self.view.hosts[&host]);
-                placement.spec.urls = self.site.preview_urls(&machine);
-                let placement = placements.create(&PostParams::default(), &placement).await?;
-                // The next decision must count this claim, whether or not the watch has shown it by then.
+                let placement = act::placement(&machine, *resolved, &self.view.hosts[&host]);
+                // The next decision must count this claim.
                 self.view.assume(&placement);
-                self.note_request(&machine, &placement.spec.machine);
-                self.events.normal(machine.object_ref(&()), "Placed", format!("on the host {host}"));
-                Ok(())
+                self.steps.spawn(async move { (key, actor.place(&machine, placement).await.map(Some)) })
             }
-            Step::Explain { machine, outcome } if self.has_what_is_missed(&machine, &outcome).await? => {
-                // It was created just before the Machine, and the watch is about to show it.
-                Ok(())
-            }
-            Step::Explain { machine, outcome } => {
-                report(&machines, &machine, Phase::Pending, &outcome).await?;
-                self.note_request(&machine, &machine.spec);
-                if outcome.reason != "WaitingForVolume" && outcome.reason != "ImageBuilding" {
-                    self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
-                }
-                Ok(())
-            }
-            Step::PassOn(machine) => {
-                let Some(mut placement) = placements.get_opt(&key.name).await? else { return Ok(()) };
-                if plan::pass_on(&machine, &mut placement.spec, self.site.preview_urls(&machine)) {
-                    write::unless_gone(
-                        placements.replace(&key.name, &PostParams::default(), &placement).await,
-                    )?;
-                }
-                Ok(())
-            }
-            Step::LowerClaim(placement) => {
-                let lowered = json!({"spec": {"claim": {"cpu": "0", "memory": "0"}, "volumes": null}});
-                write::unless_gone(write::merge(&placements, &placement, lowered).await)
-            }
-            Step::Withdraw(placement) => write::delete(&placements, &placement).await,
-            Step::WithdrawIfOrphaned { placement, machine_uid } => {
-                match machines.get_metadata_opt(&key.name).await? {
-                    Some(machine) if machine.uid() == Some(machine_uid) => Ok(()),
-                    _ => write::delete(&placements, &placement).await,
-                }
-            }
-            Step::ReleaseMachine(machine) => match placements.get_opt(&key.name).await? {
-                // Another scheduler placed it just before it was deleted. The watch will show that.
-                Some(placement) if Some(&placement.spec.machine_uid) == machine.uid.as_ref() => Ok(()),
-                _ => write::release(&machines, &machine, MACHINE_FINALIZER).await,
-            },
-            Step::Abandon { host } => self.abandon(&machines, &placements, key, &host).await,
-        }
+            step => self.steps.spawn(async move {
+                let result = Box::pin(actor.take(&key, step)).await;
+                (key, result.map(|()| None))
+            }),
+        };
     }
 
-    async fn has_what_is_missed(&self, machine: &Machine, outcome: &Outcome) -> Result<bool> {
-        let (client, namespace) = (self.client.clone(), machine.namespace().unwrap_or_default());
-        Ok(match (&*outcome.reason, &machine.spec.snapshot_ref, &machine.spec.image_ref) {
-            ("SnapshotNotFound", Some(name), _) => {
-                Api::<Snapshot>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
+    fn finish(&mut self, key: Key, result: Result<Option<Placement>>) {
+        let was_proposed = self.view.settle(&key, result.as_ref().ok().and_then(Option::as_ref));
+        let has_news = self.busy.remove(&key) == Some(true);
+        match result {
+            Ok(_) => self.queue.extend(has_news.then_some(key)),
+            Err(error) => {
+                // Only its timer brings it back, or failures would set each other off without a pause.
+                self.crowded_out.remove(&key);
+                self.queue.extend(was_proposed.then(|| self.crowded_out.drain()).into_iter().flatten());
+                self.queue.retry(key, &error);
             }
-            ("ImageNotFound", _, Some(name)) => {
-                Api::<Image>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
-            }
-            ("VolumeNotFound", ..) => {
-                let volumes =
-                    Api::<Volume>::namespaced(client, &namespace).list_metadata(&Default::default()).await?;
-                let exists = |name: &str| {
-                    volumes.iter().any(|volume| {
-                        volume.name_any() == name && volume.metadata.deletion_timestamp.is_none()
-                    })
-                };
-                machine.spec.volumes.iter().all(|mount| exists(&mount.name))
-            }
-            _ => false,
-        })
-    }
-
-    /// Nobody is left to tear the machine down, so the Placement goes without a report.
-    async fn abandon(
-        &self,
-        machines: &Api<Machine>,
-        placements: &Api<Placement>,
-        key: &Key,
-        host: &str,
-    ) -> Result<()> {
-        let placement = placements.get_opt(&key.name).await?.filter(|placement| placement.spec.host == host);
-        let Some(placement) = placement else { return Ok(()) };
-        let live = Api::<Host>::all(self.client.clone()).get_metadata_opt(host).await?;
-        if live.is_some_and(|live| live.uid().as_ref() == Some(&placement.spec.host_uid)) {
-            return Ok(());
         }
-        // First: a Machine that still looked new would be placed a second time.
-        let machine = machines.get_opt(&key.name).await?;
-        if let Some(machine) =
-            machine.filter(|machine| machine.uid().as_ref() == Some(&placement.spec.machine_uid))
-            && !machine.phase().is_finished()
-        {
-            let outcome = Outcome::stalled(
-                "HostDeleted",
-                format!("its Host {host} was deleted; create the Machine again"),
-            );
-            report(machines, &machine, Phase::Failed, &outcome).await?;
-            self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
-        }
-        write::delete(placements, &placement.metadata).await?;
-        match placements.get_metadata_opt(&key.name).await?.filter(|left| left.uid() == placement.uid()) {
-            Some(left) => write::release(placements, &left.metadata, PLACEMENT_FINALIZER).await,
-            None => Ok(()),
+        if self.busy.is_empty() {
+            self.crowded_out.clear();
         }
     }
-
-    /// Only the scheduler whose write came first gets here with a Machine that nobody has reported on.
-    fn note_request(&self, machine: &Machine, spec: &MachineSpec) {
-        if machine.status.as_ref().is_none_or(|status| status.observed_generation == 0) {
-            let resources = &spec.resources;
-            let message = format!(
-                "{} CPU, {} memory and {} disk",
-                resources.cpu(),
-                resources.memory(),
-                resources.disk()
-            );
-            self.events.normal(machine.object_ref(&()), "Requested", message);
-        }
-    }
-}
-
-fn placement(machine: &Machine, Resolved { spec, origin, volumes, .. }: Resolved, host: &Host) -> Placement {
-    let passed_on = machine.labels().clone().into_iter().filter(|(label, _)| PASSED_ON.contains(&&**label));
-    let has_volumes = (!volumes.uids.is_empty()).then(|| (labels::HAS_VOLUMES.into(), "true".into()));
-    Placement {
-        metadata: ObjectMeta {
-            name: machine.metadata.name.clone(),
-            namespace: machine.namespace(),
-            labels: Some(passed_on.chain(has_volumes).collect()),
-            ..Default::default()
-        },
-        spec: PlacementSpec {
-            host: host.name_any(),
-            host_uid: host.uid().unwrap_or_default(),
-            machine_uid: machine.uid().unwrap_or_default(),
-            machine_generation: machine.metadata.generation.unwrap_or_default(),
-            zone: 0,
-            claim: (&spec.resources).into(),
-            machine: spec,
-            origin,
-            volumes: volumes.uids,
-            urls: Vec::new(),
-        },
-    }
-}
-
-/// Fails if the Machine has changed, so that a stale view cannot overwrite what its host reported.
-async fn report(machines: &Api<Machine>, machine: &Machine, phase: Phase, outcome: &Outcome) -> Result<()> {
-    let mut status = machine.status.clone().unwrap_or_default();
-    status.phase = phase;
-    status.address = None;
-    status.observed_generation = machine.metadata.generation.unwrap_or_default();
-    status.conditions = outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
-    write::unless_gone(write::status(machines, &machine.metadata, &status).await)
 }

@@ -5,9 +5,10 @@ use hearth_types::{Host, Machine, Outcome};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::act::placement;
+use super::fit;
 use super::plan::{Step, next_step, resolve};
 use super::view::{Key, View};
-use super::{fit, placement};
 
 fn host(name: &str, cpu: u32, memory: &str) -> Host {
     let conditions = Outcome::ready("Ready", "").conditions(&[], 1, Timestamp::UNIX_EPOCH);

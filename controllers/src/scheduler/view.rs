@@ -10,6 +10,8 @@ use hearth_types::{App, Host, Image, Machine, Placement, Snapshot, Volume, label
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
+use super::rooms::Rooms;
+
 /// The name that a Machine and its Placement share.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -42,6 +44,7 @@ pub enum MachineState {
 }
 
 pub struct Claim {
+    /// Empty while its Placement is only proposed.
     pub uid: String,
     pub machine_uid: String,
     pub host: String,
@@ -50,7 +53,8 @@ pub struct Claim {
     pub load: Load,
     pub is_deleting: bool,
     pub volumes: Vec<String>,
-    app: Option<String>,
+    /// The App of which it counts as a replica.
+    app: Option<Key>,
 }
 
 #[derive(Default)]
@@ -66,19 +70,15 @@ pub struct View {
     apps: HashMap<Key, App>,
     /// By a Volume's UID: the Placement that holds it.
     holders: HashMap<String, Key>,
-    /// What Volumes take of each Host.
-    stored: HashMap<String, Load>,
     waiting: BTreeSet<Key>,
-    loads: HashMap<String, Load>,
-    /// How many replicas each App, by namespace and name, has on each Host.
-    replicas: HashMap<(Key, String), u32>,
+    pub rooms: Rooms,
     /// Whether Hosts, Placements, Machines, Snapshots, Images, Volumes and Apps have each been listed.
     listed: [bool; 7],
 }
 
 /// The App of a Machine, or of its Placement.
-fn app_of(meta: &ObjectMeta) -> Option<String> {
-    meta.labels.as_ref()?.get(labels::APP).cloned()
+pub fn app_of(meta: &ObjectMeta) -> Option<Key> {
+    Some(Key { name: meta.labels.as_ref()?.get(labels::APP)?.clone(), namespace: meta.namespace.clone()? })
 }
 
 /// Applies a change to a copy of a collection, and says whether that is now whole.
@@ -100,15 +100,13 @@ impl View {
     }
 
     pub fn has_host_of(&self, claim: &Claim) -> bool {
-        self.hosts.get(&claim.host).is_some_and(|host| host.uid().unwrap_or_default() == claim.host_uid)
+        self.hosts
+            .get(&claim.host)
+            .is_some_and(|host| host.metadata.uid.as_deref().unwrap_or_default() == claim.host_uid)
     }
 
-    pub fn load(&self, host: &str) -> Load {
-        self.claimed(host) + self.stored.get(host).copied().unwrap_or_default()
-    }
-
-    fn claimed(&self, host: &str) -> Load {
-        self.loads.get(host).copied().unwrap_or_default()
+    pub fn is_unplaced(&self, key: &Key) -> bool {
+        self.waiting.contains(key) && !self.claims.contains_key(key)
     }
 
     /// The Machine that has a Volume, and whether it is about to give that up.
@@ -124,32 +122,37 @@ impl View {
         ))
     }
 
-    /// How many Machines of the same App are on `host`.
-    pub fn siblings(&self, machine: &Machine, host: &str) -> u32 {
-        let Some(name) = app_of(&machine.metadata) else { return 0 };
-        let app = Key { name, namespace: machine.namespace().unwrap_or_default() };
-        self.replicas.get(&(app, host.into())).copied().unwrap_or(0)
-    }
-
     pub fn see_host(&mut self, change: Change<Host>) -> Vec<Key> {
         let is_known =
             |host: &Host| self.hosts.get(&host.name_any()).is_some_and(|known| known.uid() == host.uid());
-        let has_come_or_gone = !matches!(&change, Change::Put(host) if is_known(host));
+        let may_strand = match &change {
+            Change::Reset(_) => true,
+            Change::Put(host) if is_known(host) => false,
+            Change::Put(host) | Change::Gone(host) => self.rooms.has_claims(&host.name_any()),
+        };
         let stranded = |view: &Self| {
-            let stranded =
-                view.claims.iter().filter(|(_, claim)| has_come_or_gone && !view.has_host_of(claim));
-            stranded.map(|(key, _)| key.clone()).collect::<Vec<_>>()
+            let claims = may_strand.then_some(&view.claims).into_iter().flatten();
+            Vec::from_iter(claims.filter(|(_, claim)| !view.has_host_of(claim)).map(|(key, _)| key.clone()))
         };
         let before = stranded(self);
         match change {
             Change::Reset(hosts) => {
                 self.listed[0] = true;
-                self.hosts = hosts.into_iter().map(|host| (host.name_any(), host)).collect();
+                std::mem::take(&mut self.hosts).keys().for_each(|name| self.rooms.set_host(name, None));
+                hosts.into_iter().for_each(|host| self.set_host(host));
             }
-            Change::Put(host) => drop(self.hosts.insert(host.name_any(), host)),
-            Change::Gone(host) => drop(self.hosts.remove(&host.name_any())),
+            Change::Put(host) => self.set_host(host),
+            Change::Gone(host) => {
+                self.rooms.set_host(&host.name_any(), None);
+                self.hosts.remove(&host.name_any());
+            }
         }
         [before, stranded(self), self.waiting_in_order()].concat()
+    }
+
+    fn set_host(&mut self, host: Host) {
+        self.rooms.set_host(&host.name_any(), Some(&host));
+        self.hosts.insert(host.name_any(), host);
     }
 
     pub fn see_snapshot(&mut self, change: Change<Snapshot>) -> Vec<Key> {
@@ -164,11 +167,7 @@ impl View {
 
     pub fn see_volume(&mut self, change: Change<Volume>) -> Vec<Key> {
         self.listed[5] |= mirror(&mut self.volumes, change);
-        self.stored.clear();
-        for (host, volume) in self.volumes.values().filter_map(|volume| Some((volume.host()?, volume))) {
-            let load = self.stored.entry(host.into()).or_default();
-            *load = *load + Load::of_volume(&volume.spec.size);
-        }
+        self.rooms.set_volumes(self.volumes.values());
         self.waiting_in_order()
     }
 
@@ -196,8 +195,8 @@ impl View {
         let (mut keys, has_made_room) = match change {
             Change::Reset(placements) => {
                 self.listed[1] = true;
-                let mut keys: Vec<Key> = std::mem::take(&mut self.claims).into_keys().collect();
-                (self.loads, self.replicas, self.holders) = Default::default();
+                let mut keys: Vec<Key> = self.claims.keys().cloned().collect();
+                keys.iter().for_each(|key| self.set_claim(key, None));
                 for placement in &placements {
                     self.assume(placement);
                     keys.push(Key::of(&placement.metadata));
@@ -207,7 +206,9 @@ impl View {
             Change::Put(placement) => {
                 let key = Key::of(&placement.metadata);
                 let is_lowered = self.claims.get(&key).is_some_and(|old| {
-                    old.load != Load::of(&placement.spec.claim) || !old.volumes.is_empty()
+                    old.load != Load::of(&placement.spec.claim)
+                        || old.host != placement.spec.host
+                        || !old.volumes.is_empty()
                 });
                 self.assume(&placement);
                 (vec![key], is_lowered)
@@ -226,7 +227,18 @@ impl View {
         keys
     }
 
-    /// Counts a Placement that is known to exist.
+    /// Replaces a proposal with what the server made of it, unless the watch has already. Says whether there was one.
+    pub fn settle(&mut self, key: &Key, stored: Option<&Placement>) -> bool {
+        let is_proposed = self.claims.get(key).is_some_and(|claim| claim.uid.is_empty());
+        match stored {
+            Some(placement) if is_proposed => self.assume(placement),
+            None if is_proposed => self.set_claim(key, None),
+            _ => {}
+        }
+        is_proposed
+    }
+
+    /// Counts a Placement that exists, or is proposed.
     pub fn assume(&mut self, placement: &Placement) {
         let claim = Claim {
             uid: placement.uid().unwrap_or_default(),
@@ -236,36 +248,24 @@ impl View {
             generation: placement.spec.machine_generation,
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
-            app: app_of(&placement.metadata),
+            app: app_of(&placement.metadata).filter(|_| placement.metadata.deletion_timestamp.is_none()),
             volumes: placement.spec.volumes.clone(),
         };
         self.set_claim(&Key::of(&placement.metadata), Some(claim));
     }
 
     fn set_claim(&mut self, key: &Key, claim: Option<Claim>) {
-        let app_on_host = |claim: &Claim| {
-            let name = claim.app.clone().filter(|_| !claim.is_deleting)?;
-            Some((Key { namespace: key.namespace.clone(), name }, claim.host.clone()))
-        };
         if let Some(old) = self.claims.remove(key) {
-            self.loads.insert(old.host.clone(), self.claimed(&old.host) - old.load);
+            self.rooms.remove(&old.host, old.load, old.app);
             for volume in &old.volumes {
                 if self.holders.get(volume) == Some(key) {
                     self.holders.remove(volume);
                 }
             }
-            if let Some(entry) = app_on_host(&old)
-                && let Some(count @ 2..) = self.replicas.remove(&entry)
-            {
-                self.replicas.insert(entry, count - 1);
-            }
         }
         if let Some(new) = claim {
-            self.loads.insert(new.host.clone(), self.claimed(&new.host) + new.load);
+            self.rooms.add(&new.host, new.load, new.app.clone());
             self.holders.extend(new.volumes.iter().map(|volume| (volume.clone(), key.clone())));
-            if let Some(entry) = app_on_host(&new) {
-                *self.replicas.entry(entry).or_default() += 1;
-            }
             self.claims.insert(key.clone(), new);
         }
     }

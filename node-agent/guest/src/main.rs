@@ -1,3 +1,5 @@
+//! The program that is PID 1 in every machine.
+
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

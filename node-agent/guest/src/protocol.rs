@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub const PROGRAM_PATH: &str = "/dev/.hearth/guest";
 /// Where the daemon keeps what must outlast it.
 pub const STATE_PATH: &str = "/dev/.hearth/state";
+/// Under `/proc/sys/net/ipv4` in every machine. With them any user may serve on port 80, and ping without NET_RAW.
+pub const IPV4_SETTINGS: [(&str, &str); 2] =
+    [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];
 /// The routes that are the agent's alone, and that it does not pass on for users.
 pub const PRIVATE_PATHS: [&str; 6] =
     ["/v1/bootstrap", "/v1/main/changes", "/v1/main/stop", "/v1/main/segment", "/v1/freeze", "/v1/renew"];

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
-use crate::files;
 use crate::ledger::Folder;
 use crate::rootless::is_rootless;
+use crate::{files, threads};
 
 pub const MOUNT: &str = "/sys/fs/cgroup";
 const V2_CONTROLLERS: &str = "+cpu +memory +pids";
@@ -248,7 +248,7 @@ impl Cgroup {
             loop {
                 self.signal_and_wait(Signal::KILL).await?;
                 let this = self.clone();
-                if files::blocking(move || this.remove_if_empty()).await? {
+                if threads::blocking(move || this.remove_if_empty()).await? {
                     return Ok(());
                 }
                 // The kernel gives no word when a process that has ended has also left its cgroup.

@@ -27,6 +27,7 @@ use crate::guest::{self, DAEMON, Guest};
 use crate::image::{self, Image};
 use crate::ledger::{Folder, Life, Record, Uid};
 use crate::network::Namespace;
+use crate::threads;
 
 /// In a container's disk: the upper folder of its root, and how that of each folder of the host starts.
 pub const ROOT_UPPER: &str = "root";
@@ -73,7 +74,7 @@ impl Runtime {
             overlays: overlays(container, &self.layers),
         };
         let config = config::runtime_spec(container, &self.daemon);
-        let (listener, errors) = files::blocking(move || {
+        let (listener, errors) = threads::blocking(move || {
             cgroup.create(&resources)?;
             files::open_folder(&folder.state())?;
             files::open_folder(&folder.run().join(config::ROOT))?;

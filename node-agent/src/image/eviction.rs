@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::microvm::Generation;
-use crate::{Node, files};
+use crate::{Node, threads};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -72,7 +72,7 @@ async fn make_room(node: &Node, policy: Policy) -> Result<()> {
             _ if !is_pressed()? => break,
             Cached::Layer(name) => layers.evict(&name, used).await?,
             // A start that loses its template to this fails, and makes it again.
-            Cached::Template(template) => files::blocking(move || template.retire().map(drop)).await?,
+            Cached::Template(template) => threads::blocking(move || template.retire().map(drop)).await?,
         }
     }
     Ok(())

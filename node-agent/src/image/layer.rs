@@ -17,8 +17,8 @@ use super::ImageError;
 use super::registry::Verifier;
 use super::unpack::{self, Dialect};
 use crate::container::launcher::{Overlay, enter_private_mounts};
-use crate::files;
 use crate::microvm::ext4;
+use crate::{files, threads};
 
 /// Work in progress. Whatever is here at the start was cut short.
 const SCRATCH: &str = "scratch";
@@ -91,7 +91,7 @@ impl Layers {
     ) -> Result<()> {
         let scratch = self.new_scratch();
         let (root, target, upper) = (self.root.clone(), self.root.join(name), format!("{scratch}/layer"));
-        let built = files::on_own_thread(move || {
+        let built = threads::on_own_thread(move || {
             let built = root.join(&upper);
             files::open_folder(&built)?;
             fill(&root, &upper)?;

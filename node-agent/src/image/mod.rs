@@ -29,6 +29,7 @@ use serde::{Deserialize, Serialize};
 use self::layer::Layers;
 use self::registry::Remote;
 use crate::files::{self, Survives};
+use crate::threads;
 
 /// The replicas of an App ask within this time, and share one answer from the registry.
 const SHARED_FOR: Duration = Duration::from_secs(1);
@@ -242,7 +243,7 @@ impl Images {
             scope.as_bytes(),
             image.pinned.as_deref().unwrap_or_default().as_bytes(),
         ]));
-        files::blocking(move || {
+        threads::blocking(move || {
             [by_digest, path].iter().try_for_each(|path| files::replace(path, &record, 0o600, Survives::Kill))
         })
         .await?;

@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 use super::plan;
 use super::worker::Worker;
 use crate::container::{HOST_UPPER, ROOT_UPPER};
-use crate::files;
 use crate::image::unpack::opaque_attribute;
 use crate::snapshot::pack;
+use crate::threads;
 
 impl Worker {
     /// How a machine ends whose command has ended with `exit`. `None` if it is to be looked at again.
@@ -69,13 +69,13 @@ impl Worker {
             None => {
                 let (disk, shown) =
                     (self.folder().disk(), self.record.image.clone().unwrap_or_default().host_folders);
-                files::on_own_thread(move || {
+                threads::on_own_thread(move || {
                     pack::compress(file, &cancelled, |out| pack_container(&disk, &shown, is_source, out))
                 })
                 .await?
             }
         };
-        let (file, digest, length) = files::blocking(move || {
+        let (file, digest, length) = threads::blocking(move || {
             let mut hasher = Hasher::default();
             let length = file.rewind().and_then(|()| pipe::copy(&mut file, &mut hasher))?;
             Ok::<(File, _, _), _>((file, hasher.finish(), length))
@@ -103,7 +103,7 @@ fn pack_container(
     is_source: bool,
     out: &mut dyn io::Write,
 ) -> Result<()> {
-    files::confine_thread(disk)?;
+    threads::confine_thread(disk)?;
     let mut packer =
         Packer::new(out, if is_source { Purpose::Source } else { Purpose::Layer }, opaque_attribute());
     if is_source {

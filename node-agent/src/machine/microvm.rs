@@ -15,7 +15,6 @@ use hearth_types::{MachineSpec, Outcome, Placement};
 use http::StatusCode;
 use tokio::time::{Instant, sleep_until};
 
-use super::bootstrap::{self, Identity};
 use super::plan::{self, Found};
 use super::report::Report;
 use super::worker::Worker;
@@ -23,7 +22,7 @@ use crate::ledger::{Folder, Life};
 use crate::microvm::generation::{self, DISK};
 use crate::microvm::{Generation, GuestFailure, Recipe, Runner, TAP, Toolkit, Vm, sparse};
 use crate::network::Namespace;
-use crate::{dns, files, guest, random};
+use crate::{files, guest, random, threads};
 
 /// A VMM can refuse saved memory for a reason that passes, so it is given up only after this many tries.
 const REFUSALS_UNTIL_SURE: usize = 3;
@@ -187,21 +186,12 @@ impl Worker {
         })
         .await?;
         if saved.is_some() {
-            files::blocking(move || source.retire().map(drop)).await?;
+            threads::blocking(move || source.retire().map(drop)).await?;
         }
         vm.run().await?;
 
-        let identity = Identity { placement, host: &node.name, slot };
         let message = new
-            .map(|(inputs, image)| {
-                bootstrap::compose(
-                    &identity,
-                    &self.record,
-                    &image,
-                    &inputs,
-                    dns::resolv_conf(slot, &self.record.namespace),
-                )
-            })
+            .map(|(inputs, image)| self.bootstrap_message(placement, slot, &image, &inputs))
             .transpose()?;
         let greeting = async {
             match (saved, message) {
@@ -243,7 +233,7 @@ impl Worker {
         let is_booted_anew = source.0 != folder.saved().0;
         let (namespace, ()) = tokio::try_join!(
             Namespace::create(),
-            files::blocking(move || {
+            threads::blocking(move || {
                 files::private_folder(&folder.state())?;
                 if is_booted_anew {
                     mirror::clear(&folder.state())?;
@@ -254,7 +244,7 @@ impl Worker {
         let folder = vm.folder.clone();
         tokio::try_join!(
             self.presence.unless_removed(vm.restore(toolkit, resources, source, &namespace)),
-            files::blocking(move || sync_disk(&folder))
+            threads::blocking(move || sync_disk(&folder))
         )?;
         Ok(namespace)
     }
@@ -295,7 +285,7 @@ impl Worker {
         };
         let saved = match self.presence.unless_removed(saving).await {
             Ok(next) => {
-                files::blocking(move || {
+                threads::blocking(move || {
                     folder.saved().create(|to| sync_disk(&folder).and(Ok(next.share_with(to)?)))
                 })
                 .await
@@ -325,7 +315,7 @@ fn sync_disk(folder: &Folder) -> Result<()> {
 /// Makes a machine's disk, and what it goes on from, out of a Snapshot. They are on disk when this returns.
 pub async fn inherit(folder: Folder, snapshot: Generation) -> Result<()> {
     files::remove_tree(&folder.disk()).await?;
-    files::blocking(move || {
+    threads::blocking(move || {
         // In this order, a Snapshot that is deleted meanwhile cannot pass for one that holds no memory.
         if snapshot.manifest()?.is_some() {
             folder.saved().create(|to| Ok(snapshot.share_with(to)?))?;

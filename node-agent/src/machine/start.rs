@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use hearth_client::inputs::{self, Inputs};
+use hearth_guest::protocol::Bootstrap;
 use hearth_types::{Outcome, Placement};
 use kube::ResourceExt;
 
@@ -101,6 +102,23 @@ impl Worker {
         self.update(|record| record.is_restored = true).await.map(|()| true)
     }
 
+    pub(super) fn bootstrap_message(
+        &self,
+        placement: &Placement,
+        slot: Slot,
+        image: &Image,
+        inputs: &Inputs,
+    ) -> Result<Bootstrap> {
+        let identity = Identity { placement, host: &self.node.name, slot };
+        bootstrap::compose(
+            &identity,
+            &self.record,
+            image,
+            inputs,
+            dns::resolv_conf(slot, &self.record.namespace),
+        )
+    }
+
     async fn launch(&mut self, placement: &Placement, inputs: &Inputs, image: Image) -> Result<()> {
         let (node, spec) = (self.node.clone(), &placement.spec.machine);
         let (uid, name) = (&self.uid.clone(), &placement.name_any());
@@ -132,14 +150,7 @@ impl Worker {
         launched.context("cannot start its container")?;
         connected.context("cannot connect it to the network")?;
 
-        let identity = Identity { placement, host: &node.name, slot };
-        let message = bootstrap::compose(
-            &identity,
-            &self.record,
-            &image,
-            inputs,
-            dns::resolv_conf(slot, &self.record.namespace),
-        )?;
+        let message = self.bootstrap_message(placement, slot, &image, inputs)?;
         self.update(|record| record.life = Life::Started).await?;
         self.guest()
             .bootstrap(&message)

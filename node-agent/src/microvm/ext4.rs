@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::doctor::find_program;
+use crate::programs::find_program;
 
 const BLOCK_BYTES: u64 = 4096;
 

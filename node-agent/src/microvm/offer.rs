@@ -15,6 +15,7 @@ use super::vmm::Kind;
 use crate::cgroup::Cgroups;
 use crate::files::{self, Survives};
 use crate::ledger::Folder;
+use crate::threads;
 
 const PROBE: &str = "probe";
 const CGROUP_FILE: &str = "cgroup.json";
@@ -64,7 +65,7 @@ struct Verdict {
 
 pub async fn assemble(kind: Kind, options: &Options, folder: &Path) -> Result<Toolkit, Lack> {
     let (kernel, under) = (options.kernel.clone(), folder.join(super::TOOLKITS));
-    files::blocking(move || Ok(Toolkit::assemble(kind, kernel.as_deref(), &under))).await?
+    threads::blocking(move || Ok(Toolkit::assemble(kind, kernel.as_deref(), &under))).await?
 }
 
 /// The first of the chosen VMMs that works.

@@ -13,8 +13,8 @@ use super::generation::{self, DISK, Generation};
 use super::toolkit::Toolkit;
 use super::vm::Vm;
 use super::vmm::{Shape, volume_names};
-use crate::files;
 use crate::image::{Image, Images};
+use crate::{files, threads};
 
 pub const FOLDER: &str = "template";
 
@@ -63,7 +63,7 @@ impl Templates {
         let image = images.disk(image).await.context("cannot make a disk of its image")?;
         files::private_folder(&vm.folder.run())?;
         let blank = disk.clone();
-        files::blocking(move || ext4::blank(&blank, bytes)).await?;
+        threads::blocking(move || ext4::blank(&blank, bytes)).await?;
 
         // A guest that boots learns no more of its Volumes than their sizes.
         let mut stand_ins = Vec::new();
@@ -75,7 +75,7 @@ impl Templates {
         Vm { volumes: stand_ins, ..vm.clone() }.boot(toolkit, resources, &image, &disk, deadline).await?;
         let (saved, template) = (vm.save(None).await?, template.clone());
         vm.cgroup.remove().await?;
-        files::blocking(move || {
+        threads::blocking(move || {
             template.create(|folder| {
                 Ok(saved
                     .share_with(folder)

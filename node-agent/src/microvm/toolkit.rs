@@ -11,8 +11,8 @@ use hearth_types::host::Vmm;
 use super::jail::{INITRAMFS, KERNEL};
 use super::kernel::{self, Kernel};
 use super::vmm::Kind;
-use crate::doctor::find_program;
 use crate::files::{self, Survives};
+use crate::programs::find_program;
 use crate::rootless::is_rootless;
 
 /// Raised when a change to Hearth makes the guests that earlier releases saved unfit as templates.

@@ -27,6 +27,7 @@ use crate::guest::{self, Guest};
 use crate::ledger::{Folder, Life, Record};
 use crate::network::{Namespace, Slot};
 use crate::rootless::is_rootless;
+use crate::threads;
 
 /// Each VMM runs as this plus its place in the host's subnet. It is far from people's IDs and from their subordinate ones.
 const FIRST_USER: u32 = 0x4854_0000;
@@ -150,7 +151,7 @@ impl Vm {
         let (this, toolkit, disk, network) = (self.clone(), toolkit.clone(), disk.to_owned(), network.path());
         let memory = Quantity::from_bytes(resources.memory().bytes().saturating_add(VMM_MEMORY_BYTES));
         let limits = Resources { memory: Some(memory), ..resources.clone() };
-        let (listener, errors) = files::blocking(move || {
+        let (listener, errors) = threads::blocking(move || {
             let jail = this.jail();
             this.cgroup.create(&limits)?;
             files::private_folder(&jail.run)?;
@@ -248,7 +249,7 @@ impl Vm {
         self.drop_save().await?;
         let (from, to, image) = (baseline.clone(), next.clone(), jail.run.join(IMAGE));
         // While it still runs.
-        files::blocking(move || {
+        threads::blocking(move || {
             files::private_folder(&to.0)?;
             fs::write(to.file(MANIFEST), serde_json::to_vec(&manifest)?)?;
             fs::hard_link(image, to.file(IMAGE))?;

@@ -17,11 +17,13 @@ use tokio::sync::Mutex;
 use super::links::PREFIX;
 use super::zones::{Changes, Zones};
 use super::{Policy, Slot, overlay};
-use crate::dns;
+use crate::{dns, programs};
 
 const RULES: &str = include_str!("rules.nft");
 /// Legacy iptables gives no word of its changes.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(300);
+/// Every start on this host may be waiting for it.
+const NFT_DEADLINE: Duration = Duration::from_secs(120);
 /// Lets a program that is rewriting its own rules finish.
 const SETTLING: Duration = Duration::from_millis(100);
 
@@ -243,22 +245,21 @@ async fn nft(arguments: &[&str], input: &str) -> Result<String> {
         .stderr(Stdio::piped())
         .spawn();
     let mut child = spawned.context("cannot run nft; install the package nftables")?;
-    if let Some(mut stdin) = child.stdin.take() {
-        stdin.write_all(input.as_bytes()).await?;
-    }
-    let output = child.wait_with_output().await?;
+    let exchange = async {
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(input.as_bytes()).await?;
+        }
+        child.wait_with_output().await
+    };
+    let output = tokio::time::timeout(NFT_DEADLINE, exchange).await.context("nft hangs")??;
     if !output.status.success() {
         bail!("nft failed: {}", String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default());
     }
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// These live in `sbin`, which the PATH of someone who became root with `su` lacks.
 fn program(name: &str) -> Command {
     let mut command = Command::new(name);
-    command.env(
-        "PATH",
-        format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into())),
-    );
+    command.env("PATH", programs::search_path()).kill_on_drop(true);
     command
 }

@@ -5,13 +5,11 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use hearth_guest::protocol::IPV4_SETTINGS;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::Links;
-use crate::files;
-
-/// Without NET_RAW, `ping` needs the second. The first lets a server on port 80 run as any user.
-const SETTINGS: [(&str, &str); 2] = [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];
+use crate::threads;
 
 pub struct Namespace {
     file: File,
@@ -22,10 +20,10 @@ pub struct Namespace {
 impl Namespace {
     pub async fn create() -> Result<Self> {
         let runtime = tokio::runtime::Handle::current();
-        files::on_own_thread(move || {
+        threads::on_own_thread(move || {
             // SAFETY: the table of descriptors stays shared, and only unsharing that can break other threads.
             unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.context("cannot make a network namespace")?;
-            for (name, value) in SETTINGS {
+            for (name, value) in IPV4_SETTINGS {
                 fs::write(format!("/proc/sys/net/ipv4/{name}"), value)
                     .with_context(|| format!("cannot set {name}"))?;
             }

@@ -17,7 +17,7 @@ use netlink_sys::protocols::NETLINK_NETFILTER;
 use tokio::io::unix::AsyncFd;
 
 use super::Slot;
-use crate::files;
+use crate::threads;
 
 /// The socket stays open, because closing one that has changed nftables waits for the kernel to settle.
 pub struct Zones {
@@ -53,7 +53,7 @@ impl Zones {
             encode(NetfilterProtoFamily::Unspec, ControlMessage::BatchEnd.into(), 0),
         ];
         let socket = self.socket.clone();
-        files::blocking(move || {
+        threads::blocking(move || {
             socket.send(&batch.concat(), 0)?;
             let mut verdict = None;
             while let Ok((answer, _)) = socket.recv_from_full() {

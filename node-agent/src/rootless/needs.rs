@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use crate::doctor::{Check, is_on_path};
+use crate::doctor::Check;
+use crate::programs::is_on_path;
 
 pub const SUBUID: &str = "/etc/subuid";
 pub const SUBGID: &str = "/etc/subgid";

@@ -15,7 +15,7 @@ use crate::ledger::{Folder, Life, Record, Uid};
 use crate::machine::Presence;
 use crate::microvm::generation::DISK;
 use crate::microvm::{Generation, Vm, sparse};
-use crate::{Node, files};
+use crate::{Node, files, threads};
 
 pub struct Captured {
     /// A container's disk, ready for the blob store. A microVM is on the shelf instead.
@@ -96,8 +96,10 @@ async fn container(
         if let Some(cgroup) = &running {
             cgroup.freeze().await.context("cannot freeze its machine")?;
         }
-        files::on_own_thread(move || pack::compress(file, &cancelled, |out| pack::disk(&folder.disk(), out)))
-            .await
+        threads::on_own_thread(move || {
+            pack::compress(file, &cancelled, |out| pack::disk(&folder.disk(), out))
+        })
+        .await
     };
     let packed = packing.await;
     running.map_or(Ok(()), |cgroup| cgroup.thaw())?;
@@ -124,7 +126,7 @@ async fn microvm(
     let saving = async {
         let next = presence.unless_removed(vm.save(Some(&guest))).await?;
         let copy = next.file(DISK);
-        files::blocking(move || Ok(sparse::copy(&folder.vm_disk(), &copy)?)).await.map(|()| next)
+        threads::blocking(move || Ok(sparse::copy(&folder.vm_disk(), &copy)?)).await.map(|()| next)
     };
     let next = saving.await;
     // The wait for the host's disk need not keep the guest waiting too.
@@ -144,7 +146,7 @@ async fn shelve(
     memory: Option<Generation>,
     put_disk: impl FnOnce(&std::path::Path) -> std::io::Result<()> + Send + 'static,
 ) -> Result<()> {
-    files::blocking(move || {
+    threads::blocking(move || {
         place.create(|to| {
             Ok(memory
                 .map_or(Ok(()), |memory| memory.share_with(to))

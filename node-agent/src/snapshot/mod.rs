@@ -28,10 +28,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::capture::{Captured, capture};
 pub use self::shelf::Shelf;
+use crate::chores::keep_current;
 use crate::image::unpack::{self, Dialect};
 use crate::ledger::Folder;
 use crate::microvm::Generation;
-use crate::{Node, files};
+use crate::{Node, files, threads};
 
 /// Packing a microVM can wait for the forks that start from it.
 const LOWEST_PRIORITY: i32 = 19;
@@ -46,18 +47,7 @@ async fn take_ours(node: &Arc<Node>) {
     let mut changes = changes::<Snapshot>(Api::all(node.client.kube()), ours);
     let mut takers: HashMap<Option<String>, AbortOnDropHandle<()>> = HashMap::new();
     while let Some(change) = changes.next().await {
-        let current = match change {
-            Change::Reset(all) => {
-                takers = all.iter().filter_map(|snapshot| takers.remove_entry(&snapshot.uid())).collect();
-                all
-            }
-            Change::Put(snapshot) => vec![snapshot],
-            Change::Gone(snapshot) => {
-                takers.remove(&snapshot.uid());
-                Vec::new()
-            }
-        };
-        for snapshot in current {
+        for snapshot in keep_current(&mut takers, change) {
             if snapshot.is_stored() {
                 takers.remove(&snapshot.uid());
             } else {
@@ -164,7 +154,7 @@ impl Taker {
                 self.write(&self.snapshot.status_with(&storing)).await?;
                 let (place, file, cancelled) =
                     (node.snapshots.place_of(&uid)?, node.images.scratch_file()?, self.cancelled.clone());
-                let packing = files::on_own_thread(move || {
+                let packing = threads::on_own_thread(move || {
                     // On Linux this is the priority of one thread.
                     let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
                     pack::compress(file, &cancelled, |out| shelf::pack(&place, out))
@@ -213,7 +203,7 @@ pub async fn fetch(
     if !place.0.exists() {
         let Some(data) = download(node, namespace, origin).await? else { return Ok(None) };
         let place = place.clone();
-        files::blocking(move || shelf::unpack(data, &place)).await?;
+        threads::blocking(move || shelf::unpack(data, &place)).await?;
     }
     Ok(Some(Fetched::Shelved(place)))
 }
@@ -236,9 +226,9 @@ async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Optio
 pub async fn restore(folder: &Folder, data: File) -> Result<()> {
     let disk = folder.disk();
     files::remove_tree(&disk).await?;
-    files::on_own_thread(move || {
+    threads::on_own_thread(move || {
         files::private_folder(&disk)?;
-        files::confine_thread(&disk)?;
+        threads::confine_thread(&disk)?;
         unpack::apply(&mut zstd::Decoder::new(data)?, Dialect::Disk)?;
         Ok(rustix::fs::syncfs(File::open("/")?)?)
     })

@@ -11,8 +11,8 @@ use hearth_guest::upper::{Packer, Purpose};
 use hearth_types::limits::BLOB_BYTES;
 use tokio_util::sync::CancellationToken;
 
-use crate::files;
 use crate::image::unpack::opaque_attribute;
+use crate::threads;
 
 /// The machine is frozen meanwhile, so speed counts for more than size.
 const LEVEL: i32 = 1;
@@ -31,7 +31,7 @@ pub fn compress(
 
 /// It takes over the calling thread's root, so that no link in the disk can lead out of it.
 pub fn disk(disk: &Path, out: impl Write) -> Result<()> {
-    files::confine_thread(disk)?;
+    threads::confine_thread(disk)?;
     let mut packer = Packer::new(out, Purpose::Snapshot, opaque_attribute());
     packer.add_folder(Path::new("."), Path::new("."))?;
     Ok(packer.finish()?)

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::files;
 use crate::ledger::Uid;
 use crate::microvm::Generation;
 use crate::microvm::generation::{self, DISK, FILES};
+use crate::threads;
 
 pub struct Shelf {
     folder: PathBuf,
@@ -35,7 +35,7 @@ impl Shelf {
 
     pub async fn remove(&self, uid: &str) -> Result<()> {
         let Ok(place) = self.place_of(uid) else { return Ok(()) };
-        files::blocking(move || place.retire().map(drop)).await
+        threads::blocking(move || place.retire().map(drop)).await
     }
 
     /// Of the Snapshots that have files here.

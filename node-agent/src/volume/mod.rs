@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
-use hearth_client::watch::{Change, changes};
+use hearth_client::watch::changes;
 use hearth_client::write;
 use hearth_types::labels::VOLUME_FINALIZER;
 use hearth_types::{Quantity, Volume};
@@ -24,6 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::shelf::Volumes;
 use crate::Node;
+use crate::chores::keep_current;
 use crate::ledger::Uid;
 
 const MEASURE_INTERVAL: Duration = Duration::from_secs(30);
@@ -39,18 +40,7 @@ pub async fn supervise(node: Arc<Node>) {
     // Each Volume's task, and whether that erases it.
     let mut keepers: HashMap<Option<String>, (bool, AbortOnDropHandle<()>)> = HashMap::new();
     while let Some(change) = changes.next().await {
-        let current = match change {
-            Change::Reset(all) => {
-                keepers = all.iter().filter_map(|volume| keepers.remove_entry(&volume.uid())).collect();
-                all
-            }
-            Change::Put(volume) => vec![volume],
-            Change::Gone(volume) => {
-                keepers.remove(&volume.uid());
-                Vec::new()
-            }
-        };
-        for volume in current {
+        for volume in keep_current(&mut keepers, change) {
             let is_deleted = volume.metadata.deletion_timestamp.is_some();
             if keepers.get(&volume.uid()).is_none_or(|(erases, _)| *erases != is_deleted) {
                 keepers.insert(

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use crate::files::{self, Survives};
 use crate::ledger::{Record, Uid};
 use crate::microvm::{Generation, ext4, generation};
+use crate::threads;
 
 const FOLDER: &str = "data";
 const DISK: &str = "disk";
@@ -80,7 +81,7 @@ impl Volumes {
     /// It appears whole and on disk, or not at all.
     pub async fn make(&self, volume: &Uid, isolation: Isolation, bytes: u64) -> Result<()> {
         let place = Generation(self.folder(volume));
-        files::blocking(move || {
+        threads::blocking(move || {
             place.create(|folder| match isolation {
                 Isolation::Container => Ok(files::open_folder(&folder.join(FOLDER))?),
                 Isolation::MicroVM => ext4::blank(&folder.join(DISK), whole_blocks(bytes)),
@@ -101,7 +102,7 @@ impl Volumes {
 
     pub async fn note_writer(&self, volume: &Uid, machine: &Uid) -> Result<()> {
         let (path, writer) = (self.folder(volume).join(WRITER), machine.to_string());
-        files::blocking(move || files::replace(&path, writer.as_bytes(), 0o600, Survives::PowerLoss)).await
+        threads::blocking(move || files::replace(&path, writer.as_bytes(), 0o600, Survives::PowerLoss)).await
     }
 
     /// In whole MiB. `du` copes with any depth, and with files that come and go.

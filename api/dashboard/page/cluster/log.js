@@ -9,7 +9,7 @@ import { persist } from "./retry.js";
 
 /** @typedef {{ id: number, machine: string, time: string, text: string }} Line */
 
-export const KEPT_LINES = 2000;
+const KEPT_LINES = 2000;
 const TAIL_LINES = 500;
 const LINE_CHARS = 8000;
 

@@ -2,7 +2,7 @@
 
 /** @typedef {{ time: number, value: number }} Point */
 
-export const HISTORY_MS = 300_000;
+const HISTORY_MS = 300_000;
 
 /** @template {{ time: number }} T @param {T[]} samples @param {T} sample */
 export function record(samples, sample) {

@@ -7,6 +7,7 @@ mod object;
 mod rounds;
 mod state;
 mod table;
+mod topics;
 
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ pub use self::object::{Key, Object};
 use self::rounds::Rounds;
 pub use self::state::State;
 pub use self::table::{Event, Expired};
+pub use self::topics::Topic;
+use self::topics::Topics;
 use crate::catalog::{self, Resource};
 use crate::layout::{Layout, Stored};
 
@@ -35,6 +38,7 @@ pub struct Cache {
     progress: watch::Sender<Revision>,
     /// One for each resource, so that a change wakes only that resource's watchers.
     changes: Vec<watch::Sender<()>>,
+    topics: Vec<Topics>,
     /// Since when the store has given no sign that our watch is current.
     in_doubt_since: parking_lot::Mutex<Option<Instant>>,
     rounds: Rounds,
@@ -46,7 +50,7 @@ impl Cache {
         Ok(Self {
             progress: watch::Sender::new(state.revision),
             changes: catalog::all().iter().map(|_| watch::Sender::new(())).collect(),
-
+            topics: catalog::all().iter().map(|_| Topics::default()).collect(),
             in_doubt_since: None.into(),
             rounds: Rounds::default(),
             state: RwLock::new(state),
@@ -61,6 +65,16 @@ impl Cache {
 
     pub fn subscribe(&self, resource: &Resource) -> watch::Receiver<()> {
         self.changes[resource.source().index].subscribe()
+    }
+
+    /// The same, for changes to the objects that have this name, or that are on the Host of this name.
+    pub fn subscribe_to(&self, resource: &Resource, topic: &str) -> (Topic, watch::Receiver<()>) {
+        self.topics[resource.source().index].subscribe(topic)
+    }
+
+    fn wake_all(&self, is_gap: bool) {
+        self.changes.iter().for_each(|changes| changes.send_replace(()));
+        self.topics.iter().for_each(|topics| topics.wake(is_gap));
     }
 
     pub async fn reach(&self, revision: Revision) {
@@ -92,7 +106,7 @@ impl Cache {
                 self.in_doubt_since.lock().get_or_insert_with(Instant::now);
                 let was_cut_off = std::mem::replace(&mut is_cut_off, self.is_cut_off());
                 if is_cut_off && !was_cut_off {
-                    self.changes.iter().for_each(|changes| changes.send_replace(()));
+                    self.wake_all(false);
                 }
                 if reported.replace(from) != Some(from) {
                     tracing::warn!("{error}; trying again");
@@ -132,9 +146,12 @@ impl Cache {
         let changes: Vec<Stored> = changes.iter().map(decode).collect();
         let mut state = self.state.write();
         for change in changes {
-            if let Stored::Object(resource, ..) = &change {
+            if let Stored::Object(resource, key, after) = &change {
                 // Those who wake here wait for the lock, and so see the whole revision.
                 self.changes[resource.index].send_replace(());
+                let before = state.table(resource).get(key).map(Arc::as_ref);
+                let hosts = before.into_iter().chain(after).filter_map(Object::host);
+                self.topics[resource.index].tell(hosts.chain([key.name()]), *revision);
             }
             state.apply(*revision, change);
         }
@@ -147,9 +164,12 @@ impl Cache {
         tracing::info!("the store has compacted changes that this server had not seen; reading it again");
         let state = State::from_snapshot(self.store.snapshot().await?, &self.layout);
         let revision = state.revision;
-        *self.state.write() = state;
+        let mut current = self.state.write();
+        *current = state;
+        // Under the lock, or a watcher of a topic could take the gap for quiet.
+        self.wake_all(true);
+        drop(current);
         self.progress.send_replace(revision);
-        self.changes.iter().for_each(|changes| changes.send_replace(()));
         Ok(())
     }
 }

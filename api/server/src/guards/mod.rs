@@ -3,6 +3,7 @@
 //! Each rule is judged on the cache. Whatever it read is then named in the transaction, so a write that
 //! raced with it, through any server, makes the commit fail and the rule be judged again.
 
+mod runs;
 pub mod volumes;
 pub mod zones;
 
@@ -10,12 +11,13 @@ use hearth_store::Txn;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{App, Host, Machine, Placement, Site};
+use hearth_types::{App, Host, Machine, Placement, PlacementSpec, Site};
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Namespace;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::runs::{Runs, Ticket};
 use crate::cache::{Key, Object, State};
 use crate::catalog::{self, Resource};
 use crate::error::{ApiError, Result};
@@ -46,8 +48,11 @@ pub fn subnet_is_unique(
 ) -> Result<Txn> {
     let hosts = catalog::of::<Host>();
     let subnet_of = |host: &Value| Ipv4Net::deserialize(&host["spec"]["subnet"]).ok();
+    let held = |other: &Object| {
+        other.parsed::<Host>().map_or_else(|| subnet_of(&other.value()), |other| other.spec.subnet)
+    };
     let taken: std::collections::HashSet<Ipv4Net> =
-        state.table(hosts).objects().filter_map(|other| subnet_of(&other.value())).collect();
+        state.table(hosts).objects().filter_map(|other| held(other)).collect();
     let wanted = subnet_of(host);
     let mut candidates = ranges.iter().flat_map(|range| range.subnets(SUBNET_PREFIX)).flatten();
     let subnet =
@@ -105,16 +110,17 @@ pub fn host_names_are_free(
 pub fn claim_fits(
     txn: Txn,
     state: &State,
+    runs: &Runs,
     key: &Key,
     placement: &Value,
     stored: Option<&Object>,
-) -> Result<Txn> {
+) -> Result<(Txn, Option<Ticket>)> {
     let refuse = |why: String| ApiError::conflict(catalog::of::<Placement>(), key.name(), why);
-    let spec = Placement::deserialize(placement).map_err(ApiError::internal)?.spec;
+    let spec = PlacementSpec::deserialize(&placement["spec"]).map_err(ApiError::internal)?;
     let (wanted, held) =
         (Load::of(&spec.claim), stored.and_then(|stored| stored.claim.as_ref()).map(|claim| claim.1));
     if held.is_some_and(|held| wanted.fits_in(held)) {
-        return Ok(txn);
+        return Ok((txn, None));
     }
 
     let (machines, hosts) = (catalog::of::<Machine>(), catalog::of::<Host>());
@@ -129,22 +135,31 @@ pub fn claim_fits(
         return Err(refuse("its Machine no longer waits for a host".into()));
     }
 
-    let is_meant = |host: &Object| !host.is_deleting && host.value()["metadata"]["uid"] == spec.host_uid;
-    let host = state.get(hosts, &Key::new("", &spec.host)).filter(|host| is_meant(host));
-    let host = host.ok_or_else(|| refuse(format!("the Host {} is gone", spec.host)))?;
-    if stored.is_none() && host.parsed::<Host>().is_some_and(|host| host.spec.unschedulable) {
+    let gone = || refuse(format!("the Host {} is gone", spec.host));
+    let cached =
+        state.get(hosts, &Key::new("", &spec.host)).filter(|host| !host.is_deleting).ok_or_else(gone)?;
+    let host = cached
+        .parsed::<Host>()
+        .filter(|host| host.metadata.uid.as_ref() == Some(&spec.host_uid))
+        .ok_or_else(gone)?;
+    if stored.is_none() && host.spec.unschedulable {
         return Err(refuse(format!("the Host {} is drained", spec.host)));
     }
     let (txn, new_volumes) = match stored {
         None => volumes::take(txn, state, key, &spec)?,
         Some(_) => (txn, Load::default()),
     };
-    let room = host.typed::<Host>()?.capacity() - (state.load(&spec.host) - held.unwrap_or_default());
+    let room = host.capacity() - (state.load(&spec.host) - held.unwrap_or_default());
     if let Some((resource, amount)) = (wanted + new_volumes).shortage(room) {
         return Err(refuse(format!("the Host {} does not have {amount} {resource} free", spec.host)));
     }
-    let txn = unchanged(unchanged(txn, machines, &machine), hosts, &host);
-    Ok(rewritten(txn, state, &layout::host_guard(&spec.host)))
+    let txn = unchanged(unchanged(txn, machines, &machine), hosts, &cached);
+    // Who holds a Volume is judged on the cache, which a run would let lag.
+    if stored.is_some() || !spec.machine.volumes.is_empty() {
+        return Ok((rewritten(txn, state, &layout::host_guard(&spec.host)), None));
+    }
+    let (txn, ticket) = runs.enter(txn, state, &cached, room, wanted);
+    Ok((txn, Some(ticket)))
 }
 
 /// A Machine is marked as lost only while its Host is unreachable. An agent that returns makes its Host ready first, and then

@@ -26,7 +26,7 @@ pub struct Authority {
 
 impl Authority {
     pub(super) fn new_key() -> Result<String> {
-        Ok(KeyPair::generate()?.serialize_pem())
+        Ok(key_pair()?.serialize_pem())
     }
 
     pub(super) fn new_certificate(key: &str) -> Result<String> {
@@ -137,10 +137,15 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = key_pair()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
         Ok(Credentials { authority: self.certificate.clone(), certificate, key: key.serialize_pem() })
     }
+}
+
+/// On P-256. With the default, P-384, a TLS handshake takes milliseconds on each side.
+fn key_pair() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(common_name: &str, names: Vec<String>, lifetime: Duration) -> Result<CertificateParams> {

@@ -58,12 +58,13 @@ pub fn plan(api: &Api, call: &Call, options: &Options, wanted: Wanted<'_>) -> Re
     if resource.is::<App>() {
         txn = guards::host_names_are_free(txn, &state, &api.site, &key, &object, None)?;
     }
+    let mut ticket = None;
     if resource.is::<Placement>() {
-        txn = guards::claim_fits(txn, &state, &key, &object, None)?;
+        (txn, ticket) = guards::claim_fits(txn, &state, &api.runs, &key, &object, None)?;
         txn = guards::zones::assign(txn, &state, &key, &mut object)?;
     }
     drop(state);
-    Ok(Plan::put(api, txn, call, &key, None, object)?.with_warnings(warnings))
+    Ok(Plan::put(api, txn, call, &key, None, object)?.with_warnings(warnings).with_ticket(ticket))
 }
 
 fn free_name(api: &Api, call: &Call, prefix: &str) -> String {

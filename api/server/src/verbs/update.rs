@@ -120,7 +120,7 @@ pub fn plan<'a>(
         txn = guards::volumes::growth_fits(txn, &api.cache.read(), &object, &cached)?;
     }
     if resource.is::<Placement>() {
-        txn = guards::claim_fits(txn, &api.cache.read(), &key, &object, Some(&cached))?;
+        (txn, _) = guards::claim_fits(txn, &api.cache.read(), &api.runs, &key, &object, Some(&cached))?;
     }
     Ok(Plan::put(api, txn, call, &key, Some(&cached), object)?.with_warnings(warnings))
 }

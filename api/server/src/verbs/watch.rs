@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use super::json_response;
 use super::read::be_as_new_as;
 use crate::Api;
-use crate::cache::{Event, Expired, Object};
+use crate::cache::{Event, Expired, Object, Topic};
 use crate::catalog::Resource;
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Query};
@@ -55,8 +55,11 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Re
             (state.revision, Step::Existing { objects, marks_end: is_streaming_list })
         }
     };
+    let (topic, changes) =
+        selector.topic(call.resource).map(|topic| api.cache.subscribe_to(call.resource, topic)).unzip();
     let watcher = Watcher {
-        changes: api.cache.subscribe(call.resource),
+        changes: changes.unwrap_or_else(|| api.cache.subscribe(call.resource)),
+        topic,
         api: api.clone(),
         resource: call.resource,
         selector,
@@ -91,6 +94,7 @@ struct Watcher {
     selector: Selector,
     form: Form,
     changes: watch::Receiver<()>,
+    topic: Option<Topic>,
     step: Step,
     cursor: Revision,
     has_sent_columns: bool,
@@ -162,6 +166,9 @@ impl Watcher {
     fn advance(&mut self) -> Result<Vec<Event>, Expired> {
         let state = self.api.cache.read();
         let mut burst: Vec<Event> = Vec::new();
+        if let Some(topic) = &self.topic {
+            self.cursor = self.cursor.max(topic.quiet_through(state.revision));
+        }
         for event in state.table(self.resource).events_after(self.cursor)? {
             if burst.len() >= BURST && event.revision != self.cursor {
                 return Ok(burst);
@@ -170,6 +177,7 @@ impl Watcher {
             burst.push(event.clone());
         }
         self.cursor = self.cursor.max(state.revision);
+        self.topic.iter().for_each(Topic::mark_caught_up);
         Ok(burst)
     }
 

@@ -13,6 +13,7 @@ use super::{json_response, scale};
 use crate::cache::{Key, Object};
 use crate::catalog::{Resource, Subresource};
 use crate::error::{ApiError, Result};
+use crate::guards::Ticket;
 use crate::request::{Call, Verb};
 use crate::wire::form::Form;
 use crate::{Api, audit, layout, ownership};
@@ -78,6 +79,7 @@ pub fn is_released(object: &Value) -> bool {
 pub struct Plan {
     /// `None` if the store already has it this way.
     txn: Option<Txn>,
+    ticket: Option<Ticket>,
     written: Written,
 }
 
@@ -96,7 +98,11 @@ enum Effect {
 
 impl Plan {
     pub fn keep(object: Value) -> Self {
-        Self { txn: None, written: Written { object, warnings: Vec::new(), effect: Effect::Kept } }
+        Self {
+            txn: None,
+            ticket: None,
+            written: Written { object, warnings: Vec::new(), effect: Effect::Kept },
+        }
     }
 
     /// Adds the write of `object`, which must have no `resourceVersion`, to `txn`.
@@ -134,7 +140,7 @@ impl Plan {
         let value = api.layout.encode(call.resource, key, json)?;
         let txn = txn.check(&path, stored.map(|stored| stored.revision)).put(path, value);
         let effect = if stored.is_none() { Effect::Created } else { Effect::Kept };
-        Ok(Self { txn: Some(txn), written: Written { object, warnings: Vec::new(), effect } })
+        Ok(Self { txn: Some(txn), ticket: None, written: Written { object, warnings: Vec::new(), effect } })
     }
 
     pub fn remove(resource: &Resource, stored: &Object, object: Value) -> Self {
@@ -146,12 +152,20 @@ impl Plan {
         if resource.is::<Namespace>() {
             txn = txn.delete(layout::zone_key(stored.key.name()));
         }
-        Self { txn: Some(txn), written: Written { object, warnings: Vec::new(), effect: Effect::Removed } }
+        Self {
+            txn: Some(txn),
+            ticket: None,
+            written: Written { object, warnings: Vec::new(), effect: Effect::Removed },
+        }
     }
 
     pub fn with_warnings(mut self, warnings: Vec<String>) -> Self {
         self.written.warnings = warnings;
         self
+    }
+
+    pub fn with_ticket(self, ticket: Option<Ticket>) -> Self {
+        Self { ticket, ..self }
     }
 }
 
@@ -161,24 +175,40 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
     let mut is_current = false;
     loop {
         match plan() {
-            Ok(Plan { txn: Some(txn), mut written }) if !dry_run => match api.store.commit(txn).await? {
-                Commit::Done(revision) => {
-                    api.metrics.writes.inc();
-                    // The write that lets a deleted object go answers with its last version.
-                    if written.effect != Effect::Removed
-                        || written.object["metadata"]["deletionTimestamp"].is_null()
-                    {
-                        written.object["metadata"]["resourceVersion"] = revision.to_string().into();
+            Ok(Plan { txn: Some(txn), ticket, mut written }) if !dry_run => {
+                match send(api, txn, ticket).await? {
+                    Commit::Done(revision) => {
+                        api.metrics.writes.inc();
+                        // The write that lets a deleted object go answers with its last version.
+                        if written.effect != Effect::Removed
+                            || written.object["metadata"]["deletionTimestamp"].is_null()
+                        {
+                            written.object["metadata"]["resourceVersion"] = revision.to_string().into();
+                        }
+                        return Ok(written);
                     }
-                    return Ok(written);
+                    Commit::Conflict(revision) => api.cache.reach(revision).await,
                 }
-                Commit::Conflict(revision) => api.cache.reach(revision).await,
-            },
+            }
             answer if is_current => return answer.map(|plan| plan.written),
-            _ => api.cache.catch_up().await?,
+            unproven => {
+                // Others may be waiting for its ticket.
+                drop(unproven);
+                api.cache.catch_up().await?
+            }
         }
         is_current = true;
     }
+}
+
+async fn send(api: &Api, txn: Txn, ticket: Option<Ticket>) -> Result<Commit> {
+    let Some(ticket) = ticket else { return Ok(api.store.commit(txn).await?) };
+    ticket.wait_for_turn().await;
+    let outcome = api.store.commit(txn).await?;
+    if let Commit::Done(_) = outcome {
+        ticket.committed();
+    }
+    Ok(outcome)
 }
 
 impl Written {

@@ -123,6 +123,11 @@ fn holds(entries: &impl ReadableTable<&'static str, (u64, &'static [u8])>, txn: 
             return Ok(false);
         }
     }
+    for (key, expected) in &txn.value_checks {
+        if entries.get(&**key)?.is_none_or(|row| row.value().1 != expected) {
+            return Ok(false);
+        }
+    }
     Ok(true)
 }
 

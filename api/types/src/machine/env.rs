@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::validate::{exactly_one, no_nul};
 use crate::is_default;
+use crate::name;
+use crate::validation::Problems;
 
 /// One environment variable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,5 +115,76 @@ pub struct Files {
 impl Files {
     pub fn mode(&self) -> u32 {
         self.mode.unwrap_or(0o644)
+    }
+}
+
+impl EnvVar {
+    pub(crate) fn validate(&self, problems: &mut Problems) {
+        problems.name("name", &self.name, variable_name);
+        no_nul("value", self.value.as_deref().unwrap_or_default(), problems);
+        let Some(source) = &self.value_from else { return };
+        if self.value.as_ref().is_some_and(|value| !value.is_empty()) {
+            problems.forbidden("valueFrom", "cannot be used together with `value`");
+        }
+        problems.within("valueFrom", |problems| {
+            let keys =
+                [("secretKeyRef", &source.secret_key_ref), ("configMapKeyRef", &source.config_map_key_ref)];
+            let set = [keys[0].1.is_some(), keys[1].1.is_some(), source.field_ref.is_some()];
+            exactly_one("secretKeyRef, configMapKeyRef and fieldRef", &set, problems);
+            for (field, key) in keys {
+                let Some(key) = key else { continue };
+                problems.name(format_args!("{field}.name"), &key.name, name::dns_subdomain);
+                problems.name(format_args!("{field}.key"), &key.key, name::data_key);
+            }
+            if let Some(FieldRef { field_path }) = &source.field_ref
+                && !FieldRef::PATHS.contains(&field_path.as_str())
+            {
+                let known = FieldRef::PATHS.join(", ");
+                problems.invalid("fieldRef.fieldPath", field_path, format_args!("must be one of {known}"));
+            }
+        });
+    }
+}
+
+impl EnvFrom {
+    pub(super) fn validate(&self, problems: &mut Problems) {
+        exactly_one(
+            "secretRef and configMapRef",
+            &[self.secret_ref.is_some(), self.config_map_ref.is_some()],
+            problems,
+        );
+        for (field, source) in
+            [("secretRef.name", &self.secret_ref), ("configMapRef.name", &self.config_map_ref)]
+        {
+            if let Some(source) = source {
+                problems.name(field, &source.name, name::dns_subdomain);
+            }
+        }
+        if let Some(prefix) = self.prefix.as_deref().filter(|prefix| !prefix.is_empty()) {
+            problems.name("prefix", prefix, variable_name);
+        }
+    }
+}
+
+impl Files {
+    pub(super) fn validate(&self, problems: &mut Problems) {
+        exactly_one("secret and configMap", &[self.secret.is_some(), self.config_map.is_some()], problems);
+        for (field, source) in [("secret", &self.secret), ("configMap", &self.config_map)] {
+            if let Some(source) = source {
+                problems.name(field, source, name::dns_subdomain);
+            }
+        }
+        if self.mode() > 0o777 {
+            problems.invalid("mode", self.mode(), "must be from 0 to 0777; write it with the leading 0");
+        }
+    }
+}
+
+fn variable_name(name: &str) -> name::Verdict {
+    let allowed = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'=';
+    if !name.is_empty() && name.bytes().all(allowed) {
+        Ok(())
+    } else {
+        Err("must be printable ASCII without '='")
     }
 }

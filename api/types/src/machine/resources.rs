@@ -4,6 +4,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Quantity;
+use crate::validation::Problems;
+
+/// The guest daemon and a small program need about this much.
+const MIN_MEMORY: u64 = 8 << 20;
+/// The kernel takes no CPU quota under 1 ms in each 100 ms.
+const MIN_CPU_LIMIT_MILLIS: u64 = 10;
+/// A distribution's kernel needs about this much to boot.
+const MIN_MICROVM_MEMORY: u64 = 128 << 20;
+const MIN_MICROVM_DISK: u64 = 16 << 20;
+/// Firecracker's limit.
+const MAX_VCPUS: u64 = 32;
 
 /// CPU, memory and disk. Amounts are written as in Kubernetes: `500m`, `2`, `256Mi`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -53,5 +64,50 @@ impl Resources {
 
     pub fn disk(&self) -> Quantity {
         self.disk.clone().unwrap_or_else(|| Quantity::from_bytes(1 << 30))
+    }
+}
+
+impl Resources {
+    fn validate_microvm(&self, problems: &mut Problems) {
+        if self.memory().bytes() < MIN_MICROVM_MEMORY {
+            problems.invalid(
+                "memory",
+                self.memory(),
+                "must be at least 128Mi for a MicroVM, whose kernel lives in it",
+            );
+        }
+        if self.disk().bytes() < MIN_MICROVM_DISK {
+            problems.invalid("disk", self.disk(), "must be at least 16Mi for a MicroVM");
+        }
+        if self.vcpus() > MAX_VCPUS {
+            let field = if self.cpu_limit.is_some() { "cpuLimit" } else { "cpu" };
+            problems.invalid(field, self.vcpus(), "must be at most 32 for a MicroVM");
+        }
+    }
+
+    pub(crate) fn validate(&self, is_microvm: bool, problems: &mut Problems) {
+        let (cpu, memory, disk) = (self.cpu(), self.memory(), self.disk());
+        if cpu.millis() == 0 {
+            problems.invalid("cpu", &cpu, "must be at least 1m");
+        }
+        match &self.cpu_limit {
+            Some(limit) if limit.millis() < MIN_CPU_LIMIT_MILLIS => {
+                problems.invalid("cpuLimit", limit, "must be at least 10m");
+            }
+            Some(limit) if limit.millis() < cpu.millis() => {
+                problems.invalid("cpuLimit", limit, format_args!("must be at least cpu, which is {cpu}"));
+            }
+            _ => {}
+        }
+        let hint = "a bare number counts bytes, and `m` thousandths of a byte";
+        if memory.bytes() < MIN_MEMORY {
+            problems.invalid("memory", &memory, format_args!("must be at least 8Mi ({hint})"));
+        }
+        if disk.bytes() < 1 << 20 {
+            problems.invalid("disk", &disk, format_args!("must be at least 1Mi ({hint})"));
+        }
+        if is_microvm {
+            self.validate_microvm(problems);
+        }
     }
 }

@@ -4,20 +4,11 @@ use std::path::{Component, Path};
 
 use oci_spec::distribution::Reference;
 
-use super::{EnvFrom, EnvVar, FieldRef, Files, HOST_IMAGE, MachineSpec, Probe, Resources};
+use super::{EnvFrom, EnvVar, HOST_IMAGE, MachineSpec};
 use crate::image::ImageRef;
 use crate::validation::Problems;
 use crate::{limits, name};
 
-/// The guest daemon and a small program need about this much.
-const MIN_MEMORY: u64 = 8 << 20;
-/// The kernel takes no CPU quota under 1 ms in each 100 ms.
-const MIN_CPU_LIMIT_MILLIS: u64 = 10;
-/// A distribution's kernel needs about this much to boot.
-const MIN_MICROVM_MEMORY: u64 = 128 << 20;
-const MIN_MICROVM_DISK: u64 = 16 << 20;
-/// Firecracker's limit.
-const MAX_VCPUS: u64 = 32;
 const MAX_GRACE_SECONDS: u64 = 24 * 3600;
 const STOP_SIGNALS: [&str; 8] =
     ["SIGHUP", "SIGINT", "SIGKILL", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGWINCH"];
@@ -196,169 +187,6 @@ impl MachineSpec {
     }
 }
 
-impl Resources {
-    fn validate_microvm(&self, problems: &mut Problems) {
-        if self.memory().bytes() < MIN_MICROVM_MEMORY {
-            problems.invalid(
-                "memory",
-                self.memory(),
-                "must be at least 128Mi for a MicroVM, whose kernel lives in it",
-            );
-        }
-        if self.disk().bytes() < MIN_MICROVM_DISK {
-            problems.invalid("disk", self.disk(), "must be at least 16Mi for a MicroVM");
-        }
-        if self.vcpus() > MAX_VCPUS {
-            let field = if self.cpu_limit.is_some() { "cpuLimit" } else { "cpu" };
-            problems.invalid(field, self.vcpus(), "must be at most 32 for a MicroVM");
-        }
-    }
-
-    pub(crate) fn validate(&self, is_microvm: bool, problems: &mut Problems) {
-        let (cpu, memory, disk) = (self.cpu(), self.memory(), self.disk());
-        if cpu.millis() == 0 {
-            problems.invalid("cpu", &cpu, "must be at least 1m");
-        }
-        match &self.cpu_limit {
-            Some(limit) if limit.millis() < MIN_CPU_LIMIT_MILLIS => {
-                problems.invalid("cpuLimit", limit, "must be at least 10m");
-            }
-            Some(limit) if limit.millis() < cpu.millis() => {
-                problems.invalid("cpuLimit", limit, format_args!("must be at least cpu, which is {cpu}"));
-            }
-            _ => {}
-        }
-        let hint = "a bare number counts bytes, and `m` thousandths of a byte";
-        if memory.bytes() < MIN_MEMORY {
-            problems.invalid("memory", &memory, format_args!("must be at least 8Mi ({hint})"));
-        }
-        if disk.bytes() < 1 << 20 {
-            problems.invalid("disk", &disk, format_args!("must be at least 1Mi ({hint})"));
-        }
-        if is_microvm {
-            self.validate_microvm(problems);
-        }
-    }
-}
-
-impl EnvVar {
-    pub(crate) fn validate(&self, problems: &mut Problems) {
-        problems.name("name", &self.name, variable_name);
-        no_nul("value", self.value.as_deref().unwrap_or_default(), problems);
-        let Some(source) = &self.value_from else { return };
-        if self.value.as_ref().is_some_and(|value| !value.is_empty()) {
-            problems.forbidden("valueFrom", "cannot be used together with `value`");
-        }
-        problems.within("valueFrom", |problems| {
-            let keys =
-                [("secretKeyRef", &source.secret_key_ref), ("configMapKeyRef", &source.config_map_key_ref)];
-            let set = [keys[0].1.is_some(), keys[1].1.is_some(), source.field_ref.is_some()];
-            exactly_one("secretKeyRef, configMapKeyRef and fieldRef", &set, problems);
-            for (field, key) in keys {
-                let Some(key) = key else { continue };
-                problems.name(format_args!("{field}.name"), &key.name, name::dns_subdomain);
-                problems.name(format_args!("{field}.key"), &key.key, name::data_key);
-            }
-            if let Some(FieldRef { field_path }) = &source.field_ref
-                && !FieldRef::PATHS.contains(&field_path.as_str())
-            {
-                let known = FieldRef::PATHS.join(", ");
-                problems.invalid("fieldRef.fieldPath", field_path, format_args!("must be one of {known}"));
-            }
-        });
-    }
-}
-
-impl EnvFrom {
-    fn validate(&self, problems: &mut Problems) {
-        exactly_one(
-            "secretRef and configMapRef",
-            &[self.secret_ref.is_some(), self.config_map_ref.is_some()],
-            problems,
-        );
-        for (field, source) in
-            [("secretRef.name", &self.secret_ref), ("configMapRef.name", &self.config_map_ref)]
-        {
-            if let Some(source) = source {
-                problems.name(field, &source.name, name::dns_subdomain);
-            }
-        }
-        if let Some(prefix) = self.prefix.as_deref().filter(|prefix| !prefix.is_empty()) {
-            problems.name("prefix", prefix, variable_name);
-        }
-    }
-}
-
-impl Files {
-    fn validate(&self, problems: &mut Problems) {
-        exactly_one("secret and configMap", &[self.secret.is_some(), self.config_map.is_some()], problems);
-        for (field, source) in [("secret", &self.secret), ("configMap", &self.config_map)] {
-            if let Some(source) = source {
-                problems.name(field, source, name::dns_subdomain);
-            }
-        }
-        if self.mode() > 0o777 {
-            problems.invalid("mode", self.mode(), "must be from 0 to 0777; write it with the leading 0");
-        }
-    }
-}
-
-impl Probe {
-    fn validate(&self, default_port: Option<u16>, problems: &mut Problems) {
-        let set = [self.exec.is_some(), self.http_get.is_some(), self.tcp_socket.is_some()];
-        exactly_one("exec, httpGet and tcpSocket", &set, problems);
-        if let Some(exec) = &self.exec {
-            if exec.command.is_empty() {
-                problems.required("exec.command", "name the program to run");
-            }
-            problems.each("exec.command", &exec.command, |word, problems| no_nul("", word, problems));
-        }
-        let ports = [
-            ("httpGet.port", self.http_get.as_ref().map(|http| http.port)),
-            ("tcpSocket.port", self.tcp_socket.as_ref().map(|tcp| tcp.port)),
-        ];
-        for (field, given) in ports {
-            match given {
-                Some(None) if default_port.is_none() => {
-                    problems.required(field, "set it, or the Machine's `port`")
-                }
-                given => port(field, given.flatten(), problems),
-            }
-        }
-        let Some(http) = &self.http_get else { return };
-        if let Some(scheme) = http.scheme.as_deref().filter(|scheme| *scheme != "HTTP") {
-            problems.invalid(
-                "httpGet.scheme",
-                scheme,
-                "must be HTTP; check a TLS port with tcpSocket or exec",
-            );
-        }
-        if let Some(path) =
-            http.path.as_deref().filter(|path| !path.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            problems.invalid("httpGet.path", path, "must be percent-encoded, with no spaces");
-        }
-        problems.each("httpGet.httpHeaders", &http.http_headers, |header, problems| {
-            let in_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-            if header.name.is_empty() || !header.name.bytes().all(in_token) {
-                problems.invalid("name", &header.name, "must be letters, digits, '-', '_' and '.'");
-            }
-            if header.value.contains(char::is_control) {
-                problems.forbidden("value", "must not hold control characters");
-            }
-        });
-    }
-}
-
-fn variable_name(name: &str) -> name::Verdict {
-    let allowed = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'=';
-    if !name.is_empty() && name.bytes().all(allowed) {
-        Ok(())
-    } else {
-        Err("must be printable ASCII without '='")
-    }
-}
-
 pub(crate) fn oci_reference(image: &str) -> name::Verdict {
     image
         .parse::<Reference>()
@@ -387,7 +215,7 @@ fn absolute(field: &str, path: &str, problems: &mut Problems) {
     }
 }
 
-fn port(field: &str, port: Option<u16>, problems: &mut Problems) {
+pub(super) fn port(field: &str, port: Option<u16>, problems: &mut Problems) {
     if port == Some(0) {
         problems.invalid(field, 0, "must be from 1 to 65535");
     }

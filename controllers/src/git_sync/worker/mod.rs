@@ -26,6 +26,9 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 /// Between rounds, so that changes are taken together, and a fight over a field stays slow.
 const PAUSE: std::ops::RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_millis(500);
 
+/// `None` if the remote has not changed.
+type Fetch = Result<Option<Fetched>, Trouble>;
+
 struct Worker<'a> {
     shared: Arc<Shared>,
     kinds: &'a Kinds,
@@ -36,7 +39,7 @@ struct Worker<'a> {
     /// How the last fetch for this generation went, with the remote's listing. `None` until one has ended.
     fetched: Option<Result<Vec<u8>, Trouble>>,
     /// At most one, with the request that it answers.
-    fetching: JoinSet<(Option<String>, Result<Option<Fetched>, Trouble>)>,
+    fetching: JoinSet<(Option<String>, Fetch)>,
     next_fetch: Instant,
     refetches: Backoff,
     candidate: Option<Revision<'a>>,

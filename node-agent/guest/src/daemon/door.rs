@@ -24,6 +24,7 @@ impl Door {
             listener.set_nonblocking(true)?;
             return tokio::net::UnixListener::from_std(listener).map(Self::Socket);
         }
+        // Only the host connects, and the task lasts as long as the guest.
         let (sender, connections) = mpsc::unbounded_channel();
         tokio::spawn(async { vm::channel::serve(sender).await.unwrap_or_else(|error| vm::give_up(&error)) });
         Ok(Self::Channel(connections))

@@ -23,7 +23,7 @@ use super::toolkit::Toolkit;
 use super::vmm::{
     API_DEADLINE, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, Shape, Start, Vmm, volume_names,
 };
-use crate::files;
+use crate::{files, threads};
 
 const NEXT_STATE: &str = "next-state";
 const INCOMING: &str = "unix:incoming.sock";
@@ -121,7 +121,7 @@ impl Vmm for Qemu {
         let (mapped, memory) =
             (fs::metadata(baseline)?, File::options().write(true).open(next.file(MEMORY))?);
         let process = monitor.process;
-        files::blocking(move || pages::copy_changed(process, &mapped, &memory)).await
+        threads::blocking(move || pages::copy_changed(process, &mapped, &memory)).await
     }
 }
 

@@ -13,8 +13,6 @@ use super::{doing, freezer};
 use crate::protocol::MODULES_PATH;
 
 const MAX_OPEN_FILES: u64 = 1 << 20;
-/// As in a container: any user may ping, and serve on port 80.
-const SETTINGS: [(&str, &str); 2] = [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];
 
 pub fn boot() -> io::Result<()> {
     let closed = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -25,7 +23,7 @@ pub fn boot() -> io::Result<()> {
     mount_new("tmpfs", "/dev/shm", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")?;
     // A kernel may do without these.
     let _ = mount_new("mqueue", "/dev/mqueue", closed, c"");
-    for (name, value) in SETTINGS {
+    for (name, value) in crate::protocol::IPV4_SETTINGS {
         let _ = fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
     }
     freezer::prepare()?;
