@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use hearth_client::write;
+use hearth_client::{Guarded, write};
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::ListParams;
-use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt, Result};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
@@ -37,7 +36,7 @@ async fn sweep(client: &Client) -> Result<()> {
     };
     let mut params = ListParams::default().limit(PAGE);
     loop {
-        let page = Api::<DeserializeGuard<Event>>::all(client.clone()).list(&params).await?;
+        let page = Api::<Guarded<Event>>::all(client.clone()).list(&params).await?;
         let old: Vec<Event> =
             page.items.into_iter().filter_map(|event| event.0.ok()).filter(is_old).collect();
         futures::future::try_join_all(old.into_iter().map(&delete)).await?;

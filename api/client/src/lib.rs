@@ -26,6 +26,7 @@ mod endpoints;
 mod error;
 pub mod events;
 mod fork;
+mod guarded;
 pub mod guest;
 #[doc(hidden)]
 pub mod inputs;
@@ -38,4 +39,5 @@ pub mod watch;
 pub mod write;
 
 pub use self::error::{Error, Result};
+pub use self::guarded::{Guarded, Undecodable};
 pub use self::transport::{Body, ByteStream, Client};

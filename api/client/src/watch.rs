@@ -4,13 +4,13 @@
 use std::fmt::Debug;
 
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future, stream};
-use kube::core::{DeserializeGuard, PartialObjectMeta};
+use futures::{StreamExt, future, stream};
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use crate::retry::Backoff;
+use crate::{Guarded, Undecodable};
 
 /// A kind that can be watched.
 pub trait Watchable: Resource + Clone + Debug + DeserializeOwned + Send + 'static {}
@@ -27,32 +27,13 @@ pub enum Change<K> {
 }
 
 /// Events in the form that kube's reflectors and controllers take.
-pub fn events<K: Watchable>(api: Api<DeserializeGuard<K>>, config: Config) -> BoxStream<'static, Event<K>> {
+pub fn events<K: Watchable>(api: Api<Guarded<K>>, config: Config) -> BoxStream<'static, Event<K>> {
     let url = api.resource_url().to_owned();
     reconnecting(watcher::watcher(api, config).boxed(), url)
 }
 
-/// Changes for which the server sends only metadata. [`changes`] is sent whole objects, whatever it keeps of them.
-pub fn metadata_changes<K>(
-    api: Api<PartialObjectMeta<K>>,
-    config: Config,
-) -> BoxStream<'static, Change<PartialObjectMeta<K>>>
-where
-    PartialObjectMeta<K>: Watchable,
-{
-    let url = api.resource_url().to_owned();
-    let guarded = |event| match event {
-        Event::Init => Event::Init,
-        Event::InitApply(object) => Event::InitApply(DeserializeGuard(Ok(object))),
-        Event::InitDone => Event::InitDone,
-        Event::Apply(object) => Event::Apply(DeserializeGuard(Ok(object))),
-        Event::Delete(object) => Event::Delete(DeserializeGuard(Ok(object))),
-    };
-    gather(reconnecting(watcher::watcher(api, config).map_ok(guarded).boxed(), url))
-}
-
 fn reconnecting<K: Send + 'static>(
-    results: BoxStream<'static, watcher::Result<Event<DeserializeGuard<K>>>>,
+    results: BoxStream<'static, watcher::Result<Event<Guarded<K>>>>,
     url: String,
 ) -> BoxStream<'static, Event<K>> {
     let next = |(mut results, mut backoff, url): (BoxStream<'static, _>, Backoff, String)| async move {
@@ -78,16 +59,12 @@ fn reconnecting<K: Send + 'static>(
     stream::unfold((results, Backoff::default(), url), next).boxed()
 }
 
-fn decoded<K>(event: Event<DeserializeGuard<K>>, url: &str) -> Option<Event<K>> {
-    let open = |guard: DeserializeGuard<K>| {
-        let skip = |bad: &kube::core::error_boundary::InvalidObject| {
-            tracing::warn!(
-                "skipping {:?} in {url}: {}",
-                bad.metadata.name.as_deref().unwrap_or_default(),
-                bad.error
-            );
+fn decoded<K>(event: Event<Guarded<K>>, url: &str) -> Option<Event<K>> {
+    let open = |guard: Guarded<K>| {
+        let skip = |bad: Box<Undecodable>| {
+            tracing::warn!("skipping {:?} in {url}: {}", bad.metadata.name.unwrap_or_default(), bad.why);
         };
-        guard.0.inspect_err(skip).ok()
+        guard.0.map_err(skip).ok()
     };
     match event {
         Event::Init => Some(Event::Init),
@@ -98,8 +75,8 @@ fn decoded<K>(event: Event<DeserializeGuard<K>>, url: &str) -> Option<Event<K>> 
     }
 }
 
-/// Events with each relist gathered into one [`Change::Reset`].
-pub fn changes<K: Watchable>(api: Api<DeserializeGuard<K>>, config: Config) -> BoxStream<'static, Change<K>> {
+/// Events with each relist gathered into one [`Change::Reset`]. For a `PartialObjectMeta` the server sends only metadata.
+pub fn changes<K: Watchable>(api: Api<Guarded<K>>, config: Config) -> BoxStream<'static, Change<K>> {
     gather(events(api, config))
 }
 

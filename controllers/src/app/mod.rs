@@ -16,7 +16,7 @@ use std::time::Duration;
 use futures::{StreamExt, future, stream};
 use hearth_client::events::Recorder;
 use hearth_client::inputs::Kind;
-use hearth_client::{watch, write};
+use hearth_client::{Guarded, watch, write};
 use hearth_types::Site;
 use hearth_types::machine::Restart;
 use hearth_types::{App, AppStatus, Image, Machine, Outcome, ServiceName, Volume, labels};
@@ -24,7 +24,6 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta, PostParams};
-use kube::core::DeserializeGuard;
 use kube::runtime::controller::{self, Action};
 
 use kube::runtime::watcher::Config;
@@ -151,7 +150,7 @@ async fn report(apps: &Api<App>, app: &App, status: &AppStatus) -> Result<()> {
 
 /// The App's own Machines, and the name of every Machine with its label, whoever owns that.
 async fn observe(client: &Client, app: &App) -> Result<(Vec<Replica>, BTreeSet<String>)> {
-    let machines: Api<DeserializeGuard<Machine>> =
+    let machines: Api<Guarded<Machine>> =
         Api::namespaced(client.clone(), &app.namespace().unwrap_or_default());
     let listed = machines.list(&ListParams::default().labels(&status::selector(app))).await?.items;
     let names = listed.iter().map(ResourceExt::name_any).collect();

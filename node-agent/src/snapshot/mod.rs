@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
-use hearth_client::watch::{Change, changes, metadata_changes};
+use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
@@ -62,7 +62,7 @@ async fn take_ours(node: &Arc<Node>) {
 /// This host may have any Snapshot on its shelf, and so follows the metadata of all.
 async fn tidy_shelf(node: &Node) {
     let api = || Api::<PartialObjectMeta<Snapshot>>::all(node.client.kube());
-    let mut changes = metadata_changes(api(), Config::default());
+    let mut changes = changes::<PartialObjectMeta<Snapshot>>(Api::all(node.client.kube()), Config::default());
     while let Some(change) = changes.next().await {
         let tidy = async {
             let gone = match change {

@@ -1,20 +1,20 @@
 //! An object as the cache holds it: encoded once, with what selectors and the scheduler's guard need beside it.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
 use hearth_store::Revision;
-use hearth_types::host::Capacity;
 use hearth_types::placement::Load;
-use hearth_types::{Placement, Quantity, Volume};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use hearth_types::{Placement, Volume};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::catalog::Resource;
 use crate::error::{ApiError, Result};
+use crate::wire::raw::Members;
 
 /// On the stand-in for a stored object that cannot be read: why not.
 const UNREADABLE: &str = "hearth.dev/unreadable";
@@ -61,45 +61,54 @@ pub struct Object {
 impl Object {
     /// An object that cannot be read becomes a stand-in with only its name, so that it shows and can be deleted.
     pub fn decode(resource: &Resource, key: Key, revision: Revision, stored: Result<&[u8], &str>) -> Self {
-        let parsed =
-            stored.map_err(str::to_owned).and_then(|stored| match serde_json::from_slice::<Value>(stored) {
-                Ok(value) if value["metadata"]["name"] == key.name() => Ok(value),
-                Ok(_) => Err("it does not hold its own name".to_owned()),
-                Err(error) => Err(error.to_string()),
-            });
-        let value = parsed.unwrap_or_else(|why| {
+        let read = |json: &[u8]| Self::read(resource, &key, revision, json);
+        stored.map_err(str::to_owned).and_then(read).unwrap_or_else(|why| {
             tracing::error!("the stored {resource} {key} cannot be read: {why}");
             let metadata =
-                json!({"name": key.name(), "namespace": key.namespace(), "annotations": {UNREADABLE: why}});
-            json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata})
-        });
-        Self::new(resource, key, revision, value)
+                json!({"name": key.name(), "namespace": key.namespace(), "annotations": {UNREADABLE: why}, "resourceVersion": revision.to_string()});
+            let json = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata});
+            Self {
+                key,
+                revision,
+                json: json.to_string().into(),
+                is_deleting: false,
+                is_readable: false,
+                claim: None,
+                labels: Box::default(),
+                fields: resource.selectable.iter().map(|_| Box::default()).collect(),
+                parsed: OnceLock::new(),
+            }
+        })
     }
 
-    pub(super) fn new(resource: &Resource, key: Key, revision: Revision, mut value: Value) -> Self {
-        value["metadata"]["resourceVersion"] = revision.to_string().into();
-        let text = |value: &Value| Box::from(value.as_str().unwrap_or_default());
-        let labels = value["metadata"]["labels"].as_object().into_iter().flatten();
-        let field = |path: &String| text(path.split('.').fold(&value, |value, step| &value[step]));
-        let claim = || {
-            let claim = Capacity::deserialize(&value["spec"]["claim"]).ok()?;
-            Some(Box::new((value["spec"]["host"].as_str()?.to_owned(), Load::of(&claim))))
-        };
-        let home = || {
-            let size = Quantity::deserialize(&value["spec"]["size"]).ok()?;
-            Some(Box::new((value["status"]["host"].as_str()?.to_owned(), Load::of_volume(&size))))
-        };
-        Self {
-            key,
-            revision,
-            is_deleting: !value["metadata"]["deletionTimestamp"].is_null(),
-            is_readable: !value["metadata"]["uid"].is_null(),
-            claim: resource.is::<Placement>().then(claim).or(resource.is::<Volume>().then(home)).flatten(),
-            labels: labels.map(|(key, value)| (key.as_str().into(), text(value))).collect(),
-            parsed: OnceLock::new(),
-            fields: resource.selectable.iter().map(field).collect(),
-            json: value.to_string().into_bytes().into_boxed_slice().into(),
+    fn read(resource: &Resource, key: &Key, revision: Revision, json: &[u8]) -> Result<Self, String> {
+        let why = |error: serde_json::Error| error.to_string();
+        // An event of a watch is one line, even if someone has edited the store by hand.
+        if json.contains(&b'\n') {
+            let compact = serde_json::from_slice::<Value>(json).map_err(why)?.to_string();
+            return Self::read(resource, key, revision, compact.as_bytes());
         }
+        let object = Members::of(json).map_err(why)?;
+        let metadata: Members<'_> = object.get("metadata").unwrap_or_default();
+        if metadata.get::<String>("name").as_deref() != Some(key.name()) {
+            return Err("it does not hold its own name".into());
+        }
+        let claim = || {
+            let spec: Members<'_> = object.get("spec")?;
+            Some(Box::new((spec.get("host")?, Load::of(&spec.get("claim")?))))
+        };
+        let home = || Some(Box::new((object.at("status.host")?, Load::of_volume(&object.at("spec.size")?))));
+        Ok(Self {
+            key: key.clone(),
+            revision,
+            json: object.with_version(&metadata, revision).map_err(why)?.into(),
+            is_deleting: metadata.get::<IgnoredAny>("deletionTimestamp").is_some(),
+            is_readable: metadata.get::<IgnoredAny>("uid").is_some(),
+            claim: resource.is::<Placement>().then(claim).or(resource.is::<Volume>().then(home)).flatten(),
+            labels: metadata.get::<BTreeMap<_, _>>("labels").into_iter().flatten().collect(),
+            fields: resource.selectable.iter().map(|path| object.at(path).unwrap_or_default()).collect(),
+            parsed: OnceLock::new(),
+        })
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -133,8 +142,8 @@ impl Object {
 
     /// Its JSON, as of a later revision at which it went away.
     pub fn json_at(&self, revision: Revision) -> Bytes {
-        let mut value = self.value();
-        value["metadata"]["resourceVersion"] = revision.to_string().into();
-        value.to_string().into()
+        let changed = Members::of(&self.json)
+            .and_then(|object| object.with_version(&object.get("metadata").unwrap_or_default(), revision));
+        changed.map_or_else(|_| self.json.clone(), Bytes::from)
     }
 }

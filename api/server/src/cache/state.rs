@@ -43,7 +43,7 @@ impl State {
                     Stored::Object(
                         resource,
                         key.clone(),
-                        Some(Object::new(resource, key, Revision(1), object)),
+                        Some(Object::decode(resource, key, Revision(1), Ok(object.to_string().as_bytes()))),
                     ),
                 );
             }

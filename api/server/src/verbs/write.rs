@@ -16,6 +16,7 @@ use crate::error::{ApiError, Result};
 use crate::guards::Ticket;
 use crate::request::{Call, Verb};
 use crate::wire::form::Form;
+use crate::wire::raw;
 use crate::{Api, audit, layout, ownership};
 
 /// The metadata that only the server sets.
@@ -114,14 +115,14 @@ impl Plan {
         stored: Option<&Object>,
         mut object: Value,
     ) -> Result<Self> {
-        let mut json = object.to_string().into_bytes();
+        let mut json = raw::encode(&object);
         // The record is not worth a refusal to those who do not apply.
         let has_applier = |list: &Vec<Value>| list.iter().any(|entry| entry["operation"] == "Apply");
         if json.len() > limits::OBJECT_BYTES
             && object["metadata"]["managedFields"].as_array().is_some_and(|list| !has_applier(list))
         {
             ownership::take(&mut object);
-            json = object.to_string().into_bytes();
+            json = raw::encode(&object);
         }
         let may_exceed = call.subresource == Some(Subresource::Status)
             || call.verb == Verb::Delete
@@ -224,7 +225,7 @@ impl Written {
             let details = json!({"name": call.name, "group": call.resource.group, "kind": call.resource.plural, "uid": uid});
             json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", "details": details}).to_string().into()
         } else {
-            form.single(call.resource, self.object.to_string().into(), true)
+            form.single(call.resource, raw::encode(&self.object).into(), true)
         };
         let mut response = json_response(code, body);
         response

@@ -8,8 +8,10 @@ use bytes::Bytes;
 use futures::stream;
 use http::{HeaderMap, StatusCode, header};
 use k8s_openapi::jiff::Timestamp;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::raw::Members;
 use super::table::Column;
 use crate::cache::Object;
 use crate::catalog::{Nature, Resource, pod};
@@ -122,11 +124,16 @@ impl Form {
     }
 
     fn item(self, resource: &Resource, json: &Bytes) -> Bytes {
-        let object = || shown(resource, json);
+        let (object, is_view) = (|| shown(resource, json), matches!(resource.nature, Nature::Pod));
         match self {
-            Self::Whole if matches!(resource.nature, Nature::Pod) => object().to_string().into(),
+            Self::Whole if is_view => object().to_string().into(),
             Self::Whole => json.clone(),
-            Self::Metadata => metadata_of(&object()).to_string().into(),
+            Self::Metadata if is_view => metadata_of(&object()).to_string().into(),
+            Self::Metadata => {
+                let metadata =
+                    Members::of(json).unwrap_or_default().get("metadata").map_or("{}", RawValue::get);
+                format!(r#"{{"apiVersion":"{META_VERSION}","kind":"PartialObjectMetadata","metadata":{metadata}}}"#).into()
+            }
             Self::Table(row_object) => row(resource, object(), row_object).to_string().into(),
         }
     }

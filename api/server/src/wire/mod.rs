@@ -7,6 +7,7 @@ pub mod patch;
 mod protobuf;
 #[cfg(test)]
 pub mod random;
+pub mod raw;
 pub mod samples;
 mod strategic;
 pub mod table;
