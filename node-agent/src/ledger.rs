@@ -71,6 +71,13 @@ pub struct Record {
     pub disowned_at: Option<Timestamp>,
 }
 
+impl Record {
+    /// Every run is recorded before it begins, and counts as a restart once another is due.
+    pub fn has_never_run(&self) -> bool {
+        self.life == Life::Due && self.restarts == 0
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Life {

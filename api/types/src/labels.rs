@@ -20,6 +20,10 @@ pub const GIT_SYNC: &str = "hearth.dev/git-sync";
 pub const PRUNE: &str = "hearth.dev/prune";
 /// On a Placement whose Machine has Volumes.
 pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
+/// An annotation of a Machine: the Hosts that could not start it, with commas between.
+pub const FAILED_ON: &str = "hearth.dev/failed-on";
+/// An annotation of a Placement: another Host would take its Machine, if this one has never run it and hands it back.
+pub const RECALLED: &str = "hearth.dev/recalled";
 /// On a Machine: the Image that it builds.
 pub const IMAGE: &str = "hearth.dev/image";
 /// On a Machine that builds: the key under which its result is to be cached.

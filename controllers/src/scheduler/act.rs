@@ -72,6 +72,19 @@ impl Actor {
                     _ => write::delete(&placements, &placement).await,
                 }
             }
+            Step::WithdrawIfHandedBack(placement) => match machines.get_opt(&key.name).await? {
+                Some(machine) if machine.waits_for_host() => write::delete(&placements, &placement).await,
+                _ => Ok(()),
+            },
+            Step::Recall { machine, placement, failed_on } => {
+                let note = |name: &str, value: String| json!({"metadata": {"annotations": {name: value}}});
+                // First, because it fails unless the Machine is still as we saw it.
+                write::merge(&machines, &machine.metadata, note(labels::FAILED_ON, failed_on.join(",")))
+                    .await?;
+                write::unless_gone(
+                    write::merge(&placements, &placement, note(labels::RECALLED, "true".into())).await,
+                )
+            }
             Step::ReleaseMachine(machine) => match placements.get_opt(&key.name).await? {
                 // Another scheduler placed it just before it was deleted. The watch will show that.
                 Some(placement) if Some(&placement.spec.machine_uid) == machine.uid.as_ref() => Ok(()),

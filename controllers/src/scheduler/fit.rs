@@ -18,13 +18,16 @@ pub fn choose(view: &View, machine: &Machine, resolved: &Resolved) -> Result<Str
         |suits: &dyn Fn(&str) -> bool| view.rooms.best(wanted, app_of(&machine.metadata).as_ref(), suits);
     // Most Machines suit the best of all, and then the others need no closer look. A platform is a choice among them all.
     if let Some(host) = best(&|_| true).filter(|_| resolved.platform.is_none())
+        && resolved.failed_on.is_empty()
         && suitable(view, view.hosts.get(host).into_iter(), wanted, resolved).is_ok()
     {
         return Ok(host.into());
     }
     let hosts = suitable(view, view.hosts.values(), wanted, resolved)?;
     let names: HashSet<&str> = hosts.iter().filter_map(|host| host.metadata.name.as_deref()).collect();
-    Ok(best(&|name| names.contains(name)).unwrap_or_default().into())
+    let is_untried =
+        |name: &str| names.contains(name) && !resolved.failed_on.iter().any(|failed| failed == name);
+    Ok(best(&is_untried).or_else(|| best(&|name| names.contains(name))).unwrap_or_default().into())
 }
 
 /// Those of `hosts` that could take it now.

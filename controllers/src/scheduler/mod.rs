@@ -6,6 +6,7 @@
 mod act;
 mod fit;
 mod plan;
+mod recall;
 mod rooms;
 #[cfg(test)]
 mod tests;

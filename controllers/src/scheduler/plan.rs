@@ -11,8 +11,8 @@ use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
-use super::fit;
 use super::view::{Key, MachineState, View};
+use super::{fit, recall};
 use crate::volume;
 
 #[derive(Debug, PartialEq)]
@@ -39,6 +39,14 @@ pub enum Step {
         placement: ObjectMeta,
         machine_uid: String,
     },
+    /// The same, once the server confirms that its host has handed the Machine back.
+    WithdrawIfHandedBack(ObjectMeta),
+    /// Ask a host that cannot start a Machine to hand it back.
+    Recall {
+        machine: Arc<Machine>,
+        placement: ObjectMeta,
+        failed_on: Vec<String>,
+    },
     /// Let a deleted Machine go, once the server confirms that it has no Placement.
     ReleaseMachine(ObjectMeta),
     /// Give up the Placement, once the server confirms that its Host is gone.
@@ -61,6 +69,12 @@ pub fn next_step(view: &View, key: &Key) -> Step {
         Some(MachineState::Finished) if claim.load.memory > 0 || !claim.volumes.is_empty() => {
             Step::LowerClaim(placement)
         }
+        Some(MachineState::Waiting(_)) if claim.is_recalled => Step::WithdrawIfHandedBack(placement),
+        Some(MachineState::Unstarted(machine)) if !claim.is_recalled => {
+            recall::if_another_would_take(view, machine, &claim.host).map_or(Step::Rest, |failed_on| {
+                Step::Recall { machine: machine.clone(), placement, failed_on }
+            })
+        }
         Some(MachineState::Waiting(machine) | MachineState::Changed(machine))
             if machine.metadata.generation > Some(claim.generation) =>
         {
@@ -70,6 +84,7 @@ pub fn next_step(view: &View, key: &Key) -> Step {
             MachineState::Finished
             | MachineState::Waiting(_)
             | MachineState::Changed(_)
+            | MachineState::Unstarted(_)
             | MachineState::Placed,
         ) => Step::Rest,
     }
@@ -93,6 +108,7 @@ fn without_placement(view: &View, state: &MachineState) -> Step {
         }
         MachineState::Deleting(_)
         | MachineState::Changed(_)
+        | MachineState::Unstarted(_)
         | MachineState::Placed
         | MachineState::Finished => Step::Rest,
     }
@@ -108,6 +124,8 @@ pub struct Resolved {
     /// What a host must have for its Snapshot's processes to go on.
     pub platform: Option<String>,
     pub volumes: Volumes,
+    /// The hosts that could not start it. It goes to one of them only if no other has room.
+    pub failed_on: Vec<String>,
 }
 
 /// The Volumes that a Machine can take.
@@ -168,13 +186,14 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
 
 pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
     let key = |name: &str| Key { namespace: machine.namespace().unwrap_or_default(), name: name.into() };
+    let failed_on = recall::failed_on(machine);
     let Some(name) = &machine.spec.snapshot_ref else {
         let mut spec = machine.spec.clone();
         if let Some(name) = ImageRef::followed(machine.spec.image_ref.as_deref()) {
             spec.image_ref = Some(ImageRef::latest(name, view.images.get(&key(name)))?.to_string());
         }
         let volumes = resolve_volumes(view, machine, &spec)?;
-        return Ok(Resolved { spec, volumes, ..Default::default() });
+        return Ok(Resolved { spec, volumes, failed_on, ..Default::default() });
     };
     let missing = || {
         Outcome::stalled(
@@ -202,6 +221,7 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
         spec: machine.spec.inheriting(source),
         origin: Some(origin),
         only_on,
+        failed_on,
         platform: snapshot
             .status
             .as_ref()

@@ -105,6 +105,29 @@ fn a_machine_that_has_run_is_never_placed_again() {
 }
 
 #[test]
+fn a_machine_is_recalled_only_if_it_has_never_run_and_an_untried_host_would_take_it() {
+    let step = |hosts: &str, failed_on: &str, restarts: u32| {
+        let mut view = view_of(hosts.split(',').map(|name| host(name, 2, "2Gi")).collect());
+        let mut machine = sized("m", "1Gi");
+        view.assume(&placement(&machine, resolve(&view, &machine).unwrap(), &view.hosts["a"]));
+        let conditions = Outcome::reconciling("StartFailed", "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
+        let status = json!({"phase": "Starting", "host": "a", "restarts": restarts, "observedGeneration": 1, "conditions": conditions});
+        machine.status = serde_json::from_value(status).unwrap();
+        machine.metadata.generation = Some(1);
+        machine.metadata.annotations = Some([("hearth.dev/failed-on".into(), failed_on.into())].into());
+        let keys = view.see_machine(Change::Put(machine));
+        match next_step(&view, &keys[0]) {
+            Step::Recall { failed_on, .. } => Some(failed_on.join(",")),
+            _ => None,
+        }
+    };
+    assert_eq!(step("a,b,c", "b", 0).as_deref(), Some("b,a"));
+    assert_eq!(step("a,b,c", "b", 1), None);
+    assert_eq!(step("a,b", "b", 0), None);
+    assert_eq!(step("a,b,c,d,e", "b,c,d", 0), None);
+}
+
+#[test]
 fn a_machine_is_refused_exactly_when_no_host_has_room() {
     let mut random = fastrand::Rng::with_seed(5);
     let hosts: Vec<Host> = (0..6)

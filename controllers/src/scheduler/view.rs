@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hearth_client::watch::Change;
-use hearth_types::machine::Phase;
+use hearth_types::machine::{Phase, START_FAILED};
 use hearth_types::placement::Load;
 use hearth_types::{App, Host, Image, Machine, Placement, Snapshot, Volume, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -38,6 +38,8 @@ pub enum MachineState {
     Waiting(Arc<Machine>),
     /// Its host has not reported on its latest spec.
     Changed(Arc<Machine>),
+    /// Its host has not got it to run yet, for a fault of its own.
+    Unstarted(Arc<Machine>),
     Placed,
     Finished,
     Deleting(Box<ObjectMeta>),
@@ -52,6 +54,7 @@ pub struct Claim {
     pub generation: i64,
     pub load: Load,
     pub is_deleting: bool,
+    pub is_recalled: bool,
     pub volumes: Vec<String>,
     /// The App of which it counts as a replica.
     app: Option<Key>,
@@ -71,6 +74,7 @@ pub struct View {
     /// By a Volume's UID: the Placement that holds it.
     holders: HashMap<String, Key>,
     waiting: BTreeSet<Key>,
+    unstarted: BTreeSet<Key>,
     pub rooms: Rooms,
     /// Whether Hosts, Placements, Machines, Snapshots, Images, Volumes and Apps have each been listed.
     listed: [bool; 7],
@@ -248,6 +252,7 @@ impl View {
             generation: placement.spec.machine_generation,
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
+            is_recalled: placement.annotations().contains_key(labels::RECALLED),
             app: app_of(&placement.metadata).filter(|_| placement.metadata.deletion_timestamp.is_none()),
             volumes: placement.spec.volumes.clone(),
         };
@@ -276,6 +281,7 @@ impl View {
                 self.listed[2] = true;
                 self.machines.clear();
                 self.waiting.clear();
+                self.unstarted.clear();
                 let others: Vec<Key> =
                     machines.into_iter().map(|machine| self.set_machine(machine)).collect();
                 self.waiting_in_order().into_iter().chain(others).chain(self.claims.keys().cloned()).collect()
@@ -285,6 +291,7 @@ impl View {
                 let key = Key::of(&machine.metadata);
                 self.machines.remove(&key);
                 self.waiting.remove(&key);
+                self.unstarted.remove(&key);
                 vec![key]
             }
         }
@@ -293,17 +300,24 @@ impl View {
     fn set_machine(&mut self, machine: Machine) -> Key {
         let (key, uid) = (Key::of(&machine.metadata), machine.uid().unwrap_or_default());
         self.waiting.remove(&key);
+        self.unstarted.remove(&key);
         let state = if machine.metadata.deletion_timestamp.is_some() {
             MachineState::Deleting(Box::new(machine.metadata))
-        } else if machine.phase() == Phase::Pending
-            && machine.status.as_ref().is_none_or(|status| status.host.is_none())
-        {
+        } else if machine.waits_for_host() {
             self.waiting.insert(key.clone());
             MachineState::Waiting(Arc::new(machine))
         } else if !machine.is_observed() {
             MachineState::Changed(Arc::new(machine))
         } else if machine.phase().is_finished() {
             MachineState::Finished
+        } else if machine
+            .status
+            .as_ref()
+            .is_some_and(|status| (status.phase, status.restarts) == (Phase::Starting, 0))
+            && machine.has_reason(START_FAILED)
+        {
+            self.unstarted.insert(key.clone());
+            MachineState::Unstarted(Arc::new(machine))
         } else {
             MachineState::Placed
         };
@@ -311,7 +325,7 @@ impl View {
         key
     }
 
-    /// The Machines that have no Placement, longest waiting first.
+    /// The Machines that have no Placement, longest waiting first, and then those that want another host.
     fn waiting_in_order(&self) -> Vec<Key> {
         let mut keys: Vec<Key> =
             self.waiting.iter().filter(|key| !self.claims.contains_key(key)).cloned().collect();
@@ -319,6 +333,7 @@ impl View {
             Some((_, MachineState::Waiting(machine))) => machine.creation_timestamp(),
             _ => None,
         });
+        keys.extend(self.unstarted.iter().cloned());
         keys
     }
 }

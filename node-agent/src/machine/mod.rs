@@ -17,6 +17,7 @@ mod teardown;
 mod volumes;
 mod worker;
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -48,8 +49,7 @@ pub async fn supervise(node: Arc<Node>, known: Vec<(Uid, Record)>) {
         tokio::select! {
             Some(change) = placements.next() => crew.see(change),
             Some(ended) = crew.workers.join_next() => match ended {
-                Ok(uid) if crew.orders.get(&uid).is_some_and(watch::Sender::is_closed) => drop(crew.orders.remove(&uid)),
-                Ok(_) => {}
+                Ok(uid) => crew.retire(uid),
                 Err(error) => tracing::error!("the worker of a machine failed: {error}"),
             },
         }
@@ -99,6 +99,16 @@ impl Crew {
                     }
                 }
             }
+        }
+    }
+
+    /// A new Placement of the same Machine may have reached its worker too late.
+    fn retire(&mut self, uid: Uid) {
+        let Entry::Occupied(orders) = self.orders.entry(uid.clone()) else { return };
+        if orders.get().is_closed()
+            && let Order::Run(placement) = orders.remove().send_replace(Order::Unknown)
+        {
+            self.order(uid, Order::Run(placement));
         }
     }
 

@@ -129,6 +129,11 @@ impl Report {
         Self { phase: Phase::Failed, ..Self::waiting(outcome, restarts) }
     }
 
+    /// It waits for a host again.
+    pub fn handed_back(message: String) -> Self {
+        Self { phase: Phase::Pending, ..Self::waiting(Outcome::reconciling("HandedBack", message), 0) }
+    }
+
     pub fn leftovers(outcome: Outcome) -> Self {
         Self { phase: Phase::Failed, ..Self::waiting(outcome, 0) }
     }
@@ -155,7 +160,7 @@ impl Report {
         MachineStatus {
             observed_generation: generation,
             phase: self.phase,
-            host: Some(placement.host.clone()),
+            host: (self.phase != Phase::Pending).then(|| placement.host.clone()),
             image: self.image.clone(),
             layer: self.layer.clone(),
             urls: placement.urls.clone(),

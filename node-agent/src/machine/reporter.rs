@@ -7,7 +7,7 @@ use hearth_client::retry::Backoff;
 use hearth_client::write;
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, TEARDOWN_FAILED};
-use hearth_types::{Machine, MachineStatus, Outcome, Placement};
+use hearth_types::{Machine, MachineStatus, Outcome, Placement, labels};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Resource, ResourceExt, Result};
@@ -135,6 +135,7 @@ pub async fn note_withdrawal(node: &Node, placement: &Placement) -> Result<()> {
         machine.uid().as_ref() == Some(&placement.spec.machine_uid)
             && machine.metadata.deletion_timestamp.is_none()
             && !machine.phase().is_finished()
+            && !is_handed_back(placement, machine)
     };
     let Some(status) = machine.filter(is_bereft).map(|machine| machine.status.unwrap_or_default()) else {
         return Ok(());
@@ -142,8 +143,22 @@ pub async fn note_withdrawal(node: &Node, placement: &Placement) -> Result<()> {
     send(node, placement, &Report::withdrawn(status.restarts), &mut Some(status)).await
 }
 
-/// Says in a deleted Machine's status what could not be removed.
+fn is_handed_back(placement: &Placement, machine: &Machine) -> bool {
+    placement.annotations().contains_key(labels::RECALLED)
+        && machine.waits_for_host()
+        && machine.metadata.deletion_timestamp.is_none()
+}
+
+/// Says in a Machine's status what could not be removed.
 pub async fn note_leftovers(node: &Node, placement: &Placement, left: &str) -> Result<()> {
-    let outcome = Outcome::stalled(TEARDOWN_FAILED, format!("its host keeps trying to remove {left}"));
-    send(node, placement, &Report::leftovers(outcome), &mut None).await
+    let machine = machines(node, placement).get_opt(&placement.name_any()).await?;
+    let report = if machine.as_ref().is_some_and(|machine| is_handed_back(placement, machine)) {
+        Report::handed_back(format!("it goes to another host once {} has removed {left}", node.name))
+    } else {
+        Report::leftovers(Outcome::stalled(
+            TEARDOWN_FAILED,
+            format!("its host keeps trying to remove {left}"),
+        ))
+    };
+    send(node, placement, &report, &mut machine.map(|machine| machine.status.unwrap_or_default())).await
 }

@@ -57,6 +57,7 @@ impl Worker {
             reporter::note_leftovers(&self.node, placement, &left.to_string()).await?;
             return Err(left.context("cannot remove"));
         }
+        self.is_erased = true;
         // Before the Placement goes: a Machine that still looked new would be placed a second time.
         reporter::note_withdrawal(&self.node, placement).await.context("cannot report its end")?;
         let placements: Api<Placement> =

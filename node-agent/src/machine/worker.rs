@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 use hearth_client::retry::Backoff;
 use hearth_guest::protocol::{Cause, MainState, MainStatus};
-use hearth_types::machine::{Phase, SuspendedBy};
-use hearth_types::{MachineSpec, Outcome, Placement};
+use hearth_types::machine::{Phase, START_FAILED, SuspendedBy};
+use hearth_types::{MachineSpec, Outcome, Placement, labels};
 use kube::ResourceExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -47,6 +47,7 @@ pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watc
         record: record.unwrap_or_default(),
         backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(60)),
         arrivals_when_idle: 0,
+        is_erased: false,
         is_awake: false,
         may_lack_claim: false,
         unsaved: None,
@@ -73,6 +74,8 @@ pub struct Worker {
     pub shipper: Arc<Shipper>,
     /// How many requests it had had when it was last found idle. One more wakes it.
     pub arrivals_when_idle: u64,
+    /// Nothing of it is left on this host.
+    pub is_erased: bool,
     /// Its microVM is known to be neither paused nor frozen.
     pub is_awake: bool,
     /// Its claim may be lower than its Placement has shown so far.
@@ -98,6 +101,8 @@ impl Worker {
         loop {
             let order = self.orders.borrow_and_update().clone();
             let result = match &order {
+                // It was handed back and has come here again, which is for a new worker.
+                Order::Run(_) if self.is_erased => return,
                 Order::Run(placement) => self.advance(placement).await.map(|()| Next::LookAgain),
                 Order::Remove(placement) => self.remove(placement).await,
                 Order::Unknown => self.quarantine().await,
@@ -114,7 +119,7 @@ impl Worker {
                     let is_saved = self.record.suspension.is_none()
                         && matches!(self.folder().saved().manifest(), Ok(Some(_)));
                     if matches!(order, Order::Run(_)) && (self.record.life == Life::Due || is_saved) {
-                        self.report_waiting(Outcome::reconciling("StartFailed", format!("{error:#}")));
+                        self.report_waiting(Outcome::reconciling(START_FAILED, format!("{error:#}")));
                     }
                     self.pause().await;
                 }
@@ -126,6 +131,12 @@ impl Worker {
         let spec = &placement.spec.machine;
         (self.record.namespace, self.record.name) =
             (placement.namespace().unwrap_or_default(), placement.name_any());
+        if placement.annotations().contains_key(labels::RECALLED) && self.record.has_never_run() {
+            let message = format!("{} could not start it, so it goes to another host", self.node.name);
+            self.reports.send_replace(Some((placement.clone(), Report::handed_back(message))));
+            self.unless_reordered(pending::<()>()).await;
+            return Ok(());
+        }
         self.enforce(Policy::of(spec)).await?;
         self.in_force = Some(placement.clone());
 

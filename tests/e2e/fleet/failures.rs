@@ -178,3 +178,33 @@ fn apps_serve_through_a_minute_without_the_control_plane_and_nothing_is_replaced
         load.assert_none_failed();
     });
 }
+
+#[test]
+fn a_start_that_a_host_fails_is_tried_on_another() {
+    isolated(|| {
+        let fleet = Fleet::start();
+        for node in &fleet.nodes[..2] {
+            hearth_testbed::run(&["chmod", "a-x", node.data.join("node/guest").to_str().unwrap()]);
+        }
+        fleet.hearth("drain b");
+        fleet.hearth("drain c");
+        fleet.create("Machine", "job", json!({"image": "host", "command": ["echo", "ran"]}));
+        let failing_on = |host: &str| {
+            until(host, || fleet.wait_for("machines", "job", "StartFailed"), |status| status["host"] == host);
+        };
+        failing_on("a");
+        fleet.hearth("drain b --undo");
+        failing_on("b");
+        fleet.hearth("drain c --undo");
+
+        let status = fleet.wait_for("machines", "job", "Succeeded");
+        assert_eq!((&status["host"], &status["restarts"]), (&json!("c"), &json!(0)));
+        assert_eq!(fleet.hearth("logs job"), "ran\n");
+        let noted = &fleet.get(&format!("{OURS}/machines/job"))["metadata"]["annotations"];
+        assert_eq!(noted["hearth.dev/failed-on"], "a,b");
+        for node in &fleet.nodes[..2] {
+            assert_eq!(std::fs::read_dir(node.data.join("node/machines")).unwrap().count(), 0);
+            assert_eq!(node.machine_links(), 0);
+        }
+    });
+}

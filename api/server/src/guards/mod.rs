@@ -9,7 +9,6 @@ pub mod zones;
 
 use hearth_store::Txn;
 use hearth_types::host::SUBNET_PREFIX;
-use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
 use hearth_types::{App, Host, Machine, Placement, PlacementSpec, Site};
 use ipnet::Ipv4Net;
@@ -126,11 +125,9 @@ pub fn claim_fits(
     let (machines, hosts) = (catalog::of::<Machine>(), catalog::of::<Host>());
     let machine = state.get(machines, key).ok_or_else(|| refuse("its Machine is gone".into()))?;
     let typed: Machine = machine.typed()?;
-    let was_placed =
-        typed.phase() != Phase::Pending || typed.status.is_some_and(|status| status.host.is_some());
     if typed.metadata.uid.as_ref() != Some(&spec.machine_uid)
         || machine.is_deleting
-        || (stored.is_none() && was_placed)
+        || (stored.is_none() && !typed.waits_for_host())
     {
         return Err(refuse("its Machine no longer waits for a host".into()));
     }

@@ -31,6 +31,8 @@ pub const HOST_IMAGE: &str = "host";
 pub const TEARDOWN_FAILED: &str = "TeardownFailed";
 /// The reason of a Machine whose host is unreachable, also while it is being deleted.
 pub const HOST_LOST: &str = "HostLost";
+/// The reason of a Machine whose host could not make its container or microVM, and keeps trying.
+pub const START_FAILED: &str = "StartFailed";
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
@@ -260,7 +262,17 @@ impl Machine {
 
     /// Whether its host is unreachable. It may still be running there.
     pub fn is_lost(&self) -> bool {
-        self.outcome().is_some_and(|outcome| outcome.reason == HOST_LOST)
+        self.has_reason(HOST_LOST)
+    }
+
+    /// Whether no host has reported on it, or the one that had has handed it back.
+    pub fn waits_for_host(&self) -> bool {
+        self.status.as_ref().is_none_or(|status| status.phase == Phase::Pending && status.host.is_none())
+    }
+
+    /// Whether its conditions give this reason.
+    pub fn has_reason(&self, reason: &str) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.reason == reason)
     }
 
     pub fn address(&self) -> Option<std::net::Ipv4Addr> {
