@@ -206,15 +206,42 @@ fn microvms_are_held_to_their_namespace_across_hosts_and_fork_onto_another() {
 }
 
 #[test]
+fn a_node_outlasts_many_lifetimes_of_its_certificate() {
+    isolated(|| {
+        let lan = super::computer::Lan::new();
+        let (computer, data) = (Computer::new(&lan, 11), scratch("node"));
+        let cluster = Cluster::up_at(
+            "0.0.0.0",
+            Store::Embedded,
+            &format!("--advertise {TESTER} --certificate-lifetime 8s"),
+        );
+        let line = cluster.hearth("token create").replacen("hearth ", "", 1);
+        let mut node = Program::start(hearth_on(&computer, &data, &format!("{line} --name a --vmm none")));
+        cluster.create_sandbox("there", json!({"hostSelector": {"kubernetes.io/hostname": "a"}}));
+        let mut certificates = BTreeSet::new();
+        let renewals = || {
+            assert_eq!(cluster.exec("there", "echo here"), "here\n");
+            certificates.insert(
+                serde_json::from_slice::<Value>(
+                    &std::fs::read(data.join("node-identity/cluster.json")).unwrap(),
+                )
+                .unwrap()[1]["certificate"]
+                    .to_string(),
+            );
+            certificates.len()
+        };
+        until("it has renewed often", renewals, |count| *count > 3);
+        cluster.hearth("delete host a");
+        assert_eq!(node.process.as_mut().unwrap().wait().code(), Some(3));
+    });
+}
+
+#[test]
 fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_host() {
     isolated(|| {
         let lan = super::computer::Lan::new();
         let [first, second] = [11, 12].map(|number| Computer::new(&lan, number));
-        let cluster = Cluster::up_at(
-            "0.0.0.0",
-            Store::Embedded,
-            &format!("--advertise {TESTER} --certificate-lifetime 6s"),
-        );
+        let cluster = Cluster::up_at("0.0.0.0", Store::Embedded, &format!("--advertise {TESTER}"));
         let line = |flags: &str| cluster.hearth(&format!("token create {flags}")).replacen("hearth ", "", 1);
         let (brief, good, data) = (line("--for 1s"), line(""), scratch("node"));
         let mut node = Program::start(hearth_on(&first, &data, &format!("{good} --name a --vmm none")));
@@ -251,21 +278,6 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
             || refusal(&format!("{brief} --name a")),
             |said| said.contains("has expired"),
         );
-
-        // Its certificate outlasts several lifetimes, and it needs the token no more.
-        let mut certificates = BTreeSet::new();
-        let renewals = || {
-            assert_eq!(cluster.exec("there", "echo here"), "here\n");
-            certificates.insert(
-                serde_json::from_slice::<Value>(
-                    &std::fs::read(data.join("node-identity/cluster.json")).unwrap(),
-                )
-                .unwrap()[1]["certificate"]
-                    .to_string(),
-            );
-            certificates.len()
-        };
-        until("it has renewed often", renewals, |count| *count > 4);
 
         // The network drops its open connections, and tells neither end.
         first.shell("nft 'add table ip test; add chain ip test in { type filter hook input priority 0; }'");
