@@ -10,7 +10,8 @@ use crate::programs::is_on_path;
 use crate::{microvm, rootless};
 
 /// `openat2` and ranges in nftables sets came with 5.6, and `close_range` with 5.9.
-const KERNEL: (u32, u32) = (5, 10);
+/// libcontainer calls `mount_setattr`.
+const KERNEL: (u32, u32) = (5, 12);
 /// Overlays in a user namespace.
 const ROOTLESS_KERNEL: (u32, u32) = (5, 11);
 /// The magic numbers of overlayfs, NFS, FUSE and CIFS, which cannot hold an overlay's writable layer.

@@ -3,6 +3,7 @@
 use hearth_testbed::isolated;
 use serde_json::json;
 
+use crate::deploy::assert_says;
 use crate::harness::{Cluster, Registry, Store, until};
 
 crate::on_both_stores!(a_container_is_confined, the_memory_limit_holds, an_image_with_no_libc_runs);
@@ -98,6 +99,29 @@ fn limits_reach_the_cgroup_and_cannot_be_raised_from_inside() {
         );
         assert_eq!(cluster.wait_for("limited", "Succeeded")["unenforced"], json!(["disk"]));
     });
+}
+
+#[test]
+fn a_container_that_cannot_be_made_says_why_and_harms_no_other_process() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        cluster.create_sandbox("box", json!({}));
+        fail_a_launch(&cluster);
+        assert_eq!(cluster.exec("box", "echo alive"), "alive\n");
+    });
+}
+
+/// A folder cannot be mounted on a file.
+pub fn fail_a_launch(cluster: &Cluster) {
+    cluster.kubectl("create secret generic key --from-literal a=b");
+    cluster.create_machine(
+        "misfit",
+        json!({"command": ["true"], "files": [{"path": "/bin/busybox", "secret": "key"}]}),
+    );
+    assert_says(
+        &cluster.wait_for("misfit", "StartFailed").to_string(),
+        &["in the way of the folder /bin/busybox"],
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use hearth_guest::protocol::{PROGRAM_PATH, STATE_PATH};
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use super::Container;
+use super::{Container, decoy};
 use crate::cgroup::{Cgroup, MOUNT};
 
 /// The mount point of the root filesystem, in the folder of the run.
@@ -53,12 +53,6 @@ pub fn runtime_spec(container: &Container<'_>, daemon: &Path) -> Value {
     if !container.image.host_folders.is_empty() {
         masked.push("/usr/local/etc");
     }
-    // The launcher is in the cgroup and the network namespace already, and libcontainer is to leave it there.
-    let cgroup = match container.cgroup {
-        Cgroup::V1 { .. } => Path::new("").into(),
-        Cgroup::Absent(_) => "/".into(),
-        Cgroup::V2(folder) => Path::new("/").join(folder.strip_prefix(MOUNT).unwrap_or(folder)),
-    };
     json!({
         "ociVersion": "1.0.2",
         "hostname": container.name,
@@ -75,7 +69,8 @@ pub fn runtime_spec(container: &Container<'_>, daemon: &Path) -> Value {
         "mounts": mounts(container, daemon),
         "linux": {
             "namespaces": (["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind}))),
-            "cgroupsPath": cgroup,
+            // The launcher is in the cgroup and the network namespace already.
+            "cgroupsPath": decoy::PATH,
             "maskedPaths": masked,
             "readonlyPaths": READ_ONLY,
         },
@@ -99,9 +94,9 @@ fn mounts(container: &Container<'_>, daemon: &Path) -> Vec<Value> {
     if let Cgroup::V1 { .. } = container.cgroup {
         mounts.push(fresh(MOUNT, "tmpfs", "nosuid,noexec,nodev,mode=755,size=16k"));
     }
-    for (controller, folder) in container.cgroup.folders() {
-        let target = format!("{MOUNT}/{controller}");
-        mounts.push(mount(target.trim_end_matches('/'), "bind", folder, "bind,nosuid,noexec,nodev,ro"));
+    for (controller, _) in container.cgroup.folders() {
+        let (target, source) = (format!("{MOUNT}/{controller}"), decoy::spared(controller));
+        mounts.push(mount(target.trim_end_matches('/'), "bind", &source, "bind,nosuid,noexec,nodev,ro"));
     }
     let volumes = container.spec.volumes.iter().zip(container.volumes);
     mounts.extend(volumes.map(|(volume, folder)| mount(&volume.path, "bind", folder, "bind,nosuid,nodev")));

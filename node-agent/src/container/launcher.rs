@@ -9,19 +9,23 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use hearth_guest::protocol::PROGRAM_PATH;
 use libcontainer::container::builder::ContainerBuilder;
+use libcontainer::error::LibcontainerError;
 use libcontainer::oci_spec::runtime::Spec;
 use libcontainer::syscall::syscall::SyscallType;
 use libcontainer::workload::{Executor, ExecutorError, ExecutorValidationError};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use serde::{Deserialize, Serialize};
 
 use super::seccomp::Filter;
-use crate::cgroup::{Cgroup, MOUNT, family};
+use super::{config, decoy};
+use crate::cgroup::{Cgroup, family};
 use crate::files;
 use crate::rootless::is_rootless;
 
@@ -37,6 +41,23 @@ pub(super) struct Job {
     /// The folder to which the overlays' paths are relative.
     pub layers: PathBuf,
     pub overlays: Vec<Overlay>,
+    /// Where the spec has Volumes and files mounted.
+    pub folders: Vec<String>,
+}
+
+impl Job {
+    /// Of a mount that fails, libcontainer says only that the root could not be prepared.
+    fn explain(&self, run: &Path, error: &LibcontainerError) -> anyhow::Error {
+        let is_blocked = |folder: &&String| {
+            let flags = OFlags::PATH | OFlags::DIRECTORY;
+            let open = |root| openat2(root, *folder, flags, Mode::empty(), ResolveFlags::IN_ROOT).err();
+            File::open(run.join(config::ROOT)).ok().and_then(open) == Some(Errno::NOTDIR)
+        };
+        match self.folders.iter().find(is_blocked) {
+            Some(folder) => anyhow!("a file of the image is in the way of the folder {folder}"),
+            None => anyhow!("{}", error.to_string().split(decoy::COMPLAINT).next().unwrap_or_default()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,7 +98,7 @@ pub fn launch(run: &Path) -> Result<()> {
     // A next agent clears up by emptying the cgroup, and must not find us adding to it afterwards.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // libcontainer makes mount points before it applies the container's own mask.
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    rustix::process::umask(Mode::from_raw_mode(0o022));
     let job: Job = serde_json::from_slice(&fs::read(run.join(JOB))?)?;
     job.cgroup.join()?;
     let network = File::open(&job.network).context("the agent has gone")?;
@@ -86,9 +107,7 @@ pub fn launch(run: &Path) -> Result<()> {
     std::env::set_current_dir(&job.layers)?;
     job.overlays.iter().try_for_each(Overlay::mount)?;
 
-    if let Cgroup::Absent(_) = job.cgroup {
-        feign_cgroups().context("cannot hide the host's cgroups")?;
-    }
+    decoy::cover_all_but(&job.cgroup).context("cannot hide the host's cgroups")?;
 
     let mut container = ContainerBuilder::new("container".into(), SyscallType::default())
         .with_root_path(run)?
@@ -96,25 +115,12 @@ pub fn launch(run: &Path) -> Result<()> {
         .as_init(run)
         .with_systemd(false)
         .with_detach(true)
-        .build()?;
+        .build()
+        .map_err(|error| job.explain(run, &error))?;
     if let (Cgroup::Absent(head), Some(pid)) = (&job.cgroup, container.pid()) {
         family::record(head, pid.as_raw())?;
     }
     Ok(container.start()?)
-}
-
-/// libcontainer always joins a cgroup, and gives up if it may not. This gives it plain files to write to.
-fn feign_cgroups() -> Result<()> {
-    let hierarchies: Vec<PathBuf> =
-        fs::read_dir(MOUNT)?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
-    mount("tmpfs", MOUNT, "tmpfs", MountFlags::empty(), None)?;
-    for hierarchy in hierarchies {
-        fs::create_dir(&hierarchy)?;
-        ["cgroup.procs", "cpuset.cpus", "cpuset.mems"]
-            .iter()
-            .try_for_each(|file| fs::write(hierarchy.join(file), "0"))?;
-    }
-    Ok(())
 }
 
 /// The last step inside the container. libcontainer installs a filter only through libseccomp, which would

@@ -4,6 +4,7 @@
 //! is all that has to be found and removed.
 
 mod config;
+mod decoy;
 pub mod launcher;
 mod seccomp;
 
@@ -67,11 +68,13 @@ impl Runtime {
     pub async fn launch(&self, container: &Container<'_>, network: &Namespace) -> Result<()> {
         let (folder, cgroup, resources) =
             (container.folder.clone(), container.cgroup.clone(), container.spec.resources.clone());
+        let volumes = container.spec.volumes.iter().map(|volume| volume.path.clone());
         let job = Job {
             cgroup: cgroup.clone(),
             network: network.path(),
             layers: self.layers.clone(),
             overlays: overlays(container, &self.layers),
+            folders: volumes.chain(container.spec.files.iter().map(|files| files.path.clone())).collect(),
         };
         let config = config::runtime_spec(container, &self.daemon);
         let (listener, errors) = threads::blocking(move || {

@@ -123,6 +123,7 @@ fn containers_work_on_cgroup_v2() {
         let greedy = json!({"command": ["dd", "if=/dev/zero", "of=/dev/null", "bs=100M"], "resources": {"memory": "32Mi"}});
         cluster.create_machine("greedy", greedy);
         cluster.wait_for("greedy", "OutOfMemory");
+        crate::containers::fail_a_launch(&cluster);
 
         cluster.hearth("suspend box");
         cluster.kill();
