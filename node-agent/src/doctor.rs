@@ -9,11 +9,8 @@ use crate::cgroup::Cgroup;
 use crate::programs::is_on_path;
 use crate::{microvm, rootless};
 
-/// `openat2` and ranges in nftables sets came with 5.6, and `close_range` with 5.9.
-/// libcontainer calls `mount_setattr`.
+/// The newest call that containers need is `mount_setattr`.
 const KERNEL: (u32, u32) = (5, 12);
-/// Overlays in a user namespace.
-const ROOTLESS_KERNEL: (u32, u32) = (5, 11);
 /// The magic numbers of overlayfs, NFS, FUSE and CIFS, which cannot hold an overlay's writable layer.
 const UNFIT_FILESYSTEMS: [u32; 4] = [0x794c_7630, 0x6969, 0x6573_5546, 0xff53_4d42];
 
@@ -62,13 +59,7 @@ pub fn examine(data_folder: &Path) -> Vec<Check> {
     };
     let disk =
         Check::warning("disk limits", "resources.disk is reserved but not enforced for containers", "");
-    let mut checks = vec![
-        kernel(if is_root { KERNEL } else { ROOTLESS_KERNEL }),
-        folder(data_folder),
-        nft,
-        cgroups(is_root),
-        disk,
-    ];
+    let mut checks = vec![kernel(), folder(data_folder), nft, cgroups(is_root), disk];
     if !is_root {
         checks.extend(rootless::checks());
         checks.push(Check::warning(
@@ -80,16 +71,16 @@ pub fn examine(data_folder: &Path) -> Vec<Check> {
     checks
 }
 
-fn kernel(least: (u32, u32)) -> Check {
+fn kernel() -> Check {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= least {
+    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= KERNEL {
         return Check::passed("kernel", format!("Linux {release}"));
     }
     Check::failed(
         "kernel",
         format!("Linux {release} is too old"),
-        format!("upgrade to {}.{} or later", least.0, least.1),
+        format!("upgrade to {}.{} or later", KERNEL.0, KERNEL.1),
     )
 }
 
