@@ -6,29 +6,40 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::serve::IncomingStream;
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
+use tokio::net::TcpListener;
+
+use crate::Session;
 
 /// In the kernel's tables of sockets.
 const ESTABLISHED: &str = "01";
 
-pub struct Guard {
-    pub listening: SocketAddr,
-    pub users: Vec<u32>,
+/// The user at the other end of a connection. It is looked up once, since that takes the kernel milliseconds.
+#[derive(Clone, Copy)]
+pub struct Peer(Option<u32>);
+
+impl Connected<IncomingStream<'_, TcpListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
+        let _ = stream.io().set_nodelay(true);
+        Self(stream.io().local_addr().ok().and_then(|listening| owner_of(*stream.remote_addr(), listening)))
+    }
 }
 
 pub async fn admit(
-    State(guard): State<Arc<Guard>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    State(session): State<Arc<Session>>,
+    ConnectInfo(Peer(user)): ConnectInfo<Peer>,
     request: Request,
     next: Next,
 ) -> Response {
     let refusal = if !is_from_own_page(request.headers(), request.uri().path() == "/socket") {
         "The dashboard answers only its own page, at the URL that `hearth dashboard` printed.\n"
-    } else if !owner_of(peer, guard.listening).is_some_and(|user| guard.users.contains(&user)) {
+    } else if !user.is_some_and(|user| session.users.contains(&user)) {
         "This dashboard is another user's. Start your own with `hearth dashboard`.\n"
     } else {
         return next.run(request).await;

@@ -12,7 +12,6 @@ mod socket;
 use std::sync::Arc;
 
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
 
@@ -29,13 +28,11 @@ pub struct Session {
 
 /// Serves without end.
 pub async fn serve(listener: TcpListener, session: Session) -> std::io::Result<()> {
-    let (guard, session) =
-        (guard::Guard { listening: listener.local_addr()?, users: session.users.clone() }, Arc::new(session));
+    let session = Arc::new(session);
     let router = Router::new()
         .route("/socket", get(socket::open))
         .fallback(get(page::file))
-        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit))
+        .layer(middleware::from_fn_with_state(session.clone(), guard::admit))
         .with_state(session);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, router.into_make_service_with_connect_info::<std::net::SocketAddr>()).await
+    axum::serve(listener, router.into_make_service_with_connect_info::<guard::Peer>()).await
 }
