@@ -202,11 +202,7 @@ fn refuse(error: &clap::Error) -> ExitCode {
 }
 
 fn run(command: Command) -> Result<Done> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but the other provider is a large C library"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    hearth_proto::tls::install_provider();
     host::heed_children();
     // Those that change their namespaces do so here, before any thread exists.
     match command {

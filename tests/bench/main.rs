@@ -51,6 +51,7 @@ fn main() {
     {
         return println!("{}", serde_json::json!(bare::measure(&serde_json::from_str(setup).unwrap())));
     }
+    hearth_proto::tls::install_provider();
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
     let (names, wanted) = (PARTS.map(|(name, _)| name), env::var(PART).unwrap_or_default());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
@@ -37,6 +38,18 @@ pub fn acceptor(credentials: Renewing, clients: ClientCertificate) -> Result<Tls
         .with_cert_resolver(Arc::new(Current { credentials, last }));
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
+}
+
+/// Chooses the algorithms of every TLS connection of this process.
+pub fn install_provider() {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but the other provider is a large C library"
+    )]
+    let mut provider = ring::default_provider();
+    // Its own first choice is P-384, which takes each side milliseconds.
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    let _ = provider.install_default();
 }
 
 fn provider() -> Result<&'static Arc<CryptoProvider>> {
