@@ -1,7 +1,8 @@
 //! Joins this process to a command in a Machine: its output, its input, its terminal and Ctrl-C.
 
 use std::future::pending;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
@@ -11,6 +12,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{self, RawMode};
 use crate::output::{self, Coded, Done};
+
+const CONTROL_D: &[u8] = b"\x04";
+const END_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Session {
     pub exec: Exec,
@@ -95,9 +99,23 @@ impl Session {
                 {
                     Ok(())
                 }
+                Ok(offset) if self.has_terminal && !io::stdin().is_terminal() => {
+                    self.keep_ending_input(offset).await;
+                    Ok(())
+                }
                 sent => sent.map(drop),
             },
             None => Ok(()),
+        }
+    }
+
+    /// A terminal has no lasting end of input. One Ctrl-D ends one read, and is lost if it is waiting when a shell turns on its line editor.
+    async fn keep_ending_input(&self, first: u64) {
+        for offset in first.. {
+            tokio::time::sleep(END_INTERVAL).await;
+            if self.exec.write(offset, CONTROL_D, false).await.is_err() {
+                return;
+            }
         }
     }
 

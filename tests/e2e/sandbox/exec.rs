@@ -272,6 +272,8 @@ fn a_terminal_takes_keys_sizes_and_signals() {
         output(cluster.hearth_command("exec box -it -- wc -c").stdin(half_a_line)).unwrap(),
         "abc3\r\n"
     );
+    let mut two_readers = cluster.hearth_command("exec box -it -- sh -c");
+    assert_eq!(output(two_readers.arg("cat; cat; echo ended").stdin(Stdio::null())).unwrap(), "ended\r\n");
 }
 
 fn each_refusal_has_its_own_word_and_leaves_the_machine_usable() {
