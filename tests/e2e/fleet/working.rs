@@ -213,7 +213,7 @@ fn a_node_outlasts_many_lifetimes_of_its_certificate() {
         let cluster = Cluster::up_at(
             "0.0.0.0",
             Store::Embedded,
-            &format!("--advertise {TESTER} --certificate-lifetime 8s"),
+            &format!("--advertise {TESTER} --certificate-lifetime 6s"),
         );
         let line = cluster.hearth("token create").replacen("hearth ", "", 1);
         let mut node = Program::start(hearth_on(&computer, &data, &format!("{line} --name a --vmm none")));
@@ -230,7 +230,12 @@ fn a_node_outlasts_many_lifetimes_of_its_certificate() {
             );
             certificates.len()
         };
-        until("it has renewed often", renewals, |count| *count > 3);
+        until("it has renewed often", renewals, |count| *count > 4);
+
+        // It needs the token no more.
+        node.kill();
+        let mut node = Program::start(hearth_on(&computer, &data, "node --vmm none"));
+        cluster.create_sandbox("later", json!({"hostSelector": {"kubernetes.io/hostname": "a"}}));
         cluster.hearth("delete host a");
         assert_eq!(node.process.as_mut().unwrap().wait().code(), Some(3));
     });
