@@ -135,8 +135,6 @@ enum Command {
     /// Run one more scheduler against a server
     #[command(hide = true)]
     Scheduler(objects::Connection),
-    #[command(hide = true, name = hearth_agent::LAUNCH_COMMAND)]
-    Launch { run: PathBuf },
     #[command(hide = true, name = hearth_agent::SHIM_COMMAND)]
     Shim { run: PathBuf },
     #[command(hide = true, name = hearth_agent::rootless::HOLD_COMMAND)]
@@ -206,7 +204,6 @@ fn run(command: Command) -> Result<Done> {
     host::heed_children();
     // Those that change their namespaces do so here, before any thread exists.
     match command {
-        Command::Launch { run } => hearth_agent::launch(&run).map(|()| Value::Null.into()),
         Command::Shim { run } => hearth_agent::run_shim(&run).map(|()| Value::Null.into()),
         Command::Hold { folder } => hearth_agent::rootless::hold(&folder).map(|()| Value::Null.into()),
         Command::Up(up) if up.should_detach() => up.detach().map(Done::from),

@@ -39,7 +39,6 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use self::cgroup::Cgroups;
-pub use self::container::launcher::{LAUNCH_COMMAND, launch};
 pub use self::host::default_name;
 use self::host::{Facts, Registration};
 use self::image::Images;

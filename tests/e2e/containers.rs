@@ -45,6 +45,42 @@ fn a_container_is_confined(store: Store) {
     assert_eq!(cluster.run("inside", json!({"command": ["python3", "-c", ATTEMPTS]})), expected);
 }
 
+#[test]
+fn a_container_sees_only_harmless_devices_and_kernel_files() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        assert_eq!(
+            cluster.shell(
+                "devices",
+                "cd /dev; echo *; echo $(stat -c %a:%t:%T null zero full random urandom tty)"
+            ),
+            "fd full mqueue null ptmx pts random shm stderr stdin stdout tty urandom zero\n\
+             666:1:3 666:1:5 666:1:7 666:1:8 666:1:9 666:5:0\n"
+        );
+        assert_ne!(std::fs::read("/proc/interrupts").unwrap(), b"");
+        let hidden = "cat /proc/interrupts /proc/keys /proc/timer_list 2>/dev/null; ls /sys/firmware 2>/dev/null; true";
+        assert_eq!(cluster.shell("hidden", hidden), "");
+        let writable = "find /proc/sys /proc/irq /proc/bus /proc/sysrq-trigger /sys/kernel /sys/fs/cgroup -type f -writable 2>/dev/null; true";
+        assert_eq!(cluster.shell("protected", writable), "");
+    });
+}
+
+#[test]
+fn a_container_inherits_nothing_of_how_hearth_was_started() {
+    isolated(|| {
+        let mut cluster = Cluster::up(Store::Embedded);
+        cluster.kill();
+        // Unlike the original, a copy stays open across an exec.
+        let leaked = rustix::io::dup(std::fs::File::open("/").unwrap()).unwrap();
+        cluster.start();
+        drop(leaked);
+        let script = "for open in /proc/self/fd/*; do test ! -d $open/. || echo $open; done; umask; \
+                      echo $(grep -e SigBlk -e THP_enabled /proc/self/status | cut -f 2)";
+        let huge_pages = u8::from(std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists());
+        assert_eq!(cluster.shell("heir", script), format!("0022\n{huge_pages} 0000000000000000\n"));
+    });
+}
+
 fn the_memory_limit_holds(store: Store) {
     let cluster = Cluster::up(store);
     let taking =

@@ -128,6 +128,39 @@ fn a_layer_cannot_write_outside_its_image() {
 }
 
 #[test]
+fn links_of_an_image_lead_no_mount_out_of_it_or_over_the_kernels_folders() {
+    isolated(|| {
+        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
+        let outside = scratch("outside");
+        let at = outside.display();
+        let links = ["dev", "proc", "sys", "data"].map(|name| format!("{name}->{at}/{name}"));
+        let mut members = Vec::from_iter(links.iter().map(String::as_str));
+        members.extend(["top->/", "devices->dev/shm"]);
+        registry.push_layers("links", "1", OURS, &[(&busybox(), "cat"), (&archive(&members), "cat")]);
+        cluster.create("Volume", "kept", json!({"size": "64Mi"}));
+        cluster.kubectl("create secret generic key --from-literal a=b");
+        let with = |field: &str, mount| {
+            let script =
+                "/busybox stat -f -c %T /dev /proc /sys; /busybox awk '$2 ~ /data$/ {print $2}' /proc/mounts";
+            json!({"image": format!("{}/links:1", registry.address), "command": ["/busybox", "sh", "-c", script], field: [mount]})
+        };
+
+        for (field, mount) in [
+            ("volumes", json!({"name": "kept", "path": "/data"})),
+            ("files", json!({"secret": "key", "path": "/data"})),
+        ] {
+            assert_eq!(cluster.run(field, with(field, mount)), format!("tmpfs\nproc\nsysfs\n{at}/data\n"));
+        }
+        assert_eq!(fs::read_dir(&outside).unwrap().count(), 0);
+        for (name, real) in [("top", "/"), ("devices", "/dev/shm")] {
+            cluster.create_machine(name, with("files", json!({"secret": "key", "path": format!("/{name}")})));
+            let said = message(&cluster, name, "StartFailed");
+            assert!(said.contains(&format!("turns the folder /{name} into {real},")), "{said}");
+        }
+    });
+}
+
+#[test]
 fn an_index_gives_this_hosts_build_or_says_that_there_is_none() {
     isolated(|| {
         let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));

@@ -1,11 +1,16 @@
-//! The daemon that is PID 1 of every machine, and what the node agent shares with it.
+//! The daemon that is PID 1 of every machine, the launcher that puts it into a container, and what the node agent shares with them.
 //!
 //! Machines outlive upgrades, so an agent must be able to drive every earlier daemon: [`protocol`], [`mux`] and
 //! the format of [`log`] may grow, but never change.
 
+pub mod container;
 pub mod daemon;
+mod failure;
+mod folder;
 pub mod log;
+mod mounts;
 pub mod mux;
+pub mod process;
 pub mod protocol;
 pub mod signal;
 pub mod state;

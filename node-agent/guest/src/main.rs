@@ -1,12 +1,19 @@
-//! The program that is PID 1 in every machine.
+//! The program that is PID 1 in every machine, and under another name makes containers.
 
+use std::path::Path;
 use std::process::ExitCode;
 
+use hearth_guest::{container, daemon};
+
 fn main() -> ExitCode {
-    match hearth_guest::daemon::run() {
+    let (result, prefix) = match &Vec::from_iter(std::env::args_os())[..] {
+        [name, job] if name == container::LAUNCHER => (container::launch(Path::new(job)), ""),
+        _ => (daemon::run(), "hearth-guest: "),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("hearth-guest: {error}");
+            eprintln!("{prefix}{error}");
             ExitCode::FAILURE
         }
     }

@@ -7,55 +7,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use hearth_guest::process::{Process, recorded};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 
 /// The file, in the folder of a run, that names the head.
 pub const HEAD: &str = "head";
 
-struct Process {
-    is_stopped: bool,
-    parent: i32,
-    /// With the ID and the boot, this tells it from every other process that there has been.
-    start_time: String,
-}
-
-impl Process {
-    /// `None` once it has ended.
-    fn read(pid: i32) -> Option<Self> {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let state = *fields.first().filter(|state| !["Z", "X"].contains(state))?;
-        Some(Self {
-            // One in uninterruptible sleep, such as the parent of a `vfork`, stops as it comes out.
-            is_stopped: ["T", "t", "D"].contains(&state),
-            parent: fields.get(1)?.parse().ok()?,
-            start_time: (*fields.get(19)?).into(),
-        })
-    }
-}
-
-fn identity(pid: i32) -> Option<String> {
-    Some(format!(
-        "{pid} {} {}",
-        Process::read(pid)?.start_time,
-        fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?
-    ))
-}
-
-/// Writes down which process is the head.
-pub fn record(file: &Path, pid: i32) -> io::Result<()> {
-    fs::write(file, identity(pid).ok_or(io::ErrorKind::NotFound)?)
-}
-
-fn head(file: &Path) -> Option<i32> {
-    let recorded = fs::read_to_string(file).ok()?;
-    recorded.split(' ').next()?.parse().ok().filter(|pid| identity(*pid).as_ref() == Some(&recorded))
-}
-
 /// Parents come before their children.
 pub fn members(file: &Path) -> io::Result<Vec<Pid>> {
-    let Some(head) = head(file) else { return Ok(Vec::new()) };
+    let Some(head) = recorded(file) else { return Ok(Vec::new()) };
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
     for pid in fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
         if let Some(process) = Process::read(pid) {
@@ -75,9 +36,9 @@ pub fn is_stopped(pid: Pid) -> bool {
 }
 
 fn open_head(file: &Path) -> Option<OwnedFd> {
-    let process = pidfd_open(Pid::from_raw(head(file)?)?, PidfdFlags::NONBLOCK).ok()?;
+    let process = pidfd_open(Pid::from_raw(recorded(file)?)?, PidfdFlags::NONBLOCK).ok()?;
     // An ID that still is the head's after it was opened has not passed to a stranger.
-    head(file).map(|_| process)
+    recorded(file).map(|_| process)
 }
 
 pub fn signal_head(file: &Path, signal: Signal) {

@@ -202,9 +202,16 @@ impl Cgroup {
 
     /// Moves the calling process, which must have one thread, into it.
     pub fn join(&self) -> Result<()> {
+        let join =
+            |door: &PathBuf| fs::write(door, "0").with_context(|| format!("cannot write {}", door.display()));
+        self.doors().iter().try_for_each(join)
+    }
+
+    /// The files to which such a process writes `0` to join.
+    pub fn doors(&self) -> Vec<PathBuf> {
         // Moving only the calling thread spares v1 a lock over the whole system.
         let file = if let Self::V1 { .. } = self { "tasks" } else { "cgroup.procs" };
-        self.folders().into_iter().try_for_each(|(_, folder)| set(folder, file, 0))
+        self.folders().into_iter().map(|(_, folder)| folder.join(file)).collect()
     }
 
     pub(super) fn members(&self) -> io::Result<Vec<Pid>> {

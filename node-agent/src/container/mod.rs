@@ -3,11 +3,6 @@
 //! A container's mounts exist only in its own mount namespace, and go with its last process. So its cgroup
 //! is all that has to be found and removed.
 
-mod config;
-mod decoy;
-pub mod launcher;
-mod seccomp;
-
 use std::fs;
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -16,23 +11,26 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use hearth_guest::container::{Job, LAUNCHER, Overlay};
 use hearth_types::MachineSpec;
 use rustix::process::Signal;
-
 use tokio::time::timeout;
 
-use self::launcher::{Job, LAUNCH_COMMAND, Overlay};
 use crate::cgroup::Cgroup;
 use crate::files::{self, Survives};
 use crate::guest::{self, DAEMON, Guest};
 use crate::image::{self, Image};
 use crate::ledger::{Folder, Life, Record, Uid};
 use crate::network::Namespace;
+use crate::rootless::is_rootless;
 use crate::threads;
 
 /// In a container's disk: the upper folder of its root, and how that of each folder of the host starts.
 pub const ROOT_UPPER: &str = "root";
 pub const HOST_UPPER: &str = "host-";
+/// The mount point of the root filesystem, in the folder of the run.
+const ROOT: &str = "root";
+const JOB: &str = "job.json";
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(60);
 /// Where the launcher and the daemon say what went wrong.
 const ERRORS: &str = "errors";
@@ -68,31 +66,19 @@ impl Runtime {
     pub async fn launch(&self, container: &Container<'_>, network: &Namespace) -> Result<()> {
         let (folder, cgroup, resources) =
             (container.folder.clone(), container.cgroup.clone(), container.spec.resources.clone());
-        let volumes = container.spec.volumes.iter().map(|volume| volume.path.clone());
-        let job = Job {
-            cgroup: cgroup.clone(),
-            network: network.path(),
-            layers: self.layers.clone(),
-            overlays: overlays(container, &self.layers),
-            folders: volumes.chain(container.spec.files.iter().map(|files| files.path.clone())).collect(),
-        };
-        let config = config::runtime_spec(container, &self.daemon);
+        let job = serde_json::to_vec(&self.job(container, network))?;
         let (listener, errors) = threads::blocking(move || {
             cgroup.create(&resources)?;
             files::open_folder(&folder.state())?;
-            files::open_folder(&folder.run().join(config::ROOT))?;
-            fs::write(folder.run().join("config.json"), config.to_string())?;
-            fs::write(folder.run().join(launcher::JOB), serde_json::to_vec(&job)?)?;
+            files::open_folder(&folder.run())?;
+            fs::write(folder.run().join(JOB), job)?;
             Ok((guest::listen(&folder)?, fs::File::create(folder.run().join(ERRORS))?))
         })
         .await?;
 
-        // libcontainer forks, which is safe only in a process with one thread. This path is our own program
-        // even after an upgrade has replaced its file.
-        let mut launcher = tokio::process::Command::new("/proc/self/exe")
-            .arg0("hearth")
-            .arg(LAUNCH_COMMAND)
-            .arg(container.folder.run())
+        let mut launcher = tokio::process::Command::new(&self.daemon)
+            .arg0(LAUNCHER)
+            .arg(container.folder.run().join(JOB))
             .env_clear()
             .stdin(OwnedFd::from(listener))
             .stdout(Stdio::null())
@@ -100,11 +86,39 @@ impl Runtime {
             // Out of reach of the terminal's Ctrl-C.
             .process_group(0)
             .kill_on_drop(true)
-            .spawn()?;
+            .spawn()
+            .context("cannot run the launcher; is the data folder mounted noexec?")?;
         let status = timeout(LAUNCH_DEADLINE, launcher.wait()).await.context("the launcher hangs")??;
         ensure!(status.success(), "the launcher ended with {status}{}", container.last_words());
         // Only now, so that a low ceiling does not slow the launcher.
         container.cgroup.limit_cpu(&container.spec.resources)
+    }
+
+    fn job(&self, container: &Container<'_>, network: &Namespace) -> Job {
+        let Container { name, folder, spec, image, cgroup, volumes, .. } = *container;
+        Job {
+            hostname: name.into(),
+            cgroup_doors: cgroup.doors(),
+            cgroup_folders: cgroup
+                .folders()
+                .into_iter()
+                .map(|(name, path)| (name.into(), path.into()))
+                .collect(),
+            head: if let Cgroup::Absent(head) = cgroup { Some(head.clone()) } else { None },
+            network: network.path(),
+            layers: self.layers.clone(),
+            overlays: overlays(container, &self.layers),
+            daemon: self.daemon.clone(),
+            state: folder.state(),
+            hidden: Vec::from_iter((!image.host_folders.is_empty()).then(|| "/usr/local/etc".into())),
+            volumes: spec
+                .volumes
+                .iter()
+                .map(|mount| mount.path.clone())
+                .zip(volumes.iter().cloned())
+                .collect(),
+            memory_folders: spec.files.iter().map(|files| files.path.clone()).collect(),
+        }
     }
 }
 
@@ -115,7 +129,8 @@ fn overlays(Container { uid, image, .. }: &Container<'_>, layers: &Path) -> Vec<
         lower,
         upper: format!("../machines/{uid}/disk/{name}"),
         work: format!("../machines/{uid}/run/work-{name}"),
-        target: format!("../machines/{uid}/run/{}/{target}", config::ROOT).into(),
+        target: format!("../machines/{uid}/run/{ROOT}/{target}").into(),
+        is_rootless: is_rootless(),
     };
     let shown = image.host_folders.iter().map(|name| {
         let built = image

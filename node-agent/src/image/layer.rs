@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use hearth_guest::container::{Overlay, enter_private_mounts};
 use hearth_sandbox::limits::TRANSFER_BYTES;
 use hearth_types::image::SOURCE_FOLDER;
 use hearth_types::image::contents::Form;
@@ -16,8 +17,8 @@ use rustix::mount::{UnmountFlags, unmount};
 use super::ImageError;
 use super::registry::Verifier;
 use super::unpack::{self, Dialect};
-use crate::container::launcher::{Overlay, enter_private_mounts};
 use crate::microvm::ext4;
+use crate::rootless::is_rootless;
 use crate::{files, threads};
 
 /// Work in progress. Whatever is here at the start was cut short.
@@ -116,7 +117,8 @@ impl Layers {
                 enter_private_mounts()?;
                 std::env::set_current_dir(root)?;
                 let [upper, work, target] = ["upper", "work", "merged"].map(|part| format!("{built}-{part}"));
-                Overlay { lower, upper, work, target: target.clone().into() }.mount()?;
+                Overlay { lower, upper, work, target: target.clone().into(), is_rootless: is_rootless() }
+                    .mount()?;
                 let made = ext4::copy_of(Path::new(&target), &Path::new(built).join(DISK));
                 unmount(target, UnmountFlags::DETACH)?;
                 made
@@ -184,6 +186,7 @@ fn inside(layers: &Path, below: Vec<String>, upper: &str, work: impl FnOnce() ->
         upper: upper.into(),
         work: format!("{upper}-work"),
         target: format!("{upper}-merged").into(),
+        is_rootless: is_rootless(),
     };
     let (outside, is_first) = (File::open("/")?, overlay.lower.is_empty());
     if !is_first {

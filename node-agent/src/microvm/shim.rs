@@ -55,7 +55,7 @@ pub fn run(run: &Path) -> Result<()> {
     // A next agent clears up by emptying the cgroup, so until we are in it we go with this one.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let Job { cgroup, network, user, invocation } = serde_json::from_slice(&fs::read(run.join(JOB))?)?;
-    family::record(&run.join(family::HEAD), getpid().as_raw_pid())?;
+    hearth_guest::process::record(&run.join(family::HEAD), getpid().as_raw_pid())?;
     cgroup.join()?;
     move_into_link_name_space(
         File::open(network).context("the agent has gone")?.as_fd(),
@@ -63,6 +63,7 @@ pub fn run(run: &Path) -> Result<()> {
     )?;
     set_parent_process_death_signal(None)?;
     rustix::process::setsid()?;
+    hearth_guest::process::allow_huge_pages();
     // The jailer leaves Firecracker as an orphan.
     rustix::process::set_child_subreaper(Some(getpid()))?;
 

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use rustix::mount::MountFlags;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::root::{find_disks, mount_new};
-use super::{doing, freezer};
+use super::freezer;
+use super::root::find_disks;
+use crate::failure::doing;
+use crate::mounts::mount_new;
 use crate::protocol::MODULES_PATH;
 
 const MAX_OPEN_FILES: u64 = 1 << 20;

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 
 use super::super::descriptor::Descriptor;
 use super::super::door::Connection;
-use super::doing;
+use crate::failure::doing;
 use crate::mux;
 use crate::protocol::VSOCK_PORT;
 

@@ -6,7 +6,7 @@ use std::io;
 
 use rustix::mount::MountFlags;
 
-use super::root::mount_new;
+use crate::mounts::mount_new;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const WORKLOAD: &str = "/sys/fs/cgroup/workload";

@@ -11,6 +11,7 @@ mod moment;
 mod network;
 mod root;
 
+use crate::failure::doing;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,11 +27,6 @@ pub use self::changes::changes;
 use super::refusal::{Answer, Refused};
 use super::{Daemon, Shared, setup};
 use crate::protocol::{Bootstrap, Renewal, Vm};
-
-/// Says what was being done when `result` failed.
-fn doing<T>(what: impl std::fmt::Display, result: Result<T, impl Into<io::Error>>) -> io::Result<T> {
-    result.map_err(|error| io::Error::other(format!("cannot {what}: {}", error.into())))
-}
 
 /// Ends the microVM, with the reason as the last line of its console.
 pub fn give_up(error: &io::Error) -> ! {

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use jiff::Timestamp;
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use super::doing;
+use crate::failure::doing;
 use crate::protocol::Moment;
 
 /// The request takes a moment to arrive, so a clock that is this close is better left alone.

@@ -3,29 +3,17 @@
 //! The disk is ext4, and holds the overlay's upper folder as `root` and the daemon's own as `state`. A Volume's
 //! is ext4 too, with its files in `data`. Disks are kept, so every later release must read this form.
 
-use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
-use rustix::mount::{
-    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind, mount_move, move_mount, open_tree,
-};
+use rustix::mount::{MountAttrFlags, MountFlags, mount_bind, mount_move};
 
-use super::doing;
+use crate::failure::doing;
+use crate::folder;
+use crate::mounts::{copy_of, furnish, mount_from, mount_new};
 use crate::protocol::STATE_PATH;
-
-/// Mounts a filesystem that has no device, and makes its folder if need be.
-pub fn mount_new(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
-    mount_from(Path::new(kind), kind, target, flags, options)
-}
-
-fn mount_from(source: &Path, kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
-    let mounted = fs::create_dir_all(target).and_then(|()| Ok(mount(source, target, kind, flags, options)?));
-    doing(format_args!("mount {} on {target}", source.display()), mounted)
-}
 
 /// The image, the machine's own disk, and then its Volumes. Some VMMs list them backwards, and only the image is read-only.
 pub fn find_disks() -> Vec<PathBuf> {
@@ -52,7 +40,7 @@ fn open_volume(disk: &Path) -> io::Result<OwnedFd> {
     unsafe { libc::ioctl(File::open(&root)?.as_raw_fd(), EXT4_IOC_RESIZE_FS, &blocks) };
     let files = Path::new(&root).join("data");
     fs::create_dir_all(&files)?;
-    Ok(open_tree(CWD, files, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
+    copy_of(files, MountAttrFlags::empty())
 }
 
 /// Makes it the root of this process. Gives the upper folder, to which no path leads afterwards.
@@ -76,25 +64,12 @@ pub fn enter(memory_folders: &[String], volumes: &[String]) -> io::Result<File> 
 
     let upper = File::open("/disk/root")?;
     std::env::set_current_dir("/machine")?;
-    for name in ["dev", "proc", "sys"] {
-        // An image may have anything under these names.
-        if !fs::symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
-            let _ = fs::remove_file(name);
-            fs::create_dir(name)?;
-        }
+    for name in folder::KERNELS {
+        folder::ensure_real(name)?;
         doing(format_args!("move /{name}"), mount_move(format!("/{name}"), name))?;
     }
     mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    for (path, volume) in volumes.iter().zip(opened) {
-        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-        doing(
-            format_args!("put a Volume at {path}"),
-            fs::create_dir_all(path).and_then(|()| Ok(move_mount(volume, "", CWD, path, flags)?)),
-        )?;
-    }
-    memory_folders.iter().try_for_each(|folder| {
-        mount_new("tmpfs", folder, MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
-    })?;
+    furnish(volumes.iter().zip(opened), memory_folders)?;
     Ok(upper)
 }

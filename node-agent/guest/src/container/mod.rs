@@ -1,0 +1,118 @@
+//! The launcher: a short-lived process that makes one container, and leaves it as an orphan so that nothing ties it to the agent.
+//!
+//! It is the daemon's own program under another name. That is small and static, so it starts and forks quickly, and it has one
+//! thread, so its child may do anything before the exec. Standard input is the daemon's listening socket.
+
+mod overlay;
+mod privileges;
+mod root;
+mod seccomp;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+use serde::{Deserialize, Serialize};
+
+pub use self::overlay::{Overlay, enter_private_mounts};
+use crate::failure::doing;
+use crate::mounts::{NO_PRIVILEGES, copy_of, furnish};
+use crate::protocol::PROGRAM_PATH;
+
+/// The name under which the program is the launcher. Its one argument is the file with the [`Job`].
+pub const LAUNCHER: &str = "hearth-launch";
+const MAX_OPEN_FILES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub hostname: String,
+    /// The files through which a process joins its cgroup.
+    pub cgroup_doors: Vec<PathBuf>,
+    /// Each folder of its cgroup, by its name under `/sys/fs/cgroup`. With v2 there is one, whose name is empty.
+    pub cgroup_folders: Vec<(String, PathBuf)>,
+    /// With no cgroup: where to record which process is PID 1.
+    pub head: Option<PathBuf>,
+    pub network: PathBuf,
+    /// The folder to which the overlays' paths are relative.
+    pub layers: PathBuf,
+    /// The first is the root.
+    pub overlays: Vec<Overlay>,
+    pub daemon: PathBuf,
+    pub state: PathBuf,
+    /// Paths in the container that are to look empty.
+    pub hidden: Vec<String>,
+    /// Each Volume's path in the container, and its folder on the host.
+    pub volumes: Vec<(String, PathBuf)>,
+    /// The folders that are to be in memory only.
+    pub memory_folders: Vec<String>,
+}
+
+/// Returns once the daemon runs as PID 1 of the container.
+pub fn launch(job: &Path) -> io::Result<()> {
+    // A next agent clears up by emptying the cgroup, and must not find us adding to it afterwards.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    close_inherited()?;
+    let job: Job = serde_json::from_slice(&doing("read its job", fs::read(job))?)?;
+    job.cgroup_doors.iter().try_for_each(|door| doing("join its cgroup", fs::write(door, "0")))?;
+    enter_namespaces(&job)?;
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let most = Some(getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES));
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    std::env::set_current_dir(&job.layers)?;
+    job.overlays.iter().try_for_each(Overlay::mount)?;
+
+    // Of a failure before the exec, only its number would come back.
+    let (mut complaints, complain) = io::pipe()?;
+    let prepare = move || {
+        become_init(&job).inspect_err(|error| _ = rustix::io::write(&complain, error.to_string().as_bytes()))
+    };
+    // SAFETY: this process has one thread, so no lock is held at the fork.
+    let spawned =
+        unsafe { Command::new(PROGRAM_PATH).arg0("hearth-guest").env("HOME", "/").pre_exec(prepare).spawn() };
+    match io::read_to_string(&mut complaints)? {
+        complaint if complaint.is_empty() => doing("run the guest daemon", spawned).map(drop),
+        complaint => Err(io::Error::other(complaint)),
+    }
+}
+
+/// Whoever started the agent may have left a folder of the host open, and a link in the image could lead there through `/proc`.
+fn close_inherited() -> io::Result<()> {
+    // SAFETY: nothing in this process owns a descriptor yet, beside the standard three.
+    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    if result == 0 { Ok(()) } else { doing("close what it inherited", Err(io::Error::last_os_error())) }
+}
+
+/// The PID namespace is for our child. The cgroup namespace has its root where we are by now.
+fn enter_namespaces(job: &Job) -> io::Result<()> {
+    let network = doing("open its network", File::open(&job.network))?;
+    move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+    let own = UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    // SAFETY: this process has one thread.
+    doing("make its namespaces", unsafe { unshare_unsafe(own) })?;
+    doing("set its host name", rustix::system::sethostname(job.hostname.as_bytes()))?;
+    enter_private_mounts()
+}
+
+fn become_init(job: &Job) -> io::Result<()> {
+    if let Some(head) = &job.head {
+        // This is still the agent's /proc, with the ID that the agent knows us by.
+        let pid = fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(|_| Errno::SRCH)?;
+        doing("record its first process", crate::process::record(head, pid))?;
+    }
+    rustix::process::setsid()?;
+    crate::process::allow_huge_pages();
+    let volumes = job.volumes.iter().map(|(path, source)| {
+        Ok((path, doing(format_args!("open the Volume for {path}"), copy_of(source, NO_PRIVILEGES))?))
+    });
+    let volumes: Vec<_> = volumes.collect::<io::Result<_>>()?;
+    root::enter(job)?;
+    furnish(volumes.into_iter(), &job.memory_folders)?;
+    doing("give up its privileges", privileges::confine())
+}

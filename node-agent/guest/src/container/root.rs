@@ -1,0 +1,129 @@
+//! A container's `/proc`, `/dev` and `/sys`, and the step into its root.
+//!
+//! The image is untrusted. Before that step, no path of it is followed: those three are made real folders, and all beneath them is ours.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use rustix::io::Errno;
+use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount_bind, unmount};
+
+use super::Job;
+use crate::failure::doing;
+use crate::folder;
+use crate::mounts::{NO_PRIVILEGES, attach, copy_of, mount_new};
+use crate::protocol::{PROGRAM_PATH, STATE_PATH};
+
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
+const ONLY_DATA: MountAttrFlags = NO_PRIVILEGES.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+
+const DEVICES: [(&str, u32, u32); 6] =
+    [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
+const LINKS: [(&str, &str); 5] = [
+    ("dev/fd", "/proc/self/fd"),
+    ("dev/ptmx", "pts/ptmx"),
+    ("dev/stderr", "/proc/self/fd/2"),
+    ("dev/stdin", "/proc/self/fd/0"),
+    ("dev/stdout", "/proc/self/fd/1"),
+];
+const HIDDEN: [&str; 12] = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/interrupts",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/proc/timer_stats",
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+];
+const PROTECTED: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+
+/// Afterwards nothing of the host's tree is left in this mount namespace.
+pub fn enter(job: &Job) -> io::Result<()> {
+    std::env::set_current_dir(&job.overlays.first().ok_or(Errno::INVAL)?.target)?;
+    folder::KERNELS.into_iter().try_for_each(folder::ensure_real)?;
+    // In a user namespace these two can be mounted only while the host's are in sight.
+    mount_new("proc", "proc", INERT, c"")?;
+    mount_new("sysfs", "sys", INERT | MountFlags::RDONLY, c"")?;
+    doing("fill /dev", fill_dev(job))?;
+    doing("show its cgroup", show_cgroup(job))?;
+
+    // The old root ends up on top of the new, and is then taken off.
+    doing("enter its root", rustix::process::pivot_root(".", "."))?;
+    doing("let go of the host's root", unmount(".", UnmountFlags::DETACH))?;
+    std::env::set_current_dir("/")?;
+
+    for path in PROTECTED {
+        let protected = copy_of(path, ONLY_DATA | READ_ONLY).and_then(|copy| attach(copy, path));
+        doing(format_args!("protect {path}"), unless_absent(protected))?;
+    }
+    let mut hidden = HIDDEN.into_iter().chain(job.hidden.iter().map(String::as_str));
+    hidden.try_for_each(|path| doing(format_args!("hide {path}"), unless_absent(hide(path))))
+}
+
+fn fill_dev(job: &Job) -> io::Result<()> {
+    mount_new("tmpfs", "dev", MountFlags::NOSUID, c"mode=755,size=1m")?;
+    let terminals = c"newinstance,ptmxmode=0666,mode=0620,gid=5";
+    let mount_terminals =
+        |options| mount_new("devpts", "dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, options);
+    // A user with no subordinate IDs has no group 5.
+    mount_terminals(terminals).or_else(|_| mount_terminals(c"newinstance,ptmxmode=0666,mode=0620"))?;
+    mount_new("tmpfs", "dev/shm", INERT, c"mode=1777")?;
+    mount_new("mqueue", "dev/mqueue", INERT, c"")?;
+    DEVICES.into_iter().try_for_each(make_device)?;
+    LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
+
+    let [program, state] = [PROGRAM_PATH, STATE_PATH].map(|path| Path::new(path.trim_start_matches('/')));
+    folder::ensure(state)?;
+    attach(copy_of(&job.state, ONLY_DATA)?, state)?;
+    // Read-only, or the workload could rewrite the host's file through /proc/1/exe.
+    File::create(program)?;
+    attach(copy_of(&job.daemon, NO_PRIVILEGES | READ_ONLY)?, program)
+}
+
+fn make_device((name, major, minor): (&str, u32, u32)) -> io::Result<()> {
+    let path = Path::new("dev").join(name);
+    match mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), makedev(major, minor)) {
+        // A user namespace can make none, and gets the host's.
+        Err(Errno::PERM) => {
+            File::create(&path).and_then(|_| Ok(mount_bind(Path::new("/").join(&path), &path)?))
+        }
+        made => made
+            .map_err(Into::into)
+            .and_then(|()| fs::set_permissions(path, PermissionsExt::from_mode(0o666))),
+    }
+}
+
+/// Runtimes size their heaps and thread pools by these files, and the daemon counts kills in them.
+fn show_cgroup(job: &Job) -> io::Result<()> {
+    const MOUNT: &str = "sys/fs/cgroup";
+    if job.cgroup_folders.iter().any(|(name, _)| !name.is_empty()) {
+        mount_new("tmpfs", MOUNT, INERT, c"mode=755,size=16k")?;
+    }
+    job.cgroup_folders.iter().try_for_each(|(name, source)| {
+        let target = Path::new(MOUNT).join(name);
+        folder::ensure(&target)?;
+        attach(copy_of(source, ONLY_DATA | READ_ONLY)?, target)
+    })
+}
+
+fn hide(path: &str) -> io::Result<()> {
+    if fs::metadata(path)?.is_dir() {
+        mount_new("tmpfs", path, INERT | MountFlags::RDONLY, c"")
+    } else {
+        Ok(mount_bind("/dev/null", path)?)
+    }
+}
+
+/// Which of these paths there are depends on how the kernel was built.
+fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

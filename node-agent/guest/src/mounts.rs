@@ -1,0 +1,74 @@
+//! The mounts that containers and microVMs both make.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::CWD;
+use rustix::mount::{
+    MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree,
+};
+
+use crate::failure::doing;
+use crate::folder;
+
+pub const NO_PRIVILEGES: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+
+/// Mounts a filesystem that has no device, and makes its folder if need be.
+pub fn mount_new(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+    mount_from(Path::new(kind), kind, target, flags, options)
+}
+
+pub fn mount_from(
+    source: &Path,
+    kind: &str,
+    target: &str,
+    flags: MountFlags,
+    options: &CStr,
+) -> io::Result<()> {
+    let mounted =
+        folder::ensure(Path::new(target)).and_then(|()| Ok(mount(source, target, kind, flags, options)?));
+    doing(format_args!("mount {} on {target}", source.display()), mounted)
+}
+
+/// A file or a folder as a mount that is nowhere yet. It has the restrictions of the original, and those `added`.
+pub fn copy_of(source: impl AsRef<Path>, added: MountAttrFlags) -> io::Result<OwnedFd> {
+    let flags =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let copy = open_tree(CWD, source.as_ref(), flags)?;
+    // A guest's kernel may be older than this call, and asks for nothing.
+    if added.is_empty() {
+        return Ok(copy);
+    }
+    let change =
+        libc::mount_attr { attr_set: added.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (whole, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&change));
+    // SAFETY: the path is a C string, and the kernel only reads the `size` bytes of `change`.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, copy.as_raw_fd(), c"".as_ptr(), whole, &raw const change, size)
+    };
+    if result == 0 { Ok(copy) } else { Err(io::Error::last_os_error()) }
+}
+
+pub fn attach(copy: OwnedFd, target: impl AsRef<Path>) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    Ok(move_mount(copy, "", CWD, target.as_ref(), flags)?)
+}
+
+/// Puts the Volumes, and the folders that stay in memory, where the spec has them. The caller must be inside the machine's root,
+/// where no link of the image can lead out.
+pub fn furnish<'a>(
+    volumes: impl Iterator<Item = (&'a String, OwnedFd)>,
+    memory_folders: &[String],
+) -> io::Result<()> {
+    for (path, volume) in volumes {
+        folder::ensure_own(path)?;
+        doing(format_args!("put a Volume at {path}"), attach(volume, path))?;
+    }
+    memory_folders.iter().try_for_each(|path| {
+        folder::ensure_own(path)?;
+        mount_new("tmpfs", path, MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
+    })
+}
