@@ -127,13 +127,14 @@ impl Worker {
         let _alone = presence.turn.lock().await;
         let (slot, folder) = (self.reserve_slot(placement)?, self.folder());
         let (cgroup, token) = (node.cgroups.of(&uid.to_string(), &folder), random::token()?);
-        self.update(|record| {
+        let recording = self.update(|record| {
             (record.cgroup, record.image, record.token) = (Some(cgroup.clone()), Some(image.clone()), token);
             (record.grace_seconds, record.disowned_at) = (spec.grace_period().as_secs(), None);
-        })
-        .await?;
+        });
+        // The namespace goes with this process, so it need not wait for the record.
+        let (recorded, namespace) = tokio::join!(recording, Namespace::create());
+        let namespace = recorded.and(namespace)?;
 
-        let namespace = Namespace::create().await?;
         let container = Container {
             uid,
             name,
