@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use axum::response::Response;
 use http::StatusCode;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::auth::{Access, Identity};
 use crate::catalog::Nature;
@@ -47,6 +47,33 @@ pub struct Entry<'a> {
     pub outcome: Option<(StatusCode, Option<Written>)>,
 }
 
+/// What does not apply is left out.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Line<'a> {
+    time: String,
+    user: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    impersonator: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<IpAddr>,
+    verb: &'a str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    resource: String,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    subresource: &'a str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    route: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    namespace: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    name: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    dry_run: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<u16>,
+}
+
 fn open(path: &Path) -> io::Result<(File, u64)> {
     let file = File::options().append(true).create(true).mode(0o600).open(path)?;
     file.metadata().map(|metadata| (file, metadata.len()))
@@ -69,13 +96,19 @@ impl Audit {
         access: &Access<'_>,
         is_allowed: bool,
     ) {
-        let (user, impersonator) = (user.to_string(), impersonator.map(Identity::to_string));
-        self.record(json!({"user": user, "impersonator": impersonator, "verb": access.verb, "route": access.path, "code": if is_allowed { 200 } else { 403 }}));
+        self.record(Line {
+            user: user.to_string(),
+            impersonator: impersonator.map(Identity::to_string),
+            verb: access.verb,
+            route: access.path.into(),
+            code: Some(if is_allowed { 200 } else { 403 }),
+            ..Line::default()
+        });
     }
 
-    fn record(&self, mut line: serde_json::Value) {
+    fn record(&self, line: Line<'_>) {
         let now = Timestamp::now();
-        if line["code"] == 403 {
+        if line.code == Some(403) {
             let mut refusals = self.refusals.lock();
             *refusals = (
                 now.as_second(),
@@ -85,12 +118,12 @@ impl Audit {
                 return;
             }
         }
-        line["time"] = now.to_string().into();
-        if let Some(fields) = line.as_object_mut() {
-            fields.retain(|_, value| !value.is_null() && value != "" && value != false);
-        }
-        if let Err(error) = self.append(&format!("{line}\n")) {
-            tracing::error!("the audit log cannot be written ({error}), and lacks this line: {line}");
+        let line = serde_json::to_string(&Line { time: now.to_string(), ..line }).unwrap_or_default() + "\n";
+        if let Err(error) = self.append(&line) {
+            tracing::error!(
+                "the audit log cannot be written ({error}), and lacks this line: {}",
+                line.trim_end()
+            );
         }
     }
 
@@ -153,19 +186,19 @@ impl Drop for Entry<'_> {
                 .map(|c| if c.is_ascii_graphic() || c.is_alphanumeric() || c == ' ' { c } else { '?' })
                 .collect::<String>()
         };
-        let line = json!({
-            "user": short(&self.call.identity.to_string()),
-            "impersonator": self.impersonator.map(Identity::to_string),
-            "source": self.source.map(|source| source.ip()),
-            "verb": access.verb,
-            "resource": self.call.resource.to_string(),
-            "subresource": access.subresource,
-            "route": short(&self.call.tail),
-            "namespace": short(&self.call.namespace),
-            "name": short(written.flatten().as_ref().map_or(access.name, |written| &written.0)),
-            "dryRun": self.is_dry,
-            "code": code.map(|code| code.as_u16()),
+        self.audit.record(Line {
+            user: short(&self.call.identity.to_string()),
+            impersonator: self.impersonator.map(Identity::to_string),
+            source: self.source.map(|source| source.ip()),
+            verb: access.verb,
+            resource: self.call.resource.to_string(),
+            subresource: access.subresource,
+            route: short(&self.call.tail),
+            namespace: short(&self.call.namespace),
+            name: short(written.flatten().as_ref().map_or(access.name, |written| &written.0)),
+            dry_run: self.is_dry,
+            code: code.map(|code| code.as_u16()),
+            ..Line::default()
         });
-        self.audit.record(line);
     }
 }

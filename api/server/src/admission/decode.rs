@@ -11,16 +11,17 @@ const MOST_UNKNOWN_FIELDS: usize = 50;
 const MOST_CHARS: usize = 300;
 
 /// The object or the first misfit, and the fields that the type does not have.
-pub fn typed<K: DeserializeOwned>(mut object: Value) -> (Result<K, Vec<Problem>>, Vec<String>) {
-    drop_nulls(&mut object);
+pub fn typed<K: DeserializeOwned>(object: &mut Value) -> (Result<K, Vec<Problem>>, Vec<String>) {
+    drop_nulls(object);
     let mut unknown = Vec::new();
     let mut note = |path: Path<'_>| {
-        let path = dotted(&path);
-        if path != "apiVersion" && path != "kind" && unknown.len() < MOST_UNKNOWN_FIELDS {
-            unknown.push(path.chars().take(MOST_CHARS).collect());
+        let is_type =
+            matches!(&path, Path::Map { parent: Path::Root, key } if key == "apiVersion" || key == "kind");
+        if !is_type && unknown.len() < MOST_UNKNOWN_FIELDS {
+            unknown.push(dotted(&path).chars().take(MOST_CHARS).collect());
         }
     };
-    let decoded = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note));
+    let decoded = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&*object, &mut note));
     (decoded.map_err(|error| vec![problem(&error)]), unknown)
 }
 

@@ -29,7 +29,7 @@ pub struct Admitted {
 
 /// [`Admit`] without the type.
 #[derive(Clone, Copy)]
-pub struct Rules(fn(Value, Option<&Value>) -> Result<Admitted, Refused>);
+pub struct Rules(fn(&mut Value, Option<&Value>) -> Result<Admitted, Refused>);
 
 /// An object that did not pass. A misspelt field often explains a missing one, so those are kept too.
 pub struct Refused {
@@ -45,13 +45,13 @@ impl Rules {
         Self(admit::<K>)
     }
 
-    /// Any change must have been made to `object` already: this adds only what the server owns.
-    pub fn admit(self, object: Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
+    /// Any change must have been made to `object` already: this adds only what the server owns. `object` loses its nulls.
+    pub fn admit(self, object: &mut Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
         self.0(object, stored)
     }
 }
 
-fn admit<K: Admit>(object: Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
+fn admit<K: Admit>(object: &mut Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
     let (decoded, unknown_fields) = decode::typed::<K>(object);
     let checked = decoded.and_then(|mut object| {
         // If the stored object no longer decodes, any valid one may replace it.

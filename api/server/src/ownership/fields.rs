@@ -39,7 +39,7 @@ pub fn parts<'a>(shape: &'a Shape, value: &'a Value) -> Option<Vec<Part<'a>>> {
             fields
                 .iter()
                 .map(|(name, value)| Part {
-                    step: format!("f:{name}"),
+                    step: ["f:", name].concat(),
                     shape: shape.field(name).unwrap_or(&Shape::Scalar),
                     value,
                 })

@@ -92,10 +92,11 @@ impl Managers {
         }
         let written = |Entry { manager, time, fields }: &Entry| {
             let mut entry = json!(manager);
-            json_patch::merge(
-                &mut entry,
-                &json!({"apiVersion": api_version, "time": time, "fieldsType": "FieldsV1"}),
-            );
+            entry["apiVersion"] = api_version.into();
+            entry["fieldsType"] = "FieldsV1".into();
+            if let Some(time) = time {
+                entry["time"] = json!(time);
+            }
             entry["fieldsV1"] = fields.to_json();
             entry
         };

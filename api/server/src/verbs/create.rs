@@ -17,6 +17,7 @@ use crate::cache::Key;
 use crate::catalog;
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Verb};
+use crate::wire::body::Payload;
 use crate::{Api, guards};
 
 /// No vowels, so that a suffix spells no word.
@@ -24,13 +25,16 @@ const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
 const NAME_ATTEMPTS: usize = 8;
 
-pub async fn create(api: &Api, call: &Call, object: &Value, options: &Options) -> Result<Written> {
-    let metadata = &object["metadata"];
-    let is_unnamed = metadata["name"].is_null() || metadata["name"] == "";
-    let prefix = metadata["generateName"].as_str().filter(|prefix| is_unnamed && !prefix.is_empty());
+pub async fn create(api: &Api, call: &Call, payload: &Payload, options: &Options) -> Result<Written> {
+    let mut first = Some(payload.object()?);
     write::commit(api, options.dry_run, || {
-        let mut object = object.clone();
-        if let Some(prefix) = prefix {
+        // A second try is rare, and reading again for it is cheaper than a copy each time.
+        let mut object = first.take().map_or_else(|| payload.object(), Ok)?;
+        let metadata = &object["metadata"];
+        let is_unnamed = metadata["name"].is_null() || metadata["name"] == "";
+        if let Some(prefix) =
+            metadata["generateName"].as_str().filter(|prefix| is_unnamed && !prefix.is_empty())
+        {
             object["metadata"]["name"] = free_name(api, call, prefix).into();
         }
         plan(api, call, options, Wanted::Object(object))

@@ -68,7 +68,7 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
         if resource.is::<Volume>() && !cached.is_deleting {
             guards::volumes::is_unused(&api.cache.read(), &key)?;
         }
-        match resource.rules.admit(marked(&stored, deletion.finalizer), Some(&stored)) {
+        match resource.rules.admit(&mut marked(&stored, deletion.finalizer), Some(&stored)) {
             Ok(_) if cached.is_deleting => Ok(Plan::keep(stored)),
             Ok(admitted) if !write::is_released(&admitted.object) => {
                 Plan::put(api, Txn::default(), call, &key, Some(&cached), admitted.object)

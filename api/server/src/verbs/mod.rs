@@ -85,7 +85,7 @@ pub async fn dispatch(
         Verb::Create if matches!(call.resource.nature, Nature::Review) => {
             return review::answer(api, call, payload.object()?);
         }
-        Verb::Create => create::create(api, call, &payload.object()?, &options()?).await?,
+        Verb::Create => create::create(api, call, &payload, &options()?).await?,
         Verb::Update => update::replace(api, call, &payload.object()?, &options()?).await?,
         Verb::Patch if payload.media_type == APPLY => {
             update::apply(api, call, payload.object()?, &options()?).await?

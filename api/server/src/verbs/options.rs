@@ -66,7 +66,7 @@ impl Options {
     pub fn admit(
         &self,
         resource: &Resource,
-        object: Value,
+        object: &mut Value,
         stored: Option<&Value>,
     ) -> Result<(Value, Vec<String>)> {
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();

@@ -52,7 +52,7 @@ pub fn revise(
         None => as_new(call, &mut sent),
     }
 
-    let admitted = options.admit(call.resource, sent.clone(), stored);
+    let admitted = options.admit(call.resource, &mut sent, stored);
     if let Some(intent) = intent.as_ref().filter(|_| !options.force) {
         ownership.check(intent, admitted.as_ref().map_or(&sent, |(object, _)| object))?;
     }

@@ -117,7 +117,8 @@ impl Form {
                 chunk.extend((index > 0).then_some(b','));
                 chunk.extend_from_slice(&self.item(resource, &object.json));
             }
-            pending = Some(Vec::with_capacity(CHUNK_BYTES));
+            // With room for the object that takes it past the mark.
+            pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
             Some(chunk)
         };
         Body::from_stream(stream::iter(std::iter::from_fn(next_chunk).map(Ok::<_, Infallible>)))
