@@ -11,6 +11,7 @@ use hearth_sandbox::exec::{Exit, Gap, Output, Stream};
 use http::Method;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
+use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
 use super::Exec;
@@ -20,6 +21,8 @@ use crate::{Body, ByteStream, Error, Result};
 
 /// The daemon sends something every 5 s, so a link that is silent for this long is dead.
 const SILENCE: Duration = Duration::from_secs(20);
+/// The answer ends right after the exit. Unless that is read, its connection cannot carry another request.
+const END_WAIT: Duration = Duration::from_millis(50);
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +73,9 @@ impl Follower {
                 continue;
             };
             self.backoff.reset();
+            if let Event::Exit(_) = event {
+                let _ = timeout(END_WAIT, tokio::io::copy_buf(&mut connection, &mut tokio::io::sink())).await;
+            }
             self.connection = Some(connection);
             self.cursor = advance(self.cursor, &event)?;
             return Ok(event);
@@ -113,11 +119,8 @@ async fn read_event(connection: &mut Connection) -> Result<Option<Event>> {
     let (mut name, mut line) = (String::new(), Vec::new());
     loop {
         line.clear();
-        let read = tokio::time::timeout(
-            SILENCE,
-            (&mut *connection).take(MAX_LINE_BYTES).read_until(b'\n', &mut line),
-        )
-        .await;
+        let read =
+            timeout(SILENCE, (&mut *connection).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)).await;
         let Some(line) = line.strip_suffix(b"\n").filter(|_| matches!(read, Ok(Ok(_)))) else {
             return if line.len() as u64 == MAX_LINE_BYTES {
                 Err(Error::Garbled("an event is too large".into()))
