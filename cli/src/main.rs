@@ -50,7 +50,9 @@ struct Arguments {
     command: Command,
 }
 
+// Only the command that is run has its flags built. A doc comment on their struct would replace its text here.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run all of Hearth on this computer
     Up(Box<host::Up>),

@@ -21,7 +21,7 @@ use crate::output::{say, table};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
-/// Without --namespace, it shows all namespaces.
+// Without --namespace, it shows all namespaces.
 #[derive(clap::Args)]
 pub struct Cost {
     /// The prices [default: rates.yaml in the data folder]

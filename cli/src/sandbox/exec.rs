@@ -11,7 +11,7 @@ use super::session::{self, Session};
 use super::{Named, terminal};
 use crate::output::{self, Coded, Done, say, table, usage};
 
-/// How to run a command. `run` takes these too.
+// How to run a command. `run` takes these too.
 #[derive(clap::Args)]
 pub struct Options {
     /// Pass standard input on

@@ -20,7 +20,7 @@ pub use self::lifecycle::{Fork, Save};
 pub use self::run::Run;
 use crate::objects::{Cluster, Connection};
 
-/// A Machine, as an argument.
+// A Machine, as an argument.
 #[derive(clap::Args)]
 pub struct Named {
     /// The Machine

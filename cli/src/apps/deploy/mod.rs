@@ -22,7 +22,7 @@ use crate::images::{self, Bundle};
 use crate::objects::{Cluster, Connection};
 use crate::output::{Coded, remark, say};
 
-/// What no flag names stays as the App has it.
+// What no flag names stays as the App has it.
 #[derive(clap::Args)]
 pub struct Deploy {
     /// The project's folder
