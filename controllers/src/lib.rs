@@ -30,16 +30,23 @@ pub use self::git_sync::Settings as GitSettings;
 pub use self::queue::register_metrics;
 
 /// Runs every loop, without end. `client_of` gives a client with the rights of the loop of that name.
-pub async fn run(client_of: impl Fn(&'static str) -> hearth_client::Client, site: Site, git: GitSettings) {
+pub async fn run(
+    client_of: impl Fn(&'static str) -> hearth_client::Client,
+    site: Site,
+    git: GitSettings,
+    with_scheduler: bool,
+) {
     let client = |name| client_of(name).kube();
     let kinds = kinds::discover(&client("collector")).await;
     let (events, writing) = Recorder::new(client("events"), "controllers");
-    let (placing, writing_placings) = Recorder::new(client("events"), "scheduler");
     let (emptied, departures) = futures::channel::mpsc::channel(64);
     let mut loops = tokio::task::JoinSet::new();
     loops.spawn(writing);
-    loops.spawn(writing_placings);
-    loops.spawn(scheduler::run(client("scheduler"), placing, site.clone()));
+    if with_scheduler {
+        let (placing, writing) = Recorder::new(client("events"), "scheduler");
+        loops.spawn(writing);
+        loops.spawn(scheduler::run(client("scheduler"), placing, site.clone()));
+    }
     loops.spawn(lifetime::run(client("lifetime"), events.clone()));
     loops.spawn(snapshot::run(client("snapshot")));
     loops.spawn(task::run(client("task"), events.clone()));

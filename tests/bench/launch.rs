@@ -12,18 +12,11 @@ const POLL: Duration = Duration::from_millis(2);
 pub const WIDE_RANGE: &str = "--cluster-cidr 10.128.0.0/10";
 
 impl Cluster {
-    pub fn spawn(&mut self) {
-        let mut command = binary();
-        self.process = Some(Daemon::spawn(
-            command.args(&self.arguments).arg("--json").arg("--data-dir").arg(&self.data),
-        ));
-    }
-
     /// Gives the time until it said that it was ready. `hearth up` says so once its Host is.
     pub async fn launch(&mut self) -> Duration {
-        let start = Instant::now();
-        self.spawn();
-        let process = self.process.as_mut().unwrap();
+        let (mut command, start) = (binary(), Instant::now());
+        command.args(&self.arguments).arg("--json").arg("--data-dir").arg(&self.data);
+        let process = self.process.insert(Daemon::spawn(&mut command));
         while !process.log().contains(r#""ready""#) {
             assert!(!process.has_ended(), "{}", process.log());
             tokio::time::sleep(POLL).await;

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use hearth_testbed::{eventually, free_port};
-use rustix::process::Signal;
+use hearth_testbed::{Daemon, eventually, free_port};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::reference::{self, ControlPlane};
@@ -100,19 +100,17 @@ async fn place_pods() -> f64 {
     rate
 }
 
-/// Its scheduler is no process of its own. So the server starts again, now with its controllers, and that is in the time.
+/// To be paused likewise, its scheduler is a process of its own here, and reaches the server over TLS.
 async fn place_machines(store: Store) -> f64 {
-    let mut cluster = Cluster::new(store, free_port(), &format!("server --no-controllers {WIDE_RANGE}"));
+    let mut cluster = Cluster::new(store, free_port(), &format!("server --no-scheduler {WIDE_RANGE}"));
     let (workload, mut hosts) = (Workload::Machine(reference::IMAGE.into()), Hosts::default());
     cluster.start();
+    let scheduler = Daemon::spawn(&mut cluster.hearth_command("scheduler"));
     hosts.add(&cluster.kubeconfig(), &workload, HOSTS, Duty::Listen).await;
-    cluster.arguments.retain(|argument| argument != "--no-controllers");
-    let kubeconfig = cluster.kubeconfig();
-    let restart = || {
-        cluster.kill();
-        cluster.spawn();
-    };
-    place(&kubeconfig, workload, &hosts, restart).await
+    tokio::time::sleep(SETTLING / 2).await;
+    let signal = |signal| kill_process(Pid::from_raw(scheduler.pid() as i32).unwrap(), signal).unwrap();
+    signal(Signal::STOP);
+    place(&cluster.kubeconfig(), workload, &hosts, || signal(Signal::CONT)).await
 }
 
 async fn place(kubeconfig: &Path, workload: Workload, hosts: &Hosts, release: impl FnOnce()) -> f64 {
