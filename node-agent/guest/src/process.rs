@@ -44,8 +44,3 @@ pub fn recorded(file: &Path) -> Option<i32> {
     let recorded = fs::read_to_string(file).ok()?;
     recorded.split(' ').next()?.parse().ok().filter(|pid| identity(*pid).as_ref() == Some(&recorded))
 }
-
-/// Hearth's allocator turns them off for its process, to stay small. A machine must not inherit that.
-pub fn allow_huge_pages() {
-    let _ = rustix::thread::disable_transparent_huge_pages(false);
-}

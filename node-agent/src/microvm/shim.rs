@@ -63,7 +63,6 @@ pub fn run(run: &Path) -> Result<()> {
     )?;
     set_parent_process_death_signal(None)?;
     rustix::process::setsid()?;
-    hearth_guest::process::allow_huge_pages();
     // The jailer leaves Firecracker as an orphan.
     rustix::process::set_child_subreaper(Some(getpid()))?;
 

@@ -107,7 +107,6 @@ fn become_init(job: &Job) -> io::Result<()> {
         doing("record its first process", crate::process::record(head, pid))?;
     }
     rustix::process::setsid()?;
-    crate::process::allow_huge_pages();
     let volumes = job.volumes.iter().map(|(path, source)| {
         Ok((path, doing(format_args!("open the Volume for {path}"), copy_of(source, NO_PRIVILEGES))?))
     });
