@@ -183,6 +183,8 @@ fn a_host_name_belongs_to_the_first_app_and_gets_its_certificate() {
                     eventually("it has the new certificate", || over_tls(&format!("{folder}/crt"), version));
                 assert_eq!(seen["headers"]["x-forwarded-proto"], "https");
             }
+            let handshake = "openssl s_client -connect 127.0.0.1:7444 -servername shop.test -groups X25519:P-384 </dev/null 2>&1";
+            assert!(run(&["sh", "-c", handshake]).contains("Temp Key: X25519"));
         }
         cluster.kubectl(r#"patch secret shop -p {"stringData":{"tls.key":"torn"}}"#);
         until(

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
-use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::{self, kx_group};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
@@ -24,7 +24,7 @@ pub enum ClientCertificate {
 }
 
 pub fn acceptor(credentials: Renewing, clients: ClientCertificate) -> Result<TlsAcceptor> {
-    let (provider, first, mut roots) = (provider()?, credentials(), RootCertStore::empty());
+    let (provider, first, mut roots) = (serving_provider(), credentials(), RootCertStore::empty());
     roots.add(CertificateDer::from_pem_slice(first.authority.as_bytes())?)?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     let verifier = match clients {
@@ -42,18 +42,22 @@ pub fn acceptor(credentials: Renewing, clients: ClientCertificate) -> Result<Tls
 
 /// Chooses the algorithms of every TLS connection of this process.
 pub fn install_provider() {
+    let _ = provider_with(&[kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1]).install_default();
+}
+
+/// For the serving end. There rustls picks P-384 whenever both sides have it, whatever their order, which costs a second
+/// round trip and milliseconds on each side. TLS 1.3 requires P-256 of every client.
+pub fn serving_provider() -> Arc<CryptoProvider> {
+    provider_with(&[kx_group::X25519, kx_group::SECP256R1]).into()
+}
+
+fn provider_with(groups: &[&'static dyn SupportedKxGroup]) -> CryptoProvider {
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but the other provider is a large C library"
     )]
-    let mut provider = ring::default_provider();
-    // Its own first choice is P-384, which takes each side milliseconds.
-    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    let _ = provider.install_default();
-}
-
-fn provider() -> Result<&'static Arc<CryptoProvider>> {
-    CryptoProvider::get_default().context("the program has installed no TLS provider")
+    let provider = ring::default_provider();
+    CryptoProvider { kx_groups: groups.into(), ..provider }
 }
 
 fn certified(credentials: &Credentials) -> Result<Arc<CertifiedKey>> {
@@ -61,7 +65,7 @@ fn certified(credentials: &Credentials) -> Result<Arc<CertifiedKey>> {
     Ok(CertifiedKey::from_der(
         chain,
         PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?,
-        provider()?,
+        &serving_provider(),
     )?
     .into())
 }

@@ -44,8 +44,7 @@ fn read(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey, Stri
 
 impl Certificates {
     pub fn new(routes: Arc<RwLock<Routes>>) -> Arc<Self> {
-        let provider = CryptoProvider::get_default().expect("the program installs one as it starts").clone();
-        Arc::new(Self { routes, provider, keys: Default::default() })
+        Arc::new(Self { routes, provider: hearth_proto::tls::serving_provider(), keys: Default::default() })
     }
 
     pub fn acceptor(self: &Arc<Self>) -> TlsAcceptor {

@@ -81,6 +81,17 @@ fn a_token_or_a_certificate_ends_when_it_expires_or_is_revoked() {
 }
 
 #[test]
+fn a_handshake_takes_the_key_that_the_client_offers_first() {
+    isolated(|| {
+        let _cluster = Cluster::up(Store::Embedded);
+        for groups in ["X25519:P-256:P-384", "P-256:P-384"] {
+            let script = "openssl s_client -connect 127.0.0.1:7443 -groups $0 -msg </dev/null 2>&1 | grep -o '[A-Za-z]*Hello$'";
+            assert_eq!(run(&["sh", "-c", script, groups]), "ClientHello\nServerHello\n", "{groups}");
+        }
+    });
+}
+
+#[test]
 fn certificates_are_renewed_before_they_expire() {
     isolated(|| {
         let cluster = Cluster::up_with(Store::Embedded, "--certificate-lifetime 4s");
