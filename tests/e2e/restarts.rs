@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::sync::Mutex;
+use std::time::Instant;
 
-use hearth_testbed::{eventually, isolated, run};
+use hearth_testbed::{PATIENCE, eventually, isolated, run};
 use serde_json::json;
 
 use crate::apps::{HELLO_PAGE, HELLO_URL, MACHINES, deploy_hello, servers};
@@ -69,9 +70,7 @@ fn kill_9_at_any_point_of_a_start_runs_a_command_at_most_once_and_leaks_nothing(
         let api = cluster.api();
         // Six starts are in flight, each at its own point, when one of them has got this far.
         for (round, sign) in
-            ["record.json", "state", "run/guest.sock", "disk", "run/container", "state/log.0"]
-                .iter()
-                .enumerate()
+            ["record.json", "state", "run/guest.sock", "disk", "run/root", "state/log.0"].iter().enumerate()
         {
             let before = cluster.disks();
             let template = json!({"image": "host", "command": ["sh", "-c", "echo ran"]});
@@ -81,7 +80,10 @@ fn kill_9_at_any_point_of_a_start_runs_a_command_at_most_once_and_leaks_nothing(
                         json!({"metadata": {"name": format!("m{round}-{index}")}, "spec": template});
                     scope.spawn(|| api.send("POST", MACHINES, machine));
                 }
+                // With no pause, or the start would be over before the kill.
+                let since = Instant::now();
                 while !cluster.disks().iter().any(|disk| !before.contains(disk) && disk.join(sign).exists()) {
+                    assert!(since.elapsed() < PATIENCE, "no start made {sign}");
                     std::thread::yield_now();
                 }
                 cluster.kill();

@@ -9,4 +9,4 @@ mod process;
 pub use self::etcd::EtcdServer;
 pub use self::isolation::{isolated, scratch};
 pub use self::leaks::HostState;
-pub use self::process::{Daemon, eventually, free_port, output, run};
+pub use self::process::{Daemon, PATIENCE, eventually, free_port, output, run};

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::scratch;
 
 /// Long enough for a busy machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Tries `probe` until it succeeds, and fails the test with its last error if it never does.
 #[track_caller]
