@@ -45,7 +45,11 @@ impl Actor {
                 Ok(())
             }
             Step::Explain { machine, outcome } => {
-                report(&machines, &machine, Phase::Pending, &outcome).await?;
+                match report(&machines, &machine, Phase::Pending, &outcome).await {
+                    // The watch will bring the Machine as it is now. Until then, each new try would fail likewise.
+                    Err(error) if write::is_conflict(&error) => return Ok(()),
+                    reported => reported?,
+                }
                 self.note_request(&machine, &machine.spec);
                 if outcome.reason != "WaitingForVolume" && outcome.reason != "ImageBuilding" {
                     self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
