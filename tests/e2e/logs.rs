@@ -16,9 +16,10 @@ fn since_and_previous_select_lines_also_after_the_machine_has_gone() {
     cluster.create_machine("job", json!({"command": ["sh", "-c", thrice], "restart": "Always"}));
     until(
         "it has run three times",
-        || cluster.try_hearth("logs job --previous").unwrap_or_default(),
-        |log| log == "begin 2\nend 2\n",
+        || cluster.try_hearth("logs job").unwrap_or_default(),
+        |log| log.ends_with("end 3\n"),
     );
+    assert_eq!(cluster.hearth("logs job --previous"), "begin 2\nend 2\n");
     until("those lines are old", || cluster.hearth("logs job --since 1s"), String::is_empty);
     assert_eq!(cluster.hearth("logs job --since 1h --tail 3"), "end 2\nbegin 3\nend 3\n");
 

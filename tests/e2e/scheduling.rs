@@ -43,14 +43,17 @@ fn racing_schedulers_never_oversubscribe_a_host_and_place_each_machine_once(stor
         let size = [("100m", "64Mi"), ("250m", "128Mi"), ("50m", "256Mi")][index % 3];
         apis[index % 2].write("POST", MACHINES, machine(&format!("m{index}"), size.0, size.1));
     }
-    let (start, mut rounds) = (apis[0].version(), 0);
-    // Hosts come a few at a time, so that all four want the same room for the same Machines. Adding one
+    let start = apis[0].version();
+    // Hosts come one by one, so that all four want the same room for the same Machines. Adding one
     // that exists only marks it ready again, since nothing renews its Lease.
+    let add_hosts = || (0..48).for_each(|index| add_host(&apis[index % 2], &format!("h{index}"), "1", "1Gi"));
+    add_hosts();
     let placed = || {
-        rounds += 1;
-        (0..(4 * rounds).min(48))
-            .for_each(|index| add_host(&apis[index % 2], &format!("h{index}"), "1", "1Gi"));
-        apis[1].items(PLACEMENTS).len()
+        let placed = apis[1].items(PLACEMENTS).len();
+        if placed < 200 {
+            add_hosts();
+        }
+        placed
     };
     until("every Machine is placed", placed, |placed| *placed == 200);
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use hearth_testbed::isolated;
+use hearth_testbed::{eventually, isolated};
 use http::header;
 use serde_json::{Value, json};
 
@@ -48,11 +48,12 @@ impl<'a> Side<'a> {
         json!({"code": code, "answer": self.even_out(answer)})
     }
 
-    fn events(&self, selector: &str) -> Vec<Value> {
-        self.caller.watch(&format!(
+    fn events(&mut self, selector: &str) -> Vec<Value> {
+        let events = self.caller.watch(&format!(
             "{}?watch=true&timeoutSeconds=1&resourceVersion={}&labelSelector={selector}",
             self.path, self.start
-        ))
+        ));
+        events.iter().map(|event| json!([event["type"], self.even_out(event["object"].clone())])).collect()
     }
 
     fn even_out(&mut self, mut answer: Value) -> Value {
@@ -159,18 +160,16 @@ fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
             for sides in &mut sequences {
                 scope.spawn(|| {
                     for selector in ["", "x%3D1"] {
-                        let [found, wanted] =
-                            sides.each_mut().map(|side| {
-                                Vec::from_iter(side.events(selector).iter().map(|event| {
-                                    json!([event["type"], side.even_out(event["object"].clone())])
-                                }))
-                            });
-                        assert!(found.len() > 10 || !selector.is_empty());
-                        found
-                            .iter()
-                            .zip(&wanted)
-                            .for_each(|(found, wanted)| assert_eq!(found, wanted, "{}", sides[0].path));
-                        assert_eq!(found.len(), wanted.len());
+                        // On a busy machine, that second can end before the last event.
+                        eventually("both have sent the same number of events", || {
+                            let [found, wanted] = sides.each_mut().map(|side| side.events(selector));
+                            for (found, wanted) in found.iter().zip(&wanted) {
+                                assert_eq!(found, wanted, "{}", sides[0].path);
+                            }
+                            let is_whole =
+                                found.len() == wanted.len() && (found.len() > 10 || !selector.is_empty());
+                            is_whole.then_some(()).ok_or((found.len(), wanted.len()))
+                        });
                     }
                 });
             }
