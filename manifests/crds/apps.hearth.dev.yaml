@@ -73,7 +73,7 @@ spec:
                     type: string
                 type: object
               replicas:
-                description: How many Machines to run, from 0 to 10,000. The default is 1.
+                description: How many Machines to run, from 0 to 10,000. A new App has 1. Leaving it out later keeps the count.
                 format: int32
                 nullable: true
                 type: integer
@@ -92,6 +92,10 @@ spec:
                     description: How many fewer than `replicas` may be ready. A percentage is rounded down. The default is 0.
                     nullable: true
                     x-kubernetes-int-or-string: true
+                  minReady:
+                    description: How long a new version must stay ready, with no restart, before old Machines go. It serves meanwhile. The default is 5s.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
                 type: object
               suspendAfterIdle:
                 description: |-
@@ -100,7 +104,7 @@ spec:
                 nullable: true
                 x-kubernetes-int-or-string: true
               template:
-                description: What each Machine runs. When it changes, new Machines replace the old as they become ready.
+                description: What each Machine runs. When its meaning changes, new Machines replace the old.
                 properties:
                   annotations:
                     additionalProperties:
@@ -696,10 +700,18 @@ spec:
                   description: One template that an App has had.
                   properties:
                     completed:
-                      description: Whether all of the App's Machines have been ready with it.
+                      description: Whether all of the App's Machines have been ready with it, and it has proved itself.
                       type: boolean
+                    failure:
+                      description: Why an App with a Volume gave it up, and went back to the last one that completed.
+                      nullable: true
+                      type: string
                     hash:
                       description: The label `hearth.dev/template` of its Machines.
+                      type: string
+                    imageDigest:
+                      description: What the tag in its `image` stood for when its first Machine started. All of its Machines run that.
+                      nullable: true
                       type: string
                     number:
                       description: It counts up from 1. A template that comes back gets a new one.

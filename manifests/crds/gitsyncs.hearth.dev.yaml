@@ -119,6 +119,10 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              applying:
+                description: The ID of a later commit, while only a part of that has been applied.
+                nullable: true
+                type: string
               commit:
                 description: The last commit that was fetched.
                 nullable: true
@@ -233,6 +237,9 @@ spec:
                       type: string
                   type: object
                 type: array
+              mergesLists:
+                description: Whether kustomize's patches merged lists in that commit. It is unset only for one that the first release applied.
+                type: boolean
               observedGeneration:
                 default: 0
                 description: The generation that this status describes.
@@ -242,6 +249,34 @@ spec:
                 description: The ID of the last commit that was applied whole.
                 nullable: true
                 type: string
+              source:
+                description: Where that commit was read.
+                nullable: true
+                properties:
+                  path:
+                    description: The folder. The default is the whole repository.
+                    nullable: true
+                    type: string
+                  ref:
+                    description: A branch, a tag or a whole commit ID. The default is the repository's main branch.
+                    nullable: true
+                    type: string
+                  secretRef:
+                    description: A Secret with `username` and `password`, or with `ssh-privatekey` and `known_hosts`. It may have a `ca.crt`.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: An HTTP, HTTPS, SSH or Git URL, or `USER@HOST:PATH`.
+                    type: string
+                required:
+                - url
+                type: object
             type: object
         required:
         - spec

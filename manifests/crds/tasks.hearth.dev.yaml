@@ -62,7 +62,7 @@ spec:
                 nullable: true
                 x-kubernetes-int-or-string: true
               retries:
-                description: How often a run that fails is tried again, each time in a new Machine. The default is 1.
+                description: How often a run that fails, or loses its host, is tried again, each time in a new Machine. The default is 1.
                 format: uint32
                 minimum: 0.0
                 nullable: true
@@ -721,7 +721,7 @@ spec:
                       nullable: true
                       type: string
                     lost:
-                      description: How many of those were on a host that was lost. They do not count against `retries`.
+                      description: How many of those were on a host that was lost, and were replaced.
                       format: uint32
                       minimum: 0.0
                       type: integer
@@ -781,6 +781,554 @@ spec:
                 description: The schedule and the time zone that `nextRun` was worked out from.
                 nullable: true
                 type: string
+              template:
+                description: The template of its latest run. A template that means the same is no reason for another.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for each Machine.
+                    type: object
+                  args:
+                    description: Replaces the image's arguments. `$(NAME)` expands to a variable.
+                    items:
+                      type: string
+                    type: array
+                  bootFromDisk:
+                    description: |-
+                      For a microVM whose saved memory its host cannot restore: give up its processes, and boot from its disk.
+                      Without this it is Stalled, and keeps both.
+                    type: boolean
+                  command:
+                    description: Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
+                    items:
+                      type: string
+                    type: array
+                  env:
+                    description: Environment variables. They win over `envFrom` and over the image's.
+                    items:
+                      description: One environment variable.
+                      properties:
+                        name:
+                          description: The variable's name.
+                          type: string
+                        value:
+                          description: Its value. `$(NAME)` expands to an earlier variable, and `$$` to `$`.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: Where its value comes from, in place of `value`.
+                          nullable: true
+                          properties:
+                            configMapKeyRef:
+                              description: A key of a ConfigMap.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                            fieldRef:
+                              description: A fact about the Machine.
+                              nullable: true
+                              properties:
+                                fieldPath:
+                                  description: |-
+                                    `metadata.name`, `metadata.namespace`, `metadata.uid`, `status.host` or `status.address`.
+                                    A Pod's `spec.nodeName` and `status.podIP` work too.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  envFrom:
+                    description: Secrets and ConfigMaps whose every key becomes a variable.
+                    items:
+                      description: A Secret or ConfigMap whose every key becomes a variable. Set exactly one reference.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without its variables if it is missing.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        prefix:
+                          description: Text to put before each name.
+                          nullable: true
+                          type: string
+                        secretRef:
+                          description: A Secret.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without its variables if it is missing.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    type: array
+                  expose:
+                    description: Ports that the gateway serves, each at a URL of its own.
+                    nullable: true
+                    properties:
+                      auth:
+                        description: "`Token`, the default, lets in only requests with the token from `hearth url`. `None` lets in all."
+                        enum:
+                        - Token
+                        - None
+                        - null
+                        nullable: true
+                        type: string
+                      ports:
+                        description: The ports, which must speak HTTP.
+                        items:
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        type: array
+                    required:
+                    - ports
+                    type: object
+                  files:
+                    description: Folders that hold one file for each key of a Secret or ConfigMap.
+                    items:
+                      description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                      properties:
+                        configMap:
+                          description: The name of a ConfigMap.
+                          nullable: true
+                          type: string
+                        mode:
+                          description: The files' permissions. The default is 0644. They belong to the Machine's user.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        path:
+                          description: The folder's absolute path. It hides whatever the image has there.
+                          type: string
+                        secret:
+                          description: The name of a Secret.
+                          nullable: true
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
+                  gracePeriod:
+                    description: How long the command has between the stop signal and SIGKILL. The default is 30s.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  hostSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that its Host must have.
+                    type: object
+                  image:
+                    description: An OCI image such as `python:3.12-slim`, or `host` for the host's own programs and libraries.
+                    nullable: true
+                    type: string
+                  imagePullSecret:
+                    description: A Secret of type `kubernetes.io/dockerconfigjson` with the registry's credentials.
+                    nullable: true
+                    type: string
+                  imageRef:
+                    description: "In place of `image`: an Image, as `NAME`, or one build of it, as `NAME@DIGEST`."
+                    nullable: true
+                    type: string
+                  isolation:
+                    description: What separates the Machine from its host. The default is `Container`.
+                    enum:
+                    - Container
+                    - MicroVM
+                    - null
+                    nullable: true
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for each Machine.
+                    type: object
+                  lifetime:
+                    description: When it is suspended, and when it is deleted.
+                    properties:
+                      expiresAt:
+                        description: Delete it at this time, such as `2030-01-01T00:00:00Z`.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      max:
+                        description: Delete it this long after it was created.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      maxSuspended:
+                        description: Delete it when it has been suspended for this long.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      suspendAfterIdle:
+                        description: Suspend it when it has had no foreground exec and no open request for this long. The next request wakes it.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  liveness:
+                    description: Decides whether the command is stopped as hung.
+                    nullable: true
+                    properties:
+                      exec:
+                        description: Passes if a command exits with 0.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell is involved.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - command
+                        type: object
+                      failureThreshold:
+                        description: Failures in a row that make the probe fail. The default is 3.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      httpGet:
+                        description: Passes if a GET is answered with a status from 200 to 399.
+                        nullable: true
+                        properties:
+                          httpHeaders:
+                            description: Headers to send.
+                            items:
+                              description: One header of a request.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  description: The header's value.
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            description: The path to ask for. The default is `/`.
+                            nullable: true
+                            type: string
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          scheme:
+                            description: Only `HTTP`.
+                            nullable: true
+                            type: string
+                        type: object
+                      initialDelaySeconds:
+                        description: Seconds from the command's start to the first check. The default is 0.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      periodSeconds:
+                        description: Seconds between checks. The default is 10. Until it first passes, readiness is checked sooner.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      successThreshold:
+                        description: Passes in a row that make the probe pass. The default is 1, and liveness allows no other.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tcpSocket:
+                        description: Passes if a port accepts a connection.
+                        nullable: true
+                        properties:
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      timeoutSeconds:
+                        description: Seconds after which a check has failed. The default is 1.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  network:
+                    description: Limits on its traffic.
+                    properties:
+                      egress:
+                        description: What it may connect to. Other namespaces, its host and link-local addresses are never allowed.
+                        nullable: true
+                        properties:
+                          allow:
+                            description: The exceptions to `Deny`.
+                            items:
+                              description: A range of addresses.
+                              properties:
+                                cidr:
+                                  description: Such as `192.0.2.0/24`, or `192.0.2.7/32` for one address.
+                                  type: string
+                              required:
+                              - cidr
+                              type: object
+                            type: array
+                          default:
+                            description: "`Allow`, or `Deny` to refuse all but `allow`, name servers and its own namespace included."
+                            enum:
+                            - Allow
+                            - Deny
+                            - null
+                            nullable: true
+                            type: string
+                        type: object
+                      ingress:
+                        description: "Which Machines may connect to it: those of its `Namespace`, or `None`, which is the default for a sandbox."
+                        enum:
+                        - None
+                        - Namespace
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
+                  port:
+                    description: The TCP port that it serves. With no readiness probe, it is ready once this accepts connections.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  readiness:
+                    description: Decides whether it gets traffic.
+                    nullable: true
+                    properties:
+                      exec:
+                        description: Passes if a command exits with 0.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell is involved.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - command
+                        type: object
+                      failureThreshold:
+                        description: Failures in a row that make the probe fail. The default is 3.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      httpGet:
+                        description: Passes if a GET is answered with a status from 200 to 399.
+                        nullable: true
+                        properties:
+                          httpHeaders:
+                            description: Headers to send.
+                            items:
+                              description: One header of a request.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  description: The header's value.
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            description: The path to ask for. The default is `/`.
+                            nullable: true
+                            type: string
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          scheme:
+                            description: Only `HTTP`.
+                            nullable: true
+                            type: string
+                        type: object
+                      initialDelaySeconds:
+                        description: Seconds from the command's start to the first check. The default is 0.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      periodSeconds:
+                        description: Seconds between checks. The default is 10. Until it first passes, readiness is checked sooner.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      successThreshold:
+                        description: Passes in a row that make the probe pass. The default is 1, and liveness allows no other.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tcpSocket:
+                        description: Passes if a port accepts a connection.
+                        nullable: true
+                        properties:
+                          port:
+                            description: The default is the Machine's `port`.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      timeoutSeconds:
+                        description: Seconds after which a check has failed. The default is 1.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  resources:
+                    description: What it reserves on its host, and what it may use.
+                    properties:
+                      cpu:
+                        description: The share of CPU that is reserved. It can use more while the host has some idle. The default is 100m.
+                        x-kubernetes-preserve-unknown-fields: true
+                      cpuLimit:
+                        description: The most CPU that it may use. There is no default.
+                        x-kubernetes-preserve-unknown-fields: true
+                      disk:
+                        description: The disk space that is reserved for what it writes. The default is 1Gi, and 4Gi for a sandbox.
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: The memory that is reserved, and the most that it may use. The default is 256Mi, and 1Gi for a sandbox.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  restart:
+                    description: When the command runs again after it ends. The default is `Never`, and `Always` in an App.
+                    enum:
+                    - Always
+                    - OnFailure
+                    - Never
+                    - null
+                    nullable: true
+                    type: string
+                  sandbox:
+                    description: |-
+                      Ignore the image's command and stay up for exec, also after a `command` of its own has ended.
+                      A sandbox must name its `isolation`.
+                    type: boolean
+                  snapshotRef:
+                    description: |-
+                      In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
+                      may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
+                    nullable: true
+                    type: string
+                  state:
+                    description: "`Running`, the default, or `Suspended`, which stops its processes where they are."
+                    enum:
+                    - Running
+                    - Suspended
+                    - null
+                    nullable: true
+                    type: string
+                  stopSignal:
+                    description: The signal that asks the command to end, such as `SIGINT`. The default is the image's, or else SIGTERM.
+                    nullable: true
+                    type: string
+                  user:
+                    description: "Who runs the command: `NAME`, `UID`, or either with `:GROUP`. The default is the image's."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  volumes:
+                    description: Volumes, and where each appears. The Machine runs on the host that has them.
+                    items:
+                      description: One Volume in a Machine.
+                      properties:
+                        name:
+                          description: The Volume's name.
+                          type: string
+                        path:
+                          description: An absolute path. It hides whatever the image has there.
+                          type: string
+                      required:
+                      - name
+                      - path
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
+                  workingDir:
+                    description: Where the command starts. It is created if it is missing. The default is the image's.
+                    nullable: true
+                    type: string
+                type: object
             type: object
         required:
         - spec

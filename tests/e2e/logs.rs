@@ -58,6 +58,7 @@ fn an_apps_logs_are_merged_in_order_and_followed_through_a_rollout_and_a_restart
         );
         cluster.kill();
         cluster.start();
+        cluster.trust_new_versions("chat");
         cluster.apply(version("new"));
         hears(12);
         until(

@@ -176,6 +176,7 @@ fn an_app_rolls_for_the_data_that_it_names_and_for_nothing_else() {
             );
         };
         cluster.apply(worker("web", 1, template("old")));
+        cluster.trust_new_versions("web");
         runs("old 1\n", 1);
         cluster.apply(worker("web", 1, template("new")));
         runs("new 1\n", 2);

@@ -22,6 +22,7 @@ fn a_volume_goes_from_one_writer_to_the_next_and_is_erased_only_when_unused() {
     );
     cluster.apply(worker("db", 1, template));
     cluster.wait_until("apps", "db", "VolumeNotFound");
+    cluster.trust_new_versions("db");
     cluster.create("Volume", "data", json!({"size": "64Mi"}));
     cluster.wait_until("apps", "db", "Running");
     assert_says(&cluster.try_kubectl("scale app db --replicas 2").unwrap_err(), &["one writer"]);

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt, Result};
+use serde_json::{Value, json};
 
 use crate::watch::{Change, Watchable, changes};
 
@@ -31,8 +32,49 @@ pub struct Inputs {
     pub sources: BTreeMap<Source, Data>,
     /// The credentials for its registry.
     pub docker_config: Option<Vec<u8>>,
-    /// Changes when their data does, and tells nothing of a Secret's values. `None` if there are no sources.
-    pub fingerprint: Option<Digest>,
+    /// `None` if it names no sources.
+    pub fingerprints: Option<Fingerprints>,
+}
+
+/// Hashes of the sources' data. With a Secret's UID in one, those who can read the hash but not the Secret cannot test
+/// guesses against it.
+pub struct Fingerprints {
+    /// Of the keys that the spec reads.
+    pub read: Digest,
+    /// Of all keys.
+    pub whole: Digest,
+    /// Of the keys that the spec reads, with no UIDs. It must never be stored or shown.
+    pub unsalted: Digest,
+}
+
+type Found = BTreeMap<Source, Option<(ObjectMeta, Data)>>;
+
+impl Fingerprints {
+    fn of(found: &Found, needs: &[Need<'_>]) -> Self {
+        let mut read = Vec::new();
+        let mut whole = Vec::new();
+        let mut unsalted = Vec::new();
+        for (source, object) in found {
+            let Some((meta, data)) = object else { continue };
+            let (kind, name) = source;
+            let salt = meta.uid.as_ref().filter(|_| *kind == Kind::Secret);
+            let mut hashes =
+                BTreeMap::from_iter(data.iter().map(|(key, value)| (key.as_str(), Digest::of(value))));
+            whole.push(json!([name, salt, hashes]));
+            hashes.retain(|key, _| {
+                needs
+                    .iter()
+                    .any(|need| need.source == *source && need.key.is_none_or(|needed| needed == *key))
+            });
+            // A source that gives nothing is as good as one that is absent.
+            if !hashes.is_empty() {
+                read.push(json!([name, salt, hashes]));
+                unsalted.push(json!([name, *kind == Kind::Secret, hashes]));
+            }
+        }
+        let digest = |parts: Vec<Value>| Digest::of(Value::from(parts).to_string().as_bytes());
+        Self { read: digest(read), whole: digest(whole), unsalted: digest(unsalted) }
+    }
 }
 
 /// One place in a spec that names a source.
@@ -88,14 +130,14 @@ pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Resu
     let keys =
         pull_secret.clone().map(|source| Need { source, key: Some(DOCKER_CONFIG_KEY), is_optional: false });
     let needs = Vec::from_iter(Need::all(spec).chain(keys));
-    let mut found: BTreeMap<Source, Option<(ObjectMeta, Data)>> = BTreeMap::new();
-    for Need { source, key, is_optional } in needs {
-        if !found.contains_key(&source) {
-            found.insert(source.clone(), read(client, namespace, &source).await?);
+    let mut found = Found::new();
+    for Need { source, key, is_optional } in &needs {
+        if !found.contains_key(source) {
+            found.insert(source.clone(), read(client, namespace, source).await?);
         }
-        let (kind, name) = &source;
-        let (version, message) = match (&found[&source], key) {
-            _ if is_optional => continue,
+        let (kind, name) = source;
+        let (version, message) = match (&found[source], *key) {
+            _ if *is_optional => continue,
             (None, _) => {
                 (None, format!("the {kind:?} {name} does not exist; it starts as soon as that is created"))
             }
@@ -106,20 +148,13 @@ pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Resu
             (Some(_), _) => continue,
         };
         let outcome = Outcome::stalled(format!("{kind:?}NotFound"), message);
-        return Ok(Err(Missing { outcome, namespace: namespace.into(), source, version }));
+        return Ok(Err(Missing { outcome, namespace: namespace.into(), source: source.clone(), version }));
     }
-    // With a Secret's UID in it, those who can read the hash but not the Secret cannot test guesses against it.
-    let described = found.iter().filter_map(|((kind, name), found)| {
-        let (meta, data) = found.as_ref()?;
-        let hashes = BTreeMap::from_iter(data.iter().map(|(key, value)| (key, Digest::of(value))));
-        Some(serde_json::json!([name, meta.uid.as_ref().filter(|_| *kind == Kind::Secret), hashes]))
-    });
-    let fingerprint = (!found.is_empty())
-        .then(|| Digest::of(serde_json::Value::from_iter(described).to_string().as_bytes()));
+    let fingerprints = (!found.is_empty()).then(|| Fingerprints::of(&found, &needs));
     let sources: BTreeMap<Source, Data> =
         found.into_iter().filter_map(|(source, found)| Some((source, found?.1))).collect();
     let docker_config = pull_secret.and_then(|source| sources.get(&source)?.get(DOCKER_CONFIG_KEY).cloned());
-    Ok(Ok(Inputs { sources, docker_config, fingerprint }))
+    Ok(Ok(Inputs { sources, docker_config, fingerprints }))
 }
 
 async fn read(client: &Client, namespace: &str, (kind, name): &Source) -> Result<Option<(ObjectMeta, Data)>> {

@@ -6,7 +6,7 @@ pub const APP: &str = "hearth.dev/app";
 pub const TEMPLATE: &str = "hearth.dev/template";
 /// An annotation in an App's template, which `hearth rollout restart` sets.
 pub const RESTARTED_AT: &str = "hearth.dev/restarted-at";
-/// An annotation in an App's resolved template: a hash of the Secrets and ConfigMaps that it names.
+/// An annotation in an App's resolved template: a hash of what it reads from Secrets and ConfigMaps.
 pub const INPUTS: &str = "hearth.dev/inputs";
 /// On a Machine: the Task that it is an attempt of.
 pub const TASK: &str = "hearth.dev/task";

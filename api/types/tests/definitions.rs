@@ -1,4 +1,4 @@
-//! Keeps manifests/crds equal to the types.
+//! Keeps manifests/crds and the schema for kustomize equal to the types.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -27,4 +27,14 @@ fn the_generated_definitions_are_current() {
         .map(|file| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap()))
         .collect();
     assert!(found == wanted, "manifests/crds is out of date: run hack/generate");
+}
+
+#[test]
+fn the_generated_definitions_for_kustomize_are_current() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../manifests/kustomize/schema.json");
+    let wanted = format!("{:#}\n", hearth_types::git_sync::kustomize_schema());
+    if std::env::var_os("HEARTH_GENERATE").is_some() {
+        fs::write(&path, &wanted).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == wanted, "schema.json is out of date: run hack/generate");
 }

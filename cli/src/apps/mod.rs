@@ -1,7 +1,9 @@
 //! The commands for Apps.
 
+mod completion;
 mod deploy;
 mod rollout;
+mod undo;
 
 use hearth_types::name;
 

@@ -1,18 +1,18 @@
 //! `hearth rollout`.
 
 use anyhow::Result;
+use hearth_client::write;
 use hearth_types::app::Revision;
-use hearth_types::machine::MachineTemplate;
-use hearth_types::{App, Duration, duration, labels};
+use hearth_types::{App, duration, labels};
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
-use kube::api::PostParams;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::app_name;
+use super::{app_name, completion, undo};
 use crate::images;
-use crate::objects::{Cluster, Connection};
-use crate::output::{self, Coded, say, table};
+use crate::objects::Connection;
+use crate::output::{self, say, table};
 
 #[derive(clap::Args)]
 pub struct Rollout {
@@ -39,13 +39,6 @@ enum Action {
     Restart,
 }
 
-/// What a revision was in the App's spec.
-fn declared(revision: &Revision) -> (MachineTemplate, Option<Duration>) {
-    let mut template = revision.template.clone();
-    template.annotations.remove(labels::INPUTS);
-    (template, revision.suspend_after_idle.clone())
-}
-
 impl Rollout {
     pub async fn run(self) -> Result<Value> {
         if self.to_revision.is_some() && self.action != Action::Undo {
@@ -54,45 +47,61 @@ impl Rollout {
         let cluster = self.connection.open().await?;
         let api = cluster.hearth.api::<App>(&cluster.namespace);
         let app = loop {
-            let mut app = cluster.hearth.until_app(&api.get(&self.name).await?, |_| true).await?;
-            match self.action {
+            let app = cluster.hearth.until_app(&api.get(&self.name).await?, |_| true).await?;
+            let written = match self.action {
                 Action::History => return list(app.history()),
                 Action::Status => break app,
                 Action::Undo => {
-                    (app.spec.template, app.spec.suspend_after_idle) = declared(self.earlier(app.history())?);
+                    let revision = undo::destination(&app, self.to_revision)?;
+                    undo::ensure_not_synced(&cluster, &app).await?;
+                    go_back(&api, &app, revision).await
                 }
-                Action::Restart => drop(
-                    app.spec
-                        .template
-                        .annotations
-                        .insert(labels::RESTARTED_AT.into(), Timestamp::now().to_string()),
-                ),
-            }
-            match api.replace(&self.name, &PostParams::default(), &app).await {
-                Err(error) if hearth_client::write::is_conflict(&error) => {}
-                replaced => break replaced?,
+                Action::Restart => {
+                    let annotations = json!({labels::RESTARTED_AT: Timestamp::now().to_string()});
+                    write::merge(
+                        &api,
+                        &app.metadata,
+                        json!({"spec": {"template": {"annotations": annotations}}}),
+                    )
+                    .await
+                }
+            };
+            match written {
+                Err(error) if write::is_conflict(&error) => {}
+                written => break written?,
             }
         };
-        wait(&cluster, &app).await
-    }
 
-    fn earlier<'a>(&self, history: &'a [Revision]) -> Result<&'a Revision> {
-        let before = &history[..history.len().saturating_sub(1)];
-        let found = match self.to_revision {
-            Some(number) => history.iter().find(|revision| revision.number == number),
-            // One that differs only in a Secret's or ConfigMap's data would give what the App has now.
-            None => before.iter().rfind(|revision| {
-                revision.completed && Some(declared(revision)) != history.last().map(declared)
-            }),
-        };
-        let which = self
-            .to_revision
-            .map_or("earlier revision that completed".into(), |number| format!("revision {number}"));
-        found.ok_or_else(|| {
-            Coded("not_found", format!("{0} has no {which}; see `hearth rollout history {0}`", self.name))
-                .into()
-        })
+        let spinner = output::spinner(format_args!("Rolling out {}", self.name));
+        let found = completion::until_complete(
+            &cluster,
+            &app,
+            output::waiting(&spinner, "Rolling out", |reason| reason == "Proving"),
+        )
+        .await?;
+        drop(spinner);
+        if self.action != Action::Status {
+            completion::ensure_not_overtaken(&app, &found)?;
+        }
+        let number = found.history().last().map_or(0, |current| current.number);
+        if found.spec.replicas() == 0 {
+            say(format_args!("{} is at revision {number}, and is scaled to 0", self.name))?;
+        } else {
+            say(format_args!("{} is rolled out at revision {number}", self.name))?;
+        }
+        Ok(json!(found))
     }
+}
+
+/// With a patch, so that the rest of the spec stays as it is, also where this release does not know it.
+async fn go_back(api: &Api<App>, app: &App, revision: &Revision) -> kube::Result<App> {
+    let operations = json!([
+        {"op": "add", "path": "/metadata/resourceVersion", "value": app.resource_version()},
+        {"op": "add", "path": "/spec/template", "value": revision.declared()},
+        {"op": "add", "path": "/spec/suspendAfterIdle", "value": revision.suspend_after_idle},
+    ]);
+    let patch = Patch::Json::<()>(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+    api.patch(&app.name_any(), &PatchParams::default(), &patch).await
 }
 
 fn list(history: &[Revision]) -> Result<Value> {
@@ -113,17 +122,4 @@ fn list(history: &[Revision]) -> Result<Value> {
             .chain(history.iter().map(row)),
     )?;
     Ok(json!({"revisions": history}))
-}
-
-async fn wait(cluster: &Cluster, app: &App) -> Result<Value> {
-    let spinner = output::spinner(format_args!("Rolling out {}", app.name_any()));
-    let app =
-        cluster.hearth.until_rolled_out(app, |outcome| spinner.set_message(outcome.message.clone())).await?;
-    drop(spinner);
-    say(format_args!(
-        "{} is rolled out at revision {}",
-        app.name_any(),
-        app.history().last().map_or(0, |current| current.number)
-    ))?;
-    Ok(json!(app))
 }

@@ -57,7 +57,7 @@ impl Gateway {
         say(format_args!("The gateway is at http://{address}, for APP.NAMESPACE.{}.", site.domain))?;
         event("ready", json!({"gateway": format!("http://{address}")}))?;
         tokio::select! {
-            () = hearth_gateway::run(membership.client(), Listeners { plain, tls }, site, Arc::clone(&is_ready)) => Err(anyhow!("the gateway ended")),
+            () = hearth_gateway::run(membership.client(), Listeners { plain, tls }, site, folder.clone(), Arc::clone(&is_ready)) => Err(anyhow!("the gateway ended")),
             failure = status::serve(status, metrics, is_ready) => Err(failure),
             revoked = membership.maintain() => Err(revoked),
             () = stop.next() => Ok(json!({})),

@@ -159,6 +159,7 @@ impl Server {
                 allows_local: self.local_git.unwrap_or_default(),
                 cluster_ranges: self.cluster_cidr.clone(),
                 scratch: folder.join("git"),
+                memory: folder.join("git-syncs"),
             };
             move || {
                 let server = server.clone();

@@ -72,6 +72,7 @@ impl Up {
                 plane.server.client(Identity::Part("gateway")),
                 hearth_gateway::Listeners { plain: gateway, tls },
                 plane.site.clone(),
+                folder.clone(),
                 Default::default(),
             ),
             &inside.handle(),

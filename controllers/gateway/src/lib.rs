@@ -11,12 +11,14 @@ mod preview;
 mod proxy;
 mod replicas;
 mod routes;
+mod stand_ins;
 mod tls;
 mod token;
 mod traffic;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -77,8 +79,8 @@ pub fn register_metrics(registry: &mut Registry) {
     registry.register("gateway_failures", "Answers with a status of 500 or more", FAILURES.clone());
 }
 
-/// Serves without end. `is_ready` is set once it has its routes.
-pub async fn run(client: Client, listeners: Listeners, site: Site, is_ready: Arc<AtomicBool>) {
+/// Serves without end. It keeps what must outlast it in the folder `data`. `is_ready` is set once it has its routes.
+pub async fn run(client: Client, listeners: Listeners, site: Site, data: PathBuf, is_ready: Arc<AtomicBool>) {
     let routes = Arc::new(RwLock::new(Routes::new(site)));
     let cluster = client.clone().with_patience(preview::PATIENCE);
     let proxy = Arc::new(Proxy { routes: routes.clone(), changes: Default::default(), cluster });
@@ -91,6 +93,10 @@ pub async fn run(client: Client, listeners: Listeners, site: Site, is_ready: Arc
     let (mut tasks, mut sweeps, mut has_certificates) =
         (JoinSet::new(), tokio::time::interval(backend::SWEEP_INTERVAL), listeners.tls.is_none());
     tasks.spawn(writing);
+    if listeners.tls.is_some() {
+        certificates.restore(stand_ins::load(&data).await);
+        tasks.spawn(stand_ins::keep_saved(data, certificates.stand_ins()));
+    }
     tasks.spawn(traffic::report(client.clone(), routes.clone()));
     loop {
         // Until all lists are in, clients wait in the kernel's queue. That beats a false "no such app".
@@ -104,7 +110,8 @@ pub async fn run(client: Client, listeners: Listeners, site: Site, is_ready: Arc
                 proxy.changes.send_replace(());
             }
             Some(change) = apps.next() => routes.write().see_app(change),
-            Some(change) = secrets.next(), if listeners.tls.is_some() => {
+            // A certificate is judged by the names that it has to serve.
+            Some(change) = secrets.next(), if listeners.tls.is_some() && routes.read().is_complete() => {
                 has_certificates |= matches!(change, Change::Reset(_));
                 for (secret, why) in certificates.see(change) {
                     events.warning(secret.object_ref(&()), "InvalidCertificate", why);

@@ -74,6 +74,13 @@ impl Routes {
         self.apps.values()
     }
 
+    /// The host names that are served with a Secret.
+    pub fn names_with(&self, namespace: &str, tls_secret: &str) -> Vec<String> {
+        let has_it =
+            |route: &Route| route.id.0 == namespace && route.tls_secret.as_deref() == Some(tls_secret);
+        self.apps.iter().filter(|(_, route)| has_it(route)).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn replicas(&self, app: &AppId) -> Option<&Replicas> {
         self.replicas.get(app)
     }

@@ -1,4 +1,7 @@
 //! Picks the certificate for a TLS connection by the name that the client asks for.
+//!
+//! A certificate that a client would refuse never replaces one that it would accept. So while a Secret's certificate is
+//! unreadable, expired, not valid yet or for other names, an earlier one of that Secret stands in for it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,14 +9,16 @@ use std::sync::Arc;
 
 use hearth_client::watch::Change;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use crate::routes::Routes;
@@ -21,8 +26,68 @@ use crate::routes::Routes;
 pub struct Certificates {
     routes: Arc<RwLock<Routes>>,
     provider: Arc<CryptoProvider>,
-    /// By the namespace and name of their Secret.
-    keys: RwLock<HashMap<(String, String), Arc<CertifiedKey>>>,
+    /// By the namespace and name of their Secret, the latest first.
+    versions: RwLock<HashMap<(String, String), Vec<Certificate>>>,
+    stand_ins: watch::Sender<Vec<Secret>>,
+}
+
+struct Certificate {
+    secret: Secret,
+    key: Arc<CertifiedKey>,
+    not_before: Timestamp,
+    not_after: Timestamp,
+    /// Its Secret holds something else by now.
+    is_stand_in: bool,
+}
+
+impl Certificate {
+    fn of(secret: &Secret, provider: &CryptoProvider) -> Result<Self, String> {
+        let key = read(secret, provider)?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(&key.cert[0])
+            .map_err(|error| format!("tls.crt is not a certificate: {error}"))?;
+        let time = |time: x509_parser::time::ASN1Time| {
+            Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+        };
+        let not_before = time(leaf.validity().not_before);
+        let not_after = time(leaf.validity().not_after);
+        Ok(Self { secret: secret.clone(), key: key.into(), not_before, not_after, is_stand_in: false })
+    }
+
+    fn is_for(&self, name: &str) -> bool {
+        match (ParsedCertificate::try_from(&self.key.cert[0]), ServerName::try_from(name)) {
+            (Ok(leaf), Ok(name)) => rustls::client::verify_server_name(&leaf, &name).is_ok(),
+            _ => false,
+        }
+    }
+
+    fn is_good_for(&self, name: &str, now: Timestamp) -> bool {
+        (self.not_before..=self.not_after).contains(&now) && self.is_for(name)
+    }
+
+    /// Why clients would refuse it. It need not have all `names`, but must have those that `earlier` ones serve.
+    fn flaw(&self, names: &[String], earlier: &[Self], now: Timestamp) -> Option<String> {
+        if now > self.not_after {
+            return Some(format!("its certificate expired at {}", self.not_after));
+        }
+        if now < self.not_before {
+            return Some(format!("its certificate is not valid until {}", self.not_before));
+        }
+        let has_none = !names.iter().any(|name| self.is_for(name));
+        let is_missed =
+            |name: &&String| !self.is_for(name) && (has_none || choose(earlier, name, now).is_some());
+        let mut missed: Vec<&str> = names.iter().filter(is_missed).map(String::as_str).collect();
+        missed.sort_unstable();
+        (!missed.is_empty()).then(|| format!("its certificate is not for {}", missed.join(" or ")))
+    }
+}
+
+/// The place of the latest one that is good.
+fn choose(versions: &[Certificate], name: &str, now: Timestamp) -> Option<usize> {
+    versions.iter().position(|version| version.is_good_for(name, now))
+}
+
+fn id(secret: &Secret) -> (String, String) {
+    (secret.namespace().unwrap_or_default(), secret.name_any())
 }
 
 fn read(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey, String> {
@@ -44,7 +109,8 @@ fn read(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey, Stri
 
 impl Certificates {
     pub fn new(routes: Arc<RwLock<Routes>>) -> Arc<Self> {
-        Arc::new(Self { routes, provider: hearth_proto::tls::serving_provider(), keys: Default::default() })
+        let provider = hearth_proto::tls::serving_provider();
+        Arc::new(Self { routes, provider, versions: Default::default(), stand_ins: Default::default() })
     }
 
     pub fn acceptor(self: &Arc<Self>) -> TlsAcceptor {
@@ -58,37 +124,83 @@ impl Certificates {
         Arc::new(config).into()
     }
 
-    /// Gives the Secrets that cannot be used, each with the reason. A certificate that one had before goes on serving.
+    /// The earlier versions of Secrets that are still needed, each time that they change.
+    pub fn stand_ins(&self) -> watch::Receiver<Vec<Secret>> {
+        self.stand_ins.subscribe()
+    }
+
+    /// Takes those up again after a restart, before any Secret is seen.
+    pub fn restore(&self, stand_ins: Vec<Secret>) {
+        let mut versions = self.versions.write();
+        for secret in &stand_ins {
+            versions.entry(id(secret)).or_default().extend(Certificate::of(secret, &self.provider));
+        }
+        self.stand_ins.send_replace(stand_ins);
+    }
+
+    /// Gives the Secrets that are not fit for use, each with the reason.
     pub fn see(&self, change: Change<Secret>) -> Vec<(Secret, String)> {
-        let (id, mut keys) = (
-            |secret: &Secret| (secret.namespace().unwrap_or_default(), secret.name_any()),
-            self.keys.write(),
-        );
+        let mut versions = self.versions.write();
         let current = match change {
             Change::Reset(all) => {
-                *keys = all.iter().filter_map(|secret| keys.remove_entry(&id(secret))).collect();
+                *versions = all.iter().filter_map(|secret| versions.remove_entry(&id(secret))).collect();
                 all
             }
             Change::Put(secret) => vec![secret],
             Change::Gone(secret) => {
-                keys.remove(&id(&secret));
+                versions.remove(&id(&secret));
                 Vec::new()
             }
         };
-        let take_up = |secret: Secret| {
-            read(&secret, &self.provider)
-                .map(|key| keys.insert(id(&secret), key.into()))
-                .err()
-                .map(|why| (secret, why))
+        let mut unfit = Vec::new();
+        for secret in current {
+            if let Some(why) = self.take_up(&secret, versions.entry(id(&secret)).or_default()) {
+                unfit.push((secret, why));
+            }
+        }
+        let needed = versions.values().flatten().filter(|version| version.is_stand_in);
+        let needed: Vec<Secret> = needed.map(|version| version.secret.clone()).collect();
+        if *self.stand_ins.borrow() != needed {
+            self.stand_ins.send_replace(needed);
+        }
+        unfit
+    }
+
+    /// Puts a Secret's certificate before its earlier `versions`, and drops those of them that are of no more use.
+    fn take_up(&self, secret: &Secret, versions: &mut Vec<Certificate>) -> Option<String> {
+        let now = Timestamp::now();
+        let (namespace, name) = id(secret);
+        let names = self.routes.read().names_with(&namespace, &name);
+        versions.retain(|version| version.secret.uid() == secret.uid());
+        for version in versions.iter_mut() {
+            version.is_stand_in = true;
+        }
+        let flaw = match Certificate::of(secret, &self.provider) {
+            Ok(latest) => {
+                let flaw = latest.flaw(&names, versions, now);
+                versions.insert(0, latest);
+                flaw
+            }
+            Err(why) => Some(why),
         };
-        current.into_iter().filter_map(take_up).collect()
+        let chosen: Vec<usize> = names.iter().filter_map(|name| choose(versions, name, now)).collect();
+        let is_needed = |(place, _): &(usize, Certificate)| *place == 0 || chosen.contains(place);
+        *versions = versions.drain(..).enumerate().filter(is_needed).map(|(_, version)| version).collect();
+        if versions.iter().any(|version| version.is_stand_in) {
+            return flaw.map(|why| format!("{why}; the last good one is served in its place"));
+        }
+        flaw
     }
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let route = self.routes.read().app(hello.server_name()?)?.clone();
-        self.keys.read().get(&(route.id.0.clone(), route.tls_secret.clone()?)).cloned()
+        let name = hello.server_name()?;
+        let route = self.routes.read().app(name)?.clone();
+        let all = self.versions.read();
+        let versions = all.get(&(route.id.0.clone(), route.tls_secret.clone()?))?;
+        let place = if versions.len() > 1 { choose(versions, name, Timestamp::now()) } else { None };
+        Some(versions.get(place.unwrap_or(0))?.key.clone())
     }
 }
 

@@ -1,94 +1,209 @@
-//! The templates that an App has had, which `hearth rollout undo` goes back to.
+//! The templates that an App has had, and which of them its Machines belong to.
+//!
+//! A revision keeps its hash, and so its Machines, for as long as the App's template means the same.
 
-use hearth_types::App;
 use hearth_types::app::Revision;
+use hearth_types::{App, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use ring::digest::{SHA256, digest};
 use serde_json::json;
 
-use super::plan;
+use super::plan::Replica;
 use super::status::SCALED_TO_ZERO;
 
 const KEPT: usize = 10;
 /// The earlier ones are dropped beyond this, so that the App stays far below the size of an object.
 const KEPT_BYTES: usize = 128 << 10;
 
-/// Its history with the current template last.
-pub fn updated(app: &App, is_complete: bool, now: Timestamp) -> Vec<Revision> {
-    let (mut history, hash) = (app.history().to_vec(), plan::revision(app));
-    // Stored times have whole seconds, and must compare equal to what is stored.
-    let started_at = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-    if history.last().is_none_or(|last| last.hash != hash) {
-        let number = history.last().map_or(1, |last| last.number + 1);
-        history.retain(|earlier| earlier.hash != hash);
-        while history.len() >= KEPT || json!(history).to_string().len() > KEPT_BYTES {
-            // A run of broken templates must not push out the last one that worked.
-            let is_last_good =
-                history.len() > 1 && history.iter().rposition(|earlier| earlier.completed) == Some(0);
-            history.remove(usize::from(is_last_good));
-        }
-        history.push(Revision {
-            number,
-            hash,
-            started_at: started_at.clone(),
+#[derive(Clone)]
+pub struct History {
+    /// Oldest first.
+    pub earlier: Vec<Revision>,
+    pub current: Revision,
+}
+
+/// A name for a template that is new. The UID is in it so that an App made again never meets its forerunner's names.
+fn hash(app: &App) -> String {
+    let mut parts = vec![json!(app.uid()), json!(app.spec.template)];
+    parts.extend(app.spec.suspend_after_idle.as_ref().map(|length| json!(length)));
+    let hash = digest(&SHA256, json!(parts).to_string().as_bytes());
+    hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn inputs(revision: &Revision) -> Option<&String> {
+    revision.template.annotations.get(labels::INPUTS)
+}
+
+impl History {
+    /// `app` has its template resolved. `same_inputs` are other fingerprints of the data that it reads.
+    pub fn of(app: &App, same_inputs: &[String], now: Timestamp) -> Self {
+        // Stored times have whole seconds, and must compare equal to what is stored.
+        let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        let mut earlier = app.history().to_vec();
+        let mut current = Revision {
+            number: earlier.last().map_or(1, |last| last.number + 1),
+            hash: hash(app),
+            started_at: now.clone(),
             completed: false,
             template: app.spec.template.clone(),
             suspend_after_idle: app.spec.suspend_after_idle.clone(),
-        });
-    }
-    if let Some(current) = history.last_mut() {
-        // With no replicas a template proves nothing, and its rollout has not begun.
-        let was_empty = app.outcome().is_some_and(|outcome| outcome.reason == SCALED_TO_ZERO);
-        if was_empty && !current.completed && app.spec.replicas() > 0 {
-            current.started_at = started_at;
+            image_digest: None,
+            failure: None,
+        };
+        let is_the_same = |known: &&Revision| {
+            let has_same_data = inputs(known) == inputs(&current)
+                || inputs(known).is_some_and(|fingerprint| same_inputs.contains(fingerprint));
+            has_same_data && known.is_declared_as(&current.template, &current.suspend_after_idle)
+        };
+        if let Some(known) = earlier.iter().rfind(is_the_same) {
+            current.hash = known.hash.clone();
         }
-        current.completed |= is_complete && app.spec.replicas() > 0;
-    }
-    history
-}
 
-/// When the current rollout is late. `None` once it has completed.
-pub fn deadline(app: &App, history: &[Revision]) -> Option<Timestamp> {
-    history
-        .last()
-        .filter(|current| !current.completed)?
-        .started_at
-        .0
-        .checked_add(app.spec.rollout.deadline().get())
-        .ok()
+        if let Some(stored) = earlier.pop_if(|last| last.hash == current.hash) {
+            current = Revision {
+                template: current.template,
+                suspend_after_idle: current.suspend_after_idle,
+                ..stored
+            };
+            // With no replicas a template proves nothing, and its rollout has not begun.
+            let was_empty = app.outcome().is_some_and(|outcome| outcome.reason == SCALED_TO_ZERO);
+            if was_empty && !current.completed && app.spec.replicas() > 0 {
+                current.started_at = now;
+            }
+            return Self { earlier, current };
+        }
+
+        // Neither new data in a Secret nor going back to a template brings what has been pushed to its tag since.
+        let has_run_well = |known: &&Revision| {
+            known.completed && known.is_declared_as(&current.template, &current.suspend_after_idle)
+        };
+        current.image_digest =
+            earlier.iter().rfind(has_run_well).and_then(|known| known.image_digest.clone());
+        earlier.retain(|known| known.hash != current.hash);
+        while earlier.len() >= KEPT || json!(earlier).to_string().len() > KEPT_BYTES {
+            // A run of broken templates must not push out the last one that worked.
+            let is_last_good =
+                earlier.len() > 1 && earlier.iter().rposition(|known| known.completed) == Some(0);
+            earlier.remove(usize::from(is_last_good));
+        }
+        Self { earlier, current }
+    }
+
+    /// The latest revision before the current one that completed.
+    pub fn last_good(&self) -> Option<&Revision> {
+        self.earlier.iter().rfind(|revision| revision.completed)
+    }
+
+    /// Marks the revisions that have had all of the App's Machines, and have proved themselves.
+    pub fn note_completion(&mut self, wanted: usize, replicas: &[Replica]) {
+        if wanted == 0 {
+            return;
+        }
+        let proven = |hash: &str| {
+            replicas.iter().filter(|replica| replica.revision == hash && replica.is_proven).count()
+        };
+        self.current.completed |= replicas.len() == wanted && proven(&self.current.hash) == wanted;
+        // The next may have begun before it had been ready for long enough.
+        for revision in &mut self.earlier {
+            revision.completed |= revision.failure.is_none() && proven(&revision.hash) >= wanted;
+        }
+    }
+
+    pub fn into_list(mut self) -> Vec<Revision> {
+        self.earlier.push(self.current);
+        self.earlier
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
-    fn roll(app: &mut App, version: u32, is_complete: bool) -> Vec<u64> {
-        app.spec.template.spec.args = vec![version.to_string()];
-        app.status.get_or_insert_default().history = updated(app, is_complete, Timestamp::UNIX_EPOCH);
-        app.status.iter().flat_map(|status| &status.history).map(|revision| revision.number).collect()
+    fn app(template: Value) -> App {
+        let app = json!({"metadata": {"name": "web", "uid": "1"}, "spec": {"template": template}});
+        serde_json::from_value(app).unwrap()
+    }
+
+    /// Gives the App a template, and stores the history that follows.
+    fn roll(app: &mut App, template: Value, is_complete: bool) -> Revision {
+        app.spec.template = serde_json::from_value(template).unwrap();
+        let mut history = History::of(app, &["whole".into()], Timestamp::UNIX_EPOCH);
+        history.current.completed |= is_complete;
+        let current = history.current.clone();
+        app.status.get_or_insert_default().history = history.into_list();
+        current
+    }
+
+    fn numbers(app: &App) -> Vec<u64> {
+        app.history().iter().map(|revision| revision.number).collect()
     }
 
     #[test]
-    fn a_template_that_comes_back_moves_to_the_end() {
+    fn the_hash_of_a_template_never_changes() {
+        assert_eq!(hash(&app(json!({"image": "host", "command": ["true"], "port": 80}))), "dc39b4fd");
+    }
+
+    #[test]
+    fn a_template_that_comes_back_moves_to_the_end_with_its_hash() {
         let app = &mut App::default();
-        assert_eq!(
-            [1, 2, 2, 1].map(|version| roll(app, version, true)),
-            [vec![1], vec![1, 2], vec![1, 2], vec![2, 3]]
-        );
+        let first = roll(app, json!({"gracePeriod": "1m"}), true);
+        roll(app, json!({}), true);
+        assert_eq!(roll(app, json!({"gracePeriod": 60}), true).hash, first.hash);
+        assert_eq!(numbers(app), [2, 3]);
+    }
+
+    #[test]
+    fn a_field_that_only_a_later_release_knows_rolls_nothing() {
+        let app = &mut App::default();
+        let template = json!({"image": "host", "fromALaterRelease": true});
+        roll(app, template.clone(), true);
+        app.status.as_mut().unwrap().history[0].hash = "hash of all its fields".into();
+        let current = roll(app, template, false);
+        assert_eq!((current.number, &*current.hash), (1, "hash of all its fields"));
+    }
+
+    #[test]
+    fn another_fingerprint_of_the_same_data_rolls_nothing() {
+        let app = &mut App::default();
+        let with = |fingerprint: &str| json!({"annotations": {labels::INPUTS: fingerprint}});
+        let first = roll(app, with("whole"), true);
+        assert_eq!(roll(app, with("keys that are read"), false).hash, first.hash);
+        assert_eq!(roll(app, with("new data"), false).number, 2);
+    }
+
+    #[test]
+    fn only_a_new_template_looks_its_tag_up_again() {
+        let app = &mut App::default();
+        let with = |word: &str, data: &str| json!({"image": "shop", "args": [word], "annotations": {labels::INPUTS: data}});
+        let pin = |app: &mut App, digest: &str| {
+            app.status.as_mut().unwrap().history.last_mut().unwrap().image_digest = Some(digest.into());
+        };
+        roll(app, with("good", "1"), true);
+        pin(app, "first");
+        assert_eq!(roll(app, with("good", "2"), true).image_digest.unwrap(), "first");
+        assert_eq!(roll(app, with("bad", "2"), false).image_digest, None);
+        pin(app, "second");
+        assert_eq!(roll(app, with("good", "2"), true).image_digest.unwrap(), "first");
+        assert_eq!(roll(app, with("bad", "2"), false).image_digest, None);
     }
 
     #[test]
     fn a_template_that_never_ran_has_not_completed() {
-        let mut app = App::default();
-        app.spec.replicas = Some(0);
-        assert!(!updated(&app, true, Timestamp::UNIX_EPOCH)[0].completed);
+        let mut history = History::of(&App::default(), &[], Timestamp::UNIX_EPOCH);
+        history.note_completion(0, &[]);
+        assert!(!history.current.completed);
     }
 
     #[test]
     fn the_last_template_that_worked_outlasts_any_number_that_did_not() {
         let app = &mut App::default();
-        let numbers =
-            (1..=30).map(|version| roll(app, version, version <= 2)).fold(Vec::new(), |_, last| last);
-        assert_eq!(numbers, [2, 22, 23, 24, 25, 26, 27, 28, 29, 30]);
+        for version in 1..=30 {
+            roll(app, json!({"args": [version.to_string()]}), version <= 2);
+        }
+        assert_eq!(numbers(app), [2, 22, 23, 24, 25, 26, 27, 28, 29, 30]);
     }
 }

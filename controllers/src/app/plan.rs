@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use hearth_types::app::replica_name;
-use hearth_types::{App, Machine, Outcome, labels};
+use hearth_types::{Machine, Outcome, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
-use ring::digest::{SHA256, digest};
-use serde_json::json;
+
+use super::target::Target;
 
 /// So that a pass over a huge App ends, and sees a change of mind.
 const MOST_CREATED: usize = 512;
@@ -17,9 +17,16 @@ const MOST_CREATED: usize = 512;
 #[derive(Clone, Debug)]
 pub struct Replica {
     pub meta: ObjectMeta,
+    /// The hash of its template.
+    pub revision: String,
     pub is_current: bool,
     /// It is ready, or a request would make it so.
     pub is_ready: bool,
+    /// It is ready, and can take an old one's place. Its `Trial` says so.
+    pub is_proven: bool,
+    pub restarts: u32,
+    /// Once it has started from an image in a registry.
+    pub image_digest: Option<String>,
     /// Only while it is ready and awake.
     pub address: Option<Ipv4Addr>,
     pub is_asleep: bool,
@@ -32,6 +39,10 @@ impl Replica {
         machine.metadata.deletion_timestamp.is_none().then(|| Self {
             is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision)
                 && !machine.annotations().contains_key(labels::EVICT),
+            revision: machine.labels().get(labels::TEMPLATE).cloned().unwrap_or_default(),
+            is_proven: false,
+            restarts: machine.status.as_ref().map_or(0, |status| status.restarts),
+            image_digest: image_digest(&machine),
             is_ready: machine.is_ready() || machine.is_asleep(),
             address: machine.address().filter(|_| machine.is_ready()),
             is_asleep: machine.is_asleep(),
@@ -44,48 +55,46 @@ impl Replica {
     }
 }
 
+fn image_digest(machine: &Machine) -> Option<String> {
+    // Until it has an address, it may yet go to another host.
+    let status = machine.status.as_ref().filter(|status| status.address.is_some())?;
+    Some(status.image.as_ref()?.split_once('@')?.1.into())
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
     pub create: Vec<String>,
     pub delete: Vec<ObjectMeta>,
 }
 
-/// Names the App's template. The UID is in it so that an App made again never meets its forerunner's names.
-///
-/// A release that changed this for a stored App would replace all of its Machines.
-pub fn revision(app: &App) -> String {
-    let mut parts = vec![json!(app.uid()), json!(app.spec.template)];
-    parts.extend(app.spec.suspend_after_idle.as_ref().map(|length| json!(length)));
-    let hash = digest(&SHA256, json!(parts).to_string().as_bytes());
-    hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// While the template changes, `rollout` says how many more Machines may exist, and an old one goes only
-/// when the App has enough ready without it.
-pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> Plan {
+/// when the App has enough proven ones without it.
+pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String>) -> Plan {
+    let app = &target.app;
     let wanted = app.spec.replicas().max(0) as usize;
     let (finished, mut live): (Vec<&Replica>, Vec<&Replica>) =
         replicas.iter().partition(|replica| replica.is_finished);
-    // Most worth keeping first: ready, then long-lived.
-    live.sort_by_key(|&Replica { is_ready, meta, .. }| {
-        (!is_ready, &meta.creation_timestamp, meta.name.as_ref().map(String::len), &meta.name)
+    // Most worth keeping first: proven, ready, and then long-lived.
+    live.sort_by_key(|&Replica { is_proven, is_ready, meta, .. }| {
+        (!is_proven, !is_ready, &meta.creation_timestamp, meta.name.as_ref().map(String::len), &meta.name)
     });
     let (mut current, mut old): (Vec<&Replica>, Vec<&Replica>) =
         live.into_iter().partition(|replica| replica.is_current);
 
-    let ready = |replicas: &[&Replica]| replicas.iter().filter(|replica| replica.is_ready).count();
     let surplus = current.split_off(wanted.min(current.len()));
     let (surge, unavailable) = app.spec.leeway();
-    let retired = old.split_off(wanted.saturating_sub(unavailable + ready(&current)).min(old.len()));
+    let proven = current.iter().filter(|replica| replica.is_proven).count();
+    let retired = old.split_off(wanted.saturating_sub(unavailable + proven).min(old.len()));
 
     // Old Machines that are not ready may yet recover, but must not keep a mended template from starting.
-    let room = (wanted + surge).saturating_sub(current.len() + ready(&old));
-    let revision = revision(app);
-    let names = (0..).map(|index| replica_name(&app.name_any(), &revision, index));
+    let old_and_ready = old.iter().filter(|replica| replica.is_ready).count();
+    let room = (wanted + surge).saturating_sub(current.len() + old_and_ready);
+    let due = if target.awaits_digest { wanted.min(1) } else { wanted };
+    let names = (0..).map(|index| replica_name(&app.name_any(), &target.hash, index));
     Plan {
         create: names
             .filter(|name| !taken_names.contains(name))
-            .take((wanted - current.len()).min(room).min(MOST_CREATED))
+            .take(due.saturating_sub(current.len()).min(room).min(MOST_CREATED))
             .collect(),
         delete: [finished, surplus, retired]
             .concat()
@@ -96,7 +105,10 @@ pub fn plan(app: &App, replicas: &[Replica], taken_names: &BTreeSet<String>) -> 
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use hearth_types::App;
+    use serde_json::json;
+
     use super::*;
 
     fn app(replicas: usize) -> App {
@@ -105,12 +117,16 @@ mod tests {
         serde_json::from_value(json!({"metadata": {"name": "web", "uid": "1"}, "spec": spec})).unwrap()
     }
 
-    fn replica(name: &str, is_current: bool, is_ready: bool) -> Replica {
-        let meta = ObjectMeta { name: Some(name.into()), ..Default::default() };
+    pub fn replica(name: &str, is_current: bool, is_ready: bool) -> Replica {
+        let meta = ObjectMeta { name: Some(name.into()), uid: Some(name.into()), ..Default::default() };
         Replica {
             meta,
+            revision: if is_current { "new" } else { "old" }.into(),
             is_current,
             is_ready,
+            is_proven: is_ready,
+            restarts: 0,
+            image_digest: None,
             is_asleep: false,
             address: None,
             is_finished: false,
@@ -121,16 +137,32 @@ mod tests {
     /// Carries out one plan, and says whether it was empty.
     fn step(app: &App, replicas: &mut Vec<Replica>) -> bool {
         let taken = replicas.iter().filter_map(|replica| replica.meta.name.clone()).collect();
-        let plan = plan(app, replicas, &taken);
+        let mut target =
+            Target { app: app.clone(), hash: "new".into(), image_digest: None, awaits_digest: false };
+        target.learn_digest(replicas);
+        let plan = plan(&target, replicas, &taken);
         replicas.retain(|replica| !plan.delete.contains(&replica.meta));
         replicas.extend(plan.create.iter().map(|name| replica(name, true, false)));
         plan == Plan::default()
     }
 
     #[test]
-    fn the_revision_of_a_stored_template_never_changes() {
-        assert_eq!(revision(&app(1)), "dc39b4fd");
-        assert_eq!(revision(&app(1)), revision(&app(2)));
+    fn a_machine_that_is_ready_but_not_proven_takes_no_old_one_away() {
+        let unproven = Replica { is_proven: false, ..replica("c", true, true) };
+        let mut replicas = vec![replica("a", false, true), replica("b", false, true), unproven];
+        assert!(step(&app(2), &mut replicas));
+    }
+
+    #[test]
+    fn a_tag_gets_one_machine_until_that_has_told_its_digest() {
+        let mut app = app(3);
+        app.spec.template.spec.image = Some("shop:main".into());
+        let mut replicas = Vec::new();
+        while !step(&app, &mut replicas) {}
+        assert_eq!(replicas.len(), 1);
+        replicas[0].image_digest = Some("sha256:0".into());
+        step(&app, &mut replicas);
+        assert_eq!(replicas.len(), 3);
     }
 
     #[test]
@@ -185,7 +217,10 @@ mod tests {
                 step(&app(wanted), &mut replicas);
                 assert!(replicas.iter().filter(|replica| replica.is_ready).count() + unavailable >= wanted);
                 assert!(replicas.len() <= wanted + surge);
-                replicas.iter_mut().for_each(|replica| replica.is_ready |= random.bool());
+                for replica in &mut replicas {
+                    replica.is_proven |= replica.is_ready && random.bool();
+                    replica.is_ready |= random.bool();
+                }
             }
             assert!(step(&app(wanted), &mut replicas));
             assert!(replicas.len() == wanted && replicas.iter().all(|replica| replica.is_current));

@@ -1,12 +1,11 @@
 //! Sums an App's Machines up in its status.
 
-use hearth_types::Site;
 use hearth_types::condition::Standing;
-use hearth_types::{App, AppStatus, Outcome, labels};
+use hearth_types::{App, AppStatus, Outcome, Site, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::history;
+use super::history::History;
 use super::plan::Replica;
 
 /// The reasons of a Machine that is on its way, and has nothing to tell.
@@ -18,65 +17,130 @@ pub fn selector(app: &App) -> String {
     format!("{}={}", labels::APP, app.name_any())
 }
 
-/// For an App that has not had a template yet which could run.
-pub fn without_template(app: &App, why: Option<Outcome>, site: &Site) -> AppStatus {
-    AppStatus { history: Vec::new(), ..of(app, &[], why, site) }
+fn count(replicas: &[Replica], counts: impl Fn(&Replica) -> bool) -> i32 {
+    replicas.iter().filter(|replica| counts(replica)).count() as i32
+}
+
+/// It has no `history` if it has not had a template yet which could run.
+pub fn of(
+    app: &App,
+    history: Option<History>,
+    replicas: &[Replica],
+    outcome: &Outcome,
+    site: &Site,
+) -> AppStatus {
+    let generation = app.metadata.generation.unwrap_or_default();
+    let previous = app.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let asleep = count(replicas, |replica| replica.is_asleep);
+    let hash = history.as_ref().map(|history| &history.current.hash);
+    AppStatus {
+        observed_generation: generation,
+        replicas: replicas.len() as i32,
+        ready_replicas: count(replicas, |replica| replica.is_ready) - asleep,
+        suspended_replicas: asleep,
+        updated_replicas: count(replicas, |replica| replica.is_current && Some(&replica.revision) == hash),
+        history: history.map(History::into_list).unwrap_or_default(),
+        selector: Some(selector(app)),
+        url: site.url(app),
+        conditions: outcome.conditions(previous, generation, Timestamp::now()),
+    }
 }
 
 /// `obstacle` is what keeps it from getting the Machines that its spec asks for.
-pub fn of(app: &App, replicas: &[Replica], obstacle: Option<Outcome>, site: &Site) -> AppStatus {
-    let count =
-        |counts: fn(&Replica) -> bool| replicas.iter().filter(|replica| counts(replica)).count() as i32;
-    let (wanted, all, updated) = (app.spec.replicas(), count(|_| true), count(|replica| replica.is_current));
-    let serving = count(|replica| replica.is_current && replica.is_ready);
-    let progress = format!("{serving} of {wanted} Machines are ready");
-    let (asleep, now) = (count(|replica| replica.is_asleep), Timestamp::now());
-    let history = history::updated(app, wanted == serving && wanted == all, now);
-    let mut outcome = match (obstacle, trouble(replicas)) {
-        (Some(obstacle), _) => obstacle,
-        _ if wanted == 0 && all == 0 => Outcome::ready(SCALED_TO_ZERO, "it has no Machines"),
-        _ if wanted == serving && wanted == all && asleep == all => {
-            Outcome::ready("Suspended", "it is idle, and the next request wakes it")
-        }
-        _ if wanted == serving && wanted == all => Outcome::ready("Running", progress),
-        (None, Some(trouble)) => trouble,
-        (None, None) if all > updated => {
-            Outcome::reconciling("Updating", format!("{progress} with the new template"))
-        }
-        (None, None) if all > wanted => {
-            Outcome::reconciling("ScalingDown", format!("it has {all} Machines, and needs {wanted}"))
-        }
-        (None, None) => Outcome::reconciling("Starting", progress),
+pub fn outcome(app: &App, history: &History, replicas: &[Replica], obstacle: Option<Outcome>) -> Outcome {
+    let outcome = obstacle.unwrap_or_else(|| progress(app, history, replicas));
+    let is_late = deadline(app, history, replicas).is_some_and(|deadline| deadline <= Timestamp::now());
+    if outcome.standing != Standing::Reconciling || !is_late {
+        return outcome;
+    }
+    let meanwhile = if replicas.iter().any(|replica| !replica.is_current && replica.is_ready) {
+        "; the old version keeps serving, and `hearth rollout undo` goes back to it"
+    } else {
+        ""
     };
-    if outcome.standing == Standing::Reconciling
-        && history::deadline(app, &history).is_some_and(|deadline| deadline <= now)
-    {
-        let old = count(|replica| !replica.is_current && replica.is_ready);
-        let meanwhile = if old > 0 {
-            "; the old version keeps serving, and `hearth rollout undo` goes back to it"
-        } else {
-            ""
-        };
-        let message = format!(
-            "the rollout has not finished in {}: {}{meanwhile}",
-            app.spec.rollout.deadline(),
-            outcome.message
+    let length = app.spec.rollout.deadline();
+    Outcome::stalled(
+        "DeadlineExceeded",
+        format!("the rollout has not finished in {length}: {}{meanwhile}", outcome.message),
+    )
+}
+
+/// When the current rollout is late. `None` once it has completed.
+pub fn deadline(app: &App, history: &History, replicas: &[Replica]) -> Option<Timestamp> {
+    if history.current.completed {
+        return None;
+    }
+    let mut length = app.spec.rollout.deadline().get();
+    // The time in which a sound version proves itself is not held against it.
+    if replicas.iter().any(|replica| replica.is_current && replica.is_ready && replica.restarts == 0) {
+        length = length.saturating_add(app.spec.rollout.min_ready().get());
+    }
+    history.current.started_at.0.checked_add(length).ok()
+}
+
+/// For an App that runs its revision `good` in place of the current one.
+pub fn rolled_back(app: &App, history: &History, good: u64, replicas: &[Replica]) -> Outcome {
+    let name = app.name_any();
+    let number = history.current.number;
+    let failure = history.current.failure.as_deref().unwrap_or_default();
+    let state = match trouble(replicas) {
+        Some(trouble) => format!("revision {good} is not ready either ({})", trouble.message),
+        None if replicas.iter().any(|replica| replica.is_current && replica.is_ready) => {
+            format!("revision {good} runs in its place")
+        }
+        None => format!("revision {good} is being started in its place"),
+    };
+    let advice = format!("mend the template, or try again with `hearth rollout restart {name}`");
+    Outcome::stalled("RolledBack", format!("revision {number} has failed: {failure}; {state}; {advice}"))
+}
+
+fn progress(app: &App, history: &History, replicas: &[Replica]) -> Outcome {
+    let wanted = app.spec.replicas();
+    let all = replicas.len() as i32;
+    let serving = count(replicas, |replica| replica.is_current && replica.is_ready);
+    let progress = format!("{serving} of {wanted} Machines are ready");
+    // Nothing waits for the trial of a first version, unless that has ended already.
+    let on_trial = replicas.iter().find(|replica| {
+        let is_awaited = !history.earlier.is_empty() || replica.restarts > 0;
+        replica.is_current && replica.is_ready && !replica.is_proven && is_awaited
+    });
+    if wanted == 0 && all == 0 {
+        return Outcome::ready(SCALED_TO_ZERO, "it has no Machines");
+    }
+    if wanted == serving && wanted == all && on_trial.is_none() {
+        if replicas.iter().all(|replica| replica.is_asleep) {
+            return Outcome::ready("Suspended", "it is idle, and the next request wakes it");
+        }
+        return Outcome::ready("Running", progress);
+    }
+    if let Some(trouble) = trouble(replicas) {
+        return trouble;
+    }
+    if let Some(replica) = on_trial {
+        return proving(app, replica);
+    }
+    if replicas.iter().any(|replica| !replica.is_current) {
+        return Outcome::reconciling("Updating", format!("{progress} with the new template"));
+    }
+    if all > wanted {
+        return Outcome::reconciling("ScalingDown", format!("it has {all} Machines, and needs {wanted}"));
+    }
+    Outcome::reconciling("Starting", progress)
+}
+
+fn proving(app: &App, replica: &Replica) -> Outcome {
+    let length = app.spec.rollout.min_ready();
+    if replica.restarts == 0 {
+        return Outcome::reconciling(
+            "Proving",
+            format!("the new version is ready, and has to stay so for {length}"),
         );
-        outcome = Outcome::stalled("DeadlineExceeded", message);
     }
-    let generation = app.metadata.generation.unwrap_or_default();
-    let previous = app.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    AppStatus {
-        observed_generation: generation,
-        replicas: all,
-        ready_replicas: count(|replica| replica.is_ready) - asleep,
-        suspended_replicas: asleep,
-        history,
-        updated_replicas: updated,
-        selector: Some(selector(app)),
-        url: site.url(app),
-        conditions: outcome.conditions(previous, generation, now),
-    }
+    let name = replica.meta.name.as_deref().unwrap_or_default();
+    let message = format!(
+        "Machine {name}: its command has ended (see `hearth logs`), and has yet to stay ready for {length}"
+    );
+    Outcome::reconciling("Restarting", message)
 }
 
 /// What is wrong with the current Machine that is worst off.

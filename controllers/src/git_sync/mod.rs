@@ -7,6 +7,7 @@ mod account;
 mod apply;
 mod dependencies;
 mod live;
+mod memory;
 mod prune;
 mod revision;
 mod source;
@@ -39,6 +40,8 @@ pub struct Settings {
     pub cluster_ranges: Vec<Ipv4Net>,
     /// For repositories while they are read. It is emptied at the start.
     pub scratch: PathBuf,
+    /// For the objects of each GitSync's last good commit.
+    pub memory: PathBuf,
 }
 
 /// By namespace and name.
@@ -74,11 +77,18 @@ pub async fn run(client: Client, events: Recorder, settings: Settings) {
     let (mut tasks, mut workers) = (JoinSet::new(), HashMap::new());
     loop {
         tokio::select! {
-            Some(change) = changes.next() => shared.syncs.send_modify(|syncs| match change {
-                Change::Reset(all) => *syncs = all.into_iter().map(|sync| (key(&sync), sync.into())).collect(),
-                Change::Put(sync) => drop(syncs.insert(key(&sync), sync.into())),
-                Change::Gone(sync) => drop(syncs.remove(&key(&sync))),
-            }),
+            Some(change) = changes.next() => {
+                let may_have_gone = !matches!(change, Change::Put(_));
+                shared.syncs.send_modify(|syncs| match change {
+                    Change::Reset(all) => *syncs = all.into_iter().map(|sync| (key(&sync), sync.into())).collect(),
+                    Change::Put(sync) => drop(syncs.insert(key(&sync), sync.into())),
+                    Change::Gone(sync) => drop(syncs.remove(&key(&sync))),
+                });
+                if may_have_gone {
+                    let uids = shared.syncs.borrow().values().filter_map(|sync| sync.uid()).collect();
+                    memory::forget_all_but(&shared.settings.memory, uids).await;
+                }
+            }
             // One that has panicked starts again with the next change.
             Some(_) = tasks.join_next() => continue,
         }

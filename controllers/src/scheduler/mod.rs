@@ -8,6 +8,7 @@ mod fit;
 mod plan;
 mod recall;
 mod rooms;
+pub mod successor;
 #[cfg(test)]
 mod tests;
 mod view;

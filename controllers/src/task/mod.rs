@@ -2,6 +2,7 @@
 //!
 //! A run, and the name of each of its Machines, is in the Task's status before that Machine is created, and that
 //! write names the version that it was decided on. So neither a crash nor a second controller makes a run twice.
+//! A run has at most one attempt more than `retries`, whatever becomes of them.
 
 mod plan;
 mod status;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use futures::{StreamExt, future};
 use hearth_client::events::Recorder;
 use hearth_client::{watch, write};
+use hearth_types::machine::{MachineTemplate, Restart};
 use hearth_types::task::Phase;
 use hearth_types::{Digest, Image, Machine, Task, TaskStatus, labels};
 use k8s_openapi::jiff::Timestamp;
@@ -83,12 +85,14 @@ async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder, Timestamp)>)
     let builds = if task.spec.schedule.is_some() { Build::LastGood } else { Build::Latest };
     let pinned = template::pinned(client, &namespace, &task.spec.template, builds).await?;
 
-    // A release that changed this hash would run every migration again.
-    let hash = pinned
-        .as_ref()
-        .map(|template| Digest::of(json!(template).to_string().as_bytes()).hex()[..16].to_owned());
-    let plan =
+    let hash = pinned.as_ref().map(|template| hash_of(&task, template));
+    let mut plan =
         plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *awake, Timestamp::now());
+    if let Some(latest) = plan.status.runs.last()
+        && hash.as_ref() == Ok(&latest.template)
+    {
+        plan.status.template = pinned.clone().ok();
+    }
     // Also when only Machines are to go: one that another controller has just made is in a newer status.
     if task.status.as_ref() != Some(&plan.status) || !plan.delete.is_empty() {
         write::status(&tasks, &task.metadata, &plan.status).await?;
@@ -113,6 +117,18 @@ async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder, Timestamp)>)
         .wake_at
         .map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
     Ok(wait.map_or(Action::await_change(), |wait| Action::requeue(wait.min(LONGEST_SLEEP))))
+}
+
+/// A template that means the same as that of the latest run has that run's hash.
+fn hash_of(task: &Task, template: &MachineTemplate) -> String {
+    let last_template = task.status.as_ref().and_then(|status| status.template.as_ref());
+    if let Some(latest) = task.runs().last()
+        && last_template.is_some_and(|last| last.means_the_same_as(template, Restart::Never))
+    {
+        return latest.template.clone();
+    }
+    // The first release stored no more than this hash, so to change it would run its migrations again.
+    Digest::of(json!(template).to_string().as_bytes()).hex()[..16].to_owned()
 }
 
 fn announce(events: &Recorder, task: &Task, status: &TaskStatus) {

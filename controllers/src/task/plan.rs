@@ -82,6 +82,11 @@ pub fn plan(
     }
 }
 
+/// Its host is lost, and no Volume ties its successor to that.
+fn is_replaceable(machine: &Machine) -> bool {
+    machine.phase() == machine::Phase::Lost && machine.spec.volumes.is_empty()
+}
+
 struct Planner<'a> {
     task: &'a Task,
     template: Option<&'a str>,
@@ -98,9 +103,12 @@ impl Planner<'_> {
         Some(if was_unwatched { self.awake + hearth_types::host::LEASE_DURATION } else { deadline })
     }
 
+    fn latest_attempt(&self, run: &Run) -> Option<&Machine> {
+        self.machines.iter().find(|machine| machine.metadata.name.as_ref() == run.machines.last())
+    }
+
     fn advance(&self, run: &mut Run) {
-        let machine =
-            self.machines.iter().find(|machine| machine.metadata.name.as_ref() == run.machines.last());
+        let machine = self.latest_attempt(run);
         run.awaits_machine &= machine.is_none();
         if run.retry_at.is_none() && !run.awaits_machine {
             self.take_result(run, machine);
@@ -140,14 +148,17 @@ impl Planner<'_> {
 
     /// Notes how the latest attempt has ended, if it has.
     fn take_result(&self, run: &mut Run, machine: Option<&Machine>) {
+        let attempts = (run.machines.len() as u32).max(1);
+        let may_retry = attempts <= self.task.spec.retries();
         let exit_code = machine.and_then(|machine| machine.status.as_ref()?.exit_code);
         let message = match machine.map(|machine| (machine.phase(), machine.outcome())) {
             Some((machine::Phase::Succeeded, _)) => None,
             // It was deleted before we saw that it had finished.
             Some((machine::Phase::Terminating, _)) if exit_code == Some(0) => None,
-            Some((machine::Phase::Lost, _)) if self.task.spec.template.spec.volumes.is_empty() => {
-                // No fault of the Task's, so it is tried again whatever `retries` says.
-                (run.retry_at, run.message) = (Some(Time(self.now)), "its host was lost".into());
+            // The last attempt is waited for, since it may still be running there.
+            Some((machine::Phase::Lost, _)) if may_retry && machine.is_some_and(is_replaceable) => {
+                run.retry_at = Some(Time(self.now));
+                run.message = "its host was lost".into();
                 run.lost += 1;
                 return;
             }
@@ -158,13 +169,12 @@ impl Planner<'_> {
             Some(_) => return,
         };
         run.exit_code = exit_code;
-        let attempts = (run.machines.len() as u32).saturating_sub(run.lost).max(1);
         match message {
             None => {
                 (run.phase, run.finished_at, run.message) =
                     (Phase::Succeeded, Some(Time(self.now)), String::new())
             }
-            Some(message) if attempts > self.task.spec.retries() => self.fail(run, "Failed", message),
+            Some(message) if !may_retry => self.fail(run, "Failed", message),
             Some(message) => {
                 let pause = (FIRST_BACKOFF_SECONDS << (attempts - 1).min(16)).min(LONGEST_BACKOFF_SECONDS);
                 (run.retry_at, run.message) =
@@ -221,6 +231,12 @@ impl Planner<'_> {
             && !(is_new && self.task.spec.schedule.is_none())
         {
             return false;
+        }
+        // A host that never returns must not end the schedule.
+        for run in status.runs.iter_mut().filter(|run| !run.is_over() && run.retry_at.is_none()) {
+            if self.latest_attempt(run).is_some_and(is_replaceable) {
+                self.fail(run, machine::HOST_LOST, "its host was lost, and the next run is due".into());
+            }
         }
         let concurrency = self.task.spec.concurrency.unwrap_or_default();
         for run in status.runs.iter_mut().filter(|run| !run.is_over() && concurrency == Concurrency::Replace)

@@ -44,6 +44,15 @@ fn outcome(task: &Task, status: &TaskStatus, is_held_up: bool, machines: &[Machi
             format!("Machine {}: {}", stuck.name_any(), outcome.message),
         );
     }
+    let is_awaited = |machine: &&Machine| {
+        let is_latest = |run: &Run| !run.is_over() && run.machines.last() == machine.metadata.name.as_ref();
+        machine.phase() == machine::Phase::Lost && status.runs.iter().any(is_latest)
+    };
+    if let Some(lost) = machines.iter().find(is_awaited) {
+        let why = lost.outcome().map(|outcome| outcome.message).unwrap_or_default();
+        let message = format!("Machine {} may still be running, and is not replaced: {why}", lost.name_any());
+        return Outcome::stalled(machine::HOST_LOST, message);
+    }
     let waiting = if is_held_up { "; the next waits for it, unless concurrency is Replace" } else { "" };
     // A schedule that is being kept is what a scheduled Task is for.
     let under_way = |reason: &str, message: String| match is_scheduled {

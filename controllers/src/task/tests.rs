@@ -1,4 +1,4 @@
-use hearth_types::machine::Phase::{self, Failed, Running, Succeeded, Terminating};
+use hearth_types::machine::Phase::{self, Failed, Lost, Running, Succeeded, Terminating};
 use hearth_types::{Machine, MachineStatus, Outcome, Task};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -63,7 +63,12 @@ impl World {
 
     fn set(&mut self, index: usize, phase: Phase) {
         let exit_code = phase.is_finished().then_some(i32::from(phase == Failed));
-        self.machines[index].status = Some(MachineStatus { phase, exit_code, ..Default::default() });
+        let mut status = MachineStatus { phase, exit_code, ..Default::default() };
+        if phase == Lost {
+            status.conditions =
+                Outcome::reconciling("HostLost", "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
+        }
+        self.machines[index].status = Some(status);
     }
 
     fn end(&mut self, phase: Phase) {
@@ -179,4 +184,28 @@ fn a_run_that_ended_in_time_while_hearth_was_stopped_has_succeeded() {
     world.settle();
     world.end(Succeeded);
     assert_eq!(world.reason(), "Succeeded");
+}
+
+#[test]
+fn a_lost_host_gives_no_attempt_beyond_retries_and_the_last_one_is_waited_for() {
+    for retries in [0, 2] {
+        let mut world = World::new(json!({"retries": retries}));
+        for _ in 0..5 {
+            world.end(Lost);
+            world.wait_until(world.now + 1000);
+        }
+        assert_eq!((world.created.len(), world.reason()), (retries + 1, "HostLost".into()));
+        world.end(Succeeded);
+        assert_eq!(world.reason(), "Succeeded");
+    }
+}
+
+#[test]
+fn a_run_on_a_lost_host_does_not_hold_up_the_next_tick() {
+    let mut world = World::new(json!({"schedule": "@hourly", "retries": 0}));
+    world.wait_until(3600);
+    world.end(Lost);
+    world.wait_until(7300);
+    assert_eq!(world.created, [3600, 7200]);
+    assert_eq!(world.task.runs()[0].reason, "HostLost");
 }

@@ -42,7 +42,9 @@ impl Images {
             None => Image::default(),
         };
         let count = image.layers.len() + contents.layers.len();
-        (image.pinned, image.is_disk) = (None, contents.is_disk());
+        image.pinned = None;
+        image.index = None;
+        image.is_disk = contents.is_disk();
         if !(1..=if image.is_disk { 1 } else { MAX_LAYERS }).contains(&count) {
             return Err(ImageError::Invalid(format!("it cannot have {count} layers")));
         }

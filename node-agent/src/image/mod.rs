@@ -47,6 +47,9 @@ pub struct Image {
     pub is_disk: bool,
     /// Its reference by digest, which gives these layers whatever becomes of its tag.
     pub pinned: Option<String>,
+    /// The same for hosts of any architecture, if the registry has a list of builds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
     pub env: Vec<String>,
@@ -116,6 +119,13 @@ impl ImageError {
     }
 }
 
+/// What a tag other than `latest` stands for, if it has been pulled before.
+#[derive(Clone, Copy, PartialEq)]
+enum Tags {
+    AsKept,
+    LookedUp,
+}
+
 type Attempt = Option<(Instant, Result<Image, ImageError>)>;
 
 pub struct Images {
@@ -140,11 +150,31 @@ impl Images {
 
     /// An image that is here is used without asking its registry, unless its tag is `latest`.
     pub async fn ensure(&self, reference: &str, login: Option<Login<'_>>) -> Result<Image, ImageError> {
+        self.get(reference, login, Tags::AsKept).await
+    }
+
+    /// For a Machine of an App, whose digest the others of its revision are given. So a tag is looked up, and the image is
+    /// pinned for any architecture.
+    pub async fn ensure_for_replica(
+        &self,
+        reference: &str,
+        login: Option<Login<'_>>,
+    ) -> Result<Image, ImageError> {
+        let mut image = self.get(reference, login, Tags::LookedUp).await?;
+        image.pinned = image.index.take().or(image.pinned);
+        Ok(image)
+    }
+
+    async fn get(&self, reference: &str, login: Option<Login<'_>>, tags: Tags) -> Result<Image, ImageError> {
         if reference == HOST_IMAGE {
             return Ok(host::image(&self.layers).await?);
         }
-        let reference: Reference =
+        let mut reference: Reference =
             reference.parse().map_err(|error| ImageError::Invalid(format!("{error}")))?;
+        // Beside a digest, a tag says nothing.
+        if let Some(digest) = reference.digest() {
+            reference = reference.clone_with_digest(digest.into());
+        }
         let (scope, auth) = match login {
             Some(Login { namespace, config }) => {
                 (namespace, credentials::find(config, reference.registry())?)
@@ -152,8 +182,9 @@ impl Images {
             None => ("", RegistryAuth::Anonymous),
         };
         let name = files::digest_name(&[scope.as_bytes(), reference.whole().as_bytes()]);
-        let (path, is_floating) =
-            (self.pulled.join(&name), reference.digest().is_none() && reference.tag() == Some("latest"));
+        let path = self.pulled.join(&name);
+        let is_latest = reference.tag() == Some("latest");
+        let is_floating = is_latest || (tags == Tags::LookedUp && reference.digest().is_none());
         let kept = || {
             let image: Image = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
             image.layers.iter().all(|layer| self.layers.has(layer)).then_some(image)
@@ -171,6 +202,8 @@ impl Images {
             Err(error @ ImageError::Failed(_)) => kept().ok_or(error),
             // That is also how it looks when a public registry's token service is down.
             Err(error @ ImageError::Denied) if scope.is_empty() => kept().ok_or(error),
+            // What is here is good enough for any other Machine.
+            Err(error) if !is_latest => kept().ok_or(error),
             result => result,
         };
         attempt.insert((Instant::now(), result)).1.clone()
@@ -239,12 +272,12 @@ impl Images {
             return Err(ImageError::Invalid("it has no files".into()));
         }
         let record = serde_json::to_vec(&image).map_err(anyhow::Error::from)?;
-        let by_digest = self.pulled.join(files::digest_name(&[
-            scope.as_bytes(),
-            image.pinned.as_deref().unwrap_or_default().as_bytes(),
-        ]));
+        let by_digest =
+            |pinned: &String| self.pulled.join(files::digest_name(&[scope.as_bytes(), pinned.as_bytes()]));
+        let paths: Vec<PathBuf> =
+            image.pinned.iter().chain(&image.index).map(by_digest).chain([path]).collect();
         threads::blocking(move || {
-            [by_digest, path].iter().try_for_each(|path| files::replace(path, &record, 0o600, Survives::Kill))
+            paths.iter().try_for_each(|path| files::replace(path, &record, 0o600, Survives::Kill))
         })
         .await?;
         Ok(image)

@@ -54,10 +54,10 @@ impl Remote {
                 read_timeout: Some(SILENCE_DEADLINE),
                 ..Default::default()
             })?;
-            let (manifest, digest) = client.pull_image_manifest(&reference, auth).await?;
-            Ok((client, manifest, digest))
+            let found = client.pull_image_manifest_and_list_digest(&reference, auth).await?;
+            Ok((client, found))
         };
-        let (client, manifest, digest) = match fetch(ClientProtocol::Https).await {
+        let (client, (manifest, digest, index_digest)) = match fetch(ClientProtocol::Https).await {
             Err(OciDistributionError::RequestError(_))
                 if may_be_plain || is_loopback(reference.registry()) =>
             {
@@ -94,6 +94,7 @@ impl Remote {
             .map(|(descriptor, diff_id)| Blob { descriptor, diff_id })
             .collect();
         remote.image.pinned = Some(remote.reference.clone_with_digest(digest).whole());
+        remote.image.index = index_digest.map(|digest| remote.reference.clone_with_digest(digest).whole());
         remote.image.configure(configuration.config.unwrap_or_default());
         Ok(remote)
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hearth_client::inputs::{self, Inputs};
 use hearth_types::image::ImageRef;
-use hearth_types::{MachineSpec, Outcome, Placement};
+use hearth_types::{MachineSpec, Outcome, Placement, labels};
+use kube::ResourceExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::worker::Worker;
@@ -26,12 +27,18 @@ impl Worker {
             self.report_waiting(Outcome::reconciling("Starting", format!("getting the image {name}")));
         }
         let config = inputs.docker_config.clone();
+        let is_replica = placement.labels().contains_key(labels::APP);
         let pull = async move {
             match built {
                 Some(built) => from_blobs(node, &namespace, &spec, built).await,
                 None => {
                     let login = config.as_deref().map(|config| Login { namespace: &namespace, config });
-                    node.images.ensure(&name, login).await.map_err(|error| error.outcome(&name))
+                    let image = if is_replica {
+                        node.images.ensure_for_replica(&name, login).await
+                    } else {
+                        node.images.ensure(&name, login).await
+                    };
+                    image.map_err(|error| error.outcome(&name))
                 }
             }
         };

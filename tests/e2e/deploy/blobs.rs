@@ -103,6 +103,7 @@ fn blobs_and_layers_go_once_nothing_needs_them_and_not_before() {
             Cluster::up_with(Store::Embedded, "--keep-blobs 3s --keep-images 2s --min-free-disk 0");
         let folder = project(&[("hearth.build", SERVE), ("index.html", "one")]);
         cluster.deploy(&folder, "");
+        cluster.trust_new_versions("web");
         write(&folder, &[("index.html", "two")]);
         cluster.deploy(&folder, "");
         cluster.settled_machines();

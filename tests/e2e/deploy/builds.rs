@@ -65,6 +65,7 @@ fn a_python_app_installs_its_packages_once_and_an_unchanged_redeploy_does_nothin
     );
     assert_eq!(cluster.settled_machines(), machines);
 
+    cluster.trust_new_versions("web");
     write(&folder, &[("word.txt", "two")]);
     let said = cluster.deploy(&folder, "");
     assert!(said.contains("==> run 1") && !said.contains("==> packages"), "{said}");
@@ -142,6 +143,7 @@ fn without_a_build_file_no_machine_builds_and_the_printed_manifests_follow_the_i
         cluster.apply(&manifests);
         assert_says(&cluster.hearth("rollout status web"), &["revision 1"]);
 
+        cluster.trust_new_versions("web");
         // The App now follows its Image, and keeps the last build while a later one fails.
         cluster.api().write(
             "PATCH",

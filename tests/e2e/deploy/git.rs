@@ -40,6 +40,7 @@ fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
         );
         cluster.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": {"username": "ada", "password": "p $'w"}}));
         cluster.deploy(&folder, &flags);
+        cluster.trust_new_versions("web");
         assert_eq!([page(""), page("seen")], ["one", "/app: index.html /run: /tmp:\n"]);
         assert_eq!(cluster.wait_for_image("web", "Ready")["commit"], first);
 

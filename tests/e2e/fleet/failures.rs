@@ -38,18 +38,22 @@ fn a_lost_hosts_work_goes_elsewhere_and_it_stops_that_when_it_returns() {
         };
         cordon(true);
         let template = json!({"image": "host", "command": ["sleep", "999"]});
-        fleet.create("Task", "job", json!({"retries": 0, "template": template}));
+        fleet.create("Task", "job", json!({"retries": 1, "template": template}));
+        fleet.create("Task", "once", json!({"retries": 0, "template": template}));
         fleet.create("Volume", "db", json!({"size": "16Mi"}));
         fleet.create("App", "db", json!({"template": {"image": "host", "command": ["sleep", "999"], "volumes": [{"name": "db", "path": "/data"}]}}));
         let attempts = || {
             Value::from_iter(
                 fleet
-                    .items(&format!("{OURS}/machines?labelSelector=hearth.dev/task"))
+                    .items(&format!("{OURS}/machines?labelSelector=hearth.dev/task%3Djob"))
                     .iter()
                     .map(|machine| json!([machine["status"]["phase"], machine["status"]["host"] == "c"])),
             )
         };
         until("the Task runs", attempts, |attempts| *attempts == json!([["Running", true]]));
+        let once = || fleet.get(&format!("{OURS}/tasks/once"))["status"]["runs"][0]["machines"].take();
+        let attempt = until("the other has its attempt", once, Value::is_array);
+        fleet.wait_for("machines", attempt[0].as_str().unwrap(), "Running");
         fleet.wait_for("apps", "db", "Running");
         cordon(false);
 
@@ -66,6 +70,7 @@ fn a_lost_hosts_work_goes_elsewhere_and_it_stops_that_when_it_returns() {
         until("the Task runs elsewhere", attempts, |attempts| {
             *attempts == json!([["Terminating", true], ["Running", false]])
         });
+        fleet.wait_for("tasks", "once", "HostLost");
         fleet.hearth("delete namespace doomed --wait=false");
         let blocked = || fleet.get("/api/v1/namespaces/doomed")["status"].to_string();
         assert_says(
@@ -79,8 +84,10 @@ fn a_lost_hosts_work_goes_elsewhere_and_it_stops_that_when_it_returns() {
         until(
             "only what was not replaced is left there",
             || fleet.nodes[2].machine_links(),
-            |count| *count == 2,
+            |count| *count == 3,
         );
+        fleet.wait_for("tasks", "once", "Running");
+        assert_eq!(once(), attempt);
         until("the database is the same one", || fleet.replicas("db"), |now| *now == db);
         let old = fleet.replicas("web");
         fleet.hearth("rollout restart web");

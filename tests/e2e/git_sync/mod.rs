@@ -2,6 +2,7 @@
 
 mod faults;
 mod kustomize;
+mod meant;
 mod remotes;
 mod rights;
 mod working;

@@ -66,6 +66,8 @@ impl Admit for App {
     const NAME: fn(&str) -> Verdict = name::dns_label;
 
     fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        // A manifest that stops saying how many leaves that to whoever scales it.
+        self.spec.replicas = self.spec.replicas.or(stored.and_then(|stored| stored.spec.replicas));
         self.spec.fill_defaults();
         if let Some(name) =
             self.metadata.name.as_deref().filter(|name| stored.is_none() && site::is_preview_name(name))

@@ -16,6 +16,7 @@ const PARTS: &[(&str, &[Grant])] = &[
         "app",
         &[
             (READ, "apps machines servicenames images volumes secrets configmaps"),
+            ("list", "hosts placements"),
             ("create delete", "machines"),
             ("create update", "servicenames"),
             ("patch", "apps/status"),

@@ -15,6 +15,9 @@ use crate::machine::{MachineTemplate, Restart};
 use crate::validation::Problems;
 use crate::{Duration, Outcome, limits, name};
 
+/// A new version whose command has been started again this often, and has not proved itself, is not waited for.
+pub const HOPELESS_RESTARTS: u32 = 4;
+
 /// How many Machines to keep running, and what they run.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -43,10 +46,10 @@ use crate::{Duration, Outcome, limits, name};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct AppSpec {
-    /// How many Machines to run, from 0 to 10,000. The default is 1.
+    /// How many Machines to run, from 0 to 10,000. A new App has 1. Leaving it out later keeps the count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
-    /// What each Machine runs. When it changes, new Machines replace the old as they become ready.
+    /// What each Machine runs. When its meaning changes, new Machines replace the old.
     pub template: MachineTemplate,
     /// Set it to `{}` to serve the template's `port` through the gateway, at `APP.NAMESPACE.DOMAIN`.
     #[serde(skip_serializing_if = "Option::is_none")]

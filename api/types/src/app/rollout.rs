@@ -4,12 +4,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Duration;
-use crate::machine::MachineTemplate;
+use crate::machine::{MachineTemplate, Restart};
 use crate::validation::Problems;
+use crate::{Duration, labels};
 
 const DEFAULT_SURGE_PERCENT: usize = 25;
 const DEFAULT_DEADLINE_SECONDS: u64 = 600;
+const DEFAULT_MIN_READY_SECONDS: u64 = 5;
 
 /// A number of Machines, or a share of `replicas` such as `25%`.
 pub type Amount = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -24,6 +25,9 @@ pub struct Rollout {
     /// How many fewer than `replicas` may be ready. A percentage is rounded down. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<Amount>,
+    /// How long a new version must stay ready, with no restart, before old Machines go. It serves meanwhile. The default is 5s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_ready: Option<Duration>,
     /// After this long an unfinished rollout is Stalled. It goes on all the same. The default is 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Duration>,
@@ -39,13 +43,38 @@ pub struct Revision {
     pub hash: String,
     /// When its rollout began.
     pub started_at: Time,
-    /// Whether all of the App's Machines have been ready with it.
+    /// Whether all of the App's Machines have been ready with it, and it has proved itself.
     pub completed: bool,
     /// The template.
     pub template: MachineTemplate,
     /// The App's `suspendAfterIdle`, which its Machines have too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend_after_idle: Option<Duration>,
+    /// What the tag in its `image` stood for when its first Machine started. All of its Machines run that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_digest: Option<String>,
+    /// Why an App with a Volume gave it up, and went back to the last one that completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+impl Revision {
+    /// Its template as an App's spec would have it.
+    pub fn declared(&self) -> MachineTemplate {
+        without_inputs(&self.template)
+    }
+
+    /// Whether it means the same as these fields of an App's spec, whatever its Secrets and ConfigMaps held.
+    pub fn is_declared_as(&self, template: &MachineTemplate, suspend_after_idle: &Option<Duration>) -> bool {
+        self.suspend_after_idle == *suspend_after_idle
+            && self.declared().means_the_same_as(&without_inputs(template), Restart::Always)
+    }
+}
+
+fn without_inputs(template: &MachineTemplate) -> MachineTemplate {
+    let mut template = template.clone();
+    template.annotations.remove(labels::INPUTS);
+    template
 }
 
 /// In hundredths of a Machine. `None` if it is malformed.
@@ -66,6 +95,10 @@ impl Rollout {
         let of = |amount: &Option<Amount>| hundredths(amount.as_ref()?, replicas);
         let surge = of(&self.max_surge).unwrap_or(DEFAULT_SURGE_PERCENT * replicas).div_ceil(100);
         (surge, (of(&self.max_unavailable).unwrap_or(0) / 100).max(usize::from(surge == 0)))
+    }
+
+    pub fn min_ready(&self) -> Duration {
+        self.min_ready.clone().unwrap_or(Duration::from_secs(DEFAULT_MIN_READY_SECONDS))
     }
 
     pub fn deadline(&self) -> Duration {

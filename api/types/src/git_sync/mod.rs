@@ -1,5 +1,6 @@
 //! The GitSync kind: a folder of a Git repository that is kept applied.
 
+mod kustomize;
 mod remote;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -7,6 +8,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::kustomize::kustomize_schema;
 pub use self::remote::{Protocol, Remote};
 use crate::condition::Condition;
 use crate::image::{Git, SecretRef};
@@ -100,6 +102,15 @@ pub struct GitSyncStatus {
     /// When that was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_at: Option<Time>,
+    /// Where that commit was read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Git>,
+    /// Whether kustomize's patches merged lists in that commit. It is unset only for one that the first release applied.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub merges_lists: bool,
+    /// The ID of a later commit, while only a part of that has been applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applying: Option<String>,
     /// The last commit that was fetched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<Commit>,

@@ -2,6 +2,7 @@
 
 mod env;
 mod lifetime;
+mod meaning;
 mod network;
 mod probe;
 mod resources;

@@ -40,7 +40,7 @@ const DEFAULT_KEEP_SECONDS: u64 = 3600;
 pub struct TaskSpec {
     /// What each attempt runs.
     pub template: MachineTemplate,
-    /// How often a run that fails is tried again, each time in a new Machine. The default is 1.
+    /// How often a run that fails, or loses its host, is tried again, each time in a new Machine. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u32>,
     /// A run is stopped, and has failed, after this long for all its attempts. There is no default.
@@ -95,6 +95,9 @@ pub struct TaskStatus {
     /// The last value of the annotation `hearth.dev/run-request` that got its run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_request: Option<String>,
+    /// The template of its latest run. A template that means the same is no reason for another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<MachineTemplate>,
     /// Those that are going on and the last 10 that have ended, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Run>,
@@ -136,7 +139,7 @@ pub struct Run {
     pub finished_at: Option<Time>,
     /// The Machine of each attempt. Their logs outlast them.
     pub machines: Vec<String>,
-    /// How many of those were on a host that was lost. They do not count against `retries`.
+    /// How many of those were on a host that was lost, and were replaced.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub lost: u32,
     /// The last of those has not been seen to exist yet.

@@ -155,6 +155,7 @@ impl Deploy {
         let (revision, url) =
             (app.history().last().map(|current| current.number), app.status.and_then(|status| status.url));
         let state = if is_changed { "is serving" } else { "has not changed, and is serving" };
+        let state = if app.spec.replicas() == 0 { "is scaled to 0, at" } else { state };
         remark(format_args!("{name} {state} revision {}", revision.unwrap_or_default()));
         url.iter().try_for_each(say)?;
         Ok(

@@ -4,41 +4,46 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, future};
 use hearth_client::logs::Selection;
 use hearth_client::watch::{Change, changes};
+use hearth_types::app::HOPELESS_RESTARTS;
 use hearth_types::{App, Machine, labels};
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
+use crate::apps::completion;
 use crate::objects::Cluster;
 use crate::output::{self, Coded, remark};
 
-/// A command that has ended this often without getting ready is not waited for until the deadline.
-const HOPELESS_RESTARTS: u32 = 4;
 const SHOWN_LINES: u64 = 20;
 const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Updating", "ScalingDown"];
 
-pub async fn until_serving(cluster: &Cluster, app: &App) -> Result<App> {
-    let app = cluster.hearth.until_app(app, |_| true).await?;
+pub async fn until_serving(cluster: &Cluster, asked: &App) -> Result<App> {
+    let app = cluster.hearth.until_app(asked, |_| true).await?;
     let Some(current) = app.history().last() else {
-        return Ok(cluster.hearth.until_rolled_out(&app, |_| {}).await?);
+        return completion::until_complete(cluster, &app, |_| {}).await;
     };
     let selector = format!("{}={},{}={}", labels::APP, app.name_any(), labels::TEMPLATE, current.hash);
     let spinner = output::spinner("Starting");
-    let rollout = cluster.hearth.until_rolled_out(
+    let rollout = completion::until_complete(
+        cluster,
         &app,
         output::waiting(&spinner, "Starting", |reason| !UNEVENTFUL.contains(&reason)),
     );
+    // One with a Volume gives up by itself, and goes back to its last good version.
+    let goes_back =
+        !app.spec.template.spec.volumes.is_empty() && app.history().iter().any(|earlier| earlier.completed);
     let error = tokio::select! {
         rolled_out = rollout => match rolled_out {
-            Ok(app) => return Ok(app),
-            Err(error) => anyhow::Error::from(error),
+            Ok(found) => return completion::ensure_not_overtaken(asked, &found).map(|()| found),
+            Err(error) => error,
         },
-        Some(machine) = crash_loop(cluster, &selector), if !current.completed => {
+        Some(machine) = crash_loop(cluster, &selector), if !current.completed && !goes_back => {
             let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
-            let meanwhile = match app.history().iter().any(|earlier| earlier.completed) {
-                true => format!("; the old version keeps serving, and `hearth rollout undo {}` goes back to it", app.name_any()),
-                false => String::new(),
+            let meanwhile = if is_old_version_serving(cluster, &app, &current.hash).await {
+                format!("; the old version keeps serving, and `hearth rollout undo {}` goes back to it", app.name_any())
+            } else {
+                String::new()
             };
             Coded("failed", format!("the new version keeps ending: {why}{meanwhile}")).into()
         }
@@ -46,6 +51,16 @@ pub async fn until_serving(cluster: &Cluster, app: &App) -> Result<App> {
     drop(spinner);
     let _ = show_log(cluster, &selector).await;
     Err(error)
+}
+
+async fn is_old_version_serving(cluster: &Cluster, app: &App, hash: &str) -> bool {
+    let selector = format!("{}={},{}!={hash}", labels::APP, app.name_any(), labels::TEMPLATE);
+    let old = cluster
+        .hearth
+        .api::<Machine>(&cluster.namespace)
+        .list(&ListParams::default().labels(&selector))
+        .await;
+    old.is_ok_and(|old| old.iter().any(|machine| machine.is_ready() || machine.is_asleep()))
 }
 
 async fn crash_loop(cluster: &Cluster, selector: &str) -> Option<Machine> {
@@ -71,8 +86,11 @@ async fn show_log(cluster: &Cluster, selector: &str) -> Result<()> {
         .api::<Machine>(&cluster.namespace)
         .list(&ListParams::default().labels(selector))
         .await?;
-    let Some(machine) = machines.iter().find(|machine| !machine.is_ready()) else { return Ok(()) };
-    let previous = machine.status.as_ref().is_some_and(|status| status.restarts > 0);
+    let has_restarted = |machine: &Machine| machine.status.as_ref().is_some_and(|status| status.restarts > 0);
+    let Some(machine) = machines.iter().find(|machine| !machine.is_ready() || has_restarted(machine)) else {
+        return Ok(());
+    };
+    let previous = has_restarted(machine);
     let (name, selection) =
         (machine.name_any(), Selection { tail_lines: Some(SHOWN_LINES), previous, ..Default::default() });
     let lines: Vec<_> = cluster.hearth.log_lines(&cluster.namespace, &name, selection).try_collect().await?;

@@ -190,6 +190,7 @@ mod tests {
     fn the_server_is_no_way_to_what_machines_cannot_reach() {
         let passes = |allows_local, address: &str| {
             let settings = Settings {
+                memory: Default::default(),
                 allows_local,
                 cluster_ranges: vec!["10.214.0.0/15".parse().unwrap()],
                 scratch: "".into(),

@@ -18,7 +18,12 @@ const UNREADABLE: &str = "InvalidManifest";
 const MAP_BYTES: usize = 640;
 
 /// `held` are the files from which objects have been applied.
-pub async fn under(tree: &Tree, path: &str, held: HashSet<String>) -> Result<Documents, Trouble> {
+pub async fn under(
+    tree: &Tree,
+    path: &str,
+    held: HashSet<String>,
+    lists: kustomize::Lists,
+) -> Result<Documents, Trouble> {
     let broken = |error: anyhow::Error| {
         Trouble::stalled(UNREADABLE, format!("cannot read the path {path:?}: {error:#}"))
     };
@@ -57,7 +62,7 @@ pub async fn under(tree: &Tree, path: &str, held: HashSet<String>) -> Result<Doc
     };
     let mut found = tokio::task::spawn_blocking(parse).await.map_err(|error| broken(error.into()))??;
     for (number, folder) in built.iter().enumerate() {
-        found.add(kustomize::build(tree, folder, &tree.scratch().join(number.to_string())).await)?;
+        found.add(kustomize::build(tree, folder, &tree.scratch().join(number.to_string()), lists).await)?;
     }
     Trouble::check(UNREADABLE, found.failures).map(|()| found.documents)
 }

@@ -10,10 +10,10 @@ use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hearth_manifests::Origin;
-use hearth_types::git_sync::Failure;
+use hearth_types::git_sync::{Failure, kustomize_schema};
 use hearth_types::manifest::{self, Document};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
 use super::tree::{Tree, join};
@@ -26,6 +26,16 @@ const INCLUDES: [&str; 6] = ["resources", "bases", "components", "generators", "
 const MOST_FOLDERS: usize = 1000;
 const ORIGINS: &str = "originAnnotations";
 const ORIGIN: &str = "config.kubernetes.io/origin";
+
+const SCHEMA_FILE: &str = ".hearth-schema.json";
+
+/// What a patch does with `env` and the other lists whose items have keys.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lists {
+    Merged,
+    /// As in the first release. A commit that it applied keeps its meaning, so that an upgrade rolls nothing.
+    Replaced,
+}
 
 /// The kustomization that a folder has.
 pub fn file_in(tree: &Tree, folder: &str) -> Option<String> {
@@ -41,11 +51,19 @@ struct Stage {
     files: BTreeMap<String, String>,
 }
 
-pub async fn build(tree: &Tree, folder: &str, scratch: &Path) -> Result<Documents, Failure> {
+pub async fn build(tree: &Tree, folder: &str, scratch: &Path, lists: Lists) -> Result<Documents, Failure> {
     let top = Origin { file: file_in(tree, folder).unwrap_or_default(), line: 1 };
     let mut stage = gather(tree, folder).await?;
     let built = async {
+        // A build has one schema, so one that the repository brings is left in force.
+        let has_schema =
+            stage.kustomizations.values().flat_map(Map::keys).any(|key| key.eq_ignore_ascii_case("openapi"));
         let fields = stage.kustomizations.get_mut(&top.file).context("it is missing")?;
+        if lists == Lists::Merged && !has_schema {
+            fs::create_dir_all(scratch.join(folder))?;
+            fs::write(scratch.join(folder).join(SCHEMA_FILE), kustomize_schema().to_string())?;
+            fields.insert("openapi".into(), json!({"path": SCHEMA_FILE}));
+        }
         let asked = fields.entry("buildMetadata").or_insert(Value::Array(Vec::new()));
         let asked = asked.as_array_mut().context("buildMetadata must be a list")?;
         let keeps_origins = asked.contains(&ORIGINS.into());

@@ -18,6 +18,7 @@ use hearth_types::git_sync::Commit;
 use serde_json::Value;
 
 use self::access::Access;
+use self::kustomize::Lists;
 use self::repository::Repository;
 use self::tree::Tree;
 use super::Shared;
@@ -35,12 +36,14 @@ pub struct Fetched {
     pub documents: Result<Documents, Trouble>,
 }
 
-/// `None` if the listing is still `known`. `held` are the files from which objects have been applied.
+/// `None` if the listing is still `known`. `held` are the files from which objects have been applied. In the commit
+/// `unmerged`, kustomize's patches replace lists.
 pub async fn fetch(
     shared: Arc<Shared>,
     sync: Arc<GitSync>,
     known: Option<Vec<u8>>,
     held: HashSet<String>,
+    unmerged: Option<String>,
 ) -> Result<Option<Fetched>, Trouble> {
     let failed = |error: anyhow::Error| {
         Trouble::stalled("FetchFailed", format!("cannot fetch {}: {error:#}", sync.spec.url))
@@ -59,7 +62,8 @@ pub async fn fetch(
         let listing =
             if String::from_utf8_lossy(&listing).contains(&commit.id) { listing } else { Vec::new() };
         let tree = Tree::of(repository, &commit.id).await?;
-        let documents = documents::under(&tree, git.path.as_deref().unwrap_or_default(), held).await;
+        let lists = if unmerged.as_ref() == Some(&commit.id) { Lists::Replaced } else { Lists::Merged };
+        let documents = documents::under(&tree, git.path.as_deref().unwrap_or_default(), held, lists).await;
         Ok(Some(Fetched { listing, commit, documents }))
     };
     let late = |_| Err(anyhow::anyhow!("it took more than {} s", DEADLINE.as_secs()));

@@ -2,7 +2,7 @@
 //!
 //! A commit is fetched in the background and becomes the `candidate`. Once its dependencies are Ready and the server has
 //! accepted a dry run of all of it, it becomes `current`, which is kept applied. So a remote that is down, or a bad
-//! commit, leaves the last good one in force.
+//! commit, leaves the last good one in force. A worker that has none recalls the one in the status from `memory`.
 
 mod round;
 
@@ -19,7 +19,7 @@ use super::live::Live;
 use super::revision::Revision;
 use super::source::{self, Fetched};
 use super::trouble::Trouble;
-use super::{Shared, key};
+use super::{Shared, key, memory};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -46,6 +46,12 @@ struct Worker<'a> {
     /// Why the server would not have the candidate, until it is tried again.
     refused: Option<Trouble>,
     current: Option<Revision<'a>>,
+    /// At most one, which looks for the last good commit.
+    recalling: JoinSet<Option<Fetched>>,
+    /// It is tried at most once after each fetch.
+    may_recall: bool,
+    /// Whether `current` has been put in memory.
+    is_remembered: bool,
     live: Live,
     /// Until then, what has been applied may not show in the status of the objects that name it.
     unsettled_until: Instant,
@@ -75,6 +81,9 @@ pub async fn run(shared: Arc<Shared>, sync: Arc<GitSync>) {
         candidate: None,
         refused: None,
         current: None,
+        recalling: JoinSet::new(),
+        may_recall: false,
+        is_remembered: false,
         live: Live::default(),
         unsettled_until: Instant::now(),
         next_try: None,
@@ -97,6 +106,7 @@ pub async fn run(shared: Arc<Shared>, sync: Arc<GitSync>) {
                 earliest = Instant::now();
                 true
             }
+            Some(Ok(recalled)) = worker.recalling.join_next() => worker.take_recalled(recalled),
             () = sleep_until(worker.next_fetch), if may_fetch => {
                 worker.start_fetch();
                 false
@@ -136,6 +146,7 @@ impl Worker<'_> {
         // All that was learnt was for another source, or with other rights.
         if is_new || !self.is_active() {
             (self.fetching, self.fetched, self.candidate, self.refused, self.current) = Default::default();
+            self.recalling = JoinSet::new();
             self.live = Live::default();
         }
         is_new
@@ -154,13 +165,48 @@ impl Worker<'_> {
     fn start_fetch(&mut self) {
         let (request, known) = (self.sync.request().cloned(), self.fetched.clone().and_then(Result::ok));
         let held = self.status.inventory.iter().map(|entry| entry.file.clone()).collect();
-        let fetch = source::fetch(self.shared.clone(), self.sync.clone(), known, held);
+        let fetch =
+            source::fetch(self.shared.clone(), self.sync.clone(), known, held, self.unmerged_commit());
         self.fetching.spawn(async { (request, fetch.await) });
         self.next_fetch =
             Instant::now() + self.sync.spec.interval().min(Duration::from_secs(u32::MAX.into()));
     }
 
+    fn unmerged_commit(&self) -> Option<String> {
+        self.status.revision.clone().filter(|_| !self.status.merges_lists)
+    }
+
+    /// For when the latest commit cannot be applied, and no other is in force.
+    fn start_recall(&mut self) {
+        if !std::mem::take(&mut self.may_recall) || !self.recalling.is_empty() {
+            return;
+        }
+        // To go back over a part of a later commit could run an old migration again.
+        let is_whole =
+            self.status.applying.is_none() && self.status.source == Some(memory::source_of(&self.sync));
+        if let Some(id) = self.status.revision.clone().filter(|_| is_whole) {
+            self.recalling.spawn(memory::recall(
+                self.shared.clone(),
+                self.sync.clone(),
+                id,
+                self.unmerged_commit(),
+            ));
+        }
+    }
+
+    /// Says whether a round is due.
+    fn take_recalled(&mut self, recalled: Option<Fetched>) -> bool {
+        let Some(Fetched { commit, documents: Ok(documents), .. }) = recalled else { return false };
+        if self.current.is_some() {
+            return false;
+        }
+        self.current = Revision::new(&self.sync, commit, documents, self.kinds).ok();
+        self.is_remembered = false;
+        true
+    }
+
     fn take(&mut self, request: Option<String>, result: Result<Option<Fetched>, Trouble>) {
+        self.may_recall = true;
         (self.status.handled_request, self.refused) = (request, None);
         let Fetched { listing, commit, documents } = match result {
             Ok(Some(fetched)) => fetched,

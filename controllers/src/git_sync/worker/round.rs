@@ -18,7 +18,7 @@ use crate::git_sync::account::Account;
 use crate::git_sync::prune::{self, Fate};
 use crate::git_sync::revision::{Id, Revision};
 use crate::git_sync::trouble::Trouble;
-use crate::git_sync::{apply, dependencies};
+use crate::git_sync::{apply, dependencies, memory};
 
 /// An App rolls on these with no change of its own generation, and needs a moment to say so.
 const INPUTS: [&str; 3] = ["ConfigMap", "Secret", "Image"];
@@ -61,7 +61,10 @@ impl<'a> Worker<'a> {
         };
         self.live.catch_up();
         let blocker = self.promote().await;
-        let Some(mut current) = self.current.take() else { return Ok(fetched.err().or(blocker)) };
+        let Some(mut current) = self.current.take() else {
+            self.start_recall();
+            return Ok(fetched.err().or(blocker));
+        };
         let (is_latest, mut changed) = (fetched.is_ok() && self.candidate.is_none(), Vec::new());
         let is_repair = self.status.revision.as_ref() == Some(&current.commit.id);
         let mut result = self.converge(&mut current, &mut changed).await;
@@ -105,6 +108,7 @@ impl<'a> Worker<'a> {
             Ok(()) => {
                 self.live.narrow_to(&candidate);
                 self.current = Some(candidate);
+                self.is_remembered = false;
             }
             Err(trouble) => (self.candidate, self.refused) = (Some(candidate), Some(trouble)),
         }
@@ -120,6 +124,8 @@ impl<'a> Worker<'a> {
     }
 
     async fn converge(&mut self, current: &mut Revision<'a>, changed: &mut Vec<Id>) -> Result<(), Trouble> {
+        let source = Some(memory::source_of(&self.sync));
+        let is_new_commit = self.status.revision.as_ref() != Some(&current.commit.id);
         if !self.live.covers(current) || !apply::differing(current, &self.live).is_empty() {
             let account = Account::of(&self.sync, &self.shared.client).await?;
             self.live.cover(current, &account).await?;
@@ -127,7 +133,12 @@ impl<'a> Worker<'a> {
             apply::check_claims(current, &ids, &self.live, &self.sync, &self.shared.syncs.borrow())?;
             // The inventory has an object before the store does, so that a crash cannot leave one that is never pruned.
             self.list(current);
-            if self.status.inventory.len() > self.written.inventory.len() {
+            if is_new_commit || self.status.source != source {
+                self.status.applying = Some(current.commit.id.clone());
+            }
+            if self.status.inventory.len() > self.written.inventory.len()
+                || self.status.applying != self.written.applying
+            {
                 self.report(
                     Outcome::reconciling("Applying", format!("applying {}", current.commit.short_id()))
                         .into(),
@@ -140,7 +151,15 @@ impl<'a> Worker<'a> {
         } else {
             self.list(current);
         }
-        if self.status.revision.replace(current.commit.id.clone()) != self.status.revision {
+        if !self.is_remembered {
+            memory::remember(&self.shared.settings.memory, &self.sync, current).await;
+            self.is_remembered = true;
+        }
+        self.status.applying = None;
+        self.status.source = source;
+        if is_new_commit {
+            self.status.revision = Some(current.commit.id.clone());
+            self.status.merges_lists = true;
             self.status.applied_at = Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time);
         }
         Ok(())

@@ -17,6 +17,7 @@ mod supervisor;
 mod traffic;
 mod user;
 mod vm;
+mod volume;
 
 use std::fs::File;
 use std::io;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown};
 use std::path::Path;
 
 use base64::Engine;
@@ -39,11 +39,9 @@ pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
             .map_err(|error| failed(&file.path, error))?;
     }
     for volume in &bootstrap.volumes {
-        // It is new for as long as it is empty and root's, whatever became of an earlier start.
-        let is_new = || Ok(fs::metadata(volume)?.uid() == 0 && fs::read_dir(volume)?.next().is_none());
-        is_new()
-            .and_then(|is_new| if is_new { chown(volume, Some(user.uid), Some(user.gid)) } else { Ok(()) })
-            .map_err(|error| failed(volume, error))?;
+        super::volume::hand_over(Path::new(volume), user).map_err(|error| {
+            format!("cannot give the Volume at {volume} to the user {}: {error}", user.uid)
+        })?;
     }
     let cwd = &bootstrap.main.cwd;
     if !Path::new(cwd).is_dir() {
