@@ -46,11 +46,18 @@ fn a_version_that_crashes_soon_after_its_start_replaces_no_good_one() {
         apply("worker", shell("sleep 0.7; exit 1"));
         apply("web", server("busybox httpd -f -p 8000 & sleep 0.7; kill $!; exit 1"));
         apply("first", shell("sleep 1.5; exit 1"));
+        for (app, good) in ["worker", "web"].into_iter().zip(&good) {
+            let restarts = || {
+                cluster.kubectl(&format!("get machines -l hearth.dev/app={app} -o jsonpath={{..restarts}}"))
+            };
+            until("the new version has crashed twice", restarts, |counts| {
+                counts.split(' ').any(|count| count.parse().is_ok_and(|count: u32| count > 1))
+            });
+            assert!(machines(&cluster, app).is_superset(good), "{app}");
+        }
         for app in ["first", "worker", "web"] {
-            assert_says(
-                &cluster.try_hearth(&format!("rollout status {app}")).unwrap_err(),
-                &["has not finished in 2s"],
-            );
+            let said = cluster.try_hearth(&format!("rollout status {app}")).unwrap_err();
+            assert_says(&said, &["has not finished in 2s"]);
         }
         let warnings =
             || cluster.kubectl("get events --field-selector involvedObject.name=worker,type=Warning");
@@ -60,13 +67,16 @@ fn a_version_that_crashes_soon_after_its_start_replaces_no_good_one() {
             || cluster.kubectl("get app worker -o jsonpath={.status.history[*].completed}"),
             |completed| completed == "true false",
         );
-        for (app, good) in ["worker", "web"].into_iter().zip(good) {
-            assert_eq!(
-                cluster.hearth(&format!("rollout undo {app}")),
-                format!("{app} is rolled out at revision 3\n")
-            );
-            assert_eq!(machines(&cluster, app), good);
-        }
+
+        let first = cluster.kubectl("get app worker -o jsonpath={.status.history[0].hash}");
+        cluster.kubectl(&format!("delete machine worker-{first}-0"));
+        let of_first = || {
+            cluster.kubectl(&format!("get machines -l hearth.dev/template={first} -o jsonpath={{..phase}}"))
+        };
+        until("a good Machine that goes comes back good", of_first, |phases| phases == "Running Running");
+
+        assert_eq!(cluster.hearth("rollout undo web"), "web is rolled out at revision 3\n");
+        assert_eq!(machines(&cluster, "web"), good[1]);
     });
 }
 

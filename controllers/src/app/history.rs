@@ -96,6 +96,13 @@ impl History {
         self.earlier.iter().rfind(|revision| revision.completed)
     }
 
+    /// That one, while the current revision has not completed. One that differs only in a Secret's data is no way
+    /// back, since a new Machine of it would get the same data.
+    pub fn way_back(&self) -> Option<&Revision> {
+        let Revision { completed, template, suspend_after_idle, .. } = &self.current;
+        self.last_good().filter(|good| !completed && !good.is_declared_as(template, suspend_after_idle))
+    }
+
     /// Marks the revisions that have had all of the App's Machines, and have proved themselves.
     pub fn note_completion(&mut self, wanted: usize, replicas: &[Replica]) {
         if wanted == 0 {

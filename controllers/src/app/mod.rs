@@ -160,12 +160,18 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action> {
 /// The current revision or, if that has been given up, the last good one.
 async fn choose_target(client: &Client, app: &App, history: &History) -> Result<Target> {
     if history.current.failure.is_some()
-        && let Some(good) = history.last_good()
-        && let Ok(runnable) = resolve::runnable(client, resolve::at_revision(app, good)).await?
+        && let Some(good) = way_back(client, app, history).await?
     {
-        return Ok(Target::new(runnable.app, good));
+        return Ok(good);
     }
     Ok(Target::new(app.clone(), &history.current))
+}
+
+/// The last good revision, if that can still run.
+async fn way_back(client: &Client, app: &App, history: &History) -> Result<Option<Target>> {
+    let Some(good) = history.way_back() else { return Ok(None) };
+    let runnable = resolve::runnable(client, resolve::at_revision(app, good)).await?;
+    Ok(runnable.ok().map(|runnable| Target::new(runnable.app, good)))
 }
 
 /// How a pass found an App's Machines.
@@ -192,7 +198,19 @@ async fn converge(
         let until_proven = trial.judge(&target.app, history, &mut replicas, Instant::now());
         target.learn_digest(&replicas);
         let app = &target.app;
-        let plan = plan::plan(target, &replicas, &taken);
+        let mut plan = plan::plan(target, &replicas, &taken);
+        // A version that fails does not get the places of old Machines that have gone for another reason.
+        let missing = plan::missing_old(app, &replicas);
+        let mut good = None;
+        if missing > 0 && target.hash == history.current.hash && trial::is_failing(app, history, &replicas) {
+            good = way_back(client, app, history).await?;
+            // One with a Volume cannot have several Machines.
+            good.take_if(|good| app.spec.replicas() > 1 && !good.app.spec.template.spec.volumes.is_empty());
+        }
+        if let Some(good) = &good {
+            plan.create = plan::free_names(good, &taken, missing);
+        }
+        let target = good.as_ref().unwrap_or(target);
         let obstacle = succession_obstacle(client, target, &replicas, &plan).await?;
         if plan == Plan::default() || obstacle.is_some() {
             service_name::publish(client, app, &replicas, &Plan::default()).await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use hearth_types::app::replica_name;
-use hearth_types::{Machine, Outcome, labels};
+use hearth_types::{App, Machine, Outcome, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
@@ -90,12 +90,8 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
     let old_and_ready = old.iter().filter(|replica| replica.is_ready).count();
     let room = (wanted + surge).saturating_sub(current.len() + old_and_ready);
     let due = if target.awaits_digest { wanted.min(1) } else { wanted };
-    let names = (0..).map(|index| replica_name(&app.name_any(), &target.hash, index));
     Plan {
-        create: names
-            .filter(|name| !taken_names.contains(name))
-            .take(due.saturating_sub(current.len()).min(room).min(MOST_CREATED))
-            .collect(),
+        create: free_names(target, taken_names, due.saturating_sub(current.len()).min(room)),
         delete: [finished, surplus, retired]
             .concat()
             .into_iter()
@@ -104,9 +100,21 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
     }
 }
 
+/// How many old Machines there are too few, while no new one is proven.
+pub fn missing_old(app: &App, replicas: &[Replica]) -> usize {
+    let (_, unavailable) = app.spec.leeway();
+    let old = replicas.iter().filter(|replica| !replica.is_current && !replica.is_finished).count();
+    (app.spec.replicas().max(0) as usize).saturating_sub(unavailable + old)
+}
+
+pub fn free_names(target: &Target, taken: &BTreeSet<String>, count: usize) -> Vec<String> {
+    let app = target.app.name_any();
+    let names = (0..).map(|index| replica_name(&app, &target.hash, index));
+    names.filter(|name| !taken.contains(name)).take(count.min(MOST_CREATED)).collect()
+}
+
 #[cfg(test)]
 pub mod tests {
-    use hearth_types::App;
     use serde_json::json;
 
     use super::*;

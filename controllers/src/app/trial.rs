@@ -2,7 +2,7 @@
 //!
 //! A new Machine serves as soon as it is ready. But until a revision has completed, its Machines take the place of
 //! old ones only once one of them has stayed ready for `rollout.minReady`. One that has been restarted must last that
-//! long itself. An App with a Volume has no room for both, so it goes back to its last good revision instead.
+//! long itself. While it fails, old Machines that are lost are made again. An App with a Volume has no room for both, so it goes back to its last good revision instead.
 //!
 //! The time is measured here, since a host's clock may be wrong. A controller that starts again only waits longer.
 
@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 
 use hearth_types::App;
 use hearth_types::condition::Standing;
+use k8s_openapi::jiff::Timestamp;
 
 use super::history::History;
 use super::plan::Replica;
+use super::status;
 
 /// The reasons of a Stalled Machine that its template is to blame for.
 const UNUSABLE: [&str; 5] =
@@ -64,12 +66,7 @@ impl Trial {
 
 /// Why the current revision of an App with a Volume is to be given up for the last good one, if it is.
 pub fn failure(app: &App, history: &History, replicas: &[Replica]) -> Option<String> {
-    let current = &history.current;
-    // One that differs only in a Secret's data would fail in the same way.
-    let has_way_back = history
-        .last_good()
-        .is_some_and(|good| !good.is_declared_as(&current.template, &current.suspend_after_idle));
-    if current.completed || app.spec.template.spec.volumes.is_empty() || !has_way_back {
+    if history.way_back().is_none() || app.spec.template.spec.volumes.is_empty() {
         return None;
     }
     let replica = replicas.iter().find(|replica| replica.is_current && !replica.is_ready)?;
@@ -80,9 +77,20 @@ pub fn failure(app: &App, history: &History, replicas: &[Replica]) -> Option<Str
     (is_unusable || keeps_ending).then(|| outcome.message.replace("; it is being started again", ""))
 }
 
+/// Whether the current revision has shown a fault, and has no Machine that has proved itself.
+pub fn is_failing(app: &App, history: &History, replicas: &[Replica]) -> bool {
+    let mut own = replicas.iter().filter(|replica| replica.is_current);
+    let is_faulty = |replica: &Replica| {
+        replica.restarts > 0
+            || replica.outcome.as_ref().is_some_and(|outcome| outcome.standing == Standing::Stalled)
+    };
+    let is_late =
+        status::deadline(app, history, replicas).is_some_and(|deadline| deadline <= Timestamp::now());
+    !own.clone().any(|replica| replica.is_proven) && (is_late || own.any(is_faulty))
+}
+
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::jiff::Timestamp;
     use serde_json::json;
 
     use super::*;
