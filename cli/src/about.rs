@@ -9,7 +9,7 @@ use hearth_types::{Quantity, limits as api};
 use serde_json::{Value, json};
 
 use crate::output::{CODES, say, table};
-use crate::{BAD_USAGE, FAILED, FAILED_OURSELVES, PASS_CODES_ON};
+use crate::{BAD_USAGE, FAILED, FAILED_OURSELVES, PASS_CODES_ON, READER_LEFT};
 
 pub fn manifest(mut program: Command) -> Result<Value> {
     program.build();
@@ -35,6 +35,7 @@ fn describe(command: &Command) -> Value {
             FAILED_OURSELVES.to_string(): "Hearth itself failed, or lost output",
             "126": "the command cannot be run",
             "127": "the command was not found",
+            READER_LEFT.to_string(): "the reader of its output left before the command had ended",
             "other": "the command's own, or 128 plus the signal that ended it",
         })
     } else {

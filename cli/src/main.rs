@@ -33,6 +33,8 @@ const BAD_USAGE: u8 = 2;
 const REVOKED: u8 = 3;
 /// For the commands whose exit code is otherwise their answer, or that of what they run.
 const FAILED_OURSELVES: u8 = 125;
+/// As a shell reports SIGPIPE. The reader of a stream left before its end, so the result is not known.
+const READER_LEFT: u8 = 141;
 const PASS_CODES_ON: [&str; 4] = ["run", "exec", "attach", "diff"];
 
 /// Runs services and sandboxes in microVMs and containers, declared in YAML, with no Kubernetes underneath.
@@ -152,22 +154,21 @@ fn main() -> ExitCode {
         Err(error) => return refuse(&error),
     };
     output::choose_json(arguments.json);
+    let failed = if PASS_CODES_ON.contains(&name.as_str()) { FAILED_OURSELVES } else { FAILED };
     let failure_code = |error: &Failure| match error.code.as_str() {
-        _ if PASS_CODES_ON.contains(&name.as_str()) => FAILED_OURSELVES,
+        _ if failed == FAILED_OURSELVES => failed,
         "usage" => BAD_USAGE,
         "revoked" => REVOKED,
-        _ => FAILED,
+        _ => failed,
+    };
+    let is_unread = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     };
     match run(arguments.command) {
-        Ok(done) => output::finish(&name, Ok(done), 0),
-        // As in `hearth get machines | head`: the reader has all that it wants.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Ok(done) => output::finish(&name, Ok(done), failed),
+        // As in `hearth logs NAME | head`: the reader has all that it wants, and there is no other result.
+        Err(error) if is_unread(&error) && name == "logs" => ExitCode::SUCCESS,
+        Err(error) if is_unread(&error) => READER_LEFT.into(),
         Err(error) => {
             let (own_code, failure) = (sandbox::exit_code_of(&error), Failure::of(error));
             let code = own_code.unwrap_or_else(|| failure_code(&failure));
@@ -196,7 +197,7 @@ fn refuse(error: &clap::Error) -> ExitCode {
             Err(Failure::new("usage", text.trim().trim_start_matches(output::ERROR_PREFIX).into())),
             code,
         ),
-        (true, false) => output::finish(name, Ok(json!({"text": text}).into()), 0),
+        (true, false) => output::finish(name, Ok(json!({"text": text}).into()), FAILED),
         (false, is_error) => error.print().map_or(FAILED, |()| if is_error { code } else { 0 }).into(),
     }
 }

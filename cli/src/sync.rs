@@ -46,7 +46,7 @@ impl Sync {
             ));
             return Ok(json!({"request": request}));
         }
-        let spinner = output::spinner("Fetching");
+        let spinner = output::spinner(format_args!("Fetching the repository of {}", self.name));
         let mut on_wait = output::waiting(&spinner, "Syncing", |reason| {
             ["DependencyNotReady", "Retrying"].contains(&reason)
         });

@@ -60,8 +60,9 @@ impl Run {
             ));
             return Ok(json!({"request": request}));
         }
-        let (spinner, (mut relay, showing)) = (output::spinner("Waiting"), Relay::new(&cluster));
-        let progress = spinner.clone();
+        let spinner = output::spinner(format_args!("Running {}", self.name));
+        let (mut relay, showing) = Relay::new(&cluster);
+        let explain = output::explaining(&spinner);
         let ending = cluster.hearth.until(&task, move |found| {
             let Some(task) = found else {
                 return Some(Ok(Err(Coded("not_found", "the Task was deleted".into()))));
@@ -73,7 +74,7 @@ impl Run {
             run.into_iter()
                 .flat_map(|run| &run.machines[..created(run)])
                 .for_each(|machine| relay.add(machine));
-            progress.set_message(outcome.message.clone());
+            explain(&outcome);
             // Until ours has begun, a failure is an earlier run's.
             let is_stuck = outcome.standing == Standing::Stalled
                 && task.runs().last().is_none_or(|last| !last.is_over() || last.reason != outcome.reason);

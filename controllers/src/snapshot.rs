@@ -1,4 +1,6 @@
 //! Hands each new Snapshot to the host of its Machine, which takes it, or says why nobody can.
+//!
+//! Until it is in the blob store, a Snapshot depends on that host, and says so if the host is lost.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +8,8 @@ use std::time::Duration;
 use futures::{StreamExt, future};
 use hearth_client::{watch, write};
 use hearth_types::machine::Phase;
-use hearth_types::{Machine, Outcome, Snapshot, SnapshotStatus};
+use hearth_types::snapshot::{HOST_DELETED, HOST_LOST, MACHINE_DELETED};
+use hearth_types::{Host, Machine, Outcome, Snapshot, SnapshotStatus};
 use kube::api::PartialObjectMeta;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
@@ -35,8 +38,16 @@ pub async fn run(client: Client) {
             .map(|snapshot| ObjectRef::from_obj(&*snapshot))
             .collect::<Vec<_>>()
     };
+    let hosts = watch::events::<Host>(Api::all(client.clone()), Config::default()).map(Ok);
+    let known = snapshots.clone();
+    let depending_on = move |host: Host| {
+        let mut there = known.state();
+        there.retain(|snapshot| snapshot.needed_host() == host.metadata.name.as_deref());
+        Vec::from_iter(there.iter().map(|snapshot| ObjectRef::from_obj(&**snapshot)))
+    };
     Controller::for_stream(reflector(writer, changed).applied_objects(), snapshots)
         .watches_stream(machines.touched_objects(), waiting_for)
+        .watches_stream(hosts.touched_objects(), depending_on)
         .run(reconcile, |_, _: &Error, _| Action::requeue(RETRY), Arc::new(client))
         .for_each(|_| future::ready(()))
         .await;
@@ -50,7 +61,11 @@ async fn reconcile(snapshot: Arc<Snapshot>, client: Arc<Client>) -> Result<Actio
             Api::<Machine>::namespaced((*client).clone(), &namespace).get_opt(&snapshot.spec.machine).await?
         }
     };
-    let status = plan(&snapshot, machine.as_ref());
+    let host = match snapshot.needed_host() {
+        Some(name) => Api::<Host>::all((*client).clone()).get_opt(name).await?,
+        None => None,
+    };
+    let status = plan(&snapshot, machine.as_ref(), host.as_ref());
     if snapshot.status.as_ref() != Some(&status) {
         write::unless_gone(
             write::status(
@@ -64,42 +79,66 @@ async fn reconcile(snapshot: Arc<Snapshot>, client: Arc<Client>) -> Result<Actio
     Ok(Action::await_change())
 }
 
-fn plan(snapshot: &Snapshot, machine: Option<&Machine>) -> SnapshotStatus {
-    let name = &snapshot.spec.machine;
+/// `host` is the one that the Snapshot needs, if that exists.
+fn plan(snapshot: &Snapshot, machine: Option<&Machine>, host: Option<&Host>) -> SnapshotStatus {
+    let outcome = snapshot.outcome().unwrap_or_else(|| Outcome::reconciling("Pending", ""));
+    if snapshot.is_stored() || snapshot.has_failed_for_good() {
+        return snapshot.status_with(&outcome);
+    }
+    let Some(host_name) = snapshot.needed_host() else { return hand_over(snapshot, machine) };
     let chosen = snapshot.status.as_ref().and_then(|status| status.machine_uid.as_ref());
-    let as_it_is =
-        || snapshot.status_with(&snapshot.outcome().unwrap_or_else(|| Outcome::reconciling("Pending", "")));
-    match (machine, chosen) {
-        _ if snapshot.source().is_some() => as_it_is(),
-        (Some(machine), Some(uid)) if machine.metadata.uid.as_ref() == Some(uid) => as_it_is(),
+    let has_machine = machine.is_some_and(|machine| machine.metadata.uid.as_ref() == chosen);
+    let is_taken = snapshot.source().is_some();
+    let outcome = match host {
+        None => Outcome::stalled(
+            HOST_DELETED,
+            format!(
+                "the Host {host_name} was deleted before it had stored it, and no Machine can start from it"
+            ),
+        ),
+        Some(host) if host.is_unreachable() => Outcome::stalled(
+            HOST_LOST,
+            format!(
+                "its host {host_name} is unreachable, and has not stored it yet; it goes on if that returns"
+            ),
+        ),
         // Its host may still be sending what it packed before the Machine went, and then says so itself.
-        (_, Some(_)) => snapshot.status_with(&Outcome::stalled(
-            "MachineDeleted",
-            format!("the Machine {name} was deleted before it could be saved"),
+        Some(_) if !is_taken && !has_machine => Outcome::stalled(
+            MACHINE_DELETED,
+            format!("the Machine {} was deleted before it could be saved", snapshot.spec.machine),
+        ),
+        Some(_) if ![HOST_LOST, HOST_DELETED].contains(&&*outcome.reason) => outcome,
+        Some(_) if is_taken => Outcome::reconciling("Storing", format!("the host {host_name} is storing it")),
+        Some(_) => taking(host_name),
+    };
+    snapshot.status_with(&outcome)
+}
+
+fn taking(host: &str) -> Outcome {
+    Outcome::reconciling("Taking", format!("the host {host} is saving it"))
+}
+
+fn hand_over(snapshot: &Snapshot, machine: Option<&Machine>) -> SnapshotStatus {
+    let name = &snapshot.spec.machine;
+    let Some(machine) = machine else {
+        return snapshot
+            .status_with(&Outcome::stalled("MachineNotFound", format!("the Machine {name} does not exist")));
+    };
+    let status = machine.status.as_ref().filter(|status| {
+        status.address.is_some() || status.phase.is_finished() || status.phase == Phase::Suspended
+    });
+    match status.and_then(|status| status.host.as_ref()) {
+        Some(host) => SnapshotStatus {
+            host: Some(host.clone()),
+            machine_uid: machine.uid(),
+            omitted_volumes: machine.spec.volumes.iter().map(|mount| mount.name.clone()).collect(),
+            ..snapshot.status_with(&taking(host))
+        },
+        None if machine.is_stalled() => snapshot
+            .status_with(&Outcome::stalled("MachineNotStarted", format!("the Machine {name} cannot start"))),
+        None => snapshot.status_with(&Outcome::reconciling(
+            "Pending",
+            format!("waiting for the Machine {name} to start"),
         )),
-        (None, None) => snapshot
-            .status_with(&Outcome::stalled("MachineNotFound", format!("the Machine {name} does not exist"))),
-        (Some(machine), None) => {
-            let status = machine.status.as_ref().filter(|status| {
-                status.address.is_some() || status.phase.is_finished() || status.phase == Phase::Suspended
-            });
-            match status.and_then(|status| status.host.clone()) {
-                Some(host) => {
-                    let taking = snapshot.status_with(&Outcome::reconciling(
-                        "Taking",
-                        format!("the host {host} is saving it"),
-                    ));
-                    SnapshotStatus { host: Some(host), machine_uid: machine.uid(), ..taking }
-                }
-                None if machine.is_stalled() => snapshot.status_with(&Outcome::stalled(
-                    "MachineNotStarted",
-                    format!("the Machine {name} cannot start"),
-                )),
-                None => snapshot.status_with(&Outcome::reconciling(
-                    "Pending",
-                    format!("waiting for the Machine {name} to start"),
-                )),
-            }
-        }
     }
 }

@@ -119,6 +119,11 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              omittedVolumes:
+                description: The Volumes that the Machine had. Their data is not in it.
+                items:
+                  type: string
+                type: array
               platform:
                 description: "If it holds memory: the `vmm.platform` of the hosts on which its processes can go on."
                 nullable: true

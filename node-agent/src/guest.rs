@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
-use hearth_guest::log::mirror;
+use hearth_guest::log::{self, mirror};
 use hearth_guest::protocol::{Bootstrap, LogQuery, MainStatus, Moment, Renewal, SegmentQuery};
 use hearth_sandbox::Health;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::ledger::Folder;
-use crate::random;
+use crate::{random, threads};
 
 pub const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
 const SOCKET: &str = "guest.sock";
@@ -50,6 +50,11 @@ struct Silence(Duration);
 #[derive(Debug, thiserror::Error)]
 #[error("the guest daemon answered {0}: {1}")]
 struct Refusal(StatusCode, String);
+
+/// The guest has answered, but the host's copy of its log cannot take that.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot copy its log: {0}")]
+pub struct CopyFailed(io::Error);
 
 pub fn is_silence(error: &anyhow::Error) -> bool {
     error.is::<Silence>()
@@ -145,14 +150,28 @@ impl Guest {
         within(self.deadline, self.send(Method::POST, "/v1/renew", body)).await.map(drop)
     }
 
-    /// Brings the host's copy of a microVM's log up to date.
-    pub async fn copy_log(&self) -> Result<()> {
+    /// Brings the host's copy of a microVM's log up to date. False if the log grows too fast for that.
+    pub async fn copy_log(&self) -> Result<bool> {
         for _ in 0..MAX_LOG_PIECES {
             if !self.copy_log_piece(Duration::ZERO).await? {
-                break;
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
+    }
+
+    /// The same for a guest that is frozen or stopped, so that the copy is whole afterwards. A copy that a full
+    /// disk keeps short is no error: it stays open, and so its readers are told.
+    pub async fn copy_whole_log(&self) -> Result<()> {
+        match self.copy_log().await {
+            Ok(true) => {
+                let state = self.folder.state();
+                let _ = threads::blocking(move || Ok(log::close(&state)?)).await;
+                Ok(())
+            }
+            Err(error) if !error.is::<CopyFailed>() => Err(error),
+            Ok(false) | Err(_) => Ok(()),
+        }
     }
 
     /// Keeps that copy up to date until the guest fails to answer, which it is asked to even with nothing to say.
@@ -161,27 +180,32 @@ impl Guest {
             tokio::time::sleep(LOG_PAUSE).await;
             match self.copy_log_piece(self.deadline / 4).await {
                 Ok(true) => drop(self.copy_log().await),
-                Err(error) if refusal(&error).is_none() => return error,
+                Err(error) if refusal(&error).is_none() && !error.is::<CopyFailed>() => return error,
                 Ok(false) | Err(_) => {}
             }
         }
     }
 
-    /// Whether the copy has grown. On a full disk it does not, and the guest still has the log itself.
-    async fn copy_log_piece(&self, wait: Duration) -> Result<bool> {
-        let SegmentQuery { number, offset, .. } = mirror::position(&self.folder.state())?;
+    /// Whether the copy has grown. The guest waits this long for something to send.
+    pub async fn copy_log_piece(&self, wait: Duration) -> Result<bool> {
+        let after = mirror::position(&self.folder.state()).map_err(CopyFailed)?;
+        let SegmentQuery { number, offset, .. } = after;
         let path = format!("/v1/main/segment?number={number}&offset={offset}&wait_ms={}", wait.as_millis());
         let piece =
             within(self.deadline, async { read(self.send(Method::GET, &path, Vec::new()).await?).await })
                 .await?;
-        Ok(mirror::add_piece(&self.folder.state(), &piece).is_ok())
+        if piece.is_empty() {
+            return Ok(false);
+        }
+        mirror::add_piece(&self.folder.state(), after, &piece).map_err(CopyFailed)?;
+        Ok(true)
     }
 
-    pub async fn log(
-        &self,
-        LogQuery { follow, tail_lines, timestamps, since_micros, previous }: LogQuery,
-    ) -> Result<Incoming> {
-        let mut path = format!("/v1/main/log?follow={follow}&timestamps={timestamps}&previous={previous}");
+    pub async fn log(&self, query: LogQuery) -> Result<Incoming> {
+        let LogQuery { follow, tail_lines, timestamps, since_micros, previous, positions } = query;
+        let mut path = format!(
+            "/v1/main/log?follow={follow}&timestamps={timestamps}&previous={previous}&positions={positions}"
+        );
         path.extend(tail_lines.map(|lines| format!("&tail_lines={lines}")));
         path.extend(since_micros.map(|micros| format!("&since_micros={micros}")));
         within(self.deadline, self.send(Method::GET, &path, Vec::new())).await

@@ -13,6 +13,7 @@ mod guest;
 mod host;
 mod image;
 mod ledger;
+mod logs;
 mod machine;
 mod microvm;
 mod network;

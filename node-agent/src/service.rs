@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use hearth_guest::log;
 use hearth_guest::protocol::{LogQuery, PRIVATE_PATHS, VERSION_HEADER};
 use hearth_proto::agent_server::{Agent, AgentServer};
 use hearth_proto::{
@@ -25,7 +24,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::guest::Guest;
 use crate::ledger::Uid;
 use crate::machine::Visit;
-use crate::{Node, threads};
+use crate::{Node, logs};
 
 const HANDSHAKE_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
 const HANDSHAKES_AT_ONCE: usize = 256;
@@ -157,30 +156,15 @@ impl Agent for Service {
     }
 
     async fn logs(&self, request: Request<LogsRequest>) -> Result<Response<Self::LogsStream>, Status> {
-        let LogsRequest { machine_uid, follow, tail_lines, timestamps, since_micros, previous } =
+        let LogsRequest { machine_uid, follow, tail_lines, timestamps, since_micros, previous, positions } =
             request.into_inner();
-        let query = LogQuery { follow, tail_lines, timestamps, since_micros, previous };
+        let query = LogQuery { follow, tail_lines, timestamps, since_micros, previous, positions };
         let uid = Uid::parse(&machine_uid).ok_or_else(|| Status::invalid_argument("that is not a UID"))?;
-        let (folder, record) = (self.node.ledger.folder(&uid), self.node.ledger.load(&uid).map_err(failed)?);
-        if !folder.state().exists() {
+        if !self.node.ledger.folder(&uid).state().exists() {
             return Err(Status::not_found("the machine has not started"));
         }
-        if record.suspension.is_none()
-            && let Ok(body) = Guest::new(folder.clone(), &record.token).log(query).await
-        {
-            let chunks = body.into_data_stream().map_ok(|text| LogChunk { text });
-            return Ok(Response::new(chunks.map_err(|_| Status::aborted("the machine stopped")).boxed()));
-        }
-        // The machine is down or frozen, and its files have all that there is.
-        let reader =
-            threads::blocking(move || Ok(log::open(&folder.state(), query)?)).await.map_err(failed)?;
-        let chunks = stream::try_unfold(reader, |mut reader| {
-            threads::blocking(move || {
-                let text = reader.read()?;
-                Ok((!text.is_empty()).then(|| (LogChunk { text: text.into() }, reader)))
-            })
-        });
-        Ok(Response::new(chunks.map_err(failed).boxed()))
+        let chunks = logs::read(self.node.clone(), uid, query).await.map_err(failed)?;
+        Ok(Response::new(chunks.map_ok(|text| LogChunk { text }).map_err(failed).boxed()))
     }
 }
 

@@ -46,7 +46,7 @@ fn an_apps_logs_are_merged_in_order_and_followed_through_a_rollout_and_a_restart
         let mut follower = Daemon::spawn(&mut cluster.hearth_command("logs -f chat"));
         let mut hears = |count| {
             follower.wait_until("it has all", |follower| {
-                (follower.log().lines().count() == count).then_some(()).ok_or(follower.log())
+                (follower.printed().lines().count() == count).then_some(()).ok_or(follower.printed())
             })
         };
         hears(6);
@@ -86,7 +86,7 @@ fn an_apps_logs_are_merged_in_order_and_followed_through_a_rollout_and_a_restart
         cluster.hearth("delete app chat");
         assert!(follower.wait().success() && tail.wait().success());
         assert_eq!(
-            (follower.log().lines().count(), tail.log().matches("old").count(), count("")[1]),
+            (follower.printed().lines().count(), tail.log().matches("old").count(), count("")[1]),
             (18, 2, 0)
         );
     });

@@ -187,10 +187,11 @@ fn deletion_signals_first_and_kills_after_the_grace_period() {
     cluster.create_machine("stubborn", json!({"command": ["sh", "-c", stubborn], "gracePeriod": "2s"}));
     cluster.wait_for("stubborn", "Running");
     let mut follower = Daemon::spawn(&mut cluster.hearth_command("logs --follow stubborn"));
-    follower.wait_until("it follows", |follower| follower.log().contains("started").then_some(()).ok_or(()));
+    follower
+        .wait_until("it follows", |follower| follower.printed().contains("started").then_some(()).ok_or(()));
     cluster.kubectl("delete machine stubborn");
     assert!(follower.wait().success());
-    assert_eq!(follower.log(), "started\ntold to stop\n");
+    assert_eq!(follower.printed(), "started\ntold to stop\n");
 }
 
 fn the_log_keeps_its_end_within_a_bound() {

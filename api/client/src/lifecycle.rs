@@ -1,6 +1,7 @@
 //! Creates, suspends, saves and deletes Machines, and waits until that has happened.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::future::Either;
 use futures::{StreamExt, future};
@@ -18,6 +19,8 @@ use serde_json::json;
 use crate::error::snake_case;
 use crate::watch::{Change, Watchable, changes};
 use crate::{Client, Error, Result, write};
+
+const REFUSAL_WAIT: Duration = Duration::from_millis(500);
 
 /// One of Hearth's kinds that lives in a namespace.
 pub trait Namespaced:
@@ -68,54 +71,73 @@ impl Client {
     }
 
     /// Waits until a Machine is Ready, and fails if it cannot get there by itself. `on_wait` hears each reason why not yet.
-    pub async fn until_ready(&self, machine: &Machine, mut on_wait: impl FnMut(&Outcome)) -> Result<Machine> {
-        self.until_settled(machine, |found| {
-            found.outcome().iter().filter(|_| !found.is_ready()).for_each(&mut on_wait);
-            found.is_ready() || found.phase() == Phase::Succeeded
-        })
-        .await
+    pub async fn until_ready(&self, machine: &Machine, on_wait: impl FnMut(&Outcome)) -> Result<Machine> {
+        self.until_settled(machine, |found| found.is_ready() || found.phase() == Phase::Succeeded, on_wait)
+            .await
     }
 
     async fn until_settled(
         &self,
         machine: &Machine,
-        mut is_there: impl FnMut(&Machine) -> bool,
+        is_there: impl Fn(&Machine) -> bool,
+        mut on_wait: impl FnMut(&Outcome),
     ) -> Result<Machine> {
-        self.until(machine, |found| match found.filter(|found| found.metadata.deletion_timestamp.is_none()) {
-            None => Some(Err(Error::refused(
-                409,
-                "terminating",
-                format!("the Machine {} was deleted", machine.name_any()),
-            ))),
-            Some(found) if !found.is_observed() => None,
-            Some(found) if is_there(&found) => Some(Ok(found)),
-            Some(found) => found
-                .outcome()
-                .filter(|_| found.is_stalled() || found.phase().is_finished())
-                .map(|outcome| Err(refusal(&found, &outcome))),
+        self.until(machine, |found| {
+            let Some(found) = found.filter(|found| found.metadata.deletion_timestamp.is_none()) else {
+                let detail = format!("the Machine {} was deleted", machine.name_any());
+                return Some(Err(Error::refused(409, "terminating", detail)));
+            };
+            if found.is_observed() && is_there(&found) {
+                return Some(Ok(found));
+            }
+            let outcome = found.outcome()?;
+            // A finished Machine whose host is gone is never observed again.
+            if found.phase().is_finished() || (found.is_observed() && found.is_stalled()) {
+                return Some(Err(refusal(&found, &outcome)));
+            }
+            if found.is_observed() || found.is_lost() {
+                on_wait(&outcome);
+            } else if let Some(host) = found.status.as_ref().and_then(|status| status.host.as_ref()) {
+                on_wait(&Outcome::reconciling(
+                    "Pending",
+                    format!("its host {host} has not acted on that yet"),
+                ));
+            }
+            None
         })
         .await
     }
 
     pub async fn suspend(&self, namespace: &str, name: &str) -> Result<Machine> {
-        let machine = self.set_state(namespace, name, State::Suspended).await?;
-        self.until_settled(&machine, |found| found.phase() == Phase::Suspended).await
+        self.suspend_with(namespace, name, |_| {}).await
     }
 
-    /// Resumes it, whether its user suspended it or it was idle. A microVM waits while its host is full, and
-    /// `on_wait` hears of that.
+    /// The same, and `on_wait` hears each reason why it is not suspended yet.
+    pub async fn suspend_with(
+        &self,
+        namespace: &str,
+        name: &str,
+        on_wait: impl FnMut(&Outcome),
+    ) -> Result<Machine> {
+        let machine = self.set_state(namespace, name, State::Suspended).await?;
+        self.until_settled(&machine, |found| found.phase() == Phase::Suspended, on_wait).await
+    }
+
+    /// Resumes it, whether its user suspended it or it was idle, and fails if it is Stalled. A microVM waits while
+    /// its host is full, and `on_wait` hears of that.
     pub async fn resume(
         &self,
         namespace: &str,
         name: &str,
-        mut on_wait: impl FnMut(&Outcome),
+        on_wait: impl FnMut(&Outcome),
     ) -> Result<Machine> {
         let machine = self.set_state(namespace, name, State::Running).await?;
-        let awake = self.until_settled(&machine, |found| {
-            found.outcome().iter().for_each(&mut on_wait);
-            let is_awake = !matches!(found.phase(), Phase::Suspending | Phase::Suspended);
-            (found.address().is_some() && is_awake) || found.phase() == Phase::Succeeded
-        });
+        let is_awake = |found: &Machine| {
+            let is_up =
+                matches!(found.phase(), Phase::Starting | Phase::Running) && found.address().is_some();
+            (is_up && !found.is_stalled()) || found.phase() == Phase::Succeeded
+        };
+        let awake = self.until_settled(&machine, is_awake, on_wait);
         let guest = self.guest(namespace, name);
         let woken = guest.wake();
         match future::select(pin!(woken), pin!(awake)).await {
@@ -123,7 +145,11 @@ impl Client {
             Either::Left((_, awake)) => awake.await,
             // Its status may not show yet that it has just gone idle.
             Either::Right((Ok(machine), woken)) => woken.await.map(|()| machine),
-            Either::Right((Err(error), woken)) => Err(woken.await.err().unwrap_or(error)),
+            // The server's refusal has the documented code. But it goes on trying to wake one that has an address.
+            Either::Right((Err(error), woken)) => match tokio::time::timeout(REFUSAL_WAIT, woken).await {
+                Ok(Err(refused)) if !refused.is_passing() => Err(refused),
+                _ => Err(error),
+            },
         }
     }
 
@@ -225,7 +251,11 @@ impl Client {
 /// Why a deleted Machine or Volume does not go, if waiting will not help.
 pub fn teardown_failure(object: &serde_json::Value) -> Option<Outcome> {
     let conditions: Vec<_> = serde_json::from_value(object["status"]["conditions"].clone()).ok()?;
-    Outcome::of(&conditions).filter(|outcome| {
-        [hearth_types::machine::TEARDOWN_FAILED, hearth_types::volume::HOST_LOST].contains(&&*outcome.reason)
-    })
+    let outcome = Outcome::of(&conditions)?;
+    // What uses a Volume has its reason too, and goes all the same. So does a Volume whose Host was deleted:
+    // its controller lets go of it, and never reports on the generation that the deletion has made.
+    let is_out_of_reach = outcome.reason == hearth_types::volume::HOST_LOST
+        && object["kind"] == "Volume"
+        && object["status"]["observedGeneration"] == object["metadata"]["generation"];
+    (is_out_of_reach || outcome.reason == hearth_types::machine::TEARDOWN_FAILED).then_some(outcome)
 }

@@ -1,25 +1,25 @@
 //! Reads what a Machine's command has printed.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{AsyncBufRead, StreamExt, stream};
+use futures::{AsyncBufRead, StreamExt, TryStreamExt, stream};
+use hearth_sandbox::log::{Kind, Query, Resume};
 use hearth_types::Machine;
 use hearth_types::app::KeptLog;
 use http::Method;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use kube::api::LogParams;
 use kube::core::Request;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt};
-use tokio_util::io::StreamReader;
 
 use crate::retry::Backoff;
 use crate::transport::{self, path_of};
 use crate::{Body, ByteStream, Client, Error, Result};
 
 /// A longer line is broken.
-const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// Standard output and standard error, in the order in which they were read.
 /// Of `params`, the server heeds `follow`, `tail_lines`, `timestamps`, `since_seconds`, `since_time`, `limit_bytes` and `previous`.
@@ -56,29 +56,78 @@ pub struct Line {
     pub text: Vec<u8>,
 }
 
+/// A stretch of a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Part {
+    /// When its lines were begun.
+    pub time: Timestamp,
+    /// It may begin or end within a line.
+    pub text: Vec<u8>,
+    /// Output is missing here, and `text` is one line of Hearth's own that says why.
+    pub is_gap: bool,
+}
+
+/// The same parts, cut and joined so that each is one line.
+pub fn line_by_line(parts: BoxStream<'static, Result<Part>>) -> BoxStream<'static, Result<Part>> {
+    let mut unended: Option<Part> = None;
+    let cut = move |part: Option<Part>| {
+        let Some(part) = part else { return Vec::from_iter(unended.take()) };
+        let mut lines = Vec::new();
+        for text in part.text.split_inclusive(|byte| *byte == b'\n') {
+            let mut line =
+                unended.take().unwrap_or(Part { time: part.time, text: Vec::new(), is_gap: part.is_gap });
+            line.text.extend_from_slice(text);
+            if text.ends_with(b"\n") || line.text.len() >= MAX_LINE_BYTES {
+                lines.push(line);
+            } else {
+                unended = Some(line);
+            }
+        }
+        lines
+    };
+    let with_end = parts.map_ok(Some).chain(stream::iter([Ok(None)]));
+    with_end.map_ok(cut).map_ok(|lines| stream::iter(lines).map(Ok)).try_flatten().boxed()
+}
+
 impl Client {
-    /// A log line by line. The Machine may be gone.
+    /// A log as it comes, with each byte once. The Machine may be gone.
+    pub fn log_parts(
+        &self,
+        namespace: &str,
+        name: &str,
+        selection: Selection,
+    ) -> BoxStream<'static, Result<Part>> {
+        let query = Query {
+            follow: selection.follow && !selection.previous,
+            tail_lines: selection.tail_lines,
+            since_micros: selection.since.map(Timestamp::as_microsecond),
+            previous: selection.previous,
+            ..Default::default()
+        };
+        let reader = Parts {
+            client: self.clone(),
+            namespace: namespace.into(),
+            name: name.into(),
+            uid: selection.uid,
+            resume: Resume::new(query),
+            source: Source::Closed,
+            ready: VecDeque::new(),
+            backoff: Backoff::new(Duration::from_millis(5), Duration::from_secs(1)),
+        };
+        stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|part| (part, reader))) })
+            .boxed()
+    }
+
+    /// A log line by line. A gap is a line that starts with `[hearth: `. The Machine may be gone.
     pub fn log_lines(
         &self,
         namespace: &str,
         name: &str,
         selection: Selection,
     ) -> BoxStream<'static, Result<Line>> {
-        let reader = Lines {
-            client: self.clone(),
-            namespace: namespace.into(),
-            name: name.into(),
-            selection,
-            source: None,
-
-            last: None,
-            first: None,
-            repeats_to_skip: 0,
-            is_within_line: false,
-            backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1)),
-        };
-        stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|line| (line, reader))) })
-            .boxed()
+        let lines = line_by_line(self.log_parts(namespace, name, selection));
+        lines.map_ok(|Part { time, text, .. }| Line { time, text }).boxed()
     }
 
     /// Which of an App's Machines, those that are gone too, have a log in the blob store.
@@ -111,103 +160,99 @@ impl Client {
     }
 }
 
-struct Lines {
+enum Source {
+    Closed,
+    /// The Machine had not finished when this was asked for.
+    Live(ByteStream),
+    Last(ByteStream),
+    Ended,
+}
+
+struct Parts {
     client: Client,
     namespace: String,
     name: String,
-    selection: Selection,
-    /// With whether no other is to be opened after it.
-    source: Option<(StreamReader<ByteStream, bytes::Bytes>, bool)>,
-    /// The time of the last line, and how many have had that time. A new source starts with those again.
-    last: Option<(Timestamp, usize)>,
-    first: Option<Timestamp>,
-    repeats_to_skip: usize,
-    is_within_line: bool,
+    uid: Option<String>,
+    resume: Resume,
+    source: Source,
+    ready: VecDeque<hearth_sandbox::log::Part>,
     backoff: Backoff,
 }
 
-impl Lines {
-    async fn next(&mut self) -> Result<Option<Line>> {
+impl Parts {
+    async fn next(&mut self) -> Result<Option<Part>> {
         loop {
-            let Some((source, is_last)) = &mut self.source else {
-                self.open().await?;
-                continue;
-            };
-            let mut text = Vec::new();
-            let read = source.take(MAX_LINE_BYTES).read_until(b'\n', &mut text).await;
-            let is_whole = text.ends_with(b"\n") || text.len() as u64 == MAX_LINE_BYTES;
-            match read {
-                Ok(0) if *is_last => return Ok(None),
-                Err(error) if *is_last => return Err(Error::unreachable(&error)),
-                Ok(_) if is_whole || *is_last => {
-                    if let Some(line) = self.parse(text) {
-                        return Ok(Some(line));
+            while let Some(part) = self.ready.pop_front() {
+                if part.kind != Kind::Start {
+                    self.backoff.reset();
+                    let is_gap = part.kind == Kind::Gap;
+                    return Ok(Some(Part { time: part.position.time(), text: part.text, is_gap }));
+                }
+            }
+            match &mut self.source {
+                Source::Closed => self.source = self.open().await?,
+                Source::Live(chunks) => match chunks.next().await {
+                    Some(Ok(chunk)) => self.read(&chunk)?,
+                    Some(Err(_)) | None => {
+                        self.source = Source::Closed;
+                        self.backoff.wait().await;
                     }
-                }
-                Ok(_) | Err(_) => {
-                    self.source = None;
-                    self.backoff.wait().await;
-                }
+                },
+                Source::Last(chunks) => match chunks.next().await {
+                    Some(chunk) => self.read(&chunk.map_err(|error| Error::unreachable(&error))?)?,
+                    None => {
+                        self.source = Source::Ended;
+                        self.ready.extend(self.resume.finish());
+                    }
+                },
+                Source::Ended => return Ok(None),
             }
         }
     }
 
-    /// `None` for a line that an earlier source has given.
-    fn parse(&mut self, mut text: Vec<u8>) -> Option<Line> {
-        if std::mem::replace(&mut self.is_within_line, !text.ends_with(b"\n")) {
-            return Some(Line { time: self.last?.0, text });
-        }
-        let rest = text.split_off(text.iter().position(|byte| *byte == b' ')? + 1);
-        let time: Timestamp = str::from_utf8(&text).ok()?.trim_end().parse().ok()?;
-        let earlier = self.last.filter(|(last, _)| *last == time).map_or(0, |(_, count)| count);
-        if earlier > 0 && self.repeats_to_skip > 0 {
-            self.repeats_to_skip -= 1;
-            return None;
-        }
-        (self.last, self.repeats_to_skip) = (Some((time, earlier + 1)), 0);
-        self.first.get_or_insert(time);
-        self.backoff.reset();
-        Some(Line { time, text: rest })
+    fn read(&mut self, chunk: &[u8]) -> Result<()> {
+        self.ready.extend(self.resume.read(chunk).map_err(|error| Error::Garbled(error.to_string()))?);
+        Ok(())
     }
 
-    async fn open(&mut self) -> Result<()> {
-        let Selection { follow, mut tail_lines, mut since, previous, .. } = self.selection;
-        if let Some((time, count)) = self.last {
-            // A tail may have begun among the lines of one time, and then we do not know how many came before it.
-            let is_cut = tail_lines.is_some() && self.first == Some(time);
-            let from = time + SignedDuration::from_micros(is_cut.into());
-            (tail_lines, since, self.repeats_to_skip) = (None, Some(from), count);
+    async fn open(&mut self) -> Result<Source> {
+        let query = self.resume.next_query();
+        // In this order: all that a Machine printed before it finished is in a log that is asked for afterwards.
+        let is_live = query.follow && self.is_live().await?;
+        let target = self.target(query);
+        let body = match self.client.send(Method::GET, &target, Body::default(), None).await {
+            Err(error) if is_live && error.is_passing() => Body::default(),
+            // It has not started yet, or it went without having printed anything.
+            Err(Error::Refused { status: 400 | 404, .. }) if query.follow && self.uid.is_some() => {
+                Body::default()
+            }
+            answer => answer?,
+        };
+        let chunks = transport::chunks(body);
+        Ok(if is_live { Source::Live(chunks) } else { Source::Last(chunks) })
+    }
+
+    /// The first Machine that this finds is the one that is followed.
+    async fn is_live(&mut self) -> Result<bool> {
+        let machines = self.client.api::<Machine>(&self.namespace);
+        let found = self.client.persist(|| async { Ok(machines.get_opt(&self.name).await?) }).await?;
+        let Some(machine) = found else { return Ok(false) };
+        if self.uid.is_none() {
+            self.uid.clone_from(&machine.metadata.uid);
         }
+        Ok(machine.metadata.uid == self.uid && !machine.phase().is_finished())
+    }
+
+    fn target(&self, query: Query) -> String {
+        let Query { follow, tail_lines, timestamps, since_micros, previous, positions } = query;
         let mut target = format!(
-            "{}/log?timestamps=true&follow={follow}&previous={previous}",
+            "{}/log?follow={follow}&timestamps={timestamps}&previous={previous}&positions={positions}",
             path_of("machines", &self.namespace, &self.name)
         );
+        let since = since_micros.and_then(|micros| Timestamp::from_microsecond(micros).ok());
         target.extend(tail_lines.map(|lines| format!("&tailLines={lines}")));
         target.extend(since.map(|time| format!("&sinceTime={time}")));
-        // In this order: all that a Machine printed before it finished is in a log that is asked for afterwards.
-        let mut is_live = false;
-        if follow && !previous {
-            let machines = self.client.api::<Machine>(&self.namespace);
-            let found = self.client.persist(|| async { Ok(machines.get_opt(&self.name).await?) }).await?;
-            self.selection.uid =
-                self.selection.uid.take().or(found.as_ref().and_then(|machine| machine.metadata.uid.clone()));
-            is_live = found.is_some_and(|machine| {
-                machine.metadata.uid == self.selection.uid && !machine.phase().is_finished()
-            });
-        }
-        target.extend(self.selection.uid.as_ref().map(|uid| format!("&uid={}", transport::encoded(uid))));
-        let (body, is_last) = match self.client.send(Method::GET, &target, Body::default(), None).await {
-            Err(error)
-                if follow && error.is_passing() && (is_live || matches!(error, Error::Unreachable(_))) =>
-            {
-                (Body::default(), false)
-            }
-            // It has not started yet, or it went without having printed anything.
-            Err(Error::Refused { status: 400 | 404, .. }) if follow => (Body::default(), !is_live),
-            answer => (answer?, !is_live),
-        };
-        (self.source, self.is_within_line) =
-            (Some((StreamReader::new(transport::chunks(body)), is_last)), false);
-        Ok(())
+        target.extend(self.uid.as_ref().map(|uid| format!("&uid={}", transport::encoded(uid))));
+        target
     }
 }

@@ -18,7 +18,7 @@ pub const READER_STALL: Duration = Duration::from_secs(30);
 pub const KILL_GRACE: Duration = Duration::from_secs(10);
 /// Execs that run at once in one machine.
 pub const RUNNING_EXECS: usize = 1000;
-/// Results that wait for their ack. Past this or [`UNACKED_BYTES`], the oldest is forgotten.
+/// Results that wait for their ack. Past this or [`UNACKED_BYTES`], the oldest is freed as if it had had its ack.
 pub const UNACKED_EXECS: usize = 1000;
 /// The output that those results hold together.
 pub const UNACKED_BYTES: u64 = 4 << 30;

@@ -6,9 +6,21 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::condition::Condition;
+use crate::condition::{Condition, Standing};
 use crate::validation::Problems;
 use crate::{Duration, MachineSpec, Outcome, machine, name};
+
+/// The reason of a Snapshot that is not stored yet, and whose host does not answer. It goes on if that returns.
+pub const HOST_LOST: &str = "HostLost";
+/// The same, once the Host has been deleted.
+pub const HOST_DELETED: &str = "HostDeleted";
+/// The reason of a failure after which its host tries again.
+pub const SAVE_FAILED: &str = "SaveFailed";
+pub const MACHINE_DELETED: &str = "MachineDeleted";
+pub const TOO_LARGE: &str = "TooLarge";
+pub const PATH_TOO_LONG: &str = "PathTooLong";
+/// Its host no longer has what it had saved.
+pub const DATA_LOST: &str = "DataLost";
 
 /// What to save, and for how long.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +67,9 @@ pub struct SnapshotStatus {
     /// For a microVM that has processes, it is its `Memory` too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Content>,
+    /// The Volumes that the Machine had. Their data is not in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub omitted_volumes: Vec<String>,
     /// If it holds memory: the `vmm.platform` of the hosts on which its processes can go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub platform: Option<String>,
@@ -100,6 +115,22 @@ impl Snapshot {
 
     pub fn outcome(&self) -> Option<Outcome> {
         Outcome::of(&self.status.as_ref()?.conditions)
+    }
+
+    /// Whether it has failed in a way that trying again cannot mend.
+    pub fn has_failed_for_good(&self) -> bool {
+        self.outcome().is_some_and(|outcome| {
+            outcome.standing == Standing::Stalled
+                && [TOO_LARGE, PATH_TOO_LONG, DATA_LOST].contains(&&*outcome.reason)
+        })
+    }
+
+    /// The Host that has still to take it or to store it.
+    pub fn needed_host(&self) -> Option<&str> {
+        if self.is_stored() || self.has_failed_for_good() {
+            return None;
+        }
+        self.status.as_ref()?.host.as_deref()
     }
 
     /// When it is to be deleted.

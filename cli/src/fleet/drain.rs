@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
-use hearth_types::{Host, Machine, Placement, labels};
+use hearth_types::snapshot::MACHINE_DELETED;
+use hearth_types::{Host, Machine, Placement, Snapshot, labels};
 use kube::api::{ListParams, ObjectMeta, Patch};
 use kube::runtime::watcher::Config;
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::flags::{dns_name, length};
@@ -24,15 +25,15 @@ pub struct Drain {
     /// Let Machines be placed on it again
     #[arg(long)]
     undo: bool,
-    /// How long to wait for its Apps' Machines to move
+    /// How long to wait for its Apps' Machines to move, and its Snapshots to be stored
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = length)]
     timeout: Duration,
     #[command(flatten)]
     connection: Connection,
 }
 
-fn full_name(placement: &Placement) -> String {
-    format!("{}/{}", placement.namespace().unwrap_or_default(), placement.name_any())
+fn full_name<K: Resource>(object: &K) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
 }
 
 /// `None` for a replica that its App can replace on another host.
@@ -61,69 +62,124 @@ impl Drain {
             return Ok(json!({"host": self.host}));
         }
 
-        let (mut placed, mut moved) = (BTreeMap::new(), BTreeMap::new());
-        let moving = async {
-            let (mut changes, spinner) = (
-                changes::<Placement>(Api::all(cluster.client.clone()), Config::default().fields(&on_host)),
-                output::spinner("Draining"),
-            );
-            while let Some(change) = changes.next().await {
-                match change {
-                    Change::Reset(all) => {
-                        placed = all.into_iter().map(|placement| (full_name(&placement), placement)).collect()
-                    }
-                    Change::Put(placement) => drop(placed.insert(full_name(&placement), placement)),
-                    Change::Gone(placement) => drop(placed.remove(&full_name(&placement))),
-                }
-                let movable =
-                    Vec::from_iter(placed.iter().filter(|(_, placement)| why_it_stays(placement).is_none()));
-                if movable.is_empty() {
-                    break;
-                }
-                spinner.set_message(format!("Draining: {} Machines are still to move", movable.len()));
-                for (name, placement) in movable {
-                    if moved.insert(placement.spec.machine_uid.clone(), name.clone()).is_none() {
-                        mark(&cluster, placement, Some("true")).await?;
-                    }
-                }
-            }
-            anyhow::Ok(())
+        let mut state = State::default();
+        let is_late = match tokio::time::timeout(self.timeout, self.empty(&cluster, &mut state)).await {
+            Ok(emptied) => emptied.map(|()| false)?,
+            Err(_) => true,
         };
-        let is_late = tokio::time::timeout(self.timeout, moving).await.ok().transpose()?.is_none();
-        let is_running = |placement: &Placement| {
-            placement.spec.claim.memory.bytes() > 0 || placement.spec.machine.is_microvm()
-        };
-        let staying = BTreeMap::from_iter(
-            placed
-                .iter()
-                .filter(|(_, placement)| is_running(placement))
-                .filter_map(|(name, placement)| Some((name, why_it_stays(placement)?))),
-        );
+        let staying = state.staying();
         for (name, why) in &staying {
             say(format_args!("{name} stays: {why}"))?;
         }
         if is_late {
-            let left = Vec::from_iter(
-                placed
-                    .iter()
-                    .filter(|(_, placement)| why_it_stays(placement).is_none())
-                    .map(|(name, _)| name.as_str()),
-            );
+            let advice = "`hearth get apps,snapshots -A -o wide` says why";
             bail!(Coded(
                 "timeout",
-                format!(
-                    "{} have not moved yet, and go as soon as they are replaced; `hearth get apps -A -o wide` says what their Apps wait for",
-                    left.join(", ")
-                )
+                format!("{} is not drained: {}; {advice}", self.host, state.what_is_left())
             ));
         }
         say(format_args!(
             "{0} is drained: {1} moved, and {2} stay. `hearth drain {0} --undo` takes that back.",
             self.host,
-            moved.len(),
+            state.evicted.len(),
             staying.len()
         ))?;
-        Ok(json!({"host": self.host, "moved": Vec::from_iter(moved.values()), "staying": staying}))
+        Ok(json!({"host": self.host, "moved": Vec::from_iter(state.evicted.values()), "staying": staying}))
+    }
+
+    /// Returns when the host has no replica that can move, and no Snapshot that only it has.
+    async fn empty(&self, cluster: &Cluster, state: &mut State) -> Result<()> {
+        let on_host = |field: &str| Config::default().fields(&format!("{field}={}", self.host));
+        let mut placements = changes::<Placement>(Api::all(cluster.client.clone()), on_host("spec.host"));
+        let mut snapshots = changes::<Snapshot>(Api::all(cluster.client.clone()), on_host("status.host"));
+        let spinner = output::spinner(format_args!("Draining {}", self.host));
+        loop {
+            tokio::select! {
+                Some(change) = placements.next() => note(&mut state.placements, change),
+                Some(change) = snapshots.next() => note(&mut state.snapshots, change),
+            }
+            if state.placements.is_none() || state.snapshots.is_none() {
+                continue;
+            }
+            if state.movable().is_empty() && state.unstored().is_empty() {
+                return Ok(());
+            }
+            spinner.set_message(format!("Draining {}: {}", self.host, state.what_is_left()));
+            for placement in state.due() {
+                mark(cluster, &placement, Some("true")).await?;
+                state.evicted.insert(placement.spec.machine_uid.clone(), full_name(&placement));
+            }
+        }
+    }
+}
+
+/// Objects by their full names. `None` until they have been listed.
+type Listed<K> = Option<BTreeMap<String, K>>;
+
+fn note<K: Resource>(listed: &mut Listed<K>, change: Change<K>) {
+    let objects = listed.get_or_insert_default();
+    match change {
+        Change::Reset(all) => *objects = all.into_iter().map(|object| (full_name(&object), object)).collect(),
+        Change::Put(object) => drop(objects.insert(full_name(&object), object)),
+        Change::Gone(object) => drop(objects.remove(&full_name(&object))),
+    }
+}
+
+/// What is on the host.
+#[derive(Default)]
+struct State {
+    placements: Listed<Placement>,
+    snapshots: Listed<Snapshot>,
+    /// The full names of the Machines that have been told to move, by their UIDs.
+    evicted: BTreeMap<String, String>,
+}
+
+impl State {
+    fn movable(&self) -> Vec<&Placement> {
+        let all = self.placements.iter().flat_map(BTreeMap::values);
+        all.filter(|placement| why_it_stays(placement).is_none()).collect()
+    }
+
+    fn unstored(&self) -> Vec<&Snapshot> {
+        let is_hopeless =
+            |snapshot: &Snapshot| snapshot.outcome().is_some_and(|outcome| outcome.reason == MACHINE_DELETED);
+        let all = self.snapshots.iter().flat_map(BTreeMap::values);
+        all.filter(|snapshot| snapshot.needed_host().is_some() && !is_hopeless(snapshot)).collect()
+    }
+
+    /// Those that are to be told to move now. One that is still to be saved waits for that.
+    fn due(&self) -> Vec<Placement> {
+        let untaken = self.unstored().into_iter().filter(|snapshot| snapshot.source().is_none());
+        let being_saved =
+            Vec::from_iter(untaken.filter_map(|snapshot| snapshot.status.as_ref()?.machine_uid.as_ref()));
+        let is_due = |uid: &String| !self.evicted.contains_key(uid) && !being_saved.contains(&uid);
+        self.movable().into_iter().filter(|placement| is_due(&placement.spec.machine_uid)).cloned().collect()
+    }
+
+    fn staying(&self) -> BTreeMap<&String, String> {
+        let is_running = |placement: &Placement| {
+            placement.spec.claim.memory.bytes() > 0 || placement.spec.machine.is_microvm()
+        };
+        let running = self.placements.iter().flatten().filter(|(_, placement)| is_running(placement));
+        running.filter_map(|(name, placement)| Some((name, why_it_stays(placement)?))).collect()
+    }
+
+    fn what_is_left(&self) -> String {
+        if self.placements.is_none() || self.snapshots.is_none() {
+            return "the API server has not said what is on it".into();
+        }
+        let mut left = Vec::new();
+        let machines = Vec::from_iter(self.movable().into_iter().map(full_name));
+        if !machines.is_empty() {
+            left.push(format!(
+                "{} have not moved yet, and go as soon as they are replaced",
+                machines.join(", ")
+            ));
+        }
+        for snapshot in self.unstored() {
+            left.push(format!("the Snapshot {} is not in the blob store yet", full_name(snapshot)));
+        }
+        left.join("; ")
     }
 }
 

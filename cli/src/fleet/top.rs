@@ -59,7 +59,9 @@ impl Top {
                 last.memory_bytes,
             ))
         };
+        let measuring = output::notice(format_args!("Measuring {} Machines", machines.len()));
         let used: Vec<_> = stream::iter(&machines).map(&measure).buffered(AT_ONCE).collect().await;
+        drop(measuring);
         let mut rows = Vec::from_iter(machines.iter().zip(used));
         rows.sort_by_key(|(_, used)| std::cmp::Reverse(*used));
 

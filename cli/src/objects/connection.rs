@@ -63,8 +63,8 @@ impl Connection {
             .context("cannot use the kubeconfig")?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let hearth = hearth_client::Client::over(hearth_client::servers::Servers::new(config, &others)?)
-            .with_patience(self.patience.get());
+        let hearth = hearth_client::Client::over(hearth_client::servers::Servers::new(config, &others)?);
+        let hearth = super::obstacles::reporting(hearth, &namespace).with_patience(self.patience.get());
         Ok(Cluster { client: hearth.kube(), hearth, namespace, server })
     }
 }

@@ -4,6 +4,9 @@ use anyhow::{Result, ensure};
 use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use hearth_manifests::{Kind, Kinds};
+use hearth_types::labels::PLACEMENT_FINALIZER;
+use hearth_types::machine::HOST_LOST;
+use indicatif::ProgressBar;
 use kube::api::{DeleteParams, DynamicObject, Preconditions};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
@@ -12,7 +15,7 @@ use serde_json::{Value, json};
 use super::connection::{Cluster, Connection};
 use super::files::{self, Files};
 use super::selection::{Selection, Target, report_nothing};
-use crate::output::{Coded, say};
+use crate::output::{self, Coded, Failure, say};
 
 #[derive(clap::Args)]
 pub struct Delete {
@@ -54,20 +57,34 @@ impl Delete {
         }
         // A Volume is not deleted while something uses it, and that may be among these.
         doomed.sort_by_key(|(kind, _)| kind.resource.kind == "Volume");
+        // One that fails does not stop the others, so each is either reported as deleted or named in the error.
+        let mut failures = Vec::new();
+        let mut marked = Vec::new();
         for (kind, object) in &doomed {
-            // In the foreground an App stays until its Machines have gone, so waiting for it waits for them.
-            let params = if ["App", "Task"].contains(&&*kind.resource.kind) {
-                DeleteParams::foreground()
-            } else {
-                DeleteParams::default()
-            };
-            let params = params.preconditions(Preconditions { uid: object.uid(), resource_version: None });
-            let api = kind.api(&cluster.client, object.metadata.namespace.as_deref());
-            hearth_client::write::unless_gone(api.delete(&object.name_any(), &params).await)?;
-            say(format_args!("{} deleted", kind.label(&object.name_any())))?;
+            match mark(&cluster, kind, object).await {
+                Ok(()) => marked.push((kind, object)),
+                Err(error) => failures.push(error),
+            }
         }
-        for (kind, object) in doomed.iter().filter(|_| self.wait) {
-            until_gone(&cluster, kind, object).await?;
+        let spinner = output::spinner("Deleting");
+        for (kind, object) in marked {
+            let label = kind.label(&object.name_any());
+            if !self.wait {
+                spinner.suspend(|| say(format_args!("{label} marked as deleted")))?;
+                continue;
+            }
+            match until_gone(&cluster, kind, object, &spinner).await {
+                Ok(()) => spinner.suspend(|| say(format_args!("{label} deleted")))?,
+                Err(error) => failures.push(error),
+            }
+        }
+        drop(spinner);
+        if let Some(last) = failures.pop() {
+            if failures.is_empty() {
+                return Err(last);
+            }
+            let others = Vec::from_iter(failures.into_iter().map(|error| Failure::of(error).message));
+            return Err(last.context(format!("{}; also", others.join("; "))));
         }
         Ok(
             json!({"objects": doomed.iter().map(|(kind, object)| json!({"kind": kind.resource.kind, "name": object.name_any()})).collect::<Vec<_>>()}),
@@ -113,7 +130,48 @@ impl Delete {
     }
 }
 
-async fn until_gone(cluster: &Cluster, kind: &Kind, object: &DynamicObject) -> Result<()> {
+async fn mark(cluster: &Cluster, kind: &Kind, object: &DynamicObject) -> Result<()> {
+    // In the foreground an App stays until its Machines have gone, so waiting for it waits for them.
+    let params = if ["App", "Task"].contains(&&*kind.resource.kind) {
+        DeleteParams::foreground()
+    } else {
+        DeleteParams::default()
+    };
+    let params = params.preconditions(Preconditions { uid: object.uid(), resource_version: None });
+    let api = kind.api(&cluster.client, object.metadata.namespace.as_deref());
+    Ok(hearth_client::write::unless_gone(api.delete(&object.name_any(), &params).await)?)
+}
+
+/// Why an object that is marked deleted is still there.
+fn what_holds(object: &DynamicObject) -> String {
+    let conditions = object.data["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let is_about_deletion = |condition: &&Value| {
+        let is_listed = ["SomeResourcesRemain", "Terminating", HOST_LOST]
+            .iter()
+            .any(|reason| condition["reason"] == *reason);
+        condition["status"] == "True" && is_listed
+    };
+    if let Some(message) =
+        conditions.iter().find(is_about_deletion).and_then(|found| found["message"].as_str())
+    {
+        return message.into();
+    }
+    let meaning = |finalizer: &String| match finalizer.as_str() {
+        "foregroundDeletion" => "its Machines have to stop first".into(),
+        PLACEMENT_FINALIZER => "its host has to stop it and erase its disk".into(),
+        other => format!("the finalizer {other} holds it"),
+    };
+    Vec::from_iter(object.finalizers().iter().map(meaning)).join(", and ")
+}
+
+async fn until_gone(
+    cluster: &Cluster,
+    kind: &Kind,
+    object: &DynamicObject,
+    spinner: &ProgressBar,
+) -> Result<()> {
+    let label = kind.label(&object.name_any());
+    spinner.set_message(format!("Deleting {label}"));
     let api = match object.namespace() {
         Some(namespace) => Api::namespaced_with(cluster.client.clone(), &namespace, &kind.resource),
         None => Api::all_with(cluster.client.clone(), &kind.resource),
@@ -129,12 +187,13 @@ async fn until_gone(cluster: &Cluster, kind: &Kind, object: &DynamicObject) -> R
             Some(Change::Gone(_)) | None => None,
         };
         let Some(left) = left.filter(|left| left.uid() == object.uid()) else { return Ok(()) };
-        if let Some(outcome) = hearth_client::lifecycle::teardown_failure(&left.data) {
-            return Err(Coded(
-                "teardown_failed",
-                format!("{}: {}", kind.label(&object.name_any()), outcome.message),
-            )
-            .into());
+        spinner.set_message(format!("Deleting {label}: {}", what_holds(&left)));
+        let mut whole = json!(left);
+        // The items of a list need not say their kind.
+        whole["kind"] = json!(kind.resource.kind);
+        if let Some(outcome) = hearth_client::lifecycle::teardown_failure(&whole) {
+            let message = format!("{label} is marked as deleted, but cannot go yet: {}", outcome.message);
+            return Err(Coded("teardown_failed", message).into());
         }
     }
 }

@@ -60,6 +60,7 @@ impl Files {
             Some("-") => (Box::new(io::stdin()), "standard input".to_owned()),
             _ => (Box::new(File::open(path).with_context(unreadable)?), path.display().to_string()),
         };
+        let _reading = crate::output::notice(format_args!("Reading {name}"));
         let mut bytes = Vec::new();
         source.take(limits::MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
         let parsed =

@@ -8,6 +8,7 @@ mod diff;
 mod files;
 mod get;
 mod logs;
+mod obstacles;
 mod relay;
 mod selection;
 mod url;

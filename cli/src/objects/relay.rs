@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::channel::mpsc;
-use futures::{StreamExt, TryStreamExt};
 use hearth_client::logs::Selection;
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -55,7 +55,18 @@ impl Showing<'_> {
                     &machine,
                     Selection { follow: true, ..Default::default() },
                 );
-                while let Ok(Some(line)) = lines.try_next().await {
+                while let Some(line) = lines.next().await {
+                    let line = match line {
+                        Ok(line) => line,
+                        Err(error) => {
+                            spinner.suspend(|| {
+                                output::remark(format_args!(
+                                    "hearth: the log of {machine} broke off: {error}"
+                                ))
+                            });
+                            break;
+                        }
+                    };
                     spinner.suspend(|| output::relay(&line.text));
                     let _ = output::event("log", output::with_bytes(json!({"machine": machine}), &line.text));
                 }
@@ -66,8 +77,10 @@ impl Showing<'_> {
             result = work => result,
             () = &mut showing => unreachable!("the list of Machines ends only with the work"),
         };
-        if has_run(&result) {
-            let _ = tokio::time::timeout(LINGER, showing).await;
+        if has_run(&result) && tokio::time::timeout(LINGER, showing).await.is_err() {
+            spinner.suspend(|| {
+                output::remark("hearth: the end of the output has not arrived; `hearth logs` shows it")
+            });
         }
         result
     }

@@ -2,28 +2,31 @@
 //!
 //! A command prints for people with [`say`], which is silent under `--json`, and returns its data. Only
 //! [`event`] and [`finish`] write JSON, so nothing else can come between a program and its envelope.
+//!
+//! A command's exit code and last line are true: it says that something is done only once it is, and exits with 0
+//! only if it did all that was asked. [`waits`] has the rule for the time until then.
 
+mod characters;
 mod failure;
+pub mod waits;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hearth_types::Outcome;
-use hearth_types::condition::Standing;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub use self::characters::Characters;
 pub use self::failure::{CODES, Coded, Failure, usage};
+pub use self::waits::{byte_bar, explaining, notice, spinner, waiting};
 
 pub const ERROR_PREFIX: &str = "error: ";
 const LOG_VARIABLE: &str = "HEARTH_LOG";
@@ -54,8 +57,9 @@ impl From<Value> for Done {
 
 /// Prints the envelope, or the error. `failure_code` is the exit code for a failure.
 pub fn finish(command: &str, result: Result<Done, Failure>, failure_code: u8) -> ExitCode {
+    waits::end();
     let exit_code = result.as_ref().map_or(failure_code, |done| done.exit_code);
-    let _ = match result {
+    let printed = match result {
         Ok(Done { data, .. }) if is_json() => {
             line(json!({"ok": true, "command": command, "exit_code": exit_code, "data": data}))
         }
@@ -65,7 +69,21 @@ pub fn finish(command: &str, result: Result<Done, Failure>, failure_code: u8) ->
         Ok(_) => Ok(()),
         Err(error) => writeln!(io::stderr(), "{ERROR_PREFIX}{error}"),
     };
-    exit_code.into()
+    match unless_unread(printed) {
+        Err(error) if exit_code == 0 => {
+            let _ = writeln!(io::stderr(), "{ERROR_PREFIX}cannot print the result: {error}");
+            failure_code.into()
+        }
+        _ => exit_code.into(),
+    }
+}
+
+/// As in `hearth apply -f DIR | head -1`: a reader that has left is no reason to leave the work half done.
+fn unless_unread(printed: io::Result<()>) -> io::Result<()> {
+    match printed {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => printed,
+    }
 }
 
 /// Unlike `println!`, it gives an error on a closed pipe and does not panic.
@@ -75,7 +93,7 @@ fn line(text: impl Display) -> io::Result<()> {
 
 /// Prints a line for people.
 pub fn say(text: impl Display) -> io::Result<()> {
-    if is_json() { Ok(()) } else { line(text) }
+    if is_json() { Ok(()) } else { unless_unread(line(text)) }
 }
 
 /// Tells people something on standard error, apart from what a command prints.
@@ -102,56 +120,17 @@ pub fn with_bytes(mut fields: Value, bytes: &[u8]) -> Value {
 
 /// Prints rows for people, with their columns lined up.
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    let mut out = tabwriter::TabWriter::new(io::stdout()).padding(3);
+    let mut out = tabwriter::TabWriter::new(Vec::new()).padding(3);
     for row in rows.into_iter().filter(|_| !is_json()) {
         writeln!(out, "{}", row.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join("\t"))?;
     }
-    out.flush()
+    let text = out.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
+    unless_unread(io::stdout().write_all(&text))
 }
 
 /// Text from an object or a machine, made unable to drive the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-/// Shows on a terminal that work is going on, until it is dropped.
-pub fn spinner(message: impl Display) -> ProgressBar {
-    if is_json() || !io::stderr().is_terminal() {
-        return ProgressBar::hidden();
-    }
-    let spinner =
-        ProgressBar::new_spinner().with_message(message.to_string()).with_finish(ProgressFinish::AndClear);
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    spinner
-}
-
-/// What a command is waiting for. With no terminal to show all of it, each new reason that is `is_trouble` gets a line.
-pub fn waiting(
-    spinner: &ProgressBar,
-    doing: &'static str,
-    is_trouble: fn(&str) -> bool,
-) -> impl FnMut(&Outcome) + use<> {
-    let (spinner, mut told) = (spinner.clone(), Vec::new());
-    move |Outcome { standing, reason, message }| {
-        spinner.set_message(format!("{doing}: {message}"));
-        if *standing == Standing::Reconciling
-            && is_trouble(reason)
-            && spinner.is_hidden()
-            && !told.contains(message)
-        {
-            remark(format_args!("Waiting: {message}"));
-            let _ = event("waiting", json!({"reason": reason, "message": message}));
-            told.push(message.clone());
-        }
-    }
-}
-
-/// Shows on a terminal how many of `total` bytes are done, until it is dropped.
-pub fn byte_bar(message: &'static str, total: u64) -> ProgressBar {
-    let (bar, style) =
-        (spinner(message), ProgressStyle::with_template("{msg} {bar:30} {bytes} of {total_bytes}"));
-    bar.set_length(total);
-    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// Shows people on standard error a line that a Machine printed, without its colours.

@@ -1,10 +1,12 @@
 //! `hearth cp`. It puts things where `cp -r` would.
 
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::TryStreamExt;
 use hearth_client::guest::{FileOptions, Guest, Kind, Progress};
 use serde_json::{Value, json};
 
@@ -12,11 +14,14 @@ use super::machine_name;
 use crate::objects::Connection;
 use crate::output::{self, Coded, usage};
 
+/// In place of a path on this computer.
+const STANDARD_STREAM: &str = "-";
+
 #[derive(clap::Args)]
 pub struct Cp {
-    /// PATH or NAME:PATH. A folder that ends in /. stands for what is in it
+    /// PATH or NAME:PATH. A folder that ends in /. stands for what is in it, and - for standard input
     from: String,
-    /// PATH or NAME:PATH. If it is a folder, the copy goes into it
+    /// PATH or NAME:PATH. If it is a folder, the copy goes into it. - is standard output
     to: String,
     /// Who owns what is copied into the Machine [default: its user]
     #[arg(short, long)]
@@ -51,26 +56,48 @@ impl Cp {
                 ));
             }
         };
+        if self.to == STANDARD_STREAM && output::is_json() {
+            return Err(usage("with --json, standard output is for the envelope; name a file"));
+        }
         let cluster = self.connection.open().await?;
         let (guest, progress) = (cluster.hearth.guest(&cluster.namespace, &name), Progress::default());
         let copying = async {
-            if is_upload {
+            if self.from == STANDARD_STREAM {
+                self.upload_input(&guest, path, &progress).await
+            } else if self.to == STANDARD_STREAM {
+                print(&guest, path).await
+            } else if is_upload {
                 self.upload(&guest, path, &progress).await
             } else {
                 self.download(&guest, path, &progress).await
             }
         };
-        let spinner = output::spinner("Copying");
+        // A spinner would get between what is typed or printed.
+        let is_streamed = self.from == STANDARD_STREAM || self.to == STANDARD_STREAM;
+        let spinner = if is_streamed { output::notice("Copying") } else { output::spinner("Copying") };
         let showing = async {
             loop {
                 tokio::time::sleep(Duration::from_millis(200)).await;
-                spinner.set_message(format!("Copying: {}", indicatif::HumanBytes(progress.bytes())));
+                if progress.bytes() > 0 {
+                    spinner.set_message(format!("Copying: {}", indicatif::HumanBytes(progress.bytes())));
+                }
             }
         };
         tokio::select! {
             place = copying => Ok(json!({"path": place?, "bytes": progress.bytes()})),
             never = showing => never,
         }
+    }
+
+    async fn upload_input(&self, guest: &Guest, to: &str, progress: &Progress) -> Result<PathBuf> {
+        // A copy that breaks off starts again, and standard input can be read only once.
+        let mut copy = tempfile::NamedTempFile::new().context("cannot make a file for standard input")?;
+        let reading = output::notice("Reading standard input");
+        io::copy(&mut io::stdin(), &mut copy).context("cannot keep standard input in a file")?;
+        drop(reading);
+        let options = FileOptions { user: self.user.clone(), mode: None };
+        guest.upload_file(copy.path(), to, &options, progress).await?;
+        Ok(to.into())
     }
 
     async fn upload(&self, guest: &Guest, to: &str, progress: &Progress) -> Result<PathBuf> {
@@ -120,6 +147,19 @@ impl Cp {
         copied.with_context(|| format!("cannot copy to {}", place.display()))?;
         Ok(place)
     }
+}
+
+async fn print(guest: &Guest, from: &str) -> Result<PathBuf> {
+    if guest.stat(from, true).await?.kind == Kind::Directory {
+        let advice = "name a folder to copy it to, or run tar with `hearth exec`";
+        return Err(usage(format_args!("{from} is a folder, and only a file can be printed; {advice}")));
+    }
+    let mut chunks = guest.read(from).await?;
+    while let Some(chunk) = chunks.try_next().await.context("the copy broke off")? {
+        io::stdout().write_all(&chunk)?;
+    }
+    io::stdout().flush()?;
+    Ok(STANDARD_STREAM.into())
 }
 
 #[cfg(test)]

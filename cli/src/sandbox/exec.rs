@@ -117,6 +117,8 @@ impl Exec {
                 Ok(json!({"exec_id": exec.id(), "killed": killed}).into())
             }
             Self { stdin: true, eof, .. } => {
+                let _sending =
+                    output::notice("Sending standard input, until it ends and the command has taken it");
                 let offset = session::send_input(&exec, input_offset(&exec).await?, eof).await?;
                 Ok(json!({"exec_id": exec.id(), "stdin_offset": offset, "eof": eof}).into())
             }

@@ -32,9 +32,11 @@ fn ports(text: &str) -> Result<(u16, u16), &'static str> {
 
 impl PortForward {
     pub async fn run(self) -> Result<Value> {
-        let (mut stop, (_, guest), mut listeners) =
-            (StopSignals::listen()?, self.machine.open().await?, JoinSet::new());
+        let (_, guest) = self.machine.open().await?;
         guest.wake().await?;
+        // Only now, so that Ctrl-C still ends the wait above.
+        let mut stop = StopSignals::listen()?;
+        let mut listeners = JoinSet::new();
         for &(local, remote) in &self.ports {
             let listener = TcpListener::bind((self.address, local))
                 .await

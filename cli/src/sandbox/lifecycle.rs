@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use hearth_types::{Duration, Machine, Outcome, Quantity};
+use indicatif::ProgressBar;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -13,7 +14,8 @@ impl Named {
     pub async fn suspend(self) -> Result<Value> {
         let (cluster, _) = self.open().await?;
         let spinner = output::spinner(format_args!("Suspending {}", self.name));
-        let machine = cluster.hearth.suspend(&cluster.namespace, &self.name).await?;
+        let machine =
+            cluster.hearth.suspend_with(&cluster.namespace, &self.name, output::explaining(&spinner)).await?;
         drop(spinner);
         say(format_args!(
             "{} is suspended: {}",
@@ -25,15 +27,13 @@ impl Named {
 
     pub async fn resume(self) -> Result<Value> {
         let (cluster, _) = self.open().await?;
-        let (spinner, mut has_told) = (output::spinner(format_args!("Resuming {}", self.name)), false);
-        let on_wait = |outcome: &Outcome| {
-            if outcome.reason == "WaitingForRoom" && !std::mem::replace(&mut has_told, true) {
-                spinner.suspend(|| output::remark(format_args!("hearth: {}", outcome.message)));
-            }
-        };
-        let machine = cluster.hearth.resume(&cluster.namespace, &self.name, on_wait).await?;
+        let spinner = output::spinner(format_args!("Resuming {}", self.name));
+        let machine =
+            cluster.hearth.resume(&cluster.namespace, &self.name, output::explaining(&spinner)).await?;
         drop(spinner);
-        say(format_args!("{} is running", self.name))?;
+        let state =
+            if machine.phase().is_finished() { "has gone on, and has finished" } else { "is running" };
+        say(format_args!("{} {state}", self.name))?;
         Ok(json!(machine))
     }
 
@@ -79,11 +79,12 @@ impl Save {
     pub async fn run(self) -> Result<Value> {
         let (cluster, _) = self.machine.open().await?;
         let machine = self.machine.machine(&cluster).await?;
-        let spinner = output::spinner(format_args!("Saving {}", self.machine.name));
+        let spinner = saving(&machine);
         let snapshot = cluster.hearth.snapshot(&machine, self.snapshot, self.keep_for).await?;
-        spinner.set_message("Storing it");
+        spinner.set_message(format!("Sending the Snapshot {} to the blob store", snapshot.name_any()));
         let snapshot = cluster.hearth.until_stored(&snapshot).await?;
         drop(spinner);
+        report_omitted_volumes(&machine, "the Snapshot has");
         say(snapshot.name_any())?;
         Ok(json!(snapshot))
     }
@@ -102,14 +103,38 @@ impl Fork {
     pub async fn run(self) -> Result<Value> {
         let (cluster, _) = self.machine.open().await?;
         let parent = self.machine.machine(&cluster).await?;
-        let spinner = output::spinner(format_args!("Saving {}", self.machine.name));
+        let omitted_volumes = report_omitted_volumes(&parent, "the forks get");
+        let spinner = saving(&parent);
         // At once, so that the names are known even if one of them then cannot start.
         let on_creation = |child: &Machine| {
             let _ = spinner.suspend(|| say(child.name_any()));
+            spinner.set_message("Starting the forks");
             let _ = output::event("created", json!({"machine": child.name_any()}));
         };
-        let on_wait = |outcome: &Outcome| spinner.set_message(outcome.message.clone());
+        let on_wait =
+            |outcome: &Outcome| spinner.set_message(format!("Starting the forks: {}", outcome.message));
         let children = cluster.hearth.fork(&parent, self.count, on_creation, on_wait).await?;
-        Ok(json!({"machines": children.iter().map(ResourceExt::name_any).collect::<Vec<_>>()}))
+        let names = Vec::from_iter(children.iter().map(ResourceExt::name_any));
+        Ok(json!({"machines": names, "omitted_volumes": omitted_volumes}))
     }
+}
+
+fn saving(machine: &Machine) -> ProgressBar {
+    let name = machine.name_any();
+    match machine.status.as_ref().and_then(|status| status.host.as_ref()) {
+        Some(host) => output::spinner(format_args!("Saving {name} on its host {host}")),
+        None => output::spinner(format_args!("Saving {name} once it has started")),
+    }
+}
+
+/// A Snapshot holds no Volume, and a database's user must not take it for a backup. Gives their names.
+fn report_omitted_volumes(machine: &Machine, subject: &str) -> Vec<String> {
+    let volumes = &machine.spec.volumes;
+    for mount in volumes {
+        output::remark(format_args!(
+            "hearth: {subject} no data of the Volume {} at {}",
+            mount.name, mount.path
+        ));
+    }
+    volumes.iter().map(|mount| mount.name.clone()).collect()
 }

@@ -62,26 +62,36 @@ impl Run {
         // From before the Machine exists, so that no Ctrl-C can leave it behind.
         let mut stop = StopSignals::listen()?;
         let cluster = self.connection.open().await?;
-        let isolation = self
-            .choose_isolation(&cluster)
-            .await
-            .context("cannot learn whether a host offers microVMs; say --isolation")?;
+        let interrupted = || anyhow::Error::from(Coded("interrupted", "it was interrupted".into()));
+        let isolation = tokio::select! {
+            chosen = self.choose_isolation(&cluster) => {
+                chosen.context("cannot learn whether a host offers microVMs; say --isolation")?
+            }
+            () = stop.next() => return Err(interrupted()),
+        };
         let machine = cluster.hearth.create(&cluster.namespace, &self.machine(isolation)).await?;
         let name = machine.name_any();
         let result = tokio::select! {
             result = self.execute(&cluster, &machine, isolation) => result,
-            () = stop.next() => Err(Coded("interrupted", "it was interrupted".into()).into()),
+            () = stop.next() => Err(interrupted()),
         };
+        let mut is_left = self.keep;
         if !self.keep {
-            let _spinner = output::spinner(format_args!("Deleting {name}"));
-            tokio::select! {
-                deleted = cluster.hearth.delete(&machine) => deleted.unwrap_or_else(|error| remark(format_args!("hearth: {name} is left: {error}"))),
-                () = stop.next() => {}
+            let spinner = output::spinner(format_args!("Deleting {name}"));
+            let deleted = tokio::select! {
+                deleted = cluster.hearth.delete(&machine) => deleted.map_err(anyhow::Error::from),
+                () = stop.next() => Err(interrupted()),
+            };
+            drop(spinner);
+            if let Err(error) = deleted {
+                remark(format_args!("hearth: {name} may be left: {error}"));
+                is_left = true;
             }
         }
         let mut done = result?;
-        (done.data["machine"], done.data["isolation"], done.data["kept"]) =
-            (name.into(), json!(isolation), self.keep.into());
+        done.data["machine"] = name.into();
+        done.data["isolation"] = json!(isolation);
+        done.data["kept"] = is_left.into();
         Ok(done)
     }
 
@@ -97,7 +107,7 @@ impl Run {
         if !hosts.iter().any(has_vms)
             && let Some(checking) = hosts.iter().find(|host| host.is_checking_vmm())
         {
-            let _spinner = output::spinner("Waiting for a host to try out microVMs");
+            let _spinner = output::spinner("A host is trying out microVMs");
             let is_done = |host: Option<&Host>| !host.is_some_and(Host::is_checking_vmm);
             let _ = kube::runtime::wait::await_condition(api.clone(), &checking.name_any(), is_done).await;
             hosts = list().await?;
@@ -109,6 +119,8 @@ impl Run {
         let Some(image) = self.image.strip_prefix("image/").and_then(|name| name.parse().ok()) else {
             return false;
         };
+        let _spinner =
+            output::spinner(format_args!("Looking up {}, which has to be built first", self.image));
         crate::images::contents(cluster, image).await.is_ok_and(|contents| contents.is_on_host())
     }
 
@@ -144,12 +156,7 @@ impl Run {
     async fn execute(&self, cluster: &Cluster, machine: &Machine, isolation: Isolation) -> Result<Done> {
         let name = machine.name_any();
         let spinner = output::spinner(format_args!("Starting {name}"));
-        cluster
-            .hearth
-            .until_ready(machine, |outcome| {
-                spinner.set_message(format!("Starting {name}: {}", outcome.message))
-            })
-            .await?;
+        cluster.hearth.until_ready(machine, output::explaining(&spinner)).await?;
         drop(spinner);
         output::event("created", json!({"machine": name, "isolation": isolation}))?;
         let kept = if self.keep { format!(", and is kept for {}", self.lifetime) } else { String::new() };

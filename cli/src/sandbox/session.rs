@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{self, RawMode};
-use crate::output::{self, Coded, Done};
+use crate::output::{self, Characters, Coded, Done};
 
 const CONTROL_D: &[u8] = b"\x04";
 const END_INTERVAL: Duration = Duration::from_secs(1);
@@ -68,14 +68,18 @@ impl Session {
     }
 
     async fn print(&self) -> Result<(Exit, Vec<Gap>)> {
-        let (mut events, mut gaps) = (self.exec.attach(self.offset), Vec::new());
+        let mut events = self.exec.attach(self.offset);
+        let mut gaps = Vec::new();
+        let mut json = JsonOutput::default();
         loop {
             match events.try_next().await?.context("the output ended without an exit")? {
-                // On another thread, so that input and signals are still passed on while our reader is slow.
                 Event::Output { offset, stream, bytes } => {
-                    tokio::task::spawn_blocking(move || write(offset, stream, &bytes)).await??
+                    // On another thread, so that input and signals are still passed on while our reader is slow.
+                    let print = move || write(&mut json, offset, stream, &bytes).map(|()| json);
+                    json = tokio::task::spawn_blocking(print).await??;
                 }
                 Event::Gap(gap) => {
+                    json.finish()?;
                     output::event("gap", json!(gap))?;
                     output::remark(format_args!(
                         "hearth: the output from offset {} to {} is gone",
@@ -83,7 +87,10 @@ impl Session {
                     ));
                     gaps.push(gap);
                 }
-                Event::Exit(exit) => return Ok((exit, gaps)),
+                Event::Exit(exit) => {
+                    json.finish()?;
+                    return Ok((exit, gaps));
+                }
             }
         }
     }
@@ -143,11 +150,41 @@ pub async fn send_input(exec: &Exec, mut offset: u64, closes: bool) -> Result<u6
     Ok(offset)
 }
 
-fn write(offset: u64, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-    match stream {
-        _ if output::is_json() => {
-            output::event("output", output::with_bytes(json!({"offset": offset, "stream": stream}), bytes))
+/// The events `output`, each with whole characters.
+#[derive(Default)]
+struct JsonOutput {
+    /// For standard output and standard error: its characters, and the offset after its last byte.
+    streams: [(Characters, u64); 2],
+}
+
+impl JsonOutput {
+    fn push(&mut self, offset: u64, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let (characters, end) = &mut self.streams[usize::from(stream == Stream::Stderr)];
+        let start = offset - characters.held_bytes() as u64;
+        *end = offset + bytes.len() as u64;
+        Self::event(start, stream, &characters.push(bytes))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        for (stream, (characters, end)) in [Stream::Stdout, Stream::Stderr].into_iter().zip(&mut self.streams)
+        {
+            let rest = characters.finish();
+            Self::event(*end - rest.len() as u64, stream, &rest)?;
         }
+        Ok(())
+    }
+
+    fn event(offset: u64, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        output::event("output", output::with_bytes(json!({"offset": offset, "stream": stream}), bytes))
+    }
+}
+
+fn write(json: &mut JsonOutput, offset: u64, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    match stream {
+        _ if output::is_json() => json.push(offset, stream, bytes),
         Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         Stream::Stderr => io::stderr().write_all(bytes),
     }

@@ -49,6 +49,9 @@ pub struct Vm {
     /// The folders that are to be in memory only.
     pub memory_folders: Vec<String>,
     pub moment: Moment,
+    /// The first file of the log that the host has no copy of. After a crash that copy has more than the disk.
+    #[serde(default)]
+    pub first_log_segment: u64,
 }
 
 /// What a guest that was saved has missed.

@@ -78,7 +78,7 @@ impl<W: Write> Packer<W> {
                 if self.purpose == Purpose::Layer && IDENTITY.iter().any(|file| name == Path::new(file)) {
                     continue;
                 }
-                let metadata = path.symlink_metadata()?;
+                let metadata = path.symlink_metadata().map_err(|error| failed(&name, error))?;
                 // The limits of unpacking, so that nothing is saved that could not be used.
                 self.packed.members += 1;
                 self.packed.bytes =

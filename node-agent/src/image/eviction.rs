@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::microvm::Generation;
-use crate::{Node, threads};
+use crate::{Node, snapshot, threads};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
-/// When images and microVM templates are removed.
+/// When images, microVM templates and unpacked Snapshots are removed.
 #[derive(Clone, Copy)]
 pub struct Policy {
     /// Only while less of the disk than this is free.
@@ -23,6 +23,8 @@ pub struct Policy {
 enum Cached {
     Layer(String),
     Template(Generation),
+    /// By its UID.
+    Snapshot(String),
 }
 
 /// Runs without end.
@@ -62,8 +64,11 @@ async fn make_room(node: &Node, policy: Policy) -> Result<()> {
         .unused_templates()
         .into_iter()
         .map(|(used, template)| (used, Cached::Template(template)));
+    // Only the API server knows which are safe to remove. While it is away, the rest can still go.
+    let snapshots = snapshot::evictable(node).await.unwrap_or_default();
     let mut candidates: Vec<_> = unused
         .chain(templates)
+        .chain(snapshots.into_iter().map(|(used, uid)| (used, Cached::Snapshot(uid))))
         .filter(|(used, _)| used.elapsed().is_ok_and(|age| age >= policy.unused_for))
         .collect();
     candidates.sort_by_key(|(used, _)| *used);
@@ -73,6 +78,7 @@ async fn make_room(node: &Node, policy: Policy) -> Result<()> {
             Cached::Layer(name) => layers.evict(&name, used).await?,
             // A start that loses its template to this fails, and makes it again.
             Cached::Template(template) => threads::blocking(move || template.retire().map(drop)).await?,
+            Cached::Snapshot(uid) => node.snapshots.remove(&uid).await?,
         }
     }
     Ok(())

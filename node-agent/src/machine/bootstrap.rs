@@ -98,6 +98,7 @@ pub fn compose(
         machine_id: identity.placement.spec.machine_uid.replace('-', ""),
         memory_folders: spec.files.iter().map(|folder| folder.path.clone()).collect(),
         moment,
+        first_log_segment: 0,
     };
     Ok(Bootstrap {
         token: record.token.clone(),

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hearth_guest::log::mirror;
 use hearth_guest::protocol::{Cause, MainStatus};
 use hearth_types::machine::Resources;
 use hearth_types::{MachineSpec, Outcome, Placement};
@@ -230,14 +229,10 @@ impl Worker {
         source: &Generation,
     ) -> Result<Namespace> {
         let (folder, blank) = (vm.folder.clone(), (!self.record.is_restored).then(|| source.file(DISK)));
-        let is_booted_anew = source.0 != folder.saved().0;
         let (namespace, ()) = tokio::try_join!(
             Namespace::create(),
             threads::blocking(move || {
                 files::private_folder(&folder.state())?;
-                if is_booted_anew {
-                    mirror::clear(&folder.state())?;
-                }
                 blank.map_or(Ok(()), |blank| replace_disk(&folder, &blank))
             })
         )?;

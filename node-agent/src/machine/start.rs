@@ -110,13 +110,17 @@ impl Worker {
         inputs: &Inputs,
     ) -> Result<Bootstrap> {
         let identity = Identity { placement, host: &self.node.name, slot };
-        bootstrap::compose(
+        let mut message = bootstrap::compose(
             &identity,
             &self.record,
             image,
             inputs,
             dns::resolv_conf(slot, &self.record.namespace),
-        )
+        )?;
+        if let Some(vm) = &mut message.vm {
+            vm.first_log_segment = hearth_guest::log::next_segment(&self.folder().state())?;
+        }
+        Ok(message)
     }
 
     async fn launch(&mut self, placement: &Placement, inputs: &Inputs, image: Image) -> Result<()> {

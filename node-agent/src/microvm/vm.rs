@@ -269,7 +269,8 @@ impl Vm {
             libc::sync_file_range(copy.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE)
         });
         if let Some(guest) = guest {
-            tokio::try_join!(guest.freeze(), guest.copy_log())?;
+            guest.freeze().await?;
+            guest.copy_whole_log().await?;
         }
         vmm.pause(&jail).await?;
         vmm.save(&jail, &baseline, &next).await?;
@@ -318,7 +319,7 @@ impl Vm {
                 // For the writing out of its files, however the command took being stopped.
                 let _ = guest.freeze().await;
             }
-            let _ = timeout(STOP_PATIENCE, guest.copy_log()).await;
+            let _ = timeout(STOP_PATIENCE, guest.copy_whole_log()).await;
             let head = self.folder.run().join(family::HEAD);
             family::signal_head(&head, Signal::TERM);
             let _ = timeout(linger, family::head_ended(&head)).await;

@@ -6,21 +6,21 @@ mod shelf;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Seek;
+use std::io::{self, ErrorKind, Seek};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
-use hearth_types::snapshot::Content;
+use hearth_types::snapshot::{Content, DATA_LOST, MACHINE_DELETED, PATH_TOO_LONG, SAVE_FAILED, TOO_LARGE};
 use hearth_types::{Outcome, Snapshot, SnapshotStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::api::PartialObjectMeta;
+use kube::api::{ListParams, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
@@ -36,6 +36,7 @@ use crate::{Node, files, threads};
 
 /// Packing a microVM can wait for the forks that start from it.
 const LOWEST_PRIORITY: i32 = 19;
+const SHOWN_PATH_CHARS: usize = 120;
 
 /// Runs without end.
 pub async fn supervise(node: Arc<Node>) {
@@ -48,7 +49,7 @@ async fn take_ours(node: &Arc<Node>) {
     let mut takers: HashMap<Option<String>, AbortOnDropHandle<()>> = HashMap::new();
     while let Some(change) = changes.next().await {
         for snapshot in keep_current(&mut takers, change) {
-            if snapshot.is_stored() {
+            if snapshot.needed_host().is_none() {
                 takers.remove(&snapshot.uid());
             } else {
                 takers
@@ -109,26 +110,84 @@ async fn take(node: Arc<Node>, snapshot: Snapshot) {
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
     while let Err(error) = taker.attempt().await {
         // Each try may freeze the machine, so one that cannot work is not repeated.
-        let is_final = error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::FileTooLarge);
-        let outcome = match is_final {
-            true => {
-                Outcome::stalled("TooLarge", format!("{error:#}; remove files, and take another Snapshot"))
-            }
-            false => Outcome::stalled("SaveFailed", format!("{error:#}; it is being tried again")),
-        };
+        let failure = final_failure(&error);
+        let is_final = failure.is_some();
+        let outcome = failure
+            .unwrap_or_else(|| Outcome::stalled(SAVE_FAILED, format!("{error:#}; it is being tried again")));
         let current = taker.api.get(&taker.snapshot.name_any()).await.ok();
+        let mut is_reported = false;
         if let Some(current) =
             current.filter(|current| current.uid() == taker.snapshot.uid() && !current.is_stored())
         {
-            let _ = write::status(&taker.api, &current.metadata, &current.status_with(&outcome)).await;
+            is_reported =
+                write::status(&taker.api, &current.metadata, &current.status_with(&outcome)).await.is_ok();
         }
-        if is_final {
+        // Unreported, it would look like work in progress for ever.
+        if is_final && is_reported {
             return;
         }
         backoff.wait().await;
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its host no longer has the files that it had saved")]
+struct Unshelved;
+
+/// What to report of an error that trying again cannot mend.
+fn final_failure(error: &anyhow::Error) -> Option<Outcome> {
+    if error.is::<Unshelved>() {
+        return Some(Outcome::stalled(DATA_LOST, format!("{error}; take another Snapshot")));
+    }
+    // The server checks a Snapshot's source against the Machine's Placement.
+    if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403) {
+        return Some(Outcome::stalled(MACHINE_DELETED, "its Machine was deleted before it could be stored"));
+    }
+    match error.downcast_ref::<io::Error>()?.kind() {
+        ErrorKind::FileTooLarge => {
+            Some(Outcome::stalled(TOO_LARGE, format!("{error:#}; remove files, and take another Snapshot")))
+        }
+        ErrorKind::InvalidFilename => {
+            let start: String = error.to_string().chars().take(SHOWN_PATH_CHARS).collect();
+            let advice = "remove or move those folders, and take another Snapshot";
+            Some(Outcome::stalled(
+                PATH_TOO_LONG,
+                format!("a path is longer than 4,095 bytes; {advice} ({start}…)"),
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn describe(status: &SnapshotStatus) -> String {
+    let held = if status.holds.contains(&Content::Memory) {
+        "it holds the machine's disk and its processes"
+    } else {
+        "it holds the machine's disk, and not its processes"
+    };
+    if status.omitted_volumes.is_empty() {
+        return held.into();
+    }
+    format!("{held}; it has no data of its Volumes ({})", status.omitted_volumes.join(", "))
+}
+
+/// The Snapshots on the shelf that the blob store has too, each with when it was last used.
+pub async fn evictable(node: &Node) -> Result<Vec<(SystemTime, String)>> {
+    // The shelf first: a Snapshot that is put there is known by then to be this host's.
+    let mut shelved = node.snapshots.uids();
+    if shelved.is_empty() {
+        return Ok(Vec::new());
+    }
+    // Those of other hosts came from the blob store.
+    let ours = ListParams::default().fields(&format!("status.host={}", node.name));
+    for snapshot in Api::<Snapshot>::all(node.client.kube()).list(&ours).await? {
+        if !snapshot.is_stored() {
+            shelved.remove(&snapshot.uid().unwrap_or_default());
+        }
+    }
+    let with_time =
+        |uid: String| Some((node.snapshots.place_of(&uid).ok()?.0.metadata().ok()?.modified().ok()?, uid));
+    Ok(shelved.into_iter().filter_map(with_time).collect())
 }
 
 impl Taker {
@@ -147,6 +206,7 @@ impl Taker {
         let mut file = match &self.archive {
             Some(file) => file.try_clone()?,
             None => {
+                ensure!(node.snapshots.place_of(&uid)?.0.try_exists()?, Unshelved);
                 let storing = Outcome::reconciling(
                     "Storing",
                     "Machines can start from it on its host, while it goes to the blob store",
@@ -167,10 +227,7 @@ impl Taker {
             pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
         let namespace = self.snapshot.namespace().unwrap_or_default();
         node.client.put_snapshot(&namespace, &self.snapshot.name_any(), &uid, data.boxed()).await?;
-        let held = match self.snapshot.status.iter().any(|status| status.holds.contains(&Content::Memory)) {
-            true => "it holds the machine's disk and its processes",
-            false => "it holds the machine's disk, and not its processes",
-        };
+        let held = describe(self.snapshot.status.get_or_insert_default());
         self.write(&SnapshotStatus { bytes, ..self.snapshot.status_with(&Outcome::ready("Ready", held)) })
             .await
     }
@@ -200,7 +257,8 @@ pub async fn fetch(
     }
     let place = node.snapshots.place_of(&origin.uid)?;
     let _alone = if place.0.exists() { None } else { Some(node.snapshots.fetching.lock().await) };
-    if !place.0.exists() {
+    // Its time says when it was last used, which keeps it from being evicted.
+    if !files::touch(&place.0) {
         let Some(data) = download(node, namespace, origin).await? else { return Ok(None) };
         let place = place.clone();
         threads::blocking(move || shelf::unpack(data, &place)).await?;

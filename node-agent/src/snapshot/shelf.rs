@@ -33,9 +33,17 @@ impl Shelf {
         Ok(Generation(self.folder.join(Uid::parse(snapshot).context("a Snapshot has no UID")?.to_string())))
     }
 
+    /// Safe to repeat, and for a Snapshot that was never here.
     pub async fn remove(&self, uid: &str) -> Result<()> {
         let Ok(place) = self.place_of(uid) else { return Ok(()) };
-        threads::blocking(move || place.retire().map(drop)).await
+        if !place.0.try_exists()? {
+            return Ok(());
+        }
+        threads::blocking(move || match place.retire() {
+            Err(_) if !place.0.try_exists()? => Ok(()),
+            retired => retired.map(drop),
+        })
+        .await
     }
 
     /// Of the Snapshots that have files here.

@@ -112,8 +112,9 @@ fn losing_a_server_or_a_member_of_etcd_fails_no_request_and_replaces_nothing() {
                 .hearth_command("exec box -- sh -c")
                 .arg("n=0; until test -e /tmp/stop; do echo $((n += 1)); sleep 0.05; done"),
         );
-        counting
-            .wait_until("it counts", |counting| counting.log().starts_with("1\n").then_some(()).ok_or(()));
+        counting.wait_until("it counts", |counting| {
+            counting.printed().starts_with("1\n").then_some(()).ok_or(())
+        });
         let scales_to = |fleet: &Fleet, count: usize| {
             fleet.patch("apps/web", json!({"spec": {"replicas": count}}));
             until("it has scaled", || fleet.replicas("web").len(), |ready| *ready == count);
@@ -134,9 +135,9 @@ fn losing_a_server_or_a_member_of_etcd_fails_no_request_and_replaces_nothing() {
         fleet.exec("box", "touch /tmp/stop").unwrap();
         assert!(
             counting.wait().success()
-                && counting.log().lines().zip(1..).all(|(line, number)| line.parse() == Ok(number)),
+                && counting.printed().lines().zip(1..).all(|(line, number)| line.parse() == Ok(number)),
             "{}",
-            counting.log()
+            counting.printed()
         );
         assert_eq!(fleet.replicas("web"), replicas);
         assert!(!fleet.get("/api/v1/events").to_string().contains("Unreachable"));

@@ -41,7 +41,7 @@ pub fn count_through_five_suspends(cluster: &Cluster) -> usize {
     assert_eq!(cluster.exec("box", "cat /rounds /dev/shm/rounds"), "1\n2\n3\n4\n5\n".repeat(2));
     let expected: String = (1..=number).map(|number| format!("{number}\n")).collect();
     stream.wait_until("the stream has every number", |stream| {
-        stream.log().starts_with(&expected).then_some(()).ok_or(stream.log())
+        stream.printed().starts_with(&expected).then_some(()).ok_or(stream.printed())
     });
     number
 }

@@ -79,6 +79,11 @@ impl Daemon {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    /// The same, without the lines in which a command says what it waits for.
+    pub fn printed(&self) -> String {
+        self.log().split_inclusive('\n').filter(|line| !line.starts_with("Waiting: ")).collect()
+    }
+
     /// Waits until `probe` succeeds, and fails at once if the program ends first.
     #[track_caller]
     pub fn wait_until<T, E: Debug>(&mut self, what: &str, mut probe: impl FnMut(&Self) -> Result<T, E>) -> T {

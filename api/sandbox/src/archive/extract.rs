@@ -10,12 +10,13 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, chownat, fchmod, linkat, mkdirat, openat2,
-    statat, symlinkat, unlinkat,
+    renameat, statat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 use tar::{Entry, EntryType};
 
-use super::staged::{Policy, Staged};
+use super::batch::Batch;
+use super::staged::{Policy, Staged, under_free_name};
 use super::{broken, for_each_member};
 
 /// No set-user-ID bit, and nothing that others may write.
@@ -29,16 +30,21 @@ pub enum Links {
 }
 
 /// Unpacks into the folder `root`. Owners and extended attributes in the archive are ignored. After an
-/// error the earlier members are there, and no file is half written.
+/// error the earlier members are there, and no file is half written. Nor is one after a power cut.
 pub fn extract(archive: &mut dyn Read, root: &Path, links: Links, policy: Policy) -> io::Result<()> {
     let root = File::open(root)?;
-    let mut extraction = Extraction { root: root.as_fd(), links, policy, folders: Vec::new() };
+    let mut extraction =
+        Extraction { root: root.as_fd(), links, policy, folders: Vec::new(), batch: Batch::default() };
     let result = for_each_member(archive, |entry| {
         let path = entry.path()?.into_owned();
-        extraction
-            .add(&path, entry)
-            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+        // A member may replace an earlier one, or be refused because of it.
+        let is_in_the_way = |path: &Path| extraction.batch.hidden_name(path).is_some();
+        if extraction.batch.is_full() || inside(&path).is_ok_and(|path| path.ancestors().any(is_in_the_way)) {
+            extraction.commit()?;
+        }
+        extraction.add(&path, entry).map_err(|error| about(&path, &error))
     });
+    let result = result.and(extraction.commit());
     // Last, and deepest first, so that a folder that may not be entered does not stop what lies in it.
     let mut folders = std::mem::take(&mut extraction.folders);
     folders.sort_by_key(|(path, _)| std::cmp::Reverse(path.components().count()));
@@ -54,6 +60,7 @@ struct Extraction<'a> {
     links: Links,
     policy: Policy,
     folders: Vec<(PathBuf, u32)>,
+    batch: Batch,
 }
 
 impl Extraction<'_> {
@@ -82,7 +89,8 @@ impl Extraction<'_> {
                 {
                     staged.file.set_modified(time)?;
                 }
-                staged.commit(name)?;
+                let (hidden_name, file) = staged.keep()?;
+                self.batch.add_file(path, hidden_name, file)?;
             }
             EntryType::Symlink => {
                 if self.links == Links::Refuse && !stays_inside(parent, &target) {
@@ -102,13 +110,33 @@ impl Extraction<'_> {
         Ok(())
     }
 
-    fn hard_link(&self, source: &Path, path: &Path) -> io::Result<()> {
+    /// Gives the files of the batch their names. One that cannot have its name is removed.
+    fn commit(&mut self) -> io::Result<()> {
+        let batch = std::mem::take(&mut self.batch);
+        let mut result = batch.sync();
+        let is_on_disk = result.is_ok();
+        for (path, hidden_name) in batch.into_names() {
+            let named = self.open(path.parent().unwrap_or(&path)).and_then(|folder| {
+                let mut renamed = Ok(());
+                if is_on_disk {
+                    renamed = renameat(&folder, &hidden_name, &folder, path.file_name().unwrap_or_default());
+                }
+                // A rename onto another name of the same file leaves both.
+                clear(&folder, hidden_name.as_ref())?;
+                Ok(renamed?)
+            });
+            result = result.and(named.map_err(|error| about(&path, &error)));
+        }
+        result
+    }
+
+    fn hard_link(&mut self, source: &Path, path: &Path) -> io::Result<()> {
         let missing = || {
             broken(format!("it is a hard link to {}, which is not a file in the folder", source.display()))
         };
         let from = self.open(source.parent().ok_or_else(missing)?).map_err(|_| missing())?;
-        let (from_name, name) =
-            (source.file_name().ok_or_else(missing)?, path.file_name().ok_or_else(missing)?);
+        let from_name =
+            self.batch.hidden_name(source).map(OsStr::new).or(source.file_name()).ok_or_else(missing)?;
         // A second name for a symbolic link would point somewhere else from its new place.
         let found = statat(&from, from_name, AtFlags::SYMLINK_NOFOLLOW).map_err(|_| missing())?;
         if FileType::from_raw_mode(found.st_mode) != FileType::RegularFile {
@@ -116,8 +144,9 @@ impl Extraction<'_> {
         }
         if source != path {
             let folder = self.ensure_folder(path.parent().ok_or_else(missing)?)?;
-            clear(&folder, name)?;
-            linkat(&from, from_name, &folder, name, AtFlags::empty())?;
+            let (hidden_name, ()) =
+                under_free_name(|name| linkat(&from, from_name, &folder, name, AtFlags::empty()))?;
+            self.batch.add_link(path.into(), hidden_name);
         }
         Ok(())
     }
@@ -161,6 +190,10 @@ impl Extraction<'_> {
             AtFlags::SYMLINK_NOFOLLOW,
         )?)
     }
+}
+
+fn about(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 fn clear(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! Errors have these kinds: `InvalidData` for an archive that breaks a rule, `FileTooLarge` for one past
 //! a limit, and `StorageFull` when the disk is.
 
+mod batch;
 mod extract;
 mod pack;
 mod staged;

@@ -1,4 +1,6 @@
 //! Writes a file under another name, so that the old one stays whole until the new one is.
+//!
+//! A file gets its name only once its data is on disk. So a power cut leaves the old file or the new, never a part.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -36,6 +38,18 @@ pub fn ensure_room(place: impl AsFd, bytes: u64, reserve_bytes: u64) -> io::Resu
     Ok(())
 }
 
+/// Has `make` create something under a hidden name that is not taken, and gives that name.
+pub(super) fn under_free_name<T>(make: impl Fn(&str) -> rustix::io::Result<T>) -> io::Result<(String, T)> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    loop {
+        let name = format!(".hearth-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        match make(&name) {
+            Err(rustix::io::Errno::EXIST) => {}
+            made => return Ok((name, made?)),
+        }
+    }
+}
+
 /// A file that is removed on drop, unless it has been given its name.
 pub struct Staged<'a> {
     folder: BorrowedFd<'a>,
@@ -46,19 +60,8 @@ pub struct Staged<'a> {
 
 impl<'a> Staged<'a> {
     pub fn new(folder: BorrowedFd<'a>, mode: u32, policy: Policy) -> io::Result<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let (name, file) = loop {
-            let name = format!(".hearth-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-            match openat(
-                folder,
-                &name,
-                OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-                Mode::WUSR,
-            ) {
-                Err(rustix::io::Errno::EXIST) => {}
-                opened => break (name, File::from(opened?)),
-            }
-        };
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let (name, file) = under_free_name(|name| openat(folder, name, flags, Mode::WUSR).map(File::from))?;
         let staged = Self { folder, name: Some(name), file, reserve_bytes: policy.reserve_bytes };
         if let Some((uid, gid)) = policy.owner {
             std::os::unix::fs::fchown(&staged.file, Some(uid), Some(gid))?;
@@ -95,9 +98,16 @@ impl<'a> Staged<'a> {
 
     /// Puts it in the place of whatever has this name in its folder. A link there is replaced, not followed.
     pub fn commit(mut self, name: &OsStr) -> io::Result<()> {
+        self.file.sync_all()?;
         renameat(self.folder, self.name.as_deref().unwrap_or_default(), self.folder, name)?;
         self.name = None;
         Ok(())
+    }
+
+    /// Leaves it under its hidden name, for a caller that syncs and names many files at once.
+    pub(super) fn keep(mut self) -> io::Result<(String, File)> {
+        let file = self.file.try_clone()?;
+        Ok((self.name.take().unwrap_or_default(), file))
     }
 }
 

@@ -136,3 +136,21 @@ fn a_folder_arrives_whole_with_its_modes_masked() {
     assert_eq!(found, [(0o750, String::new()), (0o755, "text".into()), (0o777, format!("/{long}"))]);
     assert_eq!(measure(from.path()).map(|measure| (measure.members, measure.bytes)).unwrap(), (3, 4));
 }
+
+#[test]
+fn members_that_wait_for_one_sync_act_as_if_each_came_by_itself() {
+    let names = Vec::from_iter((0..3000).map(|number| format!("many/{number}")));
+    let mut members = vec![
+        (EntryType::Regular, "a", ""),
+        (EntryType::Link, "b", "a"),
+        (EntryType::Link, "b", "a"),
+        (EntryType::Regular, "c", ""),
+        (EntryType::Symlink, "c", "a"),
+    ];
+    members.extend(names.iter().map(|name| (EntryType::Regular, name.as_str(), "")));
+    let root = tempfile::tempdir().unwrap();
+    extract(&mut &archive(&members)[..], root.path(), Links::Refuse, Policy::default()).unwrap();
+    let found = Vec::from_iter(tree(root.path()).into_iter().map(|(_, _, names, text)| (names, text)));
+    assert_eq!(found[..3], [(2, "new".into()), (2, "new".into()), (1, "a".into())]);
+    assert_eq!(found.len(), 4 + names.len());
+}

@@ -68,7 +68,7 @@ const PARTS: &[(&str, &[Grant])] = &[
         ],
     ),
     ("server", &[("escalate", "clusterroles")]),
-    ("snapshot", &[(READ, "snapshots machines"), ("patch", "snapshots/status")]),
+    ("snapshot", &[(READ, "snapshots machines hosts"), ("patch", "snapshots/status")]),
     ("task", &[(READ, "tasks machines images"), ("create delete", "machines"), ("patch", "tasks/status")]),
     ("volume", &[(READ, "volumes placements hosts"), ("patch", "volumes volumes/status")]),
     ("webhook", &[("patch", "gitsyncs")]),

@@ -211,7 +211,10 @@ async fn main_log(State(daemon): Shared, query: Result<Query<LogQuery>, QueryRej
     let sources = (reader, daemon.log_grew.subscribe(), daemon.main.subscribe());
     let chunks = stream::try_unfold(sources, move |(mut reader, mut grew, mut main)| async move {
         loop {
-            let text = reader.read()?;
+            let mut text = reader.read()?;
+            if text.is_empty() {
+                text = reader.flush();
+            }
             if !text.is_empty() {
                 return Ok(Some((text, (reader, grew, main))));
             }

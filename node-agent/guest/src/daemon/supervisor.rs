@@ -41,6 +41,7 @@ pub async fn run(daemon: Arc<Daemon>) {
         let _ = stopping.wait_for(|is_stopping| *is_stopping).await;
         last_exit = None;
     }
+    close_log(&daemon).await;
     publish(&daemon, |main| (main.state, main.last_exit) = (MainState::Ended, last_exit));
     let main = daemon.main.borrow().clone();
     if main.last_exit.as_ref().is_some_and(|exit| exit.cause != Cause::Stopped)
@@ -217,11 +218,25 @@ async fn record(daemon: Arc<Daemon>, output: Descriptor) {
     }
 }
 
-fn write_log(daemon: &Daemon, write: impl FnOnce(&mut log::Writer) -> io::Result<()>) {
+fn write_log(daemon: &Daemon, write: impl FnOnce(&mut log::Writer)) {
     let mut writer = daemon.log.lock();
-    *writer = writer.take().or_else(|| log::Writer::open(Path::new(STATE_PATH)).ok());
-    let _ = writer.as_mut().map(write);
+    if writer.is_none() {
+        let first_segment =
+            daemon.bootstrap().ok().and_then(|message| Some(message.vm.as_ref()?.first_log_segment));
+        *writer = log::Writer::open(Path::new(STATE_PATH), first_segment.unwrap_or(0)).ok();
+    }
+    if let Some(writer) = writer.as_mut() {
+        write(writer);
+    }
     daemon.log_grew.send_replace(());
+}
+
+/// If this fails the log stays open, which tells its readers that its end may be missing.
+async fn close_log(daemon: &Daemon) {
+    let writer = daemon.log.lock().take();
+    if let Some(writer) = writer {
+        let _ = tokio::task::spawn_blocking(move || writer.close()).await;
+    }
 }
 
 /// One pipe for both streams, which keeps their order.

@@ -1,11 +1,11 @@
 //! Keeps a copy of a microVM's log on its host, which has no other way to it once the guest is down.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::{SEGMENT_BYTES, segment_path, segments};
+use super::{SEGMENT_BYTES, remove_expired, segment_path, segments, set_open};
 use crate::protocol::SegmentQuery;
 use crate::state::open_plain;
 
@@ -32,22 +32,24 @@ pub fn next_piece(folder: &Path, after: SegmentQuery) -> io::Result<Vec<u8>> {
     Ok(Vec::new())
 }
 
-/// Adds a piece to the copy. Whatever the guest sends, the copy is no larger than a log.
-pub fn add_piece(folder: &Path, piece: &[u8]) -> io::Result<()> {
-    let (number, bytes) = piece.split_first_chunk::<NUMBER_BYTES>().ok_or(io::ErrorKind::InvalidData)?;
-    let (number, last) = (u64::from_le_bytes(*number), position(folder)?);
-    let offset = if number == last.number { last.offset } else { 0 };
-    if !(last.number..=u32::MAX.into()).contains(&number) || offset + bytes.len() as u64 > SEGMENT_BYTES {
-        return Err(io::ErrorKind::InvalidData.into());
+/// Adds the piece that was given for `after` to the copy. Two who copy at once write the same bytes to the same
+/// place. Whatever the guest sends, the copy is no larger than a log.
+pub fn add_piece(folder: &Path, after: SegmentQuery, piece: &[u8]) -> io::Result<()> {
+    let (number, bytes) = piece.split_first_chunk::<NUMBER_BYTES>().ok_or(ErrorKind::InvalidData)?;
+    let number = u64::from_le_bytes(*number);
+    let offset = if number == after.number { after.offset } else { 0 };
+    if !(after.number..u32::MAX.into()).contains(&number) || offset + bytes.len() as u64 > SEGMENT_BYTES {
+        return Err(ErrorKind::InvalidData.into());
     }
-    for old in segments(folder)?.into_iter().filter(|old| old + 1 < number) {
-        fs::remove_file(segment_path(folder, old))?;
+    let path = segment_path(folder, number);
+    // The other may have closed the copy since.
+    if path.metadata().is_ok_and(|found| found.len() >= offset + bytes.len() as u64) {
+        return Ok(());
     }
-    let file = open_plain(&segment_path(folder, number), File::options().write(true).create(true))?;
+    set_open(folder)?;
+    let file = open_plain(&path, File::options().write(true).create(true))?;
+    if offset == 0 {
+        remove_expired(folder)?;
+    }
     file.write_all_at(bytes, offset)
-}
-
-/// Empties the copy, for a guest whose log may be shorter than it was.
-pub fn clear(folder: &Path) -> io::Result<()> {
-    segments(folder)?.into_iter().try_for_each(|number| fs::remove_file(segment_path(folder, number)))
 }

@@ -1,16 +1,16 @@
 //! Cuts the log into the pieces that the blob store keeps.
 //!
 //! Where a piece starts depends only on the log, so sending one again replaces it and repeats nothing. The last
-//! piece is sent again as it grows.
+//! piece is sent again as it grows, and once more when its segment is known to end with it.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use hearth_sandbox::log::PIECE_BYTES;
+use hearth_sandbox::log::{GOES_ON, PIECE_BYTES};
 use serde::{Deserialize, Serialize};
 
-use super::{SEGMENT_BYTES, record_at, segment_path, segments};
+use super::{is_open, records_at, segment_path, segments};
 use crate::state::open_plain;
 
 /// Where a piece lies in the log.
@@ -19,34 +19,45 @@ pub struct Place {
     pub segment: u64,
     pub offset: u64,
     length: usize,
-    /// The time of its first record. A guest that crashed may have written others in its place.
+    /// The time of its first record. After a crash, a daemon of the first release may have written others in its place.
     micros: i64,
+    /// Its segment was known to end with it.
+    #[serde(default)]
+    is_last: bool,
 }
 
 /// The first piece that has something which was not in `sent` or before it.
 pub fn next_piece(folder: &Path, sent: Place) -> io::Result<Option<(Place, Vec<u8>)>> {
-    for segment in segments(folder)?.into_iter().filter(|segment| *segment >= sent.segment) {
+    // Before the files are read, so that one which counts as finished cannot grow meanwhile.
+    let is_log_open = is_open(folder);
+    let numbers = segments(folder)?;
+    for &segment in numbers.iter().filter(|segment| **segment >= sent.segment) {
+        let is_finished = !is_log_open || Some(&segment) != numbers.last();
         let file = open_plain(&segment_path(folder, segment), File::options().read(true))?;
-        if segment == sent.segment && file.metadata()?.len() == sent.offset + sent.length as u64 {
-            continue;
+        let file_bytes = file.metadata()?.len();
+        let mut offset = 0;
+        if segment == sent.segment {
+            let sent_end = sent.offset + sent.length as u64;
+            if file_bytes == sent_end && (sent.is_last || !is_finished) {
+                continue;
+            }
+            if records_at(&file, sent.offset)?.first().is_some_and(|first| first.micros == sent.micros) {
+                let is_followed = sent.length >= PIECE_BYTES && file_bytes > sent_end;
+                offset = if is_followed { sent_end } else { sent.offset };
+            }
         }
-        let is_intact = segment == sent.segment
-            && record_at(&file, sent.offset).is_some_and(|first| first.micros == sent.micros);
-        let offset = match is_intact {
-            true if sent.length >= PIECE_BYTES => sent.offset + sent.length as u64,
-            true => sent.offset,
-            false => 0,
-        };
-        let (mut bytes, mut micros) = (Vec::new(), None);
-        while bytes.len() < PIECE_BYTES
-            && offset < SEGMENT_BYTES
-            && let Some(record) = record_at(&file, offset + bytes.len() as u64)
-        {
-            micros.get_or_insert(record.micros);
-            bytes.extend(record.to_bytes());
+        let records = records_at(&file, offset)?;
+        let Some(first) = records.first() else { continue };
+        let mut bytes = Vec::new();
+        for record in &records {
+            if bytes.len() < PIECE_BYTES {
+                bytes.extend(record.to_bytes());
+            }
         }
-        let place = micros.map(|micros| Place { segment, offset, length: bytes.len(), micros });
-        if let Some(place) = place.filter(|place| *place != sent) {
+        let is_last = is_finished && offset + bytes.len() as u64 == file_bytes;
+        let place = Place { segment, offset, length: bytes.len(), micros: first.micros, is_last };
+        if place != sent {
+            bytes.extend((!is_last).then_some(GOES_ON));
             return Ok(Some((place, bytes)));
         }
     }
@@ -62,24 +73,38 @@ mod tests {
 
     #[test]
     fn the_pieces_hold_each_record_once_however_often_the_shipper_starts_over() {
-        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
-        let (mut writer, mut written) = (Writer::open(folder.path()).unwrap(), Vec::new());
-        let (mut stored, mut sent) = (BTreeMap::new(), Place::default());
-        for round in 0..80u8 {
-            let text = vec![round; random.usize(..300_000) >> (round % 2 * 10)];
-            writer.append(&text).unwrap();
-            written.extend(text);
-            if round % 25 == 0 {
-                sent = Place::default();
-            }
+        let folder = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut stored = BTreeMap::new();
+        let mut ship = |mut sent: Place| {
             while let Some((place, bytes)) = next_piece(folder.path(), sent).unwrap() {
                 stored.insert((place.segment, place.offset), bytes);
                 sent = place;
             }
+            sent
+        };
+        let mut writer = Writer::open(folder.path(), 0).unwrap();
+        let mut written = Vec::new();
+        let mut sent = Place::default();
+        for round in 0..80u8 {
+            let text = vec![round; random.usize(..300_000) >> (round % 2 * 10)];
+            writer.append(&text);
+            written.extend(text);
+            sent = ship(if round % 25 == 0 { Place::default() } else { sent });
         }
-        assert!(sent.segment > 0);
-        let mut all = io::Cursor::new(Vec::from_iter(stored.into_values()).concat());
-        let records = std::iter::from_fn(|| Record::read(|buffer| io::Read::read_exact(&mut all, buffer)));
-        assert!(records.flat_map(|record| record.text).eq(written));
+        assert!(sent.segment > 0 && !sent.is_last);
+        writer.close().unwrap();
+        ship(sent);
+
+        let mut shipped = Vec::new();
+        for ((segment, offset), bytes) in &stored {
+            let mut rest = &bytes[..];
+            while let Some(record) = Record::take(&mut rest) {
+                shipped.extend(record.text);
+            }
+            let is_followed = stored.range((*segment, offset + 1)..(segment + 1, 0)).next().is_some();
+            assert_eq!(rest == [GOES_ON], is_followed);
+        }
+        assert!(shipped == written);
     }
 }

@@ -70,6 +70,18 @@ struct Table {
     acked: VecDeque<(Instant, String)>,
 }
 
+impl Table {
+    /// False if that had been done before.
+    fn free_result(&mut self, exec: &Exec) -> bool {
+        let is_first = exec.acked_at.set(Instant::now()).is_ok();
+        if is_first {
+            self.acked.push_back((Instant::now(), exec.facts.exec_id.clone()));
+            exec.replay.lock().release();
+        }
+        is_first
+    }
+}
+
 impl Default for Execs {
     fn default() -> Self {
         let (by_id, unacked, acked) = Default::default();
@@ -130,7 +142,8 @@ impl Execs {
         while table.unacked.len() >= UNACKED_EXECS || bytes > UNACKED_BYTES {
             let Some(oldest) = table.unacked.pop_front() else { break };
             bytes -= oldest.replay.lock().kept_bytes();
-            table.by_id.remove(&oldest.facts.exec_id);
+            // Its ID stays known, so that a start that is repeated runs nothing twice.
+            table.free_result(&oldest);
         }
         table.unacked.push_back(exec.clone());
         let _ = exec.ending.set(ending);
@@ -139,14 +152,9 @@ impl Execs {
 
     /// False if it had been acknowledged before.
     fn acknowledge(&self, exec: &Arc<Exec>) -> bool {
-        let is_first = exec.acked_at.set(Instant::now()).is_ok();
-        if is_first {
-            let mut table = self.table();
-            table.unacked.retain(|other| !Arc::ptr_eq(other, exec));
-            table.acked.push_back((Instant::now(), exec.facts.exec_id.clone()));
-            exec.replay.lock().release();
-        }
-        is_first
+        let mut table = self.table();
+        table.unacked.retain(|other| !Arc::ptr_eq(other, exec));
+        table.free_result(exec)
     }
 
     /// Ends every command, and waits until each has.

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use hearth_sandbox::exec::{Ending, Stream};
 use hearth_sandbox::limits::READER_STALL;
 use rustix::process::Signal;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Exec;
 use super::replay::APPEND_BYTES;
@@ -74,7 +74,7 @@ impl Watcher {
                 return false;
             }
             () = exec.doomed.notified() => false,
-            () = sleep(self.timeout.unwrap_or_default()), if self.timeout.is_some() => true,
+            () = sleep_while_awake(self.timeout.unwrap_or_default()), if self.timeout.is_some() => true,
         };
         exec.child.end_group();
         if exec.facts.tty {
@@ -83,6 +83,16 @@ impl Watcher {
         }
         exec.child.wait().await;
         timed_out
+    }
+}
+
+/// A container's clock goes on while it is frozen. So this counts in steps, and a suspension costs only one.
+async fn sleep_while_awake(mut left: Duration) {
+    const STEP: Duration = Duration::from_millis(250);
+    while !left.is_zero() {
+        let began = Instant::now();
+        sleep(left.min(STEP)).await;
+        left = left.saturating_sub(began.elapsed().min(2 * STEP));
     }
 }
 

@@ -1,5 +1,9 @@
 //! A Machine's log: from the agent of its host, and from the blob store once the Machine or its host is gone.
 
+mod follow;
+
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -22,7 +26,7 @@ use crate::error::{ApiError, Result};
 use crate::request::{Call, Query};
 use crate::wire::body::Payload;
 
-pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
+pub async fn stream(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Response> {
     locate::container(call, query)?;
     let Some(limit) = query.number::<usize>("limitBytes")? else {
         return Ok(text(whole(api, call, query).await?));
@@ -39,8 +43,10 @@ pub async fn stream(api: &Api, call: &Call, query: &Query) -> Result<Response> {
     Ok(text(Body::from_stream(start)))
 }
 
-async fn whole(api: &Api, call: &Call, query: &Query) -> Result<Body> {
-    let (meant, mut query) = (query.text("uid").map(String::from), parse(query)?);
+async fn whole(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Body> {
+    let meant = query.text("uid").map(String::from);
+    let mut query = parse(query)?;
+    let follows = std::mem::take(&mut query.follow) && !query.previous;
     let is_meant = |machine: &Machine| meant.is_none() || meant == machine.metadata.uid;
     let gone = ApiError::not_found(call.resource, &call.name);
     let live = match locate::machine(api, call).await {
@@ -55,8 +61,13 @@ async fn whole(api: &Api, call: &Call, query: &Query) -> Result<Body> {
                 format!("the Machine {} has not restarted, and no log of an earlier one is kept", call.name);
             (latest_kept(api, call, machine.uid()).await?, ApiError::bad_request(message))
         }
+        Some(machine) if follows && !machine.phase().is_finished() => {
+            let query = log::Query { follow: true, ..query };
+            return Ok(follow::until_finished(api.clone(), call.clone(), machine, query));
+        }
         Some(machine) => match from_host(api, &machine, query).await {
-            Ok(body) => return Ok(body),
+            Ok(Some(body)) => return Ok(body),
+            Ok(None) => (machine.uid(), not_started(&machine)),
             Err(refusal) => (machine.uid(), refusal),
         },
         None if meant.is_some() => (meant, gone),
@@ -65,19 +76,29 @@ async fn whole(api: &Api, call: &Call, query: &Query) -> Result<Body> {
     let uid = uid.ok_or_else(|| refusal.clone())?;
     // Of a Machine that is gone, all is previous.
     query.previous &= has_restarted;
+    from_blobs(api, call, &uid, query).await?.ok_or(refusal)
+}
+
+/// `None` if nothing of it has been shipped.
+async fn from_blobs(api: &Api, call: &Call, uid: &str, query: log::Query) -> Result<Option<Body>> {
     let space = Space::of(&api.cache.read(), &call.namespace)?;
-    let records =
-        api.blobs.read_log(Log { space: &space, machine: &call.name, uid: &uid }).await?.ok_or(refusal)?;
+    let Some(mut entries) = api.blobs.read_log(Log { space: &space, machine: &call.name, uid }).await? else {
+        return Ok(None);
+    };
+    // Who follows gets the rest once the host is back, so the open end of the copy is no gap.
+    if query.follow {
+        entries.pop_if(|last| matches!(last, log::Entry::Gap(_)));
+    }
     let chunks = hearth_sandbox::pipe::produce(move |out| {
-        let mut reader = Reader::open(|| records.iter().cloned().map(Ok), query)?;
+        let mut reader = Reader::open(|| entries.iter().cloned().map(Ok), query)?;
         while let text = reader.read()?
             && !text.is_empty()
         {
             out.write_all(&text)?;
         }
-        Ok(())
+        out.write_all(&reader.flush())
     });
-    Ok(Body::from_stream(chunks))
+    Ok(Some(Body::from_stream(chunks)))
 }
 
 fn parse(query: &Query) -> Result<log::Query> {
@@ -91,6 +112,7 @@ fn parse(query: &Query) -> Result<log::Query> {
         timestamps: query.flag("timestamps"),
         since_micros: query.number("sinceSeconds")?.map(ago).max(time.map(Timestamp::as_microsecond)),
         previous: query.flag("previous"),
+        positions: query.flag("positions"),
     })
 }
 
@@ -100,19 +122,24 @@ fn text(body: Body) -> Response {
         .into_response()
 }
 
-async fn from_host(api: &Api, machine: &Machine, query: log::Query) -> Result<Body> {
-    let not_started = || {
-        let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
-        ApiError::bad_request(format_args!("the Machine {} has no log yet: {why}", machine.name_any()))
-    };
-    let Located { mut agent, uid } = locate::agent(api, machine)?.ok_or_else(not_started)?;
-    let log::Query { follow, tail_lines, timestamps, since_micros, previous } = query;
-    let request = LogsRequest { machine_uid: uid, follow, tail_lines, timestamps, since_micros, previous };
-    let chunks = agent.logs(request).await.map_err(|status| match status.code() {
-        tonic::Code::NotFound => not_started(),
-        _ => ApiError::unavailable(format_args!("cannot reach its host: {}", status.message())),
-    })?;
-    Ok(Body::from_stream(chunks.into_inner().map_ok(|chunk| chunk.text)))
+fn not_started(machine: &Machine) -> ApiError {
+    let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
+    ApiError::bad_request(format_args!("the Machine {} has no log yet: {why}", machine.name_any()))
+}
+
+/// `None` if no host has a log of it.
+async fn from_host(api: &Api, machine: &Machine, query: log::Query) -> Result<Option<Body>> {
+    let Some(Located { mut agent, uid }) = locate::agent(api, machine)? else { return Ok(None) };
+    let log::Query { follow, tail_lines, timestamps, since_micros, previous, positions } = query;
+    let request =
+        LogsRequest { machine_uid: uid, follow, tail_lines, timestamps, since_micros, previous, positions };
+    match agent.logs(request).await {
+        Ok(chunks) => Ok(Some(Body::from_stream(chunks.into_inner().map_ok(|chunk| chunk.text)))),
+        Err(status) if status.code() == tonic::Code::NotFound => Ok(None),
+        Err(status) => {
+            Err(ApiError::unavailable(format_args!("cannot reach its host: {}", status.message())))
+        }
+    }
 }
 
 /// The UID of the last Machine of this name whose log is kept.
