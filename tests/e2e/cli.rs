@@ -169,6 +169,8 @@ fn a_taken_port_or_folder_gets_one_line() {
         cluster.kill();
         refusals.push((up(free), "machines of another data folder are still running"));
         for (said, words) in refusals {
+            let said: String =
+                said.split_inclusive('\n').filter(|line| !line.starts_with("Waiting: ")).collect();
             assert!(
                 said.starts_with("error: ") && said.contains(words) && said.lines().count() == 1,
                 "{said}"

@@ -47,6 +47,7 @@ impl Rollout {
         let cluster = self.connection.open().await?;
         let api = cluster.hearth.api::<App>(&cluster.namespace);
         let app = loop {
+            let _waiting = output::notice("The controllers have not looked at the App yet");
             let app = cluster.hearth.until_app(&api.get(&self.name).await?, |_| true).await?;
             let written = match self.action {
                 Action::History => return list(app.history()),

@@ -97,6 +97,7 @@ impl Joining {
     }
 
     async fn redeem(&self, request: &JoinRequest, saved: Option<&Welcome>) -> Result<Welcome> {
+        let _joining = crate::output::notice(format_args!("Asking {} to join", self.join.join(" or ")));
         // Nothing secret is sent until the server has shown the authority that the token names.
         let mut config = kube::Config::new(self.join[0].parse()?);
         config.accept_invalid_certs = true;

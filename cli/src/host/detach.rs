@@ -32,6 +32,7 @@ pub fn spawn(folder: &Path) -> Result<Value> {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     let mut child = command.spawn().context("cannot start Hearth in the background")?;
 
+    let _starting = crate::output::notice(format_args!("Hearth is starting; its log is {}", path.display()));
     let mut greeting = Vec::new();
     child.stdout.take().context("no pipe to Hearth")?.read_to_end(&mut greeting)?;
     // With --json the child's one line is either its event `ready`, or the envelope of its failure.

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::DataFolder;
 use super::data::agent_folder;
 use super::vmm::Vmm;
-use crate::output::{Done, table};
+use crate::output::{Done, spinner, table};
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -23,7 +23,9 @@ impl Doctor {
         let folder = std::path::absolute(self.data.path())?;
         let options = self.vmm.options(hearth_agent::last_vmm_options(&agent_folder(&folder)))?;
         let mut checks = doctor::examine(&folder);
+        let spinner = spinner("Trying out microVMs");
         checks.push(doctor::microvms(&folder, &options).await);
+        drop(spinner);
         let rows = |check: &Check| {
             let verdict = match check.verdict {
                 Verdict::Ok => "ok",

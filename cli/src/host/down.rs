@@ -9,7 +9,7 @@ use rustix::process::{Signal, geteuid, kill_process};
 use serde_json::{Value, json};
 
 use super::data::{DataFolder, Lock, agent_folder};
-use crate::output::say;
+use crate::output::{say, spinner, waits};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
@@ -44,7 +44,11 @@ impl Down {
             if let Some(pid) = lock.holder()? {
                 kill_process(pid, signal).with_context(|| format!("cannot stop Hearth (process {pid})"))?;
                 let deadline = Instant::now() + STOP_DEADLINE;
+                let mut tell_at = Some(Instant::now() + waits::QUIET);
                 while !lock.try_take()? && Instant::now() < deadline {
+                    if tell_at.take_if(|time| *time <= Instant::now()).is_some() {
+                        waits::tell(&format!("Hearth (process {pid}) has not stopped yet"));
+                    }
                     std::thread::sleep(CHECK_INTERVAL);
                 }
             }
@@ -64,7 +68,9 @@ impl Down {
 
 impl Stopped {
     pub async fn stop_machines(self) -> Result<Value> {
+        let spinner = spinner("Stopping the machines, each within its grace period");
         let count = hearth_agent::down(&agent_folder(&self.folder)).await?;
+        drop(spinner);
         self.holder.map_or(Ok(()), |holder| holder.dismiss(&agent_folder(&self.folder)))?;
         let machines = if count == 1 { "1 machine".into() } else { format!("{count} machines") };
         say(format_args!(

@@ -142,7 +142,9 @@ impl Server {
             limits: Limits { requests: self.max_requests.into(), client_deadline: self.client_deadline },
             certificate_lifetime: self.certificate_lifetime,
         };
+        let opening = crate::output::notice(format_args!("Opening {} and the blobs", self.storage.name()));
         let server = Arc::new(hearth_server::Server::start(config, &keys).await?);
+        drop(opening);
 
         let address = reachable(bound);
         let names = ["localhost", "127.0.0.1", "::1"]

@@ -100,9 +100,11 @@ impl Up {
         let agent =
             hearth_agent::run(config, client, calls, credentials, move || _ = registered.try_send(()));
         let mut agent = AbortOnDropHandle::new(inside.handle().spawn(agent));
+        let registering = crate::output::notice("Setting up this host, and taking over its machines");
         loop {
             tokio::select! {
                 Some(()) = registration.recv() => {
+                    registering.finish();
                     plane.server.mark_ready();
                     self.greet(&plane, &folder, gateway_address)?;
                 }

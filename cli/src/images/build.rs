@@ -40,6 +40,7 @@ pub async fn save<K: Namespaced>(
 pub async fn contents(cluster: &Cluster, mut reference: ImageRef) -> Result<Contents> {
     if reference.digest.is_none() {
         let image = cluster.hearth.api::<Image>(&cluster.namespace).get(&reference.name).await?;
+        let _waiting = output::notice(format_args!("The Image {} is being built", reference.name));
         reference = cluster.hearth.until_built(&image, |_| {}).await?.pinned().unwrap_or(reference);
     }
     let unusable = || Coded("invalid", format!("{reference} is not a build of an Image"));

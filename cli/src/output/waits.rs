@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use hearth_types::Outcome;
 use hearth_types::condition::Standing;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use serde_json::json;
 
 use super::{event, is_json, printable, remark};
@@ -26,6 +26,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const REPEAT_INTERVAL: Duration = Duration::from_secs(15);
 
 static WAITS: Mutex<Waits> = Mutex::new(Waits { open: Vec::new(), told: None, is_over: false });
+static OPENED: Condvar = Condvar::new();
 
 struct Waits {
     open: Vec<(Instant, WeakProgressBar)>,
@@ -88,6 +89,7 @@ fn watch(bar: ProgressBar) -> ProgressBar {
             loop {
                 std::thread::sleep(CHECK_INTERVAL);
                 let mut waits = WAITS.lock();
+                OPENED.wait_while(&mut waits, |waits| waits.open.is_empty());
                 if waits.is_over {
                     return;
                 }
@@ -96,6 +98,7 @@ fn watch(bar: ProgressBar) -> ProgressBar {
         });
     });
     WAITS.lock().open.push((Instant::now(), bar.downgrade()));
+    OPENED.notify_one();
     bar
 }
 

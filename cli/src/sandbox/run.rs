@@ -119,8 +119,6 @@ impl Run {
         let Some(image) = self.image.strip_prefix("image/").and_then(|name| name.parse().ok()) else {
             return false;
         };
-        let _spinner =
-            output::spinner(format_args!("Looking up {}, which has to be built first", self.image));
         crate::images::contents(cluster, image).await.is_ok_and(|contents| contents.is_on_host())
     }
 

@@ -19,12 +19,14 @@ const SHOWN_LINES: u64 = 20;
 const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Updating", "ScalingDown"];
 
 pub async fn until_serving(cluster: &Cluster, asked: &App) -> Result<App> {
+    let spinner = output::spinner("The controllers have not looked at the App yet");
     let app = cluster.hearth.until_app(asked, |_| true).await?;
     let Some(current) = app.history().last() else {
-        return completion::until_complete(cluster, &app, |_| {}).await;
+        return completion::until_complete(cluster, &app, output::waiting(&spinner, "Starting", |_| false))
+            .await;
     };
     let selector = format!("{}={},{}={}", labels::APP, app.name_any(), labels::TEMPLATE, current.hash);
-    let spinner = output::spinner("Starting");
+    spinner.set_message("Starting");
     let rollout = completion::until_complete(
         cluster,
         &app,
