@@ -12,6 +12,7 @@ mod cost;
 mod dashboard;
 mod deletion;
 mod deploy;
+mod duplicate_keys;
 mod fleet;
 mod gateway;
 mod git_sync;

@@ -26,6 +26,8 @@ pub const FAILED_ON: &str = "hearth.dev/failed-on";
 pub const RECALLED: &str = "hearth.dev/recalled";
 /// On a Machine: the Image that it builds.
 pub const IMAGE: &str = "hearth.dev/image";
+/// An annotation of an Image from a folder: its next deploy builds a Dockerfile that has no build file beside it.
+pub const TAKES_DOCKERFILE: &str = "hearth.dev/takes-dockerfile";
 /// On a Machine that builds: the key under which its result is to be cached.
 pub const BUILD: &str = "hearth.dev/build";
 /// On a Machine that builds: what its host uploads if it succeeds, which is [`SAVES_CHANGES`] or [`SAVES_SOURCE`].

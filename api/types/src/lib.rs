@@ -23,6 +23,7 @@ pub mod service_name;
 pub mod site;
 pub mod snapshot;
 pub mod task;
+pub mod text;
 pub mod traffic;
 pub mod validation;
 pub mod volume;

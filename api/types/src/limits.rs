@@ -2,6 +2,8 @@
 
 /// The body of one API request, in bytes.
 pub const REQUEST_BYTES: usize = 3 << 20;
+/// The body of one webhook, in bytes. GitHub sends none that is larger.
+pub const WEBHOOK_BYTES: usize = 25 << 20;
 /// One stored object, in bytes of JSON. Status and deletion writes may exceed it.
 pub const OBJECT_BYTES: usize = 5 << 18;
 /// Levels of maps and lists in one document.

@@ -32,7 +32,29 @@ fn scalars_follow_yaml_1_1() {
         ),
         json!([true, false, 420, 89, 1000, 1000, 1.1, 420, 31, 3, null, "12:30", "0644", "1", "hi"])
     );
-    assert_eq!(value("{on: 1, a: 1, a: 2}"), json!({"true": 1, "a": 2}));
+    assert_eq!(value("{on: 1, a: 2}"), json!({"true": 1, "a": 2}));
+}
+
+#[test]
+fn a_key_that_comes_twice_is_named_with_its_line() {
+    assert_eq!(refusal("a: 1\n---\nb:\n- c: 1\n  'c':\n    d: 2\n"), r#"line 5: duplicate field "b[0].c""#);
+    assert_eq!(
+        refusal("{}\n{\"b\": [1, {\n\t\"c\": 1,\n\t\"\\u0063\": {\n}}]}"),
+        r#"line 4: duplicate field "b[1].c""#
+    );
+    assert_eq!(value("a: &a {b: 1}\nc: {<<: *a, b: 2}")["c"], json!({"b": 2}));
+
+    let json: manifest::Json = serde_json::from_str(r#"{"a": 1, "a": [null, true, -1, 0.5, "b"]}"#).unwrap();
+    assert_eq!(json.value, json!({"a": [null, true, -1, 0.5, "b"]}));
+    assert_eq!(json.duplicates, ["a"]);
+}
+
+#[test]
+fn a_comment_in_json_is_named() {
+    for text in ["\n// mine\n{}", "{\n  // mine\n  \"a\": 1}", "{\n\"é\": 1 /* mine */}", "{}\n// mine"] {
+        assert!(refusal(text).starts_with("line 2: JSON has no comments"), "{text}");
+    }
+    assert_eq!(value(r#"{"a": "//b"} # mine"#), json!({"a": "//b"}));
 }
 
 #[test]
@@ -51,7 +73,7 @@ fn a_refusal_names_the_line_and_the_cause() {
     assert_eq!(refusal("apiVersion: v1\nkind: A\n---\nkind: B\n"), "line 4: the object has no apiVersion");
     assert_eq!(refusal("a: 1\nb: .inf\n"), "line 2: .inf has no form in JSON; put it in quotes");
     assert_eq!(refusal(b"a: 1\nb: caf\xe9\n"), "line 2: the text is not UTF-8; save the file as UTF-8");
-    assert_eq!(refusal("a: 1\n\0b: 2\n"), "line 2: a NUL byte; this is not a text file");
+    assert_eq!(refusal("a: 1\n\0b: 2\n"), "line 2: a NUL byte; save the file as UTF-8 text");
     assert_eq!(refusal("a:\u{a0}1\nb: 2\n"), "line 1: a no-break space is where YAML needs an ordinary one");
     assert!(refusal("a: 1\n  b: 2\n").starts_with("line 2: "));
 }

@@ -70,7 +70,9 @@ fn only_a_signed_webhook_causes_a_fetch() {
         let cluster = Cluster::server_with(Store::Embedded, "--local-git");
         let folder = repository(&[("deploy/a.yaml", &config_map("a", "one"))]);
         cluster.sync_from(&folder);
-        let (body, mut anonymous) = (cluster.file("{\"ref\": \"main\"}"), cluster.api());
+        // As after a push of many commits.
+        let body = cluster.file(json!({"ref": "main", "commits": "x".repeat(4 << 20)}).to_string());
+        let mut anonymous = cluster.api();
         anonymous.token.clear();
         let call = |name: &str, header: &str| {
             let mut curl: Command = anonymous.curl("POST", &format!("/webhooks/default/{name}"));

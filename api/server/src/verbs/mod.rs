@@ -74,9 +74,10 @@ pub async fn dispatch(
         }
         Some(Subresource::Status | Subresource::Scale) | None => {}
     }
-    let (form, payload) = (Form::negotiate(&head.headers, query)?, payload(body).await?);
+    let form = Form::negotiate(&head.headers, query)?;
+    let payload = payload(body).await?.validated_as(query);
     let options = || Options::parse(call, query, &head.headers, payload.media_type == APPLY);
-    let written = match call.verb {
+    let mut written = match call.verb {
         Verb::Get => return read::get(api, call, query, form).await,
         Verb::List => return read::list(api, call, query, form).await,
         Verb::Watch => return watch::start(api, call, query, form).await,
@@ -92,6 +93,7 @@ pub async fn dispatch(
         }
         Verb::Patch => update::patch(api, call, &Patch::parse(call.resource, &payload)?, &options()?).await?,
     };
+    written.warnings.extend(payload.into_warnings());
     Ok(written.into_response(call, form))
 }
 

@@ -1,5 +1,8 @@
 //! Reads a request's body, within the limits, as JSON, YAML or protobuf.
+//!
+//! A key that a map has twice is treated as `fieldValidation` says, as in Kubernetes.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -11,6 +14,7 @@ use serde_json::Value;
 
 use super::protobuf;
 use crate::error::{ApiError, Result};
+use crate::request::Query;
 
 pub const JSON: &str = "application/json";
 pub const APPLY: &str = "application/apply-patch+yaml";
@@ -25,10 +29,25 @@ pub async fn drain(body: Body) {
         tokio::time::timeout(DRAIN_DEADLINE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
+pub fn late(deadline: Duration) -> ApiError {
+    let message = format!("the body did not arrive within {deadline:?}");
+    ApiError::new(http::StatusCode::REQUEST_TIMEOUT, "Timeout", message)
+}
+
 pub struct Payload {
     /// Without parameters. Some clients send none, and mean JSON.
     pub media_type: String,
     pub bytes: Bytes,
+    duplicates: Duplicates,
+    /// Set when the body is parsed.
+    warnings: OnceLock<Vec<String>>,
+}
+
+#[derive(Clone, Copy)]
+enum Duplicates {
+    Refuse,
+    Warn,
+    Ignore,
 }
 
 impl Payload {
@@ -37,22 +56,52 @@ impl Payload {
         if body.size_hint().lower() > limits::REQUEST_BYTES as u64 {
             return Err(too_large());
         }
-        let late = |_| {
-            ApiError::new(
-                http::StatusCode::REQUEST_TIMEOUT,
-                "Timeout",
-                format_args!("the body did not arrive within {deadline:?}"),
-            )
-        };
         let bytes = tokio::time::timeout(deadline, Limited::new(body, limits::REQUEST_BYTES).collect())
             .await
-            .map_err(late)?
+            .map_err(|_| late(deadline))?
             .map_err(|error| {
                 if error.is::<LengthLimitError>() { too_large() } else { ApiError::bad_request(error) }
             })?;
         let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or(JSON);
-        Ok(Self { media_type: media_type.trim().to_ascii_lowercase(), bytes: bytes.to_bytes() })
+        Ok(Self {
+            media_type: media_type.trim().to_ascii_lowercase(),
+            bytes: bytes.to_bytes(),
+            duplicates: Duplicates::Ignore,
+            warnings: OnceLock::new(),
+        })
+    }
+
+    pub fn validated_as(mut self, query: &Query) -> Self {
+        self.duplicates = match query.text("fieldValidation") {
+            Some("Strict") => Duplicates::Refuse,
+            Some("Ignore") => Duplicates::Ignore,
+            _ => Duplicates::Warn,
+        };
+        self
+    }
+
+    /// What to tell the client of the body that has been parsed.
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings.into_inner().unwrap_or_default()
+    }
+
+    fn judge_duplicates(&self, paths: Vec<String>) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let named = Vec::from_iter(paths.iter().map(|path| format!("duplicate field {path:?}")));
+        match self.duplicates {
+            Duplicates::Refuse => {
+                return Err(ApiError::bad_request(format_args!(
+                    "strict decoding error: {}",
+                    named.join(", ")
+                )));
+            }
+            Duplicates::Warn => _ = self.warnings.set(named),
+            Duplicates::Ignore => {}
+        }
+        Ok(())
     }
 
     /// The one object that it holds.
@@ -61,10 +110,12 @@ impl Payload {
             JSON => self.json()?,
             APPLY if serde_json::from_slice::<serde::de::IgnoredAny>(&self.bytes).is_ok() => self.json()?,
             APPLY | "application/yaml" => {
-                let mut documents = manifest::values(&self.bytes).map_err(ApiError::bad_request)?;
-                documents.retain(|(_, value)| !value.is_null());
+                let manifest::Contents { mut values, duplicates } =
+                    manifest::read(&self.bytes).map_err(ApiError::bad_request)?;
+                values.retain(|(_, value)| !value.is_null());
                 let [(_, value)] =
-                    documents.try_into().map_err(|_| ApiError::bad_request("expected one YAML document"))?;
+                    values.try_into().map_err(|_| ApiError::bad_request("expected one YAML document"))?;
+                self.judge_duplicates(duplicates.into_iter().map(|duplicate| duplicate.path).collect())?;
                 value
             }
             "application/vnd.kubernetes.protobuf" => protobuf::decode(&self.bytes)?,
@@ -82,8 +133,8 @@ impl Payload {
             ApiError::bad_request(format_args!("the body nests deeper than the limit of {}", limits::NESTING))
         };
         match serde_json::from_slice(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes)) {
-            Ok(value) if manifest::depth(&value) > limits::NESTING => Err(too_deep()),
-            Ok(value) => Ok(value),
+            Ok(manifest::Json { value, .. }) if manifest::depth(&value) > limits::NESTING => Err(too_deep()),
+            Ok(manifest::Json { value, duplicates }) => self.judge_duplicates(duplicates).map(|()| value),
             Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
             Err(error) => Err(ApiError::bad_request(format_args!("the body is not valid JSON: {error}"))),
         }

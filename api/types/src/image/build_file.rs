@@ -2,15 +2,18 @@
 
 use super::validate::package;
 use super::{ImageRef, ImageSpec};
-use crate::limits;
 use crate::machine::validate::oci_reference;
-use crate::manifest::{ManifestError, decode};
+use crate::manifest::ManifestError;
+use crate::{limits, text};
 
 /// A base that is one of these names alone is that release of its distribution, as in `tinyaws.build`.
 const RELEASES: [(&str, &[&str]); 2] = [
     ("debian", &["bullseye", "bookworm", "trixie", "forky", "sid"]),
     ("ubuntu", &["focal", "jammy", "noble"]),
 ];
+
+/// People who take the file for YAML put these around it.
+const DOCUMENT_MARKS: [&str; 2] = ["---", "..."];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct BuildFile {
@@ -28,10 +31,12 @@ impl BuildFile {
         if file.len() > limits::BUILD_FILE_BYTES {
             return Err(ManifestError::new(1, "the file is larger than the limit of 64 KiB"));
         }
-        let text = decode(file)?.replace("\r\n", "\n");
-        let mut lines =
-            (1..).zip(text.split(['\n', '\r']).map(str::trim)).filter(|(_, line)| !line.starts_with('#'));
-        let (mut parsed, mut list_key) = (Self::default(), None);
+        let text = text::decode(file).whole()?.replace("\r\n", "\n");
+        let mut lines = (1..)
+            .zip(text.split(['\n', '\r']).map(str::trim))
+            .filter(|(_, line)| !line.starts_with('#') && !DOCUMENT_MARKS.contains(line));
+        let mut parsed = Self::default();
+        let mut list_key = None;
         while let Some((number, line)) = lines.find(|(_, line)| !line.is_empty()) {
             let mut line = line.to_owned();
             while line.ends_with('\\') {
@@ -39,7 +44,7 @@ impl BuildFile {
                 line += lines.next().map_or("", |(_, next)| next);
             }
             let at_line = |cause: String| ManifestError::new(number, cause);
-            let (key, value) = match (line.strip_prefix("- "), &list_key) {
+            let (key, value) = match (list_item(&line), &list_key) {
                 (Some(item), Some(key)) => (String::clone(key), item.trim()),
                 _ => {
                     let (key, value) = split(&line).map_err(at_line)?;
@@ -77,8 +82,9 @@ impl BuildFile {
                     self.packages.push(name.into());
                 }
             }
-            "run" => self.run.extend((!value.is_empty()).then(|| unquoted(value).into())),
-            "start" => self.start = Some(unquoted(value).into()),
+            "run" if value.is_empty() => {}
+            "run" => self.run.push(command(unquoted(value))?),
+            "start" => self.start = Some(command(unquoted(value))?),
             _ => return Err(format!("unknown key {key:?}; the keys are base, packages, run and start")),
         }
         Ok(())
@@ -105,6 +111,35 @@ fn split(line: &str) -> Result<(String, &str), String> {
     Ok((key.trim().to_lowercase(), if value.starts_with('#') { "" } else { value }))
 }
 
+fn list_item(line: &str) -> Option<&str> {
+    line.strip_prefix('-').filter(|item| item.starts_with(char::is_whitespace))
+}
+
+/// A command that was copied from a page may have no-break spaces between its words, where a shell does not split.
+/// In quotes, one may be meant.
+fn command(text: &str) -> Result<String, String> {
+    let mut command = String::new();
+    let mut quote = None;
+    let mut is_escaped = false;
+    let mut has_quoted_space = false;
+    for character in text.chars() {
+        let is_odd_space = character.is_whitespace() && !character.is_ascii();
+        has_quoted_space |= is_odd_space && quote.is_some();
+        command.push(if is_odd_space && quote.is_none() { ' ' } else { character });
+        match (quote, character) {
+            _ if is_escaped => is_escaped = false,
+            (None | Some('"'), '\\') => is_escaped = true,
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            _ => {}
+        }
+    }
+    if has_quoted_space && command != text {
+        return Err("the command has no-break spaces both in and out of quotes; type ordinary ones".into());
+    }
+    Ok(command)
+}
+
 /// Without quotes that hold all of it, as YAML would have them.
 fn unquoted(text: &str) -> &str {
     let within =
@@ -123,13 +158,19 @@ mod tests {
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
         let clean = BuildFile::parse(CLEAN.as_bytes()).unwrap();
         assert_eq!((&clean.packages[1], &clean.run[1]), (&"g++".into(), &"echo \"# b\"".into()));
-        let typed = "# Mine\n\n Base = \"debian:12\"  # slim later\npackages: [python3,]\npackages: # more\n  - 'g++'\n\
-            run:\n- make \\\n  # why\n  a\nRUN:\techo \"# b\" \nstart:\u{a0}'python3 app.py'";
+        let typed = "---\n# Mine\n\n Base = \"debian:12\"  # slim later\npackages: [python3,]\npackages: # more\n  - 'g++'\n\
+            run:\n- make \\\n  # why\n  a\nRUN:\techo \"# b\" \nstart:\u{a0}'python3\u{a0}app.py'";
         let utf16 = [0xfeff].into_iter().chain(CLEAN.encode_utf16()).flat_map(u16::to_le_bytes).collect();
         let windows = format!("\u{feff}{}", typed.replace('\n', "\r\n"));
         for file in [typed.into(), windows.into_bytes(), CLEAN.replace('\n', "\r").into(), utf16] {
             assert_eq!(BuildFile::parse(&file).as_ref(), Ok(&clean), "{}", String::from_utf8_lossy(&file));
         }
+    }
+
+    #[test]
+    fn a_no_break_space_in_quotes_is_the_users_text() {
+        let parsed = BuildFile::parse("run: echo '5\u{a0}km'".as_bytes()).unwrap();
+        assert_eq!(parsed.run, ["echo '5\u{a0}km'"]);
     }
 
     #[test]
@@ -140,6 +181,7 @@ mod tests {
             ("base: alpine", "given twice"),
             ("packages: git; rm", "\"git;\" must be the name of one package"),
             ("run: |", "not YAML"),
+            ("run: sh\u{a0}-c 'make\u{a0}all'", "no-break spaces"),
             ("start:", "has no value"),
         ] {
             let error =

@@ -2,6 +2,7 @@
 
 mod build_file;
 pub mod contents;
+pub mod lfs;
 mod reference;
 mod validate;
 

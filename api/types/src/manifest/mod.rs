@@ -3,16 +3,18 @@
 //! kubectl follows YAML 1.1: `yes` is true, `0644` is octal and `<<` merges. The Rust YAML crates
 //! follow 1.2, so this module takes only parser events from one, and gives scalars their meaning itself.
 
+mod duplicate;
 mod emit;
+mod json;
 mod scalar;
 mod tree;
 
-use std::borrow::Cow;
-
 use serde_json::Value;
 
+pub use self::duplicate::Duplicate;
 pub use self::emit::to_yaml;
-use crate::limits;
+pub use self::json::Json;
+use crate::{limits, text};
 
 /// Why a file is not a manifest.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +40,24 @@ pub struct Document {
     pub object: Value,
 }
 
+/// All that a file of YAML or JSON holds.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// Each document, with the line on which it starts. Of two equal keys, the last has won.
+    pub values: Vec<(usize, Value)>,
+    pub duplicates: Vec<Duplicate>,
+}
+
+impl Contents {
+    /// The documents, if no map has a key twice.
+    pub fn strict(self) -> Result<Vec<(usize, Value)>, ManifestError> {
+        match self.duplicates.first() {
+            Some(duplicate) => Err(duplicate.into()),
+            None => Ok(self.values),
+        }
+    }
+}
+
 /// Whether a file in a folder of manifests is one to read.
 pub fn has_extension(path: &std::path::Path) -> bool {
     path.extension()
@@ -60,11 +80,19 @@ pub fn objects(values: Vec<(usize, Value)>) -> Result<Vec<Document>, ManifestErr
 
 /// Every document of a file of YAML or JSON, whatever it holds, with the line on which it starts.
 pub fn values(file: &[u8]) -> Result<Vec<(usize, Value)>, ManifestError> {
+    read(file)?.strict()
+}
+
+/// As [`values`], for a caller that judges duplicate keys itself.
+pub fn read(file: &[u8]) -> Result<Contents, ManifestError> {
     if file.len() > limits::MANIFEST_BYTES {
         return Err(ManifestError::new(1, "the file is larger than the limit of 64 MiB"));
     }
-    let text = decode(file)?;
-    json_stream(&text).map_or_else(|| tree::documents(&text), Ok).map_err(|error| {
+    let text = text::decode(file).whole()?;
+    if let Some(contents) = json::documents(&text)? {
+        return Ok(contents);
+    }
+    tree::documents(&text).map_err(|error| {
         // It looks like a space, and the parser stumbles only on the next line.
         let mut near = text.lines().enumerate().take(error.line).skip(error.line.saturating_sub(2));
         match near.find(|(_, line)| line.contains('\u{a0}')) {
@@ -76,24 +104,6 @@ pub fn values(file: &[u8]) -> Result<Vec<(usize, Value)>, ManifestError> {
     })
 }
 
-/// JSON objects may follow each other with no `---`, which YAML does not allow.
-fn json_stream(text: &str) -> Option<Vec<(usize, Value)>> {
-    text.trim_start().starts_with('{').then_some(())?;
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
-    loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
-        match stream.next() {
-            Some(value) => {
-                documents.push((line, value.ok().filter(|value| depth(value) <= limits::NESTING)?))
-            }
-            None => return Some(documents),
-        }
-    }
-}
-
 /// How many levels of maps and lists a value has.
 pub fn depth(value: &Value) -> usize {
     match value {
@@ -101,36 +111,6 @@ pub fn depth(value: &Value) -> usize {
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
         _ => 0,
     }
-}
-
-pub(crate) fn decode(file: &[u8]) -> Result<Cow<'_, str>, ManifestError> {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = body.as_chunks();
-        let text: Option<String> =
-            char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect();
-        let text = text.filter(|_| odd.is_empty());
-        text.map(Cow::Owned).ok_or_else(|| ManifestError::new(1, "the file starts as UTF-16 but is not"))
-    };
-    let text = match file {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes)?,
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes)?,
-        _ => str::from_utf8(file).map(Cow::Borrowed).map_err(|error| {
-            let line = 1 + file[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
-            ManifestError::new(line, "the text is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    if let Some(at) = text.find('\0') {
-        // The parser would take it for the end of the file, and drop the rest without a word.
-        return Err(ManifestError::new(
-            1 + text[..at].matches('\n').count(),
-            "a NUL byte; this is not a text file",
-        ));
-    }
-    // Files that were joined with `cat` have a byte-order mark at the start of each part.
-    if text.contains('\u{feff}') {
-        return Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n").into());
-    }
-    Ok(text)
 }
 
 fn collect(line: usize, mut value: Value, objects: &mut Vec<Document>) -> Result<(), ManifestError> {

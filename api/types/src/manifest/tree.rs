@@ -1,32 +1,34 @@
 //! Builds JSON values from YAML events, within the limits on nesting and alias expansion.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::{Map, Value};
 
-use super::{ManifestError, depth, scalar};
+use super::duplicate::{Duplicate, MOST_DUPLICATES, Place};
+use super::{Contents, ManifestError, depth, scalar};
 use crate::limits;
 
 /// What one node is taken to weigh beside its text.
 const NODE_WEIGHT: usize = 8;
 
-pub fn documents(text: &str) -> Result<Vec<(usize, Value)>, ManifestError> {
+pub fn documents(text: &str) -> Result<Contents, ManifestError> {
     let mut reader = Reader {
         parser: Parser::new_from_str(text),
         line: 1,
         anchors: HashMap::new(),
         weight: 0,
         expanded: 0,
+        duplicates: Vec::new(),
     };
-    let mut documents = Vec::new();
+    let mut values = Vec::new();
     loop {
         match reader.next()? {
-            Event::StreamEnd => return Ok(documents),
+            Event::StreamEnd => return Ok(Contents { values, duplicates: reader.duplicates }),
             Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing => {}
-            event => documents.push((reader.line, reader.node(event, 0)?)),
+            event => values.push((reader.line, reader.node(event, 0, Place::Top)?)),
         }
     }
 }
@@ -40,6 +42,7 @@ struct Reader<'a> {
     weight: usize,
     /// The weight that was copied to or from an anchor.
     expanded: usize,
+    duplicates: Vec<Duplicate>,
 }
 
 impl<'a> Reader<'a> {
@@ -77,7 +80,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn node(&mut self, event: Event<'a>, level: usize) -> Result<Value, ManifestError> {
+    fn node(&mut self, event: Event<'a>, level: usize, place: Place<'_>) -> Result<Value, ManifestError> {
         let before = self.weight;
         self.weight += NODE_WEIGHT;
         let (value, anchor) = match event {
@@ -85,8 +88,8 @@ impl<'a> Reader<'a> {
                 self.weight += text.len();
                 (self.scalar(&text, style, tag.as_deref())?, anchor)
             }
-            Event::SequenceStart(anchor, _) => (self.sequence(level + 1)?, anchor),
-            Event::MappingStart(anchor, _) => (self.mapping(level + 1)?, anchor),
+            Event::SequenceStart(anchor, _) => (self.sequence(level + 1, place)?, anchor),
+            Event::MappingStart(anchor, _) => (self.mapping(level + 1, place)?, anchor),
             Event::Alias(anchor) => return self.alias(anchor, level),
             _ => return Err(self.error("the document ends too early")),
         };
@@ -124,20 +127,22 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn sequence(&mut self, level: usize) -> Result<Value, ManifestError> {
+    fn sequence(&mut self, level: usize, place: Place<'_>) -> Result<Value, ManifestError> {
         self.check_depth(level)?;
         let mut items = Vec::new();
         loop {
             match self.next()? {
                 Event::SequenceEnd => return Ok(items.into()),
-                event => items.push(self.node(event, level)?),
+                event => items.push(self.node(event, level, Place::Item(&place, items.len()))?),
             }
         }
     }
 
-    fn mapping(&mut self, level: usize) -> Result<Value, ManifestError> {
+    fn mapping(&mut self, level: usize, place: Place<'_>) -> Result<Value, ManifestError> {
         self.check_depth(level)?;
         let mut fields = Map::new();
+        // A key may replace one that a merge has brought.
+        let mut written = HashSet::new();
         loop {
             let event = self.next()?;
             let is_merge = match &event {
@@ -145,13 +150,17 @@ impl<'a> Reader<'a> {
                 Event::Scalar(text, ScalarStyle::Plain, _, None) => text == "<<",
                 _ => false,
             };
-            let key = match self.node(event, level)? {
+            let key = match self.node(event, level, place)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
                 _ => return Err(self.error("a key must be text, a number or a boolean")),
             };
+            let field = Place::Field(&place, &key);
+            if !is_merge && !written.insert(key.clone()) && self.duplicates.len() < MOST_DUPLICATES {
+                self.duplicates.push(Duplicate { line: self.line, path: field.path() });
+            }
             let event = self.next()?;
-            let value = self.node(event, level)?;
+            let value = self.node(event, level, field)?;
             if is_merge {
                 self.merge(value, &mut fields)?;
             } else {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use hearth_manifests::Origin;
 use hearth_types::git_sync::Failure;
-use hearth_types::limits;
 use hearth_types::manifest::{self, ManifestError};
+use hearth_types::{limits, text};
 use serde_json::Value;
 
 use super::tree::{Tree, join};
@@ -131,21 +131,19 @@ fn survey(tree: &Tree, top: &str) -> (Vec<String>, BTreeSet<String>) {
 fn read(file: &str, bytes: &[u8], has_held: bool) -> Result<Documents, Failure> {
     let origin = |line| Origin { file: file.into(), line };
     let refuse = |ManifestError { line, cause }| failure(&origin(line), cause);
-    let values = match manifest::values(bytes) {
+    let contents = match manifest::read(bytes) {
         // Many programs allow comments in their JSON.
         Err(_)
-            if !has_held
-                && file.ends_with(".json")
-                && !String::from_utf8_lossy(bytes).contains("apiVersion") =>
+            if !has_held && file.ends_with(".json") && !text::decode(bytes).text.contains("apiVersion") =>
         {
-            Vec::new()
+            return Ok(Vec::new());
         }
-        values => values.map_err(refuse)?,
+        contents => contents.map_err(refuse)?,
     };
-    if !has_held && !values.iter().any(|(_, value)| is_meant_for_us(value)) {
+    if !has_held && !contents.values.iter().any(|(_, value)| is_meant_for_us(value)) {
         return Ok(Vec::new());
     }
-    let documents = manifest::objects(values).map_err(refuse)?;
+    let documents = contents.strict().and_then(manifest::objects).map_err(refuse)?;
     Ok(documents.into_iter().map(|document| (origin(document.line), document.object)).collect())
 }
 
@@ -183,6 +181,7 @@ mod tests {
             "",
             "services: {}",
             "- a",
+            "a: 1\na: 2",
             "apiVersion: v2\nname: chart",
             "apiVersion: skaffold/v4\nkind: Config",
         ] {
@@ -192,8 +191,11 @@ mod tests {
             assert!(count("a.yaml", text, false).is_err(), "{text}");
         }
         assert_eq!(count("a.yaml", "apiVersion: v1\nkind: Secret\n---\nstray", false), Err(4));
+        assert_eq!(count("a.yaml", "apiVersion: v1\nkind: Secret\ndata: {}\ndata: {}", false), Err(4));
         assert_eq!([count("a.yaml", "oops", true), count("a.yaml", "# gone", true)], [Err(1), Ok(0)]);
         assert_eq!(count("tsconfig.json", "{ // a: b: c\n\"a\": [1,,] }", false), Ok(0));
         assert!(count("app.json", "{\"apiVersion\": ", false).is_err());
+        let wide = Vec::from_iter("\u{feff}{\"apiVersion\": ".encode_utf16().flat_map(u16::to_le_bytes));
+        assert!(read("app.json", &wide, false).is_err());
     }
 }
