@@ -130,7 +130,7 @@ need_guest_kernel() {
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils buildah busybox-static chromium debian-archive-keyring debootstrap docker-registry dropbear-bin \
-        etcd-server fonts-dejavu-core git iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
+        etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubernetes
     need_minio

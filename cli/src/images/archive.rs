@@ -77,6 +77,25 @@ pub fn open(path: &Path, tag: Option<&str>) -> Result<(Bundle, Contents)> {
     }
 }
 
+/// The digests of those files in an image's layers that have one of these sizes.
+pub fn digests_of_files(bundle: &Bundle, contents: &Contents, sizes: &[u64]) -> Result<Vec<Digest>> {
+    let mut found = Vec::new();
+    for (digest, region) in &bundle.blobs {
+        if !contents.layers.iter().any(|layer| layer.parts.contains(digest)) {
+            continue;
+        }
+        for_each_member(&mut decompressed(region)?, |entry| {
+            if sizes.contains(&entry.size()) {
+                let mut hasher = Hasher::default();
+                io::copy(entry, &mut hasher)?;
+                found.push(hasher.finish());
+            }
+            Ok(())
+        })?;
+    }
+    Ok(found)
+}
+
 fn read(region: Region, tag: Option<&str>) -> Result<(Bundle, Contents)> {
     let start = head(decompressed(&region)?).context("it is damaged")?;
     let is_tar = start.get(257..262) == Some(b"ustar");

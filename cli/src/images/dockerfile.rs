@@ -1,12 +1,16 @@
 //! Has the user's own builder build a Dockerfile, and takes the image from it.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use hearth_types::Digest;
+use hearth_types::image::contents::Contents;
 
+use super::folder::suspect::{self, Suspect};
+use super::folder::{self, IGNORE_FILE, listed, note};
 use super::{Bundle, archive};
 use crate::output::{Coded, remark};
 
@@ -50,7 +54,14 @@ impl Builder {
     }
 
     pub fn build(self, dockerfile: &Path, folder: &Path, name: &str, flags: &[String]) -> Result<Bundle> {
-        let (scratch, tag) = (tempfile::tempdir()?, format!("localhost/hearth/{name}:latest"));
+        let suspects = folder::suspects_in_context(folder)?;
+        if folder.join(IGNORE_FILE).exists() {
+            note(format_args!(
+                "{IGNORE_FILE} leaves nothing out of a Dockerfile's build; .dockerignore does"
+            ));
+        }
+        let scratch = tempfile::tempdir()?;
+        let tag = format!("localhost/hearth/{name}:latest");
         let saved = scratch.path().join("image.tar");
         remark(format_args!("Building {} with {}", dockerfile.display(), self.program()));
         let cache = (self == Self::Buildah).then_some("--layers");
@@ -62,7 +73,7 @@ impl Builder {
                 .args(flags)
                 .args(["--tag", &tag, "--file"])
                 .arg(dockerfile)
-                .arg(folder),
+                .arg(&folder),
         )?;
         let mut save = Command::new(self.program());
         match self {
@@ -72,9 +83,10 @@ impl Builder {
             }
         };
         self.run(&mut save)?;
-        Ok(archive::open(&saved, None)
-            .with_context(|| format!("cannot import what {} built", self.program()))?
-            .0)
+        let (bundle, contents) = archive::open(&saved, None)
+            .with_context(|| format!("cannot import what {} built", self.program()))?;
+        refuse_copies(&folder, &suspects, &bundle, &contents)?;
+        Ok(bundle)
     }
 
     fn run(self, command: &mut Command) -> Result<()> {
@@ -85,4 +97,47 @@ impl Builder {
         }
         Ok(())
     }
+}
+
+/// `COPY . .` takes a `.env` file along with all else. So the image is searched for the folder's suspect files.
+fn refuse_copies(
+    folder: &Path,
+    suspects: &[(PathBuf, Suspect)],
+    bundle: &Bundle,
+    contents: &Contents,
+) -> Result<()> {
+    if suspects.is_empty() {
+        return Ok(());
+    }
+    let mut sizes = Vec::new();
+    let mut digests = Vec::new();
+    for (name, _) in suspects {
+        // What cannot be read has not been copied either.
+        let bytes = fs::read(folder.join(name)).ok();
+        sizes.extend(bytes.as_ref().map(|bytes| bytes.len() as u64));
+        digests.push(bytes.as_deref().map(Digest::of));
+    }
+    let found = archive::digests_of_files(bundle, contents, &sizes)?;
+    let mut secrets = Vec::new();
+    let mut pointers = Vec::new();
+    for ((name, suspect), digest) in suspects.iter().zip(digests) {
+        if digest.is_some_and(|digest| found.contains(&digest)) {
+            match suspect {
+                Suspect::Secret => secrets.push(name.display().to_string()),
+                Suspect::LfsPointer => pointers.push(name.display().to_string()),
+            }
+        }
+    }
+    if !secrets.is_empty() {
+        let message = format!(
+            "the Dockerfile copies a .env file or a private key into the image: {}; leave it out in .dockerignore, or \
+             publish it with `!NAME` in {IGNORE_FILE}",
+            listed(&secrets)
+        );
+        bail!(Coded("invalid", message));
+    }
+    if !pointers.is_empty() {
+        bail!(suspect::unfetched(&pointers));
+    }
+    Ok(())
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use hearth_types::image::BuildFile;
+use hearth_types::text;
 use serde_json::{Value, json};
 
 use crate::output::{Coded, say};
@@ -32,8 +33,10 @@ fn guess(folder: &Path) -> Guess {
         && let package = fs::read(folder.join("package.json")).ok()
         && (package.is_some() || (script.is_some() && !has(&"index.html")))
     {
-        let parsed: Value =
-            package.as_ref().and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
+        let parsed: Value = package
+            .as_ref()
+            .and_then(|bytes| serde_json::from_str(&text::decode(bytes).text).ok())
+            .unwrap_or_default();
         let has_script = |name: &str| parsed["scripts"][name].is_string();
         let install = package.map(|_| if has(&"package-lock.json") { "npm ci" } else { "npm install" });
         let run = install.into_iter().chain(has_script("build").then_some("npm run build")).collect();

@@ -108,8 +108,13 @@ impl Build<'_> {
             contents = self.stage(Stage::Run, contents).await?.0;
         }
         if let Some(start) = &spec.start {
-            (contents.config.entrypoint, contents.config.cmd) =
-                (Some(Vec::new()), Some(start::command(start)));
+            contents.config.entrypoint = Some(Vec::new());
+            contents.config.cmd = Some(start::command(start));
+            // An Image that is built already with the script as it was typed keeps its digest, and rolls no App.
+            let is_built = self.status.digest == Some(Digest::of(&contents.to_bytes()));
+            if !is_built && let Some(command) = start::ending_in_exec(start) {
+                contents.config.cmd = Some(command);
+            }
         }
         if contents.layers.len() > limits::LAYERS {
             return Err(unusable(format!("it would have more than {} layers", limits::LAYERS)));
@@ -270,6 +275,7 @@ impl Build<'_> {
 
     async fn create(&self, stage: Stage<'_>, key: &str, input: &Contents) -> Result<Machine, Halt> {
         let image = self.image.name_any();
+        let is_on_host = input.is_on_host();
         let input = match stage.form() {
             Some(_) => Some(ImageRef {
                 name: image.clone(),
@@ -297,7 +303,8 @@ impl Build<'_> {
             owner_references: Some(self.image.controller_owner_ref(&()).into_iter().collect()),
             ..Default::default()
         };
-        let machine = Machine { metadata, spec: stage.machine(&self.image.spec, input), status: None };
+        let machine =
+            Machine { metadata, spec: stage.machine(&self.image.spec, input, is_on_host), status: None };
         Ok(self.client.create(&self.namespace(), &machine).await?)
     }
 

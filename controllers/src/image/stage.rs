@@ -9,7 +9,7 @@ use serde_json::json;
 
 const PACKAGES: &str = include_str!("scripts/packages.sh");
 const GIT_TOOLS: &str = include_str!("scripts/git-tools.sh");
-const CHECKOUT: &str = include_str!("scripts/checkout.sh");
+const CHECKOUT: &str = concat!(include_str!("scripts/checkout.sh"), include_str!("scripts/publish.sh"));
 const RUN: &str = include_str!("scripts/run.sh");
 const GIT_KEYS: &str = "/run/git-keys";
 
@@ -75,7 +75,7 @@ impl Stage<'_> {
     }
 
     /// `input` is what it starts from, unless it is the first.
-    pub fn machine(self, spec: &ImageSpec, input: Option<ImageRef>) -> MachineSpec {
+    pub fn machine(self, spec: &ImageSpec, input: Option<ImageRef>, is_on_host: bool) -> MachineSpec {
         let common = MachineSpec {
             user: Some(User::String("0:0".into())),
             grace_period: Some(Duration::from_secs(1)),
@@ -111,10 +111,11 @@ impl Stage<'_> {
             }
             Self::Checkout(git) => {
                 let arguments = [
-                    &git.url,
+                    git.url.as_str(),
                     git.reference.as_deref().unwrap_or("HEAD"),
                     git.path.as_deref().unwrap_or("."),
                     GIT_KEYS,
+                    if is_on_host { "" } else { PACKAGES },
                 ];
                 let keys = git.secret_ref.iter().map(|secret| Files {
                     path: GIT_KEYS.into(),

@@ -3,6 +3,9 @@
 /// A shell does these itself, so they cannot follow `exec`.
 const SHELL_WORDS: [&str; 10] = ["!", ".", ":", "cd", "eval", "exec", "exit", "export", "set", "source"];
 
+/// A script in which a command starts with one of these needs its shell to the end.
+const KEEPING_WORDS: [&str; 8] = ["{", "case", "for", "if", "trap", "until", "wait", "while"];
+
 pub fn command(start: &str) -> Vec<String> {
     let start = start.trim();
     let first = start.split_whitespace().next().unwrap_or_default();
@@ -15,6 +18,40 @@ pub fn command(start: &str) -> Vec<String> {
         () => format!("exec {start}"),
     };
     vec!["/bin/sh".into(), "-c".into(), script]
+}
+
+/// For a plain list such as `./migrate && ./serve`: a command in which the last of them takes the shell's place.
+pub fn ending_in_exec(start: &str) -> Option<Vec<String>> {
+    let start = start.trim();
+    // Within these, a separator may be none.
+    if ["(", "`", "#", "<<", "\\"].iter().any(|mark| start.contains(mark)) {
+        return None;
+    }
+    let mut quote = None;
+    let mut last_at = 0;
+    for (at, character) in start.char_indices() {
+        let is_separator = matches!(character, ';' | '\n')
+            || ["&&", "||"].iter().any(|mark| start[..at + character.len_utf8()].ends_with(mark));
+        match (quote, character) {
+            (Some(open), _) if character == open => quote = None,
+            (None, '\'' | '"') => quote = Some(character),
+            (None, _) if is_separator => last_at = at + 1,
+            _ => {}
+        }
+    }
+    let mut first_words =
+        start.split([';', '\n', '&', '|']).filter_map(|command| command.split_whitespace().next());
+    let (before, last) = start.split_at(last_at);
+    let first = last.split_whitespace().next()?;
+    if before.is_empty()
+        || is_compound(last)
+        || SHELL_WORDS.contains(&first)
+        || first_words.any(|word| KEEPING_WORDS.contains(&word))
+    {
+        return None;
+    }
+    let exec = if first.contains('=') { "exec env" } else { "exec" };
+    Some(vec!["/bin/sh".into(), "-c".into(), format!("{before} {exec} {}", last.trim_start())])
 }
 
 /// Whether it may be more than one simple command.
@@ -36,6 +73,27 @@ fn is_compound(script: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_last_of_a_plain_list_takes_the_shells_place() {
+        for (start, script) in [
+            ("./migrate && ./serve 2>&1", "./migrate && exec ./serve 2>&1"),
+            ("cd wéb;A=b node 'c; d'", "cd wéb; exec env A=b node 'c; d'"),
+        ] {
+            assert_eq!(super::ending_in_exec(start).unwrap(), ["/bin/sh", "-c", script]);
+        }
+        for start in [
+            "a",
+            "a; exec b",
+            "a && b | c",
+            "trap a EXIT; b",
+            "while a; do b; done",
+            "a & b; wait",
+            "a # b; c",
+        ] {
+            assert_eq!(super::ending_in_exec(start), None, "{start}");
+        }
+    }
+
     #[test]
     fn a_shell_stays_only_for_what_needs_it() {
         assert_eq!(super::command(" node  app.js --port=80 "), ["node", "app.js", "--port=80"]);

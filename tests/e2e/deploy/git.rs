@@ -21,6 +21,15 @@ pub fn commit(repository: &Path, files: &[(&str, &str)]) -> String {
         .into()
 }
 
+/// Runs a script in a repository that can be served as plain files.
+pub fn git(repository: &Path, script: &str) {
+    let script = format!(
+        "git() {{ command git -c user.name=Ada -c user.email=ada@example.org \"$@\"; }}; {script}; git update-server-info"
+    );
+    output(Command::new("sh").args(["-ec", &script]).env("HOME", scratch("home")).current_dir(repository))
+        .unwrap();
+}
+
 #[test]
 fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
     isolated(|| {
@@ -66,7 +75,7 @@ fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
 #[ignore = "slow: hack/test --full runs it"]
 fn a_base_without_git_gets_it_for_a_checkout_over_ssh_and_does_not_keep_it() {
     isolated(|| {
-        let (_mirror, cluster, keys) = (
+        let (mirror, cluster, keys) = (
             Mirror::start(),
             Cluster::up_on("debian", Store::Embedded, "--vmm none"),
             scratch("keys").join("key"),
@@ -84,13 +93,15 @@ fn a_base_without_git_gets_it_for_a_checkout_over_ssh_and_does_not_keep_it() {
                 ),
             ),
             ("key", &key),
+            (".hearthignore", "!key"),
             ("index.html", "over ssh"),
         ]);
         cluster.deploy(&folder, "--name forge");
         cluster.create_machine("ssh", json!({"image": null, "imageRef": "forge", "user": "0", "command": ["/usr/sbin/sshd", "-De"], "port": 22}));
         let address = cluster.wait_for("ssh", "Running")["address"].as_str().unwrap().to_owned();
         let secret = |known_hosts: String| {
-            let data = json!({"ssh-privatekey": key.trim_end(), "known_hosts": known_hosts});
+            let data =
+                json!({"ssh-privatekey": key.trim_end().replace('\n', "\r\n"), "known_hosts": known_hosts});
             cluster.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": data}));
         };
         let folder = project(&[(
@@ -103,5 +114,20 @@ fn a_base_without_git_gets_it_for_a_checkout_over_ssh_and_does_not_keep_it() {
         secret(format!("{address} {}", cluster.exec("ssh", "cat /etc/ssh/ssh_host_ed25519_key.pub")));
         assert!(!cluster.deploy(&folder, &flags).contains("==> packages"));
         assert_eq!(page(""), "over ssh");
+
+        // A parent that is fetched over HTTP gets ssh for its submodule.
+        let parent = mirror.folder.join("parent");
+        let module = cluster.exec("ssh", "git -C /app rev-parse HEAD");
+        let modules = format!("[submodule \"lib\"]\npath = lib\nurl = root@{address}:/app\n");
+        commit(&parent, &[(".gitmodules", &modules)]);
+        git(
+            &parent,
+            &format!(
+                "git update-index --add --cacheinfo 160000,{},lib; git commit -qm Module",
+                module.trim()
+            ),
+        );
+        cluster.deploy(&folder, &format!("--git http://{OUTSIDE}/parent/.git --git-secret git"));
+        assert_eq!(page("lib/"), "over ssh");
     });
 }

@@ -2,9 +2,12 @@
 
 mod blobs;
 mod builds;
+mod checkout;
 pub mod git;
 mod import;
 mod mistakes;
+mod start;
+mod upload;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,16 +24,29 @@ pub const URL: &str = "http://web.default.localhost:7080";
 const IMAGES: &str = "/apis/hearth.dev/v1/namespaces/default/images";
 const SERVE: &str = "start: python3 -m http.server $PORT\n";
 
-/// Serves a folder, and what is under `/private` only to `ada` with her password.
+/// Serves a folder, and what is under `/private` only to `ada` with her password. It answers for Git LFS too.
 const FILE_SERVER: &str = r#"
-import base64, http.server
+import base64, http.server, json, os
 class Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         if self.path.startswith("/private") and self.headers["Authorization"] != "Basic " + base64.b64encode(b"ada:p $'w").decode():
             self.send_response(401)
             self.send_header("WWW-Authenticate", 'Basic realm="test"')
             return self.end_headers()
-        super().do_GET()
+        if self.command == "GET":
+            return super().do_GET()
+        batch = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        for file in batch["objects"]:
+            path = "/".join([self.path.partition("/info/lfs")[0], "lfs/objects", file["oid"][:2], file["oid"][2:4], file["oid"]])
+            if os.path.exists("." + path):
+                file["actions"] = {"download": {"href": "http://" + self.headers["Host"] + path}}
+            else:
+                file["error"] = {"code": 404, "message": "it does not exist"}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/vnd.git-lfs+json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"objects": batch["objects"]}).encode())
+    do_POST = do_GET
 server = http.server.ThreadingHTTPServer(("", 80), Handler)
 print("listening", flush=True)
 server.serve_forever()

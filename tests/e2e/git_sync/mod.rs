@@ -8,12 +8,11 @@ mod rights;
 mod working;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use hearth_testbed::{output, scratch};
+use hearth_testbed::scratch;
 use serde_json::{Value, json};
 
-use crate::deploy::git::commit;
+use crate::deploy::git::{commit, git};
 use crate::harness::Cluster;
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
@@ -28,14 +27,6 @@ fn repository(files: &[(&str, &str)]) -> PathBuf {
     let folder = scratch("repository");
     commit(&folder, files);
     folder
-}
-
-fn git(repository: &Path, script: &str) {
-    let script = format!(
-        "git() {{ command git -c user.name=Ada -c user.email=ada@example.org \"$@\"; }}; {script}; git update-server-info"
-    );
-    output(Command::new("sh").args(["-ec", &script]).env("HOME", scratch("home")).current_dir(repository))
-        .unwrap();
 }
 
 impl Cluster {

@@ -18,10 +18,14 @@ import http.server, os, ssl, subprocess, sys
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path, _, query = self.path.partition("?")
+        if ".git/" not in path or path.startswith("/moved"):
+            return self.wfile.write(b"HTTP/1.0 301 Moved\r\nLocation: /elsewhere\r\nContent-Length: 0\r\n\r\n")
         variables = dict(os.environ, GIT_PROJECT_ROOT=sys.argv[2], GIT_HTTP_EXPORT_ALL="1", PATH_INFO=path, QUERY_STRING=query,
-            REQUEST_METHOD=self.command, CONTENT_TYPE=self.headers.get("Content-Type", ""))
+            REQUEST_METHOD=self.command, GIT_PROTOCOL=self.headers.get("Git-Protocol", ""), CONTENT_TYPE=self.headers.get("Content-Type", ""))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         answer = subprocess.run(["git", "http-backend"], input=body, env=variables, stdout=-1).stdout
+        if b"refs/pull/" in answer:
+            print("sent the refs of pull requests", flush=True)
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n" % len(answer.partition(b"\r\n\r\n")[2]) + answer)
     do_POST = do_GET
 server, tls = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -129,5 +133,43 @@ fn over_https_and_ssh_the_server_must_be_the_one_that_the_secret_names() {
         cluster.hearth("sync shop");
         assert_eq!(cluster.config_maps(), "a=two");
         run(&["umount", "/etc/passwd"]);
+    });
+}
+
+#[test]
+fn a_forge_that_redirects_has_pull_requests_and_uses_sha_256_and_lfs() {
+    isolated(|| {
+        let cluster = Cluster::server_with(Store::Embedded, "--local-git");
+        let forge = scratch("forge");
+        let folder = forge.join("shop.git");
+        let script = "cd $0; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \
+            -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt; git init -q -b main --object-format=sha256 shop.git";
+        run(&["sh", "-ec", script, forge.to_str().unwrap()]);
+        commit(&folder, &[("deploy/a.yaml", &config_map("a", "one"))]);
+        git(&folder, "git update-ref refs/pull/1/head HEAD");
+        commit(&folder, &[("deploy/a.yaml", &config_map("a", "two"))]);
+        let port = free_port().to_string();
+        let mut server = Command::new("/usr/bin/python3");
+        let server =
+            started(server.args(["-c", SMART_SERVER, &port]).arg(&forge).current_dir(&forge), "listening");
+        cluster.sync_from(format!("https://localhost:{port}/moved"));
+        cluster.give_credentials(json!({"ca.crt": fs::read_to_string(forge.join("tls.crt")).unwrap()}));
+        assert_says(&cluster.failed_sync(), &["redirects to another address"]);
+
+        cluster.edit_sync("shop", json!({"url": format!("https://localhost:{port}/shop"), "ref": "main"}));
+        cluster.hearth("sync shop");
+        assert_eq!(cluster.config_maps(), "a=two");
+        assert!(!server.log().contains("pull requests"));
+
+        let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 5\n", 0);
+        commit(&folder, &[("deploy/b.yaml", &pointer)]);
+        assert_says(&cluster.failed_sync(), &["deploy/b.yaml is kept in Git LFS"]);
+        commit(&folder, &[("deploy/b.yaml", &(config_map("b", "one") + "  value: two\n"))]);
+        assert_says(&cluster.failed_sync(), &["deploy/b.yaml:7", "duplicate field \"data.value\""]);
+
+        cluster.edit_sync("shop", json!({"ref": "pull/1/head"}));
+        cluster.hearth("sync shop");
+        assert_eq!(cluster.config_maps(), "a=one");
+        assert!(server.log().contains("pull requests"));
     });
 }

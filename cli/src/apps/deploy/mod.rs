@@ -3,7 +3,7 @@
 mod objects;
 mod wait;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hearth_client::write;
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use self::objects::{Project, Variable};
 use super::app_name;
 use crate::images::dockerfile::{self, Builder};
-use crate::images::folder::{self, Listing};
+use crate::images::folder::{self, Listing, note};
 use crate::images::{self, Bundle};
 use crate::objects::{Cluster, Connection};
 use crate::output::{Coded, remark, say};
@@ -133,8 +133,14 @@ impl Deploy {
                 format!("the Image {name} was not made by `hearth deploy`, and would be replaced")
             ));
         }
-        let (mut project, origin) = self.read(&name, earlier.and_then(|image| image.spec.source))?;
+        let (mut project, origin) = self.read(&name, earlier.as_ref())?;
         let stored = self.check(&cluster, &project).await?;
+        let had_command = stored.as_ref().is_some_and(|app| !app.spec.template.spec.command.is_empty());
+        if had_command && project.is_first_dockerfile && self.command.is_empty() {
+            note(
+                "the Dockerfile's command replaces the one that the App has; give one after -- to keep your own",
+            );
+        }
         if let Some(bundle) = self.pack(&mut project, &origin)? {
             bundle.upload(&cluster, &name).await?;
         }
@@ -163,15 +169,26 @@ impl Deploy {
         )
     }
 
-    /// Reads and checks all that is on this computer. `earlier` is the source of the last deploy.
-    fn read(&self, name: &str, earlier: Option<Source>) -> Result<(Project, Origin)> {
+    /// Reads and checks all that is on this computer. `earlier` is the Image of the last deploy.
+    fn read(&self, name: &str, earlier: Option<&Image>) -> Result<(Project, Origin)> {
         let file = folder::build_file(&self.folder)?;
-        let is_built_here =
-            file.is_some() || self.image.is_some() || (earlier.is_some() && self.builder.is_none());
-        let dockerfile = dockerfile::find(&self.folder).filter(|_| !is_built_here);
-        let mut project =
-            Project { name: name.into(), file: file.unwrap_or_default(), source: None, archive: None };
-        let origin = match (self.repository(earlier.as_ref()), dockerfile) {
+        let found = dockerfile::find(&self.folder);
+        let lacks_dockerfile = found.is_none();
+        if lacks_dockerfile && self.builder.is_some() {
+            note("--builder is passed over, since the folder has no Dockerfile");
+        }
+        let dockerfile = found.filter(|path| self.builds_dockerfile(path, file.is_some(), earlier));
+        let earlier_source = earlier.and_then(|image| image.spec.source.as_ref());
+        let mut project = Project {
+            name: name.into(),
+            takes_dockerfile: lacks_dockerfile || file.is_some(),
+            is_first_dockerfile: dockerfile.is_some() && earlier_source.is_some(),
+            file: file.unwrap_or_default(),
+            build_env: earlier.map(|image| image.spec.env.clone()).unwrap_or_default(),
+            source: None,
+            archive: None,
+        };
+        let origin = match (self.repository(earlier_source), dockerfile) {
             (Some(_), Some(_)) => bail!(
                 "a Dockerfile is built on this computer, and not from --git; `hearth init` writes a build file"
             ),
@@ -187,11 +204,30 @@ impl Deploy {
         Ok((project, origin))
     }
 
+    /// If it is passed over, this says why.
+    fn builds_dockerfile(&self, path: &Path, has_build_file: bool, earlier: Option<&Image>) -> bool {
+        // What no flag names stays, and that goes for the choice that --image made.
+        let was_passed_over = earlier.is_some_and(|image| {
+            image.spec.source.is_some() && !image.annotations().contains_key(labels::TAKES_DOCKERFILE)
+        });
+        let reason = if has_build_file {
+            "there is a build file"
+        } else if self.image.is_some() {
+            "--image names a base"
+        } else if was_passed_over && self.builder.is_none() {
+            "the last deploy did not build it; --builder does"
+        } else {
+            return true;
+        };
+        note(format_args!("{} is passed over, since {reason}", path.display()));
+        false
+    }
+
     fn pack(&self, project: &mut Project, origin: &Origin) -> Result<Option<Bundle>> {
         let bundle = match origin {
             Origin::Folder(listing) => listing.pack()?,
             Origin::Dockerfile(dockerfile, builder) => {
-                builder.build(dockerfile, &self.folder, &project.name, &self.builder_flags())?
+                builder.build(dockerfile, &self.folder, &project.name, &self.builder_flags(project))?
             }
             Origin::Repository => return Ok(None),
         };

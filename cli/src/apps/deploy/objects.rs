@@ -23,6 +23,12 @@ pub struct Project {
     pub source: Option<Source>,
     /// In place of all else: the image that its Dockerfile gave.
     pub archive: Option<Digest>,
+    /// The variables that the last deploy built with.
+    pub build_env: Vec<EnvVar>,
+    /// No flag has put a Dockerfile aside, so a later deploy may build one.
+    pub takes_dockerfile: bool,
+    /// The last deploy was not of a Dockerfile, so the App's command was meant for another image.
+    pub is_first_dockerfile: bool,
 }
 
 /// A variable to set or, with no value, to remove.
@@ -60,11 +66,14 @@ fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
 
 pub fn name_for(folder: &Path) -> Result<String> {
     let given = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let unfit = || usage(format_args!("{given:?} does not make a name for an App; give one with --name"));
+    // Without its other letters, it might be the name of another folder's App.
+    if !given.is_ascii() {
+        return Err(unfit());
+    }
     let words = given.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name = Vec::from_iter(words).join("-");
-    name::dns_label(&name).map_err(|_| {
-        usage(format_args!("{given:?} does not make a name for an App; give one with --name"))
-    })?;
+    name::dns_label(&name).map_err(|_| unfit())?;
     Ok(name)
 }
 
@@ -77,12 +86,19 @@ impl Deploy {
     }
 
     /// The flags for a Dockerfile's builder.
-    pub(super) fn builder_flags(&self) -> Vec<String> {
-        let arguments = self
-            .build_env
-            .iter()
-            .filter_map(|Variable(name, value)| Some(format!("--build-arg={name}={}", value.as_ref()?)));
-        arguments.chain(self.rebuild.then(|| "--no-cache".into())).collect()
+    pub(super) fn builder_flags(&self, project: &Project) -> Vec<String> {
+        let mut env = project.build_env.clone();
+        self.build_env.iter().for_each(|variable| variable.apply(&mut env));
+        let mut flags = Vec::new();
+        for EnvVar { name, value, .. } in env {
+            if let Some(value) = value {
+                flags.push(format!("--build-arg={name}={}", value.replace("$$", "$")));
+            }
+        }
+        if self.rebuild {
+            flags.push("--no-cache".into());
+        }
+        flags
     }
 
     pub(super) fn image(&self, project: &Project, stored: Option<Image>, app: Option<&App>) -> Image {
@@ -95,6 +111,11 @@ impl Deploy {
                 .and_then(|source| source.git.as_ref())
                 .is_some_and(|git| !git.is_commit());
         image.labels_mut().insert(labels::APP.into(), project.name.clone());
+        if project.takes_dockerfile && project.source.as_ref().is_some_and(|source| source.blob.is_some()) {
+            image.annotations_mut().insert(labels::TAKES_DOCKERFILE.into(), "true".into());
+        } else if let Some(annotations) = &mut image.metadata.annotations {
+            annotations.remove(labels::TAKES_DOCKERFILE);
+        }
         image.metadata.owner_references = app.and_then(|app| app.owner_ref(&())).map(|owner| vec![owner]);
 
         let (spec, BuildFile { base, packages, run, start }) = (&mut image.spec, project.file.clone());
@@ -113,10 +134,7 @@ impl Deploy {
             self.isolation.or(app.map_or(spec.isolation, |app| app.spec.template.spec.isolation));
         set(&mut spec.deadline, &self.build_deadline);
         set(&mut spec.image_pull_secret, &self.image_pull_secret);
-        self.build_env
-            .iter()
-            .filter(|_| project.archive.is_none())
-            .for_each(|variable| variable.apply(&mut spec.env));
+        self.build_env.iter().for_each(|variable| variable.apply(&mut spec.env));
         spec.attempt = attempt.wrapping_add(is_on_branch.into());
         spec.rebuild = spec.rebuild.wrapping_add(self.rebuild.into());
         image
@@ -135,7 +153,7 @@ impl Deploy {
 
         let spec = &mut app.spec.template.spec;
         (spec.image, spec.snapshot_ref, spec.image_ref) = (None, None, Some(image_ref));
-        if !self.command.is_empty() || project.file.start.is_some() {
+        if !self.command.is_empty() || project.file.start.is_some() || project.is_first_dockerfile {
             (spec.command, spec.args) = (self.command.iter().map(|word| literal(word)).collect(), Vec::new());
         }
         set(&mut spec.isolation, &self.isolation);

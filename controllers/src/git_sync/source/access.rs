@@ -12,18 +12,24 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hearth_client::write::explain;
-use hearth_types::GitSync;
 use hearth_types::git_sync::{Protocol, Remote};
+use hearth_types::{GitSync, text};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use rustix::fs::{MemfdFlags, memfd_create};
+use tokio::process::Command;
+use tokio::sync::OnceCell;
 
+use super::program;
+use super::relay::Relay;
 use crate::git_sync::{Settings, Shared};
 
 const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "no_proxy", "NO_PROXY"];
 /// Where one cloud serves its metadata over IPv6. The others' addresses are link-local.
 const METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+/// The first git that has `http.curloptResolve`.
+const PINNING_GIT: [u32; 2] = [2, 37];
 const LOCAL_ADVICE: &str = "is on the server's own computer, which needs its flag --local-git";
 
 #[derive(Default)]
@@ -32,6 +38,7 @@ pub struct Access {
     pub config: Vec<(String, String)>,
     pub variables: Vec<(&'static str, String)>,
     secrets: Vec<File>,
+    relay: Option<Relay>,
 }
 
 type Keys = BTreeMap<String, Vec<u8>>;
@@ -67,7 +74,16 @@ impl Access {
                 &keys,
             )?,
             Protocol::Http | Protocol::Https => {
-                access.variables.extend(proxies);
+                // A proxy of the operator's looks the host up itself.
+                if host.parse::<IpAddr>().is_err() && !has_proxy(protocol, &proxies) && !git_can_pin().await?
+                {
+                    let relay =
+                        Relay::to(addresses.iter().map(|address| (*address, port).into()).collect()).await?;
+                    access.set("http.proxy", &relay.url);
+                    access.relay = Some(relay);
+                } else {
+                    access.variables.extend(proxies);
+                }
                 access.for_http(&host, port, &addresses, &keys)?;
                 access.variables.push((
                     "GIT_ALLOW_PROTOCOL",
@@ -98,7 +114,7 @@ impl Access {
         if let Some(password) = keys.get("password") {
             // `kubectl create secret --from-file` keeps the end of the line.
             let [user, password] = [keys.get("username").map_or(&b"git"[..], |user| user), password]
-                .map(|value| String::from_utf8_lossy(value).trim_end_matches(['\r', '\n']).to_owned());
+                .map(|value| text::decode(value).text.trim_end_matches(['\r', '\n']).to_owned());
             ensure!(
                 !user.contains('\n') && !password.contains('\n'),
                 "the Secret's username and password must be one line each"
@@ -111,16 +127,11 @@ impl Access {
 
     fn for_ssh(&mut self, host: &str, address: SocketAddr, keys: &Keys) -> Result<()> {
         let [key, known_hosts] = ["ssh-privatekey", "known_hosts"].map(|name| {
-            let text =
+            let value =
                 keys.get(name).with_context(|| format!("SSH needs a secretRef whose Secret has `{name}`"))?;
             // ssh refuses a key that has Windows' line ends, or none after its last line.
-            self.hold(
-                format!(
-                    "{}\n",
-                    String::from_utf8_lossy(text).trim_start_matches('\u{feff}').replace('\r', "")
-                )
-                .as_bytes(),
-            )
+            let lines = text::decode(value).text.replace('\r', "") + "\n";
+            self.hold(lines.as_bytes())
         });
         let alias = if address.port() == 22 { host.into() } else { format!("[{host}]:{}", address.port()) };
         let options = [
@@ -155,6 +166,27 @@ impl Access {
         self.secrets.push(file);
         Ok(path)
     }
+}
+
+fn has_proxy(protocol: Protocol, variables: &[(&str, String)]) -> bool {
+    let own = if protocol == Protocol::Http { "http_proxy" } else { "https_proxy" };
+    variables
+        .iter()
+        .any(|(name, value)| !value.is_empty() && (name.eq_ignore_ascii_case(own) || *name == "all_proxy"))
+}
+
+async fn git_can_pin() -> Result<bool> {
+    static CAN_PIN: OnceCell<bool> = OnceCell::const_new();
+    let ask = async || {
+        let printed = program::run(Command::new("git").arg("version"), b"").await?;
+        let printed = String::from_utf8_lossy(&printed);
+        let numbers = printed
+            .trim_start_matches("git version ")
+            .split('.')
+            .map_while(|number| number.parse::<u32>().ok());
+        anyhow::Ok(numbers.ge(PINNING_GIT))
+    };
+    CAN_PIN.get_or_try_init(ask).await.copied()
 }
 
 async fn read_secret(shared: &Shared, sync: &GitSync) -> Result<Keys> {

@@ -5,6 +5,7 @@ mod access;
 mod documents;
 mod kustomize;
 mod program;
+mod relay;
 mod repository;
 mod tree;
 
@@ -51,7 +52,7 @@ pub async fn fetch(
     let work = async {
         let git = sync.spec.git();
         let access = Access::prepare(&shared, &sync).await?;
-        let repository = Repository::new(&shared.settings.scratch, &git, access)?;
+        let mut repository = Repository::new(&shared.settings.scratch, &git, access)?;
         let listing = repository.listing().await?;
         if known.as_ref() == Some(&listing) {
             return Ok(None);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use hearth_types::image::lfs;
 
 use super::repository::Repository;
 
@@ -86,7 +87,14 @@ impl Tree {
             let Some(Node::File(id)) = self.nodes.get(path) else { bail!("there is no file {path}") };
             ids.push(&**id);
         }
-        self.blobs(ids).await
+        let contents = self.blobs(ids).await?;
+        for (path, bytes) in paths.iter().zip(&contents) {
+            ensure!(
+                !lfs::is_pointer(bytes),
+                "{path} is kept in Git LFS, from which a GitSync does not fetch; commit the file itself, or move it out of `path`"
+            );
+        }
+        Ok(contents)
     }
 
     async fn blobs(&self, ids: Vec<&str>) -> Result<Vec<Vec<u8>>> {
