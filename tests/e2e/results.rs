@@ -40,6 +40,12 @@ fn commands_say_what_they_wait_for_with_no_terminal() {
         cluster.kubectl(r#"patch -n shop configmap held --type merge -p {"metadata":{"finalizers":null}}"#);
         assert_eq!((delete.exit_code(), delete.stdout().as_str()), (Some(0), "namespace/shop deleted\n"));
 
+        let mut frozen = Background::start(cluster.hearth_command("exec box -- tail -n 1 -f /etc/hostname"));
+        frozen.prints("box\n");
+        cluster.hearth("suspend box");
+        frozen.says("box is not running: its processes are frozen");
+        cluster.hearth("resume box");
+
         cluster.etcd.as_mut().unwrap().kill();
         let mut exec = Background::start(cluster.hearth_command("exec box -- echo back"));
         exec.says("Waiting: ");

@@ -11,6 +11,7 @@ mod logs;
 mod obstacles;
 mod relay;
 mod selection;
+pub mod standstill;
 mod url;
 
 pub use self::apply::Apply;

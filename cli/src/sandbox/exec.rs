@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::session::{self, Session};
 use super::{Named, terminal};
+use crate::objects::{Cluster, standstill};
 use crate::output::{self, Coded, Done, say, table, usage};
 
 // How to run a command. `run` takes these too.
@@ -105,7 +106,7 @@ pub struct Exec {
 
 impl Exec {
     pub async fn run(self) -> Result<Done> {
-        let (_, guest) = self.machine.open().await?;
+        let (cluster, guest) = self.machine.open().await?;
         let exec = guest.exec(self.id.as_deref().unwrap_or_default());
         match self {
             Self { list: true, .. } => list(&guest).await,
@@ -122,11 +123,11 @@ impl Exec {
                 let offset = session::send_input(&exec, input_offset(&exec).await?, eof).await?;
                 Ok(json!({"exec_id": exec.id(), "stdin_offset": offset, "eof": eof}).into())
             }
-            _ => self.start(&guest).await,
+            _ => self.start(&cluster, &guest).await,
         }
     }
 
-    async fn start(&self, guest: &Guest) -> Result<Done> {
+    async fn start(&self, cluster: &Cluster, guest: &Guest) -> Result<Done> {
         let request = Start {
             exec_id: self.id.clone().unwrap_or_default(),
             background: self.background,
@@ -138,7 +139,7 @@ impl Exec {
             return Ok(json!({"exec_id": exec.id()}).into());
         }
         output::event("started", json!({"exec_id": exec.id()}))?;
-        let done = follow(&self.options.session(exec.clone()), &self.machine.name).await?;
+        let done = follow(cluster, &self.options.session(exec.clone()), &self.machine.name).await?;
         if self.id.is_none() {
             // Nobody else knows its ID. If this fails, the result only takes up room for a while.
             let _ = tokio::time::timeout(std::time::Duration::from_secs(2), exec.discard()).await;
@@ -147,9 +148,10 @@ impl Exec {
     }
 }
 
-async fn follow(session: &Session, machine: &str) -> Result<Done> {
+async fn follow(cluster: &Cluster, session: &Session, machine: &str) -> Result<Done> {
     tokio::select! {
         done = session.run() => done,
+        never = standstill::explain(cluster, machine) => match never {},
         left = session.until_left() => {
             left?;
             Err(Coded("interrupted", format!("the command goes on; `hearth attach {machine} {}` follows it again", session.exec.id())).into())
@@ -211,7 +213,7 @@ pub struct Attach {
 
 impl Attach {
     pub async fn run(self) -> Result<Done> {
-        let (_, guest) = self.machine.open().await?;
+        let (cluster, guest) = self.machine.open().await?;
         let summary = match &self.id {
             Some(id) => guest.exec(id).summary().await?,
             None => {
@@ -232,7 +234,11 @@ impl Attach {
         if summary.tty && self.interactive {
             let _ = exec.resize(terminal::size()).await;
         }
-        follow(&Session { exec, offset: self.offset, input, has_terminal: summary.tty }, &self.machine.name)
-            .await
+        follow(
+            &cluster,
+            &Session { exec, offset: self.offset, input, has_terminal: summary.tty },
+            &self.machine.name,
+        )
+        .await
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::exec::Options;
 use super::{isolation, machine_name};
-use crate::objects::{Cluster, Connection};
+use crate::objects::{Cluster, Connection, standstill};
 use crate::output::{self, Coded, Done, remark, usage};
 use crate::signals::StopSignals;
 
@@ -168,9 +168,11 @@ impl Run {
         }
         // In the background, so that it is our reading of its output that keeps the sandbox awake.
         let request = Start { background: !self.keep, ..self.options.request() };
-        self.options
-            .session(cluster.hearth.guest(&cluster.namespace, &name).start(request).await?)
-            .run()
-            .await
+        let exec = cluster.hearth.guest(&cluster.namespace, &name).start(request).await?;
+        let session = self.options.session(exec);
+        tokio::select! {
+            done = session.run() => done,
+            never = standstill::explain(cluster, &name) => match never {},
+        }
     }
 }

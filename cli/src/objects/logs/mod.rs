@@ -12,7 +12,6 @@ use hearth_client::logs::{Part, Selection, line_by_line};
 use hearth_client::watch::{Change, changes};
 use hearth_manifests::check_name;
 use hearth_types::condition::Standing;
-use hearth_types::machine::Phase;
 use hearth_types::{App, Duration, Image, Machine, Task, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta};
@@ -22,6 +21,7 @@ use serde_json::{Value, json};
 
 use self::printer::Printer;
 use super::connection::{Cluster, Connection};
+use super::standstill;
 use crate::output::{self, Coded, remark};
 
 #[derive(clap::Args)]
@@ -143,7 +143,7 @@ impl Reading<'_> {
         };
         tokio::select! {
             printed = printing => printed,
-            never = explain_silence(cluster, name), if follows => match never {},
+            never = standstill::explain(cluster, name), if follows => match never {},
         }
     }
 
@@ -336,34 +336,6 @@ impl Reading<'_> {
         }
         Ok(names)
     }
-}
-
-/// Says why a Machine that is followed prints nothing, while it does not run.
-async fn explain_silence(cluster: &Cluster, name: &str) -> std::convert::Infallible {
-    // Most logs are over before then, and need no watch.
-    tokio::time::sleep(output::waits::QUIET / 8).await;
-    let named = Config::default().fields(&format!("metadata.name={name}"));
-    let mut changes = changes::<Machine>(Api::namespaced(cluster.client.clone(), &cluster.namespace), named);
-    let mut notice = None;
-    while let Some(change) = changes.next().await {
-        let machine = match change {
-            Change::Reset(listed) => listed.into_iter().next(),
-            Change::Put(machine) => Some(machine),
-            Change::Gone(_) => None,
-        };
-        let is_held_up = |machine: &Machine| match machine.phase() {
-            Phase::Pending | Phase::Suspending | Phase::Suspended | Phase::Lost => true,
-            Phase::Starting => machine.address().is_none() || machine.is_stalled(),
-            Phase::Running | Phase::Succeeded | Phase::Failed | Phase::Terminating => false,
-        };
-        let Some(machine) = machine.filter(is_held_up) else {
-            notice = None;
-            continue;
-        };
-        let why = machine.outcome().map_or_else(|| "it has no host yet".into(), |outcome| outcome.message);
-        notice.get_or_insert_with(|| output::notice("")).set_message(format!("{name} is not running: {why}"));
-    }
-    std::future::pending().await
 }
 
 fn source(cluster: &Cluster, name: &str, selection: Selection) -> Source {
