@@ -39,12 +39,7 @@ pub fn reporting(client: Client, namespace: &str) -> Client {
 impl Obstacles {
     async fn call(self, client: Client, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-        let slow = is_prompt(&request).then(|| {
-            output::notice(format_args!(
-                "no answer yet from the API server for {}",
-                subject(request.uri().path())
-            ))
-        });
+        let slow = is_prompt(&request).then(|| output::notice(unanswered(request.uri().path())));
         let answer = client.call(request).await;
         drop(slow);
         let answer = answer
@@ -90,6 +85,13 @@ fn is_prompt(request: &Request<Body>) -> bool {
     let path = request.uri().path();
     let is_upload = request.method() == Method::PUT && (path.contains("/guest/") || path.contains("/blobs/"));
     !is_upload && !path.ends_with("/stdin")
+}
+
+fn unanswered(path: &str) -> String {
+    if path.contains("/guest/") || path.ends_with("/wake") {
+        return format!("no answer yet from {}, or from the API server on the way", subject(path));
+    }
+    format!("no answer yet from the API server for {}", subject(path))
 }
 
 /// `machines/box` for any path under that Machine.
