@@ -41,6 +41,7 @@ impl Builder {
             Self::value_variants().iter().filter(|builder| wanted.is_none_or(|wanted| wanted == **builder))
         {
             let program = builder.program();
+            let _asking = crate::output::notice(format_args!("Asking {program} whether it can build"));
             match Command::new(program).arg("info").stdin(Stdio::null()).output() {
                 Ok(output) if output.status.success() => return Ok(*builder),
                 Ok(_) => lacks.push(format!("`{program} info` fails")),
@@ -75,6 +76,7 @@ impl Builder {
                 .arg(dockerfile)
                 .arg(&folder),
         )?;
+        let _saving = crate::output::notice(format_args!("Taking the image from {}", self.program()));
         let mut save = Command::new(self.program());
         match self {
             Self::Docker | Self::Podman => save.args(["save", "--output"]).arg(&saved).arg(&tag),

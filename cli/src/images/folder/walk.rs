@@ -52,6 +52,7 @@ pub struct Walk {
 impl Walk {
     /// `root` has no link in it.
     pub fn through(root: &Path, reader: Reader) -> Result<Self> {
+        let _reading = crate::output::notice(format_args!("Looking through {}", root.display()));
         let mut walk = Self {
             members: Vec::new(),
             notes: Notes::default(),
