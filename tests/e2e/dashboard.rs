@@ -7,16 +7,79 @@ use hearth_testbed::{Daemon, isolated, output};
 use serde_json::{Value, json};
 
 use crate::apps::MACHINES;
-use crate::harness::{Api, Cluster, Store, binary, http_get, until};
+use crate::fleet::{Fleet, TESTER};
+use crate::harness::{Api, Cluster, Registry, Store, binary, guest_kernel, http_get, until};
+
+/// Runs one file of the page's tests.
+fn in_chromium(file: &str, fleet: Option<Value>) {
+    let mut node = Command::new("node");
+    node.args(["--test", "--test-reporter=tap", &format!("api/dashboard/tests/{file}.test.js")]);
+    node.env("HEARTH_BINARY", binary().get_program());
+    node.envs(fleet.map(|fleet| ("HEARTH_TEST_FLEET", fleet.to_string())));
+    let said = output(&mut node).unwrap_or_else(|said| panic!("{said}"));
+    assert!(said.contains("# fail 0") && !said.contains("# pass 0"), "{said}");
+}
 
 #[test]
-fn the_page_works_in_chromium() {
+fn the_page_shows_objects() {
+    isolated(|| in_chromium("views", None));
+}
+
+#[test]
+fn the_page_follows_the_cluster() {
+    isolated(|| in_chromium("live", None));
+}
+
+#[test]
+fn the_page_is_green_only_when_all_is_well() {
+    isolated(|| in_chromium("health", None));
+}
+
+#[test]
+fn the_page_carries_out_each_action() {
+    isolated(|| in_chromium("actions", None));
+}
+
+#[test]
+fn the_page_acts_only_on_what_it_showed() {
+    isolated(|| in_chromium("stale", None));
+}
+
+#[test]
+fn the_page_edits_beside_kubectl() {
+    isolated(|| in_chromium("edit", None));
+}
+
+#[test]
+fn the_page_offers_only_what_its_user_may_do() {
+    isolated(|| in_chromium("rights", None));
+}
+
+#[test]
+#[ignore = "slow: hack/test --full runs it"]
+fn the_page_names_a_frozen_server_and_an_expired_certificate() {
+    isolated(|| in_chromium("slow/outage", None));
+}
+
+#[test]
+#[ignore = "slow: hack/test --full runs it"]
+fn the_page_works_on_a_fleet_with_microvms_a_registry_and_an_https_remote() {
     isolated(|| {
-        let mut npm = Command::new("npm");
-        npm.args(["test", "--silent", "--prefix", "api/dashboard"])
-            .env("HEARTH_BINARY", binary().get_program());
-        let said = output(&mut npm).unwrap_or_else(|said| panic!("{said}"));
-        assert!(said.contains("# fail 0") && !said.contains("# pass 0"), "{said}");
+        let flags =
+            format!("--vmm emulated --guest-kernel {} --insecure-registry {TESTER}:5000", guest_kernel());
+        let fleet = Fleet::start_with("", &flags);
+        let registry = Registry::start(None);
+        let image = registry.push_built("busybox").replace(&registry.address, &format!("{TESTER}:5000"));
+        let relay = format!("nc -ll -p 5000 -e busybox nc {}", registry.address.replace(':', " "));
+        let _relay = Daemon::spawn(Command::new("busybox").args(relay.split(' ')));
+        let description = json!({
+            "kubeconfig": fleet.kubeconfig,
+            "image": image,
+            "address": TESTER,
+            "serverProcess": fleet.servers[0].process.as_ref().unwrap().pid(),
+            "agentProcess": fleet.nodes[1].agent.process.as_ref().unwrap().pid(),
+        });
+        in_chromium("slow/fleet", Some(description));
     });
 }
 

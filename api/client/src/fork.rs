@@ -1,16 +1,16 @@
 //! Saves a Machine, and starts others from what was saved.
 
 use futures::future::try_join_all;
-use hearth_types::{Duration, Machine, MachineSpec, Outcome, Snapshot, SnapshotSpec};
+use hearth_types::{Duration, Machine, MachineSpec, Outcome, Snapshot, SnapshotSpec, labels};
 use kube::ResourceExt;
 
-use crate::{Client, Result};
+use crate::{Client, Error, Result};
 
 /// If a fork is cut off, its Snapshot goes by itself after this long.
 const FORK_SNAPSHOT_SECONDS: u64 = 24 * 3600;
 
 impl Client {
-    /// Creates a Snapshot, and waits until it has been taken. With no `name` it gets the Machine's, with a suffix.
+    /// Creates a Snapshot of this very Machine, and waits until it has been taken. With no `name` it gets the Machine's, with a suffix.
     pub async fn snapshot(
         &self,
         machine: &Machine,
@@ -22,7 +22,7 @@ impl Client {
         snapshot.metadata.generate_name = name.is_none().then(|| format!("{}-", machine.name_any()));
         snapshot.metadata.name = name;
         let snapshot = self.create(&machine.namespace().unwrap_or_default(), &snapshot).await?;
-        let taken = self.until_taken(&snapshot).await;
+        let taken = self.until_taken(&snapshot).await.and_then(|taken| of_this(machine, taken));
         if taken.is_err() {
             // Left there it could be taken much later, and show another moment than the user meant.
             let _ = self.delete(&snapshot).await;
@@ -40,25 +40,65 @@ impl Client {
         on_wait: impl Fn(&Outcome),
     ) -> Result<Vec<Machine>> {
         let snapshot = self.snapshot(parent, None, Some(Duration::from_secs(FORK_SNAPSHOT_SECONDS))).await?;
-        let MachineSpec { expose, lifetime, .. } = parent.spec.clone();
-        let spec = MachineSpec {
-            snapshot_ref: snapshot.metadata.name.clone(),
-            expose,
-            lifetime,
-            ..Default::default()
-        };
-        let mut child = Machine { spec, ..Default::default() };
-        child.metadata.generate_name = Some(format!("{}-", parent.name_any()));
-
+        let namespace = parent.namespace().unwrap_or_default();
+        let child = copy_of(parent, &snapshot);
         let mut children = Vec::new();
-        for _ in 0..count {
-            let created = self.create(&parent.namespace().unwrap_or_default(), &child).await?;
-            on_creation(&created);
-            children.push(created);
+        let started = async {
+            for _ in 0..count {
+                let created = self.create(&namespace, &child).await?;
+                on_creation(&created);
+                children.push(created);
+            }
+            try_join_all(children.iter().map(|child| self.until_ready(child, &on_wait))).await
+        };
+        match started.await {
+            Ok(ready) => {
+                // Each has its own copy, or its own links, by now.
+                self.delete(&snapshot).await?;
+                Ok(ready)
+            }
+            Err(error) => {
+                // After an answer that was lost, there may be a child that we do not know of.
+                if !error.is_passing() && self.are_gone(&namespace, &children).await {
+                    let _ = self.delete(&snapshot).await;
+                }
+                Err(error)
+            }
         }
-        let ready = try_join_all(children.iter().map(|child| self.until_ready(child, &on_wait))).await?;
-        // Each has its own copy, or its own links, by now.
-        self.delete(&snapshot).await?;
-        Ok(ready)
     }
+
+    /// Whether each is known to be deleted, so that none can need its Snapshot.
+    async fn are_gone(&self, namespace: &str, children: &[Machine]) -> bool {
+        for child in children {
+            match self.api::<Machine>(namespace).get_opt(&child.name_any()).await {
+                Ok(None) => {}
+                Ok(Some(found)) if found.metadata.deletion_timestamp.is_some() => {}
+                Ok(Some(_)) | Err(_) => return false,
+            }
+        }
+        true
+    }
+}
+
+/// A Snapshot names its Machine, and another may have got that name before it was taken.
+fn of_this(machine: &Machine, snapshot: Snapshot) -> Result<Snapshot> {
+    let saved = snapshot.status.as_ref().and_then(|status| status.machine_uid.as_ref());
+    if machine.metadata.uid.as_ref().is_some_and(|uid| Some(uid) != saved) {
+        let why = format!("the Machine {} was deleted, and another has its name", machine.name_any());
+        return Err(Error::refused(409, "machine_deleted", why));
+    }
+    Ok(snapshot)
+}
+
+fn copy_of(parent: &Machine, snapshot: &Snapshot) -> Machine {
+    let spec = MachineSpec {
+        snapshot_ref: snapshot.metadata.name.clone(),
+        expose: parent.spec.expose.clone(),
+        lifetime: parent.spec.lifetime.clone(),
+        ..Default::default()
+    };
+    let mut child = Machine { spec, ..Default::default() };
+    child.metadata.generate_name = Some(format!("{}-", parent.name_any()));
+    child.annotations_mut().insert(labels::FORKED_FROM.into(), parent.name_any());
+    child
 }

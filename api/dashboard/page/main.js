@@ -1,6 +1,6 @@
 import { address } from "./address.js";
 import { connect, visit } from "./cluster/cluster.js";
-import { followTraffic } from "./cluster/traffic.js";
+import { guardDrafts } from "./model/drafts.js";
 import { drawWith, redraw } from "./redraw.js";
 import { onKey } from "./shell/keys.js";
 import { Shell } from "./shell/shell.js";
@@ -17,7 +17,8 @@ document.body.replaceChildren();
 drawWith(() => render(h(Shell, null), document.body));
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onKey);
+addEventListener("beforeunload", guardDrafts);
 // Ages move on by themselves.
 setInterval(redraw, 1000);
 
-connect().then(arrive).then(followTraffic);
+connect().then(arrive);

@@ -5,7 +5,7 @@ interface Metadata {
   namespace?: string;
   uid: string;
   resourceVersion: string;
-  generateName?: string;
+  generation?: number;
   creationTimestamp: string;
   deletionTimestamp?: string;
   labels?: Record<string, string>;
@@ -112,6 +112,7 @@ type Task = ApiObject<
     timeZone?: string;
     suspend?: boolean;
     retries?: number;
+    concurrency?: string;
     deadline?: string;
   },
   { lastRun: string; nextRun: string; lastRequest: string; runs: Run[] }
@@ -126,6 +127,7 @@ type HearthImage = ApiObject<
     run?: string[];
     start?: string;
     attempt?: number;
+    rebuild?: number;
     source?: { blob?: string; git?: { url: string; ref?: string; path?: string } };
   },
   {
@@ -141,7 +143,7 @@ type Volume = ApiObject<{ size: string }, { host: string; isolation: string; mac
 
 type Snapshot = ApiObject<
   { machine: string; keepFor?: string },
-  { host: string; holds: string[]; bytes: number; takenAt: string; source: MachineSpec }
+  { host: string; machineUid: string; holds: string[]; bytes: number; takenAt: string; source: MachineSpec }
 >;
 
 type GitSync = ApiObject<

@@ -19,7 +19,10 @@ interface Tab<T> {
 interface Action {
   label: string;
   icon: import("./parts/icon.js").IconName;
-  right: import("./cluster/rights.js").Right;
+  /** All that its requests need. */
+  rights: import("./cluster/rights.js").Right[];
+  /** Why it cannot work on the object as that is now. */
+  obstacle?: string;
   run: () => unknown;
   isBusy?: boolean;
 }

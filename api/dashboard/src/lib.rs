@@ -2,11 +2,16 @@
 //! with the credentials of the user who started it. The browser never sees those.
 //!
 //! `guard` decides who may connect, `socket` carries every request of one tab, and `actions` does what takes more
-//! than one request.
+//! than one request: a `draft` of YAML, which may be an `edit`, and a `fork`. `pulse` tells whether the cluster answers.
 
 mod actions;
+mod draft;
+mod edit;
+mod fork;
 mod guard;
+mod merge;
 mod page;
+mod pulse;
 mod socket;
 
 use std::sync::Arc;

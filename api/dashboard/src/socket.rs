@@ -3,13 +3,14 @@
 //!
 //! The page sends `{id, method, path, accept?, contentType?, body?}`, or `{id, cancel: true}`. It gets `{id, status}`,
 //! then the body in binary frames that start with the ID as four bytes, and last `{id, end: true}` or `{id, error}`.
+//! Unasked, it gets a `{pulse}` every few seconds.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use axum::extract::State;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{Query, State};
 use axum::response::Response;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
@@ -20,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::{Session, actions};
+use crate::{Session, actions, pulse};
 
 const MOST_EXCHANGES: usize = 256;
 /// Frames that wait for the browser. When it lags, the answers are read more slowly.
@@ -40,13 +41,21 @@ struct Asked {
     body: String,
 }
 
+#[derive(Deserialize)]
+struct Options {
+    #[serde(default)]
+    watch: bool,
+}
+
 pub async fn open(State(session): State<Arc<Session>>, upgrade: WebSocketUpgrade) -> Response {
     upgrade.max_message_size(hearth_types::limits::MANIFEST_BYTES).on_upgrade(|socket| carry(socket, session))
 }
 
 async fn carry(mut socket: WebSocket, session: Arc<Session>) {
     let (frames, mut outgoing) = mpsc::channel(QUEUED_FRAMES);
-    let (mut tasks, mut open) = (JoinSet::new(), HashMap::<u32, AbortHandle>::new());
+    let mut tasks = JoinSet::new();
+    let mut open = HashMap::<u32, AbortHandle>::new();
+    tasks.spawn(send_pulses(session.client.kube(), frames.clone()));
     loop {
         let frame = tokio::select! {
             Some(frame) = outgoing.recv() => frame,
@@ -77,6 +86,12 @@ async fn carry(mut socket: WebSocket, session: Arc<Session>) {
         if socket.send(frame).await.is_err() {
             return;
         }
+    }
+}
+
+async fn send_pulses(client: kube::Client, frames: mpsc::Sender<Message>) {
+    while frames.send(text(json!({"pulse": pulse::take(&client).await}))).await.is_ok() {
+        tokio::time::sleep(pulse::INTERVAL).await;
     }
 }
 
@@ -113,14 +128,20 @@ async fn answer(asked: Asked, session: Arc<Session>) -> Result<Response> {
             request = request.header(name, value);
         }
     }
-    let request = request.body(Full::new(Bytes::from(asked.body)))?;
+    let request = request.body(Bytes::from(asked.body))?;
     // The credentials go to the cluster, and nowhere else.
     ensure!(asked.path.starts_with('/') && request.uri().authority().is_none(), "the path must start with /");
     if asked.path.starts_with("/dashboard/") {
         // An action that has begun is finished, though the tab is closed.
         return Ok(tokio::spawn(actions::answer(session, request).boxed()).await?);
     }
-    let request = request.map(|body| body.map_err(std::io::Error::other).boxed_unsync());
+    let Query(Options { watch }) = Query::try_from_uri(request.uri())?;
+    if watch {
+        // This client ends a watch when it leaves a server that has failed, so that the page asks the next.
+        let answer = session.client.kube().send(request.map(kube::client::Body::from)).await?;
+        return Ok(answer.map(axum::body::Body::new));
+    }
+    let request = request.map(|body| Full::new(body).map_err(std::io::Error::other).boxed_unsync());
     Ok(session.client.call(request).await.map_err(|error| anyhow!(error))?.map(axum::body::Body::new))
 }
 

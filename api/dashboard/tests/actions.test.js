@@ -1,18 +1,10 @@
 // Each action, from the click to the cluster.
 
 import assert from "node:assert/strict";
-import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { run } from "./stage/cluster.js";
-import { app, binding, own, pending, sandbox, shell } from "./stage/manifests.js";
-import { card, cluster, press, row, scenario, sees, stands, visit } from "./stage/stage.js";
-
-async function runCommand(page, script) {
-  await page.getByRole("link", { name: "Console" }).click();
-  await page.getByRole("textbox", { name: "Command" }).fill(script);
-  await press(page, "Run");
-  return page.locator(".transcript", { hasText: script });
-}
+import { app, own, pending, sandbox, shell } from "./stage/manifests.js";
+import { createRepository, gitSync } from "./stage/repository.js";
+import { card, cluster, press, row, runCommand, scenario, sees, stands, visit } from "./stage/stage.js";
 
 scenario("scale changes an App's replicas", async (page) => {
   await cluster.apply(app("web", { replicas: 1 }));
@@ -135,22 +127,9 @@ scenario("a Task runs on request, and its schedule can be suspended", async (pag
 });
 
 scenario("sync fetches a new commit, and a failure shows its file and line", async (page) => {
-  const repository = join(cluster.folder, "repository");
-  const git = (...args) =>
-    run("git", ["-C", repository, "-c", "user.name=Ada", "-c", "user.email=ada@example.com", ...args]);
-  async function commit(subject, file, text) {
-    await writeFile(join(repository, file), text);
-    await git("add", ".");
-    await git("commit", "-m", subject);
-  }
-  await mkdir(repository);
-  await git("init", "-b", "main");
+  const { folder, commit } = await createRepository(join(cluster.folder, "repository"));
   await commit("Add one", "one.json", JSON.stringify(app("one", { replicas: 0 })));
-  await cluster.apply(
-    { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "deployer" } },
-    binding({ kind: "ServiceAccount", name: "deployer", namespace: "default" }, "edit"),
-    own("GitSync", "shop", { url: repository, ref: "main", interval: "1h", serviceAccountName: "deployer" }),
-  );
+  await cluster.apply(...gitSync("shop", { url: folder }));
   await visit(page, "/gitsyncs/default/shop");
   await row(card(page, "Applied objects"), "one").waitFor();
 

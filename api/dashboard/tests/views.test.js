@@ -1,9 +1,7 @@
 // What the page shows, and to whom.
 
 import assert from "node:assert/strict";
-import { writeFile } from "node:fs/promises";
 import { get } from "node:http";
-import { join } from "node:path";
 import { app, binding, machine, namespace, own, pending, shell } from "./stage/manifests.js";
 import {
   card,
@@ -131,12 +129,7 @@ scenario("a user who may only view one namespace gets a working page", async (pa
     binding({ kind: "User", name: "ada" }, "view", "shop"),
     pending("hidden"),
   );
-  const kubeconfig = join(cluster.folder, "ada");
-  await writeFile(
-    kubeconfig,
-    await cluster.hearth("kubeconfig", "ada", "--namespace", "shop", "--data-dir", cluster.data),
-  );
-  const dashboard = await cluster.startDashboard({ kubeconfig });
+  const dashboard = await cluster.startDashboardAs("ada", "--namespace", "shop");
   await visit(page, "/", dashboard);
   await sees(page, "Nothing runs here yet");
   await sees(page, "You cannot see Hosts");

@@ -65,6 +65,27 @@ pub async fn apply(client: &Client, declared: &Declared<'_>) -> Result<Change> {
 
 /// Creates or patches one object, or only has the server try that.
 pub async fn send(client: &Client, declared: &Declared<'_>, is_dry: bool) -> kube::Result<Change> {
+    let live = declared.kind.api(client, Some(&declared.namespace)).get_opt(&declared.name).await?;
+    send_over(client, declared, live.map(|live| json!(live)), None, is_dry).await
+}
+
+/// Creates or patches one object. It is refused with 409 unless that is still at the version of `live`, or still absent.
+pub async fn apply_over(
+    client: &Client,
+    declared: &Declared<'_>,
+    live: Option<Value>,
+) -> kube::Result<Change> {
+    let version = live.as_ref().map(|live| live["metadata"]["resourceVersion"].clone());
+    send_over(client, declared, live, version, false).await
+}
+
+async fn send_over(
+    client: &Client,
+    declared: &Declared<'_>,
+    live: Option<Value>,
+    version: Option<Value>,
+    is_dry: bool,
+) -> kube::Result<Change> {
     let api = declared.kind.api(client, Some(&declared.namespace));
     let write = async |method: Method, path: String, media_type: &str, body: Value| {
         let url = format!(
@@ -78,14 +99,17 @@ pub async fn send(client: &Client, declared: &Declared<'_>, is_dry: bool) -> kub
             .await
     };
     let wanted = recorded(&declared.object);
-    let Some(live) = api.get_opt(&declared.name).await?.map(|live| json!(live)) else {
+    let Some(live) = live else {
         let created = write(Method::POST, String::new(), "application/json", wanted).await?;
         return Ok(Change { before: None, after: declarable(&created) });
     };
     let last = live["metadata"]["annotations"][LAST_APPLIED]
         .as_str()
         .and_then(|text| serde_json::from_str(text).ok());
-    let patch = patch(&last.unwrap_or_default(), &wanted, &live);
+    let mut patch = patch(&last.unwrap_or_default(), &wanted, &live);
+    if let Some(version) = version {
+        patch["metadata"]["resourceVersion"] = version;
+    }
     let result =
         write(Method::PATCH, format!("/{}", declared.name), "application/merge-patch+json", patch).await?;
     Ok(Change { before: Some(declarable(&live)), after: declarable(&result) })

@@ -6,6 +6,6 @@ mod declared;
 mod diff;
 mod kinds;
 
-pub use self::apply::{Change, LAST_APPLIED, MANAGER, apply, declarable, rehearse, send};
+pub use self::apply::{Change, LAST_APPLIED, MANAGER, apply, apply_over, declarable, rehearse, send};
 pub use self::declared::{Declared, Origin, Upcoming, check_name, stage};
 pub use self::kinds::{Kind, Kinds};

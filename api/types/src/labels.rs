@@ -22,6 +22,8 @@ pub const PRUNE: &str = "hearth.dev/prune";
 pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 /// An annotation of a Machine: the Hosts that could not start it, with commas between.
 pub const FAILED_ON: &str = "hearth.dev/failed-on";
+/// An annotation of a Machine that `hearth fork` has made: the Machine that it is a copy of.
+pub const FORKED_FROM: &str = "hearth.dev/forked-from";
 /// An annotation of a Placement: another Host would take its Machine, if this one has never run it and hands it back.
 pub const RECALLED: &str = "hearth.dev/recalled";
 /// On a Machine: the Image that it builds.

@@ -8,3 +8,6 @@ mod load;
 mod rig;
 mod services;
 mod working;
+
+pub use self::computer::TESTER;
+pub use self::rig::Fleet;

@@ -1,37 +1,25 @@
-// An object's actions as buttons. One that the user may not use is disabled, and says why.
+// An object's actions as buttons. One that cannot be used is disabled, and says why.
 
-import { outage, session } from "../cluster/cluster.js";
-import { allows, rulesIn } from "../cluster/rights.js";
+import { once } from "../parts/controls.js";
 import { icon } from "../parts/icon.js";
 import { attempt } from "../shell/notices.js";
-import { useEffect, useState } from "../vendor/hooks.js";
+import { useState } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
+import { obstacleTo } from "./obstacles.js";
 
 /** @param {{ object: ApiObject, actions: Action[] }} props */
-export function ActionButtons({ object: { metadata }, actions }) {
-  const namespace = metadata.namespace ?? session.namespace;
-  const isOffline = Boolean(outage());
-  const [rules, setRules] = useState(
-    /** @type {import("../cluster/rights.js").Rule[] | undefined} */ (undefined),
-  );
+export function ActionButtons({ object, actions }) {
   const [pending, setPending] = useState(/** @type {string[]} */ ([]));
-  useEffect(() => {
-    if (namespace && !isOffline) rulesIn(namespace).then(setRules, () => setRules(undefined));
-  }, [namespace, isOffline]);
 
   /** @param {Action} action */
-  function button({ label, icon: symbol, right, run, isBusy }) {
-    const isForbidden = rules && !allows(rules, right, metadata.name);
-    const obstacle = isOffline
-      ? "The page is disconnected"
-      : isForbidden
-        ? `You may not ${right.join(" ")} here`
-        : undefined;
+  function button(action) {
+    const { label } = action;
+    const obstacle = obstacleTo(action.rights, object.metadata.namespace) ?? action.obstacle;
     const isPending = pending.includes(label);
-    async function onClick() {
+    async function run() {
       if (isPending) return;
       setPending((labels) => [...labels, label]);
-      await attempt(run);
+      await attempt(action.run);
       setPending((labels) => labels.filter((other) => other !== label));
     }
     return h(
@@ -40,10 +28,10 @@ export function ActionButtons({ object: { metadata }, actions }) {
         type: "button",
         disabled: Boolean(obstacle),
         title: obstacle,
-        "aria-busy": Boolean(isBusy || isPending),
-        onClick,
+        "aria-busy": Boolean(action.isBusy || isPending),
+        onClick: once(run),
       },
-      icon(symbol),
+      icon(action.icon),
       label,
     );
   }

@@ -1,28 +1,14 @@
-import { kindOf } from "../model/kinds.js";
-import { yamlOf } from "../parts/yaml.js";
-import { startDraft } from "../views/apply.js";
+import { go, hrefOf } from "../address.js";
+import { referenceTo } from "../model/kinds.js";
+import { rightTo } from "./obstacles.js";
 
-const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
+/** @param {ApiObject} object */
+export const rightsToEdit = (object) => [rightTo("get", object), rightTo("patch", object)];
 
-/** Opens what a user may write of an object as a manifest. @param {ApiObject} object @returns {Action} */
-export function edit(object) {
-  const {
-    apiVersion,
-    kind,
-    spec,
-    metadata: { name, namespace, labels },
-  } = object;
-  const kept = Object.entries(object.metadata.annotations ?? {}).filter(([key]) => key !== LAST_APPLIED);
-  const metadata = {
-    name,
-    namespace,
-    labels,
-    annotations: kept.length ? Object.fromEntries(kept) : undefined,
-  };
-  return {
-    label: "Edit",
-    icon: "edit",
-    right: ["patch", kindOf(object).plural],
-    run: async () => startDraft(await yamlOf({ apiVersion, kind, metadata, spec })),
-  };
-}
+/** @param {ApiObject} object @returns {Action} */
+export const edit = (object) => ({
+  label: "Edit",
+  icon: "edit",
+  rights: rightsToEdit(object),
+  run: () => go(hrefOf(referenceTo(object), { view: "edit" })),
+});

@@ -1,6 +1,9 @@
 import { patchSpec } from "../cluster/writes.js";
 import { counted } from "../model/quantity.js";
-import { ask, driftWarning, numberField } from "./question.js";
+import { driftWarning } from "../parts/drift.js";
+import { h } from "../vendor/preact.js";
+import { rightTo } from "./obstacles.js";
+import { ask, numberField } from "./question.js";
 
 const MAX_REPLICAS = 10_000;
 
@@ -8,18 +11,19 @@ const MAX_REPLICAS = 10_000;
 export function scale(app) {
   const { name } = app.metadata;
   const run = () =>
-    ask({
+    ask(app, {
       title: `Scale ${name}`,
       verb: "Scale",
-      content: () => [
-        numberField("Replicas", { name: "replicas", value: app.spec.replicas, min: 0, max: MAX_REPLICAS }),
-        driftWarning(app),
+      content: (shown) => [
+        h("p", null, `It is set to ${counted(shown.spec.replicas, "replica")}.`),
+        numberField("Replicas", { name: "replicas", value: shown.spec.replicas, min: 0, max: MAX_REPLICAS }),
+        driftWarning(shown),
       ],
-      async act(answers) {
+      async act(shown, answers) {
         const replicas = Number(answers.get("replicas"));
-        await patchSpec(app, { replicas }, "/scale");
+        await patchSpec(shown, { replicas }, "/scale");
         return `Scaling ${name} to ${counted(replicas, "replica")}`;
       },
     });
-  return { label: "Scale", icon: "scale", right: ["patch", "apps/scale"], run };
+  return { label: "Scale", icon: "scale", rights: [rightTo("patch", app, "scale")], run };
 }

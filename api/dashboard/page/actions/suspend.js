@@ -1,25 +1,45 @@
-import { operate, patchSpec } from "../cluster/writes.js";
-import { kindOf } from "../model/kinds.js";
-import { notify } from "../shell/notices.js";
+import { patchSpec, wake } from "../cluster/writes.js";
+import { driftWarning } from "../parts/drift.js";
+import { attempt, notify } from "../shell/notices.js";
+import { rightTo, rightsToChange } from "./obstacles.js";
+import { ask } from "./question.js";
 
-/** @param {ApiObject} object @param {boolean} isSuspended @param {() => Promise<unknown>} flip @returns {Action} */
-function toggle(object, isSuspended, flip) {
-  return {
-    label: isSuspended ? "Resume" : "Suspend",
-    icon: isSuspended ? "play" : "pause",
-    right: ["patch", kindOf(object).plural],
-    run: () => flip().then(() => notify(`${isSuspended ? "Resumed" : "Suspended"} ${object.metadata.name}`)),
-  };
+/**
+ * It asks first only if a GitSync may undo it.
+ * @template {ApiObject} T
+ * @param {T} object
+ * @param {boolean} isSuspended
+ * @param {(shown: T) => Promise<string>} act
+ * @returns {Action}
+ */
+function toggle(object, isSuspended, act) {
+  const label = isSuspended ? "Resume" : "Suspend";
+  async function run() {
+    if (!driftWarning(object)) return notify(await act(object));
+    ask(object, { title: `${label} ${object.metadata.name}?`, verb: label, content: driftWarning, act });
+  }
+  return { label, icon: isSuspended ? "play" : "pause", rights: rightsToChange(object), run };
 }
 
-/** @param {Machine} machine */
+/** Its page shows how that goes. @param {Machine} machine @returns {Action} */
 export function suspendMachine(machine) {
-  const isSuspended = machine.spec.state === "Suspended" || machine.status?.phase === "Suspended";
-  return toggle(machine, isSuspended, () => operate(isSuspended ? "resume" : "suspend", machine));
+  const { name } = machine.metadata;
+  if (machine.spec.state !== "Suspended" && machine.status?.suspendedBy === "Idle") {
+    const run = () => attempt(() => wake(machine), `Resumed ${name}`);
+    return { label: "Resume", icon: "play", rights: [rightTo("create", machine, "wake")], run };
+  }
+  const isSuspended = machine.spec.state === "Suspended";
+  return toggle(machine, isSuspended, async (shown) => {
+    await patchSpec(shown, { state: isSuspended ? "Running" : "Suspended" });
+    return `${isSuspended ? "Resuming" : "Suspending"} ${name}`;
+  });
 }
 
 /** Of a Task's schedule, or of a GitSync. @param {Task | GitSync} object */
 export function suspendWork(object) {
   const { suspend = false } = object.spec;
-  return toggle(object, suspend, () => patchSpec(object, { suspend: !suspend }));
+  return toggle(object, suspend, async (shown) => {
+    await patchSpec(shown, { suspend: !suspend });
+    return `${suspend ? "Resumed" : "Suspended"} ${object.metadata.name}`;
+  });
 }

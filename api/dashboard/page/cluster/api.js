@@ -10,10 +10,11 @@ const PASSING = [401, 429];
 
 /** The server has answered, and said no. */
 export class Refusal extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status @param {string} message @param {string} [code] A guest's word for it, such as `suspended`. */
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -24,13 +25,17 @@ export const isFinal = (error) =>
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
+/** Of the resources that the page knows. @param {string} plural */
+export const groupOf = (plural) =>
+  ["events", "namespaces", "serviceaccounts"].includes(plural) ? "" : "hearth.dev";
+
 /**
  * @param {string} plural
  * @param {string} [namespace]
  * @param {string} [name]
  */
 export function pathOf(plural, namespace, name) {
-  const root = plural === "events" || plural === "namespaces" ? "/api/v1" : "/apis/hearth.dev/v1";
+  const root = groupOf(plural) ? `/apis/${groupOf(plural)}/v1` : "/api/v1";
   const parts = [namespace && "namespaces", namespace, plural, name];
   return [root, ...parts.flatMap((part) => (part ? encodeURIComponent(part) : []))].join("/");
 }
@@ -42,27 +47,26 @@ export function pathOf(plural, namespace, name) {
 async function accepted(request, signal) {
   const { status, body } = await exchange(request, signal);
   if (status < 400) return body;
-  const text = await textOf(body);
-  throw new Refusal(status, explanation(text) || `the server answered ${status}`);
+  throw refusalIn(await textOf(body), status);
 }
 
 /** @param {import("./socket.js").Answer["body"]} body */
 const textOf = (body) => new Response(body).text();
 
-/** A Status has a `message`, a guest's refusal a `detail`, and the rest is plain text. @param {string} text */
-function explanation(text) {
+/** A Status has a `message`, a guest's refusal a `detail`, and the rest is plain text. @param {string} text @param {number} status */
+function refusalIn(text, status) {
   try {
-    const { message, detail } = JSON.parse(text);
-    return message ?? detail ?? text;
+    const { message, detail, error } = JSON.parse(text);
+    return new Refusal(status, message ?? detail ?? text, error);
   } catch {
-    return text.trim();
+    return new Refusal(status, text.trim() || `the server answered ${status}`);
   }
 }
 
 /**
  * @param {string} method
  * @param {string} path
- * @param {object | string} [content] An object goes as JSON or as a merge patch, and text as YAML.
+ * @param {object} [content] It goes as JSON, or as a merge patch.
  * @returns {Promise<any>}
  */
 export async function call(method, path, content) {
@@ -70,23 +74,25 @@ export async function call(method, path, content) {
   return text ? JSON.parse(text) : undefined;
 }
 
-/** @param {string} method @param {string} path @param {object | string} [content] */
-export async function callForText(method, path, content) {
-  const json = method === "PATCH" ? "application/merge-patch+json" : "application/json";
-  const payload =
-    typeof content === "string"
-      ? { contentType: "application/yaml", body: content }
-      : content && { contentType: json, body: JSON.stringify(content) };
-  return textOf(await accepted({ method, path, ...payload }));
+/** @param {string} method @param {string} path @param {object} [content] */
+export const callForText = async (method, path, content) =>
+  textOf(await accepted(requestOf(method, path, content)));
+
+/** @param {string} method @param {string} path @param {object} [content] @returns {import("./socket.js").Request} */
+function requestOf(method, path, content) {
+  if (!content) return { method, path };
+  const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";
+  return { method, path, contentType, body: JSON.stringify(content) };
 }
 
 /**
  * The lines of a stream, in the batches in which they arrive.
  * @param {string} path
  * @param {AbortSignal} signal
+ * @param {object} [content] With this, the request is a POST.
  */
-export async function* lines(path, signal) {
-  const reader = (await accepted({ method: "GET", path }, signal)).getReader();
+export async function* lines(path, signal, content) {
+  const reader = (await accepted(requestOf(content ? "POST" : "GET", path, content), signal)).getReader();
   const decoder = new TextDecoder();
   let rest = "";
   try {

@@ -4,7 +4,8 @@ import { call } from "./api.js";
 import { Collection } from "./collection.js";
 import { redraw } from "../redraw.js";
 import { persist } from "./retry.js";
-import { isSocketDown } from "./socket.js";
+import { followRights } from "./rights.js";
+import { isSocketDown, lastPulse } from "./socket.js";
 
 /** @type {Collection<App>} */
 export const apps = new Collection("apps");
@@ -29,6 +30,7 @@ export const namespaces = new Collection("namespaces", { isGlobal: true });
 /** As large as all Machines again, so the first view that needs it starts it. @type {Collection<Placement>} */
 export const placements = new Collection("placements");
 
+const LOOK_MS = 100;
 const EAGER = [machines, apps, tasks, images, volumes, snapshots, gitsyncs, hosts, namespaces];
 const ALL = [...EAGER, events, placements];
 
@@ -44,6 +46,7 @@ async function identify() {
   const review = { apiVersion: "authentication.k8s.io/v1", kind: "SelfSubjectReview" };
   const { status } = await call("POST", `/apis/${review.apiVersion}/selfsubjectreviews`, review);
   session.user = status.userInfo.username;
+  followRights(status.userInfo.groups ?? [], () => ALL.forEach((collection) => collection.heedRights()));
   redraw();
   return true;
 }
@@ -58,12 +61,24 @@ export function visit(namespace) {
   ALL.forEach((collection) => collection.fallBackOn(inView));
 }
 
-/** Why what is shown may be out of date, if it may. */
+/** Why what is shown may be out of date, if it may, and what happens next. */
 export function outage() {
-  if (isSocketDown()) return "`hearth dashboard` does not answer. If it has ended, start it again";
-  const broken = ALL.flatMap(({ watches }) => watches).find(({ state }) => state === "broken");
-  return broken && `The cluster does not answer: ${broken.failure}`;
+  const catchesUp = "The page catches up by itself.";
+  if (isSocketDown())
+    return `\`hearth dashboard\` does not answer. If it has ended, start it again. ${catchesUp}`;
+  const { state, why } = lastPulse();
+  if (state === "rejected") {
+    return `The kubeconfig does not work: ${why}. Get a new one, and start \`hearth dashboard\` again with it.`;
+  }
+  const broken = ALL.flatMap(({ watches }) => watches).find((watch) => watch.state === "broken");
+  const failure = state === "silent" ? why : broken?.failure;
+  return failure === undefined ? undefined : `The cluster does not answer: ${failure}. ${catchesUp}`;
 }
 
 /** Whether it has had a whole list of every kind that has a page. */
 export const isLoaded = () => EAGER.every((collection) => collection.isLoaded);
+
+/** Waits for something in the page's own collections. It sends no request. @param {() => unknown} isSo */
+export async function until(isSo) {
+  while (!isSo()) await new Promise((resolve) => setTimeout(resolve, LOOK_MS));
+}

@@ -3,6 +3,7 @@
 
 import { redraw } from "../redraw.js";
 import { pathOf } from "./api.js";
+import { may } from "./rights.js";
 import { Watch, keyOf } from "./watch.js";
 
 /** @template {ApiObject} T */
@@ -35,6 +36,23 @@ export class Collection {
     if (namespaces.join() === this.#namespaces.join()) return;
     this.#namespaces = namespaces;
     this.#changed();
+  }
+
+  /** Asks again where the user has got the right to watch, or has lost it. A watch is judged only as it starts. */
+  heedRights() {
+    /** @type {[string, Watch<T> | undefined][]} */
+    const all = [["", this.#whole], ...this.#parts];
+    for (const [namespace, watch] of all) {
+      const isAllowed = watch && may({ verb: "watch", resource: this.plural }, namespace);
+      if (isAllowed === true && watch?.state === "refused") watch.restart();
+      if (isAllowed === false && watch?.state === "live") watch.restart();
+    }
+  }
+
+  /** Whether it has all that there are in `namespace`. @param {string} namespace */
+  sees(namespace) {
+    const watch = this.#parts.get(namespace) ?? this.#whole;
+    return Boolean(watch?.hasListed) && watch?.state !== "refused";
   }
 
   /** Whether the user may not list it across the cluster. */
@@ -114,7 +132,7 @@ function sorted(objects) {
 /**
  * A value that is worked out again only after one of its collections has changed.
  * @template V
- * @param {Collection<any>[]} collections
+ * @param {{ version: number }[]} collections
  * @param {() => V} compute
  * @returns {() => V}
  */

@@ -1,15 +1,21 @@
 // A shell command in a Machine, through the guest API. Its output resumes at the byte where it was cut.
 
 import { redraw } from "../redraw.js";
-import { call, isFinal, lines, messageOf, pathOf } from "./api.js";
+import { Refusal, call, isFinal, lines, messageOf, pathOf } from "./api.js";
+import { machines, until } from "./cluster.js";
 import { persist } from "./retry.js";
 
 const KEPT_CHARS = 200_000;
 /** A page that is closed cannot stop its command. */
 const TIMEOUT_SECONDS = 3600;
 
+/** It tells the console's commands from others in a Machine. */
+const ID_PREFIX = "dashboard-";
+
+/** @param {Machine} machine */
+const execsOf = ({ metadata }) => `${pathOf("machines", metadata.namespace, metadata.name)}/guest/v1/exec`;
+
 export class Command {
-  id = `dashboard-${crypto.getRandomValues(new Uint32Array(2)).join("-")}`;
   /** @type {{ stream: string, text: string }[]} */
   output = [];
   /** Whether some of the output is not there. */
@@ -17,31 +23,81 @@ export class Command {
   /** @type {{ isSuccess: boolean, text: string } | undefined} */
   ending;
 
+  #metadata;
   #execs;
   #offset = 0;
   #chars = 0;
   /** @type {Record<string, TextDecoder>} */
   #decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
 
-  /** @param {Machine} machine @param {string} script */
-  constructor({ metadata }, script) {
+  /** @param {Machine} machine @param {string} id @param {string} script */
+  constructor(machine, id, script) {
+    this.id = id;
     this.script = script;
-    this.#execs = `${pathOf("machines", metadata.namespace, metadata.name)}/guest/v1/exec`;
-    this.#run().catch((error) => this.#end(false, messageOf(error)));
+    this.#metadata = machine.metadata;
+    this.#execs = execsOf(machine);
+  }
+
+  /** @param {Machine} machine @param {string} script */
+  static start(machine, script) {
+    const command = new Command(
+      machine,
+      ID_PREFIX + crypto.getRandomValues(new Uint32Array(2)).join("-"),
+      script,
+    );
+    command.#start();
+    return command;
+  }
+
+  /** Follows one that has been started, from the first output that the Machine still has. @param {Machine} machine @param {string} id @param {string} script */
+  static attach(machine, id, script) {
+    const command = new Command(machine, id, script);
+    command.#follow();
+    return command;
+  }
+
+  /** Those that any console has started, and none has seen end. @param {Machine} machine */
+  static async unfinishedIn(machine) {
+    /** @type {{ execs: { exec_id: string, phase: string, command: string[] }[] }} */
+    const { execs } = await call("GET", execsOf(machine));
+    return execs
+      .filter((exec) => exec.exec_id.startsWith(ID_PREFIX) && exec.phase !== "acked")
+      .map((exec) => ({ id: exec.exec_id, script: exec.command.join(" ") }));
   }
 
   stop() {
     return call("POST", `${this.#execs}/${this.id}/kill`);
   }
 
-  async #run() {
+  async #start() {
     const start = { exec_id: this.id, command: [this.script], shell: true, timeout_sec: TIMEOUT_SECONDS };
-    await call("POST", `${this.#execs}/start`, start);
-    await persist(() => this.#read(), {
+    try {
+      await call("POST", `${this.#execs}/start`, start);
+    } catch (error) {
+      // Without an answer it may have started all the same, and then the Machine knows its ID.
+      if (error instanceof Refusal) return this.#end(false, messageOf(error));
+    }
+    await this.#follow();
+  }
+
+  async #follow() {
+    await persist(() => this.#readUnlessSuspended(), {
       onError: (error) => isFinal(error) && this.#end(false, messageOf(error)),
     });
     // This frees the output in the Machine. If it fails, the command has still ended as it did.
     await call("POST", `${this.#execs}/${this.id}/ack?output=false`).catch(() => {});
+  }
+
+  /** The command is suspended with its Machine, and goes on with it. */
+  async #readUnlessSuspended() {
+    try {
+      return await this.#read();
+    } catch (error) {
+      if (!(error instanceof Refusal && error.code === "suspended")) throw error;
+    }
+    const { namespace, name } = this.#metadata;
+    await until(() => machines.get(namespace, name)?.spec.state !== "Suspended");
+    return false;
   }
 
   async #read() {

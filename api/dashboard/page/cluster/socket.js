@@ -10,18 +10,47 @@ import { redraw } from "../redraw.js";
  * @property {(status: number) => void} begin
  * @property {(bytes: Uint8Array<ArrayBuffer>) => void} receive
  * @property {(error?: unknown) => void} end
+ *
+ * @typedef {{ state: "answers" | "silent" | "rejected", why?: string }} Pulse
+ * What `hearth dashboard` last heard of the cluster. It is `rejected` if the credentials do not hold.
  */
 
 const REOPEN_MS = 1000;
+/** Pulses come at least twice in this time. */
+const SILENCE_MS = 15_000;
 const CLOSED = "hearth dashboard does not answer";
 
 /** @type {Map<number, Exchange>} */
 const exchanges = new Map();
 let lastId = 0;
 let isDown = false;
+/** @type {Pulse} */
+let pulse = { state: "answers" };
+let silence = 0;
 let opening = open();
 
 export const isSocketDown = () => isDown;
+
+export const lastPulse = () => pulse;
+
+/** A socket to a frozen process, or through a stalled tunnel, stays open. Only its silence tells. */
+function noteLife() {
+  if (isDown) redraw();
+  isDown = false;
+  clearTimeout(silence);
+  silence = setTimeout(() => {
+    isDown = true;
+    redraw();
+  }, SILENCE_MS);
+}
+
+/** @param {Pulse} next */
+function notePulse(next) {
+  // A server that rejects a certificate may hang up before it has said why.
+  if (pulse.state === "rejected" && next.state === "silent") return;
+  if (next.state !== pulse.state) redraw();
+  pulse = next;
+}
 
 /** @returns {Promise<WebSocket>} Once it has opened, or failed to. */
 function open() {
@@ -30,8 +59,8 @@ function open() {
   socket.onmessage = ({ data }) => dispatch(data);
   return new Promise((resolve) => {
     socket.onopen = () => {
-      isDown = false;
-      redraw();
+      pulse = { state: "answers" };
+      noteLife();
       resolve(socket);
     };
     socket.onclose = () => {
@@ -46,12 +75,14 @@ function open() {
 
 /** @param {string | ArrayBuffer} frame */
 function dispatch(frame) {
+  noteLife();
   if (typeof frame !== "string") {
     exchanges.get(new DataView(frame).getUint32(0))?.receive(new Uint8Array(frame, 4));
     return;
   }
-  const { id, status, error } = JSON.parse(frame);
-  if (status) exchanges.get(id)?.begin(status);
+  const { id, status, error, pulse: next } = JSON.parse(frame);
+  if (next) notePulse(next);
+  else if (status) exchanges.get(id)?.begin(status);
   else exchanges.get(id)?.end(error === undefined ? undefined : new Error(error));
 }
 

@@ -2,42 +2,66 @@
 
 import { redraw } from "../redraw.js";
 import { lines } from "./api.js";
-import { visited } from "./cluster.js";
+import { apps, visited } from "./cluster.js";
 import { persist } from "./retry.js";
 import { record } from "./samples.js";
 import { keyOf } from "./watch.js";
 
 /** @typedef {{ namespace: string, name: string, requestsPerSecond: number, failuresPerSecond: number }} Rate */
 
+/** An App is failing if more than this share of its requests has failed in the latest samples. */
+const FAILING_SHARE = 0.1;
+const JUDGED_SAMPLES = 10;
+
 /** @type {{ time: number, rates: Map<string, Rate> }[]} */
 const samples = [];
 
-export async function followTraffic() {
-  const { signal } = new AbortController();
-  await persist(() => read("/traffic", signal));
+/** Its version rises with every sample. */
+export const traffic = { version: 0 };
 
-  // The whole cluster's is refused, so go with the namespace in view.
-  for (;;) {
-    const namespace = visited;
-    const stay = new AbortController();
-    persist(() => read(`/traffic?${new URLSearchParams({ namespace })}`, stay.signal), {
-      signal: stay.signal,
-    });
-    while (visited === namespace) {
-      await new Promise((resolve) => addEventListener("hashchange", resolve, { once: true }));
+/** Whoever may list Apps may have their rates: the whole cluster's, or else those of the namespace in view. */
+export function trafficPath() {
+  if (!apps.isNarrowed) return "/traffic";
+  return apps.sees(visited) ? `/traffic?${new URLSearchParams({ namespace: visited })}` : undefined;
+}
+
+/** @param {string | undefined} path @returns {() => void} What stops it. */
+export function followTraffic(path) {
+  const stop = new AbortController();
+  samples.length = 0;
+  traffic.version++;
+  if (path) persist(() => read(path, stop.signal), { signal: stop.signal });
+  return () => stop.abort();
+}
+
+/** The Apps whose requests get answers of 5xx, each with the share of those and the time of the first. */
+export function failingApps() {
+  /** @type {Map<string, { namespace: string, name: string, requests: number, failures: number }>} */
+  const sums = new Map();
+  for (const { rates } of samples.slice(-JUDGED_SAMPLES)) {
+    for (const [key, { namespace, name, requestsPerSecond, failuresPerSecond }] of rates) {
+      const sum = sums.get(key) ?? { namespace, name, requests: 0, failures: 0 };
+      sum.requests += requestsPerSecond;
+      sum.failures += failuresPerSecond;
+      sums.set(key, sum);
     }
-    stay.abort();
-    samples.length = 0;
   }
+  const failing = [...sums].filter(([, { requests, failures }]) => failures > FAILING_SHARE * requests);
+  return failing.map(([key, { namespace, name, requests, failures }]) => ({
+    app: apps.get(namespace, name),
+    share: failures / Math.max(requests, failures),
+    since: samples.find(({ rates }) => rates.get(key)?.failuresPerSecond)?.time ?? Date.now(),
+  }));
 }
 
 /** @param {string} path @param {AbortSignal} signal */
 async function read(path, signal) {
   for await (const batch of lines(path, signal)) {
     for (const line of batch) {
-      const { time, apps = [] } = /** @type {{ time: string, apps?: Rate[] }} */ (JSON.parse(line));
-      record(samples, { time: Date.parse(time), rates: new Map(apps.map((rate) => [keyOf(rate), rate])) });
+      const { time, apps: rates = [] } = /** @type {{ time: string, apps?: Rate[] }} */ (JSON.parse(line));
+      record(samples, { time: Date.parse(time), rates: new Map(rates.map((rate) => [keyOf(rate), rate])) });
     }
+    traffic.version++;
     redraw();
   }
 }

@@ -22,23 +22,34 @@ export class Watch {
 
   #resourceVersion = "";
   #stop = new AbortController();
+  #path;
   #onChange;
 
   /** @param {string} path @param {() => void} onChange */
   constructor(path, onChange) {
+    this.#path = path;
     this.#onChange = onChange;
-    persist(() => this.#follow(path), { signal: this.#stop.signal, onError: (error) => this.#fail(error) });
+    this.restart();
   }
 
   stop() {
     this.#stop.abort();
   }
 
-  /** @param {string} path */
-  async #follow(path) {
+  /** Lists again, also after a refusal. It keeps its state and its objects until the server has answered. */
+  restart() {
+    this.stop();
+    this.#stop = new AbortController();
+    this.#resourceVersion = "";
+    const { signal } = this.#stop;
+    persist(() => this.#follow(this.#path, signal), { signal, onError: (error) => this.#fail(error) });
+  }
+
+  /** @param {string} path @param {AbortSignal} stopped */
+  async #follow(path, stopped) {
     const silence = new AbortController();
     const expect = () => setTimeout(() => silence.abort(new Error("it has fallen silent")), SILENCE_MS);
-    const signal = AbortSignal.any([silence.signal, this.#stop.signal]);
+    const signal = AbortSignal.any([silence.signal, stopped]);
     const start = this.#resourceVersion ? `resourceVersion=${this.#resourceVersion}` : LIST;
     const objects = this.#resourceVersion ? this.objects : new Map();
     let deadline = expect();

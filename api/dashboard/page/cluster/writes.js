@@ -1,28 +1,100 @@
-// Changes to objects. Each names the UID, so that it cannot hit a namesake that was made meanwhile.
+// Changes to objects. Each holds only for the object that the page showed: not for a namesake, and not after
+// someone has changed what the user decided on. The server checks that, by UID and resource version.
 
 import { kindOf } from "../model/kinds.js";
-import { call, pathOf } from "./api.js";
+import { Refusal, call, pathOf } from "./api.js";
+
+/** How often a write is tried that keeps losing to changes that do not bear on it. */
+const MOST_TRIES = 10;
+
+/** Nothing was written, since the object is not as the user saw it. */
+export class Outdated extends Error {
+  /** @param {ApiObject} current */
+  constructor(current) {
+    super(`The ${current.kind} ${current.metadata.name} has changed meanwhile, so nothing was done.`);
+    this.current = current;
+  }
+}
 
 /** @param {ApiObject} object */
 export const pathTo = (object) =>
   pathOf(kindOf(object).plural, object.metadata.namespace, object.metadata.name);
 
-/** @param {ApiObject} object @param {object} spec @param {string} [subresource] */
-export const patchSpec = (object, spec, subresource = "") =>
-  call("PATCH", pathTo(object) + subresource, { metadata: { uid: object.metadata.uid }, spec });
+/** This very object, as the server has it now. @template {ApiObject} T @param {T} object @returns {Promise<T>} */
+async function reread(object) {
+  const current = await call("GET", pathTo(object));
+  if (current.metadata.uid !== object.metadata.uid) {
+    throw new Error(`The ${object.kind} ${object.metadata.name} has been deleted, and another has its name.`);
+  }
+  return current;
+}
 
-/** Asks a controller for one piece of work, by giving its annotation a new value. @param {ApiObject} object @param {string} annotation */
-export const request = (object, annotation) =>
-  call("PATCH", pathTo(object), {
-    metadata: { uid: object.metadata.uid, annotations: { [annotation]: new Date().toISOString() } },
-  });
+/**
+ * @template {ApiObject} T
+ * @param {T} shown
+ * @param {(object: T) => unknown} basis What the user decided on. All else may have changed.
+ * @param {(preconditions: { uid: string, resourceVersion: string }) => Promise<unknown>} write
+ */
+async function unlessChanged(shown, basis, write) {
+  let current = shown;
+  for (let tries = 1; ; tries++) {
+    try {
+      return await write({ uid: current.metadata.uid, resourceVersion: current.metadata.resourceVersion });
+    } catch (error) {
+      const isConflict = error instanceof Refusal && error.status === 409;
+      if (!isConflict || tries === MOST_TRIES) throw error;
+    }
+    current = await reread(shown);
+    if (JSON.stringify(basis(current)) !== JSON.stringify(basis(shown))) throw new Outdated(current);
+  }
+}
 
-/** Creates an object that is named after `source`. @param {string} kind @param {ApiObject} source @param {object} spec @returns {Promise<ApiObject>} */
-function derive(kind, { apiVersion, metadata: { namespace, name } }, spec) {
-  return call("POST", pathOf(`${kind.toLowerCase()}s`, namespace), {
+/** Sets fields that still have the values that were shown. @param {ApiObject<any>} object @param {object} spec @param {string} [subresource] */
+export function patchSpec(object, spec, subresource = "") {
+  return unlessChanged(
+    object,
+    (seen) => Object.keys(spec).map((field) => seen.spec[field]),
+    (metadata) => call("PATCH", pathTo(object) + subresource, { metadata, spec }),
+  );
+}
+
+/**
+ * Asks a controller for one piece of work, by giving its annotation a new value.
+ * @template {ApiObject} T
+ * @param {T} object
+ * @param {string} annotation
+ * @param {(object: T) => unknown} basis
+ */
+export function request(object, annotation, basis) {
+  const annotations = { [annotation]: new Date().toISOString() };
+  return unlessChanged(object, basis, (preconditions) =>
+    call("PATCH", pathTo(object), { metadata: { ...preconditions, annotations } }),
+  );
+}
+
+/** @param {ApiObject} object @param {{ isDry?: boolean }} [options] A dry run only asks whether the server would refuse. */
+export function remove(object, { isDry = false } = {}) {
+  const options = { apiVersion: "v1", kind: "DeleteOptions", dryRun: isDry ? ["All"] : undefined };
+  return unlessChanged(
+    object,
+    ({ metadata }) => metadata.generation,
+    (preconditions) => call("DELETE", pathTo(object), { ...options, preconditions }),
+  );
+}
+
+/**
+ * Creates an object that is named after `source`. A spec refers to that by name alone, so its UID is checked first.
+ * @param {string} kind
+ * @param {ApiObject} source
+ * @param {object} spec
+ * @returns {Promise<ApiObject>}
+ */
+async function derive(kind, source, spec) {
+  const { apiVersion, metadata } = await reread(source);
+  return call("POST", pathOf(`${kind.toLowerCase()}s`, metadata.namespace), {
     apiVersion,
     kind,
-    metadata: { generateName: `${name}-` },
+    metadata: { generateName: `${metadata.name}-` },
     spec,
   });
 }
@@ -33,19 +105,5 @@ export const save = (machine) => derive("Snapshot", machine, { machine: machine.
 /** @param {Snapshot} snapshot */
 export const startFrom = (snapshot) => derive("Machine", snapshot, { snapshotRef: snapshot.metadata.name });
 
-/** @param {ApiObject} object */
-export const remove = (object) =>
-  call("DELETE", pathTo(object), {
-    apiVersion: "v1",
-    kind: "DeleteOptions",
-    preconditions: { uid: object.metadata.uid },
-  });
-
-/**
- * Work of several steps, which `hearth dashboard` does as the command of that name would.
- * @param {"suspend" | "resume" | "fork"} verb
- * @param {Machine} machine
- * @param {Record<string, string>} [params]
- */
-export const operate = (verb, { metadata: { namespace = "", name } }, params) =>
-  call("POST", `/dashboard/${verb}?${new URLSearchParams({ namespace, name, ...params })}`);
+/** It answers once a Machine that was idle takes requests. @param {Machine} machine */
+export const wake = (machine) => call("POST", `${pathTo(machine)}/wake`);

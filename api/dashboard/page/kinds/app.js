@@ -1,9 +1,11 @@
 import { scale } from "../actions/scale.js";
+import { machines } from "../cluster/cluster.js";
 import { trafficOf } from "../cluster/traffic.js";
 import { counted, perSecond } from "../model/quantity.js";
 import { machinesOf } from "../model/relations.js";
 import { isFinished, standingOf } from "../model/standing.js";
 import { sum } from "../model/treemap.js";
+import { absence } from "../parts/absence.js";
 import { card, note, when } from "../parts/layout.js";
 import { ServedUrl } from "../parts/links.js";
 import { LogCard } from "../parts/log.js";
@@ -85,7 +87,7 @@ const url = (app) => app.status?.url && h(ServedUrl, { object: app, url: app.sta
 export const REPLICAS = {
   title: "Ready",
   cell: (app) => h("div", { class: "gauge" }, h("span", null, readiness(app)), rollout(app).bar),
-  order: ({ spec }) => spec.replicas,
+  order: ({ status }) => status?.readyReplicas ?? 0,
 };
 
 /** @type {Column<App>} */
@@ -103,6 +105,14 @@ export const RATE = {
   order: (app) => trafficOf(app).requests.at(-1)?.value ?? 0,
   class: "end",
 };
+
+/** @param {App} app @param {Revision} revision */
+function revisionBadge(app, revision) {
+  const isCurrent = revision === app.status?.history?.at(-1);
+  if (revision.completed) return badge(isCurrent ? "ok" : "rest", "Completed");
+  if (!isCurrent) return badge("rest", "Abandoned");
+  return standingOf(app).tone === "bad" ? badge("bad", "Stalled") : badge("busy", "Under way");
+}
 
 /** @param {{ object: App }} props */
 function Summary({ object }) {
@@ -123,15 +133,7 @@ function Summary({ object }) {
   /** @type {Column<Revision>[]} */
   const columns = [
     { title: "Revision", cell: ({ number }) => number },
-    {
-      title: "Rollout",
-      cell: (one) =>
-        one.completed
-          ? badge(one === current ? "ok" : "rest", "Completed")
-          : one === current
-            ? badge("busy", "Under way")
-            : badge("rest", "Abandoned"),
-    },
+    { title: "Rollout", cell: (one) => revisionBadge(object, one) },
     { title: "Image", cell: ({ template }) => origin(object, template) },
     { title: "Started", cell: ({ startedAt }) => when(startedAt), class: "quiet end" },
   ];
@@ -164,7 +166,11 @@ function Summary({ object }) {
     machineCard(
       "Machines",
       machinesOf(object),
-      object.spec.replicas ? "It has none yet." : "It has none. Scale it up to start some.",
+      absence(
+        [machines],
+        object.metadata.namespace,
+        object.spec.replicas ? "It has none yet." : "It has none. Scale it up to start some.",
+      ),
       [revision, HOST, RESTARTS],
     ),
     history.length > 0 &&
@@ -203,5 +209,5 @@ export const app = {
   tabs: [{ id: "logs", title: "Logs", Content: Logs }],
   actions: (object) => [scale(object)],
   loss: (object) =>
-    `This stops and erases its ${counted(machinesOf(object).length, "Machine")}. Its Volumes stay.`,
+    `This stops and erases its ${counted(Math.max(machinesOf(object).length, object.status?.replicas ?? 0), "Machine")}. Its Volumes stay.`,
 };

@@ -1,3 +1,4 @@
+import { rightTo } from "../actions/obstacles.js";
 import { suspendWork } from "../actions/suspend.js";
 import { request } from "../cluster/writes.js";
 import { resolve } from "../model/kinds.js";
@@ -139,9 +140,12 @@ function syncNow(object) {
   return {
     label: "Sync now",
     icon: "again",
-    right: ["patch", "gitsyncs"],
+    rights: [rightTo("patch", object)],
     isBusy: asked !== undefined && asked !== object.status?.handledRequest,
-    run: () => request(object, SYNC_REQUEST).then(() => notify(`Syncing ${object.metadata.name}`)),
+    async run() {
+      await request(object, SYNC_REQUEST, ({ metadata }) => metadata.generation);
+      notify(`Syncing ${object.metadata.name}`);
+    },
   };
 }
 

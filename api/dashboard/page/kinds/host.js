@@ -1,6 +1,7 @@
 import { RESOURCES, RESOURCE_NAMES, claimsOn, loadOf } from "../model/capacity.js";
-import { machines } from "../cluster/cluster.js";
-import { measure } from "../model/quantity.js";
+import { machines, volumes } from "../cluster/cluster.js";
+import { counted, measure } from "../model/quantity.js";
+import { absence } from "../parts/absence.js";
 import { NAMESPACE, uidOf } from "../parts/columns.js";
 import { card, code } from "../parts/layout.js";
 import { RESTARTS, machineCard } from "../parts/machines.js";
@@ -34,6 +35,20 @@ function Picture({ objects }) {
 /** @param {Host} object */
 const machineCount = (object) => claimsOn(object).filter((claim) => claim.object.kind === "Machine").length;
 
+/** @param {Host} object */
+function loss({ metadata: { name } }) {
+  const here = volumes.items.filter(({ status }) => status?.host === name).length;
+  const kept = volumes.isNarrowed ? "any Volume" : `its ${counted(here, "Volume")}`;
+  return [
+    "This erases the host's Machines. A node then needs a new token to join, and a host under `hearth up` registers again by itself.",
+    (here > 0 || volumes.isNarrowed) &&
+      `The data of ${kept} stays on that computer, and is out of reach until the host is back under this name.`,
+    "To move Apps away first, use `hearth drain`.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
 /** @type {KindView<Host>} */
 export const host = {
   about: "The computers that run Machines, and what is reserved on each.",
@@ -56,7 +71,11 @@ export const host = {
     machineCard(
       "Machines",
       machines.items.filter(({ status }) => status?.host === object.metadata.name),
-      "None has been placed here.",
+      absence(
+        [machines],
+        undefined,
+        machines.isNarrowed ? "None that you can see is here." : "None has been placed here.",
+      ),
       [NAMESPACE, RESTARTS],
     ),
   ],
@@ -75,6 +94,5 @@ export const host = {
       ["Hearth", version],
     ];
   },
-  loss: () =>
-    "This erases the host's Machines and revokes its certificate, and its Volumes are lost. To move Apps away first, use `hearth drain`.",
+  loss,
 };

@@ -1,12 +1,11 @@
-import { patchSpec } from "../cluster/writes.js";
-import { imageName, usersOf } from "../model/relations.js";
+import { buildAgain, hasSteps } from "../actions/build.js";
+import { imageName } from "../model/relations.js";
 import { plain, shortId } from "../model/text.js";
 import { card, code, note, when } from "../parts/layout.js";
 import { namedLink, webLink } from "../parts/links.js";
 import { LogCard } from "../parts/log.js";
 import { prose } from "../parts/status.js";
 import { usersCard } from "../parts/users.js";
-import { notify } from "../shell/notices.js";
 import { h } from "../vendor/preact.js";
 
 const EXAMPLE = `apiVersion: hearth.dev/v1
@@ -55,22 +54,12 @@ function Summary({ object }) {
           ),
         ),
     usersCard(
-      usersOf(object, ({ imageRef }) => imageName(imageRef) === name),
+      object,
+      ({ imageRef }) => imageName(imageRef) === name,
       prose(`Nothing runs it. Put \`imageRef: ${name}\` in an App's template.`),
     ),
   ];
 }
-
-/** @param {HearthImage} object @returns {Action} */
-const buildAgain = (object) => ({
-  label: "Build again",
-  icon: "again",
-  right: ["patch", "images"],
-  run: () =>
-    patchSpec(object, { attempt: (object.spec.attempt ?? 0) + 1 }).then(() =>
-      notify(`Building ${object.metadata.name}`),
-    ),
-});
 
 /** @type {KindView<HearthImage>} */
 export const image = {
@@ -98,6 +87,6 @@ export const image = {
     ["Latest build", when(object.status?.startedAt)],
     ["Built by", object.status?.machines?.map((name) => h("div", null, namedLink(object, "Machine", name)))],
   ],
-  actions: (object) => (object.spec.archive ? [] : [buildAgain(object)]),
+  actions: (object) => (hasSteps(object) ? [buildAgain(object)] : []),
   loss: () => "Machines that run it go on, but it has to be built again before it can be rolled out.",
 };

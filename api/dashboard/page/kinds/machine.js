@@ -1,6 +1,8 @@
 import { forkMachine } from "../actions/fork.js";
+import { rightTo } from "../actions/obstacles.js";
 import { snapshotMachine } from "../actions/snapshot.js";
 import { suspendMachine } from "../actions/suspend.js";
+import { may } from "../cluster/rights.js";
 import { followUsage, usageOf } from "../cluster/usage.js";
 import { resolvedSpec } from "../model/capacity.js";
 import { amount, bytes, cores } from "../model/quantity.js";
@@ -31,11 +33,12 @@ spec:
 function Usage({ object }) {
   const phase = object.status?.phase ?? "Pending";
   const isMeasured = phase === "Running" || phase === "Starting";
+  const isRefused = may(rightTo("get", object, "usage"), object.metadata.namespace) === false;
   useEffect(() => {
     const stop = new AbortController();
     if (isMeasured) followUsage(object, stop.signal);
     return () => stop.abort();
-  }, [phase]);
+  }, [phase, isRefused]);
 
   const { cpu, memory, failure } = usageOf(object);
   if (!isMeasured || (failure && !memory.length)) {
@@ -71,7 +74,8 @@ const Logs = ({ object: { metadata } }) =>
 
 /** @param {{ object: Machine }} props */
 function Summary({ object }) {
-  const [taken, forks] = [snapshotsOf(object), copiesOf(object)];
+  const taken = snapshotsOf(object);
+  const forks = copiesOf(object);
   return [
     h(Usage, { object }),
     h(Logs, { object }),
@@ -121,6 +125,11 @@ export const machine = {
     const copying = [snapshotMachine(object), forkMachine(object)];
     return isFinished(object) ? copying : [suspendMachine(object), ...copying];
   },
-  loss: (object) =>
-    `This stops it and erases its disk.${ownerOf(object)?.kind === "App" ? " Its App starts another." : ""}`,
+  loss(object) {
+    const owner = ownerOf(object)?.kind;
+    if (owner === "App") return "This stops it and erases its disk. Its App starts another.";
+    if (owner && !isFinished(object))
+      return `This stops it and erases its disk, and cuts its ${owner}'s work short.`;
+    return "This stops it and erases its disk.";
+  },
 };

@@ -1,6 +1,8 @@
 import { forkSnapshot } from "../actions/fork.js";
-import { bytes } from "../model/quantity.js";
+import { machines } from "../cluster/cluster.js";
+import { bytes, counted } from "../model/quantity.js";
 import { forksOf } from "../model/relations.js";
+import { absence } from "../parts/absence.js";
 import { when } from "../parts/layout.js";
 import { namedLink } from "../parts/links.js";
 import { HOST, machineCard, specFacts } from "../parts/machines.js";
@@ -30,7 +32,11 @@ export const snapshot = {
     },
   ],
   Summary: ({ object }) =>
-    machineCard("Forks", forksOf(object), "No Machine has started from it. “Fork” starts some."),
+    machineCard(
+      "Forks",
+      forksOf(object),
+      absence([machines], object.metadata.namespace, "No Machine has started from it."),
+    ),
   facts: (object) => [
     ["Of", original(object)],
     ["Taken", when(object.status?.takenAt)],
@@ -41,5 +47,11 @@ export const snapshot = {
     ...(object.status?.source ? specFacts(object, object.status.source) : []),
   ],
   actions: (object) => [forkSnapshot(object)],
-  loss: () => "This erases the saved state. Forks that have started do not need it, and go on.",
+  loss(object) {
+    const waiting = forksOf(object).filter(({ status }) =>
+      ["Pending", "Starting"].includes(status?.phase ?? ""),
+    ).length;
+    const stranded = waiting ? ` But ${counted(waiting, "fork")} cannot start without it.` : "";
+    return `This erases the saved state. Forks that have started do not need it, and go on.${stranded}`;
+  },
 };

@@ -1,6 +1,6 @@
+import { runNow } from "../actions/run.js";
 import { suspendWork } from "../actions/suspend.js";
 import { address, hrefWith } from "../address.js";
-import { request } from "../cluster/writes.js";
 import { span } from "../model/time.js";
 import { card, code, note, when } from "../parts/layout.js";
 import { namedLink } from "../parts/links.js";
@@ -8,7 +8,6 @@ import { LogCard } from "../parts/log.js";
 import { specFacts } from "../parts/machines.js";
 import { badge } from "../parts/status.js";
 import { table } from "../parts/table.js";
-import { notify } from "../shell/notices.js";
 import { h } from "../vendor/preact.js";
 
 const EXAMPLE = `apiVersion: hearth.dev/v1
@@ -89,17 +88,6 @@ function Summary({ object }) {
     }),
   ];
 }
-
-/** @param {Task} object @returns {Action} */
-const runNow = (object) => ({
-  label: "Run now",
-  icon: "play",
-  right: ["patch", "tasks"],
-  run: () =>
-    request(object, "hearth.dev/run-request").then(() =>
-      notify(`Asked for a run of ${object.metadata.name}`),
-    ),
-});
 
 /** @param {Task} object */
 const nextRun = ({ spec, status }) => (spec.suspend ? "Suspended" : when(status?.nextRun));

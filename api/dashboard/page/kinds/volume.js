@@ -1,5 +1,4 @@
 import { amount, bytes } from "../model/quantity.js";
-import { usersOf } from "../model/relations.js";
 import { card } from "../parts/layout.js";
 import { namedLink } from "../parts/links.js";
 import { HOST } from "../parts/machines.js";
@@ -48,7 +47,8 @@ function Summary({ object }) {
       ),
     ),
     usersCard(
-      usersOf(object, ({ volumes }) => volumes?.some((mount) => mount.name === name)),
+      object,
+      ({ volumes }) => volumes?.some((mount) => mount.name === name),
       prose(`Nothing mounts it. Put \`volumes: [{name: ${name}, path: /data}]\` in an App's template.`),
     ),
   ];

@@ -35,6 +35,9 @@ export const KINDS = [
   kind("Host", "h", hosts),
 ];
 
+/** Whether the user may see every kind across the cluster. */
+export const isAllSeen = () => KINDS.every(({ collection }) => !collection.isNarrowed);
+
 /** @param {string} name */
 export const kindNamed = (name) => KINDS.find((known) => known.name === name);
 

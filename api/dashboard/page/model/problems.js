@@ -2,9 +2,10 @@
 // for one reason together.
 
 import { derived } from "../cluster/collection.js";
+import { failingApps, traffic } from "../cluster/traffic.js";
 import { KINDS, resolve } from "./kinds.js";
 import { groupBy, machinesOf, ownerOf } from "./relations.js";
-import { TONES, isTroubled, standingOf } from "./standing.js";
+import { TONES, isTroubled, lapses, standingOf } from "./standing.js";
 
 /**
  * @typedef {import("./standing.js").Standing & { subjects: ApiObject[], culprits: Machine[] }} Problem
@@ -25,12 +26,12 @@ const principals = derived(collections, () =>
 
 /** @param {ApiObject} object @returns {Problem | undefined} */
 function problemOf(object) {
-  // A Task's failed attempts stay after one has succeeded, so only an App answers for all its Machines.
-  const answers = object.kind === "App" || standingOf(object).tone === "busy";
-  const culprits = answers ? machinesOf(object).filter(isTroubled) : [];
-  const witness = isTroubled(object)
-    ? object
-    : culprits.find((machine) => object.kind === "App" || machine.status?.phase !== "Failed");
+  // A Task's failed attempts stay after one has succeeded, so only an App answers for those too.
+  const counts = (/** @type {Machine} */ machine) =>
+    object.kind === "App" || machine.status?.phase !== "Failed";
+  const isOver = object.kind !== "App" && isTroubled(object);
+  const culprits = isOver ? [] : machinesOf(object).filter(isTroubled).filter(counts);
+  const witness = isTroubled(object) ? object : culprits[0];
   return witness && { ...standingOf(witness), subjects: [object], culprits };
 }
 
@@ -43,7 +44,7 @@ function causeOf({ subjects: [{ kind, metadata }], reason, message }) {
 const rank = ({ subjects, tone }) => (subjects[0].kind === "Host" ? -1 : TONES.indexOf(tone));
 
 /** @type {() => Problem[]} */
-export const problems = derived(collections, () => {
+const ofObjects = derived([...collections, lapses], () => {
   const causes = groupBy(
     principals().flatMap((object) => problemOf(object) ?? []),
     causeOf,
@@ -53,7 +54,19 @@ export const problems = derived(collections, () => {
     .sort((a, b) => rank(a) - rank(b));
 });
 
+/** Apps that are Ready, and answer with errors. @returns {Problem[]} */
+function ofRequests() {
+  return failingApps().flatMap(({ app, share, since }) => {
+    if (!app || problemOf(app)) return [];
+    const message = `${Math.round(share * 100)}% of its latest requests got an answer of 5xx`;
+    const time = new Date(since).toISOString();
+    return { tone: "warn", reason: "RequestsFail", message, since: time, subjects: [app], culprits: [] };
+  });
+}
+
+export const problems = derived([...collections, lapses, traffic], () => [...ofObjects(), ...ofRequests()]);
+
 /** What Hearth is working on, with nothing amiss so far. */
-export const underway = derived(collections, () =>
+export const underway = derived([...collections, lapses], () =>
   principals().filter((object) => standingOf(object).tone === "busy" && !problemOf(object)),
 );

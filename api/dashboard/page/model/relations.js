@@ -63,16 +63,24 @@ const machinesBySnapshot = derived([machines], () =>
 export const forksOf = ({ metadata }) =>
   machinesBySnapshot().get(`${metadata.namespace}/${metadata.name}`) ?? [];
 
-/** @param {Machine} machine */
-export const snapshotsOf = ({ metadata: { namespace, name } }) =>
-  snapshots.items.filter(({ metadata, spec }) => metadata.namespace === namespace && spec.machine === name);
-
-/** A fork deletes its Snapshot, and then only the copies' names tell where they came from. @param {Machine} machine */
-export function copiesOf(machine) {
-  const { namespace, name } = machine.metadata;
-  const named = machines.items.filter(
-    ({ metadata, spec }) =>
-      spec.snapshotRef && metadata.namespace === namespace && metadata.generateName === `${name}-`,
+/** Not those of an earlier Machine of its name. @param {Machine} machine */
+export const snapshotsOf = ({ metadata: { namespace, name, uid } }) =>
+  snapshots.items.filter(
+    ({ metadata, spec, status }) =>
+      metadata.namespace === namespace && spec.machine === name && (status?.machineUid ?? uid) === uid,
   );
-  return [...new Set([...named, ...snapshotsOf(machine).flatMap(forksOf)])];
+
+/** The name of the Machine that it is a fork of. That fork's Snapshot is deleted afterwards. @param {ApiObject} machine */
+export const parentOf = ({ metadata }) => metadata.annotations?.["hearth.dev/forked-from"];
+
+/** Its forks, and those of its Snapshots. @param {Machine} machine */
+export function copiesOf(machine) {
+  const { namespace, name, creationTimestamp } = machine.metadata;
+  const direct = machines.items.filter(
+    (copy) =>
+      parentOf(copy) === name &&
+      copy.metadata.namespace === namespace &&
+      copy.metadata.creationTimestamp >= creationTimestamp,
+  );
+  return [...new Set([...direct, ...snapshotsOf(machine).flatMap(forksOf)])];
 }

@@ -1,7 +1,11 @@
-// How an object stands, in one word and one colour.
+// How an object stands, in one word and one colour. It is `ok` only if its controller has seen its latest spec and
+// nothing is amiss. It is `busy` only for a reason that is known to mean progress, and any other is trouble.
+
+import { redraw } from "../redraw.js";
+import { amount } from "./quantity.js";
 
 /**
- * `busy` mends itself, `warn` is being retried without success, `bad` needs someone, and `rest` is
+ * `busy` mends itself, `warn` is being retried without success or is at risk, `bad` needs someone, and `rest` is
  * finished or suspended.
  * @typedef {"ok" | "busy" | "warn" | "bad" | "rest"} Tone
  * @typedef {{ tone: Tone, reason: string, message: string, since: string }} Standing
@@ -10,12 +14,45 @@
 /** From the worst to the most harmless. @type {Tone[]} */
 export const TONES = ["bad", "warn", "busy", "ok", "rest"];
 
-/** The reasons of `Reconciling` that tell of a setback, and not of progress. */
-const SETBACK =
-  /^(Unplaceable|Unreachable|Restarting|Retrying|OutOfMemory|Unhealthy)$|(Failed|Lost|NotFound)$/;
+/** At most one of these is true. Other conditions come on top. */
+const MAIN_CONDITIONS = ["Ready", "Reconciling", "Stalled"];
+
+/** The reasons of `Reconciling` that tell of progress. */
+const PROGRESS = [
+  "Applying",
+  "Building",
+  "DependencyNotReady",
+  "Fetching",
+  "HandedBack",
+  "ImageBuilding",
+  "Pending",
+  "Progressing",
+  "Proving",
+  "Running",
+  "ScalingDown",
+  "SnapshotNotReady",
+  "Starting",
+  "Storing",
+  "Suspending",
+  "Taking",
+  "Terminating",
+  "Updating",
+  "Waiting",
+  "WaitingForVolume",
+];
+
+/** The kinds whose controllers answer every change of the spec. */
+const OBSERVED = ["App", "Task", "Image", "GitSync"];
+
+/** A new Machine's port or probe may fail for this long before that is trouble. */
+const START_MS = 30_000;
+const MEBIBYTE = 2 ** 20;
 
 /** @type {WeakMap<ApiObject, Standing>} */
 const standings = new WeakMap();
+
+/** Its version rises when time alone has changed a standing. */
+export const lapses = { version: 0 };
 
 /** @param {ApiObject} object */
 export function standingOf(object) {
@@ -25,17 +62,19 @@ export function standingOf(object) {
 }
 
 /** @param {ApiObject} object @returns {Standing} */
-function judge({ metadata, status }) {
+function judge(object) {
+  const { metadata, status } = object;
   const conditions = status?.conditions ?? [];
-  const held = conditions.find((condition) => condition.status === "True");
+  const held = conditions.find((one) => one.status === "True" && MAIN_CONDITIONS.includes(one.type));
   const {
     reason = "Pending",
     message = "",
     lastTransitionTime: since = metadata.creationTimestamp,
   } = held ?? conditions.find((condition) => condition.type === "Ready") ?? {};
+  const said = { reason, message, since };
 
-  if (held?.type === "Stalled") return { tone: "bad", reason, message, since };
-  if (held?.type === "Reconciling" && SETBACK.test(reason)) return { tone: "warn", reason, message, since };
+  if (held?.type === "Stalled") return { tone: "bad", ...said };
+  if (held?.type === "Reconciling" && !isProgress(object, reason, since)) return { tone: "warn", ...said };
   if (metadata.deletionTimestamp) {
     return {
       tone: "busy",
@@ -44,8 +83,54 @@ function judge({ metadata, status }) {
       since: metadata.deletionTimestamp,
     };
   }
-  if (held?.type === "Reconciling" || !conditions.length) return { tone: "busy", reason, message, since };
-  return { tone: held && reason !== "Suspended" ? "ok" : "rest", reason, message, since };
+  if (held?.type === "Reconciling" || !conditions.length) return { tone: "busy", ...said };
+  if (!held) return { tone: "rest", ...said };
+
+  const pressure = conditions.find((one) => one.type === "DiskPressure" && one.status === "True");
+  if (pressure) {
+    return {
+      tone: "warn",
+      reason: pressure.type,
+      message: pressure.message,
+      since: pressure.lastTransitionTime,
+    };
+  }
+  // A Task with a schedule stays Ready while it tries a failed run again.
+  if (reason === "Retrying") return { tone: "warn", ...said };
+  if (isOverfull(object)) return { tone: "warn", ...said, reason: "Overfull" };
+  if (OBSERVED.includes(object.kind) && (status?.observedGeneration ?? 0) < (metadata.generation ?? 0)) {
+    return {
+      tone: "busy",
+      reason: "Pending",
+      message: "its latest change has not been looked at yet",
+      since,
+    };
+  }
+  return { tone: reason === "Suspended" ? "rest" : "ok", ...said };
+}
+
+/** @param {ApiObject} object @param {string} reason @param {string} since */
+function isProgress(object, reason, since) {
+  if (reason !== "NotReady") return PROGRESS.includes(reason);
+  const left = Date.parse(since) + START_MS - Date.now();
+  if (hasFallenSick(object) || left <= 0) return false;
+  setTimeout(() => {
+    standings.delete(object);
+    lapses.version++;
+    redraw();
+  }, left);
+  return true;
+}
+
+/** Of one that is `NotReady`: whether it has served before. @param {ApiObject<unknown, any>} object */
+function hasFallenSick({ kind, status }) {
+  if (kind === "Machine") return status?.phase === "Running";
+  return kind === "App" && !status?.readyReplicas && Boolean(status?.history?.at(-1)?.completed);
+}
+
+/** A container's Volume is a folder, which can outgrow its size. @param {ApiObject<any, any>} object */
+function isOverfull({ kind, spec, status }) {
+  return kind === "Volume" && amount(status?.used) > Math.ceil(amount(spec.size) / MEBIBYTE) * MEBIBYTE;
 }
 
 /** @param {ApiObject} object */

@@ -12,6 +12,16 @@ export const onSubmitOf = (submit) => (/** @type {Event} */ event) => {
   submit(/** @type {HTMLFormElement} */ (event.currentTarget));
 };
 
+/**
+ * A click's handler that drops the second click of a double click. That would repeat an action, undo it, or confirm
+ * what the first has only just brought up.
+ * @param {() => unknown} act
+ */
+export const once = (act) => (/** @type {MouseEvent} */ event) => {
+  if (event.detail > 1) event.preventDefault();
+  else act();
+};
+
 /** @param {import("./icon.js").IconName} name @param {string} label @param {() => unknown} onClick */
 export const iconButton = (name, label, onClick) =>
   h("button", { type: "button", class: "bare", title: label, "aria-label": label, onClick }, icon(name));

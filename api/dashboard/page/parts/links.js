@@ -1,7 +1,9 @@
 // Links to objects, and to what they serve.
 
+import { rightTo } from "../actions/obstacles.js";
 import { hrefOf } from "../address.js";
 import { call } from "../cluster/api.js";
+import { may } from "../cluster/rights.js";
 import { pathTo } from "../cluster/writes.js";
 import { referenceTo, resolve } from "../model/kinds.js";
 import { isWebUrl } from "../model/text.js";
@@ -44,12 +46,13 @@ export function webLink(url, target = url) {
 export function ServedUrl({ object, url }) {
   const [token, setToken] = useState("");
   const needsToken = (object.spec.expose?.auth ?? (object.kind === "App" ? "None" : "Token")) === "Token";
+  const getsToken = needsToken && may(rightTo("get", object, "preview"), object.metadata.namespace);
   useEffect(() => {
-    if (needsToken)
+    if (getsToken)
       call("GET", `${pathTo(object)}/preview`).then(
         (preview) => setToken(preview.token),
         () => setToken(""),
       );
-  }, [object.metadata.uid, needsToken]);
-  return webLink(url, needsToken && token ? `${url}?${new URLSearchParams({ hearth_token: token })}` : url);
+  }, [object.metadata.uid, getsToken]);
+  return webLink(url, getsToken && token ? `${url}?${new URLSearchParams({ hearth_token: token })}` : url);
 }

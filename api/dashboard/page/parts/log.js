@@ -3,11 +3,13 @@
 import { address } from "../address.js";
 import { machines } from "../cluster/cluster.js";
 import { Log } from "../cluster/log.js";
+import { may } from "../cluster/rights.js";
 import { matcher } from "../model/search.js";
 import { hueOf } from "../model/text.js";
 import { clock } from "../model/time.js";
 import { useEffect, useMemo, useState } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
+import { absence } from "./absence.js";
 import { copyButton, filterBox } from "./controls.js";
 import { card } from "./layout.js";
 import { Scrollback } from "./scrollback.js";
@@ -46,9 +48,10 @@ export function LogCard({ title, namespace, names, isMerged = false }) {
     started.length > sources.length && `This follows ${sources.length} of ${started.length} Machines.`,
     ...sources.map((name) => log.failures.has(name) && `${name}: ${log.failures.get(name)}`),
     !log.lines.length &&
+      !sources.some((name) => log.failures.has(name)) &&
       (sources.length
         ? "Nothing has been printed yet. Lines appear here as they come."
-        : "There is no log until a Machine has started."),
+        : absence([machines], namespace, "There is no log until a Machine has started.")),
     log.lines.length > 0 && query && !text && "No line matches the filter.",
   ];
   return card(
@@ -67,11 +70,12 @@ export function LogCard({ title, namespace, names, isMerged = false }) {
 function Source({ log, namespace, name }) {
   // A Machine that refused in one phase may have a log in the next.
   const phase = machines.get(namespace, name)?.status?.phase;
+  const isRefused = may({ verb: "get", resource: "machines/log", name }, namespace) === false;
   useEffect(() => {
     const stop = new AbortController();
     log.follow(namespace, name, stop.signal);
     return () => stop.abort();
-  }, [phase]);
+  }, [phase, isRefused]);
   return null;
 }
 

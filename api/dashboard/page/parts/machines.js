@@ -1,6 +1,6 @@
 // Machines and their specs, as other kinds show them.
 
-import { imageName } from "../model/relations.js";
+import { imageName, parentOf } from "../model/relations.js";
 import { h } from "../vendor/preact.js";
 import { CREATED, NAME, STATUS, uidOf } from "./columns.js";
 import { card, code, note } from "./layout.js";
@@ -31,6 +31,7 @@ export const machineCard = (title, machines, ifNone, columns = [HOST, RESTARTS])
 
 /** What a spec of `object` starts from. @param {ApiObject} object @param {MachineSpec} spec */
 export const origin = (object, { image, imageRef, snapshotRef }) =>
+  (snapshotRef && namedLink(object, "Machine", parentOf(object))) ||
   namedLink(object, "Snapshot", snapshotRef) ||
   namedLink(object, "Image", imageName(imageRef)) ||
   h("span", { class: "clipped", title: image }, image);

@@ -2,6 +2,7 @@
 
 import { go, href } from "../address.js";
 import { iconButton } from "../parts/controls.js";
+import { drawNow } from "../redraw.js";
 import { h } from "../vendor/preact.js";
 import { openDialog } from "./dialog.js";
 import { openSearch } from "./search.js";
@@ -24,7 +25,11 @@ function moveRow(step) {
 /** @param {number} step */
 function moveTab(step) {
   const tabs = all(".tabs a");
-  tabs.at((tabs.findIndex((tab) => tab.hasAttribute("aria-current")) + step) % tabs.length)?.click();
+  const next = tabs.at((tabs.findIndex((tab) => tab.hasAttribute("aria-current")) + step) % tabs.length);
+  next?.focus();
+  next?.click();
+  // The next key must find this tab current.
+  drawNow();
 }
 
 /** @type {[key: string, description: string, run: () => void][]} */

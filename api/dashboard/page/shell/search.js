@@ -1,7 +1,7 @@
 // Finds any object or section from anywhere.
 
 import { go, href, hrefOf } from "../address.js";
-import { KINDS, referenceTo } from "../model/kinds.js";
+import { KINDS, isAllSeen, referenceTo } from "../model/kinds.js";
 import { bestMatches, matcher } from "../model/search.js";
 import { valueOf } from "../parts/controls.js";
 import { icon, kindIcon } from "../parts/icon.js";
@@ -104,6 +104,6 @@ function Search({ close }) {
         ),
       ),
     ),
-    !results.length && note("Nothing matches. Try fewer words."),
+    !results.length && note(`Nothing${isAllSeen() ? "" : " that you can see"} matches. Try fewer words.`),
   );
 }

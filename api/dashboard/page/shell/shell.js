@@ -2,6 +2,7 @@
 
 import { address, href, isInFilter } from "../address.js";
 import { outage } from "../cluster/cluster.js";
+import { followTraffic, trafficPath } from "../cluster/traffic.js";
 import { problems } from "../model/problems.js";
 import { icon } from "../parts/icon.js";
 import { emptyState } from "../parts/layout.js";
@@ -9,6 +10,7 @@ import { prose } from "../parts/status.js";
 import { useErrorBoundary, useLayoutEffect, useRef } from "../vendor/hooks.js";
 import { Fragment, h } from "../vendor/preact.js";
 import { Apply } from "../views/apply.js";
+import { Edit } from "../views/edit.js";
 import { Events } from "../views/events.js";
 import { List } from "../views/list.js";
 import { ObjectPage } from "../views/object.js";
@@ -30,6 +32,7 @@ export function Shell() {
   useLayoutEffect(() => {
     document.title = title();
   }, [title()]);
+  useLayoutEffect(() => followTraffic(trafficPath()), [trafficPath()]);
 
   return h(
     Fragment,
@@ -47,13 +50,7 @@ export function Shell() {
             "p",
             { class: "outage bad", role: "alert" },
             icon("alert"),
-            h(
-              "span",
-              null,
-              h("strong", null, "What you see may be out of date. "),
-              prose(failure),
-              ". The page catches up by itself.",
-            ),
+            h("span", null, h("strong", null, "What you see may be out of date. "), prose(failure)),
           ),
       ),
       h("main", { ref: main, tabIndex: -1, class: failure ? "stale" : undefined }, h(View, { key: path })),
@@ -72,12 +69,13 @@ function title() {
 }
 
 function View() {
-  const { section, namespace, name } = address();
+  const { section, namespace, name, params } = address();
   const [error] = useErrorBoundary((caught) => console.error(caught));
   const home = h("a", { class: "button", href: href("/") }, "Go to the overview");
   if (error) return emptyState(icon("alert"), "This page cannot be drawn", h("p", null, String(error)), home);
 
   const kind = SECTIONS.find(({ id }) => id === section)?.kind;
+  if (kind && name && params.view === "edit") return h(Edit, { kind, namespace, name });
   if (kind) return name ? h(ObjectPage, { kind, namespace, name }) : h(List, { kind });
   if (section === "") return h(Overview, null);
   if (section === "events") return h(Events, null);

@@ -1,3 +1,4 @@
+import { obstacleToApplying } from "../actions/obstacles.js";
 import { address, go, href, hrefWith } from "../address.js";
 import { isLoaded, namespaces, outage, session } from "../cluster/cluster.js";
 import { valueOf } from "../parts/controls.js";
@@ -18,14 +19,22 @@ export function topbar() {
     namespaceFilter(),
     h(
       "button",
-      { type: "button", class: "find", onClick: openSearch },
+      { type: "button", class: "find", "aria-label": "Search", title: "Search", onClick: openSearch },
       icon("search"),
       h("span", null, "Search"),
       h("kbd", null, "/"),
     ),
     h("span", { class: "connection", role: "status", "aria-label": "Connection" }, connection),
-    h("a", { class: "button primary", href: href("/apply") }, icon("plus"), "Apply YAML"),
+    applyLink(),
   );
+}
+
+function applyLink() {
+  const obstacle = obstacleToApplying();
+  const target = obstacle
+    ? { role: "link", "aria-disabled": true, title: obstacle }
+    : { href: href("/apply") };
+  return h("a", { class: "button primary", ...target }, icon("plus"), "Apply YAML");
 }
 
 /** A menu, or a field for a user who may not list the namespaces. */

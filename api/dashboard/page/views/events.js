@@ -29,6 +29,10 @@ export function Events() {
         ["Warning", "Warnings"],
       ]),
     ),
-    h("div", { class: "card" }, eventList(shown, q || type ? "No Event matches the filter." : undefined)),
+    h(
+      "div",
+      { class: "card" },
+      eventList(shown, address().filter, q || type ? "No Event matches the filter." : undefined),
+    ),
   ];
 }

@@ -1,7 +1,9 @@
 // All objects of one kind.
 
+import { chosenNamespace, obstacleTo } from "../actions/obstacles.js";
 import { address, amend, isInFilter } from "../address.js";
 import { VIEWS } from "../kinds/index.js";
+import { kindNamed } from "../model/kinds.js";
 import { figure } from "../model/quantity.js";
 import { matching } from "../model/search.js";
 import { TONES, countTones, standingOf } from "../model/standing.js";
@@ -70,11 +72,25 @@ function toneChoice(objects) {
 /** Says how to get a first object of a kind. @param {string} kind @param {string} title */
 export function firstSteps(kind, title) {
   const { hint, command, example } = VIEWS[kind].start;
+  const obstacle = obstacleTo(
+    [{ verb: "create", resource: kindNamed(kind)?.plural ?? "" }],
+    chosenNamespace(),
+  );
   return emptyState(
     kindIcon(kind),
     title,
     h("p", null, prose(hint)),
     commandLine(command),
-    example && h("button", { type: "button", onClick: () => startDraft(example) }, "Start from an example"),
+    example &&
+      h(
+        "button",
+        {
+          type: "button",
+          disabled: Boolean(obstacle),
+          title: obstacle,
+          onClick: () => startDraft(example, { isExample: true }),
+        },
+        "Start from an example",
+      ),
   );
 }

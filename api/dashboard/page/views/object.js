@@ -16,7 +16,8 @@ import { Fragment, h } from "../vendor/preact.js";
 import { Summary } from "./summary.js";
 
 /** @param {{ object: ApiObject }} props */
-const ObjectEvents = ({ object }) => card({ title: "Events" }, eventList(timelineOf(object)));
+const ObjectEvents = ({ object }) =>
+  card({ title: "Events" }, eventList(timelineOf(object), object.metadata.namespace ?? ""));
 
 /** @param {{ kind: import("../model/kinds.js").Kind, namespace: string, name: string }} props */
 export function ObjectPage({ kind, namespace, name }) {
@@ -46,7 +47,7 @@ export function ObjectPage({ kind, namespace, name }) {
   const tab = tabs.find(({ id }) => id === address().params.tab) ?? tabs[0];
   const actions = object.metadata.deletionTimestamp
     ? []
-    : [...(view.actions?.(object) ?? []), edit(object), deletion(object, view.loss(object))];
+    : [...(view.actions?.(object) ?? []), edit(object), deletion(object, view.loss)];
   const { tone, message, since } = standingOf(object);
 
   // By the UID, so that a namesake inherits nothing.

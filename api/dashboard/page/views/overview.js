@@ -10,7 +10,8 @@ import { KINDS } from "../model/kinds.js";
 import { figure, measure, perSecond } from "../model/quantity.js";
 import { countTones } from "../model/standing.js";
 import { timeline } from "../model/timeline.js";
-import { NAME, NAMESPACE, uidOf } from "../parts/columns.js";
+import { absence } from "../parts/absence.js";
+import { NAME, uidOf } from "../parts/columns.js";
 import { card, loading, note, refused } from "../parts/layout.js";
 import { meter } from "../parts/meter.js";
 import { Packing, resourceChoice } from "../parts/packing.js";
@@ -29,12 +30,19 @@ const SHOWN_EVENTS = 5;
 /** Without the reason why, which the verdict gives. @type {Column<ApiObject>} */
 const STATUS = { title: "Status", cell: status };
 
+/** In one column, since the card has half a page. @type {Column<ApiObject>} */
+const NAME_AND_NAMESPACE = {
+  title: "Name",
+  cell: (object) => [NAME.cell(object), h("div", { class: "why" }, object.metadata.namespace)],
+};
+
 export function Overview() {
   const { filter } = address();
   if (!isLoaded()) return loading();
   const visible = KINDS.filter(({ isGlobal, collection }) => !isGlobal && !collection.refusal(filter));
   if (!visible.length) return refused("anything", machines.refusal(filter) ?? "");
-  const isEmpty = !visible.some(({ collection }) => collection.items.some(isInFilter));
+  const isAllVisible = visible.length === KINDS.filter(({ isGlobal }) => !isGlobal).length;
+  const isEmpty = isAllVisible && !visible.some(({ collection }) => collection.items.some(isInFilter));
 
   const events = timeline().filter(isInFilter).slice(0, SHOWN_EVENTS);
   return [
@@ -60,7 +68,7 @@ export function Overview() {
         "div",
         { class: "stack" },
         hostsCard(),
-        card({ title: "Latest Events", aside: allLink("events") }, eventList(events)),
+        card({ title: "Latest Events", aside: allLink("events") }, eventList(events, filter)),
       ),
     ),
   ];
@@ -81,6 +89,7 @@ const stat = (section, title, value, detail, picture) =>
   );
 
 function machineStat() {
+  if (machines.refusal(address().filter)) return undefined;
   const shown = machines.items.filter(isInFilter);
   return stat(
     "machines",
@@ -113,12 +122,18 @@ function loadStat(resource) {
 
 function appsCard() {
   const shown = apps.items.filter(isInFilter);
-  const columns = [NAME, ...(address().filter ? [] : [NAMESPACE]), STATUS, REPLICAS, RATE];
+  const columns = [address().filter ? NAME : NAME_AND_NAMESPACE, STATUS, REPLICAS, RATE];
   return card(
-    { title: "Apps", aside: allLink("apps", shown.length) },
+    { title: "Apps", class: "snug", aside: allLink("apps", shown.length) },
     shown.length
       ? table(columns, shown.slice(0, SHOWN_ROWS), uidOf)
-      : note(prose("There are none. `hearth deploy` makes one from a folder.")),
+      : note(
+          absence(
+            [apps],
+            address().filter,
+            prose("There are none. `hearth deploy` makes one from a folder."),
+          ),
+        ),
   );
 }
 
@@ -127,7 +142,7 @@ function syncsCard() {
   return (
     shown.length > 0 &&
     card(
-      { title: "GitSyncs", aside: allLink("gitsyncs", shown.length) },
+      { title: "GitSyncs", class: "snug", aside: allLink("gitsyncs", shown.length) },
       table([NAME, STATUS, COMMIT], shown.slice(0, SHOWN_ROWS), uidOf),
     )
   );

@@ -35,6 +35,14 @@ export function Summary({ object }) {
   );
 }
 
+/** @param {ApiObject} object @param {string} type @param {string} status */
+function toneOf(object, type, status) {
+  if (status !== "True") return "rest";
+  if (type === "DiskPressure") return "warn";
+  const { tone } = standingOf(object);
+  return type === "Ready" && tone !== "rest" ? "ok" : tone;
+}
+
 /** @param {ApiObject} object */
 function conditionsCard(object) {
   const conditions = object.status?.conditions ?? [];
@@ -47,7 +55,7 @@ function conditionsCard(object) {
         "div",
         null,
         h("strong", null, type),
-        badge(status === "True" ? standingOf(object).tone : "rest", status),
+        badge(toneOf(object, type, status), status),
         when(lastTransitionTime),
       ),
       message && h("p", null, `${reason}: `, message),

@@ -1,8 +1,9 @@
-// Answers "is anything wrong, and why?".
+// Answers "is anything wrong, and why?". It is green only if nothing is in trouble, nothing is under way, and the
+// page is current.
 
 import { address, href, hrefOf, isInFilter } from "../address.js";
 import { outage } from "../cluster/cluster.js";
-import { KINDS, kindOf, referenceTo } from "../model/kinds.js";
+import { KINDS, isAllSeen, kindOf, referenceTo } from "../model/kinds.js";
 import { problems, underway } from "../model/problems.js";
 import { counted, figure } from "../model/quantity.js";
 import { ownerOf } from "../model/relations.js";
@@ -21,18 +22,7 @@ export function Verdict() {
   const [limit, setLimit] = useState(FIRST_PROBLEMS);
   const found = problems().filter(({ subjects }) => isInFilter(subjects[0]));
   const busy = underway().filter(isInFilter);
-  const tone = found.length
-    ? found.some((problem) => problem.tone === "bad")
-      ? "bad"
-      : "warn"
-    : outage()
-      ? "rest"
-      : "ok";
-  const title = found.length
-    ? `${counted(found.length, "problem")} ${found.length === 1 ? "needs" : "need"} attention`
-    : outage()
-      ? "Nothing was wrong when the connection broke"
-      : "Nothing is wrong";
+  const { tone, symbol, title } = headline(found, busy.length > 0);
   const unseen = KINDS.filter(({ collection }) => collection.refusal(address().filter)).map(
     (kind) => kind.title,
   );
@@ -45,7 +35,7 @@ export function Verdict() {
     h(
       "header",
       null,
-      h("span", { class: "symbol" }, icon(tone === "ok" ? "check" : "alert")),
+      h("span", { class: "symbol" }, icon(symbol)),
       h(
         "div",
         null,
@@ -53,7 +43,7 @@ export function Verdict() {
         h(
           "p",
           { class: "quiet" },
-          busy.length ? ["In progress: ", some(busy)] : rest,
+          busy.length ? ["In progress: ", some(busy)] : !outage() && isAllSeen() && rest,
           unseen.length > 0 && ` You cannot see ${unseen.join(", ")}.`,
         ),
       ),
@@ -66,6 +56,23 @@ export function Verdict() {
         h("button", { type: "button", onClick: () => setLimit(MAX_PROBLEMS) }, `Show ${more} more`),
       ),
   );
+}
+
+/**
+ * @param {import("../model/problems.js").Problem[]} found
+ * @param {boolean} isBusy
+ * @returns {{ tone: import("../model/standing.js").Tone, symbol: import("../parts/icon.js").IconName, title: string }}
+ */
+function headline(found, isBusy) {
+  if (found.length) {
+    const tone = found.some((problem) => problem.tone === "bad") ? "bad" : "warn";
+    const title = `${counted(found.length, "problem")} ${found.length === 1 ? "needs" : "need"} attention`;
+    return { tone, symbol: "alert", title };
+  }
+  if (outage())
+    return { tone: "rest", symbol: "alert", title: "Nothing had failed when the connection broke" };
+  if (isBusy) return { tone: "busy", symbol: "again", title: "Work is under way" };
+  return { tone: "ok", symbol: "check", title: `Nothing is wrong${isAllSeen() ? "" : " that you can see"}` };
 }
 
 /** @param {ApiObject[]} objects */

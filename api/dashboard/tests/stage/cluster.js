@@ -1,15 +1,16 @@
 // A cluster of one host and its dashboard, in a temporary folder. They use the default ports and change the
-// network, so run them in a network namespace of their own.
+// network, so run them in a network namespace of their own. With HEARTH_TEST_FLEET, it is a fleet that runs already.
 
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
 
 const HEARTH = process.env.HEARTH_BINARY;
+const FLEET = JSON.parse(process.env.HEARTH_TEST_FLEET ?? "null");
 const CAPACITY = ["--cpu", "16", "--memory", "16Gi", "--disk", "200Gi"];
 
 export async function run(program, args, input = "") {
@@ -36,7 +37,7 @@ async function start(args) {
     child.kill(signal);
     await closed;
   }
-  return { url: ready.url, stop };
+  return { url: ready.url, stop, signal: (signal) => child.kill(signal) };
 }
 
 export class Cluster {
@@ -46,8 +47,8 @@ export class Cluster {
     if (!HEARTH) throw new Error("set HEARTH_BINARY to the path of hearth");
     this.folder = await mkdtemp(join(tmpdir(), "hearth-page-"));
     this.data = join(this.folder, "data");
-    this.kubeconfig = join(this.data, "kubeconfig");
-    await this.startServer();
+    this.kubeconfig = FLEET?.kubeconfig ?? join(this.data, "kubeconfig");
+    if (!FLEET) await this.startServer();
     this.dashboard = await this.startDashboard();
   }
 
@@ -61,10 +62,17 @@ export class Cluster {
     return dashboard;
   }
 
+  /** @param {string} user @param {string[]} flags Of `hearth kubeconfig`. */
+  async startDashboardAs(user, ...flags) {
+    const kubeconfig = join(this.folder, user);
+    await writeFile(kubeconfig, await this.hearth("kubeconfig", user, "--data-dir", this.data, ...flags));
+    return { ...(await this.startDashboard({ kubeconfig })), kubeconfig };
+  }
+
   async stop() {
     if (!this.folder) return;
     await Promise.all(this.#dashboards.map((dashboard) => dashboard.stop()));
-    await run(HEARTH, ["down", "--data-dir", this.data]);
+    if (!FLEET) await run(HEARTH, ["down", "--data-dir", this.data]);
     await this.server?.stop();
     await rm(this.folder, { recursive: true });
   }

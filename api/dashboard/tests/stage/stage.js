@@ -103,3 +103,15 @@ export const row = (within, name) => within.getByRole("row", { name: new RegExp(
 export const stands = (page, reason) => page.locator(".title").getByText(reason, { exact: true }).waitFor();
 
 export const connection = (page, state) => sees(page.getByRole("status", { name: "Connection" }), state);
+
+/** Waits until the button is disabled for this reason. @param {string} name @param {string} why A part of its title. */
+export const isBarred = (page, name, why) =>
+  page.getByRole("button", { name, exact: true, disabled: true }).and(page.getByTitle(why)).waitFor();
+
+/** Runs a script in the console of the Machine that the page is about, and gives its transcript. @param {string} script */
+export async function runCommand(page, script) {
+  await page.getByRole("link", { name: "Console" }).click();
+  await page.getByRole("textbox", { name: "Command" }).fill(script);
+  await press(page, "Run");
+  return page.locator(".transcript", { hasText: script });
+}
