@@ -164,6 +164,18 @@ scenario("Apply YAML writes nothing after a change, and lists what it did before
   assert.equal((await cluster.get("app", "h3")).spec.replicas, 7);
 });
 
+scenario("a file opens as Windows saves it, and one that would be garbled is refused", async (page) => {
+  const open = (buffer) =>
+    page.getByLabel("Open a file").setInputFiles({ name: "a.yaml", mimeType: "text/yaml", buffer });
+  await visit(page, "/apply");
+  await editor(page).fill("");
+  await open(Buffer.from("\ufeff# café\r\n", "utf16le"));
+  await page.waitForFunction(() => document.querySelector("textarea").value === "# café\n");
+  await open(Buffer.from("# thé\n", "latin1"));
+  await sees(page.getByRole("alert"), "a.yaml is not UTF-8");
+  await press(page.getByRole("alert"), "Dismiss");
+});
+
 scenario("a draft outlasts a reload and an edit, and is replaced only after a question", async (page) => {
   await cluster.apply(idle("other", { replicas: 1 }));
   await visit(page, "/apply");

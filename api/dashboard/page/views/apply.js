@@ -30,11 +30,26 @@ export function startDraft(text, { isExample = false } = {}) {
   );
 }
 
+/** Unlike `file.text()`, a FileReader takes UTF-16 too. @param {File} file */
+async function textOf(file) {
+  const reader = new FileReader();
+  await new Promise((resolve, reject) => {
+    reader.onload = resolve;
+    reader.onerror = () => reject(reader.error);
+    reader.readAsText(file);
+  });
+  const text = String(reader.result);
+  // That stands for bytes which made no sense, and would be applied in their place.
+  if (text.includes("\ufffd"))
+    throw new Error(`The text of ${file.name} is not UTF-8; save the file as UTF-8.`);
+  return text;
+}
+
 /** @param {Event} event */
 async function onFile(event) {
   const input = /** @type {HTMLInputElement} */ (event.currentTarget);
   const file = input.files?.[0];
-  if (file) await attempt(async () => startDraft(await file.text()));
+  if (file) await attempt(async () => startDraft(await textOf(file)));
   input.value = "";
 }
 
