@@ -143,7 +143,15 @@ type Volume = ApiObject<{ size: string }, { host: string; isolation: string; mac
 
 type Snapshot = ApiObject<
   { machine: string; keepFor?: string },
-  { host: string; machineUid: string; holds: string[]; bytes: number; takenAt: string; source: MachineSpec }
+  {
+    host: string;
+    machineUid: string;
+    holds: string[];
+    omittedVolumes: string[];
+    bytes: number;
+    takenAt: string;
+    source: MachineSpec;
+  }
 >;
 
 type GitSync = ApiObject<

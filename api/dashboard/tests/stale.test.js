@@ -91,6 +91,13 @@ scenario("a fork says what a copy lacks and why it waits, and the copy names its
   assert.equal(await cluster.kubectl(["get", "snapshots", "-o", "name"]), "snapshot.hearth.dev/untaken\n");
   await press(page.getByRole("alert"), "Dismiss");
 
+  await visit(page, "/machines/default/large");
+  await press(page, "Snapshot");
+  await press(dialog, "Snapshot");
+  await sees(card(page, "Details"), "Holds");
+  await press(page, "Fork");
+  await sees(dialog, "none of the files of these Volumes: data");
+
   await visit(page, "/snapshots/default/untaken");
   await isBarred(page, "Fork", "has not been taken");
 

@@ -43,12 +43,16 @@ export function forkMachine(machine) {
 export function forkSnapshot(snapshot) {
   const keepsProcesses = snapshot.status?.holds?.includes("Memory");
   const about = `Each copy is a new Machine that has the files of this Snapshot, ${keepsProcesses ? WITH_PROCESSES : WITHOUT_PROCESSES}.`;
+  const omitted = snapshot.status?.omittedVolumes?.join(", ");
+  const warning =
+    omitted &&
+    h("p", { class: "callout warn" }, `A copy has none of the files of these Volumes: ${omitted}.`);
   return {
     label: "Fork",
     icon: "fork",
     rights: [rightTo("get", snapshot), { verb: "create", resource: "machines" }],
     obstacle: obstacleToStarting(snapshot),
-    run: () => askToFork(snapshot, h("p", null, about), copySnapshot),
+    run: () => askToFork(snapshot, [h("p", null, about), warning], copySnapshot),
   };
 }
 
