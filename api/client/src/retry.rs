@@ -26,6 +26,11 @@ impl Backoff {
         tokio::time::sleep(self.delay()).await;
     }
 
+    /// Whether the next failure is the first since a success, and so is worth a line in the log.
+    pub fn is_reset(&self) -> bool {
+        self.next == self.first
+    }
+
     /// Starts again from the first delay, after a success.
     pub fn reset(&mut self) {
         self.next = self.first;

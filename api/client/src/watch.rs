@@ -38,6 +38,7 @@ fn reconnecting<K: Send + 'static>(
 ) -> BoxStream<'static, Event<K>> {
     let next = |(mut results, mut backoff, url): (BoxStream<'static, _>, Backoff, String)| async move {
         loop {
+            let is_first_failure = backoff.is_reset();
             match results.next().await? {
                 Ok(event) => {
                     // `Init` comes before each attempt to list, and so proves nothing.
@@ -50,13 +51,25 @@ fn reconnecting<K: Send + 'static>(
                 }
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => {
-                    tracing::warn!("watching {url}: {error}; trying again");
+                    if is_first_failure {
+                        tracing::warn!("cannot watch {url}: {}; trying until it works", explain(&error));
+                    }
                     backoff.wait().await;
                 }
             }
         }
     };
     stream::unfold((results, Backoff::default(), url), next).boxed()
+}
+
+fn explain(error: &watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(cause)
+        | watcher::Error::WatchStartFailed(cause)
+        | watcher::Error::WatchFailed(cause) => crate::write::explain(cause),
+        watcher::Error::WatchError(status) => status.message.clone(),
+        other => other.to_string(),
+    }
 }
 
 fn decoded<K>(event: Event<Guarded<K>>, url: &str) -> Option<Event<K>> {

@@ -51,6 +51,12 @@ pub async fn delete<K: Writable>(api: &Api<K>, meta: &ObjectMeta) -> Result<()> 
     }
 }
 
+/// Whether the object that was read under a name may be the one with this UID. The server shows an object that it cannot
+/// read without its UID, and that must never pass for proof that it is gone.
+pub fn may_have_uid(found: &ObjectMeta, uid: &str) -> bool {
+    found.uid.as_deref().is_none_or(|found| found == uid)
+}
+
 /// Counts a write to an object that no longer exists as done.
 pub fn unless_gone<T>(result: Result<T>) -> Result<()> {
     match result {

@@ -70,22 +70,32 @@ impl Outcome {
     /// The three conditions for this outcome. One that has not flipped keeps its time, so the same
     /// outcome gives the same status and causes no write.
     pub fn conditions(&self, previous: &[Condition], generation: i64, now: Timestamp) -> Vec<Condition> {
+        let condition =
+            |(name, standing)| self.condition(name, standing == self.standing, previous, generation, now);
+        Self::CONDITIONS.into_iter().map(condition).collect()
+    }
+
+    /// One condition with this outcome's reason.
+    pub fn condition(
+        &self,
+        name: &str,
+        holds: bool,
+        previous: &[Condition],
+        generation: i64,
+        now: Timestamp,
+    ) -> Condition {
         // Times are stored in whole seconds, and must compare equal after that.
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-        let condition = |(name, standing): (&str, Standing)| {
-            let holds = standing == self.standing;
-            let status = if holds { "True" } else { "False" };
-            let unchanged = previous.iter().find(|old| old.type_ == name && old.status == status);
-            Condition {
-                type_: name.into(),
-                status: status.into(),
-                reason: self.reason.clone(),
-                message: if holds || name == READY { self.message.clone() } else { String::new() },
-                observed_generation: Some(generation),
-                last_transition_time: unchanged.map_or(&now, |old| &old.last_transition_time).clone(),
-            }
-        };
-        Self::CONDITIONS.into_iter().map(condition).collect()
+        let status = if holds { "True" } else { "False" };
+        let unchanged = previous.iter().find(|old| old.type_ == name && old.status == status);
+        Condition {
+            type_: name.into(),
+            status: status.into(),
+            reason: self.reason.clone(),
+            message: if holds || name == READY { self.message.clone() } else { String::new() },
+            observed_generation: Some(generation),
+            last_transition_time: unchanged.map_or(now, |old| old.last_transition_time.clone()),
+        }
     }
 
     const CONDITIONS: [(&str, Standing); 3] =

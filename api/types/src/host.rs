@@ -19,6 +19,8 @@ pub const LEASE_RENEWAL: Duration = Duration::from_secs(5);
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The reason of a Host that has been silent for that long.
 pub const UNREACHABLE: &str = "Unreachable";
+/// The condition of a Host whose disk is nearly full.
+pub const DISK_PRESSURE: &str = "DiskPressure";
 /// The size of the subnet that each Host is given.
 pub const SUBNET_PREFIX: u8 = 21;
 
@@ -83,7 +85,7 @@ pub struct HostStatus {
     pub kernel: String,
     /// The release of Hearth that it runs.
     pub version: String,
-    /// `Ready`, `Reconciling` and `Stalled`.
+    /// `Ready`, `Reconciling`, `Stalled` and `DiskPressure`.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
@@ -100,7 +102,7 @@ pub struct Vmm {
     /// The release of the kernel that guests boot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub guest_kernel: String,
-    /// What saved memory needs to be the same on another host: the VMM, its release and the processor.
+    /// What saved memory needs to be the same on another host: the VMM, its release and, with KVM, the processor and the kernel.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub platform: String,
     /// Why it has none.
@@ -145,6 +147,11 @@ impl Host {
             .as_ref()
             .and_then(|status| crate::Outcome::of(&status.conditions))
             .is_some_and(|outcome| outcome.reason == UNREACHABLE)
+    }
+
+    /// Whether its disk is too full for another Machine.
+    pub fn has_disk_pressure(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| condition::is_true(&status.conditions, DISK_PRESSURE))
     }
 
     pub fn offers(&self, isolation: Isolation) -> bool {

@@ -24,6 +24,10 @@ pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 pub const FAILED_ON: &str = "hearth.dev/failed-on";
 /// An annotation of a Machine that `hearth fork` has made: the Machine that it is a copy of.
 pub const FORKED_FROM: &str = "hearth.dev/forked-from";
+/// An annotation of a Task or a Machine: when it came back from a backup, which does not know what it has done since.
+pub const RESTORED_AT: &str = "hearth.dev/restored-at";
+/// An annotation of a silent Host's Lease: when the store last proved that it takes writes.
+pub const PROBED_AT: &str = "hearth.dev/probed-at";
 /// An annotation of a Placement: another Host would take its Machine, if this one has never run it and hands it back.
 pub const RECALLED: &str = "hearth.dev/recalled";
 /// On a Machine: the Image that it builds.

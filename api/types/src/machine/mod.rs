@@ -34,6 +34,10 @@ pub const TEARDOWN_FAILED: &str = "TeardownFailed";
 pub const HOST_LOST: &str = "HostLost";
 /// The reason of a Machine whose host could not make its container or microVM, and keeps trying.
 pub const START_FAILED: &str = "StartFailed";
+/// The reason of a Machine that has run, and whose disk its host does not have.
+pub const DISK_MISSING: &str = "DiskMissing";
+/// The reason of a Machine whose record on its host is damaged, or is from a newer release.
+pub const RECORD_UNREADABLE: &str = "RecordUnreadable";
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
