@@ -1,8 +1,10 @@
 //! Marks a Host as not ready when its Lease has not been renewed, so that nothing more is placed on it, and its Machines are replaced.
 //!
-//! Silence is timed on our own clock, from when we last saw the Lease change, so that no two clocks
-//! need to agree. The Host's agent marks it ready again. When most hosts are silent at once, the fault is taken
-//! to be ours, and none is marked.
+//! Silence is timed on our own clock, from when we last saw the Lease renewed, so that no two clocks need to agree. It
+//! counts only while we can vouch for it: once a host is late, we keep proving that we run on time and that the store
+//! takes a write to its Lease. If either fails, every host's time starts again.
+//!
+//! The Host's agent marks it ready again. When most hosts are silent at once, the fault is taken to be ours, and none is marked.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,14 +14,21 @@ use hearth_client::events::Recorder;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_types::host::LEASE_DURATION;
-use hearth_types::labels::HOST_LEASE_NAMESPACE;
+use hearth_types::labels::{HOST_LEASE_NAMESPACE, PROBED_AT};
 use hearth_types::{Host, Outcome};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
-use tokio::time::{Instant, sleep_until};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+/// A host that is well renews its Lease well within this.
+const LATE: Duration = Duration::from_secs(7);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// From when a probe is due until the store has taken it.
+const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 /// Hosts that fail together have each been silent for this long when the first is due.
 const SUSPECT: Duration = Duration::from_secs(9);
 const FEWEST_FOR_A_MAJORITY: usize = 3;
@@ -33,68 +42,149 @@ struct Watched {
 
 impl Watched {
     fn new(host: Host) -> Self {
-        Self { host, heard: Instant::now(), deadline: Instant::now() + LEASE_DURATION }
+        let heard = Instant::now();
+        Self { host, heard, deadline: heard + LEASE_DURATION }
     }
 
     fn hear(&mut self) {
-        (self.heard, self.deadline) = (Instant::now(), Instant::now() + LEASE_DURATION);
+        self.heard = Instant::now();
+        self.deadline = self.heard + LEASE_DURATION;
     }
+}
+
+struct Judge {
+    client: Client,
+    events: Recorder,
+    ready: HashMap<String, Watched>,
+    /// What each Lease last said. A probe changes a Lease too, and that is no sign of its host.
+    renewals: HashMap<String, Option<Timestamp>>,
+    /// When the last probe that succeeded was due.
+    vouched_for: Instant,
+    was_our_fault: bool,
 }
 
 pub async fn run(client: Client, events: Recorder) {
     let mut hosts = changes::<Host>(Api::all(client.clone()), Config::default());
     let mut leases =
         changes::<Lease>(Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), Config::default());
-    let mut ready: HashMap<String, Watched> = HashMap::new();
-    let mut was_our_fault = false;
+    let mut judge = Judge {
+        client,
+        events,
+        ready: HashMap::new(),
+        renewals: HashMap::new(),
+        vouched_for: Instant::now(),
+        was_our_fault: false,
+    };
     loop {
-        was_our_fault &= ready.values().any(|watched| watched.heard.elapsed() >= SUSPECT);
-        let next = ready.values().map(|watched| watched.deadline).min();
+        judge.was_our_fault &= judge.ready.values().any(|watched| watched.heard.elapsed() >= SUSPECT);
+        let is_verdict_due = judge.ready.values().any(|watched| watched.deadline <= judge.vouched_for);
+        let next_probe = judge.next_probe();
         tokio::select! {
             biased;
-            Some(change) = leases.next() => match change {
-                Change::Put(lease) => ready.get_mut(&lease.name_any()).into_iter().for_each(Watched::hear),
-                // It was we who could not hear.
-                Change::Reset(_) => ready.values_mut().for_each(Watched::hear),
-                Change::Gone(_) => {}
-            },
-            Some(change) = hosts.next() => match change {
-                Change::Reset(all) => ready = all.into_iter().filter(Host::is_ready).map(|host| (host.name_any(), Watched::new(host))).collect(),
-                Change::Put(host) if host.is_ready() => {
-                    ready.entry(host.name_any()).and_modify(|watched| watched.host = host.clone()).or_insert_with(|| Watched::new(host));
-                }
-                Change::Put(host) | Change::Gone(host) => drop(ready.remove(&host.name_any())),
-            },
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => judge(&client, &events, &mut ready, &mut was_our_fault).await,
+            Some(change) = leases.next() => judge.see_lease(change),
+            Some(change) = hosts.next() => judge.see_host(change),
+            () = std::future::ready(()), if is_verdict_due => judge.give_verdicts().await,
+            () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => judge.probe().await,
         }
     }
 }
 
-async fn judge(
-    client: &Client,
-    events: &Recorder,
-    ready: &mut HashMap<String, Watched>,
-    was_our_fault: &mut bool,
-) {
-    let (all, silent) =
-        (ready.len(), ready.values().filter(|watched| watched.heard.elapsed() >= SUSPECT).count());
-    let is_our_fault = all >= FEWEST_FOR_A_MAJORITY && 2 * silent > all;
-    if std::mem::replace(was_our_fault, is_our_fault) && !is_our_fault {
-        // It has been mended, perhaps a moment ago, and the last hosts are still on their way back.
-        return ready.values_mut().for_each(|watched| watched.deadline = Instant::now() + LEASE_DURATION);
+impl Judge {
+    fn start_all_again(&mut self) {
+        self.ready.values_mut().for_each(Watched::hear);
     }
-    for Watched { host, deadline, .. } in
-        ready.values_mut().filter(|watched| is_our_fault || watched.deadline <= Instant::now())
-    {
-        if !is_our_fault && let Err(error) = mark_silent(client, events, host).await {
-            tracing::warn!("cannot mark the Host {} as silent: {}", host.name_any(), write::explain(&error));
-        } else if is_our_fault && *deadline <= Instant::now() {
-            let message = format!(
-                "{silent} of {all} hosts are silent at once, so nothing is replaced; delete the Hosts that will not return"
-            );
-            events.warning(host.object_ref(&()), "MostHostsSilent", message);
+
+    fn see_lease(&mut self, change: Change<Lease>) {
+        let renewal = |lease: &Lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0);
+        match change {
+            Change::Put(lease) => {
+                let before = self.renewals.insert(lease.name_any(), renewal(&lease));
+                if before != Some(renewal(&lease))
+                    && let Some(watched) = self.ready.get_mut(&lease.name_any())
+                {
+                    watched.hear();
+                }
+            }
+            // It was we who could not hear.
+            Change::Reset(all) => {
+                self.renewals = all.iter().map(|lease| (lease.name_any(), renewal(lease))).collect();
+                self.start_all_again();
+            }
+            Change::Gone(lease) => drop(self.renewals.remove(&lease.name_any())),
         }
-        *deadline = Instant::now() + LEASE_DURATION;
+    }
+
+    fn see_host(&mut self, change: Change<Host>) {
+        match change {
+            Change::Reset(all) => {
+                let ready = all.into_iter().filter(Host::is_ready);
+                self.ready = ready.map(|host| (host.name_any(), Watched::new(host))).collect();
+            }
+            Change::Put(host) if host.is_ready() => match self.ready.get_mut(&host.name_any()) {
+                Some(watched) => watched.host = host,
+                None => drop(self.ready.insert(host.name_any(), Watched::new(host))),
+            },
+            Change::Put(host) | Change::Gone(host) => drop(self.ready.remove(&host.name_any())),
+        }
+    }
+
+    fn most_silent(&self) -> Option<&Watched> {
+        self.ready.values().min_by_key(|watched| watched.heard)
+    }
+
+    fn next_probe(&self) -> Option<Instant> {
+        Some((self.most_silent()?.heard + LATE).max(self.vouched_for + PROBE_INTERVAL))
+    }
+
+    /// Makes the write that the most silent host owes. The deadline runs from when that was due, so a process that has stood
+    /// still fails too.
+    async fn probe(&mut self) {
+        let Some(due) = self.next_probe() else { return };
+        let Some(name) = self.most_silent().map(|watched| watched.host.name_any()) else { return };
+        let leases = Api::<Lease>::namespaced(self.client.clone(), HOST_LEASE_NAMESPACE);
+        let patch =
+            Patch::Merge(json!({"metadata": {"annotations": {PROBED_AT: Timestamp::now().to_string()}}}));
+        let deadline = due + PROBE_DEADLINE;
+        let answer = timeout_at(deadline, leases.patch(&name, &PatchParams::default(), &patch)).await;
+        if answer.is_ok_and(|answer| write::unless_gone(answer).is_ok()) && Instant::now() <= deadline {
+            self.vouched_for = due;
+        } else {
+            tracing::debug!(
+                "this server was held up, or the store took no write, so no host counts as silent"
+            );
+            self.start_all_again();
+        }
+    }
+
+    async fn give_verdicts(&mut self) {
+        let all = self.ready.len();
+        let silent =
+            self.ready.values().filter(|watched| watched.heard + SUSPECT <= self.vouched_for).count();
+        let is_our_fault = all >= FEWEST_FOR_A_MAJORITY && 2 * silent > all;
+        // It has been mended, perhaps a moment ago, and the last hosts are still on their way back.
+        let is_just_mended = self.was_our_fault && !is_our_fault;
+        self.was_our_fault = is_our_fault;
+        for Watched { host, deadline, .. } in self.ready.values_mut() {
+            let is_due = *deadline <= self.vouched_for;
+            if is_due && is_our_fault {
+                let message = format!(
+                    "{silent} of {all} hosts are silent at once, so nothing is replaced; delete the Hosts that will not return"
+                );
+                self.events.warning(host.object_ref(&()), "MostHostsSilent", message);
+            } else if is_due
+                && !is_just_mended
+                && let Err(error) = mark_silent(&self.client, &self.events, host).await
+            {
+                tracing::warn!(
+                    "cannot mark the Host {} as silent: {}",
+                    host.name_any(),
+                    write::explain(&error)
+                );
+            }
+            if is_due || is_our_fault || is_just_mended {
+                *deadline = Instant::now() + LEASE_DURATION;
+            }
+        }
     }
 }
 

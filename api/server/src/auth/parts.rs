@@ -94,7 +94,7 @@ pub fn allows(part: &str, access: &Access<'_>) -> bool {
         ("server", _, "configmaps") => is_ours(fleet::SERVERS),
         ("peers", _, "configmaps") => is_ours(fleet::PEERS),
         ("leader", _, "leases") => is_ours(fleet::LEADER),
-        ("health", "list" | "watch", "leases") => access.namespace == HOST_LEASE_NAMESPACE,
+        ("health", "list" | "watch" | "patch", "leases") => access.namespace == HOST_LEASE_NAMESPACE,
         _ => RULES.iter().any(|(name, rules)| *name == part && access.is_granted_by(rules)),
     }
 }
