@@ -125,7 +125,7 @@ impl Collector {
             return Ok(Owner::Present);
         }
         Ok(match kind.api(&self.client, namespace).get_opt(&reference.name).await? {
-            Some(owner) if owner.metadata.uid.as_ref() == Some(&reference.uid) => {
+            Some(owner) if write::may_have_uid(&owner.metadata, &reference.uid) => {
                 match Farewell::of(&owner.metadata) {
                     Some(Farewell::DeleteThem) => Owner::Waiting,
                     Some(Farewell::OrphanThem) | None => Owner::Present,

@@ -72,7 +72,7 @@ impl Actor {
             Step::Withdraw(placement) => write::delete(&placements, &placement).await,
             Step::WithdrawIfOrphaned { placement, machine_uid } => {
                 match machines.get_metadata_opt(&key.name).await? {
-                    Some(machine) if machine.uid() == Some(machine_uid) => Ok(()),
+                    Some(machine) if write::may_have_uid(&machine.metadata, &machine_uid) => Ok(()),
                     _ => write::delete(&placements, &placement).await,
                 }
             }
@@ -132,7 +132,7 @@ impl Actor {
         let placement = placements.get_opt(&key.name).await?.filter(|placement| placement.spec.host == host);
         let Some(placement) = placement else { return Ok(()) };
         let live = Api::<Host>::all(self.client.clone()).get_metadata_opt(host).await?;
-        if live.is_some_and(|live| live.uid().as_ref() == Some(&placement.spec.host_uid)) {
+        if live.is_some_and(|live| write::may_have_uid(&live.metadata, &placement.spec.host_uid)) {
             return Ok(());
         }
         // First: a Machine that still looked new would be placed a second time.

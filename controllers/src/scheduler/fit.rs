@@ -78,8 +78,10 @@ fn suitable<'a>(
         },
     )?;
     // With no such host it goes to any, and says there that it can only boot from the disk.
-    let runs_its_memory =
-        |host: &Host| host.status.as_ref().map(|status| &status.vmm.platform) == platform.as_ref();
+    let runs_its_memory = |host: &Host| match (&host.status, platform) {
+        (Some(status), Some(saved)) => hearth_types::platform::can_restore(&status.vmm.platform, saved),
+        _ => false,
+    };
     let hosts = narrow(hosts.clone(), runs_its_memory, |_| wait(String::new())).unwrap_or(hosts);
     let hosts = narrow(
         hosts,
@@ -89,6 +91,16 @@ fn suitable<'a>(
     let hosts = narrow(hosts, Host::is_ready, |_| {
         wait("no host that suits it is ready; see `kubectl get hosts`".into())
     })?;
+    let hosts = narrow(
+        hosts,
+        |host| !host.has_disk_pressure(),
+        |_| {
+            wait(
+                "the disk of every host that suits it is nearly full; it is placed as soon as one has room"
+                    .into(),
+            )
+        },
+    )?;
     let has_snapshot = |host: &Host| only_on.as_ref().is_none_or(|name| *name == host.name_any());
     let hosts = narrow(hosts, has_snapshot, |_| wait("its Snapshot is on its way to the blob store".into()))?;
     let room = |host: &Host| view.rooms.free(&host.name_any());

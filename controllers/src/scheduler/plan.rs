@@ -7,6 +7,7 @@ use hearth_types::image::ImageRef;
 use hearth_types::labels::MACHINE_FINALIZER;
 use hearth_types::machine::Mount;
 use hearth_types::placement::{Load, Origin};
+use hearth_types::restored::{MAY_HAVE_RUN, restored_at};
 use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
@@ -185,6 +186,11 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
 }
 
 pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
+    if restored_at(&machine.metadata).is_some() {
+        let message =
+            "it was waiting when the backup was taken, and may have run since; create it again to run it";
+        return Err(Outcome::stalled(MAY_HAVE_RUN, message));
+    }
     let key = |name: &str| Key { namespace: machine.namespace().unwrap_or_default(), name: name.into() };
     let failed_on = recall::failed_on(machine);
     let Some(name) = &machine.spec.snapshot_ref else {

@@ -59,7 +59,8 @@ impl Rooms {
     pub fn set_host(&mut self, name: &str, host: Option<&Host>) {
         self.change(name, |room| {
             room.capacity = host.map(Host::capacity).unwrap_or_default();
-            room.is_open = host.is_some_and(|host| host.is_ready() && !host.spec.unschedulable);
+            room.is_open = host
+                .is_some_and(|host| host.is_ready() && !host.spec.unschedulable && !host.has_disk_pressure());
         });
     }
 
