@@ -1,5 +1,6 @@
 //! The program that is PID 1 in every machine, and under another name makes containers.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -13,7 +14,8 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{prefix}{error}");
+            // Unlike `eprintln!`, it does not panic on a full disk.
+            let _ = writeln!(io::stderr(), "{prefix}{error}");
             ExitCode::FAILURE
         }
     }

@@ -24,7 +24,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use hearth_sandbox::exec::NameOrId;
@@ -39,6 +39,9 @@ use self::exec::Execs;
 use self::launch::Context;
 use self::refusal::{Answer, Refused};
 use crate::protocol::{Bootstrap, MainState, MainStatus};
+
+/// Set by the handler of SIGTERM itself, and so before the end of any child can be seen.
+static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
 
 /// What the routes and the supervisor share.
 #[derive(Default)]
@@ -141,6 +144,8 @@ fn serve(listener: Option<UnixListener>) -> io::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let daemon = Arc::new(Daemon::default());
         let (exits, mut termination) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { signal_hook_registry::register(libc::SIGTERM, || IS_TERMINATED.store(true, SeqCst)) }?;
         let stopper = daemon.clone();
         let stopped = async move {
             termination.recv().await;

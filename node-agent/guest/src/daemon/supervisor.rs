@@ -4,6 +4,7 @@ use std::future::pending;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -13,8 +14,8 @@ use super::children::{self, Child};
 use super::descriptor::Descriptor;
 use super::launch::{Context, cannot_start};
 use super::probe::Prober;
-use super::{Daemon, setup};
-use crate::protocol::{Bootstrap, Cause, Exit, MainState, MainStatus, STATE_PATH};
+use super::{Daemon, IS_TERMINATED, setup};
+use crate::protocol::{Bootstrap, Cause, Exit, MainState, MainStatus, Restart, STATE_PATH};
 use crate::{log, signal, state};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -32,6 +33,9 @@ pub async fn run(daemon: Arc<Daemon>) {
     let (spec, mut stopping) = (&bootstrap.main, daemon.is_stopping.subscribe());
     let mut supervisor = Supervisor { daemon: &daemon, first: bootstrap.clone(), probation: Duration::ZERO };
     daemon.main.send_modify(|main| main.restarts = spec.restarts);
+    if !spec.is_sandbox && spec.restart != Restart::Always {
+        let _ = state::make_room_for_result(Path::new(STATE_PATH));
+    }
     let mut last_exit = match spec.command.is_empty() && spec.is_sandbox {
         true => supervisor.prepare().err(),
         false => Some(supervisor.run_by_policy().await),
@@ -44,10 +48,9 @@ pub async fn run(daemon: Arc<Daemon>) {
     close_log(&daemon).await;
     publish(&daemon, |main| (main.state, main.last_exit) = (MainState::Ended, last_exit));
     let main = daemon.main.borrow().clone();
-    if main.last_exit.as_ref().is_some_and(|exit| exit.cause != Cause::Stopped)
-        && let Err(error) = state::write_result(Path::new(STATE_PATH), &main)
-    {
-        eprintln!("cannot record the result: {error}");
+    // If this fails, the daemon is still there to be asked.
+    if let Ok(Some(file)) = state::write_result(Path::new(STATE_PATH), &main) {
+        tokio::task::spawn_blocking(move || file.sync_all());
     }
 }
 
@@ -156,7 +159,8 @@ impl Supervisor<'_> {
             (self.daemon.is_stopping.subscribe(), self.daemon.bootstrap.subscribe());
         let cause = loop {
             tokio::select! {
-                _ = child.wait() => return Cause::Exited,
+                // A shutdown may signal every process at once, and then the command has not come to its own end.
+                _ = child.wait() => return if IS_TERMINATED.load(SeqCst) { Cause::Stopped } else { Cause::Exited },
                 _ = stopping.wait_for(|is_stopping| *is_stopping) => break Cause::Stopped,
                 cause = self.probe(context) => break cause,
                 // It has another address now.

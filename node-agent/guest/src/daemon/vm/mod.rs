@@ -12,7 +12,7 @@ mod network;
 mod root;
 
 use crate::failure::doing;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -30,7 +30,7 @@ use crate::protocol::{Bootstrap, Renewal, Vm};
 
 /// Ends the microVM, with the reason as the last line of its console.
 pub fn give_up(error: &io::Error) -> ! {
-    eprintln!("hearth-guest: {error}");
+    let _ = writeln!(io::stderr(), "hearth-guest: {error}");
     let _ = rustix::termios::tcdrain(io::stderr());
     let _ = reboot(RebootCommand::Restart);
     std::process::exit(1)
