@@ -62,6 +62,7 @@ pub fn examine(data_folder: &Path) -> Vec<Check> {
     let mut checks = vec![kernel(), folder(data_folder), nft, cgroups(is_root), disk];
     if !is_root {
         checks.extend(rootless::checks());
+        checks.extend(rootless::linger());
         checks.push(Check::warning(
             "host image",
             "without root, a machine on the image `host` cannot write under /usr",
@@ -115,7 +116,17 @@ fn folder(path: &Path) -> Check {
 fn cgroups(is_root: bool) -> Check {
     match Cgroup::beneath_our_own("hearth", !is_root) {
         Ok(Cgroup::V1 { .. }) => Check::passed("cgroups", "v1; CPU and memory limits are enforced"),
-        Ok(_) => Check::passed("cgroups", "v2; CPU and memory limits are enforced"),
+        Ok(ours) => match ours.missing_controllers()[..] {
+            [] => Check::passed("cgroups", "v2; CPU and memory limits are enforced"),
+            ref missing => Check::warning(
+                "cgroups",
+                format!(
+                    "v2; memory limits are enforced, but this user has no {} controller",
+                    missing.join(" or ")
+                ),
+                "run `sudo systemctl edit user@.service`, add `Delegate=cpu memory pids` under [Service], and log in again",
+            ),
+        },
         Err(error) if is_root => {
             Check::failed("cgroups", error.to_string(), "mount cgroup2 at /sys/fs/cgroup")
         }

@@ -1,11 +1,12 @@
 //! File operations that must survive a crash, or what a workload can do to a folder.
 
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
+use std::fs::DirBuilder;
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+pub use hearth_disk::Survives;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 /// Makes a folder, and its parents, that only we can enter. Images and disks hold set-user-ID programs.
@@ -26,28 +27,10 @@ pub fn open_folder(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Survives {
-    /// The end of this process.
-    Kill,
-    PowerLoss,
-}
-
 /// Replaces a file whole, or not at all.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32, survives: Survives) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(bytes)?;
-        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
-        if survives == Survives::Kill {
-            return file.persist(path).map(drop).map_err(io::Error::from);
-        }
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    hearth_disk::replace(path, bytes, mode, survives)
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Sets the time of a file to now. False if there is no such file.

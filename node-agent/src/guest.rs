@@ -130,13 +130,9 @@ impl Guest {
     }
 
     /// Stops the command, and waits until it has ended. Its connections and then the command get the grace period.
-    pub async fn stop(&self, grace_seconds: u64) -> Result<()> {
-        within(
-            2 * Duration::from_secs(grace_seconds) + STOP_MARGIN,
-            self.send(Method::POST, "/v1/main/stop", Vec::new()),
-        )
-        .await
-        .map(drop)
+    pub async fn stop(&self, grace_seconds: u64) -> Result<MainStatus> {
+        let deadline = 2 * Duration::from_secs(grace_seconds) + STOP_MARGIN;
+        within(deadline, self.ask(Method::POST, "/v1/main/stop", Vec::new())).await
     }
 
     pub async fn freeze(&self) -> Result<()> {

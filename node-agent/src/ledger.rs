@@ -2,18 +2,22 @@
 //!
 //! A host resource is written down before it is made, and struck out after it is gone. So the record
 //! names all that may exist, and the kernel is asked what does. Later releases must read these files.
+//!
+//! Doubt never erases. A record that we cannot read in full, damaged or from a newer release, is never taken for a blank one
+//! and never written over. Its machine is not started, and only the deletion of its Machine erases its disk.
 
 use std::fmt;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hearth_guest::protocol::Exit;
 use hearth_types::Digest;
 use hearth_types::machine::SuspendedBy;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use crate::cgroup::Cgroup;
 use crate::files::{self, Survives};
@@ -23,6 +27,7 @@ use crate::network::{Policy, Slot};
 use crate::threads;
 
 const RECORD: &str = "record.json";
+const SALVAGED_GRACE_SECONDS: u64 = 30;
 
 /// An object's UID, known to be safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -41,9 +46,9 @@ impl fmt::Display for Uid {
     }
 }
 
-/// It holds the machine's token, and so has no `Debug`.
+/// It holds the machine's token, and so has no `Debug`. A field that is added needs a default.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Record {
     pub namespace: String,
     pub name: String,
@@ -125,6 +130,64 @@ impl Folder {
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
     }
+
+    pub fn record(&self) -> PathBuf {
+        self.0.join(RECORD)
+    }
+
+    /// Whether a workload may have left anything here.
+    fn may_hold_work(&self) -> bool {
+        let is_empty = |folder: &Path| match fs::read_dir(folder) {
+            Ok(mut entries) => entries.next().is_none(),
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        !is_empty(&self.state()) || !is_empty(&self.disk())
+    }
+}
+
+/// What the ledger has for one machine.
+pub enum Entry {
+    /// No record, and nothing that a workload has written.
+    Absent,
+    Whole(Record),
+    Unreadable {
+        why: String,
+        /// What could be read of it or found in the kernel, which is enough to keep clear of the machine and to stop it.
+        remains: Record,
+    },
+}
+
+impl Entry {
+    pub fn into_record(self) -> Record {
+        match self {
+            Self::Absent => Record::default(),
+            Self::Whole(record) | Self::Unreadable { remains: record, .. } => record,
+        }
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Record> {
+    let mut unknown = None;
+    let value: Value = serde_json::from_slice(bytes)?;
+    let record = serde_ignored::deserialize(&value, |field| unknown = Some(field.to_string()));
+    match unknown {
+        Some(field) => bail!("it has the field {field}, which this release does not know"),
+        None => Ok(record?),
+    }
+}
+
+/// The fields that can be read one by one.
+fn salvage(bytes: &[u8]) -> Record {
+    let mut known =
+        json!(Record { life: Life::Started, grace_seconds: SALVAGED_GRACE_SECONDS, ..Record::default() });
+    for (name, value) in serde_json::from_slice::<Map<String, Value>>(bytes).unwrap_or_default() {
+        let mut tried = known.clone();
+        tried[name] = value;
+        if Record::deserialize(&tried).is_ok() {
+            known = tried;
+        }
+    }
+    Record::deserialize(&known).unwrap_or_default()
 }
 
 pub struct Ledger {
@@ -142,26 +205,51 @@ impl Ledger {
         Folder(self.root.join(&uid.0))
     }
 
-    /// A folder without a readable record gives a blank one: power failed before its command could start.
+    pub fn inspect(&self, uid: &Uid) -> Entry {
+        let folder = self.folder(uid);
+        if folder.0.try_exists().is_ok_and(|exists| !exists) {
+            return Entry::Absent;
+        }
+        let read = fs::read(folder.record());
+        let error = match &read {
+            Ok(bytes) => match parse(bytes) {
+                Ok(record) => return Entry::Whole(record),
+                Err(error) => error.to_string(),
+            },
+            Err(error) => error.to_string(),
+        };
+        // A first record is not synced, and power may have failed before anything else was made.
+        let is_blank = read.as_ref().map_or_else(|error| error.kind() == ErrorKind::NotFound, Vec::is_empty);
+        if is_blank && !folder.may_hold_work() {
+            return Entry::Absent;
+        }
+        let mut remains = salvage(&read.unwrap_or_default());
+        remains.cgroup = remains.cgroup.or_else(|| Cgroup::find(&uid.0, &folder));
+        Entry::Unreadable { why: format!("{} cannot be read ({error})", folder.record().display()), remains }
+    }
+
+    /// For whatever must not act on a guess. A machine that has no record gives a blank one.
     pub fn load(&self, uid: &Uid) -> Result<Record> {
-        let path = self.folder(uid).0.join(RECORD);
-        match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Record::default()),
-            read => {
-                let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
-                Ok(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
-                    tracing::warn!("{} is damaged: {error}", path.display());
-                    Record::default()
-                }))
-            }
+        match self.inspect(uid) {
+            Entry::Unreadable { why, .. } => bail!(why),
+            entry => Ok(entry.into_record()),
         }
     }
 
+    pub fn uids(&self) -> Result<Vec<Uid>> {
+        let entries = fs::read_dir(&self.root).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let entries = entries.with_context(|| format!("cannot read {}", self.root.display()))?;
+        Ok(entries.iter().filter_map(|entry| Uid::parse(entry.file_name().to_str()?)).collect())
+    }
+
+    /// Fails if any record cannot be read.
     pub fn load_all(&self) -> Result<Vec<(Uid, Record)>> {
-        let entries =
-            fs::read_dir(&self.root).with_context(|| format!("cannot read {}", self.root.display()))?;
-        let uids = entries.flatten().filter_map(|entry| Uid::parse(entry.file_name().to_str()?));
-        uids.map(|uid| Ok((uid.clone(), self.load(&uid)?))).collect()
+        self.uids()?.into_iter().map(|uid| Ok((uid.clone(), self.load(&uid)?))).collect()
+    }
+
+    /// Every record, or what remains of it.
+    pub fn inspect_all(&self) -> Result<Vec<(Uid, Record)>> {
+        Ok(self.uids()?.into_iter().map(|uid| (uid.clone(), self.inspect(&uid).into_record())).collect())
     }
 
     pub async fn save(&self, uid: &Uid, record: &Record) -> Result<()> {
@@ -190,6 +278,35 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_record_that_reads_in_full_is_whole_and_only_an_unused_folder_is_blank() {
+        let agent_folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::open(agent_folder.path()).unwrap();
+        let uid = Uid::parse("0b1f6f0e-53a4-4b6c-9d0e-7f1a2b3c4d5e").unwrap();
+        let folder = ledger.folder(&uid);
+        fs::create_dir(&folder.0).unwrap();
+        let with = |text: &str| {
+            fs::write(folder.record(), text).unwrap();
+            ledger.inspect(&uid)
+        };
+        assert!(matches!(with(""), Entry::Absent));
+
+        fs::create_dir_all(folder.disk().join("root")).unwrap();
+        let whole = json!(Record { token: "secret".into(), ..Record::default() }).to_string();
+        assert!(matches!(with(&whole), Entry::Whole(_)));
+        for damaged in ["", "{}", "null", &whole[..40]] {
+            assert!(matches!(with(damaged), Entry::Unreadable { .. }), "{damaged}");
+        }
+        for newer in [whole.replace("\"due\"", "\"dormant\""), whole.replacen('{', "{\"quota\":1,", 1)] {
+            assert!(
+                matches!(with(&newer), Entry::Unreadable { remains, .. } if remains.token == "secret"),
+                "{newer}"
+            );
+        }
+        fs::remove_file(folder.record()).unwrap();
+        assert!(ledger.load(&uid).is_err() && ledger.load_all().is_err());
+    }
 
     #[test]
     fn a_uid_cannot_name_another_folder() {

@@ -40,8 +40,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use self::cgroup::Cgroups;
-pub use self::host::default_name;
 use self::host::{Facts, Registration};
+pub use self::host::{default_name, has_joined};
 use self::image::Images;
 pub use self::image::eviction::Policy as EvictionPolicy;
 use self::ledger::Ledger;
@@ -95,6 +95,16 @@ struct Node {
     outside: tokio::runtime::Handle,
 }
 
+impl Node {
+    /// For what is on this host, and has no object of its own to hold an Event.
+    async fn warn_on_host(&self, reason: &str, message: String) {
+        tracing::warn!("{message}");
+        if let Ok(host) = kube::Api::<hearth_types::Host>::all(self.client.kube()).get(&self.name).await {
+            self.events.warning(kube::Resource::object_ref(&host, &()), reason, message);
+        }
+    }
+}
+
 /// Runs the agent, and calls `registered` once its Host is ready. It returns only with an error that
 /// trying again cannot mend.
 pub async fn run(
@@ -107,8 +117,8 @@ pub async fn run(
     // Asked now, while /proc is in reach: a thread that is confined to an image cannot find out.
     rootless::is_rootless();
     let ledger = Ledger::open(&config.folder)?;
-    host::check_cluster(&client.kube(), &config).await?;
-    let records = ledger.load_all()?;
+    host::check_cluster(&client.kube(), &config, !ledger.uids()?.is_empty()).await?;
+    let records = ledger.inspect_all()?;
     let cgroups = Cgroups::open(&config.folder)?;
     let microvms = microvm::Runtime::open(&config.folder, config.vmm.clone(), &cgroups).await?;
     let network = Network::open(&config, &records).await?;
@@ -134,7 +144,7 @@ pub async fn run(
     });
 
     usage::register(&node, &mut config.metrics.lock());
-    let mut registration = Registration::new(node.clone(), facts);
+    let mut registration = Registration::new(node.clone(), facts, config.folder.clone());
     registration.establish().await;
     registered();
     // Tasks of their own, so that no amount of work on machines delays the Lease.
@@ -145,7 +155,7 @@ pub async fn run(
     tasks.spawn(snapshot::supervise(node.clone()));
     tasks.spawn(volume::supervise(node.clone()));
     tasks.spawn(image::eviction::run(node.clone(), config.eviction));
-    tasks.spawn(machine::supervise(node.clone(), records));
+    tasks.spawn(machine::supervise(node.clone(), records.into_iter().map(|(uid, _)| uid).collect()));
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
         result = dns::serve(node.clone()) => result,
@@ -162,7 +172,7 @@ pub async fn down(folder: &Path) -> Result<usize> {
         return Ok(0);
     }
     let (ledger, links) = (Ledger::open(folder)?, network::Links::open()?);
-    let records = ledger.load_all()?;
+    let records = ledger.inspect_all()?;
     let stop = async |(uid, record): &(ledger::Uid, ledger::Record)| {
         let was_up = machine::halt(&ledger.folder(uid), record, machine::BRIEF_LINGER, true).await;
         let unlinked = links.remove(uid).await;

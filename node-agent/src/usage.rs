@@ -72,7 +72,7 @@ struct Machines(Weak<Node>);
 
 impl Collector for Machines {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
-        let records = self.0.upgrade().and_then(|node| node.ledger.load_all().ok()).unwrap_or_default();
+        let records = self.0.upgrade().and_then(|node| node.ledger.inspect_all().ok()).unwrap_or_default();
         let used = Vec::from_iter(records.into_iter().filter_map(|(_, record)| {
             Some((of(&record.cgroup?), [("namespace", record.namespace), ("machine", record.name)]))
         }));

@@ -2,6 +2,7 @@
 
 pub mod family;
 mod freezer;
+mod search;
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -19,7 +20,7 @@ use crate::rootless::is_rootless;
 use crate::{files, threads};
 
 pub const MOUNT: &str = "/sys/fs/cgroup";
-const V2_CONTROLLERS: &str = "+cpu +memory +pids";
+const V2_CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// Stops a fork bomb long before the host runs out of IDs.
 const MAX_TASKS: u64 = 8192;
@@ -44,33 +45,50 @@ pub enum Cgroup {
 }
 
 /// Where one agent's cgroups are. `None` for an ordinary user who has been given none.
-pub struct Cgroups(Option<Cgroup>);
+pub struct Cgroups {
+    ours: Option<Cgroup>,
+    limits_cpu: bool,
+}
 
 impl Cgroups {
     pub fn open(agent_folder: &Path) -> Result<Self> {
         let name =
             format!("hearth-{}", &files::digest_name(&[agent_folder.as_os_str().as_encoded_bytes()])[..8]);
-        Ok(Self(match Cgroup::beneath_our_own(&name, is_rootless()) {
+        let ours = match Cgroup::beneath_our_own(&name, is_rootless()) {
             Err(_) if is_rootless() => None,
             found => Some(found?),
-        }))
+        };
+        let limits_cpu = ours.as_ref().is_some_and(|ours| !ours.missing_controllers().contains(&"cpu"));
+        Ok(Self { ours, limits_cpu })
     }
 
     pub fn of(&self, name: &str, folder: &Folder) -> Cgroup {
-        self.0
+        self.ours
             .as_ref()
             .map_or_else(|| Cgroup::Absent(folder.run().join(family::HEAD)), |ours| ours.child(name))
     }
 
     /// The resources that a machine here is not held to. A container's files share the host's filesystem, with no quota.
     pub fn unenforced(&self, is_microvm: bool) -> &'static [&'static str] {
-        match (is_microvm, self.0.is_some()) {
-            (true, true) => &[],
-            (true, false) => &["cpu"],
-            (false, true) => &["disk"],
-            (false, false) => &["cpu", "memory", "disk"],
+        match (is_microvm, self.limits_cpu, self.ours.is_some()) {
+            (true, true, _) => &[],
+            (true, false, _) => &["cpu"],
+            (false, true, _) => &["disk"],
+            (false, false, true) => &["cpu", "disk"],
+            (false, false, false) => &["cpu", "memory", "disk"],
         }
     }
+}
+
+/// Hands as many of our controllers as a v2 cgroup has on to its children, and gives those.
+fn enable_controllers(folder: &Path) -> Vec<&'static str> {
+    let file = folder.join("cgroup.subtree_control");
+    let enabled = fs::read_to_string(&file).unwrap_or_default();
+    let is_enabled = |name: &str| enabled.split_whitespace().any(|listed| listed == name);
+    V2_CONTROLLERS
+        .into_iter()
+        .filter(|name| is_enabled(name) || fs::write(&file, format!("+{name}")).is_ok())
+        .collect()
 }
 
 impl Cgroup {
@@ -101,8 +119,12 @@ impl Cgroup {
         }
         // On v2 a cgroup that has processes cannot have limited children, so this is usually an ancestor.
         let own = need("")?;
-        let can_host =
-            |folder: &&Path| fs::write(folder.join("cgroup.subtree_control"), V2_CONTROLLERS).is_ok();
+        let can_host = |folder: &&Path| {
+            // Memory first, since a cgroup with processes takes the other two, and would be changed for nothing.
+            set(folder, "cgroup.subtree_control", "+memory").is_ok()
+                // Before version 252, systemd hands its users no cpu controller.
+                && (enable_controllers(folder) == V2_CONTROLLERS || is_rootless)
+        };
         // systemd ends all that is under a user's slice when that user logs out. Only root has a choice.
         let outlasts_login = |folder: &&Path| is_rootless || !folder.starts_with(mount.join("user.slice"));
         let parent = own
@@ -115,6 +137,13 @@ impl Cgroup {
                 .context("no cgroup at or above ours can hand out the cpu, memory and pids controllers")?
                 .join(name),
         ))
+    }
+
+    /// The controllers that the cgroup above this one does not hand on. Only an ordinary user can lack any.
+    pub fn missing_controllers(&self) -> Vec<&'static str> {
+        let Self::V2(folder) = self else { return Vec::new() };
+        let enabled = folder.parent().map(enable_controllers).unwrap_or_default();
+        V2_CONTROLLERS.into_iter().filter(|name| !enabled.contains(name)).collect()
     }
 
     pub fn child(&self, name: &str) -> Self {
@@ -162,15 +191,14 @@ impl Cgroup {
             Self::V2(folder) => {
                 // Each time, because systemd takes controllers away again from a slice in which none is in use.
                 let above: Vec<&Path> =
-                    folder.ancestors().skip(2).take_while(|above| above.starts_with(MOUNT)).collect();
+                    folder.ancestors().skip(1).take_while(|above| above.starts_with(MOUNT)).collect();
                 for ancestor in above.into_iter().rev() {
-                    let _ = set(ancestor, "cgroup.subtree_control", V2_CONTROLLERS);
+                    enable_controllers(ancestor);
                 }
-                set(&folder.join(".."), "cgroup.subtree_control", V2_CONTROLLERS)?;
-                set(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
+                set_if_delegated(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
                 set(folder, "memory.max", bytes)?;
                 set_if_present(folder, "memory.swap.max", 0)?;
-                set(folder, "pids.max", MAX_TASKS)
+                set_if_delegated(folder, "pids.max", MAX_TASKS)
             }
         }
     }
@@ -185,7 +213,9 @@ impl Cgroup {
         match self {
             Self::Absent(_) => Ok(()),
             Self::V1 { cpu, .. } => set(cpu, "cpu.cfs_quota_us", quota),
-            Self::V2(folder) => set(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_MICROS}")),
+            Self::V2(folder) => {
+                set_if_delegated(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_MICROS}"))
+            }
         }
     }
 
@@ -293,4 +323,9 @@ fn set(folder: &Path, file: &str, value: impl std::fmt::Display) -> Result<()> {
 /// For the files that a kernel without swap accounting lacks.
 fn set_if_present(folder: &Path, file: &str, value: u64) -> Result<()> {
     if folder.join(file).exists() { set(folder, file, value) } else { Ok(()) }
+}
+
+/// For the files of a controller that an ordinary user may not have been given.
+fn set_if_delegated(folder: &Path, file: &str, value: impl std::fmt::Display) -> Result<()> {
+    if is_rootless() && !folder.join(file).exists() { Ok(()) } else { set(folder, file, value) }
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hearth_guest::container::{Job, LAUNCHER, Overlay};
 use hearth_types::MachineSpec;
+use http::StatusCode;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
@@ -164,8 +165,19 @@ pub async fn halt(folder: &Folder, record: &Record, linger: Duration) -> Result<
     let was_up = guest.is_up().await.unwrap_or(true);
     // Otherwise there is no command, and a launch that was cut short holds the socket without ever answering.
     let has_command = record.life == Life::Started;
-    if was_up && (!has_command || guest.stop(record.grace_seconds).await.is_ok()) {
-        let _ = timeout(linger, cgroup.signal_and_wait(Signal::TERM)).await;
+    if was_up {
+        let stopped = if has_command { guest.stop(record.grace_seconds).await.map(drop) } else { Ok(()) };
+        let patience = match stopped {
+            Ok(()) => Some(linger),
+            // Its token went with its record. The daemon also stops its command on SIGTERM.
+            Err(error) if guest::refusal(&error) == Some(StatusCode::UNAUTHORIZED) => {
+                Some(Duration::from_secs(record.grace_seconds))
+            }
+            Err(_) => None,
+        };
+        if let Some(patience) = patience {
+            let _ = timeout(patience, cgroup.signal_and_wait(Signal::TERM)).await;
+        }
     }
     cgroup.remove().await?;
     files::remove_tree(&folder.run()).await?;

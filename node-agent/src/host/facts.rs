@@ -78,8 +78,8 @@ fn distribution() -> String {
 /// The name that the agent in `folder` has had so far, or else one made from the computer's host name.
 pub fn default_name(folder: &Path) -> String {
     match fs::read_to_string(folder.join(super::NAME_FILE)) {
-        Ok(name) => name.trim().into(),
-        Err(_) => as_dns_name(&rustix::system::uname().nodename().to_string_lossy()),
+        Ok(name) if !name.trim().is_empty() => name.trim().into(),
+        _ => as_dns_name(&rustix::system::uname().nodename().to_string_lossy()),
     }
 }
 

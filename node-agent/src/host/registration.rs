@@ -1,11 +1,12 @@
 //! Keeps this host's Host and Lease in the cluster, whatever happens to them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
 use hearth_client::{watch, write};
-use hearth_types::host::{LEASE_DURATION, LEASE_RENEWAL};
+use hearth_types::host::{DISK_PRESSURE, LEASE_DURATION, LEASE_RENEWAL};
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use hearth_types::{Host, HostStatus, Outcome};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -17,6 +18,7 @@ use kube::{Api, Error, Resource, ResourceExt, Result};
 use serde_json::json;
 
 use super::Facts;
+use super::pressure::Pressure;
 use crate::Node;
 
 /// A server that takes longer is given up, while there is still time to renew the Lease through another.
@@ -29,23 +31,25 @@ async fn promptly(work: impl Future<Output = Result<()>>) -> Result<()> {
 pub struct Registration {
     node: Arc<Node>,
     facts: Facts,
+    pressure: Pressure,
     host: Host,
     /// Its Host has been seen as unreachable, and its Machines have not been reported on since.
     was_lost: bool,
 }
 
 impl Registration {
-    pub fn new(node: Arc<Node>, facts: Facts) -> Self {
-        Self { node, facts, host: Host::default(), was_lost: false }
+    pub fn new(node: Arc<Node>, facts: Facts, agent_folder: PathBuf) -> Self {
+        Self { node, facts, pressure: Pressure::new(&agent_folder), host: Host::default(), was_lost: false }
     }
 
     /// Tries without end until the Host exists, is ready, and has a fresh Lease.
     pub async fn establish(&mut self) {
         let mut backoff = Backoff::default();
+        let mut has_warned = false;
         while let Err(error) = promptly(self.register()).await {
-            if !write::is_conflict(&error) {
+            if !write::is_conflict(&error) && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
-                    "cannot register the Host {}: {}; trying again",
+                    "cannot register the Host {}: {}; trying until it works",
                     self.node.name,
                     write::explain(&error)
                 );
@@ -62,6 +66,7 @@ impl Registration {
             let is_well = tokio::select! {
                 _ = changes.next() => false,
                 () = self.node.microvms.status_changed(&self.facts.status.vmm) => false,
+                () = self.pressure.changed() => false,
                 () = tokio::time::sleep(LEASE_RENEWAL) => promptly(self.renew()).await.is_ok(),
             };
             if !is_well {
@@ -94,14 +99,30 @@ impl Registration {
 
         let generation = self.host.metadata.generation.unwrap_or_default();
         let previous = self.host.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let conditions = match self.host.spec.unschedulable {
-            true => Outcome::ready("Drained", "its agent is running, and nothing more is placed on it"),
-            false => Outcome::ready("Ready", "its agent is running"),
-        }
-        .conditions(previous, generation, Timestamp::now());
+        let had_pressure = self.host.has_disk_pressure();
+        let disk = self.pressure.outcome();
+        let outcome = if self.pressure.is_on() {
+            disk.clone()
+        } else if self.host.spec.unschedulable {
+            Outcome::ready("Drained", "its agent is running, and nothing more is placed on it")
+        } else {
+            Outcome::ready("Ready", "its agent is running")
+        };
+        let mut conditions = outcome.conditions(previous, generation, Timestamp::now());
+        conditions.push(disk.condition(
+            DISK_PRESSURE,
+            self.pressure.is_on(),
+            previous,
+            generation,
+            Timestamp::now(),
+        ));
         let status = HostStatus { observed_generation: generation, conditions, ..self.facts.status.clone() };
         if self.host.status.as_ref() != Some(&status) {
             write::status(&hosts, &self.host.metadata, &status).await?;
+        }
+        if self.pressure.is_on() && !had_pressure {
+            tracing::warn!("{}", disk.message);
+            self.node.events.warning(self.host.object_ref(&()), DISK_PRESSURE, disk.message);
         }
         if std::mem::take(&mut self.was_lost) {
             self.node.returned.send_replace(());

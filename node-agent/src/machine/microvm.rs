@@ -3,19 +3,22 @@
 //! Its folder says which state it is in. Suspending commits by making `saved`, and resuming by taking that away
 //! before the guest may run. So after a crash, a VMM beside `saved` is ended, and one without is let go on.
 
+use std::convert::Infallible;
 use std::fs::{self, File};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hearth_guest::protocol::{Cause, MainStatus};
-use hearth_types::machine::Resources;
-use hearth_types::{MachineSpec, Outcome, Placement};
+use hearth_types::machine::{Resources, SuspendedBy};
+use hearth_types::{MachineSpec, Outcome, Placement, platform};
 use http::StatusCode;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::plan::{self, Found};
 use super::report::Report;
+use super::suspension::NotIdle;
 use super::worker::Worker;
 use crate::ledger::{Folder, Life};
 use crate::microvm::generation::{self, DISK};
@@ -39,14 +42,15 @@ impl Worker {
     }
 
     pub(super) async fn observe_microvm(&mut self, spec: &MachineSpec) -> Result<Found> {
-        if self.folder().saved().manifest()?.is_some() {
+        if self.folder().saved().exists() {
             return Ok(Found::Saved);
         }
         let (Some(vm), guest, presence) = (self.vm(), self.guest(), self.presence.clone()) else {
             return Ok(Found::Down(None));
         };
         if !guest.is_up().await? {
-            return Ok(Found::Down(vm.ending().map(last_status)));
+            let result = hearth_guest::state::read_result(&self.folder().state());
+            return Ok(Found::Down(result.or_else(|| vm.ending().map(last_status))));
         }
         if self.is_awake {
             return Ok(Found::Running);
@@ -79,8 +83,24 @@ impl Worker {
         if !self.ensure_disk(placement).await? {
             return Ok(());
         }
-        let saved = folder.saved().manifest()?;
-        if let Some(saved) = saved.as_ref().filter(|saved| saved.platform != toolkit.platform) {
+        let saved = match folder.saved().manifest() {
+            Ok(None) if folder.saved().exists() => {
+                return self.cannot_restore(placement, "what was saved has no manifest".into(), true).await;
+            }
+            Ok(saved) => saved,
+            Err(error) => {
+                let is_damaged =
+                    error.downcast_ref::<io::Error>().is_some_and(|error| error.raw_os_error().is_none());
+                return if is_damaged {
+                    self.cannot_restore(placement, format!("{error:#}"), true).await
+                } else {
+                    Err(error)
+                };
+            }
+        };
+        if let Some(saved) =
+            saved.as_ref().filter(|saved| !platform::can_restore(&toolkit.platform, &saved.platform))
+        {
             let why = format!("it was saved by {}, and its host has {}", saved.platform, toolkit.platform);
             return self.cannot_restore(placement, why, true).await;
         }
@@ -141,7 +161,7 @@ impl Worker {
                     resources: &spec.resources,
                     deadline: node.microvms.deadline(),
                 };
-                if template.manifest()?.is_none() {
+                if !template.exists() {
                     self.report_waiting(Outcome::reconciling(
                         "Starting",
                         "booting the first guest of this image and size",
@@ -265,8 +285,18 @@ impl Worker {
         self.folder().saved().retire().map(drop)
     }
 
+    /// A guest has no time server, and its clock drifts. Runs without end.
+    pub(super) async fn keep_clock_right(&self) -> Infallible {
+        loop {
+            sleep(self.node.microvms.deadline()).await;
+            // Setting it also thaws the guest, which a Snapshot may have frozen.
+            let _turn = self.presence.turn.lock().await;
+            let _ = self.guest().renew(None).await;
+        }
+    }
+
     /// Saves a running guest. After an error it runs on.
-    pub(super) async fn save(&mut self, vm: &Vm, resources: &Resources) -> Result<()> {
+    pub(super) async fn save(&mut self, vm: &Vm, resources: &Resources, by: SuspendedBy) -> Result<()> {
         let (presence, guest, folder) = (self.presence.clone(), self.guest(), self.folder());
         let _turn = presence.turn.lock().await;
         let node = self.node.clone();
@@ -276,7 +306,14 @@ impl Worker {
         self.is_awake = false;
         let saving = async {
             generation::sweep(&folder.disk()).await?;
-            vm.save(Some(&guest)).await
+            let may_go_on = async {
+                // Gateways reach a replica past us, so only its guest knows of their requests.
+                if by == SuspendedBy::Idle && (self.has_had_a_request() || guest.health().await?.busy) {
+                    return Err(NotIdle.into());
+                }
+                Ok(())
+            };
+            vm.save_if(Some(&guest), may_go_on).await
         };
         let saved = match self.presence.unless_removed(saving).await {
             Ok(next) => {
@@ -287,7 +324,7 @@ impl Worker {
             }
             Err(error) => Err(error),
         };
-        if saved.is_err() && self.folder().saved().manifest()?.is_none() {
+        if saved.is_err() && !self.folder().saved().exists() {
             let _ = vm.drop_save().await;
             self.is_awake = self.presence.unless_removed(vm.go_on(&guest)).await.is_ok();
             return saved;

@@ -2,12 +2,13 @@
 
 mod bootstrap;
 mod claim;
+mod doubt;
 mod image;
-
 mod layer;
 mod microvm;
 mod plan;
 mod presence;
+mod recovery;
 mod report;
 mod reporter;
 mod shipper;
@@ -32,19 +33,15 @@ use tokio::task::JoinSet;
 use self::plan::Order;
 pub use self::presence::{Presence, Presences, Visit};
 pub use self::teardown::{BRIEF_LINGER, halt};
+use self::worker::Origin;
 use crate::Node;
-use crate::ledger::{Record, Uid};
+use crate::ledger::Uid;
 
 /// `known` is what the ledger held at the start. Runs without end.
-pub async fn supervise(node: Arc<Node>, known: Vec<(Uid, Record)>) {
+pub async fn supervise(node: Arc<Node>, known: HashSet<Uid>) {
     let ours = Config::default().fields(&format!("spec.host={}", node.name));
     let mut placements = changes::<Placement>(Api::all(node.client.kube()), ours);
-    let mut crew = Crew {
-        node,
-        unvisited: known.into_iter().collect(),
-        orders: HashMap::new(),
-        workers: JoinSet::new(),
-    };
+    let mut crew = Crew { node, unvisited: known, orders: HashMap::new(), workers: JoinSet::new() };
     loop {
         tokio::select! {
             Some(change) = placements.next() => crew.see(change),
@@ -58,8 +55,8 @@ pub async fn supervise(node: Arc<Node>, known: Vec<(Uid, Record)>) {
 
 struct Crew {
     node: Arc<Node>,
-    /// The records that no worker has taken yet.
-    unvisited: HashMap<Uid, Record>,
+    /// The machines in the ledger that have no worker yet.
+    unvisited: HashSet<Uid>,
     orders: HashMap<Uid, watch::Sender<Order>>,
     workers: JoinSet<Uid>,
 }
@@ -70,7 +67,7 @@ impl Crew {
             self.node.room_made.send_replace(());
         }
         match change {
-            Change::Put(placement) => drop(self.pass_on(placement)),
+            Change::Put(placement) => drop(self.pass_on(placement, Origin::New)),
             Change::Gone(placement) => {
                 let Some(orders) =
                     Uid::parse(&placement.spec.machine_uid).and_then(|uid| self.orders.get(&uid))
@@ -85,17 +82,18 @@ impl Crew {
                 });
             }
             Change::Reset(placements) => {
-                let listed: HashSet<Uid> =
-                    placements.into_iter().filter_map(|placement| self.pass_on(placement)).collect();
-                let unlisted =
-                    self.orders.keys().chain(self.unvisited.keys()).filter(|uid| !listed.contains(uid));
+                let listed: HashSet<Uid> = placements
+                    .into_iter()
+                    .filter_map(|placement| self.pass_on(placement, Origin::Found))
+                    .collect();
+                let unlisted = self.orders.keys().chain(&self.unvisited).filter(|uid| !listed.contains(uid));
                 for uid in unlisted.cloned().collect::<Vec<_>>() {
                     if !self
                         .orders
                         .get(&uid)
                         .is_some_and(|orders| matches!(*orders.borrow(), Order::Remove(_)))
                     {
-                        self.order(uid, Order::Unknown);
+                        self.order(uid, Order::Unknown, Origin::Found);
                     }
                 }
             }
@@ -108,11 +106,11 @@ impl Crew {
         if orders.get().is_closed()
             && let Order::Run(placement) = orders.remove().send_replace(Order::Unknown)
         {
-            self.order(uid, Order::Run(placement));
+            self.order(uid, Order::Run(placement), Origin::Found);
         }
     }
 
-    fn pass_on(&mut self, placement: Placement) -> Option<Uid> {
+    fn pass_on(&mut self, placement: Placement, origin: Origin) -> Option<Uid> {
         let Some(uid) = Uid::parse(&placement.spec.machine_uid) else {
             tracing::warn!("skipping the Placement {}: its machineUid is not a UID", placement.name_any());
             return None;
@@ -121,11 +119,12 @@ impl Crew {
         self.order(
             uid.clone(),
             if is_deleted { Order::Remove(placement.into()) } else { Order::Run(placement.into()) },
+            origin,
         );
         Some(uid)
     }
 
-    fn order(&mut self, uid: Uid, order: Order) {
+    fn order(&mut self, uid: Uid, order: Order, origin: Origin) {
         let is_removed = matches!(order, Order::Remove(_));
         if let Some(orders) = self.orders.get(&uid).filter(|orders| !orders.is_closed()) {
             orders.send_replace(order);
@@ -135,7 +134,8 @@ impl Crew {
             return;
         }
         let (sender, orders) = watch::channel(order);
-        self.workers.spawn(worker::run(self.node.clone(), uid.clone(), self.unvisited.remove(&uid), orders));
+        self.unvisited.remove(&uid);
+        self.workers.spawn(worker::run(self.node.clone(), uid.clone(), origin, orders));
         self.orders.insert(uid, sender);
     }
 }

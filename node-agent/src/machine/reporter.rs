@@ -46,11 +46,13 @@ pub async fn run(
         if let (Order::Run(_), Some((placement, report))) = (order, report)
             && let Err(error) = send(&node, &placement, &report, &mut written).await
         {
-            tracing::warn!(
-                "cannot report on {}: {}; trying again",
-                placement.name_any(),
-                write::explain(&error)
-            );
+            if backoff.is_reset() {
+                tracing::warn!(
+                    "cannot report on {}: {}; trying until it works",
+                    placement.name_any(),
+                    write::explain(&error)
+                );
+            }
             // The write may have gone through all the same.
             written = None;
             backoff.wait().await;

@@ -2,6 +2,8 @@
 //!
 //! The record says "suspended" from before that until after the thaw. An agent that finds no such record thaws
 //! a container before it asks its daemon anything.
+//!
+//! Idleness never cuts a request: new ones are refused first, and only then is it checked that none has come in.
 
 use std::time::Duration;
 
@@ -21,14 +23,21 @@ use crate::microvm::DiskFull;
 const API_PATIENCE: Duration = Duration::from_secs(1);
 const SAVE_RETRY: Duration = Duration::from_secs(10);
 
+#[derive(Debug, thiserror::Error)]
+#[error("a request has come in")]
+pub struct NotIdle;
+
 impl Worker {
     /// Stays suspended until there is a new order or, if it was idle, a request.
     pub(super) async fn stay_suspended(&mut self, placement: &Placement, by: SuspendedBy) -> Result<()> {
-        if by == SuspendedBy::Idle && self.record.suspension.is_none() && !self.can_be_woken(placement).await
-        {
+        let is_falling_asleep = by == SuspendedBy::Idle && self.record.suspension.is_none();
+        if is_falling_asleep && !self.can_be_woken(placement).await {
             return self.resume().await;
         }
         self.presence.door.send_replace(None);
+        if is_falling_asleep && self.has_had_a_request() {
+            return self.resume().await;
+        }
         let at = self.record.suspension.map_or_else(Timestamp::now, |earlier| earlier.at);
         self.record_suspension(Some(Suspension { by, at })).await;
         let memory = match (self.record.life == Life::Started, placement.spec.machine.is_microvm()) {
@@ -40,9 +49,12 @@ impl Worker {
             self.freeze().await?;
         }
         if let Some(vm) = self.vm().filter(|_| memory == Memory::OnDisk)
-            && self.folder().saved().manifest()?.is_none()
-            && let Err(error) = self.save(&vm, &placement.spec.machine.resources).await
+            && !self.folder().saved().exists()
+            && let Err(error) = self.save(&vm, &placement.spec.machine.resources, by).await
         {
+            if error.is::<NotIdle>() {
+                return self.resume().await;
+            }
             return self.run_on(placement, by, &error).await;
         }
         if placement.spec.machine.is_microvm() {
@@ -65,6 +77,11 @@ impl Worker {
             self.resume().await?;
         }
         Ok(())
+    }
+
+    /// Since it was found idle.
+    pub(super) fn has_had_a_request(&self) -> bool {
+        self.presence.visits.borrow().arrivals != self.arrivals_when_idle
     }
 
     /// Gateways hear of a sleeping replica, and wake it, only through the API server.

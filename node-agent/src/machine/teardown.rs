@@ -1,13 +1,14 @@
 //! Takes a machine off its host: wholly when it is deleted, and all but its disk otherwise.
 
+use std::future::pending;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use hearth_client::write;
+use hearth_types::Placement;
 use hearth_types::labels::PLACEMENT_FINALIZER;
-use hearth_types::{Host, Placement};
 use k8s_openapi::jiff::Timestamp;
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 
 use super::plan::Order;
@@ -80,17 +81,23 @@ impl Worker {
             }
         }
         self.release(BRIEF_LINGER).await?;
+        let disk = self.folder().disk();
+        if let Some(why) = &self.damage {
+            let message = format!(
+                "stopped a machine that the cluster does not know, and whose record {why}; its files stay in {}",
+                disk.display()
+            );
+            self.node.warn_on_host("UnknownMachine", message).await;
+            self.unless_reordered(pending::<()>()).await;
+            return Ok(Next::LookAgain);
+        }
         if self.record.disowned_at.is_none() {
             self.update(|record| record.disowned_at = Some(Timestamp::now())).await?;
-            let disk = self.folder().disk();
             let message = format!(
                 "stopped {namespace}/{name}, which the cluster does not know; its files stay in {} for 7 days",
                 disk.display()
             );
-            tracing::warn!("{message}");
-            if let Ok(host) = Api::<Host>::all(self.node.client.kube()).get(&self.node.name).await {
-                self.node.events.warning(host.object_ref(&()), "UnknownMachine", message);
-            }
+            self.node.warn_on_host("UnknownMachine", message).await;
         }
         let waited =
             self.record.disowned_at.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
@@ -127,8 +134,8 @@ impl Worker {
         all([("its firewall rules", self.node.network.expel(slot).await)])?;
         let freed = Record { slot: None, cgroup: None, suspension: None, ..self.record.clone() };
         // A full disk must not stop the deletion that would make room.
-        if !matches!(self.order(), Order::Remove(_)) {
-            self.node.ledger.save(&self.uid, &freed).await?;
+        if !matches!(self.order(), Order::Remove(_)) && self.damage.is_none() {
+            self.write_record(&freed).await?;
         }
         self.record = freed;
         // Only now: a surviving link or rule would take traffic meant for the address's next holder.

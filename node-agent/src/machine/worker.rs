@@ -6,7 +6,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hearth_client::retry::Backoff;
 use hearth_guest::protocol::{Cause, MainState, MainStatus};
 use hearth_types::machine::{Phase, START_FAILED, SuspendedBy};
@@ -19,11 +19,11 @@ use super::plan::{self, Found, Order, Step};
 use super::presence::Presence;
 use super::report::Report;
 use super::shipper::Shipper;
-use super::{bootstrap, microvm, reporter};
+use super::{bootstrap, microvm, recovery, reporter};
 use crate::Node;
 use crate::cgroup::Cgroup;
 use crate::guest::Guest;
-use crate::ledger::{Folder, Life, Record, Uid};
+use crate::ledger::{Entry, Folder, Life, Record, Uid};
 use crate::microvm::GuestFailure;
 use crate::network::Policy;
 
@@ -34,9 +34,30 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 /// A container that lasted this long starts again without delay.
 const STABLE_RUN: Duration = Duration::from_secs(60);
 
-pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watch::Receiver<Order>) -> Uid {
+/// How this agent came to know of a machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It saw the Placement being made.
+    New,
+    /// The machine may have a past, which the ledger or the cluster knows.
+    Found,
+}
+
+pub async fn run(node: Arc<Node>, uid: Uid, origin: Origin, orders: watch::Receiver<Order>) -> Uid {
+    recovery::until_done(&uid, origin, |origin| {
+        run_from_ledger(node.clone(), uid.clone(), origin, orders.clone())
+    })
+    .await;
+    node.presences.forget(&uid);
+    uid
+}
+
+async fn run_from_ledger(node: Arc<Node>, uid: Uid, origin: Origin, orders: watch::Receiver<Order>) {
+    let entry = node.ledger.inspect(&uid);
+    let has_past = origin == Origin::Found || !matches!(entry, Entry::Absent);
+    let damage = if let Entry::Unreadable { why, .. } = &entry { Some(why.clone()) } else { None };
     let (reports, pending) = watch::channel(None);
-    let reporting = reporter::run(node.clone(), orders.clone(), pending, record.is_some());
+    let reporting = reporter::run(node.clone(), orders.clone(), pending, has_past);
     let shipper = Arc::new(Shipper::new(node.clone(), uid.clone()));
     let shipping = shipper.run(orders.clone());
     let worker = Worker {
@@ -44,7 +65,9 @@ pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watc
         presence: node.presences.register(&uid),
         node: node.clone(),
         uid: uid.clone(),
-        record: record.unwrap_or_default(),
+        record: entry.into_record(),
+        damage,
+        is_past_checked: !has_past,
         backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(60)),
         arrivals_when_idle: 0,
         is_erased: false,
@@ -61,8 +84,6 @@ pub async fn run(node: Arc<Node>, uid: Uid, record: Option<Record>, orders: watc
         () = Box::pin(reporting) => {}
         () = Box::pin(shipping) => {}
     }
-    node.presences.forget(&uid);
-    uid
 }
 
 pub struct Worker {
@@ -70,6 +91,10 @@ pub struct Worker {
     pub uid: Uid,
     /// What the ledger holds.
     pub record: Record,
+    /// Why its record cannot be read. `record` is then only what remains of it, and is never saved.
+    pub damage: Option<String>,
+    /// The cluster knows nothing of its past that the record does not.
+    pub is_past_checked: bool,
     pub presence: Arc<Presence>,
     pub shipper: Arc<Shipper>,
     /// How many requests it had had when it was last found idle. One more wakes it.
@@ -116,8 +141,7 @@ impl Worker {
                         self.record.namespace,
                         self.record.name
                     );
-                    let is_saved = self.record.suspension.is_none()
-                        && matches!(self.folder().saved().manifest(), Ok(Some(_)));
+                    let is_saved = self.record.suspension.is_none() && self.folder().saved().exists();
                     if matches!(order, Order::Run(_)) && (self.record.life == Life::Due || is_saved) {
                         self.report_waiting(Outcome::reconciling(START_FAILED, format!("{error:#}")));
                     }
@@ -131,6 +155,11 @@ impl Worker {
         let spec = &placement.spec.machine;
         (self.record.namespace, self.record.name) =
             (placement.namespace().unwrap_or_default(), placement.name_any());
+        if let Some(why) = self.damage.clone() {
+            self.in_force = Some(placement.clone());
+            self.stall_unreadable(placement, &why).await;
+            return Ok(());
+        }
         if placement.annotations().contains_key(labels::RECALLED) && self.record.has_never_run() {
             let message = format!("{} could not start it, so it goes to another host", self.node.name);
             self.reports.send_replace(Some((placement.clone(), Report::handed_back(message))));
@@ -146,6 +175,9 @@ impl Worker {
             Life::Due | Life::Finished(_) => Found::Down(None),
         };
         let mut step = plan::next_step(&self.record, spec, &found);
+        if self.holds_back(placement, &found, &step).await {
+            return Ok(());
+        }
         self.unsaved
             .take_if(|(_, retry)| step != Step::Suspend(SuspendedBy::User) || *retry <= Instant::now());
         if self.unsaved.is_some() {
@@ -171,7 +203,13 @@ impl Worker {
                     let Some(exit) = self.conclude(placement, exit).await? else { return Ok(()) };
                     life = Life::Finished(exit);
                 }
-                self.update(|record| (record.life, record.restarts) = (life, restarts)).await?;
+                let recorded =
+                    self.update(|record| (record.life, record.restarts) = (life.clone(), restarts)).await;
+                // If the disk cannot keep its result, the cluster must.
+                if let (Err(_), Life::Finished(exit)) = (&recorded, &life) {
+                    self.publish(Report::finished(spec, exit, restarts));
+                }
+                recorded?;
                 if self.record.life == Life::Due {
                     self.publish(match found {
                         Found::Down(Some(last)) => {
@@ -244,6 +282,7 @@ impl Worker {
                 tokio::select! {
                     answer = guest.main_after(version) => Ok(answer),
                     error = guest.keep_copying_log(), if spec.is_microvm() => Ok(Err(error)),
+                    never = self.keep_clock_right(), if spec.is_microvm() => match never {},
                     arrivals = self.until_idle(idle_limit.unwrap_or_default()), if idle_limit.is_some() => Err(arrivals),
                 }
             };
@@ -291,9 +330,16 @@ impl Worker {
     pub async fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
-        self.node.ledger.save(&self.uid, &record).await?;
+        self.write_record(&record).await?;
         self.record = record;
         Ok(())
+    }
+
+    pub async fn write_record(&self, record: &Record) -> Result<()> {
+        if let Some(why) = &self.damage {
+            bail!("{why}");
+        }
+        self.node.ledger.save(&self.uid, record).await
     }
 
     pub fn order(&self) -> Order {

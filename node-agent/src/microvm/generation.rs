@@ -42,7 +42,12 @@ impl Generation {
         self.0.join(name)
     }
 
-    /// `None` if there is no such generation.
+    /// Its folder appears and goes in one step, so this holds whatever has become of its files.
+    pub fn exists(&self) -> bool {
+        self.0.try_exists().unwrap_or(true)
+    }
+
+    /// `None` if it holds no memory.
     pub fn manifest(&self) -> Result<Option<Manifest>> {
         let path = self.file(MANIFEST);
         let read = match fs::read(&path) {

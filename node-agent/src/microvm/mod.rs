@@ -10,6 +10,7 @@ pub mod generation;
 mod jail;
 mod kernel;
 mod offer;
+mod platform;
 mod qemu;
 mod room;
 pub mod shim;

@@ -54,8 +54,11 @@ impl Templates {
     pub async fn ensure(&self, template: &Generation, recipe: Recipe<'_>, vm: &Vm) -> Result<()> {
         let lock = self.lock_for(template);
         let _alone = lock.lock().await;
-        if files::touch(&template.0) && template.manifest()?.is_some() {
-            return Ok(());
+        if files::touch(&template.0) {
+            if matches!(template.manifest(), Ok(Some(_))) {
+                return Ok(());
+            }
+            template.retire()?;
         }
         generation::sweep(template.0.parent().unwrap_or(&template.0)).await?;
         let Recipe { toolkit, images, image, resources, deadline } = recipe;

@@ -10,6 +10,7 @@ use hearth_types::host::Vmm;
 
 use super::jail::{INITRAMFS, KERNEL};
 use super::kernel::{self, Kernel};
+use super::platform;
 use super::vmm::Kind;
 use crate::files::{self, Survives};
 use crate::programs::find_program;
@@ -90,6 +91,11 @@ impl Program {
     }
 }
 
+fn forbids_devices(path: &Path) -> bool {
+    let filesystem = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+    filesystem.is_some_and(|filesystem| filesystem.f_flag.contains(rustix::fs::StatVfsMountFlags::NODEV))
+}
+
 fn version_in(text: &str) -> Option<[u32; 3]> {
     let numbers = |word: &str| {
         word.split('.').map(|number| number.parse().ok()).collect::<Option<Vec<u32>>>()?.try_into().ok()
@@ -97,23 +103,12 @@ fn version_in(text: &str) -> Option<[u32; 3]> {
     text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(numbers)
 }
 
-fn processor() -> String {
-    let all = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let field = |name: &str| {
-        all.lines()
-            .filter_map(|line| line.split_once(':'))
-            .find(|(key, _)| key.trim() == name)
-            .map_or("?", |(_, value)| value.trim())
-    };
-    format!("{} (family {}, model {})", field("model name"), field("cpu family"), field("model"))
-}
-
 #[derive(Clone)]
 pub struct Toolkit {
     pub kind: Kind,
     pub program: Program,
     pub kernel_release: String,
-    /// What must be the same wherever a guest's memory is restored. It is stored, so its wording cannot change.
+    /// What a guest's memory needs of the host that restores it.
     pub platform: String,
     /// Holds the kernel, the initramfs and the templates. It is named after all that goes into a template,
     /// so that none is ever found by a toolkit that would have made another.
@@ -129,6 +124,10 @@ impl Toolkit {
         let program = Program::find(kind)?;
         if kind == Kind::Firecracker && is_rootless() {
             return Err(Lack::new("Firecracker's jailer needs root", "run Hearth with sudo"));
+        }
+        if kind == Kind::Firecracker && forbids_devices(under) {
+            let why = "the data folder is mounted nodev, and Firecracker's jailer makes /dev/kvm in it";
+            return Err(Lack::new(why, "mount it without nodev, or choose another with --data-dir"));
         }
         if kind != Kind::Emulated
             && let Err(error) = fs::File::options().read(true).write(true).open("/dev/kvm")
@@ -149,10 +148,17 @@ impl Toolkit {
         };
         let kernel = Kernel::read(&path, kind).map_err(unfit)?;
 
-        let platform = format!("{:?} {} on {}", kind.name(), dotted(&program.version[..2]), processor());
+        let platform = platform::of_this_host(kind, &dotted(&program.version[..2])).to_string();
+        let host_kernel = platform::kernel_release();
         let version = dotted(&program.version);
-        let parts =
-            [TEMPLATE_REVISION, platform.as_bytes(), version.as_bytes(), &kernel.image, &kernel.initramfs];
+        let parts = [
+            TEMPLATE_REVISION,
+            platform.as_bytes(),
+            version.as_bytes(),
+            host_kernel.as_bytes(),
+            &kernel.image,
+            &kernel.initramfs,
+        ];
         let folder = under.join(files::digest_name(&parts));
         let toolkit = Self { kind, program, kernel_release: kernel.release.clone(), platform, folder };
         if !toolkit.folder.join(KERNEL).exists() {

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use hearth_types::Quantity;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::machine::Resources;
+use hearth_types::platform::Platform;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -37,6 +38,8 @@ const VMM_MEMORY_BYTES: u64 = 256 << 20;
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a VMM that has refused something gets to end, and so to say why.
 const LAST_WORDS: Duration = Duration::from_millis(500);
+/// Firecracker calls a save of only the changed pages a developer preview, so that is used only where it has been tested.
+const TRUSTED_WITH_DIFFS: &str = "Firecracker 1.16";
 
 /// What the ledger holds of a machine's VMM.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -240,7 +243,22 @@ impl Vm {
     /// Saves the guest in the folder of its run, and leaves it paused, also after an error. A guest that has been
     /// bootstrapped is frozen through `guest` first. Nothing is sure to be on disk yet.
     pub async fn save(&self, guest: Option<&Guest>) -> Result<Generation> {
+        self.save_if(guest, async { Ok(()) }).await
+    }
+
+    /// The same. `may_go_on` is asked once the workload is frozen, while its daemon still answers and no connection is cut.
+    pub async fn save_if(
+        &self,
+        guest: Option<&Guest>,
+        may_go_on: impl Future<Output = Result<()>>,
+    ) -> Result<Generation> {
         let (vmm, jail, baseline) = (self.runner.kind.vmm(), self.jail(), self.baseline());
+        if self.runner.kind == Kind::Firecracker
+            && Platform::parse(&self.runner.platform).vmm != TRUSTED_WITH_DIFFS
+        {
+            // Without one, it writes every page.
+            let _ = fs::remove_file(&baseline);
+        }
         let next = jail.next();
         let manifest = Manifest {
             platform: self.runner.platform.clone(),
@@ -272,6 +290,7 @@ impl Vm {
             guest.freeze().await?;
             guest.copy_whole_log().await?;
         }
+        may_go_on.await?;
         vmm.pause(&jail).await?;
         vmm.save(&jail, &baseline, &next).await?;
         next.seal()?;
@@ -312,12 +331,17 @@ impl Vm {
         let guest = Guest::new(self.folder.clone(), &record.token);
         let was_up = guest.is_up().await.unwrap_or(true);
         // A guest that has been saved must not run on, or its disk would no longer fit what was saved.
-        let has_workload = record.life != Life::Due && matches!(self.folder.saved().manifest(), Ok(None));
+        let has_workload = record.life != Life::Due && !self.folder.saved().exists();
         if was_up && has_workload && matches!(timeout(STOP_PATIENCE, self.go_on(&guest)).await, Ok(Ok(()))) {
-            let _ = guest.stop(record.grace_seconds).await;
-            if keeps_disk {
-                // For the writing out of its files, however the command took being stopped.
-                let _ = guest.freeze().await;
+            let last = guest.stop(record.grace_seconds).await;
+            // For the writing out of its files, however the command took being stopped.
+            if keeps_disk
+                && guest.freeze().await.is_ok()
+                && let Ok(last) = last
+            {
+                // It may have finished while no agent was there to hear it.
+                let _ = hearth_guest::state::write_result(&self.folder.state(), &last)
+                    .and_then(|file| file.map_or(Ok(()), |file| file.sync_all()));
             }
             let _ = timeout(STOP_PATIENCE, guest.copy_whole_log()).await;
             let head = self.folder.run().join(family::HEAD);

@@ -1,6 +1,6 @@
 //! Hands out the addresses of this host's subnet.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 
 use hearth_types::host::SUBNET_PREFIX;
@@ -31,6 +31,8 @@ impl Slot {
 #[derive(Default)]
 pub struct Addresses {
     pub subnet: Option<Ipv4Net>,
+    /// In use by machines whose records do not say so.
+    pub withheld: HashSet<Ipv4Addr>,
     taken: HashMap<Ipv4Addr, Slot>,
     zones: HashMap<(String, u16), u32>,
     last: Option<Ipv4Addr>,
@@ -49,7 +51,9 @@ impl Addresses {
 
     /// Goes round the subnet, so that an address is used again as late as possible.
     pub fn reserve(&mut self, namespace: &str, tag: u16) -> Option<Slot> {
-        let free = self.subnet?.hosts().skip(1).filter(|address| !self.taken.contains_key(address));
+        let is_free =
+            |address: &Ipv4Addr| !self.taken.contains_key(address) && !self.withheld.contains(address);
+        let free = self.subnet?.hosts().skip(1).filter(is_free);
         let address =
             free.clone().find(|address| Some(*address) > self.last).or_else(|| free.clone().next())?;
         let new_zone = self.zones.values().max().map_or(FIRST_ZONE, |highest| highest + 1);

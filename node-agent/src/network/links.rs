@@ -1,5 +1,6 @@
 //! Links and routes, through netlink.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -9,7 +10,9 @@ use futures::TryStreamExt;
 use ipnet::Ipv4Net;
 use rtnetlink::packet_route::address::AddressAttribute;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkMessage};
-use rtnetlink::packet_route::route::{RouteMessage, RouteProtocol, RouteScope, RouteType};
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
+};
 use rtnetlink::{Error, Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -159,6 +162,25 @@ impl Links {
             if let AddressAttribute::Local(IpAddr::V4(address)) = attribute { Some(address) } else { None }
         };
         Ok(messages.into_iter().flat_map(|message| message.attributes).filter_map(local).collect())
+    }
+
+    /// The addresses that have a route of their own to a link, as each machine's has.
+    pub(super) async fn routed_addresses(&self) -> Result<HashSet<Ipv4Addr>> {
+        let routes: Vec<RouteMessage> =
+            self.handle.route().get(route().build()).execute().try_collect().await?;
+        let is_direct = |route: &RouteMessage| {
+            route.header.destination_prefix_length == 32 && route.header.scope == RouteScope::Link
+        };
+        let destination = |attribute| match attribute {
+            RouteAttribute::Destination(RouteAddress::Inet(address)) => Some(address),
+            _ => None,
+        };
+        Ok(routes
+            .into_iter()
+            .filter(is_direct)
+            .flat_map(|route| route.attributes)
+            .filter_map(destination)
+            .collect())
     }
 
     /// The mark of each machine's link.

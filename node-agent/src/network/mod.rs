@@ -64,8 +64,12 @@ impl Network {
             );
         }
         let placed = records.iter().filter_map(|(_, record)| Some((record, record.slot?)));
-        let addresses =
+        let mut addresses =
             Addresses::new(placed.clone().map(|(record, slot)| (record.namespace.as_str(), slot)));
+        addresses.withheld = links.routed_addresses().await?;
+        for (_, slot) in placed.clone() {
+            addresses.withheld.remove(&slot.address);
+        }
         // Through pasta, the host's own addresses look like the outside.
         let host = if is_rootless() {
             config.outside.spawn(async { Links::open()?.addresses().await }).await??

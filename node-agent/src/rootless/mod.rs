@@ -20,8 +20,8 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, Signal, fcntl_getlk, getegid, geteuid, kill_process};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-pub(crate) use self::needs::checks;
 use self::needs::{SUBGID, SUBUID};
+pub(crate) use self::needs::{checks, linger};
 use crate::files;
 
 /// The first argument with which Hearth runs its own program to reach [`hold`].

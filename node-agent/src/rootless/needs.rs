@@ -1,7 +1,12 @@
 //! What a host must have for an ordinary user to run machines on it.
 
 use std::fs::{self, File};
-use std::process::Command;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::doctor::Check;
 use crate::programs::is_on_path;
@@ -11,24 +16,73 @@ pub const SUBGID: &str = "/etc/subgid";
 /// Enough for `nobody`, which is 65534.
 const IDS_NEEDED: u32 = 65_535;
 
-/// Each setting, the value with which it shuts ordinary users out, and one that does not.
-const RESTRICTIONS: [(&str, &str, &str); 3] = [
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("user.max_user_namespaces", "0", "15000"),
-];
+const APPARMOR_RESTRICTION: &str = "kernel.apparmor_restrict_unprivileged_userns";
+/// Each setting that shuts ordinary users out when it is 0, and a value that does not.
+const SWITCHES: [(&str, &str); 2] =
+    [("kernel.unprivileged_userns_clone", "1"), ("user.max_user_namespaces", "15000")];
+
+/// A process of this very program tries it, since AppArmor may allow one program what it refuses others. It may also allow
+/// the namespace, and refuse every right in it.
+fn try_user_namespace() -> io::Result<()> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg("--version").stdout(Stdio::null());
+    // SAFETY: between fork and exec this makes two system calls, in a process that has one thread.
+    unsafe {
+        command.pre_exec(|| {
+            unshare_unsafe(UnshareFlags::NEWUSER)?;
+            Ok(unshare_unsafe(UnshareFlags::NEWNET)?)
+        })
+    };
+    command.status().map(drop)
+}
+
+fn user_namespaces() -> Check {
+    let name = "user namespaces";
+    let Err(error) = try_user_namespace() else { return Check::passed(name, "this user may make them") };
+    let is_set = |setting: &str, value: &str| {
+        fs::read_to_string(format!("/proc/sys/{}", setting.replace('.', "/")))
+            .is_ok_and(|found| found.trim() == value)
+    };
+    if let Some((setting, open)) = SWITCHES.into_iter().find(|(setting, _)| is_set(setting, "0")) {
+        return Check::failed(
+            name,
+            format!("{setting} is 0, which keeps ordinary users from using user namespaces"),
+            format!("echo {setting}={open} | sudo tee /etc/sysctl.d/60-hearth.conf && sudo sysctl --system"),
+        );
+    }
+    if !is_set(APPARMOR_RESTRICTION, "1") {
+        return Check::failed(
+            name,
+            format!("this user cannot make one: {error}"),
+            "leave the container or sandbox that forbids it",
+        );
+    }
+    let program = std::env::current_exe().unwrap_or_default();
+    let profile =
+        format!("abi <abi/4.0>, profile hearth \"{}\" flags=(unconfined) {{ userns, }}", program.display());
+    Check::failed(
+        name,
+        "AppArmor allows user namespaces only to programs that have a profile for them",
+        format!(
+            "echo '{}' | sudo tee /etc/apparmor.d/hearth && sudo apparmor_parser -r /etc/apparmor.d/hearth",
+            profile.replace('\'', r"'\''")
+        ),
+    )
+}
+
+/// `None` on a host without systemd.
+pub fn linger() -> Option<Check> {
+    if !Path::new("/run/systemd/system").is_dir() {
+        return None;
+    }
+    Some(if Path::new("/var/lib/systemd/linger").join(user_name()).exists() {
+        Check::passed("logout", "machines outlast it")
+    } else {
+        Check::warning("logout", "systemd ends this user's machines at logout", "loginctl enable-linger")
+    })
+}
 
 pub fn checks() -> Vec<Check> {
-    let setting =
-        |name: &str| fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).unwrap_or_default();
-    let namespaces = match RESTRICTIONS.into_iter().find(|(name, shut, _)| setting(name).trim() == *shut) {
-        Some((name, shut, open)) => Check::failed(
-            "user namespaces",
-            format!("{name} is {shut}, which keeps ordinary users from using user namespaces"),
-            format!("echo {name}={open} | sudo tee /etc/sysctl.d/60-hearth.conf && sudo sysctl --system"),
-        ),
-        None => Check::passed("user namespaces", "ordinary users may make them"),
-    };
     let ids = if subordinate_range(SUBUID).is_some() && subordinate_range(SUBGID).is_some() {
         Check::passed("subordinate IDs", "images can switch user")
     } else {
@@ -59,7 +113,7 @@ pub fn checks() -> Vec<Check> {
             "sudo modprobe tun && sudo chmod 666 /dev/net/tun",
         ),
     };
-    vec![namespaces, ids, program("newuidmap", "uidmap"), program("pasta", "passt"), tun]
+    vec![user_namespaces(), ids, program("newuidmap", "uidmap"), program("pasta", "passt"), tun]
 }
 
 /// The first of this user's subordinate IDs, and how many there are.
