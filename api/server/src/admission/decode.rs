@@ -10,19 +10,76 @@ const TEXT_MAPS: [&str; 5] = ["annotations", "labels", "data", "stringData", "bi
 const MOST_UNKNOWN_FIELDS: usize = 50;
 const MOST_CHARS: usize = 300;
 
-/// The object or the first misfit, and the fields that the type does not have.
-pub fn typed<K: DeserializeOwned>(object: &mut Value) -> (Result<K, Vec<Problem>>, Vec<String>) {
+pub struct Decoded<K> {
+    /// The object, or the first misfit.
+    pub typed: Result<K, Problem>,
+    /// The fields that the type does not have, and that this write sets.
+    pub unknown_fields: Vec<String>,
+    /// Those that the type does not have, and that are as the stored object has them.
+    pub inherited: Vec<FieldPath>,
+}
+
+pub fn typed<K: DeserializeOwned>(object: &mut Value, stored: Option<&Value>) -> Decoded<K> {
     drop_nulls(object);
-    let mut unknown = Vec::new();
+    let object = &*object;
+    let mut unknown_fields = Vec::new();
+    let mut inherited = Vec::new();
     let mut note = |path: Path<'_>| {
-        let is_type =
-            matches!(&path, Path::Map { parent: Path::Root, key } if key == "apiVersion" || key == "kind");
-        if !is_type && unknown.len() < MOST_UNKNOWN_FIELDS {
-            unknown.push(dotted(&path).chars().take(MOST_CHARS).collect());
+        if matches!(&path, Path::Map { parent: Path::Root, key } if key == "apiVersion" || key == "kind") {
+            return;
+        }
+        let field = FieldPath::of(&path);
+        if stored.and_then(|stored| field.find(stored)).is_some_and(|kept| Some(kept) == field.find(object)) {
+            inherited.push(field);
+        } else if unknown_fields.len() < MOST_UNKNOWN_FIELDS {
+            unknown_fields.push(dotted(&path).chars().take(MOST_CHARS).collect());
         }
     };
-    let decoded = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&*object, &mut note));
-    (decoded.map_err(|error| vec![problem(&error)]), unknown)
+    let typed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note));
+    Decoded { typed: typed.map_err(|error| problem(&error)), unknown_fields, inherited }
+}
+
+/// The way from the top of an object to one of its fields.
+pub struct FieldPath(Vec<Step>);
+
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl FieldPath {
+    fn of(path: &Path<'_>) -> Self {
+        let (parent, step) = match path {
+            Path::Root => return Self(Vec::new()),
+            Path::Seq { parent, index } => (parent, Some(Step::Index(*index))),
+            Path::Map { parent, key } => (parent, Some(Step::Key(key.clone()))),
+            Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+                (parent, None)
+            }
+        };
+        let mut field = Self::of(parent);
+        field.0.extend(step);
+        field
+    }
+
+    fn find<'a>(&self, object: &'a Value) -> Option<&'a Value> {
+        self.0.iter().try_fold(object, |value, step| match step {
+            Step::Key(key) => value.get(key),
+            Step::Index(index) => value.get(index),
+        })
+    }
+
+    /// Gives `to` this field of `from`, with the maps above it that were left out for being empty.
+    pub fn copy(&self, from: &Value, to: &mut Value) {
+        let place = self.0.iter().try_fold(to, |value, step| match step {
+            Step::Key(key) if value.is_object() || value.is_null() => Some(&mut value[key]),
+            Step::Key(_) => None,
+            Step::Index(index) => value.get_mut(index),
+        });
+        if let (Some(place), Some(value)) = (place, self.find(from)) {
+            *place = value.clone();
+        }
+    }
 }
 
 /// In YAML a key with nothing after it is null, and means that the field is not set.

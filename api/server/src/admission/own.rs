@@ -78,7 +78,6 @@ impl Admit for App {
                 "must not start with PORT--, as the URLs of Machines' ports do",
             );
         }
-        // A stricter rule in a later release must not stop the status or deletion of what is stored.
         if stored.is_none_or(|stored| stored.spec != self.spec) {
             problems.within("spec", |problems| self.spec.validate(problems));
         }
