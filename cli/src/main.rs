@@ -211,9 +211,8 @@ fn run(command: Command) -> Result<Done> {
         Command::Hold { folder } => hearth_agent::rootless::hold(&folder).map(|()| Value::Null.into()),
         Command::Up(up) if up.should_detach() => up.detach().map(Done::from),
         Command::Up(up) => {
-            output::start_log()?;
-            let holder = up.become_root()?;
-            block_on(runtime::Builder::new_multi_thread(), up.run(holder))
+            let on_failure = up.on_failure();
+            up.become_root().and_then(|holder| serve(up.run(holder))).inspect_err(on_failure)
         }
         Command::Down(down) => {
             let stopped = down.stop_hearth()?;

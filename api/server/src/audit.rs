@@ -3,13 +3,13 @@
 //! It holds no body, query or command, since any of those may hold a secret.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use axum::response::Response;
+use hearth_disk::lines::{self, LineWriter};
 use http::StatusCode;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -26,9 +26,7 @@ const REFUSALS_A_SECOND: u32 = 20;
 const OLDER_FILES: usize = 3;
 
 pub struct Audit {
-    path: PathBuf,
-    /// With its length.
-    file: Mutex<(File, u64)>,
+    writer: LineWriter,
     /// The second in which the last refusal was recorded, and how many were in it.
     refusals: Mutex<(i64, u32)>,
 }
@@ -74,16 +72,53 @@ struct Line<'a> {
     code: Option<u16>,
 }
 
-fn open(path: &Path) -> io::Result<(File, u64)> {
-    let file = File::options().append(true).create(true).mode(0o600).open(path)?;
-    file.metadata().map(|metadata| (file, metadata.len()))
+/// The files of the log.
+struct Files {
+    path: PathBuf,
+    current: File,
+    is_failing: bool,
+}
+
+impl Files {
+    fn append(&mut self, text: &[u8]) -> io::Result<()> {
+        let result = self.rotate_if_due().and_then(|()| lines::append(&mut self.current, text));
+        if let Err(error) = &result
+            && !self.is_failing
+        {
+            tracing::error!("{} cannot be written ({error}); its lines wait in memory", self.path.display());
+        }
+        self.is_failing = result.is_err();
+        result
+    }
+
+    fn rotate_if_due(&mut self) -> io::Result<()> {
+        if self.current.metadata()?.len() < FILE_BYTES {
+            return Ok(());
+        }
+        let older = |number: usize| match number {
+            0 => self.path.clone(),
+            _ => self.path.with_added_extension(number.to_string()),
+        };
+        // Without it, the last try has moved them all, and only could not make the next.
+        if self.path.exists() {
+            for number in (0..OLDER_FILES).rev().filter(|number| older(*number).exists()) {
+                fs::rename(older(number), older(number + 1))?;
+            }
+        }
+        self.current = lines::open(&self.path)?;
+        Ok(())
+    }
 }
 
 impl Audit {
     pub fn open(path: PathBuf) -> anyhow::Result<Self> {
+        let current = lines::open(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        let mut files = Files { path, current, is_failing: false };
+        let gap = |count| {
+            format!("{}\n", serde_json::json!({"time": Timestamp::now().to_string(), "lostLines": count}))
+        };
         Ok(Self {
-            file: open(&path).with_context(|| format!("cannot write {}", path.display()))?.into(),
-            path,
+            writer: LineWriter::start(move |text| files.append(text), gap)?,
             refusals: Mutex::default(),
         })
     }
@@ -119,32 +154,7 @@ impl Audit {
             }
         }
         let line = serde_json::to_string(&Line { time: now.to_string(), ..line }).unwrap_or_default() + "\n";
-        if let Err(error) = self.append(&line) {
-            tracing::error!(
-                "the audit log cannot be written ({error}), and lacks this line: {}",
-                line.trim_end()
-            );
-        }
-    }
-
-    /// One short write to the page cache, so that no queue is lost when the process is killed.
-    fn append(&self, line: &str) -> io::Result<()> {
-        let mut file = self.file.lock();
-        if file.1 >= FILE_BYTES {
-            let older = |number: usize| {
-                if number == 0 {
-                    self.path.clone()
-                } else {
-                    self.path.with_added_extension(number.to_string())
-                }
-            };
-            for number in (0..OLDER_FILES).rev().filter(|number| older(*number).exists()) {
-                fs::rename(older(number), older(number + 1))?;
-            }
-            *file = open(&self.path)?;
-        }
-        file.1 += line.len() as u64;
-        file.0.write_all(line.as_bytes())
+        self.writer.push(line.as_bytes());
     }
 }
 

@@ -4,15 +4,16 @@
 //! |---|---|
 //! | `objects/RESOURCE/NAMESPACE/NAME` | the object as JSON, without `resourceVersion`; a Secret is sealed |
 //! | `guards/hosts/HOST` | nothing, or the token of a run of claims, which means something only to the process that wrote it |
-//! | `guards/subnets`, `guards/host-names`, `guards/zones` | nothing: only the revision matters |
+//! | `guards/subnets`, `guards/host-names`, `guards/zones`, `guards/volumes/NAMESPACE` | nothing: only the revision matters |
 //! | `zones/NAMESPACE` | its number in packets between hosts |
 //! | `base` | after a restore, what is added to the store's revisions |
 //! | `store-id` | what the blob store knows this store by |
+//! | `tick` | nothing; a server that may watch only our prefix writes it, to pass the revisions of etcd's other users |
 //! | `key-fingerprint` | which key seals the Secrets |
 
 use anyhow::bail;
 use bytes::Bytes;
-use hearth_store::{Commit, Revision, Store, Txn};
+use hearth_store::{Revision, Store, Txn};
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::cache::{Key, Object};
@@ -33,6 +34,11 @@ pub fn host_guard(host: &str) -> String {
     format!("guards/hosts/{host}")
 }
 
+/// Rewritten by every write of an App, a Task or a Machine that names a Volume in this namespace.
+pub fn volume_guard(namespace: &str) -> String {
+    format!("guards/volumes/{namespace}")
+}
+
 pub fn zone_key(namespace: &str) -> String {
     format!("zones/{namespace}")
 }
@@ -49,6 +55,16 @@ pub enum Stored {
     Other,
 }
 
+/// What `key` holds, after `first` has been put there if it had nothing. A store that takes no writes can still answer.
+pub async fn get_or_put(store: &dyn Store, key: &str, first: &str) -> hearth_store::Result<Bytes> {
+    loop {
+        if let Some(entry) = store.get(key).await? {
+            return Ok(entry.value);
+        }
+        store.commit(Txn::default().check(key, None).put(key, first.to_owned())).await?;
+    }
+}
+
 pub struct Layout {
     seal: Seal,
 }
@@ -57,11 +73,7 @@ impl Layout {
     /// Refuses a store whose Secrets were sealed with another key.
     pub async fn open(store: &dyn Store, seal: Seal) -> anyhow::Result<Self> {
         let ours = seal.fingerprint();
-        let claimed =
-            store.commit(Txn::default().check(FINGERPRINT, None).put(FINGERPRINT, ours.clone())).await?;
-        if matches!(claimed, Commit::Conflict(_))
-            && store.get(FINGERPRINT).await?.is_none_or(|entry| entry.value != ours)
-        {
+        if get_or_put(store, FINGERPRINT, &ours).await? != ours {
             bail!(
                 "the store belongs to a cluster with other keys: copy `pki` from that cluster's data folder to this one"
             );

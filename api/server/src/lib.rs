@@ -23,8 +23,11 @@ mod ownership;
 mod request;
 mod route;
 mod selector;
+mod storage;
+mod store_health;
 mod traffic;
 mod verbs;
+mod watermark;
 mod webhook;
 mod wire;
 
@@ -36,8 +39,8 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::Router;
 use hearth_proto::tls;
-pub use hearth_store::EtcdTls;
-use hearth_store::{Embedded, Etcd, Rebased, Store};
+use hearth_store::Store;
+pub use hearth_store::{EtcdAccess, EtcdTls};
 use hearth_types::Site;
 use hearth_types::labels::DEFAULT_NAMESPACE;
 use ipnet::Ipv4Net;
@@ -57,23 +60,15 @@ use self::metrics::Metrics;
 pub use self::metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Shared as SharedMetrics};
 use self::overload::Lanes;
 pub use self::overload::Limits;
-
-/// Where the objects are kept.
-pub enum Backend {
-    Embedded(PathBuf),
-    Etcd(Vec<String>, Option<EtcdTls>),
-}
-
-impl Backend {
-    async fn open(&self) -> Result<Box<dyn Store>> {
-        Ok(match self {
-            Self::Embedded(path) => Box::new(Embedded::open(path)?),
-            Self::Etcd(urls, tls) => Box::new(Etcd::connect(urls, tls.as_ref()).await?),
-        })
-    }
-}
+pub use self::storage::Backend;
+use self::storage::Storage;
+use self::store_health::StoreHealth;
 
 pub struct Config {
+    /// The data folder, which has the keys and the audit log.
+    pub folder: PathBuf,
+    /// Whether a node agent has run in that folder.
+    pub has_machines: bool,
     pub backend: Backend,
     pub blobs: BlobLocation,
     /// Where other computers reach this server.
@@ -83,7 +78,6 @@ pub struct Config {
     /// The ranges from which Hosts get their subnets.
     pub cluster_ranges: Vec<Ipv4Net>,
     pub site: Site,
-    pub audit_log: PathBuf,
     pub limits: Limits,
     /// How far back a watch can start, at least.
     pub history: Duration,
@@ -94,6 +88,7 @@ pub struct Config {
 /// What every request has at hand.
 struct Api {
     store: Arc<dyn Store>,
+    store_health: StoreHealth,
     layout: Arc<Layout>,
     cache: Cache,
     agents: Agents,
@@ -133,53 +128,51 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(
-        Config {
-            backend,
-            blobs,
-            url,
-            metrics,
-            retention,
-            cluster_ranges,
-            site,
-            audit_log,
-            limits,
-            history,
-            certificate_lifetime,
-        }: Config,
-        keys: &Keys,
-    ) -> Result<Self> {
-        let store = backend.open().await?;
-        hearth_store::ensure_format(&*store).await?;
-        let store: Arc<dyn Store> = Arc::new(Rebased::open(store).await?);
-        let layout = Arc::new(Layout::open(&*store, keys.seal.clone()).await?);
+    pub async fn start(config: Config) -> Result<Self> {
+        let Storage { store, layout, blobs, keys, watermark } = Storage::open(&config).await?;
+        let layout = Arc::new(layout);
         let api = Arc::new(Api {
             cache: Cache::load(store.clone(), layout.clone()).await?,
-            agents: Agents::new(keys.authority.for_client(hearth_proto::SERVER_NAME, certificate_lifetime)?),
-            blobs: Blobs::open(&blobs, retention, &*store).await?,
-            keys: keys.clone(),
-            url,
-            certificate_lifetime,
-            site,
-            metrics: Metrics::new(metrics),
+            agents: Agents::new(
+                keys.authority.for_client(hearth_proto::SERVER_NAME, config.certificate_lifetime)?,
+            ),
+            blobs: Blobs::new(blobs, config.retention),
+            store_health: StoreHealth::new(config.backend.file().map(PathBuf::from)),
+            keys,
+            url: config.url,
+            certificate_lifetime: config.certificate_lifetime,
+            site: config.site,
+            metrics: Metrics::new(config.metrics),
             traffic: Default::default(),
             runs: Default::default(),
             is_ready: AtomicBool::new(false),
-            audit: Audit::open(audit_log)?,
-            lanes: Lanes::new(limits.requests),
-            limits,
+            audit: Audit::open(config.folder.join("audit.log"))?,
+            lanes: Lanes::new(config.limits.requests),
+            limits: config.limits,
             store,
             layout,
-            cluster_ranges,
+            cluster_ranges: config.cluster_ranges,
         });
         let mut tasks = JoinSet::new();
         let background = api.clone();
         tasks.spawn(async move {
             let Api { cache, blobs, .. } = &*background;
-            futures::future::join3(cache.follow(), cache.compact(history), blobs.collect(cache)).await.0
+            let upkeep = async { tokio::join!(cache.compact(config.history), blobs.collect(cache)) };
+            // Nothing is compacted or collected once the store has gone back.
+            let following = async {
+                tokio::select! {
+                    () = cache.follow() => {}
+                    _ = upkeep => {}
+                }
+            };
+            tokio::join!(following, watermark.keep(cache));
         });
         verbs::ensure_built_ins(&api).await?;
         Ok(Self { api, _tasks: tasks })
+    }
+
+    pub fn keys(&self) -> &Keys {
+        &self.api.keys
     }
 
     /// A client for this process. It uses no socket, and is authorised like any other.

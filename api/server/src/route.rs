@@ -8,6 +8,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use hearth_store::StoreError;
 use http::request::Parts;
 use http::{Method, Version, header};
 
@@ -44,6 +45,7 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     if PUBLIC_PATHS.contains(&path) {
         return plain_path(api, head, path).await;
     }
+    api.cache.require_valid()?;
     if let Some(target) = path.strip_prefix("webhooks/").filter(|_| head.method == Method::POST) {
         return within(DEADLINE, Box::pin(webhook::answer(api, target, &head.headers, body))).await;
     }
@@ -213,9 +215,14 @@ async fn readiness(api: &Api) -> Result<&'static str> {
     if !api.is_ready.load(Ordering::Relaxed) {
         return Err(ApiError::unavailable("Hearth is still starting"));
     }
-    // Anyone may ask, so the store's own error, which names its address, stays in the log.
-    match tokio::time::timeout(READINESS_DEADLINE, api.cache.catch_up()).await {
+    let check = async {
+        api.cache.catch_up().await?;
+        api.store_health.probe(&*api.store).await
+    };
+    match tokio::time::timeout(READINESS_DEADLINE, check).await {
         Ok(Ok(())) => Ok("ok\n"),
+        Ok(Err(error @ (StoreError::WentBack | StoreError::OverQuota))) => Err(error.into()),
+        // Anyone may ask, so the store's own error, which names its address, stays in the log.
         Ok(Err(_)) | Err(_) => Err(ApiError::unavailable("the store does not answer")),
     }
 }

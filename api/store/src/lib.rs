@@ -3,11 +3,13 @@
 //! * Every transaction that changes something gets the next [`Revision`].
 //! * A commit is acknowledged only once it is on disk. After an error its outcome is unknown.
 //! * Reads are linearizable.
+//! * A store that goes back in time is noticed, and is then refused with [`StoreError::WentBack`].
 //! * A watch delivers every revision in order, once, or ends with [`StoreError::Compacted`].
 
 mod embedded;
 mod etcd;
 mod format;
+mod monotonic;
 mod rebased;
 
 use std::fmt;
@@ -17,8 +19,9 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 
 pub use self::embedded::Embedded;
-pub use self::etcd::{Etcd, EtcdTls};
+pub use self::etcd::{Etcd, EtcdAccess, EtcdTls};
 pub use self::format::{FORMAT_KEY, FORMAT_VERSION, RESTORING, ensure_format};
+pub use self::monotonic::Monotonic;
 pub use self::rebased::{BASE_KEY, Rebased};
 
 /// Where Hearth's keys start. Every key in this crate's interface is relative to it.
@@ -50,7 +53,7 @@ pub struct Snapshot {
 }
 
 /// A key's new value, or its deletion.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Change {
     pub key: String,
     pub value: Option<Bytes>,
@@ -116,6 +119,14 @@ pub enum StoreError {
     Format { found: String },
     #[error("a restore into this store was cut short; run `hearth restore` again")]
     HalfRestored,
+    #[error(
+        "etcd went back to an earlier revision, as after a restore from a copy; put the right data back or keep this, and then restart every server"
+    )]
+    WentBack,
+    #[error(
+        "etcd is over its space quota, and takes no writes; run `etcdctl defrag` or raise its --quota-backend-bytes, and then run `etcdctl alarm disarm`"
+    )]
+    OverQuota,
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

@@ -1,5 +1,7 @@
 //! A store whose revisions are another's plus a stored base. A restore sets the base, so that versions never go back.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
@@ -9,20 +11,19 @@ use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, Store, StoreError,
 pub const BASE_KEY: &str = "base";
 
 pub struct Rebased {
-    inner: Box<dyn Store>,
+    inner: Arc<dyn Store>,
     base: u64,
 }
 
+fn base_in(entry: Option<&Entry>) -> Result<u64> {
+    let Some(entry) = entry else { return Ok(0) };
+    let base = str::from_utf8(&entry.value).ok().and_then(|text| text.parse().ok());
+    base.ok_or_else(|| StoreError::Unavailable("its revision base is damaged".into()))
+}
+
 impl Rebased {
-    pub async fn open(inner: Box<dyn Store>) -> Result<Self> {
-        let base = inner
-            .get(BASE_KEY)
-            .await?
-            .map_or(Some(0), |entry| str::from_utf8(&entry.value).ok()?.parse().ok());
-        Ok(Self {
-            base: base.ok_or_else(|| StoreError::Unavailable("its revision base is damaged".into()))?,
-            inner,
-        })
+    pub async fn open(inner: Arc<dyn Store>) -> Result<Self> {
+        Ok(Self { base: base_in(inner.get(BASE_KEY).await?.as_ref())?, inner })
     }
 
     fn raised(&self, revision: Revision) -> Revision {
@@ -50,6 +51,9 @@ impl Store for Rebased {
 
     async fn snapshot(&self) -> Result<Snapshot> {
         let Snapshot { revision, entries } = self.inner.snapshot().await?;
+        if base_in(entries.iter().find(|entry| entry.key == BASE_KEY))? != self.base {
+            return Err(StoreError::WentBack);
+        }
         Ok(Snapshot {
             revision: self.raised(revision),
             entries: entries.into_iter().map(|entry| self.entry(entry)).collect(),

@@ -29,7 +29,7 @@ macro_rules! on_both_stores {
             fn etcd() {
                 isolated(|| {
                     let server = EtcdServer::start();
-                    block_on(async { $test(Arc::new(Etcd::connect(&[server.url()], None).await.unwrap())).await });
+                    block_on(async { $test(Arc::new(Etcd::new(&[server.url()], &Default::default()))).await });
                 });
             }
         }
@@ -268,7 +268,7 @@ fn a_watch_on_etcd_passes_the_revisions_of_other_users() {
     isolated(|| {
         let server = EtcdServer::start();
         block_on(async {
-            let store = Etcd::connect(&[server.url()], None).await.unwrap();
+            let store = Etcd::new(&[server.url()], &Default::default());
             let mut other = etcd_client::Client::connect([server.url()], None).await.unwrap();
             other.put("/registry/pods/a", "1", None).await.unwrap();
             let foreign = Batch { revision: store.revision().await.unwrap(), changes: vec![] };

@@ -62,7 +62,7 @@ pub struct Restore {
     data: DataFolder,
     #[command(flatten)]
     storage: Storage,
-    /// Take over blobs that another store has been using. Those that are newer than the backup are then deleted
+    /// Take over a place for blobs that is not empty. Hearth's blobs there that are newer than the backup are then deleted
     #[arg(long)]
     replace_blobs: bool,
 }

@@ -54,7 +54,15 @@ impl Joining {
     /// With no token, it needs no server to be up.
     pub async fn open(&self, data: &Path, role: Role, name: String) -> Result<Membership> {
         let folder = data.join(format!("{}-identity", role.name()));
-        let (file, (key, public_key)) = (folder.join(FILE), hearth_server::own_key(&folder.join("key.pem"))?);
+        let file = folder.join(FILE);
+        let key_file = folder.join("key.pem");
+        ensure!(
+            key_file.exists() || !file.exists(),
+            "{} is missing, and this computer's certificate is no good without it; put it back, or remove {} and join again",
+            key_file.display(),
+            folder.display()
+        );
+        let (key, public_key) = hearth_server::own_key(&key_file)?;
         let saved = std::fs::read(&file)
             .ok()
             .map(|bytes| serde_json::from_slice::<(String, Welcome)>(&bytes))

@@ -44,6 +44,8 @@ impl Node {
         );
         let (mut stop, folder) = (StopSignals::listen()?, self.data.ensure()?);
         Lock::hold_until_exit(&folder)?;
+        hearth_disk::reserve::keep(&folder)?;
+        crate::host::shutdown::stop_machines_at_shutdown(&folder);
         // Before the name is taken, so that a port in use leaves no Host behind.
         let calls =
             bind((Ipv4Addr::UNSPECIFIED, self.agent_port).into(), "the node agent", "--agent-port").await?;

@@ -1,33 +1,27 @@
 //! Runs `hearth up` in the background. The parent passes on the child's greeting, or the reason why there is none.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
-
+use hearth_disk::lines;
 use serde_json::Value;
 
-use crate::output::ERROR_PREFIX;
+use crate::output::{ERROR_PREFIX, say};
 
 pub const CHILD_FLAG: &str = "detached-child";
 
+static IS_RELEASED: AtomicBool = AtomicBool::new(false);
+
 pub fn spawn(folder: &Path) -> Result<Value> {
     let path = folder.join("hearth.log");
-    let mut log = File::options()
-        .read(true)
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(&path)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    let start = log.seek(io::SeekFrom::End(0))?;
+    let log = lines::open(&path).with_context(|| format!("cannot write {}", path.display()))?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(std::env::args_os().skip(1)).arg(format!("--{CHILD_FLAG}"));
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
     // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     let mut child = command.spawn().context("cannot start Hearth in the background")?;
@@ -43,20 +37,25 @@ pub fn spawn(folder: &Path) -> Result<Value> {
         said.as_object_mut().map(|fields| fields.remove("event"));
         return Ok(said);
     }
-    if !greeting.is_empty() {
-        io::stdout().write_all(&greeting)?;
-        return Ok(Value::Null);
+    if let Some(error) = String::from_utf8_lossy(&greeting).strip_prefix(ERROR_PREFIX) {
+        bail!("{}", error.trim_end());
     }
-    let (status, mut said) = (child.wait()?, String::new());
-    log.seek(io::SeekFrom::Start(start))?;
-    log.read_to_string(&mut said)?;
-    match said.lines().rev().find_map(|line| line.strip_prefix(ERROR_PREFIX)) {
-        Some(error) => bail!("{error}"),
-        None => bail!("Hearth ended with {status}; see {}", path.display()),
+    if greeting.is_empty() {
+        bail!("Hearth ended with {}; see {}", child.wait()?, path.display());
+    }
+    io::stdout().write_all(&greeting)?;
+    Ok(Value::Null)
+}
+
+/// In the child: tells a parent that still waits why there is no greeting. The log may be on a full disk.
+pub fn tell_parent(error: &anyhow::Error) {
+    if !IS_RELEASED.load(Relaxed) {
+        let _ = say(format_args!("{ERROR_PREFIX}{error:#}"));
     }
 }
 
 /// In the child: closes the pipe that the parent is reading, and prints to the log from now on.
 pub fn release_parent() -> Result<()> {
+    IS_RELEASED.store(true, Relaxed);
     Ok(rustix::stdio::dup2_stdout(io::stderr())?)
 }

@@ -8,6 +8,7 @@ mod down;
 mod kubeconfig;
 pub mod roster;
 pub mod server;
+pub mod shutdown;
 pub mod storage;
 mod up;
 mod vmm;

@@ -25,10 +25,9 @@ pub fn own_id(folder: &Path) -> Result<String> {
             .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         write_private(&path, &format!("{computer}-{:08x}\n", fastrand::u32(..)))?;
     }
-    Ok(std::fs::read_to_string(&path)
-        .with_context(|| format!("cannot read {}", path.display()))?
-        .trim()
-        .into())
+    let id = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(!id.trim().is_empty(), "{} is empty; remove it, and a new one is made", path.display());
+    Ok(id.trim().into())
 }
 
 /// The servers' URLs, each time that they change.

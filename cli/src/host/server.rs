@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::data::{DataFolder, Lock};
+use super::data::{DataFolder, Lock, agent_folder};
 use super::roster;
 use super::storage::Storage;
 use crate::flags::{dns_name, length};
@@ -120,16 +120,18 @@ impl Server {
     pub async fn claim(&self) -> Result<Claim> {
         let folder = self.data.ensure()?;
         Lock::hold_until_exit(&folder)?;
+        hearth_disk::reserve::keep(&folder)?;
         Ok(Claim { folder, listener: bind(self.listen, "the API server", "--listen").await? })
     }
 
     pub async fn start(&self, Claim { folder, listener }: Claim, gateway_port: u16) -> Result<ControlPlane> {
-        let keys = Keys::open(&folder)?;
         let (bound, metrics) = (listener.local_addr()?, new_metrics());
         let advertised = SocketAddr::new(self.advertise(), bound.port());
         hearth_controllers::register_metrics(&mut metrics.lock());
         let site = Site { domain: self.domain.clone(), port: gateway_port };
         let config = hearth_server::Config {
+            folder: folder.clone(),
+            has_machines: hearth_agent::has_joined(&agent_folder(&folder)),
             backend: self.storage.backend(&folder)?,
             blobs: self.storage.blobs(&folder),
             url: format!("https://{advertised}"),
@@ -138,13 +140,13 @@ impl Server {
             cluster_ranges: self.cluster_cidr.clone(),
             site: site.clone(),
             history: self.keep_history,
-            audit_log: folder.join("audit.log"),
             limits: Limits { requests: self.max_requests.into(), client_deadline: self.client_deadline },
             certificate_lifetime: self.certificate_lifetime,
         };
         let opening = crate::output::notice(format_args!("Opening {} and the blobs", self.storage.name()));
-        let server = Arc::new(hearth_server::Server::start(config, &keys).await?);
+        let server = Arc::new(hearth_server::Server::start(config).await?);
         drop(opening);
+        let keys = server.keys().clone();
 
         let address = reachable(bound);
         let names = ["localhost", "127.0.0.1", "::1"]

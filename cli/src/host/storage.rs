@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hearth_server::{Backend, BlobLocation, EtcdTls};
+use hearth_server::{Backend, BlobLocation, EtcdAccess, EtcdTls};
 
 #[derive(clap::Args)]
 pub struct Storage {
@@ -19,7 +19,13 @@ pub struct Storage {
     /// Its key
     #[arg(long, env = "HEARTH_ETCD_KEY", value_name = "FILE", requires = "etcd_cert")]
     etcd_key: Option<PathBuf>,
-    /// Keep images, Snapshots and logs in this bucket, and not in the data folder. The AWS_ variables give its endpoint and credentials
+    /// The user to log in to etcd as. It needs no more than to read and write under /hearth/
+    #[arg(long, env = "HEARTH_ETCD_USER", value_name = "NAME", requires_all = ["etcd", "etcd_password_file"])]
+    etcd_user: Option<String>,
+    /// Has that user's password
+    #[arg(long, env = "HEARTH_ETCD_PASSWORD_FILE", value_name = "FILE", requires = "etcd_user")]
+    etcd_password_file: Option<PathBuf>,
+    /// Keep images, Snapshots and logs in this bucket, and not in the data folder. It must be empty at first. The AWS_ variables or ~/.aws give its endpoint and credentials
     #[arg(long, env = "HEARTH_BLOBS", value_name = "s3://BUCKET/PREFIX", value_parser = bucket)]
     blobs: Option<String>,
 }
@@ -52,7 +58,12 @@ impl Storage {
             self.etcd.iter().all(|url| url.starts_with("https://") == tls.is_some()),
             "https URLs in --etcd, and only those, go with --etcd-ca"
         );
-        Ok(Backend::Etcd(self.etcd.clone(), tls))
+        let password = read(&self.etcd_password_file)?
+            .map(String::from_utf8)
+            .transpose()
+            .context("etcd's password is not UTF-8")?;
+        let password = password.map(|line| line.trim_end_matches(['\r', '\n']).to_owned());
+        Ok(Backend::Etcd(self.etcd.clone(), EtcdAccess { tls, login: self.etcd_user.clone().zip(password) }))
     }
 
     pub fn blobs(&self, folder: &Path) -> BlobLocation {

@@ -44,6 +44,11 @@ impl Up {
         detach::spawn(&self.server.data.ensure()?)
     }
 
+    /// What to do with the error that it ends with, beside printing it.
+    pub fn on_failure(&self) -> fn(&anyhow::Error) {
+        if self.is_detached { detach::tell_parent } else { |_| {} }
+    }
+
     /// For an ordinary user, joins the namespace in which that user is root. The process must have one thread.
     pub fn become_root(&self) -> Result<Option<Holder>> {
         let folder = self.server.data.ensure()?;
@@ -59,6 +64,7 @@ impl Up {
         let mut stop = StopSignals::listen()?;
         self.server.local_git.get_or_insert(true);
         let claim = self.server.claim().await?;
+        super::shutdown::stop_machines_at_shutdown(&claim.folder);
         let gateway = bind(self.server.gateway, "the gateway", "--gateway").await?;
         let tls = match self.gateway_tls {
             Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),

@@ -9,31 +9,26 @@
 mod characters;
 mod failure;
 pub mod waits;
+mod log;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 pub use self::characters::Characters;
 pub use self::failure::{CODES, Coded, Failure, usage};
 pub use self::waits::{byte_bar, explaining, notice, spinner, waiting};
+pub use self::log::{end_log, start_log};
 
 pub const ERROR_PREFIX: &str = "error: ";
-const LOG_VARIABLE: &str = "HEARTH_LOG";
-const LOG_FORMAT_VARIABLE: &str = "HEARTH_LOG_FORMAT";
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
-static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
 pub fn choose_json(is_json: bool) {
     IS_JSON.store(is_json, Relaxed);
@@ -138,27 +133,4 @@ pub fn relay(line: &[u8]) {
     let line = String::from_utf8_lossy(line);
     let last = line.trim_end().rsplit('\r').next().unwrap_or_default();
     remark(console::strip_ansi_codes(last).replace('\t', "    "));
-}
-
-/// Sends the log of Hearth's own crates to standard error.
-pub fn start_log() -> Result<()> {
-    let wanted = std::env::var(LOG_VARIABLE).unwrap_or_else(|_| "hearth=info".into());
-    let targets: Targets =
-        wanted.parse().with_context(|| format!("{LOG_VARIABLE} must look like hearth=debug"))?;
-    let layer = || tracing_subscriber::fmt::layer().with_writer(io::stderr);
-    let format = match std::env::var(LOG_FORMAT_VARIABLE).as_deref() {
-        Ok("json") => layer().json().flatten_event(true).boxed(),
-        Ok("text") | Err(_) => layer().with_ansi(io::stderr().is_terminal()).with_target(false).boxed(),
-        Ok(_) => anyhow::bail!("{LOG_FORMAT_VARIABLE} must be text or json"),
-    };
-    Ok(tracing_subscriber::registry()
-        .with(format)
-        .with(targets)
-        .with(tracing_subscriber::filter::dynamic_filter_fn(|_, _| !IS_ENDING.load(Relaxed)))
-        .try_init()?)
-}
-
-/// For a process that is ending. Its parts go in no order, and each would report the loss of the others.
-pub fn end_log() {
-    IS_ENDING.store(true, Relaxed);
 }

@@ -9,6 +9,7 @@
 //! | `end` | nothing |
 
 mod read;
+pub(crate) mod restored;
 mod write;
 
 use serde::{Deserialize, Serialize};

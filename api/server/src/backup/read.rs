@@ -4,26 +4,26 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use hearth_sandbox::pipe::CHUNK_BYTES;
 use hearth_store::{BASE_KEY, Commit, FORMAT_KEY, FORMAT_VERSION, RESTORING, Store, Txn};
+use k8s_openapi::jiff::Timestamp;
+use object_store::ObjectStore;
 use object_store::buffered::BufWriter;
-use object_store::{ObjectStore, ObjectStoreExt};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
-use super::{END, KEY_FILES, MANIFEST, Manifest};
-use crate::blobs::{Location, owner};
+use super::{END, KEY_FILES, MANIFEST, Manifest, restored};
+use crate::blobs::{Location, owner, shape};
 use crate::{Backend, keys};
 
 /// Within what etcd takes in one transaction by default.
 const BATCH_KEYS: usize = 100;
 const BATCH_BYTES: usize = 1 << 20;
-/// More writes than a cluster can have made since its backup, if the clock is of no help.
-const LEAST_LEAP: u64 = 1 << 32;
+const STORE_IN_USE: &str =
+    "the store already holds a cluster; restore into an empty one, and keep this one until that works";
 
 #[derive(Default, Serialize)]
 pub struct Summary {
@@ -57,7 +57,7 @@ pub fn verify(file: &Path) -> Result<Summary> {
             ("keys", name) => summary.keys.extend(
                 KEY_FILES.into_iter().find(|known| *known == name).zip(Some(io::read_to_string(member)?)),
             ),
-            ("blobs", _) => summary.blobs += 1,
+            ("blobs", key) => summary.blobs += usize::from(shape::is_ours(key)),
             ("store", _) => summary.objects += usize::from(entry(member)?.0.starts_with("objects/")),
             _ => has_end = name == END,
         }
@@ -92,7 +92,7 @@ pub fn restore(
     file: &Path,
     folder: &Path,
     backend: &Backend,
-    blobs: &Location,
+    place: &Location,
     takes_blobs_over: bool,
 ) -> Result<Summary> {
     let summary = verify(file)?;
@@ -104,33 +104,33 @@ pub fn restore(
             folder.display()
         );
     }
-    let (store, blobs) = (runtime.block_on(backend.open())?, Arc::<dyn ObjectStore>::from(blobs.open()?));
-    // For a store that is in use, `begin` has the better message.
-    let is_taken = runtime.block_on(owner::of(&*blobs))?.is_some();
-    let in_use = "the blobs belong to another store; restore to other --blobs, or say --replace-blobs, and lose those that are newer than the backup";
-    ensure!(
-        !is_taken
-            || takes_blobs_over
-            || runtime.block_on(store.get(FORMAT_KEY))?.is_some_and(|format| format.value != RESTORING),
-        in_use
-    );
-    runtime.block_on(begin(&*store))?;
-    if is_taken {
-        runtime.block_on(blobs.delete(&owner::KEY.into()))?;
-    }
+    let store = backend.open()?;
+    let blobs = Arc::<dyn ObjectStore>::from(runtime.block_on(place.open())?);
+    runtime.block_on(async {
+        let format = store.get(FORMAT_KEY).await?;
+        ensure!(format.is_none_or(|format| format.value == RESTORING), STORE_IN_USE);
+        if !takes_blobs_over {
+            require_free(place, &*blobs, &*store).await?;
+        }
+        begin(&*store).await?;
+        owner::mark(&*blobs, owner::id_of(&*store).await?).await
+    })?;
     for (name, text) in &summary.keys {
         keys::write_private(&folder.join(name), text)?;
     }
 
+    let now = Timestamp::now();
     let (mut batch, mut keys, mut bytes) = (Txn::default(), 0, 0);
     each_member(file, |name, member| {
         match name.split_once('/') {
-            Some(("blobs", key)) => runtime.block_on(put(
+            // A backup may hold other people's files from the same bucket, which are not ours to put back.
+            Some(("blobs", key)) if shape::is_ours(key) => runtime.block_on(put(
                 BufWriter::new(blobs.clone(), object_store::path::Path::parse(key)?),
                 member,
             ))?,
             Some(("store", _)) => {
                 let (key, value) = entry(member)?;
+                let value = restored::marked(&key, &value, now).unwrap_or(value);
                 if keys == BATCH_KEYS || (keys > 0 && bytes + value.len() > BATCH_BYTES) {
                     runtime.block_on(store.commit(std::mem::take(&mut batch)))?;
                     (keys, bytes) = (0, 0);
@@ -142,31 +142,43 @@ pub fn restore(
         }
         Ok(())
     })?;
-    // By the clock, so that it is also ahead of an earlier restore of the same backup.
-    let base = (SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64).max(summary.revision + LEAST_LEAP);
+    let base = restored::base_after(summary.revision);
     runtime.block_on(
         store.commit(batch.put(BASE_KEY, base.to_string()).put(FORMAT_KEY, FORMAT_VERSION.to_string())),
     )?;
     Ok(summary)
 }
 
+/// Fails unless the place is empty, or is that of a restore into this store which was cut short.
+async fn require_free(place: &Location, blobs: &dyn ObjectStore, store: &dyn Store) -> Result<()> {
+    if let Some(theirs) = owner::of(blobs).await? {
+        ensure!(
+            store.get(owner::KEY).await?.is_some_and(|ours| ours.value == theirs),
+            "the blobs belong to another store; restore to other --blobs, or say --replace-blobs, and lose those that are newer than the backup"
+        );
+    } else if let Some(file) = owner::any_file(blobs, |_| true).await? {
+        bail!(
+            "{place} is not empty: it holds {file}; restore to an empty bucket or prefix, or say --replace-blobs"
+        );
+    }
+    Ok(())
+}
+
 /// Claims an empty store, or empties one that an earlier restore left half done.
 async fn begin(store: &dyn Store) -> Result<()> {
-    let in_use =
-        "the store already holds a cluster; restore into an empty one, and keep this one until that works";
     let Some(format) = store.get(FORMAT_KEY).await? else {
         ensure!(
             matches!(
                 store.commit(Txn::default().check(FORMAT_KEY, None).put(FORMAT_KEY, RESTORING)).await?,
                 Commit::Done(_)
             ),
-            in_use
+            STORE_IN_USE
         );
         return Ok(());
     };
-    ensure!(format.value == RESTORING, in_use);
+    ensure!(format.value == RESTORING, STORE_IN_USE);
     for entries in store.snapshot().await?.entries.chunks(BATCH_KEYS) {
-        let left = entries.iter().filter(|entry| entry.key != FORMAT_KEY);
+        let left = entries.iter().filter(|entry| entry.key != FORMAT_KEY && entry.key != owner::KEY);
         store.commit(left.fold(Txn::default(), |txn, entry| txn.delete(&entry.key))).await?;
     }
     Ok(())

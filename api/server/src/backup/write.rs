@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
-use futures::TryStreamExt;
 use hearth_sandbox::pipe;
 use hearth_store::{BASE_KEY, Entry, FORMAT_KEY, FORMAT_VERSION};
 use hearth_types::Snapshot;
@@ -55,10 +54,7 @@ fn copy_blobs(
     archive: &mut tar::Builder<impl Write>,
 ) -> io::Result<HashSet<String>> {
     let (store, mut copied) = (api.blobs.store(), HashSet::new());
-    for ObjectMeta { location, .. } in runtime.block_on(store.list(None).try_collect::<Vec<_>>())? {
-        if location.as_ref() == blobs::owner::KEY {
-            continue;
-        }
+    for ObjectMeta { location, .. } in runtime.block_on(api.blobs.all()).map_err(io::Error::other)? {
         let blob = match runtime.block_on(store.get(&location)) {
             // No object of this backup needs content that has been unused since before it began.
             Err(object_store::Error::NotFound { .. })

@@ -10,7 +10,7 @@ use hearth_types::{Digest, Snapshot};
 use k8s_openapi::api::core::v1::Namespace;
 use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 
-use super::{Blobs, CONTENT, DELETING, Key, LOGS, SNAPSHOTS, Space, UNUSED, failed, if_found, snapshot_key};
+use super::{Blobs, CONTENT, DELETING, LOGS, Space, UNUSED, failed, if_found, snapshot_key};
 use crate::cache::Cache;
 use crate::catalog;
 use crate::error::Result;
@@ -53,10 +53,7 @@ impl Blobs {
 
     async fn sweep_snapshots(&self, cache: &Cache) -> Result<()> {
         // In this order: a Snapshot exists before its blob does, so one that is listed has been seen.
-        let mut stored = Vec::new();
-        for namespace in self.folders(None).await? {
-            stored.extend(self.list(&Key::from_iter([&*namespace, SNAPSHOTS])).await?);
-        }
+        let stored = self.snapshots().await?;
         cache.catch_up().await?;
         let mut used = HashSet::new();
         for snapshot in cache.read().table(catalog::of::<Snapshot>()).objects() {
@@ -73,10 +70,10 @@ impl Blobs {
     }
 
     async fn sweep_spaces(&self, cache: &Cache) -> Result<()> {
-        let spaces = self.folders(None).await?;
+        let spaces = self.spaces().await?;
         cache.catch_up().await?;
         let mut mentioned = mentions(cache);
-        for space in spaces.into_iter().map(Space) {
+        for space in spaces {
             for piece in self.list(&space.key(&[LOGS])).await? {
                 if is_older(&piece, self.retention.logs) {
                     self.delete(&piece.location).await?;

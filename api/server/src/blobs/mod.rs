@@ -10,26 +10,26 @@
 //! | `SPACE/logs/MACHINE/UID/SEGMENT-INDEX` | a piece of a log |
 //!
 //! `SPACE` is the namespace's UID, so that a later namespace of the same name inherits nothing.
+//!
+//! Other files may lie beside these. Nothing lists, copies or deletes a key that has none of these shapes (`shape.rs`).
 
 mod collect;
+mod location;
 pub mod logs;
 pub mod owner;
+pub mod shape;
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::body::Body;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future};
 use hearth_types::digest::Hasher;
 use hearth_types::{Digest, limits};
 use k8s_openapi::api::core::v1::Namespace;
-use object_store::aws::AmazonS3Builder;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::prefix::PrefixStore;
-use object_store::{ClientOptions, RetryConfig};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, WriteMultipart};
 
+pub use self::location::Location;
 use crate::cache::{self, State};
 use crate::catalog;
 use crate::error::{ApiError, Result};
@@ -56,45 +56,6 @@ pub struct Retention {
 pub struct Blobs {
     store: Box<dyn ObjectStore>,
     retention: Retention,
-}
-
-/// Where the blobs are kept.
-#[derive(Clone)]
-pub enum Location {
-    Folder(PathBuf),
-    /// `s3://BUCKET/PREFIX`. The `AWS_` variables give the endpoint and the credentials.
-    Bucket(String),
-}
-
-impl Location {
-    pub fn open(&self) -> anyhow::Result<Box<dyn ObjectStore>> {
-        Ok(match self {
-            Self::Folder(folder) => {
-                std::fs::create_dir_all(folder)?;
-                remove_staged(folder)?;
-                Box::new(
-                    LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true),
-                )
-            }
-            Self::Bucket(url) => {
-                let prefix = url.splitn(4, '/').nth(3).unwrap_or_default();
-                // A part of a large blob may take long, and a request that has stalled must not.
-                let client =
-                    ClientOptions::new().with_timeout_disabled().with_read_timeout(Duration::from_secs(60));
-                let allows_http = std::env::var("AWS_ALLOW_HTTP").is_ok_and(|flag| flag == "true");
-                let retry = RetryConfig {
-                    max_retries: 4,
-                    retry_timeout: Duration::from_secs(15),
-                    ..Default::default()
-                };
-                let bucket = AmazonS3Builder::from_env()
-                    .with_url(url)
-                    .with_client_options(client.with_allow_http(allows_http))
-                    .with_retry(retry);
-                Box::new(PrefixStore::new(bucket.build()?, prefix))
-            }
-        })
-    }
 }
 
 /// One namespace's part of the store.
@@ -137,28 +98,22 @@ fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// An upload that was cut short by a crash is left as `NAME#NUMBER`, which no listing shows.
-fn remove_staged(folder: &Path) -> std::io::Result<()> {
-    for entry in std::fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            remove_staged(&entry.path())?;
-        } else if entry.file_name().as_encoded_bytes().contains(&b'#') {
-            std::fs::remove_file(entry.path())?;
+/// An upload that is aborted unless it is finished. A request's handler is simply dropped when its client goes away, and a
+/// bucket would keep the parts, unseen and paid for.
+struct Upload(Option<WriteMultipart>);
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(upload) = self.0.take() {
+            tokio::spawn(upload.abort());
         }
     }
-    Ok(())
 }
 
 impl Blobs {
-    pub async fn open(
-        location: &Location,
-        retention: Retention,
-        objects: &dyn hearth_store::Store,
-    ) -> anyhow::Result<Self> {
-        let store = location.open()?;
-        owner::claim(&*store, objects).await?;
-        Ok(Self { store, retention })
+    /// `store` must have been claimed.
+    pub fn new(store: Box<dyn ObjectStore>, retention: Retention) -> Self {
+        Self { store, retention }
     }
 
     pub fn store(&self) -> &dyn ObjectStore {
@@ -171,14 +126,15 @@ impl Blobs {
 
     /// The blob appears whole or not at all, and only if it has the `expected` digest.
     pub async fn put(&self, key: &Key, body: &mut Body, expected: Option<&Digest>) -> Result<()> {
-        let mut upload = WriteMultipart::new(self.store.put_multipart(key).await.map_err(failed)?);
-        match Self::fill(&mut upload, body, expected).await {
-            Ok(()) => upload.finish().await.map(drop).map_err(failed),
-            Err(error) => {
-                let _ = upload.abort().await;
-                Err(error)
-            }
+        let mut upload = Upload(None);
+        let parts =
+            upload.0.insert(WriteMultipart::new(self.store.put_multipart(key).await.map_err(failed)?));
+        Self::fill(parts, body, expected).await?;
+        if let Some(parts) = upload.0.take() {
+            // On a task of its own, so that it ends one way or the other.
+            tokio::spawn(parts.finish()).await.map_err(ApiError::internal)?.map_err(failed)?;
         }
+        Ok(())
     }
 
     async fn fill(upload: &mut WriteMultipart, body: &mut Body, expected: Option<&Digest>) -> Result<()> {
@@ -234,8 +190,36 @@ impl Blobs {
         start(blob.size).await
     }
 
+    /// Only those of our shape.
     async fn list(&self, prefix: &Key) -> Result<Vec<ObjectMeta>> {
-        self.store.list(Some(prefix)).try_collect().await.map_err(failed)
+        let ours = self
+            .store
+            .list(Some(prefix))
+            .try_filter(|blob| future::ready(shape::is_ours(blob.location.as_ref())));
+        ours.try_collect().await.map_err(failed)
+    }
+
+    /// Every blob of ours.
+    pub async fn all(&self) -> Result<Vec<ObjectMeta>> {
+        let mut all = self.snapshots().await?;
+        for space in self.spaces().await? {
+            for kind in [CONTENT, UNUSED, DELETING, LOGS] {
+                all.extend(self.list(&space.key(&[kind])).await?);
+            }
+        }
+        Ok(all)
+    }
+
+    async fn snapshots(&self) -> Result<Vec<ObjectMeta>> {
+        let mut all = Vec::new();
+        for namespace in self.folders(None).await?.iter().filter(|name| shape::is_name(name)) {
+            all.extend(self.list(&Key::from_iter([namespace, SNAPSHOTS])).await?);
+        }
+        Ok(all)
+    }
+
+    async fn spaces(&self) -> Result<Vec<Space>> {
+        Ok(self.folders(None).await?.into_iter().filter(|name| shape::is_uid(name)).map(Space).collect())
     }
 
     /// The names one level below `prefix` that have something beneath them.

@@ -10,7 +10,7 @@ mod table;
 mod topics;
 
 use std::sync::Arc;
-
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
@@ -41,6 +41,8 @@ pub struct Cache {
     topics: Vec<Topics>,
     /// Since when the store has given no sign that our watch is current.
     in_doubt_since: parking_lot::Mutex<Option<Instant>>,
+    /// The store went back in time, so this copy will never be right again.
+    is_void: AtomicBool,
     rounds: Rounds,
 }
 
@@ -52,6 +54,7 @@ impl Cache {
             changes: catalog::all().iter().map(|_| watch::Sender::new(())).collect(),
             topics: catalog::all().iter().map(|_| Topics::default()).collect(),
             in_doubt_since: None.into(),
+            is_void: false.into(),
             rounds: Rounds::default(),
             state: RwLock::new(state),
             store,
@@ -90,10 +93,16 @@ impl Cache {
 
     /// Whether it may be missing changes. Its watchers had better go to another server.
     pub fn is_cut_off(&self) -> bool {
-        self.in_doubt_since.lock().is_some_and(|since| since.elapsed() > CUT_OFF_AFTER)
+        self.is_void.load(Relaxed)
+            || self.in_doubt_since.lock().is_some_and(|since| since.elapsed() > CUT_OFF_AFTER)
     }
 
-    /// Keeps the cache current, without end.
+    /// Fails once the store has gone back in time.
+    pub fn require_valid(&self) -> Result<(), StoreError> {
+        if self.is_void.load(Relaxed) { Err(StoreError::WentBack) } else { Ok(()) }
+    }
+
+    /// Keeps the cache current. It returns only if the store has gone back in time.
     pub async fn follow(&self) {
         let (mut reported, mut is_cut_off) = (None, false);
         loop {
@@ -102,6 +111,11 @@ impl Cache {
                 Err(StoreError::Compacted) => self.reload().await.err(),
                 ended => ended.err(),
             };
+            if failure == Some(StoreError::WentBack) {
+                tracing::error!("{}; until then this server answers no request", StoreError::WentBack);
+                self.is_void.store(true, Relaxed);
+                return self.wake_all(false);
+            }
             if let Some(error) = failure {
                 self.in_doubt_since.lock().get_or_insert_with(Instant::now);
                 let was_cut_off = std::mem::replace(&mut is_cut_off, self.is_cut_off());

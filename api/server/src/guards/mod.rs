@@ -142,6 +142,9 @@ pub fn claim_fits(
     if stored.is_none() && host.spec.unschedulable {
         return Err(refuse(format!("the Host {} is drained", spec.host)));
     }
+    if stored.is_none() && host.has_disk_pressure() {
+        return Err(refuse(format!("the disk of the Host {} is nearly full", spec.host)));
+    }
     let (txn, new_volumes) = match stored {
         None => volumes::take(txn, state, key, &spec)?,
         Some(_) => (txn, Load::default()),

@@ -1,29 +1,52 @@
 //! A Volume is on one host, has one writer, and is not deleted while something uses it.
 //!
-//! All Placements that hold a Volume are on its host, so that host's guard key makes them take turns.
+//! All Placements that hold a Volume are on its host, so that host's guard key makes them take turns. Whatever names a
+//! Volume rewrites its namespace's guard key, which the deletion of one checks.
+//!
+//! Objects are read as plain JSON here, so that one which this release cannot decode still counts.
 
 use hearth_store::Txn;
-use hearth_types::machine::Mount;
+use hearth_types::labels::ORPHAN_FINALIZER;
+use hearth_types::machine::{Mount, Phase};
 use hearth_types::placement::Load;
 use hearth_types::{App, Host, Machine, Placement, PlacementSpec, Task, Volume};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{rewritten, unchanged};
-use crate::admission::Admit;
 use crate::cache::{Key, Object, State};
+use crate::catalog::{self, Resource};
 use crate::error::{ApiError, Result};
-use crate::{catalog, layout};
+use crate::layout;
 
-/// The objects of one kind in a namespace, but for those that do not have `word` in them.
-fn mentioning<'a, K: Admit>(state: &'a State, namespace: &'a str, word: &'a str) -> impl Iterator<Item = K> {
-    let objects =
-        state.table(catalog::of::<K>()).objects().filter(move |object| object.key.namespace() == namespace);
-    objects
-        .filter(move |object| str::from_utf8(&object.json).is_ok_and(|text| text.contains(word)))
-        .filter_map(|object| object.typed().ok())
+/// The objects of one kind in a namespace, but for those that are sure not to have `word` in them.
+fn mentioning<'a>(state: &'a State, resource: &Resource, namespace: &str, word: &str) -> Vec<&'a Object> {
+    let may_mention = |object: &Object| {
+        !object.is_readable || str::from_utf8(&object.json).is_ok_and(|text| text.contains(word))
+    };
+    let objects = state.table(resource).objects().map(|object| &**object);
+    objects.filter(|object| object.key.namespace() == namespace && may_mention(object)).collect()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The Volumes that an App, a Task or a Machine names.
+fn mounts<'a>(resource: &Resource, object: &'a Value) -> &'a [Value] {
+    if resource.is::<Machine>() {
+        items(&object["spec"]["volumes"])
+    } else if resource.is::<App>() || resource.is::<Task>() {
+        items(&object["spec"]["template"]["volumes"])
+    } else {
+        &[]
+    }
+}
+
+/// For any write that could make an object the user of a Volume. A deletion that has not seen it is judged again.
+pub fn announce_user(txn: Txn, resource: &Resource, key: &Key, object: &Value) -> Txn {
+    if mounts(resource, object).is_empty() { txn } else { txn.put(layout::volume_guard(key.namespace()), "") }
 }
 
 /// For a new Placement. A Volume that is on no host yet gets the Placement's in the same transaction. Gives what those add to the host.
@@ -43,10 +66,12 @@ pub(super) fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec)
             .get(index)
             .filter(|uid| volume.metadata.uid.as_ref() == Some(uid))
             .ok_or_else(gone)?;
-        if let Some(holder) = mentioning::<Placement>(state, key.namespace(), uid)
-            .find(|other| other.spec.volumes.contains(uid))
+        let holds_it =
+            |other: &&Object| items(&other.value()["spec"]["volumes"]).iter().any(|held| held == uid);
+        if let Some(holder) =
+            mentioning(state, catalog::of::<Placement>(), key.namespace(), uid).into_iter().find(holds_it)
         {
-            return Err(refuse(format!("the Machine {} has the Volume {name}", holder.name_any())));
+            return Err(refuse(format!("the Machine {} has the Volume {name}", holder.key.name())));
         }
         txn = unchanged(txn, volumes, &cached);
         match volume.status.and_then(|status| status.host.zip(status.isolation)) {
@@ -81,44 +106,54 @@ pub fn growth_fits(txn: Txn, state: &State, volume: &Value, stored: &Object) -> 
 }
 
 /// Refused, and not put off: an App has no Machine for a moment in each rollout, and would lose its data then.
-pub fn is_unused(state: &State, key: &Key) -> Result<()> {
-    let (namespace, name) = (key.namespace(), key.name());
-    if state
-        .get(catalog::of::<Namespace>(), &Key::new("", namespace))
-        .is_none_or(|namespace| namespace.is_deleting)
-    {
-        return Ok(());
+pub fn is_unused(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
+    let namespace = state.get(catalog::of::<Namespace>(), &Key::new("", key.namespace()));
+    if namespace.is_none_or(|namespace| namespace.is_deleting) {
+        return Ok(txn);
     }
-    let uses =
-        |mounts: &[Mount], is_deleted: bool| !is_deleted && mounts.iter().any(|mount| mount.name == name);
-    let apps = mentioning::<App>(state, namespace, name)
-        .filter(|app| uses(&app.spec.template.spec.volumes, app.metadata.deletion_timestamp.is_some()));
-    let tasks = mentioning::<Task>(state, namespace, name)
-        .filter(|task| uses(&task.spec.template.spec.volumes, task.metadata.deletion_timestamp.is_some()));
-    let machines = mentioning::<Machine>(state, namespace, name).filter(|machine| {
-        uses(&machine.spec.volumes, machine.phase().is_finished() || is_on_its_way_out(state, machine))
-    });
-    let mut users = (apps.map(|app| format!("App {}", app.name_any())))
-        .chain(tasks.map(|task| format!("Task {}", task.name_any())))
-        .chain(machines.map(|machine| format!("Machine {}", machine.name_any())));
-    users.next().map_or(Ok(()), |user| {
-        let why = format_args!(
-            "the {user} uses it; delete that first, and deleting the Volume then erases its data"
-        );
-        Err(ApiError::forbidden(catalog::of::<Volume>(), name, why))
-    })
+    for resource in [catalog::of::<App>(), catalog::of::<Task>(), catalog::of::<Machine>()] {
+        for user in mentioning(state, resource, key.namespace(), key.name())
+            .into_iter()
+            .filter(|user| !user.is_deleting)
+        {
+            let object = user.value();
+            let does = if !user.is_readable {
+                "cannot be read, and may use"
+            } else if mounts(resource, &object).iter().any(|mount| mount["name"] == key.name())
+                && !(resource.is::<Machine>() && is_done(state, key.namespace(), &object))
+            {
+                "uses"
+            } else {
+                continue;
+            };
+            let why = format_args!(
+                "the {} {} {does} it; delete that first, and deleting the Volume then erases its data",
+                resource.kind,
+                user.key.name()
+            );
+            return Err(ApiError::forbidden(catalog::of::<Volume>(), key.name(), why));
+        }
+    }
+    let guard = layout::volume_guard(key.namespace());
+    let last_written = state.guard(&guard);
+    Ok(txn.check(guard, last_written))
 }
 
-/// It is deleted, or its owner is.
-fn is_on_its_way_out(state: &State, machine: &Machine) -> bool {
-    let namespace = machine.namespace().unwrap_or_default();
-    let is_gone = |owner: &k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference| {
-        let kind = catalog::all().iter().find(|resource| resource.kind == owner.kind && resource.namespaced);
-        kind.is_some_and(|kind| {
-            let found = state.get(kind, &Key::new(&namespace, &owner.name));
-            found.is_none_or(|found| found.is_deleting || found.value()["metadata"]["uid"] != owner.uid)
-        })
+/// Whether a Machine has finished, or goes with its owners.
+fn is_done(state: &State, namespace: &str, machine: &Value) -> bool {
+    let takes_it_along = |owner: &Value| {
+        let is_its_kind = |resource: &&Resource| owner["kind"] == *resource.kind && resource.namespaced;
+        let Some(resource) = catalog::all().iter().find(is_its_kind) else { return false };
+        let Some(found) =
+            state.get(resource, &Key::new(namespace, owner["name"].as_str().unwrap_or_default()))
+        else {
+            return true;
+        };
+        let metadata = &found.value()["metadata"];
+        let orphans_it = items(&metadata["finalizers"]).iter().any(|held| held == ORPHAN_FINALIZER);
+        found.is_readable && (metadata["uid"] != owner["uid"] || (found.is_deleting && !orphans_it))
     };
-    let owners = machine.owner_references();
-    machine.metadata.deletion_timestamp.is_some() || (!owners.is_empty() && owners.iter().all(is_gone))
+    let owners = items(&machine["metadata"]["ownerReferences"]);
+    Phase::deserialize(&machine["status"]["phase"]).is_ok_and(|phase| phase.is_finished())
+        || (!owners.is_empty() && owners.iter().all(takes_it_along))
 }

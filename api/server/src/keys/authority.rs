@@ -33,6 +33,16 @@ impl Authority {
         Ok(Self::params()?.self_signed(&KeyPair::from_pem(key)?)?.pem())
     }
 
+    pub(super) fn public_key(key: &str) -> Result<Vec<u8>> {
+        Ok(KeyPair::from_pem(key)?.public_key_raw().into())
+    }
+
+    /// The public key in a certificate.
+    pub(super) fn certified_key(certificate: &str) -> Result<Vec<u8>> {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes())?;
+        Ok(pem.parse_x509()?.public_key().subject_public_key.data.to_vec())
+    }
+
     /// Whether less than half is left of a lifetime such as the authority's. Signed again with the same key, it stands
     /// for the same certificates.
     pub(super) fn is_due(certificate: &str) -> Result<bool> {
@@ -170,7 +180,7 @@ mod tests {
         std::fs::write(folder.path().join("pki/ca.key"), key.serialize_pem()).unwrap();
         std::fs::write(folder.path().join("pki/ca.crt"), &old).unwrap();
         let [first, second] =
-            [(); 2].map(|()| crate::Keys::open(folder.path()).unwrap().authority.certificate);
+            [(); 2].map(|()| crate::Keys::create(folder.path()).unwrap().authority.certificate);
         assert!(Authority::is_due(&old).unwrap() && !Authority::is_due(&first).unwrap());
         assert_eq!(first, second);
         assert_eq!(std::fs::read_to_string(folder.path().join("pki/ca.key")).unwrap(), key.serialize_pem());

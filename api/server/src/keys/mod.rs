@@ -1,16 +1,20 @@
 //! The cluster's keys, and the files in the data folder that hold them.
+//!
+//! A key is made only for a cluster that has none. Once something depends on it, a missing key is refused by name: a new
+//! one would look right, and open nothing.
 
 mod authority;
 mod seal;
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hearth_disk::Survives;
 use hearth_types::{labels, manifest};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
@@ -20,6 +24,10 @@ pub(crate) use self::authority::GROUP_SEPARATOR;
 pub use self::seal::Seal;
 
 const MIN_TOKEN_CHARS: usize = 16;
+const CA_KEY: &str = "pki/ca.key";
+const CA_CERTIFICATE: &str = "pki/ca.crt";
+const SECRETS_KEY: &str = "pki/secrets.key";
+const KUBECONFIG: &str = "kubeconfig";
 
 #[derive(Clone)]
 pub struct Keys {
@@ -30,19 +38,34 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Reads the keys in a data folder, and makes those that are missing.
+    /// For a new store: makes the keys that the data folder lacks.
+    pub(crate) fn create(folder: &Path) -> Result<Self> {
+        require_authority_key(folder)?;
+        read_or_make(&folder.join(SECRETS_KEY), random_hex)?;
+        Self::open(folder)
+    }
+
+    /// Reads the keys of a cluster that exists.
     pub fn open(folder: &Path) -> Result<Self> {
-        let pki = folder.join("pki");
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&pki)
-            .with_context(|| format!("cannot make {}", pki.display()))?;
-        let key = read_or_make(&pki.join("ca.key"), Authority::new_key)?;
-        let mut certificate = read_or_make(&pki.join("ca.crt"), || Authority::new_certificate(&key))?;
-        if Authority::is_due(&certificate).context("pki/ca.crt is damaged")? {
+        ensure!(
+            folder.join(SECRETS_KEY).exists(),
+            "{} is missing, and the store does not open without it; copy `pki` from another server of this cluster, or take it from a backup",
+            folder.join(SECRETS_KEY).display()
+        );
+        require_authority_key(folder)?;
+        let key = read_or_make(&folder.join(CA_KEY), Authority::new_key)?;
+        let public_key = Authority::public_key(&key).context("pki/ca.key is damaged")?;
+        let mut certificate =
+            read_or_make(&folder.join(CA_CERTIFICATE), || Authority::new_certificate(&key))?;
+        ensure!(
+            Authority::certified_key(&certificate).context("pki/ca.crt is damaged")? == public_key,
+            "{} is not the key of {CA_CERTIFICATE}; {}",
+            folder.join(CA_KEY).display(),
+            HOW_TO_MEND_THE_AUTHORITY
+        );
+        if Authority::is_due(&certificate)? {
             certificate = Authority::new_certificate(&key)?;
-            write_private(&pki.join("ca.crt"), &certificate)?;
+            write_private(&folder.join(CA_CERTIFICATE), &certificate)?;
         }
         let admin_token = read_or_make(&folder.join("admin.token"), random_hex)?.trim().to_owned();
         ensure!(
@@ -51,7 +74,7 @@ impl Keys {
         );
         Ok(Self {
             authority: Authority::new(&key, certificate).context("pki/ca.key is damaged")?,
-            seal: Seal::new(&read_or_make(&pki.join("secrets.key"), random_hex)?)
+            seal: Seal::new(&read_or_make(&folder.join(SECRETS_KEY), random_hex)?)
                 .context("pki/secrets.key is damaged")?,
             admin_token,
             folder: folder.into(),
@@ -67,7 +90,7 @@ impl Keys {
             labels::DEFAULT_NAMESPACE,
             &json!({"token": self.admin_token}),
         );
-        let path = self.folder.join("kubeconfig");
+        let path = self.folder.join(KUBECONFIG);
         write_private(&path, &manifest::to_yaml(&config))?;
         Ok(path)
     }
@@ -101,6 +124,16 @@ impl Keys {
     }
 }
 
+const HOW_TO_MEND_THE_AUTHORITY: &str = "copy it from another server or take it from a backup; or remove pki/ca.crt and kubeconfig for a new authority, and then make every kubeconfig and join every host again";
+
+/// Fails if the authority's key is missing, and something is left that trusts it.
+fn require_authority_key(folder: &Path) -> Result<()> {
+    let is_trusted = [CA_CERTIFICATE, KUBECONFIG].iter().any(|file| folder.join(file).exists());
+    let key = folder.join(CA_KEY);
+    ensure!(key.exists() || !is_trusted, "{} is missing; {HOW_TO_MEND_THE_AUTHORITY}", key.display());
+    Ok(())
+}
+
 fn random_hex() -> Result<String> {
     let mut bytes = [0; 32];
     SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the system gave no random bytes"))?;
@@ -127,11 +160,7 @@ pub fn write_private(path: &Path, text: &str) -> Result<()> {
     let write = || {
         let folder = path.parent().unwrap_or(path);
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder)?.sync_all()
+        hearth_disk::replace(path, text.as_bytes(), 0o600, Survives::PowerLoss)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

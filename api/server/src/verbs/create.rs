@@ -56,6 +56,7 @@ pub fn plan(api: &Api, call: &Call, options: &Options, wanted: Wanted<'_>) -> Re
     if let Some(found) = state.get(resource, &key) {
         return Err(ApiError::already_exists(resource, key.name(), found.is_deleting));
     }
+    txn = guards::volumes::announce_user(txn, resource, &key, &object);
     if resource.is::<Host>() {
         txn = guards::subnet_is_unique(txn, &state, &api.cluster_ranges, &key, &mut object)?;
     }

@@ -26,6 +26,8 @@ const CONCURRENT_DELETIONS: usize = 32;
 pub struct Deletion {
     dry_run: bool,
     preconditions: Value,
+    /// For a collection. An object that stops matching before the commit is not deleted.
+    selector: Option<Selector>,
     /// The finalizer that tells the garbage collector what to do with dependents.
     finalizer: Option<&'static str>,
 }
@@ -48,7 +50,7 @@ impl Deletion {
             }
         };
         let dry_run = query.dry_run()? || options.dry_run.is_some_and(|stages| !stages.is_empty());
-        Ok(Self { dry_run, preconditions: json!(options.preconditions), finalizer })
+        Ok(Self { dry_run, preconditions: json!(options.preconditions), selector: None, finalizer })
     }
 }
 
@@ -62,20 +64,30 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
             .cache
             .read()
             .get(resource, &key)
+            .filter(|cached| deletion.selector.as_ref().is_none_or(|selector| selector.matches(cached)))
             .ok_or_else(|| ApiError::not_found(call.resource, key.name()))?;
         let stored = cached.value();
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
-        if resource.is::<Volume>() && !cached.is_deleting {
-            guards::volumes::is_unused(&api.cache.read(), &key)?;
+        if cached.is_deleting {
+            return Ok(Plan::keep(stored));
         }
-        match resource.rules.admit(&mut marked(&stored, deletion.finalizer), Some(&stored)) {
-            Ok(_) if cached.is_deleting => Ok(Plan::keep(stored)),
-            Ok(admitted) if !write::is_released(&admitted.object) => {
-                Plan::put(api, Txn::default(), call, &key, Some(&cached), admitted.object)
-            }
-            // No controller can read an object that fails admission, so none would ever release it.
-            Ok(_) | Err(_) => Ok(Plan::remove(resource, &cached, stored)),
+        let mut txn = Txn::default();
+        if resource.is::<Volume>() {
+            txn = guards::volumes::is_unused(txn, &api.cache.read(), &key)?;
         }
+        // It has no UID, so nothing can belong to it, and no write could ever release it.
+        if !cached.is_readable {
+            return Ok(Plan::remove(txn, resource, &cached, stored));
+        }
+        let mut object = marked(&stored, deletion.finalizer);
+        // Admission may add a finalizer or a status here, but has no say.
+        if let Ok(admitted) = resource.rules.admit(&mut object, Some(&stored)) {
+            object = admitted.object;
+        }
+        if write::is_released(&object) {
+            return Ok(Plan::remove(txn, resource, &cached, stored));
+        }
+        Plan::put(api, txn, call, &key, Some(&cached), object)
     })
     .await
 }
@@ -83,9 +95,6 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
 fn marked(stored: &Value, finalizer: Option<&str>) -> Value {
     let mut object = stored.clone();
     let metadata = &mut object["metadata"];
-    if !metadata["deletionTimestamp"].is_null() {
-        return object;
-    }
     metadata["resourceVersion"] = Value::Null;
     metadata["deletionTimestamp"] = json!(Time(Timestamp::now()));
     metadata["deletionGracePeriodSeconds"] = 0.into();
@@ -103,7 +112,8 @@ pub async fn collection(
     payload: &Payload,
     form: Form,
 ) -> Result<Response> {
-    let (selector, deletion) = (Selector::parse(call, query)?, Deletion::parse(query, payload)?);
+    let selector = Selector::parse(call, query)?;
+    let deletion = Deletion::parse(query, payload)?;
     api.cache.catch_up().await?;
     let (revision, chosen) = {
         let state = api.cache.read();
@@ -114,6 +124,7 @@ pub async fn collection(
             ),
         )
     };
+    let deletion = Deletion { selector: Some(selector), ..deletion };
     let calls = Vec::from_iter(chosen.iter().filter(|object| !object.is_deleting).map(|object| Call {
         verb: Verb::Delete,
         name: object.key.name().into(),

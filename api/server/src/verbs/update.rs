@@ -12,7 +12,7 @@ use super::{create, scale};
 use crate::auth::{self, Access};
 use crate::catalog::Subresource;
 use crate::error::{ApiError, Result};
-use crate::request::Call;
+use crate::request::{Call, Verb};
 use crate::wire::patch::Patch;
 use crate::{Api, guards};
 
@@ -91,6 +91,11 @@ pub fn plan<'a>(
     let (resource, key) = (call.resource, call.key());
     let cached =
         api.cache.read().get(resource, &key).ok_or_else(|| ApiError::not_found(resource, &call.name))?;
+    // All that a patch would start from is the name, and so it would erase the rest.
+    if !cached.is_readable && (call.verb == Verb::Patch || call.subresource.is_some()) {
+        let why = "what is stored of it cannot be read, so it can only be replaced or deleted";
+        return Err(ApiError::unprocessable(format_args!("{} {:?}: {why}", resource.kind, call.name)));
+    }
     let stored = cached.value();
     let allows =
         |stored: Option<&Value>, object: &Value| auth::may_write(&api.cache.read(), call, stored, object);
@@ -99,27 +104,31 @@ pub fn plan<'a>(
     if !is_change {
         return Ok(Plan::keep(object).with_warnings(warnings));
     }
-    if resource.is_own() && object["spec"] != stored["spec"] {
+    let changes_spec = object["spec"] != stored["spec"];
+    if resource.is_own() && changes_spec {
         object["metadata"]["generation"] =
             (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
     }
     if write::is_released(&object) {
-        return Ok(Plan::remove(resource, &cached, object));
+        return Ok(Plan::remove(Txn::default(), resource, &cached, object));
     }
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.remove("resourceVersion");
     }
     let mut txn = Txn::default();
+    if call.subresource.is_none() {
+        txn = guards::volumes::announce_user(txn, resource, &key, &object);
+    }
     if resource.is::<App>() {
         txn = guards::host_names_are_free(txn, &api.cache.read(), &api.site, &key, &object, Some(&cached))?;
     }
     if resource.is::<Machine>() {
         txn = guards::host_is_still_lost(txn, &api.cache.read(), &key, &object, &stored)?;
     }
-    if resource.is::<Volume>() {
+    if resource.is::<Volume>() && changes_spec {
         txn = guards::volumes::growth_fits(txn, &api.cache.read(), &object, &cached)?;
     }
-    if resource.is::<Placement>() {
+    if resource.is::<Placement>() && changes_spec {
         (txn, _) = guards::claim_fits(txn, &api.cache.read(), &api.runs, &key, &object, Some(&cached))?;
     }
     Ok(Plan::put(api, txn, call, &key, Some(&cached), object)?.with_warnings(warnings))

@@ -19,6 +19,9 @@ use crate::wire::form::Form;
 use crate::wire::raw;
 use crate::{Api, audit, layout, ownership};
 
+/// What a user may still add to an object while the disk is full: enough to scale it, suspend it or mend a field.
+const SMALL_GROWTH: usize = 1024;
+
 /// The metadata that only the server sets.
 pub const SERVER_FIELDS: [&str; 5] =
     ["uid", "creationTimestamp", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"];
@@ -133,6 +136,10 @@ impl Plan {
                 json.len()
             )));
         }
+        let grows = stored.is_none_or(|stored| json.len() > stored.json.len() + SMALL_GROWTH);
+        if grows && !may_exceed && !call.identity.is_ours() {
+            api.store_health.require_room()?;
+        }
         // A dry run answers with the version that it was tried on.
         if let Some(stored) = stored {
             object["metadata"]["resourceVersion"] = stored.revision.to_string().into();
@@ -144,14 +151,16 @@ impl Plan {
         Ok(Self { txn: Some(txn), ticket: None, written: Written { object, warnings: Vec::new(), effect } })
     }
 
-    pub fn remove(resource: &Resource, stored: &Object, object: Value) -> Self {
+    pub fn remove(txn: Txn, resource: &Resource, stored: &Object, object: Value) -> Self {
         let path = layout::object_key(resource, &stored.key);
-        let mut txn = Txn::default().check(&path, Some(stored.revision)).delete(path);
+        let mut txn = txn.check(&path, Some(stored.revision)).delete(path);
         if resource.is::<Host>() {
             txn = txn.delete(layout::host_guard(stored.key.name()));
         }
         if resource.is::<Namespace>() {
-            txn = txn.delete(layout::zone_key(stored.key.name()));
+            txn = txn
+                .delete(layout::zone_key(stored.key.name()))
+                .delete(layout::volume_guard(stored.key.name()));
         }
         Self {
             txn: Some(txn),
@@ -177,7 +186,9 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
     loop {
         match plan() {
             Ok(Plan { txn: Some(txn), ticket, mut written }) if !dry_run => {
-                match send(api, txn, ticket).await? {
+                let outcome = send(api, txn, ticket).await;
+                api.store_health.note(&outcome);
+                match outcome? {
                     Commit::Done(revision) => {
                         api.metrics.writes.inc();
                         // The write that lets a deleted object go answers with its last version.
@@ -202,8 +213,8 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
     }
 }
 
-async fn send(api: &Api, txn: Txn, ticket: Option<Ticket>) -> Result<Commit> {
-    let Some(ticket) = ticket else { return Ok(api.store.commit(txn).await?) };
+async fn send(api: &Api, txn: Txn, ticket: Option<Ticket>) -> hearth_store::Result<Commit> {
+    let Some(ticket) = ticket else { return api.store.commit(txn).await };
     ticket.wait_for_turn().await;
     let outcome = api.store.commit(txn).await?;
     if let Commit::Done(_) = outcome {

@@ -5,6 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use hearth_disk::reserve;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, StoreError, Txn};
@@ -16,17 +17,22 @@ const REVISION: TableDefinition<(), u64> = TableDefinition::new("revision");
 /// The server caches every object itself.
 const PAGE_CACHE_BYTES: usize = 2 << 20;
 
+/// Set aside after the end of the file, so that deletes and reports go through while something else keeps the disk full.
+const ROOM_BYTES: u64 = 4 << 20;
+
 type Attempt<T> = Result<T, redb::Error>;
 
 pub struct File {
     path: PathBuf,
     /// After an I/O error, such as a full disk, redb refuses all work until it is opened again.
     database: Option<Database>,
+    /// How long the file was when room was last set aside for it.
+    length_with_room: Option<u64>,
 }
 
 impl File {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.into(), database: None }
+        Self { path: path.into(), database: None, length_with_room: None }
     }
 
     pub fn revision(&mut self) -> Result<Revision> {
@@ -51,25 +57,30 @@ impl File {
     }
 
     /// Runs the transactions in order, and syncs once. Returns each one's outcome, and what changed.
-    pub fn commit(&mut self, txns: Vec<Txn>) -> Result<(Vec<Commit>, Vec<Batch>)> {
-        self.with(|database| {
+    pub fn commit(&mut self, txns: &[Txn]) -> Result<(Vec<Commit>, Vec<Batch>)> {
+        let mut started_at = None;
+        let committed = self.with(|database| {
             let write = database.begin_write()?;
             let (mut entries, mut counter) = (write.open_table(ENTRIES)?, write.open_table(REVISION)?);
             let mut revision = current(&counter)?;
+            // An attempt that ran out of room may have reached the disk all the same, and must not be made twice.
+            if *started_at.get_or_insert(revision) != revision {
+                return Err(std::io::Error::other("the disk filled up during a commit").into());
+            }
             let (mut outcomes, mut batches) = (Vec::new(), Vec::new());
             for txn in txns {
-                if !holds(&entries, &txn)? {
+                if !holds(&entries, txn)? {
                     outcomes.push(Commit::Conflict(revision));
                     continue;
                 }
                 let mut batch = Batch { revision: Revision(revision.0 + 1), changes: Vec::new() };
-                for change in txn.changes {
+                for change in &txn.changes {
                     match &change.value {
                         Some(value) => drop(entries.insert(&*change.key, (batch.revision.0, &value[..]))?),
                         None if entries.remove(&*change.key)?.is_some() => {}
                         None => continue,
                     }
-                    batch.changes.push(change);
+                    batch.changes.push(change.clone());
                 }
                 if !batch.changes.is_empty() {
                     revision = batch.revision;
@@ -85,17 +96,37 @@ impl File {
                 write.commit()?
             }
             Ok((outcomes, batches))
-        })
+        })?;
+        self.keep_room();
+        Ok(committed)
     }
 
-    fn with<T>(&mut self, work: impl FnOnce(&Database) -> Attempt<T>) -> Result<T> {
-        let attempt = || {
-            let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
-            let result = work(&database)?;
-            self.database = Some(database);
-            Attempt::Ok(result)
-        };
-        attempt().map_err(|error| StoreError::Unavailable(format!("{}: {error}", self.path.display())))
+    fn keep_room(&mut self) {
+        let length = self.path.metadata().ok().map(|file| file.len());
+        // A filesystem that cannot do this is not asked again. The data folder's reserve has to do there.
+        if length != self.length_with_room && reserve::set_aside_for(&self.path, ROOM_BYTES).unwrap_or(true) {
+            self.length_with_room = length;
+        }
+    }
+
+    fn with<T>(&mut self, mut work: impl FnMut(&Database) -> Attempt<T>) -> Result<T> {
+        loop {
+            match self.attempt(&mut work) {
+                Ok(result) => return Ok(result),
+                Err(redb::Error::Io(error))
+                    if reserve::is_out_of_room(&error) && reserve::make_room(&self.path) => {}
+                Err(error) => {
+                    return Err(StoreError::Unavailable(format!("{}: {error}", self.path.display())));
+                }
+            }
+        }
+    }
+
+    fn attempt<T>(&mut self, work: impl FnOnce(&Database) -> Attempt<T>) -> Attempt<T> {
+        let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
+        let result = work(&database)?;
+        self.database = Some(database);
+        Ok(result)
     }
 }
 

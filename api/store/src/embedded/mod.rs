@@ -84,7 +84,7 @@ fn serve(mut file: File, mut inbox: mpsc::Receiver<Request>, history: &watch::Se
                 }
             }
         }
-        let outcomes = match file.commit(txns) {
+        let outcomes = match file.commit(&txns) {
             Ok((outcomes, batches)) => {
                 // Before the replies: `revision` must cover every acknowledged commit.
                 history.send_modify(|history| history.extend(batches));

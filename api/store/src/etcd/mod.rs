@@ -1,19 +1,21 @@
 //! The store on etcd. It uses nothing that etcd 3.4.16 lacks or gets wrong, such as progress requests.
 
+mod watch;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, Identity, KeyValue,
-    KvClient, ResponseHeader, TlsOptions, TxnOp, WatchClient, WatchOptions, WatchResponse,
+    Certificate, Client, Compare, CompareOp, ConnectOptions, GetOptions, Identity, KeyValue, KvClient,
+    ResponseHeader, TlsOptions, TxnOp, WatchClient,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
+use tonic::Code;
 
-use crate::{
-    Batch, Change, Commit, Entry, PREFIX, Result, Revision, Snapshot, Store, StoreError, Txn, Watch,
-};
+use self::watch::Progress;
+use crate::{Change, Commit, Entry, PREFIX, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// For a read that another member could answer.
@@ -25,6 +27,14 @@ const PAGE_ENTRIES: i64 = 1000;
 /// The first key after everything under [`PREFIX`].
 const PREFIX_END: &str = "/hearth/v10";
 
+/// How to get into etcd.
+#[derive(Default)]
+pub struct EtcdAccess {
+    pub tls: Option<EtcdTls>,
+    /// A user's name and password.
+    pub login: Option<(String, String)>,
+}
+
 /// As PEM.
 pub struct EtcdTls {
     pub authority: Vec<u8>,
@@ -34,9 +44,12 @@ pub struct EtcdTls {
 
 /// It keeps to one member until that fails. A balancer would go on sending a share of all requests to one that is cut off.
 pub struct Etcd {
-    members: Vec<Member>,
+    /// Each is connected when it is first needed, since a login needs that member to be up.
+    members: Vec<(String, OnceCell<Member>)>,
+    options: ConnectOptions,
     /// Counts failovers, and so names the member in use.
     turn: Arc<AtomicUsize>,
+    progress: Arc<Progress>,
 }
 
 #[derive(Clone)]
@@ -46,29 +59,35 @@ struct Member {
 }
 
 impl Etcd {
-    pub async fn connect(urls: &[String], tls: Option<&EtcdTls>) -> Result<Self> {
+    pub fn new(urls: &[String], access: &EtcdAccess) -> Self {
         let mut options = ConnectOptions::new()
             .with_connect_timeout(PING_TIMEOUT)
             .with_keep_alive(PING_INTERVAL, PING_TIMEOUT)
             // A member that is cut off from its leader would otherwise leave our watch silent.
             .with_require_leader(true);
-        if let Some(EtcdTls { authority, identity }) = tls {
-            let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(authority));
-            options = options.with_tls(
-                identity
-                    .iter()
-                    .fold(tls, |tls, (certificate, key)| tls.identity(Identity::from_pem(certificate, key))),
-            );
+        if let Some(EtcdTls { authority, identity }) = &access.tls {
+            let mut tls = TlsOptions::new().ca_certificate(Certificate::from_pem(authority));
+            if let Some((certificate, key)) = identity {
+                tls = tls.identity(Identity::from_pem(certificate, key));
+            }
+            options = options.with_tls(tls);
         }
-        let mut members = Vec::new();
-        for url in urls {
-            let client = Client::connect([url], Some(options.clone())).await.map_err(translate)?;
-            members.push(Member {
+        if let Some((user, password)) = &access.login {
+            options = options.with_user(user, password).with_auto_token_refresh(true);
+        }
+        let members = urls.iter().map(|url| (url.clone(), OnceCell::new())).collect();
+        Self { members, options, turn: Arc::default(), progress: Arc::default() }
+    }
+
+    async fn member(&self, turn: usize) -> Result<Member, etcd_client::Error> {
+        let (url, member) = &self.members[turn % self.members.len()];
+        let connect = || async {
+            Client::connect([url], Some(self.options.clone())).await.map(|client| Member {
                 kv: client.kv_client().max_decoding_message_size(usize::MAX),
                 watch: client.watch_client().max_decoding_message_size(usize::MAX),
-            });
-        }
-        Ok(Self { members, turn: Arc::default() })
+            })
+        };
+        member.get_or_try_init(connect).await.cloned()
     }
 
     /// Asks the member in use. If that fails, the next request goes to another.
@@ -78,12 +97,8 @@ impl Etcd {
         ask: impl FnOnce(Member) -> F,
     ) -> Result<T> {
         let turn = self.turn.load(Relaxed);
-        let answer = match tokio::time::timeout(
-            deadline,
-            ask(self.members[turn % self.members.len()].clone()),
-        )
-        .await
-        {
+        let request = async { ask(self.member(turn).await?).await };
+        let answer = match tokio::time::timeout(deadline, request).await {
             Ok(answer) => answer.map_err(translate),
             Err(_) => Err(StoreError::Unavailable(format!("etcd did not answer within {deadline:?}"))),
         };
@@ -120,7 +135,10 @@ fn move_on(current: &AtomicUsize, turn: usize, error: &StoreError) {
 #[async_trait]
 impl Store for Etcd {
     async fn revision(&self) -> Result<Revision> {
-        revision_of(self.range(PREFIX.as_bytes(), GetOptions::new().with_count_only()).await?.header())
+        let revision =
+            revision_of(self.range(PREFIX.as_bytes(), GetOptions::new().with_count_only()).await?.header())?;
+        self.progress.promise(revision);
+        Ok(revision)
     }
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
@@ -163,68 +181,31 @@ impl Store for Etcd {
             .and_then(txn.changes.into_iter().map(change).collect::<Vec<_>>());
         let response = self.once(DEADLINE, |mut member| async move { member.kv.txn(txn).await }).await?;
         let revision = revision_of(response.header())?;
+        self.progress.promise(revision);
         Ok(if response.succeeded() { Commit::Done(revision) } else { Commit::Conflict(revision) })
     }
 
     async fn watch(&self, after: Revision) -> Result<Watch> {
-        // All keys, so that the watch reaches every revision that `revision` can return. And from `after`
-        // itself: from the next, a compaction at exactly that revision would swallow its deletes (etcd#18089).
-        let options = WatchOptions::new().with_all_keys().with_start_revision(after.0.max(1) as i64);
-        let options = &options;
-        let responses =
-            self.any(|mut member| async move { member.watch.watch("", Some(options.clone())).await }).await?;
-        let (current, turn) = (self.turn.clone(), self.turn.load(Relaxed));
-        let watch = stream::try_unfold(responses, move |mut responses| async move {
-            let response = responses.message().await.map_err(translate)?;
-            let response = response.ok_or_else(|| StoreError::Unavailable("etcd ended the watch".into()))?;
-            let batches = batches(&response)?.into_iter().filter(move |batch| batch.revision > after);
-            Ok(Some((stream::iter(batches.map(Ok)), responses)))
-        });
-        // A watch on a member that others have found dead would be silent until a ping fails.
-        let turns = self.turn.clone();
-        let is_left = async move {
-            while turns.load(Relaxed) == turn {
-                tokio::time::sleep(FAILOVER_DEADLINE / 4).await;
-            }
-        };
-        let left = stream::iter([Err(StoreError::Unavailable("its watch moves to another member".into()))]);
-        let watch = watch.try_flatten().inspect_err(move |error| move_on(&current, turn, error));
-        Ok(if self.members.len() > 1 { watch.take_until(is_left).chain(left).boxed() } else { watch.boxed() })
+        self.follow(after).await
     }
 
     async fn compact(&self, revision: Revision) -> Result<()> {
-        match self
-            .once(DEADLINE, |mut member| async move { member.kv.compact(revision.0 as i64, None).await })
-            .await
-        {
+        let compact = |mut member: Member| async move {
+            // A user who is held to our prefix leaves this to whoever runs etcd.
+            if_permitted(member.kv.compact(revision.0 as i64, None).await)
+        };
+        match self.once(DEADLINE, compact).await {
             Ok(_) | Err(StoreError::Compacted) => Ok(()),
             Err(error) => Err(error),
         }
     }
 }
 
-/// etcd never splits a revision over two responses, unless it is asked to.
-fn batches(response: &WatchResponse) -> Result<Vec<Batch>> {
-    if response.compact_revision() != 0 {
-        return Err(StoreError::Compacted);
+fn if_permitted<T>(answer: Result<T, etcd_client::Error>) -> Result<Option<T>, etcd_client::Error> {
+    match answer {
+        Err(etcd_client::Error::GRpcStatus(status)) if status.code() == Code::PermissionDenied => Ok(None),
+        answer => answer.map(Some),
     }
-    if response.canceled() {
-        return Err(StoreError::Unavailable(format!(
-            "etcd cancelled the watch: {}",
-            response.cancel_reason()
-        )));
-    }
-    let events: Vec<_> =
-        response.events().iter().filter_map(|event| Some((event.event_type(), event.kv()?))).collect();
-    let change = |(kind, kv): &(EventType, &KeyValue)| {
-        let value = (*kind == EventType::Put).then(|| kv.value().to_vec().into());
-        Some(Change { key: relative(kv.key())?, value })
-    };
-    let batch = |events: &[(EventType, &KeyValue)]| Batch {
-        revision: Revision(events[0].1.mod_revision() as u64),
-        changes: events.iter().filter_map(change).collect(),
-    };
-    Ok(events.chunk_by(|a, b| a.1.mod_revision() == b.1.mod_revision()).map(batch).collect())
 }
 
 fn absolute(key: &str) -> String {
@@ -250,6 +231,10 @@ fn translate(error: etcd_client::Error) -> StoreError {
     match error {
         etcd_client::Error::GRpcStatus(status) if status.message().ends_with("has been compacted") => {
             StoreError::Compacted
+        }
+        // Its code is also that of too many requests.
+        etcd_client::Error::GRpcStatus(status) if status.message().ends_with("database space exceeded") => {
+            StoreError::OverQuota
         }
         etcd_client::Error::GRpcStatus(status) => {
             StoreError::Unavailable(format!("etcd: {}", status.message()))
