@@ -127,10 +127,23 @@ need_guest_kernel() {
     export HEARTH_TEST_KERNEL=${HEARTH_TEST_KERNEL:-$(echo "$folder"/boot/vmlinuz-*)}
 }
 
+# Builds the last release from the repository's history, for the tests that upgrade from it.
+need_release() {
+    local commit=62a06fe folder
+    folder=$tools/release-$commit
+    export HEARTH_TEST_RELEASE=$folder/hearth
+    [[ ! -x $HEARTH_TEST_RELEASE ]] || return 0
+    mkdir -p "$folder/source"
+    git archive $commit | tar --extract --directory "$folder/source"
+    cargo build --locked --manifest-path "$folder/source/Cargo.toml" --target-dir "$folder/target"
+    mv "$folder/target/debug/hearth" "$HEARTH_TEST_RELEASE"
+    rm -rf "$folder/source" "$folder/target"
+}
+
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils buildah busybox-static chromium debian-archive-keyring debootstrap docker-registry dropbear-bin \
-        etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo uidmap umoci util-linux xz-utils zstd
+        etcd-client etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo systemd uidmap umoci util-linux xz-utils zstd
     mkdir -p "$tools"
     need_kubernetes
     need_minio

@@ -6,7 +6,7 @@ mod computer;
 mod failures;
 mod load;
 mod rig;
-mod services;
+pub mod services;
 mod working;
 
 pub use self::computer::TESTER;

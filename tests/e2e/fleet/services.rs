@@ -8,10 +8,10 @@ use hearth_testbed::{Daemon, output, run, scratch};
 use super::computer::{Computer, Program};
 use crate::harness::http_get;
 
-const SECRET: &str = "only-for-this-test";
+pub const SECRET: &str = "only-for-this-test";
 
 pub struct Bucket {
-    endpoint: String,
+    pub endpoint: String,
     pub folder: PathBuf,
     _server: Daemon,
 }

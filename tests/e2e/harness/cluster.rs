@@ -169,6 +169,20 @@ impl Cluster {
         self.process = Some(process);
     }
 
+    /// Sends Hearth a signal, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        let pid = self.process.as_ref().expect("a running Hearth").pid();
+        hearth_testbed::run(&["kill", "-s", name, &pid.to_string()]);
+    }
+
+    /// What Hearth says when it refuses to start.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        let mut process = Daemon::spawn(binary().args(&self.arguments).arg("--data-dir").arg(&self.data));
+        assert!(!process.wait().success());
+        process.log()
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         if self.host.is_some() {
@@ -353,6 +367,12 @@ impl Cluster {
     /// The folders that the agent has for machines.
     pub fn disks(&self) -> Vec<PathBuf> {
         entries(&self.data.join("node/machines"))
+    }
+
+    /// The folder of one of them.
+    pub fn disk_of(&self, name: &str) -> PathBuf {
+        let uid = self.kubectl(&format!("get machine {name} -o jsonpath={{.metadata.uid}}"));
+        self.data.join("node/machines").join(uid)
     }
 
     pub fn layers(&self) -> Vec<PathBuf> {

@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hearth_testbed::{Daemon, free_port, output, scratch};
@@ -35,9 +35,18 @@ mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; m
 echo /bin/modprobe > /proc/sys/kernel/modprobe
 modprobe -a virtio_net virtio_rng kvm-amd tun veth overlay
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
+test ! -e /lib/systemd/systemd || exec /lib/systemd/systemd --unit=multi-user.target
 nc -ll -p 2222 -e bash &
 while :; do wait; done
 END
+if test -e root/usr/local/bin/systemctl; then
+    cp --parents /lib/systemd/systemd{,-shutdown} /lib/systemd/system/{*.target,systemd-reboot.service} root
+    ldd /lib/systemd/systemd | grep -o '/[^ ]*' | xargs cp --parents -t root
+    mkdir -p root/run root/etc/systemd/system/multi-user.target.wants; touch root/etc/{os-release,machine-id}
+    cp "$UNITS/hearth-up.service" root/etc/systemd/system
+    printf '[Service]\nExecStart=/bin/nc -ll -p 2222 -e bash\n' > root/etc/systemd/system/shell.service
+    ln -s ../shell.service root/etc/systemd/system/multi-user.target.wants
+fi
 chmod +x root/init; mke2fs -q -t ext4 -d root disk 16G >/dev/null
 
 cp /bin/busybox early
@@ -52,20 +61,35 @@ chmod +x early/init; (cd early; find . | busybox cpio -o -H newc 2>/dev/null) > 
 
 pub struct EmulatedHost {
     shell_port: u16,
-    _qemu: Daemon,
+    folder: PathBuf,
+    qemu: Daemon,
 }
 
 impl EmulatedHost {
-    /// With Hearth and `programs` on its PATH.
+    /// With Hearth and `programs` on its PATH. If `systemctl` is among them, systemd is its init, and runs Hearth.
     pub fn boot(programs: &[&str]) -> Self {
-        let (folder, kernel, shell_port) = (scratch("host"), guest_kernel(), free_port());
+        let folder = scratch("host");
+        let kernel = guest_kernel();
         let mut build = Command::new("bash");
         build
             .args(["-euo", "pipefail", "-c", BUILD, "build", &kernel])
             .arg(binary().get_program())
-            .args(programs);
+            .args(programs)
+            .env("UNITS", Path::new("packaging/systemd").canonicalize().expect("the units"));
         output(build.current_dir(&folder)).expect("the host's disk");
+        Self::power_on(folder)
+    }
 
+    /// Asks systemd for a reboot, and waits until it is back.
+    pub fn reboot(&mut self) {
+        let _ = self.shell("systemctl reboot");
+        self.qemu.wait();
+        *self = Self::power_on(self.folder.clone());
+    }
+
+    fn power_on(folder: PathBuf) -> Self {
+        let kernel = guest_kernel();
+        let shell_port = free_port();
         let forwards = [(shell_port, 2222), (7443, 7443), (7080, 7080)]
             .map(|(ours, its)| format!("hostfwd=tcp:127.0.0.1:{ours}-:{its}"));
         let machine = format!(
@@ -81,9 +105,9 @@ impl EmulatedHost {
             "-append",
             "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off",
         ]);
-        let mut qemu = Daemon::spawn(qemu.current_dir(folder));
+        let mut qemu = Daemon::spawn(qemu.current_dir(&folder));
         qemu.wait_until("the emulated host answers", |_| shell(shell_port, "true"));
-        Self { shell_port, _qemu: qemu }
+        Self { shell_port, folder, qemu }
     }
 
     /// Runs a shell script there. Either way it gives all that was printed.
@@ -94,7 +118,14 @@ impl EmulatedHost {
     /// Starts Hearth there, and copies what its clients need to `data`.
     pub fn start(&self, arguments: &str, data: &Path) {
         let listen = "--listen 0.0.0.0:7443 --gateway 0.0.0.0:7080";
-        self.shell(&format!("hearth {arguments} {listen} --detach")).expect("Hearth starts");
+        let script = format!(
+            "test -d /run/systemd/system || exec hearth {arguments} {listen} --detach
+             cd /etc/systemd/system; mkdir -p hearth-up.service.d
+             printf '[Service]\\nExecStart=\\nExecStart=hearth {arguments} {listen}\\nStandardOutput=append:/tmp/up.log\\n' > hearth-up.service.d/flags.conf
+             : > /tmp/up.log; systemctl daemon-reload; systemctl start hearth-up
+             for _ in $(seq 300); do grep -q 'Hearth is up' /tmp/up.log && exit; sleep 0.5; done; cat /tmp/up.log; exit 1"
+        );
+        self.shell(&script).expect("Hearth starts");
         fs::create_dir_all(data.join("pki")).expect("the data folder");
         for file in ["kubeconfig", "admin.token", "pki/ca.crt"] {
             fs::write(data.join(file), self.shell(&format!("cat {DATA}/{file}")).expect("Hearth's file"))

@@ -178,3 +178,81 @@ fn a_host_with_no_vmm_says_why_and_runs_no_microvm_as_a_container() {
         }
     });
 }
+
+#[test]
+fn a_damaged_record_or_manifest_costs_a_microvm_none_of_its_files() {
+    in_microvms(|| {
+        let mut cluster = emulating("");
+        let mut spec = small();
+        spec["restart"] = json!("Always");
+        cluster.create_sandbox("box", spec);
+        cluster.exec("box", "echo a week of work > /work");
+        cluster.hearth("suspend box");
+        let folder = cluster.disk_of("box");
+        cluster.down();
+        let record = fs::read(folder.join("record.json")).unwrap();
+        fs::write(folder.join("record.json"), "").unwrap();
+        cluster.start();
+        cluster.kubectl(r#"patch machine box --type=merge -p {"spec":{"state":"Running"}}"#);
+        cluster.wait_until("machines", "box", "RecordUnreadable");
+
+        cluster.down();
+        fs::write(folder.join("record.json"), record).unwrap();
+        fs::write(folder.join("disk/saved/manifest.json"), "").unwrap();
+        cluster.start();
+        assert!(message(&cluster.wait_for("box", "MemoryNotRestorable")).contains("manifest.json"));
+        cluster.kubectl(r#"patch machine box --type=merge -p {"spec":{"bootFromDisk":true}}"#);
+        cluster.wait_for("box", "Running");
+        assert_eq!(cluster.exec("box", "cat /work"), "a week of work\n");
+    });
+}
+
+#[test]
+#[ignore = "slow: hack/test --full runs it"]
+fn a_guest_keeps_the_right_time_and_a_result_that_no_agent_heard() {
+    in_microvms(|| {
+        let mut cluster = emulating("");
+        let mut spec = small();
+        spec["command"] = json!(["sh", "-c", "nc -l -p 80; nc -l -p 81 & wait"]);
+        cluster.create_machine("job", spec);
+        let address = cluster.wait_for("job", "Running")["address"].as_str().unwrap().to_owned();
+        cluster.kill();
+        cluster.arguments.push("--guest-deadline=10s".into());
+        cluster.start();
+        cluster.exec("job", "date -s 2001-01-01");
+        until("its clock is set again", || cluster.exec("job", "date +%Y"), |year| year != "2001\n");
+
+        cluster.kill();
+        for port in [80, 81] {
+            let call = || output(Command::new("busybox").args(["nc", &address, &port.to_string()]));
+            hearth_testbed::eventually("it takes the call", call);
+        }
+        cluster.down();
+        cluster.start();
+        cluster.wait_for("job", "Succeeded");
+    });
+}
+
+#[test]
+#[ignore = "slow: hack/test --full runs it"]
+fn a_request_that_comes_as_a_microvm_falls_asleep_is_not_cut() {
+    in_microvms(|| {
+        let cluster = emulating("");
+        let mut spec = small();
+        spec["lifetime"] = json!({"suspendAfterIdle": "1s"});
+        spec["expose"] = json!({"ports": [80], "auth": "None"});
+        let script = "mkdir /cgi-bin; printf '#!/bin/sh\\nsleep $QUERY_STRING; echo; echo done' > /cgi-bin/wait; chmod +x /cgi-bin/wait; exec httpd -f";
+        spec["command"] = json!(["sh", "-c", script]);
+        cluster.create_sandbox("box", spec);
+        let ask = |seconds: u8| {
+            crate::harness::http_get(&format!("http://80--box.default.localhost:7080/cgi-bin/wait?{seconds}"))
+        };
+        hearth_testbed::eventually("it serves", || ask(0));
+        // Around the moment at which it is found idle.
+        for millis in (975..1015).step_by(2) {
+            ask(0).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(millis));
+            assert_eq!(ask(1).unwrap(), "done\n");
+        }
+    });
+}
