@@ -107,6 +107,13 @@ fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outco
     };
     match (volume.loss(host), machine) {
         (Some(loss), _) => loss,
+        _ if volume.metadata.deletion_timestamp.is_some() && !volume.held_by_others().is_empty() => {
+            let message = format!(
+                "its data is kept until the finalizer {} is removed",
+                volume.held_by_others().join(" and ")
+            );
+            Outcome::reconciling("Terminating", message)
+        }
         _ if volume.metadata.deletion_timestamp.is_some() => {
             Outcome::reconciling("Terminating", "its host erases it once no Machine has it")
         }

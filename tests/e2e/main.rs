@@ -38,6 +38,6 @@ mod scheduling;
 mod stack;
 mod stored;
 mod tasks;
-mod versions;
 mod upgrade;
+mod versions;
 mod volumes;

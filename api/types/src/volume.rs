@@ -84,6 +84,12 @@ impl Volume {
         self.status.as_ref()?.host.as_deref()
     }
 
+    /// The finalizers of other programs. Its data is erased only once they have all let go.
+    pub fn held_by_others(&self) -> Vec<&str> {
+        let finalizers = self.metadata.finalizers.iter().flatten().map(String::as_str);
+        finalizers.filter(|name| *name != crate::labels::VOLUME_FINALIZER).collect()
+    }
+
     /// Why it is out of reach, if it is. `host` is the Host that it is on, if that exists.
     pub fn loss(&self, host: Option<&Host>) -> Option<Outcome> {
         let state = match host {

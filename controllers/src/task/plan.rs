@@ -1,6 +1,7 @@
 //! Decides what becomes of a Task's runs, and whether another begins.
 
 use hearth_types::machine::{self, after};
+use hearth_types::restored::{MAY_HAVE_RUN, restored_at};
 use hearth_types::task::{Concurrency, Phase, Run};
 use hearth_types::{Digest, Machine, Outcome, Task, TaskStatus, name};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -107,6 +108,11 @@ impl Planner<'_> {
         self.machines.iter().find(|machine| machine.metadata.name.as_ref() == run.machines.last())
     }
 
+    /// Whether a time is before the Task came back from a backup, so that what was due then may have been done.
+    fn is_before_restore(&self, time: Option<&Time>) -> bool {
+        time.zip(restored_at(&self.task.metadata)).is_some_and(|(time, restored)| time.0 <= restored)
+    }
+
     fn advance(&self, run: &mut Run) {
         let machine = self.latest_attempt(run);
         run.awaits_machine &= machine.is_none();
@@ -117,8 +123,15 @@ impl Planner<'_> {
         let is_idle =
             run.retry_at.is_some() || run.awaits_machine || machine.is_some_and(status::cannot_start);
         let is_outdated = self.template.is_some_and(|template| template != run.template);
+        let is_unstarted = run.retry_at.is_some()
+            || run.awaits_machine
+            || machine.is_some_and(|machine| machine.has_reason(MAY_HAVE_RUN));
         match self.template {
             _ if run.is_over() => {}
+            _ if is_unstarted && self.is_before_restore(run.started_at.as_ref()) => {
+                let message = "it was under way when the backup was taken, and may have been done since; `hearth task run` runs it again";
+                self.fail(run, MAY_HAVE_RUN, message.into())
+            }
             _ if self.deadline(run).is_some_and(|deadline| deadline <= self.now) => {
                 let cause =
                     machine.filter(|machine| status::cannot_start(machine)).and_then(Machine::outcome);
@@ -201,7 +214,7 @@ impl Planner<'_> {
         self.task.spec.schedule()?.ok()?.next(self.now).map(Time)
     }
 
-    /// A schedule that is new owes no run for the past.
+    /// A schedule that is new owes no run for the past, and one that was restored owes none from before that.
     fn follow_schedule(&self, status: &mut TaskStatus) {
         let spec = &self.task.spec;
         let schedule = spec
@@ -211,6 +224,12 @@ impl Planner<'_> {
             .map(|pattern| format!("{pattern} {}", spec.time_zone.as_deref().unwrap_or("UTC")));
         if status.schedule != schedule {
             (status.next_run, status.schedule) = (schedule.as_ref().and_then(|_| self.next_tick()), schedule);
+        }
+        if self.is_before_restore(status.next_run.as_ref())
+            && let Some(Ok(schedule)) = spec.schedule()
+        {
+            status.next_run =
+                restored_at(&self.task.metadata).and_then(|restored| schedule.next(restored)).map(Time);
         }
     }
 

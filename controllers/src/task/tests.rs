@@ -209,3 +209,16 @@ fn a_run_on_a_lost_host_does_not_hold_up_the_next_tick() {
     assert_eq!(world.created, [3600, 7200]);
     assert_eq!(world.task.runs()[0].reason, "HostLost");
 }
+
+#[test]
+fn after_a_restore_no_tick_or_attempt_from_before_it_is_made_up_for() {
+    let mut world = World::new(json!({"schedule": "* * * * *", "retries": 3}));
+    world.wait_until(60);
+    world.now = 630;
+    let restored = Timestamp::from_second(610).unwrap().to_string();
+    world.task.metadata.annotations = Some([(hearth_types::labels::RESTORED_AT.into(), restored)].into());
+    world.set(0, Failed);
+    world.wait_until(660);
+    assert_eq!(world.created, [60, 660]);
+    assert_eq!(world.task.status.as_ref().unwrap().runs[0].reason, "MayHaveRun");
+}

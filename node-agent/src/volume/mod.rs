@@ -4,14 +4,14 @@
 
 mod shelf;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
 use hearth_client::retry::Backoff;
-use hearth_client::watch::changes;
+use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_types::labels::VOLUME_FINALIZER;
 use hearth_types::{Quantity, Volume};
@@ -35,13 +35,18 @@ const NOTABLE_SHARE: u64 = 50;
 
 /// Runs without end.
 pub async fn supervise(node: Arc<Node>) {
+    // Before the first list, so that none of them can be newer than that.
+    let mut at_start = node.volumes.uids();
     let ours = Config::default().fields(&format!("status.host={}", node.name));
     let mut changes = changes::<Volume>(Api::all(node.client.kube()), ours);
     // Each Volume's task, and whether that erases it.
     let mut keepers: HashMap<Option<String>, (bool, AbortOnDropHandle<()>)> = HashMap::new();
     while let Some(change) = changes.next().await {
+        if let Change::Reset(known) = &change {
+            name_unknown(&node, std::mem::take(&mut at_start), known).await;
+        }
         for volume in keep_current(&mut keepers, change) {
-            let is_deleted = volume.metadata.deletion_timestamp.is_some();
+            let is_deleted = is_to_be_erased(&volume);
             if keepers.get(&volume.uid()).is_none_or(|(erases, _)| *erases != is_deleted) {
                 keepers.insert(
                     volume.uid(),
@@ -49,6 +54,22 @@ pub async fn supervise(node: Arc<Node>) {
                 );
             }
         }
+    }
+}
+
+fn is_to_be_erased(volume: &Volume) -> bool {
+    volume.metadata.deletion_timestamp.is_some() && volume.held_by_others().is_empty()
+}
+
+async fn name_unknown(node: &Node, on_disk: Vec<Uid>, known: &[Volume]) {
+    let known: HashSet<String> = known.iter().filter_map(ResourceExt::uid).collect();
+    for uid in on_disk.into_iter().filter(|uid| !known.contains(&uid.to_string())) {
+        let folder = node.volumes.folder(&uid);
+        let message = format!(
+            "{} has the data of a Volume that the cluster does not know; it stays until you remove it",
+            folder.display()
+        );
+        node.warn_on_host("UnknownVolume", message).await;
     }
 }
 
@@ -60,9 +81,10 @@ async fn keep(node: Arc<Node>, volume: Volume) {
         return;
     };
     loop {
-        let result = match volume.metadata.deletion_timestamp {
-            Some(_) => erase(&node, &volume, &uid).await,
-            None => keep_measuring(&node, &volume, &uid).await,
+        let result = if is_to_be_erased(&volume) {
+            erase(&node, &volume, &uid).await
+        } else {
+            keep_measuring(&node, &volume, &uid).await
         };
         let Err(error) = result else { return };
         tracing::warn!("Volume {}: {error:#}; trying again", volume.name_any());

@@ -43,6 +43,11 @@ impl Volumes {
         self.root.join(volume.to_string())
     }
 
+    pub fn uids(&self) -> Vec<Uid> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Uid::parse(entry.file_name().to_str()?)).collect()
+    }
+
     /// What a machine is given of it.
     pub fn path(&self, volume: &Uid, isolation: Isolation) -> PathBuf {
         self.folder(volume).join(if isolation == Isolation::MicroVM { DISK } else { FOLDER })
