@@ -34,8 +34,9 @@ use anyhow::{Context, Result, bail};
 use hearth_client::Client;
 use hearth_client::events::Recorder;
 use hearth_proto::Renewing;
-use hearth_types::Quantity;
+use hearth_types::{Host, Quantity};
 use ipnet::Ipv4Net;
+use kube::{Api, Resource};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -99,9 +100,10 @@ impl Node {
     /// For what is on this host, and has no object of its own to hold an Event.
     async fn warn_on_host(&self, reason: &str, message: String) {
         tracing::warn!("{message}");
-        if let Ok(host) = kube::Api::<hearth_types::Host>::all(self.client.kube()).get(&self.name).await {
-            self.events.warning(kube::Resource::object_ref(&host, &()), reason, message);
-        }
+        // It may just have been deleted, and its name is enough.
+        let host = Api::<Host>::all(self.client.kube()).get(&self.name).await;
+        let host = host.unwrap_or_else(|_| Host::new(&self.name, Default::default()));
+        self.events.warning(host.object_ref(&()), reason, message);
     }
 }
 

@@ -153,7 +153,12 @@ fn a_silent_host_gets_no_machines_and_a_live_one_stays_ready() {
         cluster.wait_for("stayer", "Running");
         cluster.kubectl("delete host host-1");
         cluster.wait_for("stayer", "HostDeleted");
-        until("its machines are gone", || cluster.disks(), Vec::is_empty);
+        until(
+            "it is stopped",
+            || cluster.kubectl("get events"),
+            |events| events.contains("stopped default/stayer"),
+        );
+        assert!(cluster.disk_of("stayer").join("disk").exists());
         until(
             "it has registered again",
             || api.get(&format!("{HOSTS}/host-1")),

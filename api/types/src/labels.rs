@@ -28,6 +28,8 @@ pub const FORKED_FROM: &str = "hearth.dev/forked-from";
 pub const RESTORED_AT: &str = "hearth.dev/restored-at";
 /// An annotation of a silent Host's Lease: when the store last proved that it takes writes.
 pub const PROBED_AT: &str = "hearth.dev/probed-at";
+/// An annotation of a Placement: it is deleted only because its Host was, so its disk is not to be erased.
+pub const ABANDONED: &str = "hearth.dev/abandoned";
 /// An annotation of a Placement: another Host would take its Machine, if this one has never run it and hands it back.
 pub const RECALLED: &str = "hearth.dev/recalled";
 /// On a Machine: the Image that it builds.

@@ -8,11 +8,11 @@
 
 mod characters;
 mod failure;
-pub mod waits;
 mod log;
+pub mod waits;
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -23,8 +23,8 @@ use serde_json::{Value, json};
 
 pub use self::characters::Characters;
 pub use self::failure::{CODES, Coded, Failure, usage};
-pub use self::waits::{byte_bar, explaining, notice, spinner, waiting};
 pub use self::log::{end_log, start_log};
+pub use self::waits::{byte_bar, explaining, notice, spinner, waiting};
 
 pub const ERROR_PREFIX: &str = "error: ";
 

@@ -137,8 +137,9 @@ impl Actor {
         }
         // First: a Machine that still looked new would be placed a second time.
         let machine = machines.get_opt(&key.name).await?;
-        if let Some(machine) =
-            machine.filter(|machine| machine.uid().as_ref() == Some(&placement.spec.machine_uid))
+        let machine = machine.filter(|machine| machine.uid().as_ref() == Some(&placement.spec.machine_uid));
+        let is_wanted = machine.as_ref().is_some_and(|machine| machine.metadata.deletion_timestamp.is_none());
+        if let Some(machine) = machine
             && !machine.phase().is_finished()
         {
             let outcome = Outcome::stalled(
@@ -147,6 +148,10 @@ impl Actor {
             );
             report(machines, &machine, Phase::Failed, &outcome).await?;
             self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+        }
+        if is_wanted {
+            let note = json!({"metadata": {"annotations": {labels::ABANDONED: "true"}}});
+            write::unless_gone(write::merge(placements, &placement.metadata, note).await)?;
         }
         write::delete(placements, &placement.metadata).await?;
         match placements.get_metadata_opt(&key.name).await?.filter(|left| left.uid() == placement.uid()) {

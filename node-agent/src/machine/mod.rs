@@ -74,11 +74,9 @@ impl Crew {
                 else {
                     return;
                 };
-                let is_deleted = placement.metadata.deletion_timestamp.is_some();
-                orders.send_replace(if is_deleted {
-                    Order::Remove(placement.into())
-                } else {
-                    Order::Unknown
+                orders.send_replace(match Order::of(placement) {
+                    Order::Run(_) => Order::Unknown,
+                    order => order,
                 });
             }
             Change::Reset(placements) => {
@@ -115,12 +113,7 @@ impl Crew {
             tracing::warn!("skipping the Placement {}: its machineUid is not a UID", placement.name_any());
             return None;
         };
-        let is_deleted = placement.metadata.deletion_timestamp.is_some();
-        self.order(
-            uid.clone(),
-            if is_deleted { Order::Remove(placement.into()) } else { Order::Run(placement.into()) },
-            origin,
-        );
+        self.order(uid.clone(), Order::of(placement), origin);
         Some(uid)
     }
 

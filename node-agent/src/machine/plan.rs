@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hearth_guest::protocol::{Cause, Exit, MainStatus, Restart};
 use hearth_types::machine::{State, SuspendedBy};
-use hearth_types::{MachineSpec, Placement};
+use hearth_types::{MachineSpec, Placement, labels};
+use kube::ResourceExt;
 
 use super::bootstrap::restart_policy;
 use crate::ledger::{Life, Record};
@@ -15,8 +16,20 @@ pub enum Order {
     Run(Arc<Placement>),
     /// Its Placement is marked deleted. Nothing else lets a disk be erased at once.
     Remove(Arc<Placement>),
-    /// No Placement names it.
+    /// No Placement names it, or its Placement only goes with its Host.
     Unknown,
+}
+
+impl Order {
+    pub fn of(placement: Placement) -> Self {
+        if placement.metadata.deletion_timestamp.is_none() {
+            Self::Run(placement.into())
+        } else if placement.annotations().contains_key(labels::ABANDONED) {
+            Self::Unknown
+        } else {
+            Self::Remove(placement.into())
+        }
+    }
 }
 
 /// What its container or microVM was found to be.

@@ -81,6 +81,10 @@ impl Worker {
             }
         }
         self.release(BRIEF_LINGER).await?;
+        // It never got as far as a folder.
+        if !self.folder().0.exists() {
+            return Ok(Next::Retire);
+        }
         let disk = self.folder().disk();
         if let Some(why) = &self.damage {
             let message = format!(

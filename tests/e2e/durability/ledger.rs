@@ -128,11 +128,8 @@ fn a_command_that_a_shutdown_ends_with_all_else_was_interrupted_whatever_it_exit
             );
         }
         for name in names {
-            until(
-                "it runs",
-                || cluster.try_hearth(&format!("logs {name}")),
-                |log| log.as_deref() == Ok("on\n"),
-            );
+            let log = || cluster.try_hearth(&format!("logs {name}")).unwrap_or_default();
+            until("it runs", log, |log| log == "on\n");
         }
         // The commands end first, with the signal already pending for their daemons.
         cluster.on_host(
