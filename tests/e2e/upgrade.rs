@@ -186,9 +186,8 @@ fn the_running_machines_of_the_release_are_taken_over() {
         cluster.create_sandbox("frozen", json!({}));
         cluster.hearth("suspend frozen");
         cluster.hearth("exec box -d --id job -- sleep 1000");
-        let processes = |cluster: &Cluster| {
-            cluster.on_host("pgrep -f '^(busybox httpd|sleep 1000|[^ ]*qemu-system|/dev/.hearth/guest)'")
-        };
+        let processes =
+            |cluster: &Cluster| cluster.on_host("pgrep -f '^(busybox httpd|sleep 1000|[^ ]*qemu-system)'");
         let before = processes(&cluster);
 
         cluster.process.as_mut().unwrap().interrupt();

@@ -20,7 +20,8 @@ use crate::{Node, files, threads};
 pub struct Captured {
     /// A container's disk, ready for the blob store. A microVM is on the shelf instead.
     pub archive: Option<File>,
-    pub has_memory: bool,
+    /// If it holds memory: where that was saved, which for a suspended machine may be long ago.
+    pub platform: Option<String>,
     pub source: MachineSpec,
     pub at: Timestamp,
 }
@@ -60,7 +61,7 @@ pub async fn capture(
         return Ok(None);
     };
     let at = Timestamp::now();
-    let (archive, has_memory) = if spec.is_microvm() {
+    let (archive, platform) = if spec.is_microvm() {
         let place = node.snapshots.place_of(&snapshot.uid().unwrap_or_default())?;
         // From an attempt that no status tells of.
         files::remove_tree(&place.0).await?;
@@ -68,9 +69,9 @@ pub async fn capture(
         if cancelled.is_cancelled() {
             return files::remove_tree(&place.0).await.map(|()| None);
         }
-        (None, place.manifest()?.is_some())
+        (None, place.manifest()?.map(|manifest| manifest.platform))
     } else {
-        (Some(container(&node, folder, record, cancelled).await?), false)
+        (Some(container(&node, folder, record, cancelled).await?), None)
     };
     let image = image.pinned.or(spec.image.clone());
     let source = MachineSpec {
@@ -82,7 +83,7 @@ pub async fn capture(
         volumes: Vec::new(),
         ..spec
     };
-    Ok(Some(Captured { archive, has_memory, source, at }))
+    Ok(Some(Captured { archive, platform, source, at }))
 }
 
 async fn container(

@@ -197,10 +197,11 @@ impl Taker {
             // On a task of its own, so that deleting the Snapshot cannot leave the machine frozen.
             let captured =
                 tokio::spawn(capture(node.clone(), self.snapshot.clone(), self.cancelled.clone())).await??;
-            let Some(Captured { archive, has_memory, source, at }) = captured else { return Ok(()) };
+            let Some(Captured { archive, platform, source, at }) = captured else { return Ok(()) };
             let status = self.snapshot.status.get_or_insert_default();
-            status.holds = has_memory.then_some(Content::Memory).into_iter().chain([Content::Disk]).collect();
-            status.platform = has_memory.then(|| self.node.microvms.status().platform);
+            status.holds =
+                platform.is_some().then_some(Content::Memory).into_iter().chain([Content::Disk]).collect();
+            status.platform = platform;
             (status.source, status.taken_at, self.archive) = (Some(source), Some(Time(at)), archive);
         }
         let mut file = match &self.archive {

@@ -59,7 +59,7 @@ fn on_a_disk_that_a_machine_keeps_full_hearth_starts_explains_keeps_results_and_
             ))
         };
         until("its daemon has noted that", result, |count| count == "2\n");
-        cluster.on_host("for command in $(pgrep -f '^/dev/.hearth/guest'); do pgrep -P $command >/dev/null || kill -9 $command; done");
+        cluster.on_host("kill -9 $(for daemon in $(pgrep -x guest); do pgrep -P $daemon >/dev/null || echo $daemon; done)");
         cluster.start();
         cluster.wait_for("unseen", "Succeeded");
         cluster.hearth("delete machine hog");

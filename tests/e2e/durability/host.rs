@@ -27,7 +27,7 @@ fn a_server_that_stood_still_gives_every_host_its_whole_time_again() {
         until("it runs", || cluster.kubectl("get machines"), |table| table.contains("Running"));
         let api = cluster.api();
         // Its agent would only get through after the server's first verdicts.
-        add_host(&api, "slow", "1", "1Gi");
+        add_host(&api, "slow", "1m", "1Mi");
         let machines = api.items(crate::apps::MACHINES);
         let version = api.version();
 

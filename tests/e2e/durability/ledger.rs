@@ -133,7 +133,7 @@ fn a_command_that_a_shutdown_ends_with_all_else_was_interrupted_whatever_it_exit
         }
         // The commands end first, with the signal already pending for their daemons.
         cluster.on_host(
-            "daemons=$(pgrep -f '^/dev/.hearth/guest'); commands=$(pgrep -f '^sh -c trap')
+            "daemons=$(pgrep -x guest); commands=$(pgrep -f '^sh -c trap')
              kill -STOP $daemons; kill -TERM $daemons $commands
              while pgrep -f '^sh -c trap' >/dev/null; do sleep 0.01; done; kill -CONT $daemons",
         );
