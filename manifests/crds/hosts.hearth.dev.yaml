@@ -102,7 +102,7 @@ spec:
                 type: object
               conditions:
                 default: []
-                description: "`Ready`, `Reconciling` and `Stalled`."
+                description: "`Ready`, `Reconciling`, `Stalled` and `DiskPressure`."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -193,7 +193,7 @@ spec:
                     - Emulated
                     type: string
                   platform:
-                    description: "What saved memory needs to be the same on another host: the VMM, its release and the processor."
+                    description: "What saved memory needs to be the same on another host: the VMM, its release and, with KVM, the processor and the kernel."
                     type: string
                   version:
                     description: Its release.

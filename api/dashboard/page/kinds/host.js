@@ -40,7 +40,7 @@ function loss({ metadata: { name } }) {
   const here = volumes.items.filter(({ status }) => status?.host === name).length;
   const kept = volumes.isNarrowed ? "any Volume" : `its ${counted(here, "Volume")}`;
   return [
-    "This erases the host's Machines. A node then needs a new token to join, and a host under `hearth up` registers again by itself.",
+    "This ends the host's Machines for good; their files stay on that computer for 7 days. A node then needs a new token to join, and a host under `hearth up` registers again by itself.",
     (here > 0 || volumes.isNarrowed) &&
       `The data of ${kept} stays on that computer, and is out of reach until the host is back under this name.`,
     "To move Apps away first, use `hearth drain`.",
