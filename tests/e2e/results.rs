@@ -159,3 +159,40 @@ fn what_depends_on_a_lost_host_says_so() {
         assert_eq!(cluster.hearth("delete volume data"), "volume.hearth.dev/data deleted\n");
     });
 }
+
+#[test]
+fn later_attempts_are_followed_an_empty_app_is_not_called_rolled_out_and_no_start_runs_twice() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        cluster.create("Task", "flaky", json!({"retries": 1, "template": {"image": "host", "command": ["sh", "-c", "echo tried; exit 1"]}}));
+        let (Ok(log) | Err(log)) = cluster.try_hearth("logs -f task/flaky");
+        assert_eq!(log.matches("tried").count(), 2, "{log}");
+
+        cluster.create(
+            "App",
+            "web",
+            json!({"replicas": 0, "template": {"image": "host", "command": ["true"]}}),
+        );
+        assert_says(&cluster.hearth("rollout restart web"), &["is scaled to 0"]);
+
+        // The first result is pushed out by more than a daemon keeps.
+        cluster.create_sandbox("box", json!({}));
+        let start = format!("{MACHINES}/box/guest/v1/exec/start");
+        let first = json!({"exec_id": "first", "command": ["sh", "-c", "echo ran >> /runs"]});
+        cluster.api().write("POST", &start, &first);
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let client = cluster.client().await.kube();
+            for index in 0..1010 {
+                let body = json!({"exec_id": format!("later-{index}"), "command": ["true"]}).to_string();
+                client
+                    .request_text(http::Request::post(&start).body(body.into_bytes()).unwrap())
+                    .await
+                    .unwrap();
+            }
+        });
+        cluster.api().write("POST", &start, &first);
+        // It waits for a second run, if there is one.
+        let _ = cluster.try_hearth("attach box first");
+        assert_eq!(cluster.exec("box", "cat /runs"), "ran\n");
+    });
+}

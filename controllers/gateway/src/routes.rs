@@ -22,7 +22,7 @@ pub struct Route {
     pub id: AppId,
     pub name: String,
     /// `None` if anyone may call.
-    pub gate: Option<Gate>,
+    pub gate: Option<Arc<Gate>>,
     pub timeout: Duration,
     pub tls_secret: Option<String>,
     /// With no ready Machine, whether one is on its way for the first time.
@@ -98,30 +98,36 @@ impl Routes {
         match change {
             Change::Reset(apps) => {
                 (self.has_listed_apps, self.apps, self.claimed) = (true, HashMap::new(), HashMap::new());
-                apps.iter().for_each(|app| self.claim(app, Arc::default()));
+                apps.iter().for_each(|app| self.claim(app, None));
             }
             Change::Put(app) => {
-                let tally = self.app(&self.site.host_name(&app)).map(|route| route.tally.clone());
+                let earlier = self.app(&self.site.host_name(&app)).cloned();
                 self.release(&app);
-                self.claim(&app, tally.unwrap_or_default());
+                self.claim(
+                    &app,
+                    earlier.as_deref().filter(|route| Some(&route.id.1) == app.metadata.uid.as_ref()),
+                );
             }
             Change::Gone(app) => self.release(&app),
         }
     }
 
-    /// The server has made sure that no other App has its names.
-    fn claim(&mut self, app: &App, tally: Arc<Tally>) {
+    /// The server has made sure that no other App has its names. Its counts and its token carry over from its `earlier` route.
+    fn claim(&mut self, app: &App, earlier: Option<&Route>) {
         let Some(expose) = &app.spec.expose else { return };
 
         let is_stalled = app.status.as_ref().is_some_and(|status| {
             hearth_types::condition::is_true(&status.conditions, hearth_types::condition::STALLED)
         });
+        let gate = || {
+            let new = || Gate::new(format!("app/{}", app.name_any()), app.uid().unwrap_or_default()).into();
+            earlier.and_then(|earlier| earlier.gate.clone()).unwrap_or_else(new)
+        };
         let route = Arc::new(Route {
             id: (app.namespace().unwrap_or_default(), app.uid().unwrap_or_default()),
             name: app.name_any(),
-            gate: (expose.auth == Some(Auth::Token))
-                .then(|| Gate::new(format!("app/{}", app.name_any()), app.uid().unwrap_or_default())),
-            tally,
+            gate: (expose.auth == Some(Auth::Token)).then(gate),
+            tally: earlier.map(|earlier| earlier.tally.clone()).unwrap_or_default(),
             timeout: expose.timeout(),
             tls_secret: expose.tls_secret.clone(),
             is_starting: !is_stalled

@@ -25,6 +25,7 @@ use kube::runtime::watcher::Config;
 use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Client, Error, Resource, ResourceExt, Result};
 use serde_json::json;
+use tokio::sync::Mutex;
 
 use crate::template::{self, Build};
 
@@ -54,13 +55,21 @@ pub async fn run(client: Client, events: Recorder) {
     Controller::for_stream(reflector(writer, changed).applied_objects(), tasks)
         .owns_stream(attempts.touched_objects())
         .reconcile_on(followers)
-        .run(reconcile, retry, Arc::new((client, events, Timestamp::now())))
+        .run(reconcile, retry, Arc::new(Context { client, events, awake: Timestamp::now().into() }))
         .for_each(|_| future::ready(()))
         .await;
 }
 
-async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder, Timestamp)>) -> Result<Action> {
-    let ((client, events, awake), namespace) = (&*context, seen.namespace().unwrap_or_default());
+struct Context {
+    client: Client,
+    events: Recorder,
+    /// Since when this controller has been running without a break.
+    awake: Mutex<Timestamp>,
+}
+
+async fn reconcile(seen: Arc<Task>, context: Arc<Context>) -> Result<Action> {
+    let Context { client, events, awake } = &*context;
+    let namespace = seen.namespace().unwrap_or_default();
     let (tasks, machines) = (
         Api::<Task>::namespaced(client.clone(), &namespace),
         Api::<Machine>::namespaced(client.clone(), &namespace),
@@ -86,8 +95,11 @@ async fn reconcile(seen: Arc<Task>, context: Arc<(Client, Recorder, Timestamp)>)
     let pinned = template::pinned(client, &namespace, &task.spec.template, builds).await?;
 
     let hash = pinned.as_ref().map(|template| hash_of(&task, template));
-    let mut plan =
-        plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *awake, Timestamp::now());
+    let now = Timestamp::now();
+    let mut since = awake.lock().await;
+    *since = plan::awake_since(&task, *since, now);
+    let mut plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *since, now);
+    drop(since);
     if let Some(latest) = plan.status.runs.last()
         && hash.as_ref() == Ok(&latest.template)
     {

@@ -15,6 +15,7 @@ const KEPT_RUNS: usize = 10;
 const MOST_AT_ONCE: usize = 100;
 const FIRST_BACKOFF_SECONDS: i64 = 2;
 const LONGEST_BACKOFF_SECONDS: i64 = 300;
+const OVERSLEPT: SignedDuration = SignedDuration::from_secs(3);
 pub const SUPERSEDED: &str = "Superseded";
 
 pub struct Plan {
@@ -23,6 +24,18 @@ pub struct Plan {
     pub delete: Vec<ObjectMeta>,
     /// When something falls due that no change will tell of.
     pub wake_at: Option<Timestamp>,
+}
+
+/// A deadline that we only get to well after it has passed shows that we have stood still, as if we had been stopped.
+pub fn awake_since(task: &Task, awake: Timestamp, now: Timestamp) -> Timestamp {
+    let open_runs = task.runs().iter().filter(|run| !run.is_over());
+    let mut deadlines =
+        open_runs.filter_map(|run| after(run.started_at.as_ref(), task.spec.deadline.as_ref()));
+    if deadlines.any(|deadline| deadline >= awake && now.duration_since(deadline) > OVERSLEPT) {
+        now
+    } else {
+        awake
+    }
 }
 
 /// `template` is the hash of the template, or why no Machine can be made from it now. `machines` are all of the Task's own.

@@ -14,33 +14,31 @@ use crate::harness::{Cluster, Store, until};
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
+/// Copies from one connection to another in the background, and shows `see` each piece first.
+fn pump(from: &TcpStream, to: &TcpStream, see: impl Fn(&[u8]) + Send + 'static) {
+    let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            see(&buffer[..count]);
+            let _ = to.write_all(&buffer[..count]);
+        }
+    });
+}
+
 /// Passes connections on to etcd, and holds its answers back while `gate` is locked. Gives its URL, and what is sent to etcd.
 fn relay(etcd: &str, gate: Arc<Mutex<()>>) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind(("127.0.0.1", free_port())).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let etcd = etcd.trim_start_matches("http://").to_owned();
     let (sent, requests) = mpsc::channel();
-    let pump = |from: &TcpStream, to: &TcpStream, see: Box<dyn Fn(&[u8]) + Send>| {
-        let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
-        thread::spawn(move || {
-            let mut buffer = vec![0; 1 << 16];
-            while let Ok(count @ 1..) = from.read(&mut buffer) {
-                see(&buffer[..count]);
-                let _ = to.write_all(&buffer[..count]);
-            }
-        });
-    };
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let server = TcpStream::connect(&etcd).unwrap();
             let sent = sent.clone();
             let gate = gate.clone();
-            pump(
-                &client,
-                &server,
-                Box::new(move |bytes| drop(sent.send(String::from_utf8_lossy(bytes).into()))),
-            );
-            pump(&server, &client, Box::new(move |_| drop(gate.lock())));
+            pump(&client, &server, move |bytes| drop(sent.send(String::from_utf8_lossy(bytes).into())));
+            pump(&server, &client, move |_| drop(gate.lock()));
         }
     });
     (url, requests)

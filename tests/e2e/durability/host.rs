@@ -25,18 +25,29 @@ fn a_server_that_stood_still_gives_every_host_its_whole_time_again() {
             json!({"retries": 0, "template": {"image": "host", "command": ["sleep", "1000"]}}),
         );
         until("it runs", || cluster.kubectl("get machines"), |table| table.contains("Running"));
+        let waiter = json!({"image": "host", "command": ["sh", "-c", ": waiter; trap 'exit 0' USR1; echo on; sleep 1000 & wait"]});
+        cluster.create("Task", "timed", json!({"deadline": "13s", "template": waiter}));
+        until(
+            "that does too",
+            || cluster.try_hearth("logs task/timed").unwrap_or_default(),
+            |log| log == "on\n",
+        );
         let api = cluster.api();
         // Its agent would only get through after the server's first verdicts.
         add_host(&api, "slow", "1m", "1Mi");
-        let machines = api.items(crate::apps::MACHINES);
+        let attempts = format!("{}?labelSelector=hearth.dev/task=migrate", crate::apps::MACHINES);
+        let machines = api.items(&attempts);
         let version = api.version();
 
         cluster.signal("STOP");
+        // It ends within its deadline, which passes before anyone hears of that.
+        cluster.on_host("kill -USR1 $(pgrep -f '^sh -c : waiter')");
         sleep(TOO_LONG);
         cluster.signal("CONT");
+        cluster.wait_until("tasks", "timed", "Succeeded");
         assert_eq!(cluster.shell("later", "echo ran"), "ran\n");
         assert_eq!(api.history("/apis/hearth.dev/v1/hosts", version), [] as [Value; 0]);
-        assert_eq!(api.items(&format!("{}?labelSelector=hearth.dev/task", crate::apps::MACHINES)), machines);
+        assert_eq!(api.items(&attempts), machines);
     });
 }
 

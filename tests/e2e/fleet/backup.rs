@@ -115,6 +115,8 @@ fn a_damaged_or_newer_backup_and_a_newer_store_are_refused_untouched() {
             assert_says(&cluster.try_hearth("server").unwrap_err(), &[words]);
             assert_eq!(contents(), before);
         }
+        // A restore that was cut short goes on with its own blobs, and with no others.
+        fs::write(cluster.data.join("blobs/store-id"), "another").unwrap();
         assert_says(
             &cluster.try_hearth(&format!("restore {}/good", folder.display())).unwrap_err(),
             &["--replace-blobs"],

@@ -49,7 +49,7 @@ impl Keys {
     pub fn open(folder: &Path) -> Result<Self> {
         ensure!(
             folder.join(SECRETS_KEY).exists(),
-            "{} is missing, and the store does not open without it; copy `pki` from another server of this cluster, or take it from a backup",
+            "the store belongs to a cluster with other keys than this folder has: {} is missing; copy `pki` from another server of that cluster, or take it from a backup",
             folder.join(SECRETS_KEY).display()
         );
         require_authority_key(folder)?;
