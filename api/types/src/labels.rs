@@ -26,6 +26,8 @@ pub const FAILED_ON: &str = "hearth.dev/failed-on";
 pub const FORKED_FROM: &str = "hearth.dev/forked-from";
 /// An annotation of a Task or a Machine: when it came back from a backup, which does not know what it has done since.
 pub const RESTORED_AT: &str = "hearth.dev/restored-at";
+/// An annotation of a restored Task that owed a run: its generation and that run's number, as in `2/5`.
+pub const RESTORED_OWING: &str = "hearth.dev/restored-owing";
 /// An annotation of a silent Host's Lease: when the store last proved that it takes writes.
 pub const PROBED_AT: &str = "hearth.dev/probed-at";
 /// An annotation of a Placement: it is deleted only because its Host was, so its disk is not to be erased.

@@ -3,7 +3,7 @@
 use hearth_types::machine::{self, after};
 use hearth_types::restored::{MAY_HAVE_RUN, restored_at};
 use hearth_types::task::{Concurrency, Phase, Run};
-use hearth_types::{Digest, Machine, Outcome, Task, TaskStatus, name};
+use hearth_types::{Digest, Machine, Outcome, Task, TaskStatus, labels, name};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -124,6 +124,14 @@ impl Planner<'_> {
     /// Whether a time is before the Task came back from a backup, so that what was due then may have been done.
     fn is_before_restore(&self, time: Option<&Time>) -> bool {
         time.zip(restored_at(&self.task.metadata)).is_some_and(|(time, restored)| time.0 <= restored)
+    }
+
+    /// Whether the backup that the Task came back from was taken before this run, which was due then, had begun.
+    fn was_owed_at_backup(&self, run: &Run) -> bool {
+        let owing = format!("{}/{}", self.task.metadata.generation.unwrap_or_default(), run.number);
+        run.request.is_none()
+            && restored_at(&self.task.metadata).is_some()
+            && self.task.annotations().get(labels::RESTORED_OWING) == Some(&owing)
     }
 
     fn advance(&self, run: &mut Run) {
@@ -298,7 +306,13 @@ impl Planner<'_> {
             started_at: Some(Time(self.now)),
             ..Default::default()
         };
-        self.attempt(&mut run, template);
+        if self.was_owed_at_backup(&run) {
+            let message = "it was due when the backup was taken, and may have been done since; `hearth task run` runs it";
+            run.template = template.into();
+            self.fail(&mut run, MAY_HAVE_RUN, message.into());
+        } else {
+            self.attempt(&mut run, template);
+        }
         status.runs.push(run);
         false
     }

@@ -222,3 +222,21 @@ fn after_a_restore_no_tick_or_attempt_from_before_it_is_made_up_for() {
     assert_eq!(world.created, [60, 660]);
     assert_eq!(world.task.status.as_ref().unwrap().runs[0].reason, "MayHaveRun");
 }
+
+#[test]
+fn after_a_restore_a_run_that_had_not_begun_waits_to_be_asked_for() {
+    use hearth_types::labels::{RESTORED_AT, RESTORED_OWING, RUN_REQUEST};
+
+    let mut world = World::new(json!({}));
+    world.task.status = None;
+    world.machines.clear();
+    world.created.clear();
+    world.task.annotations_mut().insert(RESTORED_AT.into(), Timestamp::UNIX_EPOCH.to_string());
+    world.task.annotations_mut().insert(RESTORED_OWING.into(), "1/1".into());
+    world.now = 10;
+    world.wait_until(20);
+    assert_eq!(world.task.runs()[0].reason, "MayHaveRun");
+    world.task.annotations_mut().insert(RUN_REQUEST.into(), "now".into());
+    world.settle();
+    assert_eq!(world.created, [20]);
+}

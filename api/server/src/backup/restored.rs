@@ -3,12 +3,12 @@
 
 use std::time::SystemTime;
 
-use hearth_types::labels::{APP, IMAGE, RESTORED_AT, RUN_REQUEST};
+use hearth_types::labels::{APP, IMAGE, RESTORED_AT, RESTORED_OWING, RUN_REQUEST};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 /// More writes than a cluster can have made since its backup, if the clock is of no help.
-const LEAST_LEAP: u64 = 1 << 32;
+pub const LEAST_LEAP: u64 = 1 << 32;
 
 /// A base that puts every revision past `revision`. By the clock, so that it is also ahead of an earlier restore of the same backup.
 pub fn base_after(revision: u64) -> u64 {
@@ -30,8 +30,24 @@ pub fn marked(key: &str, value: &[u8], now: Timestamp) -> Option<Vec<u8>> {
     if let Some(request) = object["metadata"]["annotations"].get(RUN_REQUEST).filter(|_| is_task) {
         change["status"] = json!({"lastRequest": request});
     }
+    if is_task {
+        change["metadata"]["annotations"][RESTORED_OWING] = json!(owed_run(&object));
+    }
     json_patch::merge(&mut object, &change);
     Some(object.to_string().into())
+}
+
+/// The run that a Task without a schedule had not begun yet, if there may have been one.
+fn owed_run(task: &Value) -> Option<String> {
+    let status = &task["status"];
+    let generation = &task["metadata"]["generation"];
+    let last_number = status["runs"].as_array().and_then(|runs| runs.last()?["number"].as_u64());
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let is_under_way =
+        conditions.any(|condition| condition["type"] == "Reconciling" && condition["status"] == "True");
+    let may_owe = last_number.is_none() || status["observedGeneration"] != *generation || is_under_way;
+    (may_owe && task["spec"]["schedule"].is_null())
+        .then(|| format!("{generation}/{}", last_number.unwrap_or(0) + 1))
 }
 
 fn is_unfinished_job(machine: &Value) -> bool {
@@ -41,4 +57,17 @@ fn is_unfinished_job(machine: &Value) -> bool {
         || labels.get(APP).is_some()
         || labels.get(IMAGE).is_some();
     !may_run_again && machine["status"]["phase"] != "Succeeded" && machine["status"]["phase"] != "Failed"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_owes_a_run_until_it_has_begun_one_for_its_spec() {
+        let owed = |status| owed_run(&json!({"metadata": {"generation": 2}, "spec": {}, "status": status}));
+        assert_eq!(owed(json!(null)).unwrap(), "2/1");
+        assert_eq!(owed(json!({"observedGeneration": 1, "runs": [{"number": 4}]})).unwrap(), "2/5");
+        assert_eq!(owed(json!({"observedGeneration": 2, "runs": [{"number": 4}]})), None);
+    }
 }
