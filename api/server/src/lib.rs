@@ -159,13 +159,12 @@ impl Server {
             let Api { cache, blobs, .. } = &*background;
             let upkeep = async { tokio::join!(cache.compact(config.history), blobs.collect(cache)) };
             // Nothing is compacted or collected once the store has gone back.
-            let following = async {
-                tokio::select! {
-                    () = cache.follow() => {}
-                    _ = upkeep => {}
-                }
-            };
-            tokio::join!(following, watermark.keep(cache));
+            tokio::select! {
+                () = cache.follow() => {}
+                _ = async { tokio::join!(upkeep, watermark.keep(cache)) } => {}
+            }
+            let seen = cache.read().revision;
+            watermark.insist_on_leap(seen).await;
         });
         verbs::ensure_built_ins(&api).await?;
         Ok(Self { api, _tasks: tasks })

@@ -19,6 +19,8 @@ use crate::cache::Cache;
 /// Holds the store's ID and the revision, with a space between.
 const FILE: &str = "store-revision";
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// More than a store is written before its servers are restarted, and less than it then leaps.
+const OUT_OF_REACH: u64 = restored::LEAST_LEAP / 2;
 
 #[derive(Clone)]
 pub struct Watermark {
@@ -46,8 +48,13 @@ impl Watermark {
         file.write_all_at(format!("{} {:020}\n", self.store_id, revision.0).as_bytes(), 0)
     }
 
+    /// For a store that went back: the next start leaps, even if others have written it past `seen` by then.
+    pub async fn insist_on_leap(self, seen: Revision) {
+        let _ = tokio::task::spawn_blocking(move || self.write(Revision(seen.0 + OUT_OF_REACH))).await;
+    }
+
     /// Runs without end.
-    pub async fn keep(self, cache: &Cache) {
+    pub async fn keep(&self, cache: &Cache) {
         loop {
             let revision = cache.read().revision;
             let watermark = self.clone();
@@ -65,9 +72,7 @@ impl Watermark {
         if revision >= seen {
             return Ok(());
         }
-        tracing::warn!(
-            "the store went back from revision {seen} to {revision}; going on from there, as after a restore"
-        );
+        tracing::warn!("the store went back to revision {revision}; going on from there, as after a restore");
         let now = Timestamp::now();
         for entry in store.snapshot().await?.entries {
             let mut entry = Some(entry);

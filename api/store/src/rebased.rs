@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 
 use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
 
@@ -72,12 +72,15 @@ impl Store for Rebased {
 
     async fn watch(&self, after: Revision) -> Result<Watch> {
         let base = self.base;
-        Ok(self
-            .inner
-            .watch(self.lowered(after)?)
-            .await?
-            .map_ok(move |batch| Batch { revision: Revision(batch.revision.0 + base), ..batch })
-            .boxed())
+        let raise = move |batch: Result<Batch>| {
+            let batch = batch?;
+            // Another server has found that the store went back.
+            if batch.changes.iter().any(|change| change.key == BASE_KEY) {
+                return Err(StoreError::WentBack);
+            }
+            Ok(Batch { revision: Revision(batch.revision.0 + base), ..batch })
+        };
+        Ok(self.inner.watch(self.lowered(after)?).await?.map(raise).boxed())
     }
 
     async fn compact(&self, revision: Revision) -> Result<()> {
