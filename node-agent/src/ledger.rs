@@ -218,7 +218,7 @@ impl Ledger {
             },
             Err(error) => error.to_string(),
         };
-        // A first record is not synced, and power may have failed before anything else was made.
+        // Power may have failed while the first record was being written.
         let is_blank = read.as_ref().map_or_else(|error| error.kind() == ErrorKind::NotFound, Vec::is_empty);
         if is_blank && !folder.may_hold_work() {
             return Entry::Absent;
@@ -254,12 +254,9 @@ impl Ledger {
 
     pub async fn save(&self, uid: &Uid, record: &Record) -> Result<()> {
         let (Folder(folder), bytes) = (self.folder(uid), serde_json::to_vec(record)?);
-        let is_due = record.life == Life::Due;
         threads::blocking(move || {
-            // A first record names only what a power loss takes with it anyway.
-            let survives = if is_due && !folder.exists() { Survives::Kill } else { Survives::PowerLoss };
             files::private_folder(&folder)?;
-            files::replace(&folder.join(RECORD), &bytes, 0o600, survives)
+            files::replace(&folder.join(RECORD), &bytes, 0o600, Survives::PowerLoss)
         })
         .await
     }

@@ -47,17 +47,13 @@ async fn make_room(node: &Node, policy: Policy) -> Result<()> {
         return Ok(());
     }
     // A machine's disk lies on its layers for as long as it is kept, whether or not it runs.
-    let in_use: HashSet<String> = node
-        .ledger
-        .load_all()?
-        .into_iter()
-        .filter_map(|(_, record)| record.image)
-        .flat_map(|image| image.layers)
-        .collect();
+    let in_use: Result<HashSet<String>> = node.ledger.load_all().map(|records| {
+        records.into_iter().filter_map(|(_, record)| record.image).flat_map(|image| image.layers).collect()
+    });
     let unused = layers
         .list()
         .into_iter()
-        .filter(|(_, name)| !in_use.contains(name))
+        .filter(|(_, name)| in_use.as_ref().is_ok_and(|in_use| !in_use.contains(name)))
         .map(|(used, name)| (used, Cached::Layer(name)));
     let templates = node
         .microvms
@@ -81,5 +77,6 @@ async fn make_room(node: &Node, policy: Policy) -> Result<()> {
             Cached::Snapshot(uid) => node.snapshots.remove(&uid).await?,
         }
     }
-    Ok(())
+    // A record that cannot be read has kept every layer.
+    in_use.map(drop)
 }
