@@ -45,7 +45,6 @@ impl Node {
         let (mut stop, folder) = (StopSignals::listen()?, self.data.ensure()?);
         Lock::hold_until_exit(&folder)?;
         hearth_disk::reserve::keep(&folder)?;
-        crate::host::shutdown::stop_machines_at_shutdown(&folder);
         // Before the name is taken, so that a port in use leaves no Host behind.
         let calls =
             bind((Ipv4Addr::UNSPECIFIED, self.agent_port).into(), "the node agent", "--agent-port").await?;
@@ -64,7 +63,9 @@ impl Node {
         };
         let config = self.agent.config(&folder, advertise, welcome.cluster_ranges, metrics.clone())?;
         let (name, flag) = (config.name.clone(), is_ready.clone());
+        let own_folder = folder.clone();
         let registered = move || {
+            crate::host::shutdown::stop_machines_at_shutdown(&own_folder);
             flag.store(true, Ordering::Relaxed);
             let _ = say(format_args!("The Host {name} has joined, at {advertise}."))
                 .and(event("ready", json!({"host": name, "address": advertise})));

@@ -13,7 +13,7 @@ const UNIT: &str = "hearth-machines.service";
 /// What is here lasts until the next boot.
 const RUNTIME_UNITS: &str = "/run/systemd/system";
 
-/// It returns at once. Without root or systemd it does nothing.
+/// Only for the Hearth that has this host's machines, since there is one such unit. It returns at once. Without root or systemd it does nothing.
 pub fn stop_machines_at_shutdown(folder: &Path) {
     // In a PID namespace, the host's /run can be in sight without its systemd being ours.
     let has_systemd = Path::new(RUNTIME_UNITS).is_dir()
@@ -47,6 +47,7 @@ fn systemctl(arguments: &[&str]) -> Result<()> {
 
 /// Units stop in the reverse of their order, so this one goes after Hearth's own, and before the network.
 fn unit(program: &Path, folder: &Path) -> String {
+    let mounts = format!("{} {}", as_setting(program), as_setting(folder));
     let program = quoted(program);
     let folder = quoted(folder);
     format!(
@@ -54,6 +55,7 @@ fn unit(program: &Path, folder: &Path) -> String {
          Description=Hearth's machines\n\
          Before=hearth-up.service hearth-node.service\n\
          After=network.target network-online.target remote-fs.target\n\
+         RequiresMountsFor={mounts}\n\
          \n\
          [Service]\n\
          Type=oneshot\n\
@@ -61,6 +63,13 @@ fn unit(program: &Path, folder: &Path) -> String {
          ExecStop=:{program} down --data-dir {folder}\n\
          TimeoutStopSec=infinity\n"
     )
+}
+
+/// As one item of a list of paths. That has no escapes, so a name with a control character gives way to the folder above it.
+fn as_setting(path: &Path) -> String {
+    let mut names = path.ancestors().filter_map(Path::to_str);
+    let name = names.find(|name| !name.contains(|c: char| c.is_control() || c == '"' || c == '\\'));
+    format!("\"{}\"", name.unwrap_or("/").replace('%', "%%"))
 }
 
 /// As one word of a unit's command. The `:` in front of that keeps `$` as it is.
@@ -83,5 +92,6 @@ mod tests {
             unit.contains("\nExecStop=:/opt/my\\x20tools/hearth down --data-dir /srv/100%%\\x0a\\x24HOME\n"),
             "{unit}"
         );
+        assert!(unit.contains("\nRequiresMountsFor=\"/opt/my tools/hearth\" \"/srv\"\n"), "{unit}");
     }
 }

@@ -64,7 +64,6 @@ impl Up {
         let mut stop = StopSignals::listen()?;
         self.server.local_git.get_or_insert(true);
         let claim = self.server.claim().await?;
-        super::shutdown::stop_machines_at_shutdown(&claim.folder);
         let gateway = bind(self.server.gateway, "the gateway", "--gateway").await?;
         let tls = match self.gateway_tls {
             Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
@@ -111,6 +110,7 @@ impl Up {
             tokio::select! {
                 Some(()) = registration.recv() => {
                     registering.finish();
+                    super::shutdown::stop_machines_at_shutdown(&folder);
                     plane.server.mark_ready();
                     self.greet(&plane, &folder, gateway_address)?;
                 }
