@@ -60,6 +60,8 @@ struct Judge {
     renewals: HashMap<String, Option<Timestamp>>,
     /// When the last probe that succeeded was due.
     vouched_for: Instant,
+    /// When that probe was answered. A store that is slow, but in time, must not make the next one late.
+    answered: Instant,
     was_our_fault: bool,
 }
 
@@ -73,6 +75,7 @@ pub async fn run(client: Client, events: Recorder) {
         ready: HashMap::new(),
         renewals: HashMap::new(),
         vouched_for: Instant::now(),
+        answered: Instant::now(),
         was_our_fault: false,
     };
     loop {
@@ -133,7 +136,7 @@ impl Judge {
     }
 
     fn next_probe(&self) -> Option<Instant> {
-        Some((self.most_silent()?.heard + LATE).max(self.vouched_for + PROBE_INTERVAL))
+        Some((self.most_silent()?.heard + LATE).max(self.vouched_for + PROBE_INTERVAL).max(self.answered))
     }
 
     /// Makes the write that the most silent host owes. The deadline runs from when that was due, so a process that has stood
@@ -146,8 +149,10 @@ impl Judge {
             Patch::Merge(json!({"metadata": {"annotations": {PROBED_AT: Timestamp::now().to_string()}}}));
         let deadline = due + PROBE_DEADLINE;
         let answer = timeout_at(deadline, leases.patch(&name, &PatchParams::default(), &patch)).await;
-        if answer.is_ok_and(|answer| write::unless_gone(answer).is_ok()) && Instant::now() <= deadline {
+        let answered = Instant::now();
+        if answer.is_ok_and(|answer| write::unless_gone(answer).is_ok()) && answered <= deadline {
             self.vouched_for = due;
+            self.answered = answered;
         } else {
             tracing::debug!(
                 "this server was held up, or the store took no write, so no host counts as silent"
