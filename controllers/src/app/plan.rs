@@ -24,6 +24,8 @@ pub struct Replica {
     pub is_ready: bool,
     /// It is ready, and can take an old one's place. Its `Trial` says so.
     pub is_proven: bool,
+    /// It is of an earlier revision that has completed. Its `Trial` says so.
+    pub is_of_good_revision: bool,
     pub restarts: u32,
     /// Once it has started from an image in a registry.
     pub image_digest: Option<String>,
@@ -41,6 +43,7 @@ impl Replica {
                 && !machine.annotations().contains_key(labels::EVICT),
             revision: machine.labels().get(labels::TEMPLATE).cloned().unwrap_or_default(),
             is_proven: false,
+            is_of_good_revision: false,
             restarts: machine.status.as_ref().map_or(0, |status| status.restarts),
             image_digest: image_digest(&machine),
             is_ready: machine.is_ready() || machine.is_asleep(),
@@ -74,9 +77,10 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
     let wanted = app.spec.replicas().max(0) as usize;
     let (finished, mut live): (Vec<&Replica>, Vec<&Replica>) =
         replicas.iter().partition(|replica| replica.is_finished);
-    // Most worth keeping first: proven, ready, and then long-lived.
-    live.sort_by_key(|&Replica { is_proven, is_ready, meta, .. }| {
-        (!is_proven, !is_ready, &meta.creation_timestamp, meta.name.as_ref().map(String::len), &meta.name)
+    // Most worth keeping first: proven, of a version that has worked, ready, and then long-lived.
+    live.sort_by_key(|&Replica { is_proven, is_of_good_revision, is_ready, meta, .. }| {
+        let age = (&meta.creation_timestamp, meta.name.as_ref().map(String::len), &meta.name);
+        (!is_proven, !is_of_good_revision, !is_ready, age)
     });
     let (mut current, mut old): (Vec<&Replica>, Vec<&Replica>) =
         live.into_iter().partition(|replica| replica.is_current);
@@ -103,8 +107,9 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
 /// How many old Machines there are too few, while no new one is proven.
 pub fn missing_old(app: &App, replicas: &[Replica]) -> usize {
     let (_, unavailable) = app.spec.leeway();
-    let old = replicas.iter().filter(|replica| !replica.is_current && !replica.is_finished).count();
-    (app.spec.replicas().max(0) as usize).saturating_sub(unavailable + old)
+    let old = replicas.iter().filter(|replica| !replica.is_current && !replica.is_finished);
+    let good = old.filter(|replica| replica.is_of_good_revision || replica.is_proven).count();
+    (app.spec.replicas().max(0) as usize).saturating_sub(unavailable + good)
 }
 
 pub fn free_names(target: &Target, taken: &BTreeSet<String>, count: usize) -> Vec<String> {
@@ -133,6 +138,7 @@ pub mod tests {
             is_current,
             is_ready,
             is_proven: is_ready,
+            is_of_good_revision: !is_current,
             restarts: 0,
             image_digest: None,
             is_asleep: false,
@@ -159,6 +165,15 @@ pub mod tests {
         let unproven = Replica { is_proven: false, ..replica("c", true, true) };
         let mut replicas = vec![replica("a", false, true), replica("b", false, true), unproven];
         assert!(step(&app(2), &mut replicas));
+    }
+
+    #[test]
+    fn a_machine_of_a_version_that_failed_never_stands_in_for_a_good_one() {
+        let failed = Replica { is_proven: false, is_of_good_revision: false, ..replica("a", false, true) };
+        assert_eq!(missing_old(&app(1), std::slice::from_ref(&failed)), 1);
+        let mut replicas = vec![failed, replica("b", false, false)];
+        step(&app(1), &mut replicas);
+        assert_eq!(replicas[0].meta.name.as_deref(), Some("b"));
     }
 
     #[test]

@@ -49,8 +49,7 @@ pub fn of(
 /// `obstacle` is what keeps it from getting the Machines that its spec asks for.
 pub fn outcome(app: &App, history: &History, replicas: &[Replica], obstacle: Option<Outcome>) -> Outcome {
     let outcome = obstacle.unwrap_or_else(|| progress(app, history, replicas));
-    let is_late = deadline(app, history, replicas).is_some_and(|deadline| deadline <= Timestamp::now());
-    if outcome.standing != Standing::Reconciling || !is_late {
+    if outcome.standing != Standing::Reconciling || !is_late(app, history, replicas) {
         return outcome;
     }
     let meanwhile = if replicas.iter().any(|replica| !replica.is_current && replica.is_ready) {
@@ -63,6 +62,10 @@ pub fn outcome(app: &App, history: &History, replicas: &[Replica], obstacle: Opt
         "DeadlineExceeded",
         format!("the rollout has not finished in {length}: {}{meanwhile}", outcome.message),
     )
+}
+
+pub fn is_late(app: &App, history: &History, replicas: &[Replica]) -> bool {
+    deadline(app, history, replicas).is_some_and(|deadline| deadline <= Timestamp::now())
 }
 
 /// When the current rollout is late. `None` once it has completed.

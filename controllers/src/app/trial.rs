@@ -11,15 +11,16 @@ use std::time::{Duration, Instant};
 
 use hearth_types::App;
 use hearth_types::condition::Standing;
-use k8s_openapi::jiff::Timestamp;
 
 use super::history::History;
 use super::plan::Replica;
-use super::status;
+use super::status::is_late;
 
 /// The reasons of a Stalled Machine that its template is to blame for.
 const UNUSABLE: [&str; 5] =
     ["CannotStart", "CommandNotFound", "ImageDenied", "ImageInvalid", "ImageNotFound"];
+/// The reasons of a Machine that has not begun, and may yet. It has until the rollout's deadline.
+const UNSTARTED: [&str; 2] = ["ImagePullFailed", hearth_types::machine::START_FAILED];
 
 /// What has been seen of one App's Machines.
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Sets `is_proven` of each replica. Gives how long it is until the next has been ready for long enough.
+    /// Sets `is_proven` and `is_of_good_revision` of each replica. Gives how long it is until the next has been ready for long enough.
     pub fn judge(
         &mut self,
         app: &App,
@@ -51,6 +52,10 @@ impl Trial {
             }
         }
 
+        for replica in replicas.iter_mut() {
+            let mut completed = history.earlier.iter().filter(|revision| revision.completed);
+            replica.is_of_good_revision = completed.any(|revision| revision.hash == replica.revision);
+        }
         let has_lasted = replicas.iter().any(|replica| replica.is_current && replica.is_proven);
         // A first version replaces nothing, so it is enough that it passes its check.
         let spec = &app.spec.template.spec;
@@ -74,7 +79,9 @@ pub fn failure(app: &App, history: &History, replicas: &[Replica]) -> Option<Str
     let is_unusable = outcome.standing == Standing::Stalled && UNUSABLE.contains(&outcome.reason.as_str());
     // One that is merely slow is left alone: it may be recovering its data.
     let keeps_ending = replica.restarts >= hearth_types::app::HOPELESS_RESTARTS;
-    (is_unusable || keeps_ending).then(|| outcome.message.replace("; it is being started again", ""))
+    let never_starts = UNSTARTED.contains(&outcome.reason.as_str()) && is_late(app, history, replicas);
+    (is_unusable || keeps_ending || never_starts)
+        .then(|| outcome.message.replace("; it is being started again", ""))
 }
 
 /// Whether the current revision has shown a fault, and has no Machine that has proved itself.
@@ -84,13 +91,13 @@ pub fn is_failing(app: &App, history: &History, replicas: &[Replica]) -> bool {
         replica.restarts > 0
             || replica.outcome.as_ref().is_some_and(|outcome| outcome.standing == Standing::Stalled)
     };
-    let is_late =
-        status::deadline(app, history, replicas).is_some_and(|deadline| deadline <= Timestamp::now());
-    !own.clone().any(|replica| replica.is_proven) && (is_late || own.any(is_faulty))
+    !own.clone().any(|replica| replica.is_proven) && (is_late(app, history, replicas) || own.any(is_faulty))
 }
 
 #[cfg(test)]
 mod tests {
+    use hearth_types::Outcome;
+    use k8s_openapi::jiff::Timestamp;
     use serde_json::json;
 
     use super::*;
@@ -115,6 +122,24 @@ mod tests {
             verdicts = replicas.iter().map(|replica| replica.is_proven).collect();
         }
         verdicts
+    }
+
+    #[test]
+    fn an_app_with_a_volume_goes_back_at_the_deadline_only_if_its_command_has_not_begun() {
+        let template = json!({"volumes": [{"name": "data", "path": "/data"}]});
+        let app: App =
+            serde_json::from_value(json!({"metadata": {}, "spec": {"template": template}})).unwrap();
+        let goes_back = |started_at, reason| {
+            let mut history = History::of(&app, &[], started_at);
+            let mut good = History::of(&App::default(), &[], started_at).current;
+            good.completed = true;
+            history.earlier.push(good);
+            let outcome = Some(Outcome::reconciling(reason, ""));
+            failure(&app, &history, &[Replica { outcome, ..replica("a", true, false) }]).is_some()
+        };
+        assert!(goes_back(Timestamp::UNIX_EPOCH, "ImagePullFailed"));
+        assert!(!goes_back(Timestamp::now(), "ImagePullFailed"));
+        assert!(!goes_back(Timestamp::UNIX_EPOCH, "NotReady"));
     }
 
     #[test]
