@@ -11,7 +11,7 @@ pub fn command(start: &str) -> Vec<String> {
     let first = start.split_whitespace().next().unwrap_or_default();
     let is_plain = |c: char| c.is_alphanumeric() || " -_./:,=+@%".contains(c);
     let script = match () {
-        () if SHELL_WORDS.contains(&first) || is_compound(start) => start.into(),
+        () if needs_shell(start) || is_compound(start) => start.into(),
         () if first.contains('=') => format!("exec env {start}"),
         // It then works on a base that has no shell.
         () if start.chars().all(is_plain) => return start.split_whitespace().map(String::from).collect(),
@@ -45,13 +45,19 @@ pub fn ending_in_exec(start: &str) -> Option<Vec<String>> {
     let first = last.split_whitespace().next()?;
     if before.is_empty()
         || is_compound(last)
-        || SHELL_WORDS.contains(&first)
+        || needs_shell(last)
         || first_words.any(|word| KEEPING_WORDS.contains(&word))
     {
         return None;
     }
     let exec = if first.contains('=') { "exec env" } else { "exec" };
     Some(vec!["/bin/sh".into(), "-c".into(), format!("{before} {exec} {}", last.trim_start())])
+}
+
+/// Whether what follows its assignments is one of the shell's own words.
+fn needs_shell(command: &str) -> bool {
+    let words = shlex::split(command).unwrap_or_default();
+    words.iter().find(|word| !word.contains('=')).is_some_and(|word| SHELL_WORDS.contains(&word.as_str()))
 }
 
 /// Whether it may be more than one simple command.
@@ -84,6 +90,7 @@ mod tests {
         for start in [
             "a",
             "a; exec b",
+            "a; B='c d' exec b",
             "a && b | c",
             "trap a EXIT; b",
             "while a; do b; done",
@@ -103,6 +110,7 @@ mod tests {
             ("MODE=a node .", "exec env MODE=a node ."),
             ("./migrate && ./serve", "./migrate && ./serve"),
             ("exec ./serve", "exec ./serve"),
+            ("A=b exec ./serve", "A=b exec ./serve"),
         ] {
             assert_eq!(super::command(start), ["/bin/sh", "-c", script]);
         }

@@ -42,6 +42,9 @@ fn lfs_files_and_submodules_are_fetched_and_what_cannot_be_published_is_refused(
                 ("good/.env.example", ""),
                 ("good/drafts/.env", ""),
                 ("secret/.env.local", ""),
+                ("broad/.hearthignore", "!dist/**\n"),
+                ("broad/dist/.env", ""),
+                ("broad/vendor/.env", ""),
                 ("link/index.html", ""),
                 ("lost/film.bin", "lost"),
             ],
@@ -69,6 +72,7 @@ fn lfs_files_and_submodules_are_fetched_and_what_cannot_be_published_is_refused(
         assert_eq!(cluster.wait_for_image("newer", "Ready")["commit"], long_id);
         for (path, cause) in [
             ("secret", "a private key: .env.local my [key]."),
+            ("broad", "a private key: dist/.env vendor/.env."),
             ("link", "lead out of the folder link: assets."),
             ("lost", "Git LFS did not give these files: film.bin."),
         ] {

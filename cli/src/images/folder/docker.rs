@@ -7,9 +7,12 @@ use anyhow::{Context, Result};
 use regex::{Regex, RegexSet};
 
 use super::rules;
+use super::walk::Reader;
 
 /// The first of these that a folder has is read.
 const NAMES: [&str; 3] = ["Dockerfile.dockerignore", ".containerignore", ".dockerignore"];
+/// Docker does not know `.containerignore`, so that keeps nothing from a builder for certain.
+const BUILDER_NAMES: [&str; 2] = ["Dockerfile.dockerignore", ".dockerignore"];
 const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
 
 struct Pattern {
@@ -29,8 +32,9 @@ pub struct DockerRules {
 }
 
 impl DockerRules {
-    pub fn of(folder: &Path) -> Result<Self> {
-        let Some(file) = NAMES.into_iter().find(|name| folder.join(name).exists()) else {
+    pub fn of(folder: &Path, reader: Reader) -> Result<Self> {
+        let names: &[&'static str] = if reader == Reader::Builder { &BUILDER_NAMES } else { &NAMES };
+        let Some(file) = names.iter().copied().find(|name| folder.join(name).exists()) else {
             return Ok(Self::default());
         };
         let mut patterns = Vec::new();

@@ -17,7 +17,9 @@ const SEARCHED_BYTES: u64 = 1 << 20;
 const TEMPLATE_ENDINGS: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 const KEY_STORE_ENDINGS: [&str; 3] = [".p12", ".pfx", ".jks"];
 /// Packages are public, and many bring keys for their own tests.
-const PACKAGE_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "vendor"];
+const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
+/// Mostly packages too, but people also call their own folders so. Only the names of its files count.
+const VENDOR_FOLDER: &str = "vendor";
 
 /// The start of a key, and soon after it the key itself. A program or a manual may have the start alone.
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
@@ -48,8 +50,9 @@ impl Suspect {
         if lfs::is_pointer(&bytes) {
             return Ok(Some(Self::LfsPointer));
         }
+        let is_searched = is_own && !name.iter().any(|part| part == VENDOR_FOLDER);
         // Compiled libraries hold keys with which they test themselves.
-        let has_key = is_own && PRIVATE_KEY.is_match(&bytes) && !bytes.contains(&0);
+        let has_key = is_searched && PRIVATE_KEY.is_match(&bytes) && !bytes.contains(&0);
         Ok(has_key.then_some(Self::Secret))
     }
 }

@@ -130,6 +130,14 @@ fn a_secret_goes_up_only_if_it_is_asked_for_by_name() {
 }
 
 #[test]
+fn neither_a_folder_called_vendor_nor_a_file_that_docker_does_not_read_hides_a_secret() {
+    let folder = made("mkdir vendor; touch app vendor/.env");
+    assert!(!files(folder.path()).contains(".env"));
+    let folder = made("echo A=b >.env; echo .env >.containerignore");
+    assert_eq!(suspects_in_context(folder.path()).unwrap().len(), 1);
+}
+
+#[test]
 fn an_lfs_pointer_is_refused() {
     let folder =
         made(r"printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%064d\nsize 5\n' 0 >film.mp4");

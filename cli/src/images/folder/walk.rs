@@ -58,7 +58,7 @@ impl Walk {
             notes: Notes::default(),
             root: root.into(),
             reader,
-            docker: DockerRules::of(root)?,
+            docker: DockerRules::of(root, reader)?,
             is_root_ignored: false,
         };
         let scope = walk.scope_above()?;
