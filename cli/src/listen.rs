@@ -2,12 +2,25 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tokio::net::TcpListener;
 
+/// A Hearth that is killed as it starts a machine leaves its ports with that child, until the child has run its program.
+const RELEASE_WAIT: Duration = Duration::from_millis(1500);
+const RETRY: Duration = Duration::from_millis(20);
+
 pub async fn bind(address: SocketAddr, part: &str, flag: &str) -> Result<TcpListener> {
-    match TcpListener::bind(address).await {
+    let since = Instant::now();
+    let mut bound = TcpListener::bind(address).await;
+    while bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+        && since.elapsed() < RELEASE_WAIT
+    {
+        tokio::time::sleep(RETRY).await;
+        bound = TcpListener::bind(address).await;
+    }
+    match bound {
         Ok(listener) => Ok(listener),
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
             bail!("{address} is already in use; give {part} another address with {flag}")
