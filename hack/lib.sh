@@ -36,6 +36,7 @@ need_packages() {
     [[ " ${missing[*]} " != *" etcd-server "* ]] || services+=(etcd.service)
     [[ " ${missing[*]} " != *" docker-registry "* ]] || services+=(docker-registry.service)
     [[ " ${missing[*]} " != *" containerd "* ]] || services+=(containerd.service)
+    [[ " ${missing[*]} " != *" iperf3 "* ]] || services+=(iperf3.service)
     [[ " ${missing[*]} " != *" nginx "* ]] || services+=(nginx.service)
     [[ -d /run/systemd/system ]] || services=()
     [[ ${#services[@]} -eq 0 ]] || as_root systemctl --quiet mask --runtime "${services[@]}"
@@ -127,6 +128,18 @@ need_guest_kernel() {
     export HEARTH_TEST_KERNEL=${HEARTH_TEST_KERNEL:-$(echo "$folder"/boot/vmlinuz-*)}
 }
 
+# Unpacks firewalld. Installing it would turn it on.
+need_firewalld() {
+    export HEARTH_TEST_FIREWALLD=$tools/firewalld
+    need_packages dbus-daemon gir1.2-glib-2.0 python3-dbus python3-gi python3-nftables
+    [[ ! -d $HEARTH_TEST_FIREWALLD ]] || return 0
+    local folder=$HEARTH_TEST_FIREWALLD.partial package
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" firewalld python3-firewall)
+    for package in "$folder"/*.deb; do dpkg --extract "$package" "$folder"; done
+    mv "$folder" "$HEARTH_TEST_FIREWALLD"
+}
+
 # Builds the last release from the repository's history, for the tests that upgrade from it.
 need_release() {
     local commit=62a06fe folder
@@ -143,7 +156,7 @@ need_release() {
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils buildah busybox-static chromium debian-archive-keyring debootstrap docker-registry dropbear-bin \
-        etcd-client etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo systemd uidmap umoci util-linux xz-utils zstd
+        etcd-client etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo systemd uidmap umoci util-linux xfsprogs xz-utils zstd
     mkdir -p "$tools"
     need_kubernetes
     need_minio

@@ -68,6 +68,8 @@ enum Command {
     Gateway(Box<fleet::Gateway>),
     /// Print the line with which another computer joins
     Token(fleet::Token),
+    /// Take back a user's certificates, a join token or a host
+    Revoke(fleet::Revoke),
     /// Place nothing more on a Host, and move its Apps' Machines to others
     Drain(fleet::Drain),
     /// Show the CPU and memory that Machines use
@@ -120,6 +122,9 @@ enum Command {
     PortForward(sandbox::PortForward),
     /// Print the URL of an App, or those of a Machine's exposed ports, with their token
     Url(objects::Url),
+    /// Restore a deleted Volume, or erase its data now
+    #[command(subcommand)]
+    Volume(objects::Volumes),
     /// Stop a Machine's processes where they are
     Suspend(sandbox::Named),
     /// Let a suspended Machine go on
@@ -143,6 +148,8 @@ enum Command {
     Shim { run: PathBuf },
     #[command(hide = true, name = hearth_agent::rootless::HOLD_COMMAND)]
     Hold { folder: PathBuf },
+    #[command(hide = true, name = hearth_agent::TUNNEL_COMMAND)]
+    Tunnel,
 }
 
 fn main() -> ExitCode {
@@ -208,6 +215,7 @@ fn run(command: Command) -> Result<Done> {
     // Those that change their namespaces do so here, before any thread exists.
     match command {
         Command::Shim { run } => hearth_agent::run_shim(&run).map(|()| Value::Null.into()),
+        Command::Tunnel => hearth_agent::run_tunnel().map(|()| Value::Null.into()),
         Command::Hold { folder } => hearth_agent::rootless::hold(&folder).map(|()| Value::Null.into()),
         Command::Up(up) if up.should_detach() => up.detach().map(Done::from),
         Command::Up(up) => {
@@ -227,6 +235,8 @@ fn run(command: Command) -> Result<Done> {
         Command::Node(node) => serve(node.run()),
         Command::Gateway(gateway) => serve(gateway.run()),
         Command::Token(token) => ask(token.run()),
+        Command::Revoke(revoke) => ask(revoke.run()),
+        Command::Volume(volumes) => ask(volumes.run()),
         Command::Drain(drain) => ask(drain.run()),
         Command::Top(top) => ask(top.run()),
         Command::Backup(backup) => ask(backup.run()),

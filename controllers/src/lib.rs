@@ -15,6 +15,7 @@ mod lifetime;
 mod lost;
 mod namespace;
 mod peers;
+mod policy;
 mod queue;
 mod scheduler;
 mod snapshot;
@@ -57,6 +58,7 @@ pub async fn run(
     loops.spawn(collector::run(client("collector"), kinds.clone(), emptied));
     loops.spawn(namespace::run(client("namespace"), kinds, departures));
     loops.spawn(lost::run(client("lost"), events.clone()));
+    loops.spawn(policy::run(client("policy")));
     loops.spawn(peers::run(client("peers")));
     loops.spawn(health::run(client("health"), events));
     loops.spawn(expiry::run(client("expiry")));

@@ -1,4 +1,4 @@
-//! Deletes Machines and Snapshots whose time is up.
+//! Deletes Machines, Snapshots and DeletedVolumes whose time is up.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use hearth_client::events::Recorder;
 use hearth_client::lifecycle::Namespaced;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
-use hearth_types::{Machine, Snapshot};
+use hearth_types::{DeletedVolume, Machine, Snapshot};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Preconditions};
@@ -26,7 +26,10 @@ pub async fn run(client: Client, events: Recorder) {
     let snapshots = expire(&client, &events, |snapshot: &Snapshot| {
         snapshot.expiry().map(|time| (time, "keepFor".into()))
     });
-    tokio::join!(machines, snapshots);
+    let deleted_volumes = expire(&client, &events, |deleted: &DeletedVolume| {
+        deleted.spec.expires_at.as_ref().map(|time| (time.0, "expiresAt".into()))
+    });
+    tokio::join!(machines, snapshots, deleted_volumes);
 }
 
 struct Doom {

@@ -56,7 +56,8 @@ async fn reconcile(seen: Arc<Namespace>, context: Arc<(Client, Arc<[Kind]>)>) ->
 
     // The server creates nothing in a deleted namespace, so once these lists are empty they stay so.
     let mut remains = Vec::new();
-    for kind in kinds.iter().filter(|kind| kind.is_namespaced) {
+    // The data of its Volumes outlasts it.
+    for kind in kinds.iter().filter(|kind| kind.is_namespaced && kind.resource.kind != "DeletedVolume") {
         let mut objects = kind.list(client, Some(&name)).await?;
         if objects.iter().any(|object| object.deletion_timestamp.is_none()) {
             kind.api(client, Some(&name))

@@ -8,7 +8,7 @@ use hearth_client::retry::Backoff;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_types::Host;
-use hearth_types::fleet::PEERS;
+use hearth_types::fleet::{KEY_SUFFIX, PEERS};
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher::Config;
@@ -30,13 +30,10 @@ pub async fn run(client: Client) {
             },
             Some(_) = edits.next() => written = None,
         }
-        let Some(mut wanted) = known.as_ref().map(|known| Data::from_iter(known.values().flatten().cloned()))
-        else {
-            continue;
-        };
-        if wanted.len() < 2 {
-            wanted.clear();
-        }
+        let Some(known) = &known else { continue };
+        let entries = Vec::from_iter(known.values().flatten());
+        let wanted: Data =
+            if entries.len() < 2 { Data::new() } else { entries.into_iter().flat_map(Data::clone).collect() };
         while written.as_ref() != Some(&wanted) {
             match publish(&Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), &wanted).await {
                 Ok(()) => (written, _) = (Some(wanted.clone()), backoff.reset()),
@@ -52,13 +49,14 @@ pub async fn run(client: Client) {
     }
 }
 
-fn entry(host: &Host) -> Option<(String, String)> {
-    let address = host
-        .status
-        .as_ref()?
-        .address
-        .filter(|address| matches!(address, IpAddr::V4(address) if !address.is_loopback()))?;
-    Some((host.spec.subnet?.network().to_string(), address.to_string()))
+/// Its address, and its key if it has one.
+fn entry(host: &Host) -> Option<Data> {
+    let status = host.status.as_ref()?;
+    let address =
+        status.address.filter(|address| matches!(address, IpAddr::V4(address) if !address.is_loopback()))?;
+    let first = host.spec.subnet?.network();
+    let key = status.tunnel_key.clone().map(|key| (format!("{first}{KEY_SUFFIX}"), key));
+    Some(key.into_iter().chain([(first.to_string(), address.to_string())]).collect())
 }
 
 async fn publish(api: &Api<ConfigMap>, wanted: &Data) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, future};
 use hearth_client::{watch, write};
 use hearth_types::labels::{HAS_VOLUMES, VOLUME_FINALIZER};
-use hearth_types::{Host, MachineSpec, Outcome, Placement, Volume, VolumeStatus};
+use hearth_types::{DeletedVolume, Host, MachineSpec, Outcome, Placement, Volume, VolumeStatus};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
 use kube::runtime::controller::Action;
@@ -16,6 +16,8 @@ use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Client, Error, ResourceExt, Result};
 
 const RETRY: Duration = Duration::from_millis(200);
+/// While data waits to be erased by a host that may never return.
+const HOST_CHECK: Duration = Duration::from_secs(30);
 
 /// `found`, which is the Volume called `name` if there is one, unless it is no good to such a Machine.
 pub fn usable<'a>(name: &str, found: Option<&'a Volume>, spec: &MachineSpec) -> Result<&'a Volume, Outcome> {
@@ -38,6 +40,30 @@ pub fn usable<'a>(name: &str, found: Option<&'a Volume>, spec: &MachineSpec) -> 
 }
 
 pub async fn run(client: Client) {
+    tokio::join!(follow_volumes(client.clone()), follow_deleted_volumes(client));
+}
+
+async fn follow_deleted_volumes(client: Client) {
+    let (known, writer) = reflector::store::<DeletedVolume>();
+    let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
+    Controller::for_stream(reflector(writer, changed).applied_objects(), known)
+        .run(release_if_hostless, |_, _: &Error, _| Action::requeue(RETRY), Arc::new(client))
+        .for_each(|_| future::ready(()))
+        .await;
+}
+
+async fn release_if_hostless(deleted: Arc<DeletedVolume>, client: Arc<Client>) -> Result<Action> {
+    if deleted.metadata.deletion_timestamp.is_none() {
+        return Ok(Action::await_change());
+    }
+    if Api::<Host>::all((*client).clone()).get_opt(&deleted.spec.host).await?.is_some() {
+        return Ok(Action::requeue(HOST_CHECK));
+    }
+    let api = Api::<DeletedVolume>::namespaced((*client).clone(), &deleted.namespace().unwrap_or_default());
+    write::release(&api, &deleted.metadata, VOLUME_FINALIZER).await.map(|()| Action::await_change())
+}
+
+async fn follow_volumes(client: Client) {
     let (volumes, writer) = reflector::store::<Volume>();
     let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
     let holders =
@@ -99,8 +125,9 @@ async fn reconcile(volume: Arc<Volume>, client: Arc<Client>) -> Result<Action> {
 
 fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outcome {
     let used = volume.status.as_ref().and_then(|status| status.used.as_ref()).map_or(0, |used| used.bytes());
-    // Only a folder can outgrow its size.
-    let excess = if used > volume.spec.size.bytes().next_multiple_of(1 << 20) {
+    // Beside its files it has the journal and the tables of its filesystem.
+    let size = volume.spec.size.bytes();
+    let excess = if used > size + size / 12 + (6 << 20) {
         ", and it holds more than its size; raise that"
     } else {
         ""
@@ -114,9 +141,10 @@ fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outco
             );
             Outcome::reconciling("Terminating", message)
         }
-        _ if volume.metadata.deletion_timestamp.is_some() => {
-            Outcome::reconciling("Terminating", "its host erases it once no Machine has it")
-        }
+        _ if volume.metadata.deletion_timestamp.is_some() => Outcome::reconciling(
+            "Terminating",
+            "it goes once no Machine has it, and its data is kept for 7 days",
+        ),
         (None, Some(machine)) => Outcome::ready("InUse", format!("the Machine {machine} has it{excess}")),
         (None, None) if volume.host().is_some() => {
             Outcome::ready("Free", format!("no Machine has it{excess}"))

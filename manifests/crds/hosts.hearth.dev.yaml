@@ -167,6 +167,10 @@ spec:
                 default: ""
                 description: Its distribution.
                 type: string
+              tunnelKey:
+                description: Its public WireGuard key. With none, its traffic with other hosts is not encrypted.
+                nullable: true
+                type: string
               version:
                 default: ""
                 description: The release of Hearth that it runs.

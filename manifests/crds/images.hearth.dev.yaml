@@ -163,7 +163,7 @@ spec:
                     description: The most CPU that it may use. There is no default.
                     x-kubernetes-preserve-unknown-fields: true
                   disk:
-                    description: The disk space that is reserved for what it writes. The default is 1Gi, and 4Gi for a sandbox.
+                    description: The disk space that is reserved for what it writes, and the most that it may use. The default is 1Gi, and 4Gi for a sandbox.
                     x-kubernetes-preserve-unknown-fields: true
                   memory:
                     description: The memory that is reserved, and the most that it may use. The default is 256Mi, and 1Gi for a sandbox.

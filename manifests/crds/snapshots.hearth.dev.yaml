@@ -455,17 +455,27 @@ spec:
                     description: Limits on its traffic.
                     properties:
                       egress:
-                        description: What it may connect to. Other namespaces, its host and link-local addresses are never allowed.
+                        description: |-
+                          What it may connect to. By default that is its namespace and the internet, and private ranges unless it is a sandbox.
+                          Other namespaces and the hosts are never allowed.
                         nullable: true
                         properties:
                           allow:
-                            description: The exceptions to `Deny`.
+                            description: |-
+                              What it may reach. A private range opens to a sandbox only by a rule within that range, and a server, etcd, bucket or
+                              metadata service only by its own address.
                             items:
-                              description: A range of addresses.
+                              description: A range of addresses, or some of their ports.
                               properties:
                                 cidr:
                                   description: Such as `192.0.2.0/24`, or `192.0.2.7/32` for one address.
                                   type: string
+                                ports:
+                                  description: TCP and UDP ports, such as `443` or `"8000-8099"`. With none, the rule is for all traffic.
+                                  items:
+                                    description: IntOrString is a type that can hold an int32 or a string.  When used in JSON or YAML marshalling and unmarshalling, it produces or consumes the inner type.  This allows you to have, for example, a JSON field that can accept a name or number.
+                                    x-kubernetes-int-or-string: true
+                                  type: array
                               required:
                               - cidr
                               type: object
@@ -478,6 +488,24 @@ spec:
                             - null
                             nullable: true
                             type: string
+                          deny:
+                            description: What it may not reach.
+                            items:
+                              description: A range of addresses, or some of their ports.
+                              properties:
+                                cidr:
+                                  description: Such as `192.0.2.0/24`, or `192.0.2.7/32` for one address.
+                                  type: string
+                                ports:
+                                  description: TCP and UDP ports, such as `443` or `"8000-8099"`. With none, the rule is for all traffic.
+                                  items:
+                                    description: IntOrString is a type that can hold an int32 or a string.  When used in JSON or YAML marshalling and unmarshalling, it produces or consumes the inner type.  This allows you to have, for example, a JSON field that can accept a name or number.
+                                    x-kubernetes-int-or-string: true
+                                  type: array
+                              required:
+                              - cidr
+                              type: object
+                            type: array
                         type: object
                       ingress:
                         description: "Which Machines may connect to it: those of its `Namespace`, or `None`, which is the default for a sandbox."
@@ -600,7 +628,7 @@ spec:
                         description: The most CPU that it may use. There is no default.
                         x-kubernetes-preserve-unknown-fields: true
                       disk:
-                        description: The disk space that is reserved for what it writes. The default is 1Gi, and 4Gi for a sandbox.
+                        description: The disk space that is reserved for what it writes, and the most that it may use. The default is 1Gi, and 4Gi for a sandbox.
                         x-kubernetes-preserve-unknown-fields: true
                       memory:
                         description: The memory that is reserved, and the most that it may use. The default is 256Mi, and 1Gi for a sandbox.

@@ -46,7 +46,7 @@ spec:
             properties:
               size:
                 description: |-
-                  What is reserved on its host, and for a microVM the most that it holds. It can grow, which a Machine sees
+                  What is reserved on its host, and the most that it holds. It can grow, which a Machine sees
                   when it next starts.
                 x-kubernetes-preserve-unknown-fields: true
             required:

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use hearth_guest::container::Support;
 use hearth_types::host::{Vmm, VmmName};
 use serde::Serialize;
 
 use crate::cgroup::Cgroup;
 use crate::programs::is_on_path;
-use crate::{microvm, rootless};
+use crate::{container, disk, files, guest, microvm, network, rootless};
 
 /// The newest call that containers need is `mount_setattr`.
 const KERNEL: (u32, u32) = (5, 12);
@@ -57,12 +58,23 @@ pub fn examine(data_folder: &Path) -> Vec<Check> {
         true => Check::passed("nftables", "it is installed"),
         false => Check::failed("nftables", "nft is not installed", "sudo apt-get install nftables"),
     };
-    let disk =
-        Check::warning("disk limits", "resources.disk is reserved but not enforced for containers", "");
+    let disk = match disk::check_support() {
+        Ok(()) => Check::passed("disk limits", "containers and their Volumes are held to their sizes"),
+        Err(why) => Check::warning(
+            "disk limits",
+            format!("containers and their Volumes are not held to their sizes: {why}"),
+            if is_root { "sudo modprobe loop && sudo apt-get install e2fsprogs" } else { "" },
+        ),
+    };
     let mut checks = vec![kernel(), folder(data_folder), nft, cgroups(is_root), disk];
     if !is_root {
         checks.extend(rootless::checks());
         checks.extend(rootless::linger());
+        checks.push(Check::warning(
+            "tenants",
+            "without root, all containers share this user's IDs, and so suit one tenant",
+            "",
+        ));
         checks.push(Check::warning(
             "host image",
             "without root, a machine on the image `host` cannot write under /usr",
@@ -134,6 +146,47 @@ fn cgroups(is_root: bool) -> Check {
             "cgroups",
             "this user has none, so CPU, memory and process limits are not enforced, and suspending uses SIGSTOP",
             "on cgroup v2, start it with `systemd-run --user --scope hearth up`; otherwise use sudo",
+        ),
+    }
+}
+
+/// For a host on which Hearth runs as root.
+pub async fn user_namespaces(data_folder: &Path) -> Check {
+    let name = "user namespaces";
+    let probe = async {
+        let scratch = nearest(data_folder);
+        let folder = tempfile::Builder::new().prefix(".hearth-doctor").tempdir_in(scratch)?;
+        let daemon = folder.path().join("guest");
+        files::replace(&daemon, guest::DAEMON, 0o555, files::Survives::Kill)?;
+        container::probe(&daemon, folder.path()).await
+    };
+    match probe.await {
+        Ok(Support::Mapping) => Check::passed(name, "each container has user IDs of its own"),
+        Ok(Support::Shifting) => Check::warning(
+            name,
+            "each namespace's containers have IDs of their own, and their own copy of each image; `host` cannot write under /usr",
+            "use Linux 5.19 or later, with the data folder on ext4, XFS or Btrfs",
+        ),
+        Ok(Support::None(why)) => Check::failed(
+            name,
+            format!("this host has none ({why}), so it runs no containers"),
+            "sudo sysctl user.max_user_namespaces=15000; or, for code that you trust, start Hearth with --containers-as-host-root",
+        ),
+        Err(error) => Check::failed(name, format!("they cannot be tried out: {error:#}"), ""),
+    }
+}
+
+/// Whether another table of the host's firewall would drop machines' traffic.
+pub async fn firewall() -> Check {
+    match network::blocking_tables().await[..] {
+        [] => Check::passed("firewall", "no other rules are known to drop machines' traffic"),
+        ref tables => Check::warning(
+            "firewall",
+            format!(
+                "the nftables table {} drops what it does not know, and Hearth does not change it",
+                tables.join(" and ")
+            ),
+            "accept the links `hth*` and `hearth-*` in its input and forward chains, and UDP ports 7789 and 7790 from other hosts",
         ),
     }
 }

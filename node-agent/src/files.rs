@@ -59,6 +59,16 @@ pub async fn remove_tree(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Copies a tree with its owners, times, attributes, links and holes. `to` must not exist. It blocks.
+pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    let mut copy = std::process::Command::new("cp");
+    copy.args(["--archive", "--preserve=xattr", "--reflink=auto", "--no-target-directory", "--"]);
+    let output = copy.arg(from).arg(to).output().context("cannot run cp")?;
+    let complaint: String = String::from_utf8_lossy(&output.stderr).chars().take(300).collect();
+    ensure!(output.status.success(), "{}", complaint.lines().next().unwrap_or("cp failed"));
+    Ok(())
+}
+
 /// Removes those entries of a folder, if it is there, whose names are `unwanted`.
 pub async fn remove_entries(folder: &Path, unwanted: impl Fn(&str) -> bool) -> Result<()> {
     let names: Vec<_> =

@@ -12,6 +12,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use hearth_guest::container::IdMap;
 use hearth_guest::protocol::Exit;
 use hearth_types::Digest;
 use hearth_types::machine::SuspendedBy;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::cgroup::Cgroup;
+use crate::disk::Storage;
 use crate::files::{self, Survives};
 use crate::image::Image;
 use crate::microvm::{Generation, Runner, generation};
@@ -58,6 +60,8 @@ pub struct Record {
     pub image: Option<Image>,
     pub slot: Option<Slot>,
     pub cgroup: Option<Cgroup>,
+    /// The user IDs that it has, or had last, if it is a container with its own. Their range is its own while it has a slot.
+    pub ids: Option<IdMap>,
     /// What runs it, if it is a microVM.
     pub vm: Option<Runner>,
     pub policy: Policy,
@@ -106,12 +110,17 @@ pub struct Suspension {
 pub struct Folder(pub PathBuf);
 
 impl Folder {
-    /// Shared with a container's daemon, and so writable by the workload. For a microVM, a copy of its log.
+    /// Shared with a container's daemon, and so not to be trusted. For a microVM, a copy of its log.
     pub fn state(&self) -> PathBuf {
         self.0.join("state")
     }
 
-    /// What the workload has written.
+    /// What a container has written.
+    pub fn storage(&self) -> Storage {
+        Storage { home: self.0.clone(), name: "disk" }
+    }
+
+    /// What a microVM has written, or a container whose disk is a plain folder.
     pub fn disk(&self) -> PathBuf {
         self.0.join("disk")
     }
@@ -141,7 +150,7 @@ impl Folder {
             Ok(mut entries) => entries.next().is_none(),
             Err(error) => error.kind() == ErrorKind::NotFound,
         };
-        !is_empty(&self.state()) || !is_empty(&self.disk())
+        !is_empty(&self.state()) || !is_empty(&self.disk()) || self.storage().has_limit()
     }
 }
 
@@ -263,7 +272,7 @@ impl Ledger {
 
     /// Erases what the workload has written, and keeps the record.
     pub async fn erase_disk(&self, uid: &Uid) -> Result<()> {
-        files::remove_tree(&self.folder(uid).disk()).await
+        self.folder(uid).storage().erase().await
     }
 
     /// Erases the machine's disk, log and record.

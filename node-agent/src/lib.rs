@@ -6,6 +6,7 @@
 mod cgroup;
 mod chores;
 mod container;
+mod disk;
 mod dns;
 pub mod doctor;
 mod files;
@@ -41,6 +42,9 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use self::cgroup::Cgroups;
+pub use self::container::Options as ContainerOptions;
+#[doc(hidden)]
+pub use self::dns::fuzz;
 use self::host::{Facts, Registration};
 pub use self::host::{default_name, has_joined};
 use self::image::Images;
@@ -50,6 +54,7 @@ use self::machine::Presences;
 pub use self::microvm::shim::{SHIM_COMMAND, run as run_shim};
 pub use self::microvm::{Choice as VmmChoice, Options as VmmOptions, last_options as last_vmm_options};
 use self::network::Network;
+pub use self::network::{TUNNEL_COMMAND, run_tunnel};
 
 pub struct Config {
     /// The name of this Host.
@@ -66,6 +71,9 @@ pub struct Config {
     pub cluster_ranges: Vec<Ipv4Net>,
     /// Registries, beside those on loopback, that may be spoken to without TLS.
     pub insecure_registries: Vec<String>,
+    /// Its traffic with other hosts is not encrypted.
+    pub trusts_network: bool,
+    pub containers: ContainerOptions,
     pub vmm: VmmOptions,
     pub eviction: EvictionPolicy,
     pub metrics: Arc<parking_lot::Mutex<prometheus_client::registry::Registry>>,
@@ -80,6 +88,7 @@ struct Node {
     events: Recorder,
     ledger: Ledger,
     images: Images,
+    disks: Arc<disk::Disks>,
     network: Network,
     cgroups: Cgroups,
     containers: container::Runtime,
@@ -125,10 +134,11 @@ pub async fn run(
     let microvms = microvm::Runtime::open(&config.folder, config.vmm.clone(), &cgroups).await?;
     let network = Network::open(&config, &records).await?;
     let (events, writing) = Recorder::on_host(client.kube(), "node-agent", Some(config.name.clone()));
-    let facts = Facts::discover(&config, listener.local_addr()?.port())?;
+    let facts = Facts::discover(&config, listener.local_addr()?.port(), network.tunnel_key())?;
     let node = Arc::new(Node {
         images: Images::open(&config.folder, config.insecure_registries).await?,
-        containers: container::Runtime::open(&config.folder)?,
+        containers: container::Runtime::open(&config.folder, config.containers, &records).await?,
+        disks: disk::Disks::open(&config.folder).await?,
         snapshots: snapshot::Shelf::open(&config.folder).await?,
         starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
         room_made: Default::default(),
@@ -145,6 +155,11 @@ pub async fn run(
         network,
     });
 
+    if let container::Users::Unavailable(why) = &node.containers.users {
+        tracing::warn!(
+            "this host runs no containers, since it has no user namespaces ({why}); see `hearth doctor`"
+        );
+    }
     usage::register(&node, &mut config.metrics.lock());
     let mut registration = Registration::new(node.clone(), facts, config.folder.clone());
     registration.establish().await;
@@ -155,7 +170,10 @@ pub async fn run(
     tasks.spawn(registration.maintain());
     tasks.spawn(network::follow_peers(node.clone(), config.advertise));
     tasks.spawn(snapshot::supervise(node.clone()));
+    tasks.spawn(network::follow_services(node.clone()));
     tasks.spawn(volume::supervise(node.clone()));
+    tasks.spawn(volume::deleted::supervise(node.clone()));
+    tasks.spawn(disk::guard::run(node.clone()));
     tasks.spawn(image::eviction::run(node.clone(), config.eviction));
     tasks.spawn(machine::supervise(node.clone(), records.into_iter().map(|(uid, _)| uid).collect()));
     tokio::select! {
@@ -184,6 +202,6 @@ pub async fn down(folder: &Path) -> Result<usize> {
     let stopped = results.into_iter().collect::<Result<Vec<bool>>>()?;
     microvm::down(folder).await?;
     // Only now: a machine that would not stop must not lose the rules that confine it.
-    network::dismantle(&links).await?;
+    network::dismantle(&links, folder).await?;
     Ok(stopped.into_iter().filter(|was_up| *was_up).count())
 }

@@ -21,7 +21,7 @@ fn what_is_reserved_is_priced_and_what_has_no_rate_is_not_free() {
             2,
             json!({"image": "host", "command": ["sleep", "999"], "resources": resources}),
         ));
-        cluster.kubectl("create namespace lab");
+        cluster.create_namespace("lab");
         cluster.create_sandbox("lab/vm", json!({"isolation": "MicroVM", "resources": resources}));
         cluster.hearth("rollout status web");
         let unpriced = cluster.hearth("cost");

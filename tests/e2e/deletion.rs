@@ -99,7 +99,7 @@ fn an_app_that_is_made_again_is_untouched_by_its_forerunners_end() {
 fn deleting_a_namespace_stops_and_removes_all_that_is_in_it() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
-        cluster.kubectl("create namespace shop");
+        cluster.create_namespace("shop");
         cluster.kubectl("apply -n shop -f manifests");
         cluster.kubectl("wait -n shop --for=condition=Ready app/hello --timeout=60s");
         cluster.kubectl("delete namespace shop --timeout=60s");
@@ -122,7 +122,7 @@ fn a_namespace_held_by_a_lost_host_says_so_and_goes_with_that_host() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
         add_host(&cluster.api(), "lost", "1", "1Gi");
-        cluster.kubectl("create namespace shop");
+        cluster.create_namespace("shop");
         for name in ["shop/stranded", "bystander"] {
             cluster.create_machine(name, json!({"command": ["true"]}));
         }

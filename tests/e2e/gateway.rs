@@ -147,7 +147,7 @@ fn a_host_name_belongs_to_the_first_app_and_gets_its_certificate() {
         deploy(&cluster, &app);
         assert_eq!(eventually("it serves", || try_ask(&["-H", "Host: Shop.Test.", URL]))["version"], "1");
 
-        cluster.kubectl("create namespace other");
+        cluster.create_namespace("other");
         let mut rival = web(&cluster, 1, "rival");
         rival["metadata"]["namespace"] = json!("other");
         for (name, words) in [

@@ -9,7 +9,7 @@ use tar::{Builder, EntryType, Header};
 
 use crate::harness::{Cluster, Registry, Store, until};
 
-const OURS: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const OURS: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// A tar archive. Each member is `NAME/` for a folder, `NAME=TEXT`, `NAME->TARGET`, `NAME=>HARD`, or `NAME#` for a device.
 fn archive(members: &[&str]) -> Vec<u8> {
@@ -34,7 +34,7 @@ fn archive(members: &[&str]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-fn busybox() -> Vec<u8> {
+pub fn busybox() -> Vec<u8> {
     let mut archive = Builder::new(Vec::new());
     archive.append_path_with_name("/bin/busybox", "busybox").unwrap();
     archive.into_inner().unwrap()

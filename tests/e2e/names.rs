@@ -80,7 +80,7 @@ fn an_apps_name_is_its_ready_machines_in_its_own_namespace_alone() {
         2,
         cluster.filled(json!({"command": ["sleep", "999"], "readiness": readiness})),
     ));
-    cluster.kubectl("create namespace other");
+    cluster.create_namespace("other");
     ["box", "other/box"].into_iter().for_each(|name| cluster.create_sandbox(name, json!({})));
     cluster.hearth("rollout status db");
     let [names, addresses] = ["metadata.name", "status.address"].map(|field| {

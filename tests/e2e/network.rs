@@ -67,7 +67,7 @@ fn call(cluster: &Cluster, name: &str, addresses: &[&str]) -> Vec<String> {
 
 fn machines_reach_their_own_namespace_and_no_other(store: Store) {
     let mut cluster = Cluster::up(store);
-    cluster.kubectl("create namespace other");
+    cluster.create_namespace("other");
     let (ours, theirs) = (mirror(&cluster, "ours"), mirror(&cluster, "other/theirs"));
     assert_eq!(call(&cluster, "caller", &[&ours, &theirs]), ["10.214.0.4", "EHOSTUNREACH"]);
 
@@ -146,7 +146,7 @@ fn a_machine_cannot_send_from_another_address() {
 fn the_network_works_beside_dockers_rules_and_after_a_flush() {
     isolated(|| {
         let (_outside, mut cluster) = (outside_host(), Cluster::up(Store::Embedded));
-        cluster.kubectl("create namespace other");
+        cluster.create_namespace("other");
         let (ours, theirs) = (mirror(&cluster, "ours"), mirror(&cluster, "other/theirs"));
 
         run(&["nft", "flush", "ruleset"]);

@@ -24,7 +24,7 @@ fn commands_say_what_they_wait_for_with_no_terminal() {
     isolated(|| {
         let mut cluster = Cluster::up(Store::Etcd);
         cluster.create_sandbox("box", json!({}));
-        cluster.kubectl("create namespace shop");
+        cluster.create_namespace("shop");
         let held = json!({"name": "held", "namespace": "shop", "finalizers": ["example.com/keep"]});
         cluster.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": held}));
         cluster.create(

@@ -20,7 +20,7 @@ fn unstarted() -> Cluster {
     Cluster::new(Store::Embedded, 7443, &format!("up --name host-1 {flags}"))
 }
 
-fn release() -> Command {
+pub fn release() -> Command {
     Command::new(
         std::env::var("HEARTH_TEST_RELEASE")
             .expect("hack/test --full builds the release, and says where it is"),

@@ -68,6 +68,7 @@ fn a_volume_goes_from_one_writer_to_the_next_and_is_erased_only_when_unused() {
     let manifest = cluster.file(object("Volume", "data", json!({"size": "64Mi"})).to_string());
     assert_says(&cluster.hearth(&format!("delete -f {}", manifest.display())), &["kept; --volumes"]);
     cluster.hearth(&format!("delete --volumes -f {}", manifest.display()));
+    cluster.hearth("volume erase data");
     assert_eq!(std::fs::read_dir(cluster.data.join("node/volumes")).unwrap().count(), 0);
 }
 

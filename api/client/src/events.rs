@@ -63,6 +63,7 @@ impl Recorder {
     }
 
     fn record(&self, about: ObjectReference, kind: &'static str, reason: &str, message: String) {
+        let message = hearth_types::text::without_credentials(&message);
         if self
             .queue
             .try_send(Note { about, kind, reason: reason.into(), message, time: Timestamp::now() })

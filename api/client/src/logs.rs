@@ -150,12 +150,13 @@ impl Client {
         name: &str,
         uid: &str,
         (segment, offset): (u64, u64),
+        start: usize,
         records: Vec<u8>,
     ) -> Result<()> {
-        let target = format!(
-            "{}/log?uid={uid}&segment={segment}&offset={offset}",
-            path_of("machines", namespace, name)
-        );
+        let place =
+            if start == 0 { format!("offset={offset}") } else { format!("piece={offset}&start={start}") };
+        let target =
+            format!("{}/log?uid={uid}&segment={segment}&{place}", path_of("machines", namespace, name));
         self.send(Method::PUT, &target, transport::whole(records), None).await.map(drop)
     }
 }

@@ -17,33 +17,49 @@ use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
-use crate::auth::{Identity, Member, unauthorised};
-use crate::cache::Key;
+use crate::auth::{Identity, Member, revocation, unauthorised};
+use crate::cache::{Key, State};
 use crate::error::{ApiError, Result};
 use crate::{Api, catalog};
 
 const LONGEST_RENEWAL_SECONDS: u64 = 24 * 3600;
 
-fn signed(api: &Api, role: Role, expires: i64) -> String {
-    let text = format!(
-        "{}.{}.{expires}",
-        Digest::of(api.keys.authority.certificate().as_bytes()).hex(),
-        role.name()
-    );
+fn signed(api: &Api, text: &str) -> String {
     format!("{text}.{}", hex::encode(&api.keys.seal.sign_token(&format!("join {text}")).as_ref()[..16]))
 }
 
+/// `HASH.ROLE.EXPIRES.ISSUED.SIGNATURE`, with the first time in seconds and the second in microseconds.
 pub fn token(api: &Api, TokenRequest { role, seconds }: TokenRequest) -> serde_json::Value {
-    json!({"token": signed(api, role, Timestamp::now().as_second() + i64::from(seconds)), "servers": servers(api)})
+    let authority = Digest::of(api.keys.authority.certificate().as_bytes());
+    let now = Timestamp::now();
+    let text = format!(
+        "{}.{}.{}.{}",
+        authority.hex(),
+        role.name(),
+        now.as_second() + i64::from(seconds),
+        now.as_microsecond()
+    );
+    json!({"token": signed(api, &text), "servers": servers(api)})
 }
 
-fn check_token(api: &Api, role: Role, token: &str) -> Result<()> {
-    let expires = token.split('.').nth(2).and_then(|time| time.parse().ok()).unwrap_or_default();
-    if !bool::from(token.as_bytes().ct_eq(signed(api, role, expires).as_bytes())) {
+async fn check_token(api: &Api, role: Role, token: &str) -> Result<()> {
+    let (text, _) = token.rsplit_once('.').unwrap_or_default();
+    let parts: Vec<&str> = text.split('.').collect();
+    let number = |index: usize| parts.get(index).and_then(|part| part.parse().ok()).unwrap_or(0);
+    let is_ours = bool::from(token.as_bytes().ct_eq(signed(api, text).as_bytes()));
+    if !is_ours || parts.get(1) != Some(&role.name()) {
         return Err(unauthorised(&format!("that is not this cluster's token for a {}", role.name())));
     }
-    if expires <= Timestamp::now().as_second() {
+    if number(2) <= Timestamp::now().as_second() {
         return Err(unauthorised("the token has expired; make another with `hearth token create`"));
+    }
+    api.cache.catch_up().await?;
+    if revocation::has_join_token(
+        &api.cache.read(),
+        token,
+        Timestamp::from_microsecond(number(3)).unwrap_or_default(),
+    ) {
+        return Err(unauthorised("the token has been revoked; make another with `hearth token create`"));
     }
     Ok(())
 }
@@ -67,7 +83,7 @@ pub async fn admit(
     let member = Member { role, host: name, key: Digest::of(key.der_bytes()).to_string() };
     match token {
         Some(token) => {
-            check_token(api, role, &token)?;
+            check_token(api, role, &token).await?;
             name::dns_subdomain(&member.host)
                 .map_err(|rule| ApiError::bad_request(format_args!("the name {rule}")))?;
             enrol(api, &member).await?;
@@ -123,8 +139,7 @@ async fn enrol(api: &Arc<Api>, Member { role, host: name, key }: &Member) -> Res
     }
 }
 
-fn is_enrolled(api: &Api, member: &Member) -> bool {
-    let state = api.cache.read();
+pub fn is_enrolled(state: &State, member: &Member) -> bool {
     let host = state
         .table(catalog::of::<Host>())
         .get(&Key::new("", &member.host))
@@ -132,18 +147,13 @@ fn is_enrolled(api: &Api, member: &Member) -> bool {
     host.is_some_and(|host| host.annotations().get(&member.role.key_annotation()) == Some(&member.key))
 }
 
-pub async fn until_revoked(api: Arc<Api>, member: Member) {
-    let mut changes = api.cache.subscribe(catalog::of::<Host>());
-    while is_enrolled(&api, &member) && changes.changed().await.is_ok() {}
-}
-
 /// Fails unless the Host still has this member's key.
 pub async fn confirm(api: &Api, member: &Member) -> Result<()> {
-    if !is_enrolled(api, member) {
+    if !is_enrolled(&api.cache.read(), member) {
         // It may have joined through another server a moment ago.
         api.cache.catch_up().await?;
     }
-    if is_enrolled(api, member) {
+    if is_enrolled(&api.cache.read(), member) {
         Ok(())
     } else {
         Err(unauthorised(&format!(

@@ -12,6 +12,8 @@ mod blobs;
 mod cache;
 mod catalog;
 mod error;
+#[doc(hidden)]
+pub mod fuzz;
 mod guards;
 mod join;
 mod keys;
@@ -23,6 +25,8 @@ mod ownership;
 mod request;
 mod route;
 mod selector;
+mod services;
+mod sessions;
 mod storage;
 mod store_health;
 mod traffic;
@@ -36,7 +40,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::Router;
 use hearth_proto::tls;
 use hearth_store::Store;
@@ -50,7 +54,7 @@ use tower::ServiceExt;
 
 use self::agents::Agents;
 use self::audit::Audit;
-pub use self::auth::Identity;
+pub use self::auth::{Identity, read_certificate};
 use self::blobs::Blobs;
 pub use self::blobs::{Location as BlobLocation, Retention};
 use self::cache::Cache;
@@ -105,6 +109,7 @@ struct Api {
     audit: Audit,
     limits: Limits,
     lanes: Lanes,
+    sessions: sessions::Sessions,
 }
 
 impl Api {
@@ -124,6 +129,7 @@ impl Api {
 /// A running API server. Dropping it stops its background work.
 pub struct Server {
     api: Arc<Api>,
+    services: Vec<String>,
     _tasks: JoinSet<()>,
 }
 
@@ -131,12 +137,13 @@ impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let Storage { store, layout, blobs, keys, watermark } = Storage::open(&config).await?;
         let layout = Arc::new(layout);
+        let services = services::of(&config);
         let api = Arc::new(Api {
             cache: Cache::load(store.clone(), layout.clone()).await?,
             agents: Agents::new(
                 keys.authority.for_client(hearth_proto::SERVER_NAME, config.certificate_lifetime)?,
             ),
-            blobs: Blobs::new(blobs, config.retention),
+            blobs: Blobs::new(blobs, &config.blobs, config.retention, keys.seal.clone()),
             store_health: StoreHealth::new(config.backend.file().map(PathBuf::from)),
             keys,
             url: config.url,
@@ -148,6 +155,7 @@ impl Server {
             is_ready: AtomicBool::new(false),
             audit: Audit::open(config.folder.join("audit.log"))?,
             lanes: Lanes::new(config.limits.requests),
+            sessions: Default::default(),
             limits: config.limits,
             store,
             layout,
@@ -166,8 +174,18 @@ impl Server {
             let seen = cache.read().revision;
             watermark.insist_on_leap(seen).await;
         });
+        let reviewer = api.clone();
+        tasks.spawn(async move { reviewer.sessions.review(&reviewer.cache).await });
         verbs::ensure_built_ins(&api).await?;
-        Ok(Self { api, _tasks: tasks })
+        Ok(Self { api, services, _tasks: tasks })
+    }
+
+    /// Has every host close this server, its etcd and its bucket to machines. `id` tells it from the other servers.
+    pub async fn announce_services(&self, id: &str) -> Result<()> {
+        let client = self.client(Identity::Part("server")).kube();
+        services::publish(client, id, &self.services)
+            .await
+            .context("cannot tell the hosts where the cluster's services are")
     }
 
     pub fn keys(&self) -> &Keys {
@@ -191,6 +209,7 @@ impl Server {
             listener,
             tls::acceptor(credentials, tls::ClientCertificate::Optional)?,
             self.api.router(),
+            self.api.limits.patience(),
         ))
     }
 

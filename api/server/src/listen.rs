@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
+use hearth_listener::{Connection, Connections};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
@@ -32,13 +33,20 @@ pub struct Peer {
     pub hang_up: CancellationToken,
 }
 
-/// Serves without end. Dropping the future closes every connection.
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router) {
+/// Serves without end. Dropping the future closes every connection. A client may read nothing for `patience`.
+pub async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router, patience: Duration) {
+    let clients = Connections::new(patience);
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, from)) => drop(connections.spawn(connection(stream, from, tls.clone(), router.clone()))),
+                Ok((stream, from)) => {
+                    // Without it a connection is only slower.
+                    let _ = stream.set_nodelay(true);
+                    if let Some(stream) = clients.admit(stream, from.ip()) {
+                        connections.spawn(connection(stream, from, tls.clone(), router.clone()));
+                    }
+                }
                 Err(error) => {
                     tracing::warn!("the API server cannot accept a connection: {error}");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -49,11 +57,15 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router) {
     }
 }
 
-async fn connection(mut stream: TcpStream, address: SocketAddr, tls: TlsAcceptor, router: Router) {
+async fn connection(
+    mut stream: Connection<TcpStream>,
+    address: SocketAddr,
+    tls: TlsAcceptor,
+    router: Router,
+) {
     let handshake = async {
-        stream.set_nodelay(true)?;
         let mut first = [0];
-        if stream.peek(&mut first).await? == 1 && first[0] != TLS_HANDSHAKE_BYTE {
+        if stream.get_ref().peek(&mut first).await? == 1 && first[0] != TLS_HANDSHAKE_BYTE {
             stream
                 .write_all(
                     b"HTTP/1.0 400 Bad Request\r\n\r\nThis is Hearth's API server, which takes HTTPS only.\n",

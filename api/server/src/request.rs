@@ -58,6 +58,8 @@ pub struct Call {
     pub field_selector: String,
     /// Whether it asks for no more of objects than their metadata.
     pub wants_metadata: bool,
+    /// For a stream of a client on the network.
+    pub session: Option<std::sync::Arc<crate::sessions::Session>>,
 }
 
 impl Call {
@@ -79,6 +81,7 @@ impl Call {
             tail: String::new(),
             field_selector: String::new(),
             wants_metadata: false,
+            session: None,
         }
     }
 

@@ -12,12 +12,12 @@ use hearth_store::StoreError;
 use http::request::Parts;
 use http::{Method, Version, header};
 
-use crate::auth::{Access, Identity};
+use crate::auth::{Access, Identity, revocation};
 use crate::catalog::{Subresource, discovery, openapi};
 use crate::error::{ApiError, Result};
 use crate::listen::Peer;
 use crate::request::{Call, Query, Verb};
-use crate::{Api, audit, auth, backup, join, metrics, overload, traffic, verbs, webhook, wire};
+use crate::{Api, audit, auth, backup, join, metrics, overload, sessions, traffic, verbs, webhook, wire};
 
 /// What anyone may read.
 const PUBLIC_PATHS: [&str; 5] = ["healthz", "livez", "readyz", "version", "ca.crt"];
@@ -27,8 +27,6 @@ const POSTED_BYTES: usize = 16 << 10;
 /// Until the response starts. A watch or a log may go on after that.
 const DEADLINE: Duration = Duration::from_secs(30);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(12 * 3600);
-/// An upload may pause for this many client deadlines, since what it sends may be made as it goes.
-const UPLOAD_PATIENCE: u32 = 15;
 const READINESS_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
@@ -49,7 +47,12 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     if let Some(target) = path.strip_prefix("webhooks/").filter(|_| head.method == Method::POST) {
         return within(DEADLINE, Box::pin(webhook::answer(api, target, &head.headers, body))).await;
     }
-    let member = head.extensions.get::<Peer>().and_then(|peer| peer.certificate.as_ref()?.member.as_ref());
+    let peer = head.extensions.get::<Peer>();
+    let certificate = peer.and_then(|peer| peer.certificate.as_ref());
+    if certificate.is_some_and(|shown| revocation::has_certificate(&api.cache.read(), shown)) {
+        return Err(auth::unauthorised("the certificate has been revoked"));
+    }
+    let member = certificate.and_then(|shown| shown.member.as_ref());
     if let Some(member) = member {
         within(DEADLINE, join::confirm(api, member)).await?;
     }
@@ -61,12 +64,8 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     }
     {
         // This waits for the store, so it counts as a request too.
-        let _place = head
-            .extensions
-            .get::<Peer>()
-            .filter(|_| real.needs_confirming())
-            .map(|_| api.lanes.sign_in())
-            .transpose()?;
+        let _place =
+            peer.filter(|_| real.needs_confirming()).map(|_| api.lanes.sign_in(&real)).transpose()?;
         within(DEADLINE, auth::confirm(api, &real)).await?;
     }
     let (query, acting) = (Query::parse(head.uri.query().unwrap_or_default()), auth::impersonated(head)?);
@@ -85,7 +84,16 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
                 return Ok(http::StatusCode::NO_CONTENT.into_response());
             }
             ("traffic", &Method::GET, _) => {
-                return traffic::follow(api, identity, query.text("namespace").unwrap_or_default()).await;
+                let session = api.sessions.open(
+                    &api.cache,
+                    &real,
+                    certificate,
+                    None,
+                    api.lanes.enter_stream(&real)?,
+                )?;
+                let samples =
+                    traffic::follow(api, identity, query.text("namespace").unwrap_or_default()).await?;
+                return Ok(samples.map(|body| session.guard(body)));
             }
             ("traffic", ..) => return Err(ApiError::wrong_method()),
             _ => {}
@@ -107,11 +115,14 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
             "join-token" if head.method == Method::POST => {
                 Ok(Json(join::token(api, posted(api, head, body).await?)).into_response())
             }
-            _ => plain_path(api, head, path).await,
+            _ => {
+                let session = api.sessions.open(&api.cache, &real, certificate, None, None)?;
+                Ok(plain_path(api, head, path).await?.map(|body| session.guard(body)))
+            }
         };
     };
 
-    let (started, peer) = (Instant::now(), head.extensions.get::<Peer>());
+    let started = Instant::now();
     let entry = audit::Entry {
         audit: &api.audit,
         call: &call,
@@ -131,36 +142,54 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
         }
         auth::authorise(api, &call).await?;
         // Those in this process bound their own work.
-        let _place = peer.map(|_| api.lanes.enter(&call)).transpose()?;
-        if is_upload && peer.is_some() {
-            *body =
-                overload::unless_silent(std::mem::take(body), api.limits.client_deadline * UPLOAD_PATIENCE);
+        let Some(peer) = peer else { return verbs::dispatch(api, &call, &query, head, body).await };
+        if is_upload {
+            *body = overload::unless_silent(std::mem::take(body), api.limits.patience());
         }
-        verbs::dispatch(api, &call, &query, head, body).await
+        answer_peer(api, peer, &real, &call, &query, head, body).await
     };
-    let mut response =
-        within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
+    let response = within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
     api.metrics.observe(&call, response.status(), started.elapsed());
     entry.finish(&response);
-    if let Some(member) = member.filter(|_| call.verb == Verb::Watch && response.status().is_success()) {
-        let revoked = join::until_revoked(api.clone(), member.clone());
-        response = response
-            .map(|body| Body::from_stream(futures::StreamExt::take_until(body.into_data_stream(), revoked)));
-    }
-    if let Some(peer) =
-        peer.filter(|_| matches!(call.verb, Verb::List | Verb::Watch) && response.status().is_success())
-    {
-        let hang_up = (head.version < Version::HTTP_2).then(|| peer.hang_up.clone());
-        response = response.map(|body| {
-            overload::unless_stalled(
-                body,
-                api.limits.client_deadline,
-                hang_up,
-                api.metrics.dropped_readers.clone(),
-            )
-        });
-    }
     Ok(response)
+}
+
+/// Answers an authorised client on the network, within the bounds on what that may hold.
+async fn answer_peer(
+    api: &Arc<Api>,
+    peer: &Peer,
+    real: &Identity,
+    call: &Call,
+    query: &Query,
+    head: &Parts,
+    body: &mut Body,
+) -> Result<Response> {
+    let mut place = Some(api.lanes.enter(call, real)?);
+    let is_stream = call.verb == Verb::Watch || call.subresource.is_some_and(Subresource::is_stream);
+    let mut response = if is_stream {
+        // A user's stream counts for as long as it is open, and any other until it has started.
+        let kept = place.take_if(|_| real.tenant().is_some());
+        let session = api.sessions.open(&api.cache, real, peer.certificate.as_ref(), Some(call), kept)?;
+        let call = Call { session: Some(session.clone()), ..call.clone() };
+        let answer =
+            session.ended.run_until_cancelled(Box::pin(verbs::dispatch(api, &call, query, head, body))).await;
+        answer.ok_or_else(sessions::revoked)??.map(|body| session.guard(body))
+    } else {
+        verbs::dispatch(api, call, query, head, body).await?
+    };
+    if call.verb == Verb::List && real.tenant().is_some() {
+        response = response.map(|body| overload::holding(body, place));
+    }
+    let is_one_of_many = head.version >= Version::HTTP_2;
+    let deadline = match call.verb {
+        Verb::List | Verb::Watch => api.limits.client_deadline,
+        // Any other client that stops reading blocks its whole connection, which notices that.
+        Verb::Get if is_stream && is_one_of_many => api.limits.patience(),
+        _ => return Ok(response),
+    };
+    let linger = if is_one_of_many { api.limits.patience() } else { Duration::ZERO };
+    let dropped = api.metrics.dropped_readers.clone();
+    Ok(response.map(|body| overload::unless_stalled(body, deadline, peer.hang_up.clone(), linger, dropped)))
 }
 
 async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -37,7 +37,11 @@ pub struct Outcome {
 impl Outcome {
     pub fn new(standing: Standing, reason: impl Into<String>, message: impl AsRef<str>) -> Self {
         let printable = |c: char| if c.is_control() { ' ' } else { c };
-        let message = message.as_ref().chars().take(MAX_MESSAGE_CHARS).map(printable).collect();
+        let message = crate::text::without_credentials(message.as_ref())
+            .chars()
+            .take(MAX_MESSAGE_CHARS)
+            .map(printable)
+            .collect();
         Self { standing, reason: reason.into(), message }
     }
 

@@ -12,6 +12,10 @@ use crate::host::SUBNET_PREFIX;
 pub const SERVERS: &str = "servers";
 /// Another: each Host's address, by the first address of its subnet. With one host there is none.
 pub const PEERS: &str = "peers";
+/// Added to such a first address, it names the entry with that Host's public WireGuard key.
+pub const KEY_SUFFIX: &str = ".key";
+/// Another, by each server's ID: the `HOST:PORT` of its API, its etcd and its bucket, with spaces between. Machines may not reach these.
+pub const SERVICES: &str = "services";
 /// The Lease of the server whose controllers run.
 pub const LEADER: &str = "controllers.hearth.dev";
 /// In every server's certificate, so that a client can take any of them for the one that it meant.
@@ -73,11 +77,20 @@ pub struct Welcome {
     pub gateway_port: u16,
 }
 
+/// One Host in [`PEERS`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub address: Ipv4Addr,
+    /// In base64.
+    pub key: Option<String>,
+}
+
 /// Reads the data of [`PEERS`].
-pub fn peers(data: &BTreeMap<String, String>) -> BTreeMap<Ipv4Net, Ipv4Addr> {
-    data.iter()
-        .filter_map(|(subnet, address)| {
-            Some((Ipv4Net::new(subnet.parse().ok()?, SUBNET_PREFIX).ok()?, address.parse().ok()?))
-        })
-        .collect()
+pub fn peers(data: &BTreeMap<String, String>) -> BTreeMap<Ipv4Net, Peer> {
+    let read = |(first, address): (&String, &String)| {
+        let subnet = Ipv4Net::new(first.parse().ok()?, SUBNET_PREFIX).ok()?;
+        let key = data.get(&format!("{first}{KEY_SUFFIX}")).cloned();
+        Some((subnet, Peer { address: address.parse().ok()?, key }))
+    };
+    data.iter().filter_map(read).collect()
 }

@@ -75,6 +75,9 @@ pub struct HostStatus {
     /// Where the API server reaches its node agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<SocketAddr>,
+    /// Its public WireGuard key. With none, its traffic with other hosts is not encrypted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel_key: Option<String>,
     /// Its operating system, as OCI images spell it.
     pub os: String,
     /// Its processor architecture, as OCI images spell it.

@@ -18,6 +18,12 @@ pub const SYNC_REQUEST: &str = "hearth.dev/sync-request";
 pub const GIT_SYNC: &str = "hearth.dev/git-sync";
 /// An annotation that, if it is `false`, keeps a GitSync from deleting its object.
 pub const PRUNE: &str = "hearth.dev/prune";
+/// An annotation of a new Volume: the DeletedVolume whose data it is to have.
+pub const RESTORES: &str = "hearth.dev/restores";
+/// An annotation of a Machine or an App. Each new value gives its URLs a new token, and ends the earlier ones.
+pub const TOKEN_ROTATED_AT: &str = "hearth.dev/token-rotated-at";
+/// An annotation of the namespace [`HOST_LEASE_NAMESPACE`]: the cluster has had NamespacePolicies from then on.
+pub const POLICIES_SINCE: &str = "hearth.dev/policies-since";
 /// On a Placement whose Machine has Volumes.
 pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 /// An annotation of a Machine: the Hosts that could not start it, with commas between.
@@ -55,7 +61,7 @@ pub const ARCH: &str = "kubernetes.io/arch";
 pub const MACHINE_FINALIZER: &str = "hearth.dev/placement";
 /// Keeps a Placement until its host has removed the machine.
 pub const PLACEMENT_FINALIZER: &str = "hearth.dev/teardown";
-/// Keeps a Volume until its host has erased it.
+/// Keeps a Volume until no Machine writes to it, and a DeletedVolume until its host has erased it.
 pub const VOLUME_FINALIZER: &str = "hearth.dev/data";
 /// Keeps a GitSync with `deletionPolicy: Delete` until it has deleted its objects.
 pub const SYNC_FINALIZER: &str = "hearth.dev/inventory";

@@ -5,6 +5,7 @@
 
 pub mod app;
 pub mod condition;
+pub mod deleted_volume;
 pub mod digest;
 pub mod duration;
 #[doc(hidden)]
@@ -17,10 +18,13 @@ pub mod limits;
 pub mod machine;
 pub mod manifest;
 pub mod name;
+pub mod namespace_policy;
 pub mod placement;
 pub mod platform;
+pub mod preview;
 pub mod quantity;
 pub mod restored;
+pub mod revocation;
 pub mod service_name;
 pub mod site;
 pub mod snapshot;
@@ -36,14 +40,17 @@ use kube::CustomResourceExt;
 
 pub use app::{App, AppSpec, AppStatus};
 pub use condition::Outcome;
+pub use deleted_volume::{DeletedVolume, DeletedVolumeSpec};
 pub use digest::Digest;
 pub use duration::Duration;
 pub use git_sync::{GitSync, GitSyncSpec, GitSyncStatus};
 pub use host::{Host, HostSpec, HostStatus};
 pub use image::{Image, ImageSpec, ImageStatus};
 pub use machine::{Machine, MachineSpec, MachineStatus};
+pub use namespace_policy::{NamespacePolicy, NamespacePolicySpec};
 pub use placement::{Placement, PlacementSpec};
 pub use quantity::Quantity;
+pub use revocation::{Revocation, RevocationSpec};
 pub use service_name::{ServiceName, ServiceNameSpec};
 pub use site::Site;
 pub use snapshot::{Snapshot, SnapshotSpec, SnapshotStatus};
@@ -57,11 +64,14 @@ pub const GROUP: &str = "hearth.dev";
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     vec![
         App::crd(),
+        DeletedVolume::crd(),
         GitSync::crd(),
         Host::crd(),
         Image::crd(),
         Machine::crd(),
+        NamespacePolicy::crd(),
         Placement::crd(),
+        Revocation::crd(),
         ServiceName::crd(),
         Snapshot::crd(),
         Task::crd(),

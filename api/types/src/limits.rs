@@ -8,6 +8,14 @@ pub const WEBHOOK_BYTES: usize = 25 << 20;
 pub const OBJECT_BYTES: usize = 5 << 18;
 /// Levels of maps and lists in one document.
 pub const NESTING: usize = 100;
+/// The entries of any list in an object, unless it has a lower limit of its own.
+pub const LIST_ENTRIES: usize = 1000;
+/// The same, in a status.
+pub const STATUS_LIST_ENTRIES: usize = 10_000;
+/// The memory that the maps, lists and values of one request take beside their text, in bytes.
+pub const REQUEST_TREE_BYTES: usize = 6 << 20;
+/// The same for one manifest file.
+pub const MANIFEST_TREE_BYTES: usize = 512 << 20;
 /// What the aliases of one YAML file may expand to, in bytes.
 pub const ALIAS_BYTES: usize = 3 << 20;
 /// One manifest file, in bytes.

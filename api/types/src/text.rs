@@ -34,3 +34,29 @@ impl<'a> Decoded<'a> {
         Ok(self.text)
     }
 }
+
+/// `text` without the login and the query of each URL in it, where passwords, tokens and signatures are.
+pub fn without_credentials(mut text: &str) -> String {
+    let mut cleaned = String::with_capacity(text.len());
+    while let Some(start) = text.find("://") {
+        let (before, rest) = text.split_at(start + "://".len());
+        let length = rest.find(|c: char| c.is_whitespace() || "\"'`<>()\\".contains(c)).unwrap_or(rest.len());
+        let (url, query) =
+            rest[..length].split_once('?').map_or((&rest[..length], ""), |(url, _)| (url, "?…"));
+        let host_start =
+            url.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
+        cleaned.extend([before, &url[host_start..], query]);
+        text = &rest[length..];
+    }
+    cleaned + text
+}
+
+#[test]
+fn a_url_loses_its_login_and_its_query_and_the_rest_stays() {
+    let text =
+        "GET \"https://ada:s3cret@cdn.test/a@b?X-Signature=1&x=2\" failed (ssh://git.test/é?t=1): why? ://";
+    assert_eq!(
+        without_credentials(text),
+        "GET \"https://cdn.test/a@b?…\" failed (ssh://git.test/é?…): why? ://"
+    );
+}

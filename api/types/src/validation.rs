@@ -74,6 +74,14 @@ impl Problems {
         }
     }
 
+    /// Whether a list or a map is within its limit. One that is not need not be looked into.
+    pub fn at_most(&mut self, field: &str, length: usize, most: usize) -> bool {
+        if length > most {
+            self.forbidden(field, format_args!("may have at most {most} entries, and has {length}"));
+        }
+        length <= most
+    }
+
     pub(crate) fn at_least_a_second(&mut self, field: &str, length: Option<&crate::Duration>) {
         if let Some(length) = length.filter(|length| length.get().as_secs() == 0) {
             self.invalid(field, length, "must be at least 1s");

@@ -37,7 +37,7 @@ const MIN_BYTES: u64 = 16 << 20;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeSpec {
-    /// What is reserved on its host, and for a microVM the most that it holds. It can grow, which a Machine sees
+    /// What is reserved on its host, and the most that it holds. It can grow, which a Machine sees
     /// when it next starts.
     pub size: Quantity,
 }

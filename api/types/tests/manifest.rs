@@ -44,7 +44,8 @@ fn a_key_that_comes_twice_is_named_with_its_line() {
     );
     assert_eq!(value("a: &a {b: 1}\nc: {<<: *a, b: 2}")["c"], json!({"b": 2}));
 
-    let json: manifest::Json = serde_json::from_str(r#"{"a": 1, "a": [null, true, -1, 0.5, "b"]}"#).unwrap();
+    let text = br#"{"a": 1, "a": [null, true, -1, 0.5, "b"]}"#;
+    let json = manifest::Json::parse(text, &manifest::Budget::new(1 << 20)).unwrap();
     assert_eq!(json.value, json!({"a": [null, true, -1, 0.5, "b"]}));
     assert_eq!(json.duplicates, ["a"]);
 }

@@ -5,6 +5,7 @@ mod drain;
 mod gateway;
 mod membership;
 mod node;
+mod revoke;
 mod status;
 mod token;
 mod top;
@@ -13,6 +14,7 @@ pub use self::backup::{Backup, Restore};
 pub use self::drain::Drain;
 pub use self::gateway::Gateway;
 pub use self::node::Node;
+pub use self::revoke::Revoke;
 pub use self::token::Token;
 pub use self::top::Top;
 

@@ -18,13 +18,13 @@ pub struct Agent {
     /// The name of this Host [default: the computer's host name]
     #[arg(long, env = "HEARTH_NAME", value_parser = dns_name)]
     name: Option<String>,
-    /// The CPU that machines may reserve in all, such as 4 [default: all]
+    /// The CPU that machines may reserve in all, such as 4 [default: all but 90m, and 10m of each processor]
     #[arg(long, env = "HEARTH_CPU", value_name = "QUANTITY")]
     cpu: Option<Quantity>,
-    /// The memory that machines may reserve in all, such as 8Gi [default: all]
+    /// The memory that machines may reserve in all, such as 8Gi [default: all but a twentieth, of 256Mi to 4Gi]
     #[arg(long, env = "HEARTH_MEMORY", value_name = "QUANTITY")]
     memory: Option<Quantity>,
-    /// The disk space that machines may reserve in all [default: the size of the data folder's filesystem]
+    /// The disk space that machines may reserve in all [default: nine tenths of the data folder's filesystem]
     #[arg(long, env = "HEARTH_DISK", value_name = "QUANTITY")]
     disk: Option<Quantity>,
     /// While less of the disk than this is free, unused images and microVM templates are removed
@@ -38,6 +38,15 @@ pub struct Agent {
     /// Registries that may be used without TLS. Those on loopback always may
     #[arg(long, env = "HEARTH_INSECURE_REGISTRY", value_name = "HOST:PORT,..", value_delimiter = ',')]
     insecure_registry: Vec<String>,
+    /// Do not encrypt this host's traffic with the other hosts
+    #[arg(long, env = "HEARTH_TRUSTED_NETWORK")]
+    trusted_network: bool,
+    /// If this host has no user namespaces, run containers all the same. Their root is then the host's
+    #[arg(long, env = "HEARTH_CONTAINERS_AS_HOST_ROOT")]
+    containers_as_host_root: bool,
+    /// Do as on a kernel that cannot map the IDs of an overlay
+    #[arg(long, hide = true)]
+    shift_owners: bool,
 }
 
 impl Agent {
@@ -62,6 +71,11 @@ impl Agent {
             cluster_ranges,
             outside: Handle::current(),
             insecure_registries: self.insecure_registry.clone(),
+            trusts_network: self.trusted_network,
+            containers: hearth_agent::ContainerOptions {
+                allows_host_root: self.containers_as_host_root,
+                always_shifts: self.shift_owners,
+            },
             vmm: self.vmm.options(None)?,
             eviction: hearth_agent::EvictionPolicy {
                 min_free_percent: self.min_free_disk,

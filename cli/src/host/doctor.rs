@@ -23,6 +23,10 @@ impl Doctor {
         let folder = std::path::absolute(self.data.path())?;
         let options = self.vmm.options(hearth_agent::last_vmm_options(&agent_folder(&folder)))?;
         let mut checks = doctor::examine(&folder);
+        if rustix::process::geteuid().is_root() {
+            checks.push(doctor::user_namespaces(&folder).await);
+            checks.push(doctor::firewall().await);
+        }
         let spinner = spinner("Trying out microVMs");
         checks.push(doctor::microvms(&folder, &options).await);
         drop(spinner);

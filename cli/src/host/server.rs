@@ -177,6 +177,7 @@ impl Server {
         };
         // The embedded store has one server, which has nobody to tell and no election to win.
         let id = self.storage.is_shared().then(|| roster::own_id(&folder)).transpose()?;
+        server.announce_services(id.as_deref().unwrap_or("server")).await?;
         if let Some(id) = &id {
             let roster = roster::Roster {
                 client: server.client(Identity::Part("server")).kube(),

@@ -26,7 +26,7 @@ pub struct Delete {
     /// Delete every object of the kind in the namespace
     #[arg(long)]
     all: bool,
-    /// With -f, erase the Volumes in the manifests too
+    /// With -f, delete the Volumes in the manifests too
     #[arg(long, requires = "paths")]
     volumes: bool,
     /// Count an object that does not exist as deleted
@@ -104,7 +104,7 @@ impl Delete {
             for kept in
                 declared.extract_if(.., |declared| declared.kind.resource.kind == "Volume" && !self.volumes)
             {
-                say(format_args!("{} kept; --volumes erases it", kept.kind.label(&kept.name)))?;
+                say(format_args!("{} kept; --volumes deletes it", kept.kind.label(&kept.name)))?;
             }
             return Ok(declared
                 .into_iter()

@@ -13,6 +13,7 @@ mod relay;
 mod selection;
 pub mod standstill;
 mod url;
+mod volume;
 
 pub use self::apply::Apply;
 pub use self::connection::{Cluster, Connection};
@@ -23,3 +24,4 @@ pub use self::get::Get;
 pub use self::logs::Logs;
 pub use self::relay::Relay;
 pub use self::url::Url;
+pub use self::volume::Volumes;

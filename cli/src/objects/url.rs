@@ -2,8 +2,11 @@
 
 use anyhow::{Result, bail};
 use hearth_manifests::check_name;
+use hearth_types::labels::TOKEN_ROTATED_AT;
 use hearth_types::machine::Auth;
 use hearth_types::{App, Machine};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
@@ -13,6 +16,12 @@ use crate::output::{Coded, say, usage};
 pub struct Url {
     /// NAME, machine/NAME or app/NAME
     name: String,
+    /// Print a token that works for only this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = crate::flags::length)]
+    lifetime: Option<std::time::Duration>,
+    /// Give it a new token first. Every earlier one stops working
+    #[arg(long)]
+    rotate: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -30,6 +39,16 @@ impl Url {
             "machine" => false,
             other => return Err(usage(format_args!("only Machines and Apps have URLs, and not {other}"))),
         };
+        if self.rotate {
+            let patch = Patch::Merge(
+                json!({"metadata": {"annotations": {TOKEN_ROTATED_AT: Timestamp::now().to_string()}}}),
+            );
+            if is_app {
+                apps.patch(name, &Default::default(), &patch).await?;
+            } else {
+                machines.patch(name, &Default::default(), &patch).await?;
+            }
+        }
         let (auth, preview, field) = if is_app {
             let auth = apps.get(name).await?.spec.expose.map(|expose| expose.auth.unwrap_or(Auth::None));
             (auth, client.app_preview(namespace, name).await?, "expose")
@@ -40,7 +59,17 @@ impl Url {
         if preview.urls.is_empty() {
             bail!(Coded("not_exposed", format!("{name} exposes no port; set its spec.{field}")));
         }
-        let token = (auth != Some(Auth::None)).then_some(preview.token);
+        let token = match self.lifetime {
+            _ if auth == Some(Auth::None) => None,
+            Some(lifetime) => Some(hearth_types::preview::expiring(&preview.token, lifetime)),
+            None => Some(preview.token),
+        };
+        if token.is_none() && (self.rotate || self.lifetime.is_some()) {
+            bail!(Coded(
+                "not_exposed",
+                format!("{name} lets in everyone, with no token; set its spec.expose.auth to Token")
+            ));
+        }
         let query = token.as_ref().map(|token| format!("/?hearth_token={token}")).unwrap_or_default();
         preview.urls.iter().try_for_each(|url| say(format_args!("{url}{query}")))?;
         Ok(json!({"urls": preview.urls, "token": token}))

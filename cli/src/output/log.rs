@@ -30,7 +30,7 @@ struct Queued;
 impl Write for Queued {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if let Some(writer) = WRITER.get() {
-            writer.push(line);
+            writer.push(hearth_types::text::without_credentials(&String::from_utf8_lossy(line)).as_bytes());
         }
         Ok(line.len())
     }

@@ -134,7 +134,11 @@ impl Lease {
         };
         // Without it a connection is only slower.
         let _ = stream.set_nodelay(true);
-        let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.ok()?;
+        let (connection, driver) = http1::Builder::new()
+            .max_buf_size(crate::BUFFER_BYTES)
+            .handshake(TokioIo::new(stream))
+            .await
+            .ok()?;
         // It ends when its sender and its last answer have been dropped, or hands over to an upgrade.
         tokio::spawn(driver.with_upgrades());
         Some((self.connection.insert(connection), false))

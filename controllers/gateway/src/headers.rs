@@ -17,10 +17,37 @@ const HOP_HEADERS: [HeaderName; 6] = [
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+/// How the names of headers start by which a proxy says where a request came from, or what it was before.
+const FORWARDING_PREFIXES: [&str; 4] = ["forwarded", "x-forwarded", "x-original-", "x-envoy-"];
+/// The others that frameworks take a proxy's word for.
+const FORWARDING_NAMES: [&str; 22] = [
+    "cf-connecting-ip",
+    "cf-visitor",
+    "client-ip",
+    "fastly-client-ip",
+    "fly-client-ip",
+    "front-end-https",
+    "proxy",
+    "proxy-client-ip",
+    "script-name",
+    "true-client-ip",
+    "wl-proxy-client-ip",
+    "x-appengine-user-ip",
+    "x-arr-ssl",
+    "x-azure-clientip",
+    "x-client-ip",
+    "x-cluster-client-ip",
+    "x-host",
+    "x-real-ip",
+    "x-rewrite-url",
+    "x-scheme",
+    "x-script-name",
+    "x-url-scheme",
+];
 
 /// The other end of a connection to the gateway.
 pub struct Peer {
+    pub ip: std::net::IpAddr,
     pub address: HeaderValue,
     pub has_tls: bool,
 }
@@ -56,8 +83,7 @@ pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
     if head.uri.authority().is_some() {
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
-    head.headers.remove(header::FORWARDED);
-    head.headers.remove(REAL_IP);
+    remove_forwarding(&mut head.headers);
     if let Ok(host) = HeaderValue::from_str(authority.as_str()) {
         head.headers.insert(header::HOST, host.clone());
         head.headers.insert(FORWARDED_HOST, host);
@@ -65,6 +91,24 @@ pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
     head.headers.insert(FORWARDED_FOR, peer.address.clone());
     head.headers
         .insert(FORWARDED_PROTO, HeaderValue::from_static(if peer.has_tls { "https" } else { "http" }));
+}
+
+/// CGI and its heirs turn every sign in a name into `_`, so to an app `X_Real.IP` is `X-Real-IP`.
+fn is_forwarding(name: &HeaderName) -> bool {
+    let name = name.as_str().as_bytes();
+    let is_alike =
+        |(given, known): (&u8, u8)| *given == known || (known == b'-' && !given.is_ascii_alphanumeric());
+    let starts_with =
+        |known: &&str| name.len() >= known.len() && name.iter().zip(known.bytes()).all(is_alike);
+    FORWARDING_PREFIXES.iter().any(starts_with)
+        || FORWARDING_NAMES.iter().filter(|known| known.len() == name.len()).any(starts_with)
+}
+
+/// From a client's headers or trailers.
+pub fn remove_forwarding(headers: &mut HeaderMap) {
+    for name in Vec::from_iter(headers.keys().filter(|name| is_forwarding(name)).cloned()) {
+        headers.remove(name);
+    }
 }
 
 pub fn remove_hop_headers(headers: &mut HeaderMap) {

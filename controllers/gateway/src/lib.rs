@@ -12,6 +12,7 @@ mod proxy;
 mod replicas;
 mod routes;
 mod stand_ins;
+mod streams;
 mod tls;
 mod token;
 mod traffic;
@@ -27,6 +28,7 @@ use futures::StreamExt;
 use hearth_client::Client;
 use hearth_client::events::Recorder;
 use hearth_client::watch::{Change, changes};
+use hearth_listener::Connections;
 use hearth_types::Site;
 use hearth_types::app::Expose;
 use http::HeaderValue;
@@ -52,6 +54,10 @@ use self::routes::Routes;
 use self::tls::Certificates;
 
 const IDLE_DEADLINE: Duration = Duration::from_secs(75);
+/// How long a client may leave an answer unread.
+const READ_PATIENCE: Duration = Duration::from_secs(60);
+/// Of what waits to be written to one client or read from one Machine, and of the head of a request or an answer.
+const BUFFER_BYTES: usize = 128 << 10;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -83,7 +89,12 @@ pub fn register_metrics(registry: &mut Registry) {
 pub async fn run(client: Client, listeners: Listeners, site: Site, data: PathBuf, is_ready: Arc<AtomicBool>) {
     let routes = Arc::new(RwLock::new(Routes::new(site)));
     let cluster = client.clone().with_patience(preview::PATIENCE);
-    let proxy = Arc::new(Proxy { routes: routes.clone(), changes: Default::default(), cluster });
+    let proxy = Arc::new(Proxy {
+        routes: routes.clone(),
+        changes: Default::default(),
+        cluster,
+        clients: Connections::new(READ_PATIENCE),
+    });
     let certificates = Certificates::new(routes.clone());
     let (acceptor, (events, writing)) = (certificates.acceptor(), Recorder::new(client.kube(), "gateway"));
     let mut apps = changes(Api::all(client.kube()), Config::default());
@@ -137,7 +148,8 @@ async fn greet(stream: TcpStream, from: SocketAddr, tls: Option<TlsAcceptor>, pr
     let _ =
         sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, IDLE_DEADLINE));
     let Ok(address) = HeaderValue::try_from(from.ip().to_canonical().to_string()) else { return };
-    let peer = Peer { address, has_tls: tls.is_some() };
+    let Some(stream) = proxy.clients.admit(stream, from.ip()) else { return };
+    let peer = Peer { ip: from.ip(), address, has_tls: tls.is_some() };
     match tls {
         None => serve(stream, peer, proxy).await,
         Some(tls) => {
@@ -149,31 +161,47 @@ async fn greet(stream: TcpStream, from: SocketAddr, tls: Option<TlsAcceptor>, pr
 }
 
 async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer, proxy: Arc<Proxy>) {
-    let (shared, has_asked) = (Arc::new((proxy, peer)), AtomicBool::new(false));
-    let service = service_fn(|request| {
+    let shared = Arc::new((proxy, peer, streams::Streams::default()));
+    let has_asked = AtomicBool::new(false);
+    let service = service_fn(|request: http::Request<_>| {
         let shared = shared.clone();
         has_asked.store(true, Relaxed);
         async move {
-            let (proxy, peer) = &*shared;
-            let (start, answer) = (std::time::Instant::now(), proxy.answer(request, peer).await);
+            let (proxy, peer, streams) = &*shared;
+            let start = std::time::Instant::now();
+            let answer = if request.version() < http::Version::HTTP_2 {
+                proxy.answer(request, peer).await
+            } else if let Some(share) = proxy.clients.take(peer.ip) {
+                let mut answer = Box::pin(proxy.answer(request, peer)).await;
+                answer.body_mut().unread = Some(streams.open(share));
+                answer
+            } else {
+                proxy::page(http::StatusCode::TOO_MANY_REQUESTS, "Your address has too many requests open.")
+            };
             LATENCY.observe(start.elapsed().as_secs_f64());
             FAILURES.inc_by(answer.status().is_server_error().into());
             Ok::<_, Infallible>(answer)
         }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_DEADLINE).adaptive_window(true);
-    // Neither protocol's own deadline runs until the first bytes have shown which it is.
-    let is_mute = async {
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE).max_buf_size(BUFFER_BYTES);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(IDLE_DEADLINE)
+        .adaptive_window(true)
+        .max_send_buf_size(BUFFER_BYTES);
+    let is_given_up = async {
         tokio::time::sleep(IDLE_DEADLINE).await;
-        !has_asked.load(Relaxed)
+        // Neither protocol's own deadline runs until the first bytes have shown which it is.
+        while has_asked.load(Relaxed) && !shared.2.has_stalled(READ_PATIENCE) {
+            tokio::time::sleep(READ_PATIENCE / 2).await;
+        }
     };
     tokio::select! {
         biased;
         ended = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => {
             ended.unwrap_or_else(|error| tracing::debug!("a connection to the gateway broke: {error}"));
         }
-        true = is_mute => {}
+        () = is_given_up => {}
     }
 }

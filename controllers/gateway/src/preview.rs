@@ -20,6 +20,9 @@ use crate::token::Gate;
 /// How long a request waits for a Machine that is starting.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
+/// How long a client may pause in its body.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(300);
+
 /// One exposed port.
 #[derive(Clone)]
 pub struct Port {
@@ -48,6 +51,7 @@ pub async fn answer(guest: &Guest, port: &Port, mut head: Parts, body: Incoming)
         Err(error) => return page(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
     };
     let client_side = head.extensions.remove::<OnUpgrade>();
+    let (body, mut given_up) = Body::of_client(body, UPLOAD_PATIENCE);
     let exchange = async {
         let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
         // It ends with the response, or hands the connection over to the upgrade.
@@ -56,6 +60,7 @@ pub async fn answer(guest: &Guest, port: &Port, mut head: Parts, body: Incoming)
     };
     match exchange.await {
         Ok(response) => hand_back(response, client_side, ()),
+        Err(_) if given_up.try_recv().is_ok() => crate::proxy::abandoned(),
         Err(_) => page(StatusCode::BAD_GATEWAY, &format!("Port {} gave no HTTP answer.", port.number)),
     }
 }

@@ -12,7 +12,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::backend::{Backend, Lease};
@@ -34,6 +34,7 @@ pub struct Proxy {
     /// Told whenever a Machine has changed.
     pub changes: watch::Sender<()>,
     pub cluster: Client,
+    pub clients: hearth_listener::Connections,
 }
 
 /// Why an attempt gave no answer.
@@ -45,6 +46,8 @@ enum Miss {
         was_reused: bool,
     },
     Late,
+    /// The client has stopped in the middle of its body.
+    Abandoned,
 }
 
 impl Proxy {
@@ -108,6 +111,7 @@ impl Proxy {
                         &format!("The App at {host} did not answer within {seconds} s."),
                     );
                 }
+                Err(Miss::Abandoned) => return abandoned(),
                 Err(Miss::Unsent(unread)) => body = unread,
                 Err(Miss::Broken { .. }) if !is_repeatable => break,
                 // It may only have closed an idle connection as we used it.
@@ -162,16 +166,16 @@ async fn attempt(
     // A connection that is found closed before it has taken the request costs only the making of another.
     loop {
         let Some((connection, was_reused)) = lease.connection().await else { return Err(Miss::Unsent(body)) };
-        let (sending, sent) = body.as_ref().map(|_| oneshot::channel::<()>()).unzip();
-        let request = Request::from_parts(
-            head.clone(),
-            body.map(|body| Body::holding(body, sending)).unwrap_or_default(),
-        );
+        let (upload, mut given_up) = body.map(|body| Body::of_client(body, limit)).unzip();
+        let request = Request::from_parts(head.clone(), upload.unwrap_or_default());
         let late = async {
-            if let Some(sent) = sent {
-                let _ = sent.await;
+            if let Some(given_up) = &mut given_up
+                && given_up.await.is_ok()
+            {
+                return Miss::Abandoned;
             }
             sleep(limit).await;
+            Miss::Late
         };
         let mut error = tokio::select! {
             biased;
@@ -179,9 +183,12 @@ async fn attempt(
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             },
-            () = late => return Err(Miss::Late),
+            miss = late => return Err(miss),
             () = backend.vanishes() => return Err(Miss::Broken { was_reused: false }),
         };
+        if given_up.is_some_and(|mut given_up| given_up.try_recv().is_ok()) {
+            return Err(Miss::Abandoned);
+        }
         body = error.take_message().ok_or(Miss::Broken { was_reused })?.into_body().into_stream();
         if !was_reused {
             return Err(Miss::Unsent(body));
@@ -212,6 +219,10 @@ pub fn hand_back(
         drop(held);
     });
     response.map(Body::from)
+}
+
+pub fn abandoned() -> Response<Body> {
+    page(StatusCode::REQUEST_TIMEOUT, "The rest of the request did not come.")
 }
 
 fn unavailable(host: &str, is_starting: bool) -> Response<Body> {

@@ -120,8 +120,11 @@ impl Routes {
             hearth_types::condition::is_true(&status.conditions, hearth_types::condition::STALLED)
         });
         let gate = || {
-            let new = || Gate::new(format!("app/{}", app.name_any()), app.uid().unwrap_or_default()).into();
-            earlier.and_then(|earlier| earlier.gate.clone()).unwrap_or_else(new)
+            let new = || Gate::new(format!("app/{}", app.name_any()), &app.metadata).into();
+            earlier
+                .and_then(|earlier| earlier.gate.clone())
+                .filter(|gate| gate.is_current(&app.metadata))
+                .unwrap_or_else(new)
         };
         let route = Arc::new(Route {
             id: (app.namespace().unwrap_or_default(), app.uid().unwrap_or_default()),
@@ -180,7 +183,7 @@ impl Routes {
                 namespace: namespace.clone(),
                 name: machine.name_any(),
                 number,
-                gate: (!is_open).then(|| Gate::new(machine.name_any(), uid.clone()).into()),
+                gate: (!is_open).then(|| Gate::new(machine.name_any(), &machine.metadata).into()),
             };
             self.previews.insert(host.clone(), port);
             self.exposed.entry(uid.clone()).or_default().push(host);

@@ -1,9 +1,11 @@
 //! Lets in only the requests that show the token of an App or a Machine.
 
 use hearth_types::machine::Preview;
+use hearth_types::preview;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Uri};
+use kube::api::ObjectMeta;
 use subtle::ConstantTimeEq;
 use tokio::sync::OnceCell;
 
@@ -18,12 +20,19 @@ const PARAMETER: &str = "hearth_token";
 pub struct Gate {
     name: String,
     uid: String,
+    rotation: String,
     token: OnceCell<String>,
 }
 
 impl Gate {
-    pub fn new(name: String, uid: String) -> Self {
-        Self { name, uid, token: OnceCell::new() }
+    pub fn new(name: String, metadata: &ObjectMeta) -> Self {
+        let uid = metadata.uid.clone().unwrap_or_default();
+        Self { name, uid, rotation: preview::rotation(metadata).into(), token: OnceCell::new() }
+    }
+
+    /// Whether the object's token is still the one that this takes.
+    pub fn is_current(&self, metadata: &ObjectMeta) -> bool {
+        self.rotation == preview::rotation(metadata)
     }
 
     /// The gateway's own answer, unless the request may pass.
@@ -34,7 +43,12 @@ impl Gate {
     ) -> Option<Response<Body>> {
         // An object made again under the same name has another token, which must not open this route.
         let fetch = async || {
-            fetch.await.ok().filter(|preview| preview.uid == self.uid).map(|preview| preview.token).ok_or(())
+            fetch
+                .await
+                .ok()
+                .filter(|preview| preview.uid == self.uid && preview.rotation == self.rotation)
+                .map(|preview| preview.token)
+                .ok_or(())
         };
         let Ok(token) = self.token.get_or_try_init(fetch).await else {
             return Some(page(StatusCode::SERVICE_UNAVAILABLE, "The token cannot be checked now."));
@@ -44,12 +58,12 @@ impl Gate {
                 StatusCode::UNAUTHORIZED,
                 &format!("This needs its token. `hearth url {}` prints a link that has it.", self.name),
             )),
-            Some(Shown::InQuery)
+            Some(Shown::InQuery(shown))
                 if head.method == Method::GET
                     && !head.headers.contains_key(header::UPGRADE)
                     && wants_page(head) =>
             {
-                Some(sign_in(&head.uri, token))
+                Some(sign_in(&head.uri, &shown))
             }
             Some(_) => None,
         }
@@ -58,13 +72,17 @@ impl Gate {
 
 #[derive(Debug, PartialEq, Eq)]
 enum Shown {
-    InQuery,
+    /// It may be one that expires, and so is all that a cookie may have.
+    InQuery(String),
     InHeader,
 }
 
 /// Takes every copy of the token out of the request, so that the Machine never sees it, and says where one was.
 fn take_token(head: &mut Parts, token: &str) -> Option<Shown> {
-    let is_token = |shown: &[u8]| bool::from(shown.ct_eq(token.as_bytes()));
+    let is_token = |shown: &[u8]| {
+        let expected = str::from_utf8(shown).ok().and_then(|shown| preview::expected(token, shown));
+        expected.is_some_and(|expected| shown.ct_eq(expected.as_bytes()).into())
+    };
     let value_of = |pair: &str| {
         pair.strip_prefix(PARAMETER)
             .and_then(|rest| rest.strip_prefix('='))
@@ -103,14 +121,15 @@ fn take_token(head: &mut Parts, token: &str) -> Option<Shown> {
     }
     let (ours, others): (Vec<&str>, Vec<&str>) =
         head.uri.query().unwrap_or_default().split('&').partition(|pair| value_of(pair).is_some());
-    let in_query = ours.iter().any(|pair| value_of(pair) == Some(true));
+    let good = ours.iter().find(|pair| value_of(pair) == Some(true));
+    let in_query = good.map(|pair| Shown::InQuery(pair[PARAMETER.len() + 1..].into()));
     if !ours.is_empty() {
         head.uri =
             format!("{}{}{}", head.uri.path(), if others.is_empty() { "" } else { "?" }, others.join("&"))
                 .parse()
                 .ok()?;
     }
-    if in_query { Some(Shown::InQuery) } else { in_header.then_some(Shown::InHeader) }
+    in_query.or(in_header.then_some(Shown::InHeader))
 }
 
 /// To a browser all previews are one site, so it sends this one's cookie with another sandbox's requests too.
@@ -159,7 +178,7 @@ mod tests {
     fn the_token_opens_from_any_place_and_goes_no_further() {
         assert_eq!(
             check("/a?x=1&hearth_token=secret", "authorization", "Bearer app"),
-            (Some(Shown::InQuery), r#"/a?x=1 {"authorization": "Bearer app"}"#.into())
+            (Some(Shown::InQuery("secret".into())), r#"/a?x=1 {"authorization": "Bearer app"}"#.into())
         );
         assert_eq!(
             check("/", "cookie", "a=1; hearth_token=secret; b=2"),

@@ -92,6 +92,15 @@ impl Stage<'_> {
             ..common.clone()
         };
         match self {
+            // Its namespace may not be allowed containers. With the size of the other stages, it shares their template.
+            Self::Base(image) if spec.isolation == Some(Isolation::MicroVM) => MachineSpec {
+                image: Some(image.into()),
+                image_pull_secret: spec.image_pull_secret.clone(),
+                sandbox: true,
+                isolation: spec.isolation,
+                resources: spec.resources(),
+                ..common
+            },
             Self::Base(image) => MachineSpec {
                 image: Some(image.into()),
                 image_pull_secret: spec.image_pull_secret.clone(),

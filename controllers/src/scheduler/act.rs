@@ -196,6 +196,7 @@ pub fn placement(
             machine_generation: machine.metadata.generation.unwrap_or_default(),
             zone: 0,
             claim: (&spec.resources).into(),
+            policy: Default::default(),
             machine: spec,
             origin,
             volumes: volumes.uids,

@@ -8,7 +8,7 @@ pub mod daemon;
 mod failure;
 mod folder;
 pub mod log;
-mod mounts;
+pub mod mounts;
 pub mod mux;
 pub mod process;
 pub mod protocol;

@@ -9,6 +9,7 @@ use hearth_guest::{container, daemon};
 fn main() -> ExitCode {
     let (result, prefix) = match &Vec::from_iter(std::env::args_os())[..] {
         [name, job] if name == container::LAUNCHER => (container::launch(Path::new(job)), ""),
+        [name, scratch] if name == container::PROBE => (container::probe(Path::new(scratch)), ""),
         _ => (daemon::run(), "hearth-guest: "),
     };
     match result {

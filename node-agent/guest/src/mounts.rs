@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::CWD;
@@ -42,14 +42,30 @@ pub fn copy_of(source: impl AsRef<Path>, added: MountAttrFlags) -> io::Result<Ow
     if added.is_empty() {
         return Ok(copy);
     }
-    let change =
-        libc::mount_attr { attr_set: added.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (whole, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&change));
+    set_attributes(&copy, added, None).map(|()| copy)
+}
+
+/// The same, without what is mounted beneath it. Its files have the IDs in the user namespace `users` that they are stored with.
+pub fn mapped_copy_of(
+    source: impl AsRef<Path>,
+    added: MountAttrFlags,
+    users: BorrowedFd<'_>,
+) -> io::Result<OwnedFd> {
+    let copy =
+        open_tree(CWD, source.as_ref(), OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    set_attributes(&copy, added | MountAttrFlags::MOUNT_ATTR_IDMAP, Some(users)).map(|()| copy)
+}
+
+fn set_attributes(copy: &OwnedFd, added: MountAttrFlags, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    let userns_fd = users.map_or(0, |users| users.as_raw_fd() as u64);
+    let change = libc::mount_attr { attr_set: added.bits().into(), attr_clr: 0, propagation: 0, userns_fd };
+    let whole = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let size = size_of_val(&change);
     // SAFETY: the path is a C string, and the kernel only reads the `size` bytes of `change`.
     let result = unsafe {
         libc::syscall(libc::SYS_mount_setattr, copy.as_raw_fd(), c"".as_ptr(), whole, &raw const change, size)
     };
-    if result == 0 { Ok(copy) } else { Err(io::Error::last_os_error()) }
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 pub fn attach(copy: OwnedFd, target: impl AsRef<Path>) -> io::Result<()> {

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub const PROGRAM_PATH: &str = "/dev/.hearth/guest";
 /// Where the daemon keeps what must outlast it.
 pub const STATE_PATH: &str = "/dev/.hearth/state";
+/// Where it keeps the output of execs. That is on the machine's own disk.
+pub const SPOOL_PATH: &str = "/dev/.hearth/spool";
 /// Under `/proc/sys/net/ipv4` in every machine. With them any user may serve on port 80, and ping without NET_RAW.
 pub const IPV4_SETTINGS: [(&str, &str); 2] =
     [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];

@@ -1,6 +1,6 @@
 //! The folder in which the daemon keeps its log and its result.
 //!
-//! The agent reads it when the machine is down. The workload can write there, so nothing in it is
+//! The agent reads it when the machine is down. A workload with no user namespace of its own can write there, so nothing in it is
 //! trusted to be a plain file, or of a sane size.
 
 use std::fs::{File, OpenOptions};
@@ -19,6 +19,13 @@ const MAX_RESULT_BYTES: u64 = 64 << 10;
 pub fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Takes away the calling thread's right to the folder, for good. Every thread does that before it follows a path that the
+/// workload can bend.
+pub(crate) fn give_up_access() {
+    // Where it fails, there was no such right to give up.
+    let _ = rustix::thread::set_thread_groups(&[]);
 }
 
 fn open_result(folder: &Path) -> io::Result<File> {

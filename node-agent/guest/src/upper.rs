@@ -14,19 +14,32 @@ use hearth_sandbox::archive;
 use rustix::fs::{lgetxattr, llistxattr};
 use tar::{Builder, EntryType, Header};
 
+use crate::container::IdMap;
+
 /// How a PAX record that holds an extended attribute starts.
 pub const XATTR_RECORD: &str = "SCHILY.xattr.";
 /// The PAX record of a folder that hides what lower layers have in it.
 pub const OPAQUE_RECORD: &str = "HEARTH.opaque";
 /// With which overlayfs marks such a folder, where root mounted it.
 pub const OPAQUE_ATTRIBUTE: &str = "trusted.overlay.opaque";
+/// The attribute with a program's capabilities.
+pub const CAPABILITIES: &str = "security.capability";
 const ATTRIBUTE_BYTES: usize = 64 << 10;
 /// What the daemon writes for each machine.
 const IDENTITY: [&str; 4] = ["etc/hostname", "etc/hosts", "etc/machine-id", "etc/resolv.conf"];
 
 /// Any others could speak to overlayfs, or to the host's security modules.
 pub fn is_safe_attribute(name: &str) -> bool {
-    name == "security.capability" || (name.starts_with("user.") && !name.starts_with("user.overlay."))
+    name == CAPABILITIES || (name.starts_with("user.") && !name.starts_with("user.overlay."))
+}
+
+/// A program's capabilities, without the ID of the root that they were given under. They then hold in every user namespace.
+pub fn for_any_root(capabilities: &[u8]) -> Vec<u8> {
+    match *capabilities {
+        // The fourth byte is the revision, and the third revision adds four bytes for that ID.
+        [a, b, c, 3, ref sets @ .., _, _, _, _] => [&[a, b, c, 2], sets].concat(),
+        _ => capabilities.into(),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +56,8 @@ pub struct Packer<W: Write> {
     archive: Builder<W>,
     purpose: Purpose,
     opaque_attribute: &'static str,
+    /// If the files have the host's IDs. The archive gets those of the container.
+    shifted: Option<IdMap>,
     /// For each file with several names, the one that is in the archive.
     first_names: HashMap<u64, PathBuf>,
     packed: archive::Measure,
@@ -56,10 +71,16 @@ impl<W: Write> Packer<W> {
             archive,
             purpose,
             opaque_attribute,
+            shifted: None,
             first_names: HashMap::new(),
             packed: Default::default(),
             buffer,
         }
+    }
+
+    /// For the disk of a container that has these IDs.
+    pub fn of_container(self, ids: Option<IdMap>) -> Self {
+        Self { shifted: ids.filter(|ids| ids.is_shifted), ..self }
     }
 
     /// Adds what is in `root`, with `prefix` before each name.
@@ -98,6 +119,10 @@ impl<W: Write> Packer<W> {
     fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> io::Result<()> {
         let (mut header, kind) = (Header::new_gnu(), metadata.file_type());
         header.set_metadata(metadata);
+        if let Some(ids) = &self.shifted {
+            header.set_uid(ids.unshifted(metadata.uid()).into());
+            header.set_gid(ids.unshifted(metadata.gid()).into());
+        }
         if self.purpose == Purpose::Source {
             header.set_mtime(0);
         }
@@ -139,7 +164,8 @@ impl<W: Write> Packer<W> {
             };
             if let Some(key) = key {
                 let length = lgetxattr(path, name, &mut self.buffer[..])?;
-                records.push((key, self.buffer[..length].to_vec()));
+                let value = &self.buffer[..length];
+                records.push((key, if name == CAPABILITIES { for_any_root(value) } else { value.into() }));
             }
         }
         Ok(records)

@@ -6,7 +6,9 @@ mod search;
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +24,9 @@ use crate::{files, threads};
 pub const MOUNT: &str = "/sys/fs/cgroup";
 const V2_CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 const CPU_PERIOD_MICROS: u64 = 100_000;
-/// Stops a fork bomb long before the host runs out of IDs.
+/// The kernel has room for one thread for each 128 KiB of the host's memory, so machines cannot use that up between them.
+const BYTES_PER_TASK: u64 = 256 << 10;
+const MIN_TASKS: u64 = 128;
 const MAX_TASKS: u64 = 8192;
 const KILL_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -68,14 +72,14 @@ impl Cgroups {
             .map_or_else(|| Cgroup::Absent(folder.run().join(family::HEAD)), |ours| ours.child(name))
     }
 
-    /// The resources that a machine here is not held to. A container's files share the host's filesystem, with no quota.
+    /// Of CPU and memory, what a machine here is not held to.
     pub fn unenforced(&self, is_microvm: bool) -> &'static [&'static str] {
-        match (is_microvm, self.limits_cpu, self.ours.is_some()) {
-            (true, true, _) => &[],
-            (true, false, _) => &["cpu"],
-            (false, true, _) => &["disk"],
-            (false, false, true) => &["cpu", "disk"],
-            (false, false, false) => &["cpu", "memory", "disk"],
+        if self.limits_cpu {
+            &[]
+        } else if is_microvm || self.ours.is_some() {
+            &["cpu"]
+        } else {
+            &["cpu", "memory"]
         }
     }
 }
@@ -175,10 +179,13 @@ impl Cgroup {
         let held = SHARED_PARENT.lock();
         for (_, folder) in self.folders() {
             fs::create_dir_all(folder)
+                // The container's root is not ours, and reads its limits here.
+                .and_then(|()| fs::set_permissions(folder, PermissionsExt::from_mode(0o755)))
                 .with_context(|| format!("cannot make the cgroup {}", folder.display()))?;
         }
         drop(held);
         let (bytes, millis) = (resources.memory().bytes(), resources.cpu().millis());
+        let tasks = (bytes / BYTES_PER_TASK).clamp(MIN_TASKS, MAX_TASKS);
         match self {
             Self::Absent(_) => Ok(()),
             Self::V1 { cpu, memory, pids, .. } => {
@@ -186,7 +193,8 @@ impl Cgroup {
                 set(memory, "memory.limit_in_bytes", bytes)?;
                 set_if_present(memory, "memory.memsw.limit_in_bytes", bytes)?;
                 set(memory, "memory.swappiness", 0)?;
-                set(pids, "pids.max", MAX_TASKS)
+                limit_tasks_of_all(pids);
+                set(pids, "pids.max", tasks)
             }
             Self::V2(folder) => {
                 // Each time, because systemd takes controllers away again from a slice in which none is in use.
@@ -198,7 +206,8 @@ impl Cgroup {
                 set_if_delegated(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
                 set(folder, "memory.max", bytes)?;
                 set_if_present(folder, "memory.swap.max", 0)?;
-                set_if_delegated(folder, "pids.max", MAX_TASKS)
+                limit_tasks_of_all(folder);
+                set_if_delegated(folder, "pids.max", tasks)
             }
         }
     }
@@ -312,6 +321,20 @@ impl Cgroup {
             let _ = folder.parent().map(fs::remove_dir);
         }
         Ok(true)
+    }
+}
+
+/// Keeps a quarter of the host's process IDs from all machines together. `folder` is the cgroup of one.
+fn limit_tasks_of_all(folder: &Path) {
+    static MOST: LazyLock<Option<u64>> = LazyLock::new(|| {
+        let read = |name: &str| {
+            fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).ok()?.trim().parse::<u64>().ok()
+        };
+        Some(read("pid_max")?.min(read("threads-max")?) / 4 * 3)
+    });
+    if let (Some(all), Some(most)) = (folder.parent(), *MOST) {
+        // An ordinary user may not have this controller.
+        let _ = set(all, "pids.max", most);
     }
 }
 

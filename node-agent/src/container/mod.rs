@@ -3,6 +3,9 @@
 //! A container's mounts exist only in its own mount namespace, and go with its last process. So its cgroup
 //! is all that has to be found and removed.
 
+mod ranges;
+pub mod shift;
+
 use std::fs;
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -11,12 +14,13 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hearth_guest::container::{Job, LAUNCHER, Overlay};
+use hearth_guest::container::{HOME, IdMap, Job, LAUNCHER, Overlay, PROBE, Source, Support};
 use hearth_types::MachineSpec;
 use http::StatusCode;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
+use self::ranges::Ranges;
 use crate::cgroup::Cgroup;
 use crate::files::{self, Survives};
 use crate::guest::{self, DAEMON, Guest};
@@ -44,23 +48,74 @@ pub struct Container<'a> {
     pub spec: &'a MachineSpec,
     pub image: &'a Image,
     pub cgroup: &'a Cgroup,
-    /// The folder of each Volume in its spec.
-    pub volumes: &'a [PathBuf],
+    pub ids: Option<&'a IdMap>,
+    pub disk: Source,
+    /// Each Volume in its spec.
+    pub volumes: Vec<Source>,
+}
+
+/// What the operator has said about containers' user namespaces.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// On a host that has none, containers run with the host's own IDs.
+    pub allows_host_root: bool,
+    /// Owners are shifted even where they could be mapped.
+    pub always_shifts: bool,
+}
+
+/// Whose IDs the containers of this host have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Users {
+    Own {
+        is_shifted: bool,
+    },
+    /// Those of the agent: an ordinary user's subordinate ones, or by the operator's wish the host's.
+    Agents,
+    /// Why there can be no containers.
+    Unavailable(String),
 }
 
 pub struct Runtime {
     layers: PathBuf,
     daemon: PathBuf,
+    pub users: Users,
+    pub ranges: Ranges,
+}
+
+/// Tries out user namespaces, with files in a folder of its own under `scratch`.
+pub async fn probe(daemon: &Path, scratch: &Path) -> Result<Support> {
+    let folder = tempfile::Builder::new().prefix(".hearth-probe").tempdir_in(scratch)?;
+    let mut command = tokio::process::Command::new(daemon);
+    let output = command.arg0(PROBE).arg(folder.path()).env_clear().output().await;
+    let output = output.context("cannot run the launcher; is the data folder mounted noexec?")?;
+    serde_json::from_slice(&output.stdout)
+        .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 
 impl Runtime {
-    pub fn open(agent_folder: &Path) -> Result<Self> {
+    /// The folder of layers must be there.
+    pub async fn open(agent_folder: &Path, options: Options, records: &[(Uid, Record)]) -> Result<Self> {
         // Running containers keep the file that they have mounted, so replacing it does not touch them.
         let daemon = agent_folder.join("guest");
         if fs::read(&daemon).ok().as_deref() != Some(DAEMON) {
             files::replace(&daemon, DAEMON, 0o555, Survives::Kill)?;
         }
-        Ok(Self { layers: image::layers_folder(agent_folder), daemon })
+        let users = if is_rootless() {
+            Users::Agents
+        } else {
+            // A full disk would pass for one that cannot be mapped.
+            let scratch = image::scratch_folder(agent_folder);
+            if hearth_disk::Space::of(&scratch)?.is_full() {
+                hearth_disk::reserve::make_room(&scratch);
+            }
+            match probe(&daemon, &scratch).await? {
+                Support::Mapping => Users::Own { is_shifted: options.always_shifts },
+                Support::Shifting => Users::Own { is_shifted: true },
+                Support::None(_) if options.allows_host_root => Users::Agents,
+                Support::None(why) => Users::Unavailable(why),
+            }
+        };
+        Ok(Self { layers: image::layers_folder(agent_folder), daemon, users, ranges: Ranges::new(records) })
     }
 
     /// Starts the daemon, which then waits for its bootstrap. After an error, [`halt`] clears up.
@@ -96,7 +151,7 @@ impl Runtime {
     }
 
     fn job(&self, container: &Container<'_>, network: &Namespace) -> Job {
-        let Container { name, folder, spec, image, cgroup, volumes, .. } = *container;
+        let Container { name, folder, spec, image, cgroup, ids, .. } = *container;
         Job {
             hostname: name.into(),
             cgroup_doors: cgroup.doors(),
@@ -107,6 +162,10 @@ impl Runtime {
                 .collect(),
             head: if let Cgroup::Absent(head) = cgroup { Some(head.clone()) } else { None },
             network: network.path(),
+            ids: ids.cloned(),
+            run: folder.run(),
+            home: container.disk.clone(),
+            host_folders: image.host_folders.clone(),
             layers: self.layers.clone(),
             overlays: overlays(container, &self.layers),
             daemon: self.daemon.clone(),
@@ -116,7 +175,7 @@ impl Runtime {
                 .volumes
                 .iter()
                 .map(|mount| mount.path.clone())
-                .zip(volumes.iter().cloned())
+                .zip(container.volumes.iter().cloned())
                 .collect(),
             memory_folders: spec.files.iter().map(|files| files.path.clone()).collect(),
         }
@@ -124,25 +183,25 @@ impl Runtime {
 }
 
 /// The root, and for the image `host` each of the host's folders, under a writable layer of the machine's own.
-fn overlays(Container { uid, image, .. }: &Container<'_>, layers: &Path) -> Vec<Overlay> {
+fn overlays(Container { uid, image, ids, .. }: &Container<'_>, layers: &Path) -> Vec<Overlay> {
+    let stack = image.layers_for(*ids);
     // Relative to the folder of layers. Mount options cannot hold just any path, and must fit in a page.
     let overlay = |name: &str, lower: Vec<String>, target: &str| Overlay {
         lower,
-        upper: format!("../machines/{uid}/disk/{name}"),
-        work: format!("../machines/{uid}/run/work-{name}"),
+        upper: format!("../machines/{uid}/run/{HOME}/disk/{name}"),
+        work: format!("../machines/{uid}/run/{HOME}/run/work-{name}"),
         target: format!("../machines/{uid}/run/{ROOT}/{target}").into(),
         is_rootless: is_rootless(),
     };
     let shown = image.host_folders.iter().map(|name| {
-        let built = image
-            .layers
+        let built = stack
             .iter()
             .skip(1)
             .map(|layer| format!("{layer}/{name}"))
             .filter(|folder| layers.join(folder).is_dir());
         overlay(&format!("{HOST_UPPER}{name}"), [format!("/{name}")].into_iter().chain(built).collect(), name)
     });
-    std::iter::once(overlay(ROOT_UPPER, image.layers.clone(), "")).chain(shown).collect()
+    std::iter::once(overlay(ROOT_UPPER, stack.clone(), "")).chain(shown).collect()
 }
 
 impl Container<'_> {

@@ -91,7 +91,7 @@ impl Names {
             };
         };
         addresses.retain(|address| {
-            policy.lets_reach(*address) && matches!(query.query_type, RecordType::A | RecordType::ANY)
+            policy.may_learn(*address) && matches!(query.query_type, RecordType::A | RecordType::ANY)
         });
         fastrand::shuffle(&mut addresses);
         let (mut answer, record) = (reply(request, ResponseCode::NoError), |address: Ipv4Addr| {

@@ -47,7 +47,7 @@ impl Settings {
         last.get_or_insert_with(read).1.clone()
     }
 
-    fn parse(resolv_conf: &str, resolved_conf: &str, hosts: &str) -> Self {
+    pub fn parse(resolv_conf: &str, resolved_conf: &str, hosts: &str) -> Self {
         let search = rows(resolv_conf)
             .filter(|row| matches!(row[..], ["search" | "domain", ..]))
             .last()
@@ -69,11 +69,10 @@ impl Settings {
 
     /// A question can carry data out, so a machine whose egress is limited gets only those that it could ask itself.
     pub fn servers_for(&self, policy: &Policy) -> Vec<IpAddr> {
-        if policy.allowed.is_none() {
+        if !policy.is_sealed() {
             return self.servers.clone();
         }
-        let is_allowed =
-            |server: &&IpAddr| matches!(server, IpAddr::V4(address) if policy.lets_reach(*address));
+        let is_allowed = |server: &&IpAddr| matches!(server, IpAddr::V4(address) if policy.may_ask(*address));
         self.servers.iter().chain(&self.behind_stub).filter(is_allowed).copied().collect()
     }
 
@@ -96,7 +95,13 @@ mod tests {
         let for_ranges = |ranges: Option<&[&str]>| {
             let allowed = ranges.map(|ranges| ranges.iter().map(|range| range.parse().unwrap()).collect());
             Vec::from_iter(
-                settings.servers_for(&Policy { allowed, is_closed: false }).iter().map(IpAddr::to_string),
+                settings
+                    .servers_for(&Policy {
+                        rules: allowed.map(|ranges: Vec<_>| crate::network::policy::only(&ranges)),
+                        ..Default::default()
+                    })
+                    .iter()
+                    .map(IpAddr::to_string),
             )
         };
         assert_eq!(for_ranges(None), ["127.0.0.53"]);

@@ -3,6 +3,7 @@
 //! It keeps what it knows while the API server is away. It caches no other answer, so machines cannot affect each other's.
 
 mod answer;
+pub mod fuzz;
 mod host;
 mod wire;
 

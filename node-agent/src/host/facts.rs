@@ -19,11 +19,11 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn discover(config: &Config, port: u16) -> Result<Self> {
+    pub fn discover(config: &Config, port: u16, tunnel_key: Option<String>) -> Result<Self> {
         let cpus = std::thread::available_parallelism().context("cannot count the processors")?.get() as u64;
         let system = rustix::system::sysinfo();
         let memory = system.totalram as u64 * u64::from(system.mem_unit);
-        let filesystem = rustix::fs::statvfs(&config.folder).context("cannot measure the disk")?;
+        let disk = hearth_disk::Space::of(&config.folder).context("cannot measure the disk")?.total_bytes;
         let (os, arch) = (Os::default().to_string(), Arch::default().to_string());
         let mut labels =
             BTreeMap::from([(labels::OS.into(), os.clone()), (labels::ARCH.into(), arch.clone())]);
@@ -32,14 +32,14 @@ impl Facts {
         }
         let status = HostStatus {
             capacity: Capacity {
-                cpu: config.cpu.clone().unwrap_or_else(|| Quantity::from_millis(cpus * 1000)),
-                memory: config.memory.clone().unwrap_or_else(|| rounded(memory)),
-                disk: config
-                    .disk
+                cpu: config
+                    .cpu
                     .clone()
-                    .unwrap_or_else(|| rounded(filesystem.f_blocks * filesystem.f_frsize)),
+                    .unwrap_or_else(|| Quantity::from_millis(cpus * 1000 - kept_millis(cpus))),
+                memory: config.memory.clone().unwrap_or_else(|| rounded(memory - kept_memory(memory))),
+                disk: config.disk.clone().unwrap_or_else(|| rounded(disk - kept_disk(disk))),
             },
-
+            tunnel_key,
             address: Some(config.advertise),
             endpoint: Some((config.advertise, port).into()),
             os,
@@ -52,11 +52,30 @@ impl Facts {
         Ok(Self { labels, status })
     }
 
-    pub fn set_vmm(&mut self, vmm: Vmm) {
-        let microvm = (!matches!(vmm.name, VmmName::None | VmmName::Checking)).then_some(Isolation::MicroVM);
-        (self.status.isolations, self.status.vmm) =
-            ([Isolation::Container].into_iter().chain(microvm).collect(), vmm);
+    pub fn set_isolations(&mut self, has_containers: bool, vmm: Vmm) {
+        self.status.isolations.clear();
+        if has_containers {
+            self.status.isolations.push(Isolation::Container);
+        }
+        if !matches!(vmm.name, VmmName::None | VmmName::Checking) {
+            self.status.isolations.push(Isolation::MicroVM);
+        }
+        self.status.vmm = vmm;
     }
+}
+
+/// What the host keeps of its processors for itself and for Hearth.
+fn kept_millis(cpus: u64) -> u64 {
+    90 + 10 * cpus
+}
+
+fn kept_memory(total: u64) -> u64 {
+    (total / 20).clamp(256 << 20, 4 << 30).min(total / 2)
+}
+
+/// For images, logs, the store, and the journals and tables of machines' filesystems.
+fn kept_disk(total: u64) -> u64 {
+    total / 10
 }
 
 /// Down to whole GiB when that is a small part of it, and otherwise to whole MiB.

@@ -20,6 +20,7 @@ use serde_json::json;
 use super::Facts;
 use super::pressure::Pressure;
 use crate::Node;
+use crate::container::Users;
 
 /// A server that takes longer is given up, while there is still time to renew the Lease through another.
 const DEADLINE: std::time::Duration = std::time::Duration::from_secs(3);
@@ -76,7 +77,8 @@ impl Registration {
     }
 
     async fn register(&mut self) -> Result<()> {
-        self.facts.set_vmm(self.node.microvms.status());
+        let has_containers = !matches!(self.node.containers.users, Users::Unavailable(_));
+        self.facts.set_isolations(has_containers, self.node.microvms.status());
         let hosts: Api<Host> = Api::all(self.node.client.kube());
         let labels = &self.facts.labels;
         self.host = match hosts.get_opt(&self.node.name).await? {

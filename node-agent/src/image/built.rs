@@ -12,6 +12,7 @@ use hearth_types::image::contents::{Contents, Form, Layer};
 use hearth_types::{Digest, limits};
 
 use super::{Image, ImageError, Images, Login};
+use crate::disk::room::WhileRoom;
 use crate::files;
 
 /// More than a registry's image may have, so that one of the largest can still be built on.
@@ -58,7 +59,11 @@ impl Images {
             let turn = self.attempt(name.clone());
             let _alone = turn.lock().await;
             if !self.layers.has(&name) {
-                self.layers.add(&image.layers, self.download(blobs, layer).await?, layer.form, None).await?;
+                let fetch = async {
+                    let archive = self.download(blobs, layer).await?;
+                    Ok(self.layers.add(&image.layers, archive, layer.form, None).await?)
+                };
+                self.unless_misfit(&name, fetch).await?;
             }
             self.check_host_folders(&image, &name, layer.form)?;
         }
@@ -70,8 +75,9 @@ impl Images {
         let mut file = self.layers.scratch_file()?;
         for part in &layer.parts {
             let copy = move |from: &mut dyn std::io::Read| {
+                let mut from = WhileRoom::new(from, file.try_clone()?);
                 let mut both = Both(file, Hasher::default());
-                pipe::copy(from, &mut both).map(|_| (both.0, both.1.finish()))
+                pipe::copy(&mut from, &mut both).map(|_| (both.0, both.1.finish()))
             };
             let found;
             (file, found) = pipe::consume(blobs.get(part).await?, copy).await.map_err(anyhow::Error::from)?;

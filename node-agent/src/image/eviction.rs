@@ -48,7 +48,13 @@ async fn make_room(node: &Node, policy: Policy) -> Result<()> {
     }
     // A machine's disk lies on its layers for as long as it is kept, whether or not it runs.
     let in_use: Result<HashSet<String>> = node.ledger.load_all().map(|records| {
-        records.into_iter().filter_map(|(_, record)| record.image).flat_map(|image| image.layers).collect()
+        let mut in_use = HashSet::new();
+        for (_, record) in records {
+            let image = record.image.unwrap_or_default();
+            in_use.extend(image.layers_for(record.ids.as_ref()));
+            in_use.extend(image.layers);
+        }
+        in_use
     });
     let unused = layers
         .list()

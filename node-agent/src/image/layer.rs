@@ -17,12 +17,13 @@ use rustix::mount::{UnmountFlags, unmount};
 use super::ImageError;
 use super::registry::Verifier;
 use super::unpack::{self, Dialect};
+use crate::disk::room::WhileRoom;
 use crate::microvm::ext4;
 use crate::rootless::is_rootless;
 use crate::{files, threads};
 
 /// Work in progress. Whatever is here at the start was cut short.
-const SCRATCH: &str = "scratch";
+pub const SCRATCH: &str = "scratch";
 const DISK: &str = "image.ext4";
 const DISK_PREFIX: &str = "disk-";
 
@@ -146,7 +147,8 @@ impl Layers {
         let below = below.to_vec();
         self.build(name, move |root, upper| {
             let hash = diff_id.as_deref().map(Verifier::new).transpose()?;
-            let mut archive = Verified { inner: decompressed(archive)?, hash };
+            let inner = Box::new(WhileRoom::new(decompressed(archive)?, File::open(root)?));
+            let mut archive = Verified { inner, hash };
             match form {
                 Form::Oci => inside(root, below, upper, || unpack::apply(&mut archive, Dialect::Layer))?,
                 Form::Changes => {

@@ -8,6 +8,7 @@ mod credentials;
 pub mod eviction;
 mod host;
 mod layer;
+mod owners;
 mod registry;
 pub mod unpack;
 
@@ -19,6 +20,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use hearth_disk::Space;
+use hearth_guest::container::IdMap;
 use hearth_types::Outcome;
 use hearth_types::image::contents::{Execution, Form};
 use hearth_types::machine::HOST_IMAGE;
@@ -28,6 +31,8 @@ use serde::{Deserialize, Serialize};
 
 use self::layer::Layers;
 use self::registry::Remote;
+use crate::container::shift;
+use crate::disk::room;
 use crate::files::{self, Survives};
 use crate::threads;
 
@@ -59,6 +64,14 @@ pub struct Image {
 }
 
 impl Image {
+    /// The layers that a container with these IDs lies on.
+    pub fn layers_for(&self, ids: Option<&IdMap>) -> Vec<String> {
+        match ids.filter(|ids| ids.is_shifted) {
+            Some(ids) => self.layers.iter().map(|layer| shift::layer_name(layer, ids)).collect(),
+            None => self.layers.clone(),
+        }
+    }
+
     /// Takes over what is set in `execution`.
     fn configure(&mut self, Execution { entrypoint, cmd, env, user, working_dir, stop_signal }: Execution) {
         fn set<T>(field: &mut T, value: Option<T>) {
@@ -93,6 +106,8 @@ pub enum ImageError {
         "it is not in the namespace's blob store, which drops a build some time after nothing refers to it"
     )]
     Collected,
+    #[error("it does not fit on its host's disk; it is tried again once much more is free there")]
+    NoRoom,
     /// It can never work as it is.
     #[error("{0}")]
     Invalid(String),
@@ -103,6 +118,9 @@ pub enum ImageError {
 
 impl From<anyhow::Error> for ImageError {
     fn from(error: anyhow::Error) -> Self {
+        if error.downcast_ref().is_some_and(hearth_disk::reserve::is_out_of_room) {
+            return Self::NoRoom;
+        }
         error.downcast().unwrap_or_else(|error| Self::Failed(format!("{error:#}")))
     }
 }
@@ -113,6 +131,7 @@ impl ImageError {
         match self {
             Self::NotFound | Self::Collected => Outcome::stalled("ImageNotFound", message),
             Self::Denied => Outcome::stalled("ImageDenied", message),
+            Self::NoRoom => Outcome::stalled("ImageTooLarge", message),
             Self::Invalid(_) => Outcome::stalled("ImageInvalid", message),
             Self::Failed(_) => Outcome::reconciling("ImagePullFailed", message),
         }
@@ -133,6 +152,8 @@ pub struct Images {
     /// One file for each reference that has been pulled.
     pulled: PathBuf,
     insecure_registries: Vec<String>,
+    /// For each image that did not fit, by its name in `attempts`: how much the disk could spare before it was tried.
+    misfits: parking_lot::Mutex<HashMap<String, u64>>,
     attempts: parking_lot::Mutex<HashMap<String, Arc<tokio::sync::Mutex<Attempt>>>>,
 }
 
@@ -140,12 +161,23 @@ pub fn layers_folder(agent_folder: &Path) -> PathBuf {
     agent_folder.join("layers")
 }
 
+/// For work in progress. It is emptied at each start.
+pub fn scratch_folder(agent_folder: &Path) -> PathBuf {
+    layers_folder(agent_folder).join(layer::SCRATCH)
+}
+
 impl Images {
     pub async fn open(agent_folder: &Path, insecure_registries: Vec<String>) -> Result<Self> {
         let pulled = agent_folder.join("images");
         files::private_folder(&pulled)?;
         let layers = Layers::open(layers_folder(agent_folder)).await?;
-        Ok(Self { layers, pulled, insecure_registries, attempts: Default::default() })
+        Ok(Self {
+            layers,
+            pulled,
+            insecure_registries,
+            misfits: Default::default(),
+            attempts: Default::default(),
+        })
     }
 
     /// An image that is here is used without asking its registry, unless its tag is `latest`.
@@ -193,12 +225,12 @@ impl Images {
             return Ok(image);
         }
 
-        let attempt = self.attempt(name);
+        let attempt = self.attempt(name.clone());
         let mut attempt = attempt.lock().await;
         if let Some((_, result)) = attempt.as_ref().filter(|(when, _)| when.elapsed() < SHARED_FOR) {
             return result.clone();
         }
-        let result = match self.pull(reference, auth, scope, path.clone()).await {
+        let result = match self.unless_misfit(&name, self.pull(reference, auth, scope, path.clone())).await {
             Err(error @ ImageError::Failed(_)) => kept().ok_or(error),
             // That is also how it looks when a public registry's token service is down.
             Err(error @ ImageError::Denied) if scope.is_empty() => kept().ok_or(error),
@@ -207,6 +239,25 @@ impl Images {
             result => result,
         };
         attempt.insert((Instant::now(), result)).1.clone()
+    }
+
+    /// Does `work`, unless it has run out of room before and the disk has not much more now.
+    async fn unless_misfit<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, ImageError>>,
+    ) -> Result<T, ImageError> {
+        let spare = Space::of(self.layers.root()).map_err(anyhow::Error::from)?.spare_bytes();
+        if self.misfits.lock().get(name).is_some_and(|before| spare <= before + before / 4) {
+            return Err(ImageError::NoRoom);
+        }
+        let result = work.await;
+        if matches!(result, Err(ImageError::NoRoom)) {
+            self.misfits.lock().insert(name.into(), spare);
+        } else {
+            self.misfits.lock().remove(name);
+        }
+        result
     }
 
     /// The image as a disk for microVMs.
@@ -260,6 +311,7 @@ impl Images {
         let missing: Vec<usize> =
             (0..image.layers.len()).filter(|index| !self.layers.has(&image.layers[*index])).collect();
         let download = |index: usize| async move {
+            room::require(self.layers.root(), remote.blobs[index].bytes()).map_err(anyhow::Error::from)?;
             Ok::<_, ImageError>((index, remote.download(index, self.layers.scratch_file()?).await?))
         };
         let mut downloads = stream::iter(missing).map(download).buffered(CONCURRENT_DOWNLOADS);

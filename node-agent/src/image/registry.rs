@@ -38,6 +38,12 @@ pub struct Blob {
     pub diff_id: String,
 }
 
+impl Blob {
+    pub fn bytes(&self) -> u64 {
+        u64::try_from(self.descriptor.size).unwrap_or(0)
+    }
+}
+
 impl Remote {
     /// A registry on loopback, or one that `may_be_plain`, is tried without TLS if TLS does not work.
     pub async fn resolve(
@@ -208,6 +214,10 @@ fn translate(error: OciDistributionError) -> ImageError {
         },
         DigestError(_) => {
             ImageError::Invalid(format!("what the registry sent does not match its digest: {error}"))
+        }
+        // The answer may be from wherever the registry sent us, and its URL may be signed.
+        ServerError { code, .. } => {
+            ImageError::Failed(format!("its registry answered with the status {code}"))
         }
         RequestError(_) => ImageError::Failed(format!("cannot reach its registry: {}", root_cause(&error))),
         _ => ImageError::Failed(error.to_string()),

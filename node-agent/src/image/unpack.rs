@@ -57,6 +57,7 @@ pub fn apply(archive: &mut impl Read, dialect: Dialect) -> Result<()> {
         ErrorKind::InvalidData | ErrorKind::FileTooLarge => {
             ImageError::Invalid(format!("a layer is unusable: {error}"))
         }
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => ImageError::NoRoom,
         _ => ImageError::Failed(error.to_string()),
     })?;
     // Last, because each file that was put in a folder changed that folder's time.

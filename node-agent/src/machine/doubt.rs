@@ -81,7 +81,7 @@ impl Worker {
         }
         let has_had_one =
             self.record.is_restored || self.record.life != Life::Due || self.record.restarts > 0;
-        has_had_one && is_gone(self.folder().disk().join(ROOT_UPPER))
+        has_had_one && !self.folder().storage().has_limit() && is_gone(self.folder().disk().join(ROOT_UPPER))
     }
 
     /// One that has an owner fails, so that the owner can decide. Any other waits for its disk.
@@ -106,7 +106,7 @@ impl Worker {
         let message = format!(
             "its record {why}, so its host leaves it alone and keeps its files in {}; run the release that wrote the record, \
              or put the record back and restart Hearth, or copy the files and delete the Machine",
-            self.folder().disk().display()
+            self.folder().storage().path().display()
         );
         tracing::warn!("machine {}/{}: {message}", self.record.namespace, self.record.name);
         if machine.phase().is_finished() {

@@ -21,6 +21,7 @@ use super::plan;
 use super::worker::Worker;
 use crate::container::{HOST_UPPER, ROOT_UPPER};
 use crate::image::unpack::opaque_attribute;
+use crate::ledger::Record;
 use crate::snapshot::pack;
 use crate::threads;
 
@@ -67,10 +68,13 @@ impl Worker {
                 pipe::consume(archive.into_data_stream().map_err(io::Error::other), compress).await??
             }
             None => {
-                let (disk, shown) =
-                    (self.folder().disk(), self.record.image.clone().unwrap_or_default().host_folders);
+                let storage = self.folder().storage();
+                let record = self.record.clone();
                 threads::on_own_thread(move || {
-                    pack::compress(file, &cancelled, |out| pack_container(&disk, &shown, is_source, out))
+                    let disk = storage.open()?;
+                    pack::compress(file, &cancelled, |out| {
+                        pack_container(&disk.files(), record, is_source, out)
+                    })
                 })
                 .await?
             }
@@ -97,20 +101,15 @@ impl Worker {
 }
 
 /// It takes over the calling thread's root, so that no link in the disk can lead out of it.
-fn pack_container(
-    disk: &Path,
-    host_folders: &[String],
-    is_source: bool,
-    out: &mut dyn io::Write,
-) -> Result<()> {
+fn pack_container(disk: &Path, record: Record, is_source: bool, out: &mut dyn io::Write) -> Result<()> {
     threads::confine_thread(disk)?;
-    let mut packer =
-        Packer::new(out, if is_source { Purpose::Source } else { Purpose::Layer }, opaque_attribute());
+    let purpose = if is_source { Purpose::Source } else { Purpose::Layer };
+    let mut packer = Packer::new(out, purpose, opaque_attribute()).of_container(record.ids);
     if is_source {
         packer.add_folder(Path::new(&format!("{ROOT_UPPER}{SOURCE_FOLDER}")), Path::new(""))?;
     } else {
         packer.add_folder(Path::new(ROOT_UPPER), Path::new(""))?;
-        host_folders.iter().try_for_each(|name| {
+        record.image.unwrap_or_default().host_folders.iter().try_for_each(|name| {
             packer.add_folder(Path::new(&format!("{HOST_UPPER}{name}")), Path::new(name))
         })?;
     }

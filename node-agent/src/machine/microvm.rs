@@ -50,7 +50,9 @@ impl Worker {
         };
         if !guest.is_up().await? {
             let result = hearth_guest::state::read_result(&self.folder().state());
-            return Ok(Found::Down(result.or_else(|| vm.ending().map(last_status))));
+            return Ok(Found::Down(
+                result.or_else(|| self.stopped_by_host()).or_else(|| vm.ending().map(last_status)),
+            ));
         }
         if self.is_awake {
             return Ok(Found::Running);

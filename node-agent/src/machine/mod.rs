@@ -3,6 +3,7 @@
 mod bootstrap;
 mod claim;
 mod doubt;
+mod identity;
 mod image;
 mod layer;
 mod microvm;

@@ -17,6 +17,7 @@ pub struct Report {
     pub outcome: Outcome,
     pub image: Option<String>,
     pub layer: Option<Digest>,
+    pub unenforced: Vec<&'static str>,
     address: Option<Ipv4Addr>,
     exit: Option<Exit>,
     restarts: u32,
@@ -40,6 +41,7 @@ impl Report {
             outcome,
             image: None,
             layer: None,
+            unenforced: Vec::new(),
             address: None,
             exit: None,
             restarts,
@@ -150,12 +152,7 @@ impl Report {
         }
     }
 
-    pub fn status(
-        &self,
-        placement: &PlacementSpec,
-        unenforced: &[&str],
-        previous: &MachineStatus,
-    ) -> MachineStatus {
+    pub fn status(&self, placement: &PlacementSpec, previous: &MachineStatus) -> MachineStatus {
         let generation = placement.machine_generation;
         MachineStatus {
             observed_generation: generation,
@@ -178,7 +175,7 @@ impl Report {
                 .as_ref()
                 .and_then(|exit| Some(exit.signal.as_ref()?.chars().take(16).collect())),
             restarts: self.restarts,
-            unenforced: unenforced.iter().map(|resource| (*resource).to_owned()).collect(),
+            unenforced: self.unenforced.iter().map(|resource| (*resource).to_owned()).collect(),
             conditions: self.outcome.conditions(&previous.conditions, generation, Timestamp::now()),
         }
     }

@@ -83,11 +83,7 @@ async fn send(
         Some(status) => status,
         None => api.get_opt(&name).await?.and_then(|machine| machine.status).unwrap_or_default(),
     };
-    let status = report.status(
-        &placement.spec,
-        node.cgroups.unenforced(placement.spec.machine.is_microvm()),
-        &previous,
-    );
+    let status = report.status(&placement.spec, &previous);
     if status != previous {
         let meta = ObjectMeta {
             name: Some(name),

@@ -26,7 +26,8 @@ const SHIPPED: &str = "shipped.json";
 pub struct Shipper {
     node: Arc<Node>,
     uid: Uid,
-    sent: Mutex<Place>,
+    /// With the byte of it that was last sent first.
+    sent: Mutex<(Place, usize)>,
 }
 
 impl Shipper {
@@ -34,7 +35,7 @@ impl Shipper {
         let sent = std::fs::read(node.ledger.folder(&uid).0.join(SHIPPED))
             .ok()
             .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { node, uid, sent: Mutex::new(sent.unwrap_or_default()) }
+        Self { node, uid, sent: Mutex::new((sent.unwrap_or_default(), 0)) }
     }
 
     /// Runs without end.
@@ -59,7 +60,8 @@ impl Shipper {
     }
 
     async fn ship(&self, placement: &Placement) -> Result<()> {
-        let (mut sent, folder) = (self.sent.lock().await, self.node.ledger.folder(&self.uid));
+        let (sent, start) = &mut *self.sent.lock().await;
+        let folder = self.node.ledger.folder(&self.uid);
         let (before, namespace) = (*sent, placement.namespace().unwrap_or_default());
         for _ in 0..MOST_PIECES {
             let next = match shipping::next_piece(&folder.state(), *sent) {
@@ -68,7 +70,12 @@ impl Shipper {
             };
             let Some((place, records)) = next else { break };
             let (name, uid) = (placement.name_any(), &placement.spec.machine_uid);
-            self.node.client.put_log(&namespace, &name, uid, (place.segment, place.offset), records).await?;
+            let from = place.start_after(*sent, *start);
+            self.node
+                .client
+                .put_log(&namespace, &name, uid, (place.segment, place.offset), from, records[from..].into())
+                .await?;
+            *start = from;
             *sent = place;
         }
         if *sent != before {

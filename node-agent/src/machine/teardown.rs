@@ -85,7 +85,7 @@ impl Worker {
         if !self.folder().0.exists() {
             return Ok(Next::Retire);
         }
-        let disk = self.folder().disk();
+        let disk = self.folder().storage().path();
         if let Some(why) = &self.damage {
             let message = format!(
                 "stopped a machine that the cluster does not know, and whose record {why}; its files stay in {}",
@@ -144,6 +144,7 @@ impl Worker {
         self.record = freed;
         // Only now: a surviving link or rule would take traffic meant for the address's next holder.
         self.node.network.free(slot);
+        self.node.containers.ranges.free(&self.uid);
         Ok(())
     }
 }

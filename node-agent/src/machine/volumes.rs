@@ -31,13 +31,17 @@ impl Worker {
             }
         }
         self.update(|record| record.volumes = uids.clone()).await?;
+        self.volume_sizes.clear();
         for (mount, uid) in spec.volumes.iter().zip(&uids).filter(|_| !is_resuming) {
             let volume = node.client.api::<Volume>(&self.record.namespace).get_opt(&mount.name).await?;
             let volume = volume.filter(|volume| {
                 volume.uid() == Some(uid.to_string()) && volume.metadata.deletion_timestamp.is_none()
             });
             let lack = match volume {
-                Some(volume) => self.prepare_volume(&volume, uid, spec).await?,
+                Some(volume) => {
+                    self.volume_sizes.push(volume.spec.size.bytes());
+                    self.prepare_volume(&volume, uid, spec).await?
+                }
                 None => Some(Outcome::stalled(
                     "VolumeNotFound",
                     format!("the Volume {} was deleted; create the Machine again", mount.name),
@@ -73,7 +77,7 @@ impl Worker {
                 return Ok(Some(Outcome::stalled("VolumeMissing", message)));
             }
             false => volumes
-                .make(uid, isolation, bytes)
+                .make(uid, isolation, bytes, self.node.disks.has_limits)
                 .await
                 .with_context(|| format!("cannot make the Volume {name}"))?,
         }

@@ -22,6 +22,7 @@ use super::shipper::Shipper;
 use super::{bootstrap, microvm, recovery, reporter};
 use crate::Node;
 use crate::cgroup::Cgroup;
+use crate::disk::{Storage, guard};
 use crate::guest::Guest;
 use crate::ledger::{Entry, Folder, Life, Record, Uid};
 use crate::microvm::GuestFailure;
@@ -75,6 +76,7 @@ async fn run_from_ledger(node: Arc<Node>, uid: Uid, origin: Origin, orders: watc
         may_lack_claim: false,
         unsaved: None,
         refusals: Vec::new(),
+        volume_sizes: Vec::new(),
         in_force: None,
         orders,
         reports,
@@ -109,6 +111,8 @@ pub struct Worker {
     pub unsaved: Option<(Outcome, Instant)>,
     /// Each time in a row that its VMM has refused its saved memory: the Machine's generation, and when to try again.
     pub refusals: Vec<(i64, Instant)>,
+    /// Those of its Volumes, when it last took them.
+    pub volume_sizes: Vec<u64>,
     backoff: Backoff,
     /// The Placement that reports are about. Its network rules are in force before any report says so.
     in_force: Option<Arc<Placement>>,
@@ -166,7 +170,7 @@ impl Worker {
             self.unless_reordered(pending::<()>()).await;
             return Ok(());
         }
-        self.enforce(Policy::of(spec)).await?;
+        self.enforce(Policy::of(placement)).await?;
         self.in_force = Some(placement.clone());
 
         let mut found = match self.record.life {
@@ -263,7 +267,31 @@ impl Worker {
         let is_starved = self.record.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
         let starved = is_starved
             .then(|| MainStatus { last_exit: Some(plan::killed(Cause::OutOfMemory)), ..Default::default() });
-        Ok(Found::Down(hearth_guest::state::read_result(&self.folder().state()).or(starved)))
+        let result = hearth_guest::state::read_result(&self.folder().state());
+        Ok(Found::Down(result.or_else(|| self.stopped_by_host()).or(starved)))
+    }
+
+    /// The end of a run that the host has stopped for the sake of its disk.
+    pub fn stopped_by_host(&self) -> Option<MainStatus> {
+        let why = guard::why_stopped(&self.folder())?;
+        Some(microvm::last_status(GuestFailure(format!("its host stopped it: {why}"))))
+    }
+
+    /// What its host does not hold it to.
+    fn unenforced(&self, spec: &MachineSpec) -> Vec<&'static str> {
+        let mut unenforced = self.node.cgroups.unenforced(spec.is_microvm()).to_vec();
+        if spec.is_microvm() {
+            return unenforced;
+        }
+        let volumes = self.record.volumes.iter().map(|volume| self.node.volumes.storage(volume));
+        let is_folder = |storage: Storage| !storage.has_limit() && storage.exists();
+        if !self.node.disks.has_limits || volumes.chain([self.folder().storage()]).any(is_folder) {
+            unenforced.push("disk");
+        }
+        if self.record.life == Life::Started && self.record.ids.is_none() {
+            unenforced.push("userNamespace");
+        }
+        unenforced
     }
 
     /// Reports each change of the command. Gives the step that follows its end or its idleness, or `None` to look again.
@@ -366,6 +394,9 @@ impl Worker {
     pub fn publish(&self, mut report: Report) {
         report.image = self.record.image.as_ref().and_then(|image| image.pinned.clone());
         report.layer = self.record.layer.clone().filter(|_| report.phase == Phase::Succeeded);
+        if let Some(placement) = &self.in_force {
+            report.unenforced = self.unenforced(&placement.spec.machine);
+        }
         self.reports.send_replace(self.in_force.clone().map(|placement| (placement, report)));
     }
 

@@ -1,4 +1,4 @@
-//! Makes filesystems in files. The host never mounts one, since a guest may have written anything to it.
+//! Makes filesystems in files. The host never mounts a microVM's, since its guest may have written anything to it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -32,18 +32,20 @@ pub fn copy_of(tree: &Path, file: &Path) -> Result<()> {
             pending.extend(metadata.is_dir().then_some(path));
         }
     }
+    let used = crate::disk::survey::Survey::of(tree)?.bytes;
+    crate::disk::room::require(file.parent().unwrap_or(file), used)?;
     let options = ["-N", &entries.to_string(), "-O", "^has_journal,^resize_inode", "-d"];
     make(file, (blocks + blocks / 8) * BLOCK_BYTES, mke2fs()?.args(options).arg(tree))?;
     Ok(fs::set_permissions(file, PermissionsExt::from_mode(0o444))?)
 }
 
-fn mke2fs() -> Result<Command> {
+pub fn mke2fs() -> Result<Command> {
     let mut command = Command::new(find_program("mke2fs").context("mke2fs is not installed")?);
     command.args(["-q", "-F", "-t", "ext4", "-b", &BLOCK_BYTES.to_string(), "-I", "256", "-m", "0"]);
     Ok(command)
 }
 
-fn make(file: &Path, bytes: u64, command: &mut Command) -> Result<()> {
+pub fn make(file: &Path, bytes: u64, command: &mut Command) -> Result<()> {
     File::create(file)?.set_len(bytes).with_context(|| format!("cannot make a disk of {bytes} bytes"))?;
     let output = command.arg(file).output().context("cannot run mke2fs")?;
     ensure!(output.status.success(), "mke2fs failed: {}", String::from_utf8_lossy(&output.stderr).trim());

@@ -3,6 +3,7 @@
 //! A guest boots only to become a template. Every start of a machine restores a [`Generation`]: a template,
 //! what the machine saved when it was suspended, or what a Snapshot holds.
 
+mod confinement;
 mod console;
 pub mod ext4;
 mod firecracker;

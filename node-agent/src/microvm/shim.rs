@@ -26,6 +26,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::confinement;
 use super::console::Console;
 use super::jail::{Jail, VSOCK_SOCKET};
 use super::vmm::{Channel, Invocation, TAP};
@@ -68,8 +69,9 @@ pub fn run(run: &Path) -> Result<()> {
 
     let (console, link) =
         (Console::create(run)?, tap::create(TAP, user).context("cannot make a tap device")?);
-    std::env::set_current_dir(Jail { run: run.into(), user }.path())?;
-    let (output, line) = spawn(invocation, link, user)?;
+    let jail = Jail { run: run.into(), user };
+    std::env::set_current_dir(jail.path())?;
+    let (output, line) = spawn(invocation, link, jail)?;
     let listener = std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -85,8 +87,10 @@ pub fn run(run: &Path) -> Result<()> {
 fn spawn(
     Invocation { program, arguments, channel }: Invocation,
     link: OwnedFd,
-    user: u32,
+    jail: Jail,
 ) -> Result<(PipeReader, Option<std::os::unix::net::UnixStream>)> {
+    let user = jail.user;
+    let kvm = fs::metadata("/dev/kvm").ok().map(|device| device.gid()).filter(|group| *group != 0);
     let ((output, writer), mut command) = (io::pipe()?, Command::new(&program));
     command.args(arguments).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let failed = || format!("cannot run {}", program.display());
@@ -96,16 +100,25 @@ fn spawn(
             let status = command.status().with_context(failed)?;
             drop(command);
             ensure!(status.success(), "the jailer failed: {}", io::read_to_string(output.take(4096))?);
-            give_up_root(user)?;
+            give_up_root(user, kvm)?;
             Ok((output, None))
         }
         Channel::Serial => {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             let _inherited = [inheritable(&link, TAP_DESCRIPTOR)?, inheritable(&theirs, LINE_DESCRIPTOR)?];
-            give_up_root(user)?;
-            // SAFETY: between fork and exec, it only makes a system call.
-            unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+            let path = program.clone();
+            let confine = move || {
+                confinement::enter(&jail, &path)?;
+                give_up_root(user, kvm).map_err(io::Error::other)?;
+                Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+            };
+            // SAFETY: this process has one thread, so no lock is held at the fork. It starts no other after the first call.
+            unsafe {
+                thread::unshare_unsafe(thread::UnshareFlags::NEWPID)?;
+                command.pre_exec(confine);
+            }
             command.spawn().with_context(failed)?;
+            give_up_root(user, kvm)?;
             Ok((output, Some(ours)))
         }
     }
@@ -119,7 +132,7 @@ fn inheritable(descriptor: &impl AsFd, number: RawFd) -> Result<OwnedFd> {
 }
 
 /// Without root, `user` is 0: the one ID that stands for the real user, who may have been given `/dev/kvm`.
-fn give_up_root(user: u32) -> Result<()> {
+fn give_up_root(user: u32, kvm_group: Option<u32>) -> Result<()> {
     thread::set_no_new_privs(true)?;
     if user == 0 {
         thread::set_capabilities_secure_bits(
@@ -131,8 +144,7 @@ fn give_up_root(user: u32) -> Result<()> {
             thread::CapabilitySets { effective: none, permitted: none, inheritable: none },
         )?);
     }
-    let kvm = fs::metadata("/dev/kvm").ok().map(|device| device.gid()).filter(|group| *group != 0);
-    thread::set_thread_groups(kvm.map(Gid::from_raw).as_slice())?;
+    thread::set_thread_groups(kvm_group.map(Gid::from_raw).as_slice())?;
     thread::set_thread_gid(Gid::from_raw(user))?;
     Ok(thread::set_thread_uid(Uid::from_raw(user))?)
 }

@@ -140,6 +140,12 @@ impl Links {
         Ok(link.context("its link has vanished")?.header.index)
     }
 
+    /// Whether there is such a link, with this as its alias.
+    pub(super) async fn has_mark(&self, name: &str, mark: &str) -> bool {
+        let found = self.handle.link().get().match_name(name).execute().try_next().await.ok().flatten();
+        found.is_some_and(|link| link.attributes.contains(&LinkAttribute::IfAlias(mark.into())))
+    }
+
     pub(super) async fn add_route(&self, route: RouteMessage) -> Result<()> {
         self.handle.route().add(route).replace().execute().await.context("cannot add a route")
     }

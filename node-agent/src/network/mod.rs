@@ -4,19 +4,27 @@
 //! the firewall, and the link that it came in on says whose it is.
 
 mod addresses;
+mod commands;
 mod firewall;
+mod forwarding;
 mod links;
+mod lists;
 mod namespace;
 mod overlay;
-mod policy;
-
+mod passage;
+mod peers;
+pub mod policy;
+mod services;
+mod surroundings;
 pub mod tap;
+mod tunnel;
 mod zones;
 
 use std::io::{self, ErrorKind};
 use std::net::Ipv4Addr;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use ipnet::Ipv4Net;
@@ -28,9 +36,13 @@ pub use self::addresses::Slot;
 use self::firewall::Firewall;
 pub use self::links::Links;
 pub use self::namespace::Namespace;
-pub use self::overlay::follow_peers;
+pub use self::passage::blocking_tables;
+pub use self::peers::follow_peers;
 pub use self::policy::Policy;
-
+pub use self::services::follow_services;
+use self::surroundings::Surroundings;
+use self::tunnel::Tunnel;
+pub use self::tunnel::{TUNNEL_COMMAND, run_tunnel};
 use crate::Config;
 use crate::ledger::{Record, Uid};
 use crate::rootless::is_rootless;
@@ -46,6 +58,7 @@ pub struct Network {
     /// The address that this host has on its machines' links.
     pub own_address: watch::Sender<Option<Ipv4Addr>>,
     firewall: Firewall,
+    tunnel: Tunnel,
     _lock: UnixDatagram,
 }
 
@@ -76,28 +89,32 @@ impl Network {
         } else {
             Vec::new()
         };
-        let peers = overlay::known_peers(&links).await?;
-        let firewall = Firewall::open(
-            ranges.clone(),
-            host,
-            peers,
-            placed.map(|(record, slot)| (slot, record.policy.clone())).collect(),
-        )
-        .await?;
+        let mut surroundings = Surroundings::load(agent_folder);
+        // What an earlier agent has left in the kernel must go on working while we start.
+        for peer in overlay::CLEAR.routes(&links).await?.into_values() {
+            surroundings.peers.insert(peer);
+            surroundings.clear_peers.insert(peer);
+        }
+        let admitted = placed.map(|(record, slot)| (slot, record.policy.clone())).collect();
+        let firewall =
+            Firewall::open(agent_folder.clone(), ranges.clone(), host, surroundings, admitted).await?;
         links.ensure_sinks(ranges).await?;
         // Last, so that nothing is forwarded before the rules are in place.
-        let forwarding = "/proc/sys/net/ipv4/ip_forward";
-        if std::fs::read_to_string(forwarding)?.trim() == "0" {
-            std::fs::write(forwarding, "1").context("cannot turn on IP forwarding")?;
-        }
+        forwarding::ensure(&firewall).await?;
         Ok(Self {
             links,
             owner,
             addresses: Mutex::new(addresses),
             own_address: Default::default(),
             firewall,
+            tunnel: Tunnel::open(agent_folder, !config.trusts_network)?,
             _lock: lock,
         })
+    }
+
+    /// This host's public WireGuard key, unless it trusts its network.
+    pub fn tunnel_key(&self) -> Option<String> {
+        self.tunnel.public_key()
     }
 
     pub fn set_subnet(&self, subnet: Option<Ipv4Net>) {
@@ -137,12 +154,12 @@ impl Network {
 
     /// Puts a machine's rules in force, for its open connections too. Safe to repeat.
     pub async fn admit(&self, slot: Slot, policy: &Policy) -> Result<()> {
-        self.firewall.set(slot, Some(policy)).await
+        self.firewall.admit(slot, policy).await
     }
 
     /// Undoes the firewall's part of [`Network::connect`]. Safe to repeat.
     pub async fn expel(&self, slot: Slot) -> Result<()> {
-        self.firewall.set(slot, None).await
+        self.firewall.expel(slot).await
     }
 
     pub fn free(&self, slot: Slot) {
@@ -156,7 +173,7 @@ impl Network {
 }
 
 /// Removes the rules and routes, unless another agent or its machines still need them.
-pub async fn dismantle(links: &Links) -> Result<()> {
+pub async fn dismantle(links: &Links, agent_folder: &Path) -> Result<()> {
     // An agent that has just been stopped lets go of its data folder a moment before it lets go of this.
     let mut held = lock()?;
     for _ in 0..DEPARTURE_CHECKS {
@@ -166,7 +183,11 @@ pub async fn dismantle(links: &Links) -> Result<()> {
         }
     }
     if held.is_some() && links.owners().await?.is_empty() {
-        overlay::remove(links).await?;
+        links.remove_named(overlay::CLEAR.link).await?;
+        links.remove_named(overlay::ENCRYPTED.link).await?;
+        tunnel::remove(links).await?;
+        // Before the rules go that keep others' packets out.
+        forwarding::restore(Surroundings::load(agent_folder).routers.as_ref());
         links.remove_sinks().await?;
         firewall::remove().await?;
     }

@@ -9,6 +9,7 @@ use hearth_guest::protocol::IPV4_SETTINGS;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::Links;
+use crate::rootless::is_rootless;
 use crate::threads;
 
 pub struct Namespace {
@@ -26,6 +27,10 @@ impl Namespace {
             for (name, value) in IPV4_SETTINGS {
                 fs::write(format!("/proc/sys/net/ipv4/{name}"), value)
                     .with_context(|| format!("cannot set {name}"))?;
+            }
+            if !is_rootless() {
+                // These are the host's IDs, which a container's own are among.
+                fs::write("/proc/sys/net/ipv4/ping_group_range", format!("0 {}", i32::MAX))?;
             }
             // A socket stays in the namespace that it was opened in, whichever thread then uses it.
             let _entered = runtime.enter();

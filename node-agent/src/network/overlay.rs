@@ -4,21 +4,13 @@
 //! namespace's number in the group policy header, so no host needs to know another's Machines. The kernel keeps all this while
 //! the agent is away.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
-use hearth_client::watch::{Change, changes};
-use hearth_types::fleet;
+use futures::TryStreamExt;
 use hearth_types::host::SUBNET_PREFIX;
-use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
-use kube::runtime::watcher::Config;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::link::LinkAttribute;
 use rtnetlink::packet_route::neighbour::{
@@ -28,136 +20,121 @@ use rtnetlink::{LinkUnspec, LinkVxlan};
 
 use super::Links;
 use super::links::{hardware_address, route};
-use crate::Node;
 
-/// The firewall goes by these two.
-pub const LINK: &str = "hearth-vx";
-pub const PORT: u16 = 7789;
+/// The firewall goes by their ports, and by how both names start.
+pub const CLEAR: Overlay = Overlay { link: "hearth-vx", port: 7789 };
+/// Its packets go through the tunnel.
+pub const ENCRYPTED: Overlay = Overlay { link: "hearth-vxw", port: 7791 };
+pub const USUAL_MTU: u32 = 1500;
 const NETWORK_ID: u32 = 214;
 const HEADER_BYTES: u32 = 50;
-const USUAL_MTU: u32 = 1500;
-const RETRY: Duration = Duration::from_secs(2);
-/// In case another program has changed the link.
-const REPAIR: Duration = Duration::from_secs(60);
 
-type Peers = BTreeMap<Ipv4Net, Ipv4Addr>;
+/// Where the packets for each subnet are sent.
+pub type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
 
-/// Runs without end. `ours` is the address at which the others reach this host.
-pub async fn follow_peers(node: Arc<Node>, ours: IpAddr) {
-    let named = Config::default().fields(&format!("metadata.name={}", fleet::PEERS));
-    let mut lists = changes::<ConfigMap>(Api::namespaced(node.client.kube(), HOST_LEASE_NAMESPACE), named);
-    let (mut own_address, mut listed, mut pause) = (node.network.own_address.subscribe(), None, REPAIR);
-    loop {
-        tokio::select! {
-            Some(change) = lists.next() => {
-                let list = match change {
-                    Change::Reset(found) => found.into_iter().next(),
-                    Change::Put(list) => Some(list),
-                    // The controller writes it again at once.
-                    Change::Gone(_) => continue,
-                };
-                listed = Some(fleet::peers(&list.and_then(|list| list.data).unwrap_or_default()));
-            }
-            _ = own_address.changed() => {}
-            () = tokio::time::sleep(pause), if listed.as_ref().is_some_and(|peers: &Peers| !peers.is_empty()) || pause == RETRY => {}
-        }
-        let (Some(mut peers), Some(gateway), IpAddr::V4(ours)) =
-            (listed.clone(), *own_address.borrow_and_update(), ours)
-        else {
-            continue;
-        };
-        peers.retain(|subnet, _| !subnet.contains(&gateway) && !ours.is_loopback());
-        // The rules first, so that no packet comes in that they do not know of.
-        let joined = async {
-            node.network.firewall.set_peers(peers.values().copied().collect()).await?;
-            join(&node.network.links, ours, gateway, &peers).await
-        };
-        pause = joined
-            .await
-            .inspect_err(|error| tracing::error!("cannot reach the other hosts' machines: {error:#}"))
-            .map_or(RETRY, |()| REPAIR);
-    }
+/// One VXLAN link.
+pub struct Overlay {
+    pub link: &'static str,
+    pub port: u16,
+}
+
+/// This host's end of one.
+pub struct Ends {
+    /// The address that its packets are sent from.
+    pub source: Option<Ipv4Addr>,
+    /// The address that this host has among its machines.
+    pub gateway: Ipv4Addr,
+    /// A link that was made with another is made again.
+    pub mark: String,
+    /// Of the link that carries it.
+    pub mtu: u32,
 }
 
 fn gateway_of(subnet: &Ipv4Net) -> Ipv4Addr {
     Ipv4Addr::from_bits(subnet.network().to_bits() + 1)
 }
 
-/// Safe to repeat. It leaves what is right as it is, so no packet is lost to it.
-async fn join(links: &Links, ours: Ipv4Addr, gateway: Ipv4Addr, peers: &Peers) -> Result<()> {
-    if peers.is_empty() {
-        return remove(links).await;
+impl Overlay {
+    /// Safe to repeat. It leaves what is right as it is, so no packet is lost to it.
+    pub async fn add(&self, links: &Links, ends: &Ends, routes: &Routes) -> Result<()> {
+        if routes.is_empty() {
+            return Ok(());
+        }
+        let index = self.ensure_link(links, ends).await?;
+        let neighbours = links.handle.neighbours();
+        for (subnet, address) in routes {
+            let next_hop = gateway_of(subnet);
+            let hardware = hardware_address(next_hop);
+            let forwarding = neighbours.add_bridge(index, &hardware).destination((*address).into());
+            forwarding
+                .flags(NeighbourFlags::Own)
+                .replace()
+                .execute()
+                .await
+                .context("cannot add a forwarding entry")?;
+            let neighbour = neighbours.add(index, next_hop.into()).link_layer_address(&hardware);
+            neighbour.replace().execute().await.context("cannot add a neighbour")?;
+            let to_subnet = route().destination_prefix(subnet.network(), SUBNET_PREFIX).gateway(next_hop);
+            links
+                .add_route(to_subnet.pref_source(ends.gateway).output_interface(index).onlink().build())
+                .await?;
+        }
+        Ok(())
     }
-    let (index, handle) = (ensure_link(links, ours, gateway).await?, &links.handle);
-    for (entry, subnet, _) in
-        entries(links, index).await?.into_iter().filter(|(_, subnet, _)| !peers.contains_key(subnet))
-    {
-        // Without its route the rest does nothing, so that goes first and may be gone already.
-        let _ = handle
-            .route()
-            .del(route().destination_prefix(subnet.network(), SUBNET_PREFIX).output_interface(index).build())
-            .execute()
-            .await;
-        let mut neighbour = handle.neighbours().add(index, gateway_of(&subnet).into());
-        let _ = handle.neighbours().del(neighbour.message_mut().clone()).execute().await;
-        handle.neighbours().del(entry).execute().await.context("cannot forget a host")?;
-    }
-    for (subnet, address) in peers {
-        let (next_hop, hardware) = (gateway_of(subnet), hardware_address(gateway_of(subnet)));
-        let forwarding = handle
-            .neighbours()
-            .add_bridge(index, &hardware)
-            .destination((*address).into())
-            .flags(NeighbourFlags::Own);
-        forwarding.replace().execute().await.context("cannot add a forwarding entry")?;
-        handle
-            .neighbours()
-            .add(index, next_hop.into())
-            .link_layer_address(&hardware)
-            .replace()
-            .execute()
-            .await
-            .context("cannot add a neighbour")?;
-        let to_subnet = route()
-            .destination_prefix(subnet.network(), SUBNET_PREFIX)
-            .gateway(next_hop)
-            .pref_source(gateway);
-        links.add_route(to_subnet.output_interface(index).onlink().build()).await?;
-    }
-    Ok(())
-}
 
-async fn ensure_link(links: &Links, ours: Ipv4Addr, gateway: Ipv4Addr) -> Result<u32> {
-    let (handle, mark) = (&links.handle, format!("{ours} {gateway}"));
-    let found = handle.link().get().match_name(LINK).execute().try_next().await.ok().flatten();
-    // The mark is set last, so a link that has it is whole.
-    if !found.is_some_and(|link| link.attributes.contains(&LinkAttribute::IfAlias(mark.clone()))) {
-        remove(links).await?;
-        let link = LinkVxlan::new(LINK, NETWORK_ID)
-            .port(PORT)
-            .learning(false)
-            .gbp()
-            .address(hardware_address(gateway));
-        // Behind NAT the address is on no link of ours.
-        let link = match mtu_at(links, ours).await? {
-            Some(mtu) => link.local(ours).mtu(mtu.saturating_sub(HEADER_BYTES)),
-            None => link.mtu(USUAL_MTU - HEADER_BYTES),
-        };
-        handle.link().add(link.build()).execute().await.context("cannot make a VXLAN link")?;
-        let _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{LINK}/disable_ipv6"), "1");
-        handle.address().add(links.index_of(LINK).await?, gateway.into(), 32).execute().await?;
+    /// Forgets every other subnet. With none left the link goes too, unless it `still_receives`.
+    pub async fn retain(&self, links: &Links, routes: &Routes, still_receives: bool) -> Result<()> {
+        if routes.is_empty() && !still_receives {
+            return links.remove_named(self.link).await;
+        }
+        let Ok(index) = links.index_of(self.link).await else { return Ok(()) };
+        let handle = &links.handle;
+        for (entry, subnet, _) in entries(links, index).await? {
+            if routes.contains_key(&subnet) {
+                continue;
+            }
+            // Without its route the rest does nothing, so that goes first and may be gone already.
+            let to_subnet =
+                route().destination_prefix(subnet.network(), SUBNET_PREFIX).output_interface(index);
+            let _ = handle.route().del(to_subnet.build()).execute().await;
+            let mut neighbour = handle.neighbours().add(index, gateway_of(&subnet).into());
+            let _ = handle.neighbours().del(neighbour.message_mut().clone()).execute().await;
+            handle.neighbours().del(entry).execute().await.context("cannot forget a host")?;
+        }
+        Ok(())
     }
-    handle
-        .link()
-        .set(LinkUnspec::new_with_name(LINK).alias(mark).up().build())
-        .execute()
-        .await
-        .context("cannot bring up the VXLAN link")?;
-    links.index_of(LINK).await
+
+    /// What the kernel has.
+    pub async fn routes(&self, links: &Links) -> Result<Routes> {
+        let Ok(index) = links.index_of(self.link).await else { return Ok(Routes::new()) };
+        Ok(entries(links, index).await?.into_iter().map(|(_, subnet, address)| (subnet, address)).collect())
+    }
+
+    pub async fn ensure_link(&self, links: &Links, ends: &Ends) -> Result<u32> {
+        let handle = &links.handle;
+        // The mark is set last, so a link that has it is whole.
+        if !links.has_mark(self.link, &ends.mark).await {
+            links.remove_named(self.link).await?;
+            let mut link = LinkVxlan::new(self.link, NETWORK_ID).port(self.port).learning(false).gbp();
+            if let Some(source) = ends.source {
+                link = link.local(source);
+            }
+            let link =
+                link.address(hardware_address(ends.gateway)).mtu(ends.mtu.saturating_sub(HEADER_BYTES));
+            handle.link().add(link.build()).execute().await.context("cannot make a VXLAN link")?;
+            let _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", self.link), "1");
+            handle.address().add(links.index_of(self.link).await?, ends.gateway.into(), 32).execute().await?;
+        }
+        // While a host moves to the tunnel, its packets may come by one link and ours go by the other.
+        std::fs::write(format!("/proc/sys/net/ipv4/conf/{}/rp_filter", self.link), "2")?;
+        let up = LinkUnspec::new_with_name(self.link).alias(ends.mark.clone()).up();
+        handle.link().set(up.build()).execute().await.context("cannot bring up the VXLAN link")?;
+        links.index_of(self.link).await
+    }
 }
 
 /// Of the link that has this address.
-async fn mtu_at(links: &Links, address: Ipv4Addr) -> Result<Option<u32>> {
+pub async fn mtu_at(links: &Links, address: Ipv4Addr) -> Result<Option<u32>> {
     let Some(found) = links
         .handle
         .address()
@@ -200,14 +177,4 @@ async fn entries(links: &Links, index: u32) -> Result<Vec<(NeighbourMessage, Ipv
         ))
     };
     Ok(request.execute().try_collect::<Vec<_>>().await?.into_iter().filter_map(read).collect())
-}
-
-/// The peers that an earlier agent left in the kernel. Their packets must go on passing while we start.
-pub(super) async fn known_peers(links: &Links) -> Result<BTreeSet<Ipv4Addr>> {
-    let Ok(index) = links.index_of(LINK).await else { return Ok(BTreeSet::new()) };
-    Ok(entries(links, index).await?.into_iter().map(|(_, _, address)| address).collect())
-}
-
-pub(super) async fn remove(links: &Links) -> Result<()> {
-    links.remove_named(LINK).await
 }

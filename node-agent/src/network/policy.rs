@@ -1,38 +1,191 @@
-//! A machine's own limits on its traffic, as elements of the firewall's sets.
+//! A machine's own limits on its traffic, and those of its namespace, as chains of the firewall.
 
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 
-use hearth_types::MachineSpec;
-use hearth_types::machine::Ingress;
+use hearth_types::Placement;
+use hearth_types::labels::DEFAULT_NAMESPACE;
+use hearth_types::machine::{Destination, Egress, Ingress, Opens, Rule, Verdict};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use super::Slot;
 
+const REFUSE: &str = "reject with icmpx type admin-prohibited";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "Recorded", rename_all = "camelCase")]
 pub struct Policy {
     /// No machine may connect to it.
     pub is_closed: bool,
-    /// The only ranges that it may reach, if it is limited. They do not overlap.
-    pub allowed: Option<Vec<Ipv4Net>>,
+    pub is_sandbox: bool,
+    pub rules: Option<Egress>,
+    /// Its namespace's.
+    pub limit: Option<Egress>,
+    /// Its rules can open the cluster's own services, and metadata services.
+    pub may_open_guarded: bool,
+}
+
+/// A [`Policy`] as any release has recorded it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Recorded {
+    is_closed: bool,
+    is_sandbox: bool,
+    rules: Option<Egress>,
+    limit: Option<Egress>,
+    may_open_guarded: bool,
+    /// The first release had this for its rules: the only ranges that it may reach.
+    allowed: Option<Vec<Ipv4Net>>,
+}
+
+impl From<Recorded> for Policy {
+    fn from(Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, allowed }: Recorded) -> Self {
+        let rules = rules.or(allowed.map(|ranges| only(&ranges)));
+        Self { is_closed, is_sandbox, rules, limit, may_open_guarded }
+    }
+}
+
+/// The rules that allow these ranges and no more.
+pub fn only(ranges: &[Ipv4Net]) -> Egress {
+    let allow =
+        ranges.iter().map(|range| Destination { cidr: range.to_string(), ..Default::default() }).collect();
+    Egress { default: Some(Verdict::Deny), allow, ..Default::default() }
+}
+
+fn names(egress: &Option<Egress>, address: Ipv4Addr) -> bool {
+    let allows_it = |rule: &Rule| rule.verdict == Verdict::Allow && rule.range.contains(&address);
+    egress.as_ref().is_none_or(|egress| !egress.denies_by_default() || egress.rules().iter().any(allows_it))
 }
 
 impl Policy {
-    pub fn of(spec: &MachineSpec) -> Self {
-        Self { is_closed: spec.ingress() == Ingress::None, allowed: spec.network.allowed_ranges() }
+    pub fn of(placement: &Placement) -> Self {
+        let spec = &placement.spec.machine;
+        let limit = placement.spec.policy.egress.clone();
+        Self {
+            is_closed: spec.ingress() == Ingress::None,
+            is_sandbox: spec.sandbox,
+            rules: spec.network.egress.clone().filter(|egress| !egress.is_open()),
+            // A limit says itself how far that goes.
+            may_open_guarded: limit.is_some()
+                || placement.metadata.namespace.as_deref() == Some(DEFAULT_NAMESPACE),
+            limit,
+        }
     }
 
-    pub fn lets_reach(&self, address: Ipv4Addr) -> bool {
-        self.allowed.as_ref().is_none_or(|allowed| allowed.iter().any(|range| range.contains(&address)))
+    /// Whether it reaches only what a list names.
+    pub fn is_sealed(&self) -> bool {
+        self.rules.iter().chain(&self.limit).any(Egress::denies_by_default)
     }
 
-    /// The `nft` commands that `add` or `delete` its limit on where it may connect.
-    pub(super) fn egress_commands(&self, verb: &str, Slot { address, .. }: Slot) -> String {
-        let Some(allowed) = &self.allowed else { return String::new() };
-        let exceptions = allowed
-            .iter()
-            .map(|range| format!("{verb} element inet hearth allowed {{ {address} . {range} }}\n"));
-        exceptions.chain([format!("{verb} element inet hearth sealed {{ {address} }}\n")]).collect()
+    /// Whether the name server may tell it this address.
+    pub fn may_learn(&self, address: Ipv4Addr) -> bool {
+        names(&self.rules, address)
+    }
+
+    /// Whether its questions may be passed on to this name server.
+    pub fn may_ask(&self, server: Ipv4Addr) -> bool {
+        names(&self.rules, server) && names(&self.limit, server)
+    }
+
+    /// The `nft` commands that make its chains.
+    pub(super) fn add_commands(&self, slot: Slot) -> String {
+        let mut script = String::new();
+        if let Some(rules) = &self.rules {
+            let most = if self.may_open_guarded { Opens::Everything } else { Opens::PrivateRanges };
+            script += &add_chain("rules", slot.address, &statements(rules, self.is_sandbox, most));
+        }
+        if let Some(limit) = &self.limit {
+            let mut lines = vec!["ct original ip daddr @cluster return".to_owned()];
+            lines.extend(statements(limit, true, Opens::Everything));
+            script += &add_chain("limits", slot.address, &lines);
+        }
+        script
+    }
+
+    pub(super) fn delete_commands(&self, Slot { address, .. }: Slot) -> String {
+        let mut script = String::new();
+        for (map, _) in
+            [("rules", &self.rules), ("limits", &self.limit)].iter().filter(|(_, egress)| egress.is_some())
+        {
+            let chain = chain_name(map, address);
+            script += &format!("delete element inet hearth {map} {{ {address} }}\n");
+            script += &format!("flush chain inet hearth {chain}\ndelete chain inet hearth {chain}\n");
+        }
+        script
+    }
+}
+
+fn chain_name(map: &str, address: Ipv4Addr) -> String {
+    format!("{map}_{:08x}", address.to_bits())
+}
+
+fn add_chain(map: &str, address: Ipv4Addr, lines: &[String]) -> String {
+    let chain = chain_name(map, address);
+    let mut script = format!("add chain inet hearth {chain}\nflush chain inet hearth {chain}\n");
+    for line in lines {
+        script += &format!("add rule inet hearth {chain} {line}\n");
+    }
+    script + &format!("add element inet hearth {map} {{ {address} : goto {chain} }}\n")
+}
+
+fn statements(egress: &Egress, is_sandbox: bool, most: Opens) -> Vec<String> {
+    let allow = |opens: Opens| match opens.min(most) {
+        Opens::Internet if is_sandbox => "goto refuse_private",
+        Opens::Internet | Opens::PrivateRanges => "goto refuse_guarded",
+        Opens::Everything => "return",
+    };
+    let mut lines = Vec::new();
+    for rule in egress.rules() {
+        let verdict = if rule.verdict == Verdict::Allow { allow(rule.opens()) } else { REFUSE };
+        let destination = format!("ct original ip daddr {}", rule.range);
+        if rule.ports.is_empty() {
+            lines.push(format!("{destination} {verdict}"));
+        } else {
+            let ports = port_list(rule.ports);
+            lines.push(format!(
+                "{destination} meta l4proto {{ tcp, udp }} ct original proto-dst {{ {ports} }} {verdict}"
+            ));
+        }
+    }
+    lines.push(if egress.denies_by_default() { REFUSE } else { allow(Opens::Internet) }.into());
+    lines
+}
+
+/// nft refuses ranges that overlap.
+fn port_list(mut ports: Vec<RangeInclusive<u16>>) -> String {
+    ports.sort_by_key(|range| *range.start());
+    let mut merged: Vec<RangeInclusive<u16>> = Vec::new();
+    for range in ports {
+        match merged.last_mut() {
+            Some(last) if range.start() <= last.end() => *last = *last.start()..=*last.end().max(range.end()),
+            _ => merged.push(range),
+        }
+    }
+    let written = |range: &RangeInclusive<u16>| {
+        if range.start() == range.end() {
+            range.start().to_string()
+        } else {
+            format!("{}-{}", range.start(), range.end())
+        }
+    };
+    Vec::from_iter(merged.iter().map(written)).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_record_keeps_a_machine_sealed() {
+        let policy: Policy = serde_json::from_str(r#"{"isClosed":true,"allowed":["192.0.2.0/24"]}"#).unwrap();
+        assert!(policy.is_closed && policy.is_sealed());
+        assert!(policy.may_ask([192, 0, 2, 53].into()) && !policy.may_ask([192, 0, 3, 53].into()));
+        assert_eq!(serde_json::from_value::<Policy>(serde_json::json!(policy)).unwrap(), policy);
+    }
+
+    #[test]
+    fn ports_that_overlap_are_merged() {
+        assert_eq!(port_list(vec![443..=443, 85..=99, 80..=90, 86..=87, 443..=443]), "80-99, 443");
     }
 }

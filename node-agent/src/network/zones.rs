@@ -1,4 +1,4 @@
-//! Changes the firewall's sets `members` and `zones` over netlink. Running `nft` for that would double a machine's start time.
+//! Changes the firewall's sets of machines over netlink. Running `nft` for that would double a machine's start time.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -19,6 +19,38 @@ use tokio::io::unix::AsyncFd;
 use super::Slot;
 use crate::threads;
 
+/// `rules.nft` says what each is for.
+#[derive(Clone, Copy)]
+pub enum Set {
+    Members,
+    Zones,
+    Sandboxes,
+}
+
+impl Set {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Members => "members",
+            Self::Zones => "zones",
+            Self::Sandboxes => "sandboxes",
+        }
+    }
+
+    /// The link group, where that is part of its key.
+    fn group(self, slot: Slot) -> Option<u32> {
+        match self {
+            Self::Members | Self::Zones => Some(slot.zone),
+            Self::Sandboxes => None,
+        }
+    }
+
+    /// For `nft`.
+    pub fn add_command(self, slot: Slot) -> String {
+        let group = self.group(slot).map(|group| format!("{group} . ")).unwrap_or_default();
+        format!("add element inet hearth {} {{ {group}{} }}\n", self.name(), slot.address)
+    }
+}
+
 /// The socket stays open, because closing one that has changed nftables waits for the kernel to settle.
 pub struct Zones {
     socket: Arc<Socket>,
@@ -34,11 +66,11 @@ impl Zones {
         Ok(Self { socket: socket.into(), port })
     }
 
-    pub async fn add(&self, set: &str, slot: Slot) -> Result<()> {
+    pub async fn add(&self, set: Set, slot: Slot) -> Result<()> {
         Ok(self.commit(NfTablesMessage::NewSetElement(element(set, slot)), NLM_F_CREATE).await??)
     }
 
-    pub async fn remove(&self, set: &str, slot: Slot) -> Result<()> {
+    pub async fn remove(&self, set: Set, slot: Slot) -> Result<()> {
         match self.commit(NfTablesMessage::DeleteSetElement(element(set, slot)), 0).await? {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => Ok(removed?),
@@ -70,11 +102,12 @@ impl Zones {
     }
 }
 
-fn element(set: &str, slot: Slot) -> SetElementMessage {
-    let key = DataAttribute::Value([slot.zone.to_ne_bytes(), slot.address.octets()].concat());
+fn element(set: Set, slot: Slot) -> SetElementMessage {
+    let parts = set.group(slot).map(u32::to_ne_bytes).into_iter().chain([slot.address.octets()]);
+    let key = DataAttribute::Value(parts.flatten().collect());
     let attributes = vec![
         SetElementList::Table("hearth".into()),
-        SetElementList::Set(set.into()),
+        SetElementList::Set(set.name().into()),
         SetElementList::Elements(vec![ListAttribute::Element(vec![SetElementAttribute::Key(key)])]),
     ];
     SetElementMessage { attributes }

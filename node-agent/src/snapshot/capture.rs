@@ -51,7 +51,7 @@ pub async fn capture(
     let has_disk = if spec.is_microvm() {
         record.is_restored && folder.vm_disk().exists()
     } else {
-        folder.disk().exists()
+        folder.storage().exists()
     };
     let Some(image) = record.image.clone().filter(|_| has_disk) else {
         ensure!(
@@ -98,7 +98,8 @@ async fn container(
             cgroup.freeze().await.context("cannot freeze its machine")?;
         }
         threads::on_own_thread(move || {
-            pack::compress(file, &cancelled, |out| pack::disk(&folder.disk(), out))
+            let disk = folder.storage().open()?;
+            pack::compress(file, &cancelled, |out| pack::disk(&disk.files(), record.ids, out))
         })
         .await
     };

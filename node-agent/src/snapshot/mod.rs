@@ -29,6 +29,9 @@ use tokio_util::task::AbortOnDropHandle;
 use self::capture::{Captured, capture};
 pub use self::shelf::Shelf;
 use crate::chores::keep_current;
+use crate::disk::Opened;
+use crate::disk::room::WhileRoom;
+use crate::image::ImageError;
 use crate::image::unpack::{self, Dialect};
 use crate::ledger::Folder;
 use crate::microvm::Generation;
@@ -275,21 +278,38 @@ async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Optio
     let mut file = node.images.scratch_file()?;
     Ok(Some(
         pipe::consume(data, move |from| {
-            pipe::copy(from, &mut file).and_then(|_| file.rewind()).map(|()| file)
+            pipe::copy(&mut WhileRoom::new(from, file.try_clone()?), &mut file)
+                .and_then(|_| file.rewind())
+                .map(|()| file)
         })
         .await?,
     ))
 }
 
 /// Makes a container's disk from a Snapshot's data. It is on disk when this returns.
-pub async fn restore(folder: &Folder, data: File) -> Result<()> {
-    let disk = folder.disk();
-    files::remove_tree(&disk).await?;
+pub async fn restore(node: &Node, folder: &Folder, size: u64, data: File) -> Result<()> {
+    let storage = folder.storage();
+    storage.erase().await?;
+    let disk = node.disks.open_for_use(&storage, size).await?;
+    match unpack_into(disk, data.try_clone()?).await {
+        // It is of a machine that was not held to its size. Its start moves the folder to a filesystem that is large enough.
+        Err(error) if storage.has_limit() && matches!(error.downcast_ref(), Some(ImageError::NoRoom)) => {
+            storage.erase().await?;
+            files::private_folder(&folder.disk())?;
+            unpack_into(storage.open()?, data).await
+        }
+        unpacked => unpacked,
+    }
+}
+
+async fn unpack_into(disk: Opened, mut data: File) -> Result<()> {
     threads::on_own_thread(move || {
-        files::private_folder(&disk)?;
-        threads::confine_thread(&disk)?;
-        unpack::apply(&mut zstd::Decoder::new(data)?, Dialect::Disk)?;
-        Ok(rustix::fs::syncfs(File::open("/")?)?)
+        data.rewind()?;
+        let on_host = data.try_clone()?;
+        threads::confine_thread(&disk.files())?;
+        unpack::apply(&mut WhileRoom::new(zstd::Decoder::new(data)?, on_host), Dialect::Disk)?;
+        rustix::fs::syncfs(File::open("/")?)?;
+        Ok(())
     })
     .await
 }

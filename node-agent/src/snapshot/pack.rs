@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use hearth_disk::Space;
+use hearth_guest::container::IdMap;
 use hearth_guest::upper::{Packer, Purpose};
 use hearth_types::limits::BLOB_BYTES;
 use tokio_util::sync::CancellationToken;
@@ -30,9 +32,9 @@ pub fn compress(
 }
 
 /// It takes over the calling thread's root, so that no link in the disk can lead out of it.
-pub fn disk(disk: &Path, out: impl Write) -> Result<()> {
+pub fn disk(disk: &Path, ids: Option<IdMap>, out: impl Write) -> Result<()> {
     threads::confine_thread(disk)?;
-    let mut packer = Packer::new(out, Purpose::Snapshot, opaque_attribute());
+    let mut packer = Packer::new(out, Purpose::Snapshot, opaque_attribute()).of_container(ids);
     packer.add_folder(Path::new("."), Path::new("."))?;
     Ok(packer.finish()?)
 }
@@ -52,6 +54,9 @@ impl Write for Bounded<'_> {
                 io::ErrorKind::FileTooLarge,
                 "it packs to more than the limit of 8 GiB",
             ));
+        }
+        if Space::of_file(&self.file)?.spare_bytes() == 0 {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "its host's disk has no room to pack it"));
         }
         if self.cancelled.is_cancelled() {
             return Err(io::Error::other("it is no longer wanted"));

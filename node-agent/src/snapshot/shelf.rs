@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::disk::room::WhileRoom;
 use crate::ledger::Uid;
 use crate::microvm::Generation;
 use crate::microvm::generation::{self, DISK, FILES};
@@ -67,7 +68,7 @@ pub fn pack(place: &Generation, out: impl Write) -> Result<()> {
 
 pub fn unpack(data: File, place: &Generation) -> Result<()> {
     place.create(|folder| {
-        let mut archive = tar::Archive::new(zstd::Decoder::new(data)?);
+        let mut archive = tar::Archive::new(WhileRoom::new(zstd::Decoder::new(data)?, File::open(folder)?));
         for entry in archive.entries()? {
             let mut entry = entry?;
             let name = FILES.into_iter().chain([DISK]).find(|name| *entry.path_bytes() == *name.as_bytes());

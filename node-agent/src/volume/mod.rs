@@ -1,7 +1,9 @@
-//! Reports how full this host's Volumes are, and erases those that are deleted.
+//! Reports how full this host's Volumes are, and lets go of those that are deleted.
 //!
-//! Nothing else erases one. A folder whose Volume the cluster does not know stays until a person removes it.
+//! That erases nothing: the server then keeps a DeletedVolume, and only the deletion of that does ([`deleted`]). A folder that the
+//! cluster does not know stays until a person removes it.
 
+pub mod deleted;
 mod shelf;
 
 use std::collections::{HashMap, HashSet};
@@ -14,7 +16,7 @@ use hearth_client::retry::Backoff;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_types::labels::VOLUME_FINALIZER;
-use hearth_types::{Quantity, Volume};
+use hearth_types::{DeletedVolume, Quantity, Volume};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
@@ -39,15 +41,15 @@ pub async fn supervise(node: Arc<Node>) {
     let mut at_start = node.volumes.uids();
     let ours = Config::default().fields(&format!("status.host={}", node.name));
     let mut changes = changes::<Volume>(Api::all(node.client.kube()), ours);
-    // Each Volume's task, and whether that erases it.
+    // Each Volume's task, and whether that lets go of it.
     let mut keepers: HashMap<Option<String>, (bool, AbortOnDropHandle<()>)> = HashMap::new();
     while let Some(change) = changes.next().await {
         if let Change::Reset(known) = &change {
             name_unknown(&node, std::mem::take(&mut at_start), known).await;
         }
         for volume in keep_current(&mut keepers, change) {
-            let is_deleted = is_to_be_erased(&volume);
-            if keepers.get(&volume.uid()).is_none_or(|(erases, _)| *erases != is_deleted) {
+            let is_deleted = is_to_be_released(&volume);
+            if keepers.get(&volume.uid()).is_none_or(|(releases, _)| *releases != is_deleted) {
                 keepers.insert(
                     volume.uid(),
                     (is_deleted, AbortOnDropHandle::new(tokio::spawn(keep(node.clone(), volume)))),
@@ -57,12 +59,17 @@ pub async fn supervise(node: Arc<Node>) {
     }
 }
 
-fn is_to_be_erased(volume: &Volume) -> bool {
+fn is_to_be_released(volume: &Volume) -> bool {
     volume.metadata.deletion_timestamp.is_some() && volume.held_by_others().is_empty()
 }
 
 async fn name_unknown(node: &Node, on_disk: Vec<Uid>, known: &[Volume]) {
-    let known: HashSet<String> = known.iter().filter_map(ResourceExt::uid).collect();
+    let mut known: HashSet<String> = known.iter().filter_map(ResourceExt::uid).collect();
+    if on_disk.iter().all(|uid| known.contains(&uid.to_string())) {
+        return;
+    }
+    let Ok(deleted) = deleted::list(node).await else { return };
+    known.extend(deleted.iter().map(DeletedVolume::name_any));
     for uid in on_disk.into_iter().filter(|uid| !known.contains(&uid.to_string())) {
         let folder = node.volumes.folder(&uid);
         let message = format!(
@@ -81,8 +88,8 @@ async fn keep(node: Arc<Node>, volume: Volume) {
         return;
     };
     loop {
-        let result = if is_to_be_erased(&volume) {
-            erase(&node, &volume, &uid).await
+        let result = if is_to_be_released(&volume) {
+            release(&node, &volume, &uid).await
         } else {
             keep_measuring(&node, &volume, &uid).await
         };
@@ -96,8 +103,8 @@ fn api(node: &Node, volume: &Volume) -> Api<Volume> {
     node.client.api(&volume.namespace().unwrap_or_default())
 }
 
-async fn erase(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
-    node.volumes.erase(uid).await?;
+async fn release(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
+    node.volumes.until_free(uid).await;
     let api = api(node, volume);
     while let Some(live) = api.get_opt(&volume.name_any()).await?.filter(|live| live.uid() == volume.uid()) {
         match write::release(&api, &live.metadata, VOLUME_FINALIZER).await {

@@ -1,24 +1,29 @@
 //! The Volumes on this host's disk, and who may write to each. Later releases must read these folders.
 //!
-//! Each is a folder named by its UID. In that, `data` has a container's files, or `disk` is a microVM's filesystem.
+//! Each is a folder named by its UID. In that, `data` is a container's [`Storage`], or `disk` is a microVM's filesystem.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hearth_guest::container::VOLUME_FILES;
 use hearth_types::machine::Isolation;
 use tokio::sync::watch;
 
+use crate::disk::survey::Survey;
+use crate::disk::{Storage, filesystem};
 use crate::files::{self, Survives};
 use crate::ledger::{Record, Uid};
 use crate::microvm::{Generation, ext4, generation};
 use crate::threads;
 
-const FOLDER: &str = "data";
 const DISK: &str = "disk";
 /// Holds the UID of the machine that had it last.
 const WRITER: &str = "writer";
+/// Lists the IDs that its files may have, and that not every container has.
+const HIGH_IDS: &str = "ids.json";
 
 pub struct Volumes {
     root: PathBuf,
@@ -39,6 +44,10 @@ impl Volumes {
         Ok(Self { root, holdings: watch::Sender::new(holdings.collect()) })
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn folder(&self, volume: &Uid) -> PathBuf {
         self.root.join(volume.to_string())
     }
@@ -50,7 +59,49 @@ impl Volumes {
 
     /// What a machine is given of it.
     pub fn path(&self, volume: &Uid, isolation: Isolation) -> PathBuf {
-        self.folder(volume).join(if isolation == Isolation::MicroVM { DISK } else { FOLDER })
+        match isolation {
+            Isolation::Container => self.storage(volume).path(),
+            Isolation::MicroVM => self.folder(volume).join(DISK),
+        }
+    }
+
+    /// What a container is given of it.
+    pub fn storage(&self, volume: &Uid) -> Storage {
+        Storage { home: self.folder(volume), name: VOLUME_FILES }
+    }
+
+    /// No container may have it meanwhile.
+    pub async fn high_ids(&self, volume: &Uid) -> Result<BTreeSet<u32>> {
+        if let Some(noted) = self.noted_ids(volume) {
+            return Ok(noted);
+        }
+        let storage = self.storage(volume);
+        threads::blocking(move || {
+            let files = storage.open()?;
+            let mut survey = Survey::of(&files.files())?;
+            let top = files.files().metadata()?;
+            survey.note_ids([top.uid(), top.gid()]);
+            Ok(survey.high_ids)
+        })
+        .await
+    }
+
+    fn noted_ids(&self, volume: &Uid) -> Option<BTreeSet<u32>> {
+        serde_json::from_slice(&fs::read(self.folder(volume).join(HIGH_IDS)).ok()?).ok()
+    }
+
+    /// Before a container gets it that can give files these IDs.
+    pub async fn note_high_ids(&self, volume: &Uid, ids: &[u32]) -> Result<()> {
+        let noted = self.noted_ids(volume);
+        let all: BTreeSet<u32> = noted.iter().flatten().chain(ids).copied().collect();
+        if noted.as_ref() == Some(&all) {
+            return Ok(());
+        }
+        let path = self.folder(volume).join(HIGH_IDS);
+        threads::blocking(move || {
+            files::replace(&path, &serde_json::to_vec(&all)?, 0o600, Survives::PowerLoss)
+        })
+        .await
     }
 
     /// All of them, or none.
@@ -84,11 +135,14 @@ impl Volumes {
     }
 
     /// It appears whole and on disk, or not at all.
-    pub async fn make(&self, volume: &Uid, isolation: Isolation, bytes: u64) -> Result<()> {
+    pub async fn make(&self, volume: &Uid, isolation: Isolation, bytes: u64, has_limit: bool) -> Result<()> {
         let place = Generation(self.folder(volume));
         threads::blocking(move || {
             place.create(|folder| match isolation {
-                Isolation::Container => Ok(files::open_folder(&folder.join(FOLDER))?),
+                Isolation::Container if has_limit => {
+                    filesystem::create(&Storage { home: folder.into(), name: VOLUME_FILES }.file(), bytes)
+                }
+                Isolation::Container => Ok(files::open_folder(&folder.join(VOLUME_FILES))?),
                 Isolation::MicroVM => ext4::blank(&folder.join(DISK), whole_blocks(bytes)),
             })
         })
@@ -126,6 +180,14 @@ impl Volumes {
             .context("du gave no size")?
             .parse()?;
         Ok(kib >> 10 << 20)
+    }
+
+    pub async fn until_free(&self, volume: &Uid) {
+        let _ = self
+            .holdings
+            .subscribe()
+            .wait_for(|holdings| !holdings.values().flatten().any(|held| held == volume))
+            .await;
     }
 
     /// It waits until no machine has it.

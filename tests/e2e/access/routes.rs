@@ -102,7 +102,7 @@ fn every_route_is_closed_but_to_those_with_a_right_to_it() {
         cluster.create("Volume", "box", json!({"size": "1Gi"}));
         cluster.create_sandbox("box", json!({"volumes": [{"name": "box", "path": "/data"}]}));
         cluster.create("Snapshot", "box", json!({"machine": "box"}));
-        cluster.kubectl("create namespace other");
+        cluster.create_namespace("other");
         cluster.kubectl("create rolebinding viewer --clusterrole view --user viewer");
         cluster.kubectl("create rolebinding editor --clusterrole edit --user editor -n other");
         let admin = Caller::new(&cluster.kubeconfig());

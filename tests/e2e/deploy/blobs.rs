@@ -44,7 +44,7 @@ fn a_blob_is_sent_once_and_no_other_namespace_gets_it_even_from_a_cache() {
         assert!(sent < 1000 && page("") == "two" && page("hearth.build") == SERVE);
         assert_eq!(deploy("--name twin"), (0, digest.clone()));
 
-        cluster.kubectl("create namespace other");
+        cluster.create_namespace("other");
         let blob = |namespace: &str| {
             cluster
                 .api()
@@ -59,7 +59,7 @@ fn a_blob_is_sent_once_and_no_other_namespace_gets_it_even_from_a_cache() {
 
         assert!(deploy("-n other").0 > 3 << 20 && blob("other") == 200);
         cluster.kubectl("delete namespace other");
-        cluster.kubectl("create namespace other");
+        cluster.create_namespace("other");
         assert_eq!(blob("other"), 404);
     });
 }

@@ -21,7 +21,7 @@ fn with_web() -> Fleet {
 fn a_lost_hosts_work_goes_elsewhere_and_it_stops_that_when_it_returns() {
     isolated(|| {
         let fleet = with_web();
-        fleet.api.send("POST", "/api/v1/namespaces", "json", json!({"metadata": {"name": "doomed"}}));
+        fleet.create_namespace("doomed");
         fleet.sandbox("box", "c", json!({}));
         fleet.sandbox("doomed/box", "c", json!({}));
         fleet.exec("box", "echo kept >/tmp/note").unwrap();

@@ -136,6 +136,16 @@ impl Fleet {
         output(self.hearth_command(&format!("exec {machine} -- sh -c")).arg(script))
     }
 
+    /// One that may use the image `host`.
+    pub fn create_namespace(&self, name: &str) {
+        let policy = object("NamespacePolicy", name, json!({"hostImage": true}));
+        assert_eq!(self.api.send("POST", "/apis/hearth.dev/v1/namespacepolicies", "json", policy).0, 201);
+        assert_eq!(
+            self.api.send("POST", "/api/v1/namespaces", "json", json!({"metadata": {"name": name}})).0,
+            201
+        );
+    }
+
     /// Of the kind `KIND`, called `NAME` or `NAMESPACE/NAME`.
     #[track_caller]
     pub fn create(&self, kind: &str, name: &str, spec: Value) {

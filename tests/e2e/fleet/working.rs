@@ -26,7 +26,7 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
     let serving = |ingress: &str| {
         with(json!({"command": ["sh", "-c", SERVE], "port": 8080, "network": {"ingress": ingress}}))
     };
-    fleet.api.send("POST", "/api/v1/namespaces", "json", json!({"metadata": {"name": "other"}}));
+    fleet.create_namespace("other");
     let (open, closed) =
         (fleet.sandbox("open", "b", serving("Namespace")), fleet.sandbox("closed", "b", serving("None")));
     let neighbour = fleet.sandbox("box", "a", with(json!({})));
@@ -42,7 +42,7 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
     );
 
     let far = &fleet.nodes[1].computer;
-    let far_gateway = far.shell("ip -brief address show hearth-vx | grep -o '10[0-9.]*'");
+    let far_gateway = far.shell("ip -brief address show hearth-vxw | grep -o '10[0-9.]*'");
     for address in [&far.address, far_gateway.trim()] {
         assert!(
             fleet.exec("box", &format!("timeout 3 busybox nc {address} 7080 -e true")).is_err(),
@@ -53,7 +53,7 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
         let own = fleet.exec("box -n other", &format!("ip address flush dev eth0; ip address add {neighbour}/21 dev eth0; ip route replace default via 10.214.0.1; ip -4 address"));
         assert_says(&own.unwrap(), &[&neighbour]);
         let taken =
-            || far.shell("grep hearth-vx /proc/net/dev").split_whitespace().nth(2).unwrap().to_owned();
+            || far.shell("grep hearth-vxw /proc/net/dev").split_whitespace().nth(2).unwrap().to_owned();
         let before = taken();
         assert_eq!((reaches("box -n other", &open), taken()), (false, before));
     }

@@ -291,6 +291,13 @@ impl Cluster {
         succeeded("apply", self.try_apply(manifest))
     }
 
+    /// One that may use the image `host`.
+    #[track_caller]
+    pub fn create_namespace(&self, name: &str) {
+        self.kubectl(&format!("create namespace {name}"));
+        self.create("NamespacePolicy", name, json!({"hostImage": true}));
+    }
+
     /// Applies a Machine called `NAME` or `NAMESPACE/NAME`.
     #[track_caller]
     pub fn create_machine(&self, name: &str, spec: Value) {
@@ -366,7 +373,9 @@ impl Cluster {
 
     /// The folders that the agent has for machines.
     pub fn disks(&self) -> Vec<PathBuf> {
-        entries(&self.data.join("node/machines"))
+        let mut folders = entries(&self.data.join("node/machines"));
+        folders.retain(|folder| !folder.ends_with(".scratch"));
+        folders
     }
 
     /// The folder of one of them.

@@ -23,7 +23,7 @@ kernel=$1 hearth=$2; shift 2
 base=$(dirname "$kernel")/.. release=${kernel##*vmlinuz-}
 mkdir -p root/{bin,boot,dev,etc,proc,sys,tmp,lib/modules,usr/local/bin} early/{dev,root}
 cp /bin/busybox root/bin; chroot root /bin/busybox --install -s /bin
-for program in "$hearth" $(command -v bash cp mke2fs nft pgrep "$@"); do
+for program in "$hearth" $(command -v bash cp e2fsck mke2fs resize2fs nft pgrep "$@"); do
     cp "$program" root/usr/local/bin
     { ldd "$program" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | xargs -r cp --parents -t root
 done
@@ -33,7 +33,7 @@ cat > root/init <<'END'
 export PATH=/usr/local/bin:/bin
 mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t cgroup2 cgroup /sys/fs/cgroup
 echo /bin/modprobe > /proc/sys/kernel/modprobe
-modprobe -a virtio_net virtio_rng kvm-amd tun veth overlay
+modprobe -a virtio_net virtio_rng kvm-amd loop tun veth overlay
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
 test ! -e /lib/systemd/systemd || exec /lib/systemd/systemd --unit=multi-user.target
 nc -ll -p 2222 -e bash &

@@ -118,7 +118,7 @@ fn containers_work_on_cgroup_v2() {
             json!({"resources": {"memory": "64Mi", "cpu": "200m", "cpuLimit": "500m"}}),
         );
         let limits = cluster.exec("box", "cd /sys/fs/cgroup; cat memory.max cpu.weight cpu.max pids.max; ! echo max 2>/dev/null > memory.max");
-        assert_eq!(limits, "67108864\n20\n50000 100000\n8192\n");
+        assert_eq!(limits, "67108864\n20\n50000 100000\n256\n");
 
         let greedy = json!({"command": ["dd", "if=/dev/zero", "of=/dev/null", "bs=100M"], "resources": {"memory": "32Mi"}});
         cluster.create_machine("greedy", greedy);

@@ -53,7 +53,7 @@ fn a_machine_from_a_snapshot_has_the_same_files_without_its_source_or_its_regist
             ),
             "100Mi,Deny"
         );
-        cluster.kubectl("create namespace other");
+        cluster.create_namespace("other");
         child("other");
         cluster.wait_for("other/child", "SnapshotNotFound");
 

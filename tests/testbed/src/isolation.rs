@@ -40,8 +40,15 @@ pub fn isolated(test: impl FnOnce()) {
 
 /// A new, empty folder that lasts until the isolated test ends.
 pub fn scratch(name: &str) -> PathBuf {
-    let root = env::var_os(FOLDER).expect("this works only inside `isolated`");
-    tempfile::Builder::new().prefix(&format!("{name}-")).tempdir_in(root).expect("the test's folder").keep()
+    tempfile::Builder::new()
+        .prefix(&format!("{name}-"))
+        .tempdir_in(folder())
+        .expect("the test's folder")
+        .keep()
+}
+
+pub(crate) fn folder() -> PathBuf {
+    env::var_os(FOLDER).expect("this works only inside `isolated`").into()
 }
 
 fn enter() {

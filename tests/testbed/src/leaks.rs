@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 
 use crate::cgroup::TestCgroup;
 use crate::{eventually, run};
 
-/// The processes, mounts, links, routes, firewall rules and cgroups of an isolated test, one per line.
+/// The processes, mounts, links, routes, firewall rules, loop devices and cgroups of an isolated test, one per line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostState(BTreeSet<String>);
 
@@ -26,6 +27,7 @@ impl HostState {
         add("link", &run(&["ip", "-brief", "link"]));
         add("route", &run(&["ip", "-4", "route"]));
         add("nftables", &firewall());
+        add("loop device", &loop_files());
         for cgroup in TestCgroup::inherited().descendants() {
             add("cgroup", &cgroup.to_string_lossy());
         }
@@ -44,4 +46,12 @@ impl HostState {
 
 fn firewall() -> String {
     run(&["nft", "--stateless", "list", "ruleset"])
+}
+
+/// Loop devices belong to no namespace, so ours are told by their files.
+fn loop_files() -> String {
+    let ours = crate::isolation::folder();
+    let devices = fs::read_dir("/sys/block").expect("/sys").flatten();
+    let files = devices.filter_map(|device| fs::read_to_string(device.path().join("loop/backing_file")).ok());
+    files.filter(|file| Path::new(file).starts_with(&ours)).collect()
 }

@@ -74,5 +74,5 @@ export const volume = {
     ["Host", HOST.cell(object)],
     ["Isolation", object.status?.isolation],
   ],
-  loss: () => "This erases its data for good. Hearth keeps no copy.",
+  loss: () => "Its data is kept for 7 days, in which `hearth volume restore` brings it back.",
 };

@@ -6,6 +6,7 @@
 
 mod built_in;
 mod decode;
+mod lists;
 mod metadata;
 mod own;
 mod rbac;
@@ -54,6 +55,9 @@ impl Rules {
 
     /// Any change must have been made to `object` already: this adds only what the server owns. `object` loses its nulls.
     pub fn admit(self, object: &mut Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
+        let mut problems = Problems::default();
+        lists::check(object, stored, &mut problems);
+        problems.into_result().map_err(|problems| Refused { problems, unknown_fields: Vec::new() })?;
         self.0(object, stored)
     }
 }

@@ -8,9 +8,11 @@ use hearth_types::machine::{self, Phase};
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use hearth_types::{
-    App, AppStatus, GitSync, GitSyncStatus, Host, HostStatus, Image, ImageStatus, Machine, MachineStatus,
-    Outcome, Placement, ServiceName, Snapshot, SnapshotStatus, Task, TaskStatus, Volume, VolumeStatus, site,
+    App, AppStatus, DeletedVolume, DeletedVolumeSpec, GitSync, GitSyncStatus, Host, HostStatus, Image,
+    ImageStatus, Machine, MachineStatus, NamespacePolicy, Outcome, Placement, Revocation, ServiceName,
+    Snapshot, SnapshotStatus, Task, TaskStatus, Volume, VolumeStatus, site,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Admit;
@@ -225,6 +227,43 @@ impl Admit for Volume {
         });
         if self.metadata.deletion_timestamp.is_none() {
             hold(&mut self.metadata, VOLUME_FINALIZER);
+        }
+    }
+}
+
+impl Admit for DeletedVolume {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        let Some(stored) = stored else {
+            return problems.forbidden("", "only the deletion of a Volume makes one");
+        };
+        let rest = DeletedVolumeSpec { expires_at: stored.spec.expires_at.clone(), ..self.spec.clone() };
+        if rest != stored.spec {
+            problems.forbidden("spec", "only expiresAt can change");
+        }
+    }
+}
+
+impl Admit for NamespacePolicy {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, _: Option<&Self>, problems: &mut Problems) {
+        problems.within("spec", |problems| self.spec.validate(problems));
+    }
+}
+
+impl Admit for Revocation {
+    const NAME: fn(&str) -> Verdict = name::dns_subdomain;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        if self.spec.issued_before.is_none() {
+            let earlier = stored.and_then(|stored| stored.spec.issued_before.clone());
+            self.spec.issued_before = Some(earlier.unwrap_or(MicroTime(Timestamp::now())));
+        }
+        problems.within("spec", |problems| self.spec.validate(problems));
+        if stored.is_some_and(|stored| stored.spec != self.spec) {
+            problems.forbidden("spec", "cannot change; make another Revocation");
         }
     }
 }

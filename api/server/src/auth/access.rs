@@ -36,13 +36,15 @@ impl<'a> Access<'a> {
             .field_selector
             .strip_prefix("metadata.name=")
             .filter(|name| matches!(verb, Verb::List | Verb::Watch) && !name.contains(','));
+        // A Namespace counts as being in itself, so that those who work there can read it. So does its policy, but only for that.
+        let is_its_own_namespace = call.resource.is::<Namespace>()
+            || (call.resource.is::<hearth_types::NamespacePolicy>() && verb == Verb::Get);
         Self {
             verb: verb.name(),
             group: &call.resource.group,
             resource: &call.resource.plural,
             subresource,
-            // A Namespace counts as being in itself, so that those who work there can read it.
-            namespace: if call.resource.is::<Namespace>() { &call.name } else { &call.namespace },
+            namespace: if is_its_own_namespace { &call.name } else { &call.namespace },
             name: selected.unwrap_or(&call.name),
             field_selector: &call.field_selector,
             path: "",

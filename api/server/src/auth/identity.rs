@@ -15,7 +15,7 @@ use super::token::Claims;
 use super::unauthorised;
 use crate::Api;
 use crate::error::{ApiError, Result};
-use crate::keys::GROUP_SEPARATOR;
+use crate::keys::{self, GROUP_SEPARATOR};
 use crate::listen::Peer;
 
 /// Its members may do anything, whatever the roles say.
@@ -82,6 +82,18 @@ impl Identity {
         matches!(self, Self::User(_)) && !self.is_master()
     }
 
+    /// Whose share of the server its requests count against. A namespace can make any number of ServiceAccounts, so they have one
+    /// between them. Administrators and Hearth itself have no such limit.
+    pub(crate) fn tenant(&self) -> Option<String> {
+        match self {
+            Self::User(user) if !self.is_master() => Some(match service_account(&user.name) {
+                Some((namespace, _)) => format!("{SERVICE_ACCOUNT_PREFIX}{namespace}"),
+                None => user.name.clone(),
+            }),
+            _ => None,
+        }
+    }
+
     /// Whether it is Hearth itself.
     pub(crate) fn is_ours(&self) -> bool {
         matches!(self, Self::Part(_) | Self::Node(_))
@@ -112,6 +124,12 @@ impl fmt::Display for Identity {
 #[derive(Clone)]
 pub struct Certified {
     identity: Identity,
+    /// Its common name.
+    pub user: String,
+    /// Of its public key.
+    pub key: Digest,
+    /// It was not issued before this.
+    pub issued: Timestamp,
     /// If it was got by joining.
     pub member: Option<Member>,
     /// A connection may last longer.
@@ -145,15 +163,16 @@ impl Certified {
             .iter_organization()
             .filter_map(|group| group.as_str().ok())
             .flat_map(|groups| groups.split(GROUP_SEPARATOR));
-        let identity = Identity::named(
-            subject.iter_common_name().next()?.as_str().ok()?,
-            groups.map(String::from).collect(),
-        );
+        let user = subject.iter_common_name().next()?.as_str().ok()?;
+        let identity = Identity::named(user, groups.map(String::from).collect());
+        let key = Digest::of(&certificate.public_key().subject_public_key.data);
+        let valid_from = Timestamp::from_second(certificate.validity().not_before.timestamp()).ok()?;
+        let issued = keys::time_of_issue(certificate.raw_serial()).unwrap_or(valid_from);
         // Only joining gives a certificate that names a host.
         let member = |role: Role| {
             let names = certificate.subject_alternative_name().ok()??.value;
             let GeneralName::DNSName(name) = names.general_names.first()? else { return None };
-            let key = Digest::of(&certificate.public_key().subject_public_key.data).to_string();
+            let key = key.to_string();
             Some(Member { role, host: name.strip_suffix(&format!(".{}.hearth", role.name()))?.into(), key })
         };
         let member = member(Role::Node).or_else(|| member(Role::Gateway));
@@ -162,8 +181,21 @@ impl Certified {
         } else {
             identity
         };
-        Some(Self { identity, member, expires: certificate.validity().not_after.timestamp() })
+        Some(Self {
+            identity,
+            user: user.into(),
+            key,
+            issued,
+            member,
+            expires: certificate.validity().not_after.timestamp(),
+        })
     }
+}
+
+/// The user and the digest of the public key in a client certificate, which is in PEM.
+pub fn read_certificate(pem: &[u8]) -> Option<(String, Digest)> {
+    let (_, pem) = x509_parser::pem::parse_x509_pem(pem).ok()?;
+    Certified::read(&pem.contents).map(|found| (found.user, found.key))
 }
 
 /// A client in this process puts its identity in the request's extensions, which the network cannot reach.

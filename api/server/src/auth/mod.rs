@@ -7,6 +7,7 @@ mod identity;
 mod node;
 mod parts;
 pub mod rbac;
+pub mod revocation;
 pub mod roles;
 pub mod token;
 
@@ -14,7 +15,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 pub use self::access::Access;
-pub use self::identity::{Certified, Identity, Member, authenticate, impersonated};
+pub use self::identity::{Certified, Identity, Member, authenticate, impersonated, read_certificate};
 use crate::Api;
 use crate::cache::State;
 use crate::error::{ApiError, Result};
@@ -32,6 +33,16 @@ pub async fn confirm(api: &Api, identity: &Identity) -> Result<()> {
         }
         Identity::User(_) | Identity::Part(_) | Identity::Node(_) => Ok(()),
     }
+}
+
+/// Whether nothing has been revoked that a request has shown.
+pub fn is_still_signed_in(state: &State, identity: &Identity, certificate: Option<&Certified>) -> bool {
+    let token = if let Identity::User(user) = identity { user.token.as_ref() } else { None };
+    let is_good = |shown: &Certified| {
+        !revocation::has_certificate(state, shown)
+            && shown.member.as_ref().is_none_or(|member| crate::join::is_enrolled(state, member))
+    };
+    token.is_none_or(|token| token.is_still_bound(state).is_ok()) && certificate.is_none_or(is_good)
 }
 
 /// For a node, this leaves out all that depends on its Placements.

@@ -46,7 +46,7 @@ pub async fn authorise(api: &Api, host: &str, call: &Call) -> Result<()> {
 
 fn judge(state: &State, host: &str, call: &Call, access: &Access<'_>) -> Verdict {
     use Subresource::{Blobs, Data, Log, Status};
-    use Verb::{Create, Get, List, Patch, Update, Watch};
+    use Verb::{Create, Delete, Get, List, Patch, Update, Watch};
 
     let only_if = |is_so: bool| if is_so { Verdict::Allow } else { Verdict::Deny };
     let hidden_unless = |is_so: bool| if is_so { Verdict::Allow } else { Verdict::Hide };
@@ -81,13 +81,18 @@ fn judge(state: &State, host: &str, call: &Call, access: &Access<'_>) -> Verdict
         ("leases", None, Patch) => only_if(call.namespace == HOST_LEASE_NAMESPACE && call.name == host),
         ("configmaps", None, List | Watch)
             if call.namespace == HOST_LEASE_NAMESPACE
-                && [fleet::SERVERS, fleet::PEERS].contains(&access.name) =>
+                && [fleet::SERVERS, fleet::PEERS, fleet::SERVICES].contains(&access.name) =>
         {
             Verdict::Allow
         }
         // Its UID is the cluster's ID.
         ("namespaces", None, Get) => only_if(call.name == HOST_LEASE_NAMESPACE),
-        ("placements", None, List | Watch) => selects("spec.host"),
+        ("placements" | "deletedvolumes", None, List | Watch) => selects("spec.host"),
+        ("deletedvolumes", None, Get | Patch | Delete) => hidden_unless(
+            state
+                .get(call.resource, &call.key())
+                .is_some_and(|deleted| deleted.value()["spec"]["host"] == host),
+        ),
         ("placements", None, Get | Patch)
         | ("machines", None, Get)
         | ("machines", Some(Status), Patch)
@@ -162,7 +167,7 @@ pub fn may_write(
         }
         ("hosts", None) => &["/metadata/labels"],
         ("placements", _) => &["/metadata/finalizers", "/spec/claim/cpu", "/spec/claim/memory"],
-        ("volumes", None) => &["/metadata/finalizers"],
+        ("volumes" | "deletedvolumes", None) => &["/metadata/finalizers"],
         ("volumes", Some(_)) => &["/status/used"],
         ("events", _) if object["source"]["host"] != host => {
             return Err(format!("an Event from this node has {host} as its source.host"));

@@ -56,8 +56,9 @@ const PARTS: &[(&str, &[Grant])] = &[
             ("patch", "images/status"),
         ],
     ),
-    ("lifetime", &[("list watch delete", "machines snapshots")]),
+    ("lifetime", &[("list watch delete", "machines snapshots deletedvolumes")]),
     ("namespace", &[("get list watch patch", "namespaces"), ("patch", "namespaces/status")]),
+    ("policy", &[(READ, "namespacepolicies"), ("list patch", "placements")]),
     ("pod-exec", &[("create", "machines/exec machines/wake")]),
     (
         "scheduler",
@@ -70,7 +71,13 @@ const PARTS: &[(&str, &[Grant])] = &[
     ("server", &[("escalate", "clusterroles")]),
     ("snapshot", &[(READ, "snapshots machines hosts"), ("patch", "snapshots/status")]),
     ("task", &[(READ, "tasks machines images"), ("create delete", "machines"), ("patch", "tasks/status")]),
-    ("volume", &[(READ, "volumes placements hosts"), ("patch", "volumes volumes/status")]),
+    (
+        "volume",
+        &[
+            (READ, "volumes deletedvolumes placements hosts"),
+            ("patch", "volumes volumes/status deletedvolumes"),
+        ],
+    ),
     ("webhook", &[("patch", "gitsyncs")]),
 ];
 
@@ -91,7 +98,7 @@ pub fn allows(part: &str, access: &Access<'_>) -> bool {
             access.field_selector.strip_prefix("type=") == Some(Expose::SECRET_TYPE)
         }
         ("gateway", "list" | "watch", "configmaps") => is_ours(fleet::SERVERS),
-        ("server", _, "configmaps") => is_ours(fleet::SERVERS),
+        ("server", _, "configmaps") => is_ours(fleet::SERVERS) || is_ours(fleet::SERVICES),
         ("peers", _, "configmaps") => is_ours(fleet::PEERS),
         ("leader", _, "leases") => is_ours(fleet::LEADER),
         ("health", "list" | "watch" | "patch", "leases") => access.namespace == HOST_LEASE_NAMESPACE,

@@ -20,7 +20,8 @@ const EVERYONE: &[Grant] = &[
 ];
 const VIEW: &[Grant] = &[
     (READ, "apps machines tasks images volumes snapshots gitsyncs placements servicenames hosts"),
-    (READ, "pods services configmaps events namespaces serviceaccounts"),
+    (READ, "pods services configmaps events namespaces serviceaccounts deletedvolumes"),
+    ("get", "namespacepolicies"),
     (
         "get",
         "apps/status machines/status tasks/status images/status volumes/status snapshots/status gitsyncs/status",
@@ -32,6 +33,7 @@ const EDIT: &[Grant] = &[
     (READ, "secrets leases"),
     (WRITE, "apps machines tasks images volumes snapshots gitsyncs"),
     (WRITE, "pods services configmaps events secrets serviceaccounts leases"),
+    ("delete", "deletedvolumes"),
     ("update patch", "apps/scale"),
     ("create", "machines/exec machines/portforward machines/wake serviceaccounts/token"),
     ("create", "pods/exec pods/attach pods/portforward"),

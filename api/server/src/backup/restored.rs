@@ -4,6 +4,7 @@
 use std::time::SystemTime;
 
 use hearth_types::labels::{APP, IMAGE, RESTORED_AT, RESTORED_OWING, RUN_REQUEST};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -16,8 +17,15 @@ pub fn base_after(revision: u64) -> u64 {
     micros.max(revision + LEAST_LEAP)
 }
 
-/// What to store under `key` in place of `value`, if that is a Task, or a Machine that is to run once and has not finished.
+/// What to store under `key` in place of `value`, if that is a Task, a Machine that is to run once and has not finished, or a DeletedVolume.
 pub fn marked(key: &str, value: &[u8], now: Timestamp) -> Option<Vec<u8>> {
+    if key.starts_with("objects/deletedvolumes.hearth.dev/") {
+        // It may have been restored since, and be in use.
+        let mut deleted: Value = serde_json::from_slice(value).ok()?;
+        let expires_at = Time(now + hearth_types::deleted_volume::KEPT_FOR);
+        json_patch::merge(&mut deleted, &json!({"spec": {"expiresAt": expires_at}}));
+        return Some(deleted.to_string().into());
+    }
     let is_task = key.starts_with("objects/tasks.hearth.dev/");
     if !is_task && !key.starts_with("objects/machines.hearth.dev/") {
         return None;

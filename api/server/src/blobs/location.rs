@@ -42,6 +42,18 @@ impl Location {
     }
 }
 
+impl Location {
+    /// The URL of a bucket's server, unless that is Amazon's, whose addresses serve everyone's buckets.
+    pub(crate) fn endpoint(&self) -> Option<String> {
+        let Self::Bucket(_) = self else { return None };
+        let builder = with_profile(AmazonS3Builder::from_env()).ok()?;
+        let endpoint = builder
+            .get_config_value(&Setting::S3Endpoint)
+            .or_else(|| builder.get_config_value(&Setting::Endpoint));
+        endpoint.filter(|url| !url.contains(".amazonaws.com"))
+    }
+}
+
 impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

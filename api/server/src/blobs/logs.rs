@@ -22,17 +22,42 @@ pub struct Log<'a> {
     pub uid: &'a str,
 }
 
-/// The segment and the index of a piece.
-fn place(piece: &ObjectMeta) -> Option<(u32, u32)> {
-    let (segment, offset) = piece.location.filename()?.split_once('-')?;
-    Some((segment.parse().ok()?, offset.parse().ok()?))
+/// The segment and the index of a piece, and where in that this part of it starts.
+fn place(part: &ObjectMeta) -> Option<(u32, u32, u32)> {
+    let mut numbers = part.location.filename()?.split('-').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next().unwrap_or(Ok(0)).ok()?))
 }
 
 struct Piece {
     segment: u64,
     /// Its offset, divided by [`PIECE_BYTES`].
     index: u64,
+    /// Where in it `bytes` start.
+    start: u64,
     bytes: Bytes,
+}
+
+/// Adds to each piece the later parts of it, which are in order. Any part may have been sent again with more in it.
+fn assemble(parts: impl Iterator<Item = Piece>) -> Vec<Piece> {
+    let mut pieces: Vec<Piece> = Vec::new();
+    for part in parts {
+        let reaches_it = |piece: &&mut Piece| {
+            piece.segment == part.segment
+                && piece.index == part.index
+                && part.start <= piece.start + piece.bytes.len() as u64
+        };
+        match pieces.last_mut().filter(reaches_it) {
+            None => pieces.push(part),
+            Some(piece) => {
+                let kept = (part.start - piece.start) as usize;
+                // One byte more is only the one that says that more follows.
+                if kept + part.bytes.len() > piece.bytes.len() + 1 {
+                    piece.bytes = [&piece.bytes[..kept], &part.bytes].concat().into();
+                }
+            }
+        }
+    }
+    pieces
 }
 
 /// The records of pieces that are in order, and the gaps between them.
@@ -52,7 +77,10 @@ fn join(pieces: impl Iterator<Item = Piece>) -> Vec<Entry> {
             was_full && end.number == piece.segment && indexes.contains(&piece.index)
         };
         let mut offset = piece.index * STEP;
-        let has_gap = if let Some(end) = earlier.filter(fits) {
+        let has_gap = if piece.start > 0 {
+            doubt = if piece.index == 0 { 0 } else { STEP - 1 };
+            true
+        } else if let Some(end) = earlier.filter(fits) {
             offset = end.bytes;
             false
         } else if piece.index == 0 {
@@ -66,7 +94,7 @@ fn join(pieces: impl Iterator<Item = Piece>) -> Vec<Entry> {
         if has_gap {
             entries.push(Entry::Gap(if earlier.is_some() { Gap::NotShipped } else { Gap::NotKept }));
         }
-        let length = (piece.bytes.len() - rest.len()) as u64;
+        let length = piece.start + (piece.bytes.len() - rest.len()) as u64;
         was_full = length >= STEP;
         // What is left over is either the byte that says that more follows, or a torn record.
         earlier =
@@ -84,12 +112,17 @@ impl Blobs {
         &self,
         Log { space, machine, uid }: Log<'_>,
         (segment, offset): (u32, u32),
+        start: u32,
         records: Bytes,
     ) -> Result<()> {
         // Pieces start at least this far apart, so whatever a workload does to its log, a segment has only so many.
-        let key = space.key(&[LOGS, machine, uid, &format!("{segment}-{}", offset as usize / PIECE_BYTES)]);
+        let mut name = format!("{segment}-{}", offset as usize / PIECE_BYTES);
+        if start > 0 {
+            name += &format!("-{start}");
+        }
+        let key = space.key(&[LOGS, machine, uid, &name]);
         self.store.put(&key, records.into()).await.map_err(failed)?;
-        if offset == 0 && segment > KEPT_SEGMENTS {
+        if offset == 0 && start == 0 && segment > KEPT_SEGMENTS {
             self.remove_expired_pieces(Log { space, machine, uid }).await?;
         }
         Ok(())
@@ -97,11 +130,11 @@ impl Blobs {
 
     async fn remove_expired_pieces(&self, Log { space, machine, uid }: Log<'_>) -> Result<()> {
         let pieces = self.list(&space.key(&[LOGS, machine, uid])).await?;
-        let segment_of = |piece| place(piece).map(|(segment, _)| u64::from(segment));
+        let segment_of = |piece| place(piece).map(|(segment, ..)| u64::from(segment));
         let mut sizes = BTreeMap::<u64, u64>::new();
         for piece in &pieces {
-            if let Some(segment) = segment_of(piece) {
-                *sizes.entry(segment).or_default() += piece.size;
+            if let Some((segment, _, 0)) = place(piece) {
+                *sizes.entry(segment.into()).or_default() += piece.size;
             }
         }
         let expired = expired_segments(&Vec::from_iter(sizes), KEPT_SEGMENTS.into());
@@ -117,17 +150,22 @@ impl Blobs {
     pub async fn read_log(&self, Log { space, machine, uid }: Log<'_>) -> Result<Option<Vec<Entry>>> {
         let mut listed = self.list(&space.key(&[LOGS, machine, uid])).await?;
         listed.sort_by_key(place);
+        // A piece that is full was last sent whole.
+        listed.dedup_by(|later, piece| {
+            let of = |part: &ObjectMeta| place(part).map(|(segment, index, _)| (segment, index));
+            piece.size > PIECE_BYTES as u64 && of(later) == of(piece)
+        });
         let reads = Vec::from_iter(listed.iter().map(|piece| self.read_piece(piece)));
         let pieces: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
-        let entries = join(pieces.into_iter().flatten());
+        let entries = join(assemble(pieces.into_iter().flatten()).into_iter());
         Ok(Some(entries).filter(|entries| !entries.is_empty()))
     }
 
     async fn read_piece(&self, piece: &ObjectMeta) -> Result<Option<Piece>> {
-        let Some((segment, index)) = place(piece) else { return Ok(None) };
+        let Some((segment, index, start)) = place(piece) else { return Ok(None) };
         let Some(found) = if_found(self.store.get(&piece.location).await)? else { return Ok(None) };
         let bytes = found.bytes().await.map_err(failed)?;
-        Ok(Some(Piece { segment: segment.into(), index: index.into(), bytes }))
+        Ok(Some(Piece { segment: segment.into(), index: index.into(), start: start.into(), bytes }))
     }
 
     /// The UID of each Machine of this name that has a log here, and when that was last added to. The latest is last.
@@ -165,7 +203,7 @@ mod tests {
                 let mut bytes = record.to_bytes().repeat(6.min(count - first));
                 bytes.extend((says_more && first + 6 < count).then_some(GOES_ON));
                 let index = first as u64 * record.size() / PIECE_BYTES as u64;
-                pieces.push(Piece { segment, index, bytes: bytes.into() });
+                pieces.push(Piece { segment, index, start: 0, bytes: bytes.into() });
             }
         }
         pieces

@@ -8,8 +8,11 @@
 //! | `SPACE/unused/HEX` | nothing; its time is since when no object has needed that content |
 //! | `SPACE/deleting/HEX` | nothing; a server is about to delete that content |
 //! | `SPACE/logs/MACHINE/UID/SEGMENT-INDEX` | a piece of a log |
+//! | the same, and `-START` | what was added to that piece, from this byte of it on |
 //!
 //! `SPACE` is the namespace's UID, so that a later namespace of the same name inherits nothing.
+//!
+//! Snapshots and content are encrypted (`sealed.rs`).
 //!
 //! Other files may lie beside these. Nothing lists, copies or deletes a key that has none of these shapes (`shape.rs`).
 
@@ -17,6 +20,7 @@ mod collect;
 mod location;
 pub mod logs;
 pub mod owner;
+mod sealed;
 pub mod shape;
 
 use std::time::Duration;
@@ -24,15 +28,18 @@ use std::time::Duration;
 use axum::body::Body;
 use futures::{StreamExt, TryStreamExt, future};
 use hearth_types::digest::Hasher;
+use hearth_types::text::without_credentials;
 use hearth_types::{Digest, limits};
 use k8s_openapi::api::core::v1::Namespace;
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, WriteMultipart};
 
 pub use self::location::Location;
+use self::sealed::{Chunks, Sealer};
 use crate::cache::{self, State};
 use crate::catalog;
 use crate::error::{ApiError, Result};
+use crate::keys::Seal;
 
 const PARTS_IN_FLIGHT: usize = 2;
 const SNAPSHOTS: &str = "snapshots";
@@ -56,6 +63,9 @@ pub struct Retention {
 pub struct Blobs {
     store: Box<dyn ObjectStore>,
     retention: Retention,
+    seal: Seal,
+    /// Where it is, if that is on this computer.
+    folder: Option<std::path::PathBuf>,
 }
 
 /// One namespace's part of the store.
@@ -87,7 +97,10 @@ fn failed(error: object_store::Error) -> ApiError {
         object_store::Error::NotFound { .. } => {
             ApiError::new(http::StatusCode::NOT_FOUND, "NotFound", "its data is not in the blob store")
         }
-        other => ApiError::unavailable(format_args!("the blob store failed: {other}")),
+        other => ApiError::unavailable(format_args!(
+            "the blob store failed: {}",
+            without_credentials(&other.to_string())
+        )),
     }
 }
 
@@ -112,8 +125,9 @@ impl Drop for Upload {
 
 impl Blobs {
     /// `store` must have been claimed.
-    pub fn new(store: Box<dyn ObjectStore>, retention: Retention) -> Self {
-        Self { store, retention }
+    pub fn new(store: Box<dyn ObjectStore>, location: &Location, retention: Retention, seal: Seal) -> Self {
+        let folder = if let Location::Folder(folder) = location { Some(folder.clone()) } else { None };
+        Self { store, retention, seal, folder }
     }
 
     pub fn store(&self) -> &dyn ObjectStore {
@@ -129,7 +143,7 @@ impl Blobs {
         let mut upload = Upload(None);
         let parts =
             upload.0.insert(WriteMultipart::new(self.store.put_multipart(key).await.map_err(failed)?));
-        Self::fill(parts, body, expected).await?;
+        self.fill(parts, key, body, expected).await?;
         if let Some(parts) = upload.0.take() {
             // On a task of its own, so that it ends one way or the other.
             tokio::spawn(parts.finish()).await.map_err(ApiError::internal)?.map_err(failed)?;
@@ -137,9 +151,17 @@ impl Blobs {
         Ok(())
     }
 
-    async fn fill(upload: &mut WriteMultipart, body: &mut Body, expected: Option<&Digest>) -> Result<()> {
+    async fn fill(
+        &self,
+        upload: &mut WriteMultipart,
+        key: &Key,
+        body: &mut Body,
+        expected: Option<&Digest>,
+    ) -> Result<()> {
         let (mut chunks, mut total) = (http_body_util::BodyDataStream::new(body), 0);
         let mut hasher = expected.map(|_| Hasher::default());
+        let (mut sealer, start) = Sealer::new(&self.seal, key.as_ref()).map_err(ApiError::internal)?;
+        upload.put(start);
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(ApiError::bad_request)?;
             total += chunk.len() as u64;
@@ -148,8 +170,12 @@ impl Blobs {
             }
             hasher.iter_mut().for_each(|hasher| hasher.update(&chunk));
             upload.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(failed)?;
-            upload.put(chunk);
+            for sealed in sealer.add(&chunk).map_err(ApiError::internal)? {
+                self.require_room()?;
+                upload.put(sealed);
+            }
         }
+        upload.put(sealer.finish().map_err(ApiError::internal)?);
         match hasher.map(Hasher::finish).filter(|found| Some(found) != expected) {
             Some(found) => {
                 Err(ApiError::bad_request(format_args!("what was sent has another digest, {found}")))
@@ -158,8 +184,23 @@ impl Blobs {
         }
     }
 
+    /// No upload takes the room that the host keeps back.
+    fn require_room(&self) -> Result<()> {
+        let space = self.folder.as_deref().and_then(|folder| hearth_disk::Space::of(folder).ok());
+        if space.is_none_or(|space| space.spare_bytes() > 0) {
+            return Ok(());
+        }
+        let message = "the disk of the blob store is nearly full";
+        Err(ApiError::new(http::StatusCode::INSUFFICIENT_STORAGE, "InsufficientStorage", message))
+    }
+
     pub async fn get(&self, key: &Key) -> Result<Body> {
-        Ok(Body::from_stream(self.store.get(key).await.map_err(failed)?.into_stream()))
+        Ok(Body::from_stream(self.read(key).await?))
+    }
+
+    async fn read(&self, key: &Key) -> Result<Chunks> {
+        let stored = self.store.get(key).await.map_err(failed)?.into_stream().err_into().boxed();
+        sealed::open(&self.seal, key.as_ref(), stored).await.map_err(ApiError::unavailable)
     }
 
     /// Whether the content is here. It is then kept as long as if it had just been uploaded.
@@ -183,11 +224,19 @@ impl Blobs {
     }
 
     async fn if_index(&self, blob: &ObjectMeta) -> Result<bytes::Bytes> {
-        let start = async |length: u64| self.store.get_range(&blob.location, 0..length).await.map_err(failed);
-        if !(1..=limits::INDEX_BYTES as u64).contains(&blob.size) || start(1).await? != "{" {
+        // With room for what encrypting it adds.
+        if blob.size > 2 * limits::INDEX_BYTES as u64 {
             return Ok(Default::default());
         }
-        start(blob.size).await
+        let mut chunks = self.read(&blob.location).await?;
+        let mut text = Vec::new();
+        while let Some(chunk) = chunks.try_next().await.map_err(ApiError::unavailable)? {
+            text.extend_from_slice(&chunk);
+            if text.first().is_some_and(|first| *first != b'{') || text.len() > limits::INDEX_BYTES {
+                return Ok(Default::default());
+            }
+        }
+        Ok(text.into())
     }
 
     /// Only those of our shape.

@@ -29,8 +29,7 @@ fn is_sha256(text: &str) -> bool {
 }
 
 fn is_piece(text: &str) -> bool {
-    text.split_once('-')
-        .is_some_and(|(segment, index)| segment.parse::<u32>().is_ok() && index.parse::<u32>().is_ok())
+    (2..=3).contains(&text.split('-').count()) && text.split('-').all(|number| number.parse::<u32>().is_ok())
 }
 
 #[cfg(test)]

@@ -9,7 +9,10 @@ mod subresource;
 use std::fmt;
 use std::sync::{LazyLock, OnceLock};
 
-use hearth_types::{App, GitSync, Host, Image, Machine, Placement, ServiceName, Snapshot, Task, Volume};
+use hearth_types::{
+    App, DeletedVolume, GitSync, Host, Image, Machine, NamespacePolicy, Placement, Revocation, ServiceName,
+    Snapshot, Task, Volume,
+};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
@@ -120,6 +123,7 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
         built_in::<Role>(&[], &[], table::plain_columns()),
         built_in::<RoleBinding>(&[], &[], table::binding_columns()),
         own::<App>(&[Subresource::Status, Subresource::Scale, Subresource::Logs, Subresource::Preview]),
+        own::<DeletedVolume>(&[]),
         own::<GitSync>(&[Subresource::Status]),
         own::<Host>(&[Subresource::Status]),
         own::<Image>(&[Subresource::Status, Subresource::Blobs]),
@@ -131,7 +135,9 @@ static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
             Subresource::Preview,
             Subresource::Usage,
         ]),
+        own::<NamespacePolicy>(&[]),
         own::<Placement>(&[]),
+        own::<Revocation>(&[]),
         own::<ServiceName>(&[]),
         own::<Snapshot>(&[Subresource::Status, Subresource::Data]),
         own::<Task>(&[Subresource::Status]),

@@ -3,6 +3,8 @@
 //! Each rule is judged on the cache. Whatever it read is then named in the transaction, so a write that
 //! raced with it, through any server, makes the commit fail and the rule be judged again.
 
+pub mod deleted_volumes;
+pub mod policy;
 mod runs;
 pub mod volumes;
 pub mod zones;

@@ -126,11 +126,7 @@ pub fn is_unused(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
             } else {
                 continue;
             };
-            let why = format_args!(
-                "the {} {} {does} it; delete that first, and deleting the Volume then erases its data",
-                resource.kind,
-                user.key.name()
-            );
+            let why = format_args!("the {} {} {does} it; delete that first", resource.kind, user.key.name());
             return Err(ApiError::forbidden(catalog::of::<Volume>(), key.name(), why));
         }
     }

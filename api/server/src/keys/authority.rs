@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use hearth_proto::{Credentials, Renewing};
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
@@ -15,6 +16,7 @@ use time::{Duration, OffsetDateTime};
 const LIFETIME: Duration = Duration::days(3650);
 /// For a peer whose clock is behind ours.
 const BACKDATING: Duration = Duration::days(1);
+const SERIAL_MARK: &[u8] = b"HRTH";
 /// Between the groups in one organisation name, since rcgen writes only one.
 pub const GROUP_SEPARATOR: &str = "\n";
 
@@ -93,6 +95,7 @@ impl Authority {
         lifetime: std::time::Duration,
     ) -> Result<Credentials> {
         let mut params = params(name, Vec::new(), LIFETIME.min(lifetime.try_into()?))?;
+        params.serial_number = Some(serial_number().into());
         if !groups.is_empty() {
             params.distinguished_name.push(DnType::OrganizationName, groups.join(GROUP_SEPARATOR));
         }
@@ -151,6 +154,17 @@ impl Authority {
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
         Ok(Credentials { authority: self.certificate.clone(), certificate, key: key.serialize_pem() })
     }
+}
+
+/// It has the time in it. A certificate's own times are in whole seconds, and are backdated.
+fn serial_number() -> Vec<u8> {
+    [SERIAL_MARK, &Timestamp::now().as_microsecond().to_be_bytes(), &fastrand::u64(..).to_be_bytes()].concat()
+}
+
+/// When the certificate with this serial number was made, if that says so.
+pub fn time_of_issue(serial_number: &[u8]) -> Option<Timestamp> {
+    let (micros, _) = serial_number.strip_prefix(SERIAL_MARK)?.split_first_chunk()?;
+    Timestamp::from_microsecond(i64::from_be_bytes(*micros)).ok()
 }
 
 /// On P-256. With the default, P-384, a TLS handshake takes milliseconds on each side.

@@ -20,7 +20,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 
 pub use self::authority::Authority;
-pub(crate) use self::authority::GROUP_SEPARATOR;
+pub(crate) use self::authority::{GROUP_SEPARATOR, time_of_issue};
 pub use self::seal::Seal;
 
 const MIN_TOKEN_CHARS: usize = 16;

@@ -17,7 +17,7 @@ pub struct Seal {
 }
 
 impl Seal {
-    pub(super) fn new(key_in_hex: &str) -> anyhow::Result<Self> {
+    pub(crate) fn new(key_in_hex: &str) -> anyhow::Result<Self> {
         let bytes = hex::decode(key_in_hex.trim())?;
         let key = UnboundKey::new(&AES_256_GCM, &bytes).map_err(|_| anyhow!("the key is not 32 bytes"))?;
         Ok(Self { key: LessSafeKey::new(key), signer: hmac::Key::new(hmac::HMAC_SHA256, &bytes) })
@@ -29,8 +29,18 @@ impl Seal {
     }
 
     /// The token of a Machine's preview URLs. Derived, it costs no write and every server gives the same.
-    pub(crate) fn preview_token(&self, uid: &str) -> String {
-        hex::encode(&hmac::sign(&self.signer, format!("preview {uid}").as_bytes()).as_ref()[..20])
+    pub(crate) fn preview_token(&self, uid: &str, rotation: &str) -> String {
+        let label =
+            if rotation.is_empty() { format!("preview {uid}") } else { format!("preview {uid} {rotation}") };
+        hex::encode(&hmac::sign(&self.signer, label.as_bytes()).as_ref()[..20])
+    }
+
+    /// The key of one blob.
+    pub(crate) fn blob_key(&self, path: &str, salt: &[u8]) -> std::io::Result<LessSafeKey> {
+        let derived = hmac::sign(&self.signer, format!("blob {path} {}", hex::encode(salt)).as_bytes());
+        let key =
+            UnboundKey::new(&AES_256_GCM, derived.as_ref()).map_err(|_| std::io::ErrorKind::InvalidInput)?;
+        Ok(LessSafeKey::new(key))
     }
 
     /// For the head and claims of a JSON web token. In base64, they are like no label here.

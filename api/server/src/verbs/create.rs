@@ -1,22 +1,16 @@
 //! Creates objects.
 
 use hearth_store::Txn;
-use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE};
 use hearth_types::name::MAX_LABEL;
-use hearth_types::{App, Host, Placement};
-use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::api::rbac::v1::ClusterRole;
-use serde_json::{Value, json};
+use hearth_types::{App, Host, Placement, Volume};
 
 use super::options::Options;
 use super::revise::{Revised, Wanted, revise};
-use super::update;
 use super::write::{self, Plan, Written};
-use crate::auth::{self, Identity, roles};
+use crate::auth;
 use crate::cache::Key;
-use crate::catalog;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Verb};
+use crate::request::Call;
 use crate::wire::body::Payload;
 use crate::{Api, guards};
 
@@ -57,6 +51,10 @@ pub fn plan(api: &Api, call: &Call, options: &Options, wanted: Wanted<'_>) -> Re
         return Err(ApiError::already_exists(resource, key.name(), found.is_deleting));
     }
     txn = guards::volumes::announce_user(txn, resource, &key, &object);
+    txn = guards::policy::enforce(txn, &state, call, &mut object, None)?;
+    if resource.is::<Volume>() {
+        txn = guards::deleted_volumes::restore(txn, &state, call, &key, &mut object)?;
+    }
     if resource.is::<Host>() {
         txn = guards::subnet_is_unique(txn, &state, &api.cluster_ranges, &key, &mut object)?;
     }
@@ -81,35 +79,4 @@ fn free_name(api: &Api, call: &Call, prefix: &str) -> String {
     let is_free =
         |name: &String| api.cache.read().get(call.resource, &Key::new(&call.namespace, name)).is_none();
     std::iter::repeat_with(candidate).take(NAME_ATTEMPTS).find(is_free).unwrap_or_else(candidate)
-}
-
-/// Makes the namespaces and the roles that every cluster has, or brings them up to date.
-pub async fn ensure_built_ins(api: &Api) -> Result<()> {
-    let namespaces = [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE]
-        .map(|name| (catalog::of::<Namespace>(), json!({"metadata": {"name": name}})));
-    let roles = roles::built_in().map(|role| (catalog::of::<ClusterRole>(), role));
-    let ensure = async |(resource, object): (_, Value)| {
-        let (call, options) = (
-            Call::new(
-                Identity::Part("server"),
-                Verb::Patch,
-                resource,
-                "",
-                object["metadata"]["name"].as_str().unwrap_or_default(),
-            ),
-            Options::default(),
-        );
-        let planned = || {
-            let found = api.cache.read().get(resource, &call.key());
-            match found {
-                Some(found) if !found.is_readable => Ok(Plan::keep(Value::Null)),
-                Some(_) => update::plan(api, &call, &options, |live| {
-                    crate::wire::patch::Patch::Merge(object.clone()).apply(live.clone()).map(Wanted::Object)
-                }),
-                None => plan(api, &call, &options, Wanted::Object(object.clone())),
-            }
-        };
-        write::commit(api, false, planned).await
-    };
-    futures::future::try_join_all(namespaces.into_iter().chain(roles).map(ensure)).await.map(drop)
 }

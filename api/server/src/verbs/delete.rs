@@ -2,8 +2,8 @@
 
 use axum::response::Response;
 use hearth_store::Txn;
-use hearth_types::Volume;
 use hearth_types::labels::{DEFAULT_NAMESPACE, FOREGROUND_FINALIZER, HOST_LEASE_NAMESPACE, ORPHAN_FINALIZER};
+use hearth_types::{DeletedVolume, Volume};
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Time};
@@ -75,9 +75,12 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
         if resource.is::<Volume>() {
             txn = guards::volumes::is_unused(txn, &api.cache.read(), &key)?;
         }
+        if resource.is::<DeletedVolume>() {
+            guards::deleted_volumes::may_decide_on(&api.cache.read(), call, &cached)?;
+        }
         // It has no UID, so nothing can belong to it, and no write could ever release it.
         if !cached.is_readable {
-            return Ok(Plan::remove(txn, resource, &cached, stored));
+            return Ok(Plan::remove(api, txn, resource, &cached, stored));
         }
         let mut object = marked(&stored, deletion.finalizer);
         // Admission may add a finalizer or a status here, but has no say.
@@ -85,7 +88,7 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
             object = admitted.object;
         }
         if write::is_released(&object) {
-            return Ok(Plan::remove(txn, resource, &cached, stored));
+            return Ok(Plan::remove(api, txn, resource, &cached, stored));
         }
         Plan::put(api, txn, call, &key, Some(&cached), object)
     })

@@ -23,6 +23,7 @@ use crate::Api;
 use crate::auth::Identity;
 use crate::error::{ApiError, Result};
 use crate::request::{Call, Query};
+use crate::sessions;
 
 const PROTOCOLS: [&str; 2] = ["v5.channel.k8s.io", "v4.channel.k8s.io"];
 const STDIN: u8 = 0;
@@ -45,6 +46,7 @@ struct Session {
     start: Start,
     shows_stdout: bool,
     shows_stderr: bool,
+    standing: Option<Arc<sessions::Session>>,
 }
 
 pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> Result<Response> {
@@ -70,8 +72,13 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> 
     let upgrade = upgrade.filter(|upgrade| upgrade.selected_protocol().is_some()).ok_or_else(|| {
         ApiError::bad_request("exec needs a WebSocket with the protocol v5.channel.k8s.io, as kubectl has used since 1.30; or use `hearth exec`")
     })?;
-    let session =
-        Session { guest, start, shows_stdout: query.flag("stdout"), shows_stderr: query.flag("stderr") };
+    let session = Session {
+        guest,
+        start,
+        shows_stdout: query.flag("stdout"),
+        shows_stderr: query.flag("stderr"),
+        standing: call.session.clone(),
+    };
     Ok(upgrade.max_message_size(limits::REQUEST_BYTES).on_upgrade(|socket| session.run(socket)))
 }
 
@@ -90,12 +97,14 @@ impl Session {
             self.start.tty = size(&first).or(self.start.tty);
             input = stream::iter([first]).chain(input).boxed();
         }
+        let revoked = self.standing.as_ref().map(|standing| standing.ended.clone()).unwrap_or_default();
         let status = match self.guest.start(self.start.clone()).await {
             Err(error) => failure(&error),
             Ok(exec) => {
                 let ended = tokio::select! {
                     ended = self.show(&exec, &mut out) => ended,
                     () = feed(&exec, &mut input) => None,
+                    () = revoked.cancelled() => None,
                 };
                 if !matches!(ended, Some(Ok(_))) {
                     let _ = timeout(LAST_WAIT, self.stop(&exec)).await;

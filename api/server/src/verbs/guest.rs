@@ -10,7 +10,7 @@ use hearth_proto::{GuestRequest, RequestHead, UsageRequest, WakeRequest, guest_r
 use hearth_sandbox::Refusal;
 use hearth_sandbox::pipe::Lingering;
 use hearth_types::machine::{Phase, Preview, State, Usage};
-use hearth_types::{App, Machine};
+use hearth_types::{App, Machine, preview};
 use http::request::Parts;
 use http::{StatusCode, header};
 use kube::ResourceExt;
@@ -128,16 +128,22 @@ async fn measure(api: &Api, call: &Call) -> Result<Usage> {
     Ok(Usage { cpu_seconds: used.cpu_seconds, memory_bytes: used.memory_bytes })
 }
 
-pub async fn preview(api: &Api, call: &Call) -> Result<Response> {
-    let (uid, urls) = if call.resource.is::<App>() {
+/// With `expirationSeconds`, the token that it gives works for only so long.
+pub async fn preview(api: &Api, call: &Call, query: &Query) -> Result<Response> {
+    let (metadata, urls) = if call.resource.is::<App>() {
         let app: App = locate::object(api, call).await?;
-        (app.uid(), Vec::from_iter(api.site.url(&app)))
+        (app.metadata.clone(), Vec::from_iter(api.site.url(&app)))
     } else {
         let machine = locate::machine(api, call).await?;
-        (machine.uid(), api.site.preview_urls(&machine))
+        (machine.metadata.clone(), api.site.preview_urls(&machine))
     };
-    let uid = uid.ok_or_else(|| ApiError::internal("it has no UID"))?;
-    Ok(Json(Preview { urls, token: api.keys.seal.preview_token(&uid), uid }).into_response())
+    let rotation = preview::rotation(&metadata).to_owned();
+    let uid = metadata.uid.ok_or_else(|| ApiError::internal("it has no UID"))?;
+    let mut token = api.keys.seal.preview_token(&uid, &rotation);
+    if let Some(seconds) = query.number::<u32>("expirationSeconds")? {
+        token = preview::expiring(&token, std::time::Duration::from_secs(seconds.into()));
+    }
+    Ok(Json(Preview { urls, token, uid, rotation }).into_response())
 }
 
 type Refused = (StatusCode, Json<Refusal>);

@@ -1,5 +1,6 @@
 //! What each verb does. Reads come from the cache, and every write goes through [`write::commit`].
 
+mod built_ins;
 mod content;
 mod create;
 mod data;
@@ -24,7 +25,7 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{StatusCode, header};
 
-pub use self::create::ensure_built_ins;
+pub use self::built_ins::ensure_built_ins;
 use self::options::Options;
 use crate::Api;
 use crate::catalog::{Nature, Subresource, pod};
@@ -55,7 +56,7 @@ pub async fn dispatch(
         Some(Subresource::Guest) => return guest::relay(api, call, head, body).await,
         Some(Subresource::Usage) => return guest::usage(api, call, query).await,
         Some(Subresource::Wake) => return guest::wake(api, call).await,
-        Some(Subresource::Preview) => return guest::preview(api, call).await,
+        Some(Subresource::Preview) => return guest::preview(api, call, query).await,
         Some(Subresource::Data) => return data::transfer(api, call, query, body).await,
         Some(Subresource::Token) => {
             return review::token(api, call, &payload(body).await?.object()?, query.dry_run()?).await;
@@ -75,7 +76,7 @@ pub async fn dispatch(
         Some(Subresource::Status | Subresource::Scale) | None => {}
     }
     let form = Form::negotiate(&head.headers, query)?;
-    let payload = payload(body).await?.validated_as(query);
+    let payload = payload(body).await?.validated_as(query).sent_by(&call.identity);
     let options = || Options::parse(call, query, &head.headers, payload.media_type == APPLY);
     let mut written = match call.verb {
         Verb::Get => return read::get(api, call, query, form).await,

@@ -104,18 +104,21 @@ pub fn plan<'a>(
     if !is_change {
         return Ok(Plan::keep(object).with_warnings(warnings));
     }
+    let mut txn = Txn::default();
+    if object["spec"] != stored["spec"] {
+        txn = guards::policy::enforce(txn, &api.cache.read(), call, &mut object, Some(&stored))?;
+    }
     let changes_spec = object["spec"] != stored["spec"];
     if resource.is_own() && changes_spec {
         object["metadata"]["generation"] =
             (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
     }
     if write::is_released(&object) {
-        return Ok(Plan::remove(Txn::default(), resource, &cached, object));
+        return Ok(Plan::remove(api, Txn::default(), resource, &cached, object));
     }
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.remove("resourceVersion");
     }
-    let mut txn = Txn::default();
     if call.subresource.is_none() {
         txn = guards::volumes::announce_user(txn, resource, &key, &object);
     }

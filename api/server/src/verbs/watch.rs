@@ -29,8 +29,9 @@ use crate::wire::form::Form;
 
 const DEFAULT_SECONDS: u32 = 3600;
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
-/// About how many events are encoded for one write.
+/// About how many events are encoded for one write, and how many bytes. A client that does not read holds a few writes.
 const BURST: usize = 64;
+const BURST_BYTES: usize = 128 << 10;
 
 pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Result<Response> {
     let selector = Selector::parse(call, query)?;
@@ -109,7 +110,7 @@ impl Watcher {
         let mut lines = Vec::new();
         while lines.is_empty() {
             match &mut self.step {
-                Step::Existing { objects, marks_end } => match objects.take(BURST).collect::<Vec<_>>() {
+                Step::Existing { objects, marks_end } => match next_burst(objects) {
                     burst if burst.is_empty() => {
                         if *marks_end {
                             self.bookmark(
@@ -166,14 +167,16 @@ impl Watcher {
     fn advance(&mut self) -> Result<Vec<Event>, Expired> {
         let state = self.api.cache.read();
         let mut burst: Vec<Event> = Vec::new();
+        let mut bytes = 0;
         if let Some(topic) = &self.topic {
             self.cursor = self.cursor.max(topic.quiet_through(state.revision));
         }
         for event in state.table(self.resource).events_after(self.cursor)? {
-            if burst.len() >= BURST && event.revision != self.cursor {
+            if (burst.len() >= BURST || bytes >= BURST_BYTES) && event.revision != self.cursor {
                 return Ok(burst);
             }
             self.cursor = event.revision;
+            bytes += event.after.as_ref().or(event.before.as_ref()).map_or(0, |object| object.json.len());
             burst.push(event.clone());
         }
         self.cursor = self.cursor.max(state.revision);
@@ -201,6 +204,19 @@ impl Watcher {
         metadata["resourceVersion"] = self.cursor.to_string().into();
         line("BOOKMARK", &self.form.marker(self.resource, &metadata), lines);
     }
+}
+
+fn next_burst(objects: &mut impl Iterator<Item = Arc<Object>>) -> Vec<Arc<Object>> {
+    let mut burst = Vec::new();
+    let mut bytes = 0;
+    while burst.len() < BURST
+        && bytes < BURST_BYTES
+        && let Some(object) = objects.next()
+    {
+        bytes += object.json.len();
+        burst.push(object);
+    }
+    burst
 }
 
 fn line(kind: &str, object: &[u8], lines: &mut Vec<u8>) {

@@ -151,11 +151,14 @@ impl Plan {
         Ok(Self { txn: Some(txn), ticket: None, written: Written { object, warnings: Vec::new(), effect } })
     }
 
-    pub fn remove(txn: Txn, resource: &Resource, stored: &Object, object: Value) -> Self {
+    pub fn remove(api: &Api, txn: Txn, resource: &Resource, stored: &Object, object: Value) -> Self {
         let path = layout::object_key(resource, &stored.key);
         let mut txn = txn.check(&path, Some(stored.revision)).delete(path);
         if resource.is::<Host>() {
             txn = txn.delete(layout::host_guard(stored.key.name()));
+        }
+        if resource.is::<hearth_types::Volume>() {
+            txn = crate::guards::deleted_volumes::keep_data(txn, &api.cache.read(), stored);
         }
         if resource.is::<Namespace>() {
             txn = txn

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
+use hearth_types::manifest::{Budget, Exhausted};
 use hearth_types::{limits, manifest};
 use http::{HeaderMap, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::Value;
 
 use super::protobuf;
+use crate::auth::Identity;
 use crate::error::{ApiError, Result};
 use crate::request::Query;
 
@@ -34,11 +36,17 @@ pub fn late(deadline: Duration) -> ApiError {
     ApiError::new(http::StatusCode::REQUEST_TIMEOUT, "Timeout", message)
 }
 
+pub fn too_many_parts(exhausted: Exhausted) -> ApiError {
+    ApiError::too_large(format_args!("the request is refused: {exhausted}"))
+}
+
 pub struct Payload {
     /// Without parameters. Some clients send none, and mean JSON.
     pub media_type: String,
     pub bytes: Bytes,
     duplicates: Duplicates,
+    /// For the tree that it is parsed into.
+    tree_bytes: usize,
     /// Set when the body is parsed.
     warnings: OnceLock<Vec<String>>,
 }
@@ -64,12 +72,22 @@ impl Payload {
             })?;
         let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or(JSON);
-        Ok(Self {
-            media_type: media_type.trim().to_ascii_lowercase(),
-            bytes: bytes.to_bytes(),
+        Ok(Self::new(media_type.trim().to_ascii_lowercase(), bytes.to_bytes()))
+    }
+
+    pub fn new(media_type: String, bytes: Bytes) -> Self {
+        Self {
+            media_type,
+            bytes,
             duplicates: Duplicates::Ignore,
+            tree_bytes: limits::REQUEST_TREE_BYTES,
             warnings: OnceLock::new(),
-        })
+        }
+    }
+
+    /// A status that Hearth writes can have several copies of what a user sent.
+    pub fn sent_by(self, identity: &Identity) -> Self {
+        if identity.is_ours() { Self { tree_bytes: limits::MANIFEST_TREE_BYTES, ..self } } else { self }
     }
 
     pub fn validated_as(mut self, query: &Query) -> Self {
@@ -111,14 +129,16 @@ impl Payload {
             APPLY if serde_json::from_slice::<serde::de::IgnoredAny>(&self.bytes).is_ok() => self.json()?,
             APPLY | "application/yaml" => {
                 let manifest::Contents { mut values, duplicates } =
-                    manifest::read(&self.bytes).map_err(ApiError::bad_request)?;
+                    manifest::read_within(&self.bytes, self.tree_bytes).map_err(ApiError::bad_request)?;
                 values.retain(|(_, value)| !value.is_null());
                 let [(_, value)] =
                     values.try_into().map_err(|_| ApiError::bad_request("expected one YAML document"))?;
                 self.judge_duplicates(duplicates.into_iter().map(|duplicate| duplicate.path).collect())?;
                 value
             }
-            "application/vnd.kubernetes.protobuf" => protobuf::decode(&self.bytes)?,
+            "application/vnd.kubernetes.protobuf" => {
+                protobuf::decode(&self.bytes, &Budget::new(self.tree_bytes))?
+            }
             other => {
                 return Err(ApiError::unsupported_media(format_args!(
                     "the body is {other}; send application/json or application/yaml"
@@ -132,7 +152,11 @@ impl Payload {
         let too_deep = || {
             ApiError::bad_request(format_args!("the body nests deeper than the limit of {}", limits::NESTING))
         };
-        match serde_json::from_slice(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes)) {
+        let budget = Budget::new(self.tree_bytes);
+        let parsed =
+            manifest::Json::parse(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes), &budget);
+        budget.spend(0).map_err(too_many_parts)?;
+        match parsed {
             Ok(manifest::Json { value, .. }) if manifest::depth(&value) > limits::NESTING => Err(too_deep()),
             Ok(manifest::Json { value, duplicates }) => self.judge_duplicates(duplicates).map(|()| value),
             Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),

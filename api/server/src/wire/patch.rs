@@ -59,6 +59,7 @@ impl Patch {
 
 fn apply_operations(document: &mut Value, operations: &[PatchOperation]) -> Result<()> {
     let mut carried = 0;
+    let budget = manifest::Budget::new(limits::REQUEST_TREE_BYTES);
     for (index, operation) in operations.iter().enumerate() {
         let at = |path: &str| document.pointer(path).unwrap_or(&Value::Null);
         let placed = match operation {
@@ -74,6 +75,9 @@ fn apply_operations(document: &mut Value, operations: &[PatchOperation]) -> Resu
         };
         // A short patch could otherwise double the document, or deepen it, with each operation.
         carried += placed.to_string().len();
+        if let PatchOperation::Copy(_) = operation {
+            budget.add_tree(placed).map_err(super::body::too_many_parts)?;
+        }
         if carried > limits::REQUEST_BYTES {
             return Err(ApiError::too_large("the patch adds, copies and moves more than the limit of 3 MiB"));
         }

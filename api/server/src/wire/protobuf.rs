@@ -4,10 +4,12 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hearth_types::manifest::Budget;
 use k8s_openapi::jiff::Timestamp;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use serde_json::{Map, Value};
 
+use super::body::too_many_parts;
 use super::messages::Type::{self, Bool, Bytes, Integer, Json, List, Message, Pairs, Text, Time};
 use super::messages::{Fields, fields_of};
 use crate::error::{ApiError, Result};
@@ -36,19 +38,21 @@ struct Pair {
     value: Vec<u8>,
 }
 
-pub fn decode(body: &[u8]) -> Result<Value> {
+pub fn decode(body: &[u8], budget: &Budget) -> Result<Value> {
     let malformed = || ApiError::bad_request("the body is not valid Kubernetes protobuf");
     let envelope = body.strip_prefix(b"k8s\0").and_then(|rest| prost::Message::decode(rest).ok());
     let Envelope { type_meta: TypeMeta { api_version, kind }, raw } = envelope.ok_or_else(malformed)?;
     let fields = fields_of(&kind).ok_or_else(|| {
         ApiError::unsupported_media(format_args!("send a {kind} as JSON; it is not read as protobuf"))
     })?;
-    let mut object = message(fields, &raw).ok_or_else(malformed)?;
+    let object = message(fields, &raw, budget);
+    budget.spend(0).map_err(too_many_parts)?;
+    let mut object = object.ok_or_else(malformed)?;
     object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
     Ok(object.into())
 }
 
-fn message(fields: Fields, mut input: &[u8]) -> Option<Map<String, Value>> {
+fn message(fields: Fields, mut input: &[u8], budget: &Budget) -> Option<Map<String, Value>> {
     let mut object = Map::new();
     while !input.is_empty() {
         let (tag, wire) = decode_key(&mut input).ok()?;
@@ -56,12 +60,13 @@ fn message(fields: Fields, mut input: &[u8]) -> Option<Map<String, Value>> {
             skip_field(wire, tag, &mut input, DecodeContext::default()).ok()?;
             continue;
         };
+        budget.add_key(object.len()).and(budget.add_value()).ok()?;
         let number = decode_varint(&mut input).ok()?;
         let value = match (kind, wire) {
             (Bool, WireType::Varint) => Value::from(number != 0),
             (Integer, WireType::Varint) => Value::from(number as i64),
             (_, WireType::LengthDelimited) => {
-                delimited(kind, input.split_off(..usize::try_from(number).ok()?)?)?
+                delimited(kind, input.split_off(..usize::try_from(number).ok()?)?, budget)?
             }
             _ => return None,
         };
@@ -75,12 +80,12 @@ fn message(fields: Fields, mut input: &[u8]) -> Option<Map<String, Value>> {
     Some(object)
 }
 
-fn delimited(kind: Type, bytes: &[u8]) -> Option<Value> {
+fn delimited(kind: Type, bytes: &[u8], budget: &Budget) -> Option<Value> {
     Some(match kind {
         Text => str::from_utf8(bytes).ok()?.into(),
         Bytes => BASE64_STANDARD.encode(bytes).into(),
         Time => {
-            let time = message(&[(1, "seconds", Integer), (2, "nanos", Integer)], bytes)?;
+            let time = message(&[(1, "seconds", Integer), (2, "nanos", Integer)], bytes, budget)?;
             match ["seconds", "nanos"].map(|part| time.get(part).and_then(Value::as_i64)) {
                 [Some(seconds), nanos] => {
                     Timestamp::new(seconds, nanos.unwrap_or(0).try_into().ok()?).ok()?.to_string().into()
@@ -89,18 +94,17 @@ fn delimited(kind: Type, bytes: &[u8]) -> Option<Value> {
             }
         }
         Json => {
-            let value = serde_json::from_str(
-                message(&[(1, "raw", Text)], bytes)?.get("raw").and_then(Value::as_str).unwrap_or("{}"),
-            )
-            .ok()?;
+            let wrapper = message(&[(1, "raw", Text)], bytes, budget)?;
+            let text = wrapper.get("raw").and_then(Value::as_str).unwrap_or("{}");
+            let value = hearth_types::manifest::Json::parse(text.as_bytes(), budget).ok()?.value;
             Some(value)
                 .filter(|value| hearth_types::manifest::depth(value) < hearth_types::limits::NESTING)?
         }
-        Message(fields) => message(fields, bytes)?.into(),
-        List(item) => vec![delimited(*item, bytes)?].into(),
+        Message(fields) => message(fields, bytes, budget)?.into(),
+        List(item) => vec![delimited(*item, bytes, budget)?].into(),
         Pairs(kind) => {
             let Pair { key, value } = prost::Message::decode(bytes).ok()?;
-            Map::from_iter([(key, delimited(*kind, &value)?)]).into()
+            Map::from_iter([(key, delimited(*kind, &value, budget)?)]).into()
         }
         Bool | Integer => return None,
     })
@@ -120,7 +124,7 @@ mod tests {
     #[test]
     fn zero_values_count_as_absent() {
         assert_eq!(
-            decode(CONFIG_MAP).unwrap(),
+            decode(CONFIG_MAP, &Budget::new(1 << 20)).unwrap(),
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c1"}, "data": {"a": "b"}})
         );
     }
@@ -134,7 +138,8 @@ mod tests {
                 body[random.usize(4..CONFIG_MAP.len())] = random.u8(..);
             }
             assert!(
-                decode(&body).map_or_else(|error| error.code().is_client_error(), |value| value.is_object())
+                decode(&body, &Budget::new(1 << 20))
+                    .map_or_else(|error| error.code().is_client_error(), |value| value.is_object())
             );
         }
     }

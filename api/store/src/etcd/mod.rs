@@ -2,8 +2,8 @@
 
 mod watch;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -119,6 +119,20 @@ impl Etcd {
         self.once(DEADLINE, ask).await
     }
 
+    /// Whether it has, or may have, keys that are not ours.
+    async fn is_shared(&self) -> Result<bool> {
+        for (start, end) in [("\0", PREFIX), (PREFIX_END, "\0")] {
+            let first_key = &GetOptions::new().with_range(end).with_keys_only().with_limit(1);
+            let found = self.any(|mut member| async move {
+                if_permitted(member.kv.get(start, Some(first_key.clone())).await)
+            });
+            if found.await?.is_none_or(|found| found.count() > 0) {
+                return Ok(true);
+            }
+        }
+        Ok(self.progress.has_seen_others())
+    }
+
     async fn range(&self, key: &[u8], options: GetOptions) -> Result<etcd_client::GetResponse> {
         let options = &options;
         self.any(|mut member| async move { member.kv.get(key, Some(options.clone())).await }).await
@@ -190,8 +204,13 @@ impl Store for Etcd {
     }
 
     async fn compact(&self, revision: Revision) -> Result<()> {
+        // It would take everyone's history, so it is left to whoever runs etcd.
+        if self.is_shared().await? {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| tracing::info!("etcd is not Hearth's alone, so Hearth does not compact it; give it --auto-compaction-retention"));
+            return Ok(());
+        }
         let compact = |mut member: Member| async move {
-            // A user who is held to our prefix leaves this to whoever runs etcd.
             if_permitted(member.kv.compact(revision.0 as i64, None).await)
         };
         match self.once(DEADLINE, compact).await {

@@ -5,6 +5,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub struct Progress {
     promised: watch::Sender<Revision>,
     /// The last revision that a watch has seen, and the fingerprint of what it wrote.
     last: Mutex<Option<(Revision, u64)>>,
+    /// Someone else has written since [`Progress::has_seen_others`] was last asked. Locks and leases leave no key behind.
+    others_have_written: AtomicBool,
 }
 
 impl Progress {
@@ -38,9 +41,14 @@ impl Progress {
         });
     }
 
+    pub fn has_seen_others(&self) -> bool {
+        self.others_have_written.swap(false, Relaxed)
+    }
+
     /// A watch begins with the last revision of the one before it. If that is now another, so is the history, however
     /// far it has got since.
     fn note(&self, batch: &Batch) -> Result<()> {
+        self.others_have_written.fetch_or(batch.changes.is_empty(), Relaxed);
         // A compaction at this revision would have swallowed its deletes.
         let mut hasher = DefaultHasher::new();
         batch.changes.iter().filter(|change| change.value.is_some()).for_each(|put| put.hash(&mut hasher));

@@ -46,11 +46,13 @@ fn spelt_out(spec: &MachineSpec, restart: Restart) -> MachineSpec {
         exposure.ports.sort_unstable();
     }
     if let Some(egress) = &mut spec.network.egress {
+        egress.default.get_or_insert(Verdict::Allow);
         egress.allow.sort_by(|a, b| a.cidr.cmp(&b.cidr));
+        egress.deny.sort_by(|a, b| a.cidr.cmp(&b.cidr));
     }
     // With no rules of its own, one that starts from a Snapshot has the Snapshot's.
     if spec.snapshot_ref.is_none() {
-        spec.network.egress.take_if(|egress| egress.default != Some(Verdict::Deny));
+        spec.network.egress.take_if(|egress| egress.is_open());
     }
     spec
 }

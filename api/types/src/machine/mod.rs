@@ -1,5 +1,6 @@
 //! The Machine kind: one container or microVM.
 
+mod egress;
 mod env;
 mod lifetime;
 mod meaning;
@@ -10,15 +11,16 @@ mod status;
 mod template;
 pub(crate) mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::egress::{Destination, Egress, METADATA_RANGES, Opens, PRIVATE_RANGES, Rule, Verdict};
 pub use self::env::{EnvFrom, EnvSource, EnvVar, FieldRef, Files, KeyRef, SourceRef};
 pub use self::lifetime::{Lifetime, State, after};
-pub use self::network::{Auth, Destination, Egress, Exposure, Ingress, Network, Preview, Verdict};
+pub use self::network::{Auth, Exposure, Ingress, Network, Preview};
 pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::Resources;
 pub use self::status::{MachineStatus, Phase, SuspendedBy};
@@ -225,7 +227,8 @@ impl MachineSpec {
             egress: self.network.egress.clone().or_else(|| source.network.egress.clone()),
         };
         // Those that it sets again are left out, or each fork of a fork would have a longer list.
-        let inherited = source.env.iter().filter(|old| self.env.iter().all(|new| new.name != old.name));
+        let own: BTreeSet<&String> = self.env.iter().map(|new| &new.name).collect();
+        let inherited = source.env.iter().filter(|old| !own.contains(&old.name));
         Self {
             env: inherited.chain(&self.env).cloned().collect(),
             host_selector: source

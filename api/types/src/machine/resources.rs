@@ -29,7 +29,7 @@ pub struct Resources {
     /// The memory that is reserved, and the most that it may use. The default is 256Mi, and 1Gi for a sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
-    /// The disk space that is reserved for what it writes. The default is 1Gi, and 4Gi for a sandbox.
+    /// The disk space that is reserved for what it writes, and the most that it may use. The default is 1Gi, and 4Gi for a sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Quantity>,
 }

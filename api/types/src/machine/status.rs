@@ -48,7 +48,7 @@ pub struct MachineStatus {
     pub signal: Option<String>,
     /// How often the command has been started again.
     pub restarts: u32,
-    /// The resources that its host reserves but cannot hold it to.
+    /// What its host does not hold it to: `cpu`, `memory` or `disk`, and `userNamespace` if it has none of its own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unenforced: Vec<String>,
     /// `Ready`, `Reconciling` and `Stalled`.

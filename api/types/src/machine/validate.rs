@@ -1,5 +1,6 @@
 //! The rules that a Machine's spec must meet.
 
+use std::collections::HashMap;
 use std::path::{Component, Path};
 
 use oci_spec::distribution::Reference;
@@ -9,6 +10,7 @@ use crate::image::ImageRef;
 use crate::validation::Problems;
 use crate::{limits, name};
 
+const MAX_PATH_BYTES: usize = 1024;
 const MAX_GRACE_SECONDS: u64 = 24 * 3600;
 const STOP_SIGNALS: [&str; 8] =
     ["SIGHUP", "SIGINT", "SIGKILL", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGWINCH"];
@@ -103,8 +105,12 @@ impl MachineSpec {
     }
 
     fn validate_mounts(&self, problems: &mut Problems) {
-        let paths =
-            || self.files.iter().map(|files| &files.path).chain(self.volumes.iter().map(|mount| &mount.path));
+        let mut uses: HashMap<&Path, usize> = HashMap::new();
+        for path in
+            self.files.iter().map(|files| &files.path).chain(self.volumes.iter().map(|mount| &mount.path))
+        {
+            *uses.entry(Path::new(path)).or_default() += 1;
+        }
         let check = |given: &str, problems: &mut Problems| {
             absolute("path", given, problems);
             let path = Path::new(given);
@@ -112,7 +118,9 @@ impl MachineSpec {
                 || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel))
             {
                 problems.invalid("path", given, "must be a folder of its own, outside /proc, /sys and /dev");
-            } else if paths().filter(|other| path.starts_with(other)).count() > 1 {
+            } else if given.len() > MAX_PATH_BYTES {
+                problems.invalid("path", given, "must be at most 1,024 bytes long");
+            } else if path.ancestors().filter_map(|above| uses.get(above)).sum::<usize>() > 1 {
                 problems.invalid("path", given, "must not be the same as another entry's, or lie under it");
             }
         };

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::map::Entry;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::Budget;
 use super::duplicate::{Duplicate, MOST_DUPLICATES, Place};
 use super::{Contents, ManifestError, depth};
 use crate::limits;
@@ -17,18 +19,20 @@ pub struct Json {
     pub duplicates: Vec<String>,
 }
 
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+impl Json {
+    /// All of `bytes` must be one value.
+    pub fn parse(bytes: &[u8], budget: &Budget) -> serde_json::Result<Self> {
+        let mut deserializer = serde_json::Deserializer::from_slice(bytes);
         let mut duplicates = Vec::new();
-        let value =
-            Node { place: Place::Top, duplicates: Some(&mut duplicates) }.deserialize(deserializer)?;
-        Ok(Self { value, duplicates })
+        let value = Node { place: Place::Top, duplicates: Some(&mut duplicates), budget }
+            .deserialize(&mut deserializer)?;
+        deserializer.end().map(|()| Self { value, duplicates })
     }
 }
 
 /// The documents of a file of JSON objects, which may follow each other with no `---`. `None` if it may yet be YAML.
-pub(super) fn documents(text: &str) -> Result<Option<Contents>, ManifestError> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Json>();
+pub(super) fn documents(text: &str, budget: &Budget) -> Result<Option<Contents>, ManifestError> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let mut contents = Contents::default();
     let mut line = 1;
     let mut counted = 0;
@@ -45,7 +49,13 @@ pub(super) fn documents(text: &str) -> Result<Option<Contents>, ManifestError> {
         }
         let Json { value, duplicates } = match stream.next() {
             None => return Ok(Some(contents)),
-            Some(Ok(json)) => json,
+            Some(Ok(raw)) => match Json::parse(raw.get().as_bytes(), budget) {
+                Ok(json) => json,
+                Err(_) => {
+                    budget.spend(0).map_err(|exhausted| ManifestError::new(line, exhausted.to_string()))?;
+                    return Ok(None);
+                }
+            },
             // YAML might take the comment for a part of the next key.
             Some(Err(error)) if stopped_at_comment(text, &error) => return Err(comment_at(error.line())),
             Some(Err(_)) => return Ok(None),
@@ -75,7 +85,7 @@ fn comment_at(line: usize) -> ManifestError {
 
 /// Only an error of the parser has a position, so this reads the document again and fails at the key.
 fn lines_before_duplicate(document: &str) -> usize {
-    let node = Node { place: Place::Top, duplicates: None };
+    let node = Node { place: Place::Top, duplicates: None, budget: &Budget::new(usize::MAX) };
     let result = node.deserialize(&mut serde_json::Deserializer::from_str(document));
     result.err().map_or(0, |error| error.line().saturating_sub(1))
 }
@@ -84,12 +94,14 @@ struct Node<'a> {
     place: Place<'a>,
     /// Without this list, a duplicate is an error.
     duplicates: Option<&'a mut Vec<String>>,
+    budget: &'a Budget,
 }
 
 impl<'de> DeserializeSeed<'de> for Node<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.budget.add_value().map_err(de::Error::custom)?;
         deserializer.deserialize_any(self)
     }
 }
@@ -129,7 +141,11 @@ impl<'de> Visitor<'de> for Node<'_> {
         let mut items = Vec::new();
         loop {
             let place = Place::Item(&self.place, items.len());
-            match list.next_element_seed(Node { place, duplicates: self.duplicates.as_deref_mut() })? {
+            match list.next_element_seed(Node {
+                place,
+                duplicates: self.duplicates.as_deref_mut(),
+                budget: self.budget,
+            })? {
                 Some(item) => items.push(item),
                 None => return Ok(Value::Array(items)),
             }
@@ -139,6 +155,7 @@ impl<'de> Visitor<'de> for Node<'_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Value, A::Error> {
         let mut fields = Map::new();
         while let Some(key) = map.next_key::<String>()? {
+            self.budget.add_key(fields.len()).map_err(de::Error::custom)?;
             let entry = fields.entry(key);
             let place = Place::Field(&self.place, entry.key());
             if matches!(entry, Entry::Occupied(_)) {
@@ -148,7 +165,11 @@ impl<'de> Visitor<'de> for Node<'_> {
                     None => return Err(de::Error::custom("duplicate field")),
                 }
             }
-            let value = map.next_value_seed(Node { place, duplicates: self.duplicates.as_deref_mut() })?;
+            let value = map.next_value_seed(Node {
+                place,
+                duplicates: self.duplicates.as_deref_mut(),
+                budget: self.budget,
+            })?;
             *entry.or_insert(Value::Null) = value;
         }
         Ok(Value::Object(fields))

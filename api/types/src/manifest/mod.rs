@@ -3,14 +3,17 @@
 //! kubectl follows YAML 1.1: `yes` is true, `0644` is octal and `<<` merges. The Rust YAML crates
 //! follow 1.2, so this module takes only parser events from one, and gives scalars their meaning itself.
 
+mod budget;
 mod duplicate;
 mod emit;
 mod json;
+mod lookahead;
 mod scalar;
 mod tree;
 
 use serde_json::Value;
 
+pub use self::budget::{Budget, Exhausted};
 pub use self::duplicate::Duplicate;
 pub use self::emit::to_yaml;
 pub use self::json::Json;
@@ -85,14 +88,21 @@ pub fn values(file: &[u8]) -> Result<Vec<(usize, Value)>, ManifestError> {
 
 /// As [`values`], for a caller that judges duplicate keys itself.
 pub fn read(file: &[u8]) -> Result<Contents, ManifestError> {
+    // Ordinary objects take less than this for their text.
+    let in_proportion = limits::REQUEST_TREE_BYTES + 64 * file.len();
+    read_within(file, in_proportion.min(limits::MANIFEST_TREE_BYTES))
+}
+
+/// The same, with so many bytes for its [`Budget`].
+pub fn read_within(file: &[u8], tree_bytes: usize) -> Result<Contents, ManifestError> {
     if file.len() > limits::MANIFEST_BYTES {
         return Err(ManifestError::new(1, "the file is larger than the limit of 64 MiB"));
     }
     let text = text::decode(file).whole()?;
-    if let Some(contents) = json::documents(&text)? {
+    if let Some(contents) = json::documents(&text, &Budget::new(tree_bytes))? {
         return Ok(contents);
     }
-    tree::documents(&text).map_err(|error| {
+    tree::documents(&text, &Budget::new(tree_bytes)).map_err(|error| {
         // It looks like a space, and the parser stumbles only on the next line.
         let mut near = text.lines().enumerate().take(error.line).skip(error.line.saturating_sub(2));
         match near.find(|(_, line)| line.contains('\u{a0}')) {

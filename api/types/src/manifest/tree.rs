@@ -1,5 +1,6 @@
 //! Builds JSON values from YAML events, within the limits on nesting and alias expansion.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
@@ -7,16 +8,21 @@ use base64::prelude::BASE64_STANDARD;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::{Map, Value};
 
+use super::budget::{Budget, Exhausted};
 use super::duplicate::{Duplicate, MOST_DUPLICATES, Place};
+use super::lookahead::{Bounded, MOST_TOKENS};
 use super::{Contents, ManifestError, depth, scalar};
 use crate::limits;
 
 /// What one node is taken to weigh beside its text.
 const NODE_WEIGHT: usize = 8;
 
-pub fn documents(text: &str) -> Result<Contents, ManifestError> {
+pub fn documents(text: &str, budget: &Budget) -> Result<Contents, ManifestError> {
+    let tokens = Cell::new(0);
     let mut reader = Reader {
-        parser: Parser::new_from_str(text),
+        parser: Parser::new(Bounded { text: StrInput::new(text), tokens: &tokens }),
+        tokens: &tokens,
+        budget,
         line: 1,
         anchors: HashMap::new(),
         weight: 0,
@@ -34,7 +40,10 @@ pub fn documents(text: &str) -> Result<Contents, ManifestError> {
 }
 
 struct Reader<'a> {
-    parser: Parser<'a, StrInput<'a>>,
+    parser: Parser<'a, Bounded<'a>>,
+    /// How many the parser has read since its last event.
+    tokens: &'a Cell<usize>,
+    budget: &'a Budget,
     line: usize,
     /// Each anchor's value and weight.
     anchors: HashMap<usize, (Value, usize)>,
@@ -47,7 +56,13 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<Event<'a>, ManifestError> {
-        match self.parser.next_event() {
+        let event = self.parser.next_event();
+        if self.tokens.take() > MOST_TOKENS {
+            return Err(self.error(
+                "a list, a map or a text here has more than the limit of 200,000 parts; write it as a block",
+            ));
+        }
+        match event {
             Some(Ok((event, span))) => {
                 self.line = span.start.line();
                 Ok(event)
@@ -63,6 +78,10 @@ impl<'a> Reader<'a> {
 
     fn error(&self, cause: impl Into<String>) -> ManifestError {
         ManifestError::new(self.line, cause)
+    }
+
+    fn spend(&self, charged: Result<(), Exhausted>) -> Result<(), ManifestError> {
+        charged.map_err(|exhausted| self.error(exhausted.to_string()))
     }
 
     fn check_depth(&self, levels: usize) -> Result<(), ManifestError> {
@@ -83,6 +102,7 @@ impl<'a> Reader<'a> {
     fn node(&mut self, event: Event<'a>, level: usize, place: Place<'_>) -> Result<Value, ManifestError> {
         let before = self.weight;
         self.weight += NODE_WEIGHT;
+        self.spend(self.budget.add_value())?;
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 self.weight += text.len();
@@ -96,6 +116,7 @@ impl<'a> Reader<'a> {
         if anchor != 0 {
             let weight = self.weight - before;
             self.charge(weight)?;
+            self.spend(self.budget.add_tree(&value))?;
             self.anchors.insert(anchor, (value.clone(), weight));
         }
         Ok(value)
@@ -107,6 +128,7 @@ impl<'a> Reader<'a> {
         };
         self.weight += weight;
         self.charge(weight)?;
+        self.spend(self.budget.add_tree(&value))?;
         self.check_depth(level + depth(&value))?;
         Ok(value)
     }
@@ -155,6 +177,7 @@ impl<'a> Reader<'a> {
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
                 _ => return Err(self.error("a key must be text, a number or a boolean")),
             };
+            self.spend(self.budget.add_key(fields.len()))?;
             let field = Place::Field(&place, &key);
             if !is_merge && !written.insert(key.clone()) && self.duplicates.len() < MOST_DUPLICATES {
                 self.duplicates.push(Duplicate { line: self.line, path: field.path() });

@@ -13,6 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hearth_client::write::explain;
 use hearth_types::git_sync::{Protocol, Remote};
+use hearth_types::machine::METADATA_RANGES;
 use hearth_types::{GitSync, text};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -26,7 +27,7 @@ use crate::git_sync::{Settings, Shared};
 
 const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "no_proxy", "NO_PROXY"];
-/// Where one cloud serves its metadata over IPv6. The others' addresses are link-local.
+/// Where one cloud serves its metadata over IPv6.
 const METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 /// The first git that has `http.curloptResolve`.
 const PINNING_GIT: [u32; 2] = [2, 37];
@@ -200,12 +201,16 @@ async fn read_secret(shared: &Shared, sync: &GitSync) -> Result<Keys> {
 
 fn judge(address: IpAddr, settings: &Settings) -> Result<()> {
     let (is_link_local, is_machine) = match address {
-        IpAddr::V4(address) => {
-            (address.is_link_local(), settings.cluster_ranges.iter().any(|range| range.contains(&address)))
-        }
+        IpAddr::V4(address) => (
+            METADATA_RANGES.iter().any(|range| range.contains(&address)),
+            settings.cluster_ranges.iter().any(|range| range.contains(&address)),
+        ),
         IpAddr::V6(address) => (address.is_unicast_link_local() || address == METADATA, false),
     };
-    ensure!(!is_link_local, "{address} is a link-local address, which is never fetched from");
+    ensure!(
+        !is_link_local,
+        "{address} is a link-local address or that of a metadata service, which is never fetched from"
+    );
     ensure!(!is_machine, "{address} is the address of a Machine; use the URL of its App");
     ensure!(
         settings.allows_local || !(address.is_loopback() || address.is_unspecified()),

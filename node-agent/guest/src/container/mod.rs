@@ -3,14 +3,16 @@
 //! It is the daemon's own program under another name. That is small and static, so it starts and forks quickly, and it has one
 //! thread, so its child may do anything before the exec. Standard input is the daemon's listening socket.
 
+mod ids;
 mod overlay;
 mod privileges;
 mod root;
 mod seccomp;
+mod storage;
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,13 +23,17 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_de
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use serde::{Deserialize, Serialize};
 
+pub use self::ids::{COMMON_IDS, IdMap, RANGES};
 pub use self::overlay::{Overlay, enter_private_mounts};
+pub use self::storage::{HOME, Source, VOLUME_FILES};
 use crate::failure::doing;
-use crate::mounts::{NO_PRIVILEGES, copy_of, furnish};
+use crate::mounts::furnish;
 use crate::protocol::PROGRAM_PATH;
 
 /// The name under which the program is the launcher. Its one argument is the file with the [`Job`].
 pub const LAUNCHER: &str = "hearth-launch";
+/// The name under which it prints what [`Support`] the folder in its one argument has.
+pub const PROBE: &str = "hearth-probe";
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +46,14 @@ pub struct Job {
     /// With no cgroup: where to record which process is PID 1.
     pub head: Option<PathBuf>,
     pub network: PathBuf,
+    /// With none, it stays in the agent's user namespace.
+    pub ids: Option<IdMap>,
+    /// The folder of this run.
+    pub run: PathBuf,
+    /// What has the overlays' upper and work folders.
+    pub home: Source,
+    /// The folders in the host's root that the overlays show.
+    pub host_folders: Vec<String>,
     /// The folder to which the overlays' paths are relative.
     pub layers: PathBuf,
     /// The first is the root.
@@ -48,30 +62,60 @@ pub struct Job {
     pub state: PathBuf,
     /// Paths in the container that are to look empty.
     pub hidden: Vec<String>,
-    /// Each Volume's path in the container, and its folder on the host.
-    pub volumes: Vec<(String, PathBuf)>,
+    /// Each Volume's path in the container, and where it is on the host.
+    pub volumes: Vec<(String, Source)>,
     /// The folders that are to be in memory only.
     pub memory_folders: Vec<String>,
 }
 
+/// How a host can give containers IDs of their own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Support {
+    Mapping,
+    /// Only by changing the owners of files.
+    Shifting,
+    /// Why it has no user namespaces.
+    None(String),
+}
+
+/// It leaves files in `scratch`.
+pub fn probe(scratch: &Path) -> io::Result<()> {
+    let ids = IdMap::default();
+    let support = match ids.create_namespace() {
+        Err(error) => Support::None(error.to_string()),
+        Ok(users) if storage::try_mapped_overlay(scratch, &ids, users.as_fd()).is_ok() => Support::Mapping,
+        Ok(_) => Support::Shifting,
+    };
+    Ok(serde_json::to_writer(io::stdout(), &support)?)
+}
+
 /// Returns once the daemon runs as PID 1 of the container.
+///
+/// The user namespace is entered last, and owns none of the others. So the container's root has no right over its mounts or its network.
 pub fn launch(job: &Path) -> io::Result<()> {
     // A next agent clears up by emptying the cgroup, and must not find us adding to it afterwards.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     close_inherited()?;
     let job: Job = serde_json::from_slice(&doing("read its job", fs::read(job))?)?;
     job.cgroup_doors.iter().try_for_each(|door| doing("join its cgroup", fs::write(door, "0")))?;
+    let users = doing("make its user namespace", job.ids.as_ref().map(IdMap::create_namespace).transpose())?;
     enter_namespaces(&job)?;
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let most = Some(getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES));
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    storage::mount_layers(&job, users.as_ref().map(AsFd::as_fd))?;
+    if let Some(ids) = &job.ids {
+        doing("close its daemon's folder", storage::close_state(&job.state, ids))?;
+        ids.act_as_root()?;
+    }
     std::env::set_current_dir(&job.layers)?;
     job.overlays.iter().try_for_each(Overlay::mount)?;
 
     // Of a failure before the exec, only its number would come back.
     let (mut complaints, complain) = io::pipe()?;
     let prepare = move || {
-        become_init(&job).inspect_err(|error| _ = rustix::io::write(&complain, error.to_string().as_bytes()))
+        become_init(&job, users.as_ref().map(AsFd::as_fd))
+            .inspect_err(|error| _ = rustix::io::write(&complain, error.to_string().as_bytes()))
     };
     // SAFETY: this process has one thread, so no lock is held at the fork.
     let spawned =
@@ -100,18 +144,15 @@ fn enter_namespaces(job: &Job) -> io::Result<()> {
     enter_private_mounts()
 }
 
-fn become_init(job: &Job) -> io::Result<()> {
+fn become_init(job: &Job, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
     if let Some(head) = &job.head {
         // This is still the agent's /proc, with the ID that the agent knows us by.
         let pid = fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(|_| Errno::SRCH)?;
         doing("record its first process", crate::process::record(head, pid))?;
     }
     rustix::process::setsid()?;
-    let volumes = job.volumes.iter().map(|(path, source)| {
-        Ok((path, doing(format_args!("open the Volume for {path}"), copy_of(source, NO_PRIVILEGES))?))
-    });
-    let volumes: Vec<_> = volumes.collect::<io::Result<_>>()?;
+    let volumes = storage::open_volumes(job, users)?;
     root::enter(job)?;
     furnish(volumes.into_iter(), &job.memory_folders)?;
-    doing("give up its privileges", privileges::confine())
+    doing("give up its privileges", privileges::confine(users))
 }

@@ -1,12 +1,13 @@
 //! What a container's root may not do.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use rustix::io::Errno;
-use rustix::process::Gid;
+use rustix::process::{Gid, Uid};
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, capabilities, remove_capability_from_bounding_set, set_capabilities,
-    set_thread_gid, set_thread_groups,
+    CapabilitySet, CapabilitySets, LinkNameSpaceType, capabilities, move_into_link_name_space,
+    remove_capability_from_bounding_set, set_capabilities, set_thread_gid, set_thread_groups, set_thread_uid,
 };
 
 use super::seccomp;
@@ -28,13 +29,18 @@ const KEPT: [CapabilitySet; 12] = [
 ];
 
 /// For good, and for all that the calling process starts. It must have one thread.
-pub fn confine() -> io::Result<()> {
-    set_thread_gid(Gid::ROOT)?;
-    match set_thread_groups(&[]) {
-        // A user namespace that was made without `newgidmap` may not.
-        Ok(()) | Err(Errno::PERM) => {}
-        Err(error) => return Err(error.into()),
+pub fn confine(users: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    match users {
+        // It keeps the one group that lets the daemon into its folder.
+        Some(users) => move_into_link_name_space(users, Some(LinkNameSpaceType::User))?,
+        None => match set_thread_groups(&[]) {
+            // A user namespace that was made without `newgidmap` may not.
+            Ok(()) | Err(Errno::PERM) => {}
+            Err(error) => return Err(error.into()),
+        },
     }
+    set_thread_gid(Gid::ROOT)?;
+    set_thread_uid(Uid::ROOT)?;
     let kept = CapabilitySet::from_iter(KEPT) & capabilities(None)?.permitted;
     // By number, since the kernel may have some that have no name here yet.
     let all = (0..u64::BITS).map(|number| CapabilitySet::from_bits_retain(1 << number));

@@ -2,6 +2,7 @@
 //!
 //! The image is untrusted. Before that step, no path of it is followed: those three are made real folders, and all beneath them is ours.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -12,15 +13,17 @@ use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount_bind, unmount};
 
 use super::Job;
+use super::storage::{HOME, SPOOL};
 use crate::failure::doing;
 use crate::folder;
 use crate::mounts::{NO_PRIVILEGES, attach, copy_of, mount_new};
-use crate::protocol::{PROGRAM_PATH, STATE_PATH};
+use crate::protocol::{PROGRAM_PATH, SPOOL_PATH, STATE_PATH};
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 const ONLY_DATA: MountAttrFlags = NO_PRIVILEGES.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
+const TERMINAL_GROUP: u32 = 5;
 const DEVICES: [(&str, u32, u32); 6] =
     [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
 const LINKS: [(&str, &str); 5] = [
@@ -71,17 +74,23 @@ pub fn enter(job: &Job) -> io::Result<()> {
 
 fn fill_dev(job: &Job) -> io::Result<()> {
     mount_new("tmpfs", "dev", MountFlags::NOSUID, c"mode=755,size=1m")?;
-    let terminals = c"newinstance,ptmxmode=0666,mode=0620,gid=5";
+    let group = job.ids.as_ref().and_then(|ids| ids.on_host(TERMINAL_GROUP)).unwrap_or(TERMINAL_GROUP);
+    let terminals = CString::new(format!("newinstance,ptmxmode=0666,mode=0620,gid={group}"))?;
     let mount_terminals =
         |options| mount_new("devpts", "dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, options);
     // A user with no subordinate IDs has no group 5.
-    mount_terminals(terminals).or_else(|_| mount_terminals(c"newinstance,ptmxmode=0666,mode=0620"))?;
+    mount_terminals(&terminals).or_else(|_| mount_terminals(c"newinstance,ptmxmode=0666,mode=0620"))?;
     mount_new("tmpfs", "dev/shm", INERT, c"mode=1777")?;
     mount_new("mqueue", "dev/mqueue", INERT, c"")?;
     DEVICES.into_iter().try_for_each(make_device)?;
     LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
 
-    let [program, state] = [PROGRAM_PATH, STATE_PATH].map(|path| Path::new(path.trim_start_matches('/')));
+    let [program, state, spool] =
+        [PROGRAM_PATH, STATE_PATH, SPOOL_PATH].map(|path| Path::new(path.trim_start_matches('/')));
+    let spool_on_disk = job.run.join(HOME).join(SPOOL);
+    folder::ensure(&spool_on_disk)?;
+    folder::ensure(spool)?;
+    attach(copy_of(spool_on_disk, ONLY_DATA)?, spool)?;
     folder::ensure(state)?;
     attach(copy_of(&job.state, ONLY_DATA)?, state)?;
     // Read-only, or the workload could rewrite the host's file through /proc/1/exe.

@@ -141,7 +141,8 @@ pub fn run() -> io::Result<()> {
 
 fn serve(listener: Option<UnixListener>) -> io::Result<()> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().on_thread_start(crate::state::give_up_access).build()?.block_on(async {
         let daemon = Arc::new(Daemon::default());
         let (exits, mut termination) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
         // SAFETY: the handler only stores to an atomic.

@@ -104,7 +104,16 @@ impl Supervisor<'_> {
     fn prepare(&self) -> Result<Context, Exit> {
         let bootstrap = self.bootstrap();
         let context = Context::new(&bootstrap, &bootstrap.main.user).map_err(cannot_start)?;
-        setup::prepare(&bootstrap, &context.user).map_err(cannot_start)?;
+        let prepare = || {
+            state::give_up_access();
+            setup::prepare(&bootstrap, &context.user)
+        };
+        let prepared =
+            std::thread::scope(|scope| match std::thread::Builder::new().spawn_scoped(scope, prepare) {
+                Ok(thread) => thread.join().unwrap_or_else(|_| Err("its files could not be written".into())),
+                Err(error) => Err(format!("cannot start a thread: {error}")),
+            });
+        prepared.map_err(cannot_start)?;
         Ok(context)
     }
 
@@ -239,7 +248,10 @@ fn write_log(daemon: &Daemon, write: impl FnOnce(&mut log::Writer)) {
 async fn close_log(daemon: &Daemon) {
     let writer = daemon.log.lock().take();
     if let Some(writer) = writer {
-        let _ = tokio::task::spawn_blocking(move || writer.close()).await;
+        // The runtime's other threads may not enter its folder.
+        let (done, closed) = tokio::sync::oneshot::channel();
+        let _ = std::thread::Builder::new().spawn(move || done.send(writer.close()));
+        let _ = closed.await;
     }
 }
 

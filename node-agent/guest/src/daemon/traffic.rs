@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 /// The kernel gives no word when a connection closes.
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// With no connection for this long, gateways have heard that the Machine is going, or are not using it.
 const QUIET: Duration = Duration::from_millis(100);
 /// Each host has the first address of a subnet with this many, and its gateway dials from that.
@@ -57,10 +58,18 @@ pub fn listening_ports() -> BTreeSet<u16> {
 /// Waits until gateways have finished with `port`.
 pub async fn drained(port: u16) {
     let mut last_seen = Instant::now();
-    while last_seen.elapsed() < QUIET {
-        sleep(CHECK_INTERVAL).await;
+    let mut interval = SHORTEST_INTERVAL;
+    loop {
+        sleep(interval).await;
         if has_connections(port) {
             last_seen = Instant::now();
+            // A look is dear, and a connection that has lasted is likely to last.
+            interval = (interval + interval / 2).min(LONGEST_INTERVAL);
+        } else if last_seen.elapsed() >= QUIET && interval == SHORTEST_INTERVAL {
+            return;
+        } else if interval != SHORTEST_INTERVAL {
+            last_seen = Instant::now();
+            interval = SHORTEST_INTERVAL;
         }
     }
 }

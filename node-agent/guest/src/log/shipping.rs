@@ -1,7 +1,7 @@
 //! Cuts the log into the pieces that the blob store keeps.
 //!
-//! Where a piece starts depends only on the log, so sending one again replaces it and repeats nothing. The last
-//! piece is sent again as it grows, and once more when its segment is known to end with it.
+//! Where a piece starts depends only on the log, so sending one again replaces it and repeats nothing. While the
+//! last piece grows only its end is sent. It is sent whole once it is full, or its segment is known to end with it.
 
 use std::fs::File;
 use std::io;
@@ -24,6 +24,24 @@ pub struct Place {
     /// Its segment was known to end with it.
     #[serde(default)]
     is_last: bool,
+}
+
+/// The end of a piece is sent again with what follows until it is this long, which bounds how many parts a piece has.
+const PART_BYTES: usize = 2048;
+
+impl Place {
+    /// From which byte on this piece is to be sent, if the last one was `sent` from `start` on.
+    pub fn start_after(self, sent: Self, start: usize) -> usize {
+        let is_same =
+            self.segment == sent.segment && self.offset == sent.offset && self.micros == sent.micros;
+        if !is_same || self.is_last || self.length >= PIECE_BYTES || self.length < sent.length {
+            0
+        } else if sent.length >= start + PART_BYTES {
+            sent.length
+        } else {
+            start
+        }
+    }
 }
 
 /// The first piece that has something which was not in `sent` or before it.

@@ -153,17 +153,20 @@ async fn latest_kept(api: &Api, call: &Call, except: Option<String>) -> Result<O
 pub async fn keep(api: &Api, call: &Call, query: &Query, payload: Payload) -> Result<Response> {
     let uid = locate::machine(api, call).await?.uid().filter(|uid| Some(uid.as_str()) == query.text("uid"));
     let uid = uid.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?;
-    let place = query.number("segment")?.zip(query.number("offset")?);
+    // What is added to a piece names that differently, so that no server can take it for the whole piece.
+    let start: u32 = query.number("start")?.unwrap_or(0);
+    let place = query.number("segment")?.zip(query.number(if start == 0 { "offset" } else { "piece" })?);
     let place =
         place.ok_or_else(|| ApiError::bad_request("a piece of a log needs its segment and its offset"))?;
-    if payload.bytes.len() > 2 * log::PIECE_BYTES || u64::from(place.1) >= log::SEGMENT_BYTES {
+    if start as usize + payload.bytes.len() > 2 * log::PIECE_BYTES || u64::from(place.1) >= log::SEGMENT_BYTES
+    {
         return Err(ApiError::too_large(
             "a piece of a log is at most 128 KiB, and starts in the first 4 MiB of its segment",
         ));
     }
     let space = Space::of(&api.cache.read(), &call.namespace)?;
     api.blobs
-        .put_log_piece(Log { space: &space, machine: &call.name, uid: &uid }, place, payload.bytes)
+        .put_log_piece(Log { space: &space, machine: &call.name, uid: &uid }, place, start, payload.bytes)
         .await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -23,7 +23,7 @@ use crate::daemon::Daemon;
 use crate::daemon::descriptor::Descriptor;
 use crate::daemon::launch::Context;
 use crate::daemon::refusal::{Answer, Refused};
-use crate::protocol::STATE_PATH;
+use crate::protocol::SPOOL_PATH;
 
 const MAX_ID_BYTES: usize = 128;
 /// How much of a command is remembered for listings.
@@ -131,7 +131,7 @@ fn context(daemon: &Daemon, request: &Start) -> Answer<Context> {
 
 /// With no name, the workload cannot tamper with it, and nothing is left to clear up.
 fn on_disk() -> io::Result<File> {
-    Ok(rustix::fs::open(Path::new(STATE_PATH), OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR)?
+    Ok(rustix::fs::open(Path::new(SPOOL_PATH), OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR)?
         .into())
 }
 

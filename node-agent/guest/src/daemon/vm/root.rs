@@ -13,7 +13,7 @@ use rustix::mount::{MountAttrFlags, MountFlags, mount_bind, mount_move};
 use crate::failure::doing;
 use crate::folder;
 use crate::mounts::{copy_of, furnish, mount_from, mount_new};
-use crate::protocol::STATE_PATH;
+use crate::protocol::{SPOOL_PATH, STATE_PATH};
 
 /// The image, the machine's own disk, and then its Volumes. Some VMMs list them backwards, and only the image is read-only.
 pub fn find_disks() -> Vec<PathBuf> {
@@ -55,12 +55,15 @@ pub fn enter(memory_folders: &[String], volumes: &[String]) -> io::Result<File> 
     mount_from(image, "ext4", "/image", MountFlags::RDONLY, c"")?;
     // The file behind the disk is sparse, and reads as zeros already.
     mount_from(own, "ext4", "/disk", MountFlags::empty(), c"noinit_itable")?;
-    ["/disk/root", "/disk/work", "/disk/state", STATE_PATH].into_iter().try_for_each(fs::create_dir_all)?;
+    ["/disk/root", "/disk/work", "/disk/state", STATE_PATH, SPOOL_PATH]
+        .into_iter()
+        .try_for_each(fs::create_dir_all)?;
     // With these features off, the upper folder is whole by itself, and can become a layer.
     let layers =
         c"lowerdir=/image,upperdir=/disk/root,workdir=/disk/work,index=off,metacopy=off,redirect_dir=follow";
     mount_new("overlay", "/machine", MountFlags::empty(), layers)?;
     mount_bind("/disk/state", STATE_PATH)?;
+    mount_bind("/disk/state", SPOOL_PATH)?;
 
     let upper = File::open("/disk/root")?;
     std::env::set_current_dir("/machine")?;

@@ -1,0 +1,113 @@
+//! Makes the deletion of a Volume something that can be undone.
+//!
+//! The transaction that removes a Volume with data makes its DeletedVolume, and the one that restores it does the reverse. So the
+//! data always has just one of the two. A restored Volume has its old UID, which is what its host knows the data by.
+
+use hearth_store::Txn;
+use hearth_types::deleted_volume::KEPT_FOR;
+use hearth_types::labels::{RESTORES, VOLUME_FINALIZER};
+use hearth_types::placement::Load;
+use hearth_types::{DeletedVolume, DeletedVolumeSpec, Host, Volume};
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::auth::{self, Access};
+use crate::cache::{Key, Object, State};
+use crate::error::{ApiError, Result};
+use crate::request::Call;
+use crate::wire::raw;
+use crate::{catalog, layout};
+
+fn namespace_uid(state: &State, namespace: &str) -> String {
+    let found = state.get(catalog::of::<Namespace>(), &Key::new("", namespace));
+    found.and_then(|found| found.value()["metadata"]["uid"].as_str().map(String::from)).unwrap_or_default()
+}
+
+/// For the transaction that removes a Volume.
+pub fn keep_data(txn: Txn, state: &State, removed: &Object) -> Txn {
+    let Ok(Volume { metadata, spec, status: Some(status) }) = removed.typed() else { return txn };
+    // Without these it was never made.
+    let (Some(uid), Some(host), Some(used)) = (metadata.uid, status.host, status.used) else { return txn };
+    let namespace = removed.key.namespace();
+    let now = Timestamp::now();
+    let deleted = DeletedVolume {
+        metadata: ObjectMeta {
+            name: Some(uid.clone()),
+            namespace: Some(namespace.into()),
+            uid: Some(uuid::Uuid::new_v4().to_string()),
+            generation: Some(1),
+            creation_timestamp: Some(Time(now)),
+            finalizers: Some(vec![VOLUME_FINALIZER.into()]),
+            ..Default::default()
+        },
+        spec: DeletedVolumeSpec {
+            volume: removed.key.name().into(),
+            namespace_uid: namespace_uid(state, namespace),
+            host,
+            isolation: status.isolation.unwrap_or_default(),
+            size: spec.size,
+            used,
+            labels: metadata.labels.unwrap_or_default(),
+            annotations: metadata.annotations.unwrap_or_default(),
+            expires_at: Some(Time(now + KEPT_FOR)),
+        },
+    };
+    txn.put(
+        layout::object_key(catalog::of::<DeletedVolume>(), &Key::new(namespace, &uid)),
+        raw::encode(&json!(deleted)),
+    )
+}
+
+/// Those who work in a namespace have no say over the data of an earlier one of the same name.
+pub fn may_decide_on(state: &State, call: &Call, deleted: &Object) -> Result<()> {
+    let is_of_this_namespace =
+        deleted.value()["spec"]["namespaceUid"] == namespace_uid(state, &call.namespace);
+    let everywhere = Access {
+        verb: "delete",
+        group: hearth_types::GROUP,
+        resource: "deletedvolumes",
+        ..Access::default()
+    };
+    if is_of_this_namespace || call.identity.is_ours() || auth::allows(state, &call.identity, &everywhere) {
+        return Ok(());
+    }
+    let why = "it is of an earlier namespace of this name, so this takes the right to delete DeletedVolumes in all namespaces";
+    Err(ApiError::forbidden(catalog::of::<DeletedVolume>(), deleted.key.name(), why))
+}
+
+/// For a new Volume. If it names a DeletedVolume, it takes that one's place.
+pub fn restore(txn: Txn, state: &State, call: &Call, key: &Key, volume: &mut Value) -> Result<Txn> {
+    let annotations = volume.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+    let Some(Value::String(name)) = annotations.and_then(|annotations| annotations.remove(RESTORES)) else {
+        return Ok(txn);
+    };
+    let deleted_volumes = catalog::of::<DeletedVolume>();
+    let found =
+        state.get(deleted_volumes, &Key::new(key.namespace(), &name)).filter(|found| !found.is_deleting);
+    let found = found.ok_or_else(|| ApiError::not_found(deleted_volumes, &name))?;
+    may_decide_on(state, call, &found)?;
+    let DeletedVolumeSpec { host, isolation, size: least, used, .. } = found.typed::<DeletedVolume>()?.spec;
+
+    let refuse = |why: String| Err(ApiError::forbidden(call.resource, key.name(), why));
+    let size = Volume::deserialize(&*volume).map_err(ApiError::internal)?.spec.size;
+    if size.bytes() < least.bytes() {
+        return refuse(format!("its size must be at least the {least} that it had"));
+    }
+    let Some(home) = state.get(catalog::of::<Host>(), &Key::new("", &host)) else {
+        return refuse(format!(
+            "its data is on the Host {host}, which was deleted; let that join again first"
+        ));
+    };
+    if !Load::of_volume(&size).fits_in(home.typed::<Host>()?.capacity() - state.load(&host)) {
+        return refuse(format!("its host {host} does not have {size} of disk unreserved"));
+    }
+    let change =
+        json!({"metadata": {"uid": name}, "status": {"host": host, "isolation": isolation, "used": used}});
+    json_patch::merge(volume, &change);
+    let txn = super::unchanged(txn, deleted_volumes, &found)
+        .delete(layout::object_key(deleted_volumes, &found.key));
+    Ok(super::rewritten(txn, state, &layout::host_guard(&host)))
+}

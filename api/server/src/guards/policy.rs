@@ -1,0 +1,140 @@
+//! Holds what is written in a namespace to its NamespacePolicy.
+//!
+//! What can be seen in the object is refused here, with its path. The rest, such as the base of a build, only the Machine's host can
+//! see. So each Placement carries the policy, and that has the last word.
+
+use hearth_store::Txn;
+use hearth_types::machine::{HOST_IMAGE, Isolation};
+use hearth_types::validation::Problems;
+use hearth_types::{
+    App, Duration, Image, Machine, NamespacePolicy, NamespacePolicySpec, Placement, Snapshot, Task,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::auth::Identity;
+use crate::cache::{Key, State};
+use crate::catalog::{self, Resource};
+use crate::error::{ApiError, Result};
+use crate::layout;
+use crate::request::Call;
+
+/// Where a kind says what its Machines are to be, and what it calls their image there.
+fn template_of(resource: &Resource) -> Option<(&'static str, &'static str)> {
+    if resource.is::<Machine>() {
+        Some(("/spec", "image"))
+    } else if resource.is::<App>() || resource.is::<Task>() {
+        Some(("/spec/template", "image"))
+    } else if resource.is::<Image>() {
+        Some(("/spec", "from"))
+    } else if resource.is::<Snapshot>() {
+        Some(("/status/source", "image"))
+    } else {
+        None
+    }
+}
+
+pub fn uses_host_image(resource: &Resource, object: &Value) -> bool {
+    template_of(resource)
+        .and_then(|(path, image)| object.pointer(path)?.get(image))
+        .is_some_and(|image| image == HOST_IMAGE)
+}
+
+/// `stored` is `None` on creation. Only what the write changes is judged, so what a later policy forbids can still be looked after.
+pub fn enforce(
+    txn: Txn,
+    state: &State,
+    call: &Call,
+    object: &mut Value,
+    stored: Option<&Value>,
+) -> Result<Txn> {
+    let is_new_placement = call.resource.is::<Placement>() && stored.is_none();
+    if call.subresource.is_some()
+        || call.resource.is::<Snapshot>()
+        || !(is_new_placement || template_of(call.resource).is_some())
+    {
+        return Ok(txn);
+    }
+    let policies = catalog::of::<NamespacePolicy>();
+    let key = Key::new("", &call.namespace);
+    let found = state.get(policies, &key);
+    let policy = match &found {
+        Some(found) => found.typed::<NamespacePolicy>()?.spec,
+        None => NamespacePolicySpec::default(),
+    };
+    let mut problems = Problems::default();
+    if is_new_placement && policy != NamespacePolicySpec::default() {
+        object["spec"]["policy"] = json!(policy);
+    }
+    if !call.identity.is_ours() {
+        judge_template(&policy, call, object, stored, &mut problems);
+    }
+    if call.resource.is::<Machine>() && !matches!(call.identity, Identity::Part("app")) {
+        limit_lifetime(&policy, call, object, stored, &mut problems);
+    }
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    problems.into_result().map_err(|problems| ApiError::invalid(call.resource, name, &problems))?;
+    Ok(txn.check(layout::object_key(policies, &key), found.map(|found| found.revision)))
+}
+
+fn judge_template(
+    policy: &NamespacePolicySpec,
+    call: &Call,
+    object: &Value,
+    stored: Option<&Value>,
+    problems: &mut Problems,
+) {
+    let Some((path, image)) = template_of(call.resource) else { return };
+    let field = |name: &str| format!("{}.{name}", path[1..].replace('/', "."));
+    let uses_host = |object: &Value| uses_host_image(call.resource, object);
+    if uses_host(object)
+        && !stored.is_some_and(uses_host)
+        && let Err(why) = policy.check_host_image(&call.namespace)
+    {
+        problems.forbidden(field(image), why);
+    }
+    // An Image that names none may run nothing at all, and a Snapshot's Machine has the Snapshot's.
+    let isolation_of = |object: &Value| {
+        let template = object.pointer(path)?;
+        let has_default = !call.resource.is::<Image>() && template["snapshotRef"].is_null();
+        Isolation::deserialize(&template["isolation"]).ok().or(has_default.then(Isolation::default))
+    };
+    if let Some(isolation) = isolation_of(object)
+        && stored.and_then(isolation_of) != Some(isolation)
+        && let Err(why) = policy.check_isolation(&call.namespace, isolation)
+    {
+        problems.forbidden(field("isolation"), why);
+    }
+}
+
+fn limit_lifetime(
+    policy: &NamespacePolicySpec,
+    call: &Call,
+    machine: &mut Value,
+    stored: Option<&Value>,
+    problems: &mut Problems,
+) {
+    let Some(longest) = &policy.max_lifetime else { return };
+    let lifetime_of = |machine: &Value| {
+        Duration::deserialize(&machine["spec"]["lifetime"]["max"]).ok().map(|max| max.get())
+    };
+    let wanted = lifetime_of(machine);
+    let had = stored.map(lifetime_of);
+    // One that had no end, or a later one, has lost nothing to this write.
+    if had.is_some_and(|had| had.is_none_or(|had| wanted.is_some_and(|wanted| wanted <= had))) {
+        return;
+    }
+    match wanted {
+        Some(wanted) if wanted <= longest.get() => {}
+        Some(_) if !call.identity.is_ours() => {
+            let why = format_args!("the NamespacePolicy {} allows at most {longest}", call.namespace);
+            problems.forbidden("spec.lifetime.max", why);
+        }
+        // Never shorter than it had, which could delete it at once.
+        None if had.flatten() > Some(longest.get()) => {
+            machine["spec"]["lifetime"]["max"] =
+                stored.map(|stored| stored["spec"]["lifetime"]["max"].clone()).into();
+        }
+        _ => machine["spec"]["lifetime"]["max"] = json!(longest),
+    }
+}
