@@ -33,6 +33,7 @@ mod overload;
 mod restarts;
 mod results;
 mod rollouts;
+mod safety;
 mod sandbox;
 mod scheduling;
 mod stack;

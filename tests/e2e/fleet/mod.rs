@@ -7,6 +7,7 @@ mod failures;
 mod load;
 mod rig;
 pub mod services;
+mod tunnel;
 mod working;
 
 pub use self::computer::TESTER;
