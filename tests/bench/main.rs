@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed unwrap is a failed run")]
 
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../e2e/fleet/computer.rs"]
+mod computer;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
@@ -18,6 +21,7 @@ mod processes;
 mod sandbox;
 mod scale;
 mod simulated;
+mod tunnel;
 mod versus;
 mod workload;
 
@@ -29,7 +33,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Names the part to run. `isolated` runs this program again with arguments of its own, so it cannot be one of those.
 const PART: &str = "HEARTH_BENCH";
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("node", versus::node::measure),
     ("control", versus::control::measure),
     ("growth", scale::growth::measure),
@@ -39,6 +43,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("sandbox", sandbox::measure),
     ("deploy", deploy::measure),
     ("gateway", gateway::measure),
+    ("tunnel", tunnel::measure),
     ("sync", git_sync::measure),
     ("dashboard", dashboard),
     ("microvm", microvm::measure),
