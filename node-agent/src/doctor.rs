@@ -62,7 +62,7 @@ pub fn examine(data_folder: &Path) -> Vec<Check> {
         Ok(()) => Check::passed("disk limits", "containers and their Volumes are held to their sizes"),
         Err(why) => Check::warning(
             "disk limits",
-            format!("containers and their Volumes are not held to their sizes: {why}"),
+            format!("a container that writes too much is stopped, and gets no ENOSPC: {why}"),
             if is_root { "sudo modprobe loop && sudo apt-get install e2fsprogs" } else { "" },
         ),
     };

@@ -90,3 +90,13 @@ pub fn digest_name(parts: &[&[u8]]) -> String {
     }
     hex::encode(&hash.finish().as_ref()[..12])
 }
+
+/// What a folder takes of its disk. `du` copes with any depth, and with files that come and go.
+pub async fn measure(folder: &Path) -> Result<u64> {
+    let mut du = tokio::process::Command::new("du");
+    let output =
+        du.args(["-skx", "--"]).arg(folder).kill_on_drop(true).output().await.context("cannot run du")?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let kib: u64 = printed.split_whitespace().next().context("du gave no size")?.parse()?;
+    Ok(kib << 10)
+}

@@ -174,6 +174,7 @@ pub async fn run(
     tasks.spawn(volume::supervise(node.clone()));
     tasks.spawn(volume::deleted::supervise(node.clone()));
     tasks.spawn(disk::guard::run(node.clone()));
+    tasks.spawn(disk::meter::run(node.clone()));
     tasks.spawn(image::eviction::run(node.clone(), config.eviction));
     tasks.spawn(machine::supervise(node.clone(), records.into_iter().map(|(uid, _)| uid).collect()));
     tokio::select! {

@@ -4,7 +4,7 @@ use hearth_testbed::isolated;
 use serde_json::json;
 
 use crate::deploy::assert_says;
-use crate::harness::{Cluster, Registry, Store, until};
+use crate::harness::{Cluster, Mounted, Registry, Store, until};
 
 crate::on_both_stores!(a_container_is_confined, the_memory_limit_holds, an_image_with_no_libc_runs);
 
@@ -34,14 +34,14 @@ for name, attempt in attempts.items():
     except OSError as error:
         print(name, errno.errorcode[error.errno])
 print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith(("CapEff", "CapBnd", "Seccomp:"))))
-print(sorted(name for name in os.listdir("/proc") if name.isdigit()), socket.gethostname())
+print([name for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()], socket.gethostname())
 "#;
 
 fn a_container_is_confined(store: Store) {
     let cluster = Cluster::up(store);
     let expected = "unshare EPERM\nuser namespace EPERM\nio_uring EPERM\nclone3 ENOSYS\nmknod EPERM\nraw socket EPERM\n\
                     sysctl EROFS\ndaemon's memory EACCES\ndaemon's program EROFS\nfifo works\n\
-                    00000000a00405fb 00000000a00405fb 2\n['1', '2'] inside\n";
+                    00000000a00405fb 00000000a00405fb 2\n['1'] inside\n";
     assert_eq!(cluster.run("inside", json!({"command": ["python3", "-c", ATTEMPTS]})), expected);
 }
 
@@ -133,7 +133,7 @@ fn limits_reach_the_cgroup_and_cannot_be_raised_from_inside() {
             cluster.run("limited", json!({"command": ["sh", "-c", script], "resources": resources})),
             "25000\n33554432\n"
         );
-        assert_eq!(cluster.wait_for("limited", "Succeeded")["unenforced"], json!(["disk"]));
+        assert_eq!(cluster.wait_for("limited", "Succeeded")["unenforced"], json!(null));
     });
 }
 
@@ -175,9 +175,10 @@ fn the_host_image_shows_programs_and_nothing_else_of_the_host() {
 #[test]
 fn a_disk_of_absurd_depth_is_still_erased() {
     isolated(|| {
+        let _hidden = Mounted::over_loop_devices();
         let cluster = Cluster::up(Store::Embedded);
         let script =
-            "import os\nos.chdir('/dev/.hearth/state')\nfor _ in range(30000): os.mkdir('d'); os.chdir('d')";
+            "import os\nos.chdir('/dev/.hearth/spool')\nfor _ in range(30000): os.mkdir('d'); os.chdir('d')";
         cluster.run("deep", json!({"command": ["python3", "-c", script], "resources": {"memory": "512Mi"}}));
         cluster.kubectl("delete machine deep");
         assert_eq!(cluster.disks().len(), 0);

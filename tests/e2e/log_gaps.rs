@@ -176,15 +176,17 @@ fn a_full_disk_and_a_power_cut_leave_marked_logs_and_whole_files() {
             |line: &str| line.len() == 99 || line.starts_with(MARKER) || ["start", "after"].contains(&line);
         assert!(log.lines().all(is_whole), "{log}");
 
-        // A copy of the loop file is what a power cut would leave. The sync of an empty file commits the journal.
+        // A copy of the loop file is what a power cut would leave. The sync of an empty file commits a journal.
         let folder = scratch("folder");
         for number in 0..40 {
             fs::write(folder.join(number.to_string()), "whole\n").unwrap();
         }
-        cluster.hearth(&format!("cp {} talker:/many", folder.display()));
+        eventually("it has room again", || {
+            cluster.try_hearth(&format!("cp {} talker:/many", folder.display()))
+        });
         cluster.hearth(&format!("cp {}/0 talker:/one", folder.display()));
         output(cluster.hearth_command("cp talker:/one").arg(machines.join("fetched"))).unwrap();
-        cluster.exec("talker", "printf 'never on dis' >/dev/shm/say");
+        cluster.exec("talker", "touch /commit; sync /commit; printf 'never on dis' >/dev/shm/say");
         shell("touch \"$0/commit\"; sync \"$0/commit\"; cp --sparse=always disk cut");
         cluster.down();
         shell("umount \"$0\"; mount -o loop cut \"$0\"");

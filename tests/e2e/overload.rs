@@ -97,20 +97,20 @@ fn input_past_each_limit_is_refused_and_leaves_memory_flat() {
             (1..40).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}]\n", level - 1)),
         );
         let copies = Value::from_iter(
-            (0..9000).map(|n| json!({"op": "copy", "from": "/data", "path": format!("/data/{n}")})),
+            (0..4000).map(|n| json!({"op": "copy", "from": "/data", "path": format!("/data/{n}")})),
         );
         let finalizers = Value::from_iter((0..20_000).map(|n| format!("a.test/{n}")));
         let cases = [
-            ("apply-patch+yaml", format!("k0: &k0 text\n{aliases}"), 400, "3 MiB"),
+            ("apply-patch+yaml", format!("k0: &k0 text\n{aliases}"), 400, "6 MiB"),
             ("apply-patch+yaml", "[".repeat(1_000_000), 400, "100"),
             ("merge-patch+json", r#"{"a":"#.repeat(200_000), 400, "limit of 100"),
             ("merge-patch+json", " ".repeat(4 << 20), 413, "3 MiB"),
             ("json-patch+json", copies.to_string(), 413, "3 MiB"),
             (
                 "json-patch+json",
-                json!(vec![json!({"op": "remove", "path": "/a"}); 10_001]).to_string(),
+                json!(vec![json!({"op": "remove", "path": "/a"}); 5001]).to_string(),
                 413,
-                "10000",
+                "5000",
             ),
             (
                 "strategic-merge-patch+json",

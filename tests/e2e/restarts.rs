@@ -70,7 +70,9 @@ fn kill_9_at_any_point_of_a_start_runs_a_command_at_most_once_and_leaks_nothing(
         let api = cluster.api();
         // Six starts are in flight, each at its own point, when one of them has got this far.
         for (round, sign) in
-            ["record.json", "state", "run/guest.sock", "disk", "run/root", "state/log.0"].iter().enumerate()
+            ["record.json", "state", "run/guest.sock", "disk.ext4", "run/root", "state/log.0"]
+                .iter()
+                .enumerate()
         {
             let before = cluster.disks();
             let template = json!({"image": "host", "command": ["sh", "-c", "echo ran"]});
@@ -165,7 +167,7 @@ fn a_machine_that_the_store_does_not_know_is_stopped_and_its_disk_kept() {
             |events| events.contains("stopped default/late"),
         );
         assert_eq!(servers(), [""; 0]);
-        assert_eq!(fs::read_to_string(cluster.disks()[0].join("disk/root/result")).unwrap(), "work\n");
+        assert_eq!(crate::harness::read_from_disk(&cluster.disks()[0], "result"), "work\n");
 
         cluster.kill();
         fs::remove_file(&store).unwrap();

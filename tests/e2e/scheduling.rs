@@ -158,7 +158,7 @@ fn a_silent_host_gets_no_machines_and_a_live_one_stays_ready() {
             || cluster.kubectl("get events"),
             |events| events.contains("stopped default/stayer"),
         );
-        assert!(cluster.disk_of("stayer").join("disk").exists());
+        assert!(cluster.disk_of("stayer").join("disk.ext4").exists());
         until(
             "it has registered again",
             || api.get(&format!("{HOSTS}/host-1")),

@@ -32,7 +32,7 @@ const withKey = {
 };
 
 const OBJECTS = [
-  namespace("shop"),
+  ...namespace("shop"),
   app("storefront", { replicas: 4, expose: {}, template: sized(server, "500m", "512Mi") }, shop),
   app("checkout", { replicas: 2, expose: {}, template: sized(server, "1", "1Gi") }, shop),
   app("search", { replicas: 1, template: sized(busy, "2", "3Gi") }, shop),

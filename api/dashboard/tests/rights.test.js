@@ -30,7 +30,7 @@ scenario(
   "what a user cannot see is not said to be absent, and comes and goes with their rights",
   async (page) => {
     await cluster.apply(
-      namespace("shop"),
+      ...namespace("shop"),
       binding(user("clerk"), "view", "shop"),
       app("web", { replicas: 0 }),
     );

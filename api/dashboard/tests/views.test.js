@@ -89,7 +89,7 @@ scenario("an Image shows its build log and the step that failed", async (page) =
 
 scenario("the keyboard finds objects, and the address holds the view", async (page) => {
   await cluster.apply(
-    namespace("team"),
+    ...namespace("team"),
     pending("apple", { namespace: "team" }),
     pending("pear", { namespace: "team" }),
     pending("applet"),
@@ -125,7 +125,7 @@ scenario("the keyboard finds objects, and the address holds the view", async (pa
 
 scenario("a user who may only view one namespace gets a working page", async (page) => {
   await cluster.apply(
-    namespace("shop"),
+    ...namespace("shop"),
     binding({ kind: "User", name: "ada" }, "view", "shop"),
     pending("hidden"),
   );

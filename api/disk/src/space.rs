@@ -75,10 +75,10 @@ mod tests {
             free_bytes: free_mib << 20,
             free_files,
         };
-        assert!(disk(255, 1 << 20).is_under_pressure(false));
+        assert!(disk(1023, 1 << 20).is_under_pressure(false));
         assert!(disk(50_000, 10).is_under_pressure(false));
-        assert!(!disk(300, 1 << 20).is_under_pressure(false));
-        assert!(disk(300, 1 << 20).is_under_pressure(true));
-        assert!(!disk(512, 1 << 20).is_under_pressure(true));
+        assert!(!disk(1200, 1 << 20).is_under_pressure(false));
+        assert!(disk(1200, 1 << 20).is_under_pressure(true));
+        assert!(!disk(2048, 1 << 20).is_under_pressure(true));
     }
 }

@@ -85,7 +85,10 @@ fn input_past_a_limit_is_refused() {
     for level in 1..30 {
         bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9));
     }
-    assert!(refusal(bomb).contains("limit of 3 MiB"));
+    assert!(refusal(bomb).contains("limit of 6 MiB"));
+    let copies = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(40));
+    assert!(refusal(copies).contains("limit of 3 MiB"));
+    assert!(refusal(format!("- [{}]", "a, ".repeat(300_000))).contains("limit of 200,000 parts"));
     assert!(refusal("- ".repeat(5000)).contains("limit of 100 levels"));
     assert!(
         refusal(format!("{}1{}", "{\"a\":".repeat(110), "}".repeat(110))).contains("limit of 100 levels")

@@ -95,7 +95,12 @@ pub async fn run(node: Arc<Node>) {
     }
 }
 
-async fn stop(node: &Node, uid: &Uid, record: &Record, why: &str) {
+/// Whether it runs, and has not been stopped already.
+pub(super) fn can_stop(folder: &Folder, record: &Record) -> bool {
+    record.cgroup.is_some() && folder.run().exists() && why_stopped(folder).is_none()
+}
+
+pub(super) async fn stop(node: &Node, uid: &Uid, record: &Record, why: &str) {
     let Some(cgroup) = &record.cgroup else { return };
     // A short link takes no block.
     let _ = std::os::unix::fs::symlink(why, node.ledger.folder(uid).run().join(STOPPED));
@@ -166,7 +171,7 @@ impl Guard {
         let mut culprits = Vec::new();
         for (uid, record) in node.ledger.inspect_all()? {
             let folder = node.ledger.folder(&uid);
-            if record.cgroup.is_none() || !folder.run().exists() || why_stopped(&folder).is_some() {
+            if !can_stop(&folder, &record) {
                 continue;
             }
             let files = files_of(node, &folder, &record);

@@ -1,11 +1,12 @@
 //! Containers' disks and Volumes, each held to its size. Later releases must read both of their forms.
 //!
 //! One called NAME is the folder NAME in the filesystem `NAME.ext4`. Where the host cannot mount such a file it is a plain folder
-//! NAME, with no limit. A folder is moved into a filesystem when it is next used on a host that can.
+//! NAME, which is measured ([`meter`]). A folder is moved into a filesystem when it is next used on a host that can.
 
 mod device;
 pub mod filesystem;
 pub mod guard;
+pub mod meter;
 pub mod room;
 pub mod survey;
 
@@ -13,7 +14,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use hearth_guest::container::Source;
@@ -103,7 +104,7 @@ impl Opened {
     }
 }
 
-/// Why this host cannot hold containers to a size, if it cannot.
+/// Why this host cannot give containers filesystems of their own, if it cannot.
 pub fn check_support() -> Result<()> {
     ensure!(!is_rootless() && rustix::process::geteuid().is_root(), "that takes root");
     device::check_support().context("this host has no loop devices")?;
@@ -127,13 +128,17 @@ pub struct Disks {
     stocks: Mutex<VecDeque<Stock>>,
     /// No filesystem of this agent's is larger.
     largest: AtomicU64,
+    /// False if every container's files are known to be in filesystems.
+    may_have_folders: AtomicBool,
 }
 
 impl Disks {
     pub async fn open(agent_folder: &Path) -> Result<Arc<Self>> {
+        let has_limits = check_support().is_ok();
         let disks = Self {
             agent_folder: agent_folder.canonicalize()?,
-            has_limits: check_support().is_ok(),
+            has_limits,
+            may_have_folders: AtomicBool::new(true),
             stocks: Mutex::default(),
             largest: AtomicU64::new(u64::MAX),
         };
@@ -155,7 +160,7 @@ impl Disks {
     pub async fn open_for_use(self: &Arc<Self>, storage: &Storage, size: u64) -> Result<Opened> {
         let disks = self.clone();
         let storage = storage.clone();
-        threads::blocking(move || {
+        let opened = threads::blocking(move || {
             let opened = if disks.has_limits && !storage.exists() {
                 disks.create(&storage, size)?
             } else {
@@ -168,7 +173,12 @@ impl Disks {
             }
             Ok(opened)
         })
-        .await
+        .await?;
+        if opened.mount.is_none() {
+            meter::admit(&opened.storage, size).await?;
+            self.may_have_folders.store(true, Ordering::Relaxed);
+        }
+        Ok(opened)
     }
 
     /// It is on disk once its home has been synced.
@@ -179,7 +189,10 @@ impl Disks {
             .iter_mut()
             .find(|stock| stock.size == size)
             .and_then(|stock| stock.spare.take());
-        let (file, mount) = ready.map_or_else(|| self.make_spare(size), Ok)?;
+        let (file, mount) = match ready {
+            Some(spare) if spare.0.exists() => spare,
+            _ => self.make_spare(size)?,
+        };
         file.persist(storage.file()).map_err(|failure| failure.error)?;
         Ok(Opened { storage: storage.clone(), mount: Some(mount) })
     }
@@ -196,6 +209,8 @@ impl Disks {
         // Many first machines at once wait for one filesystem to be made.
         static MAKING: Mutex<()> = Mutex::new(());
         let _turn = MAKING.lock();
+        // Someone who needs room may have removed them.
+        self.stocks.lock().retain(|stock| stock.blank.exists());
         if let Some(stock) = self.stocks.lock().iter().find(|stock| stock.size == size) {
             return Ok(stock.blank.clone());
         }
@@ -244,6 +259,10 @@ impl Disks {
     }
 }
 
+fn with_leeway(bytes: u64) -> u64 {
+    bytes + (bytes / 10).min(MOST_LEEWAY)
+}
+
 fn copy_into_filesystem(storage: &Storage, size: u64) -> Result<()> {
     let survey = Survey::of(&storage.folder())?;
     room::require(&storage.home, survey.bytes)?;
@@ -251,7 +270,7 @@ fn copy_into_filesystem(storage: &Storage, size: u64) -> Result<()> {
     let partial = tempfile::TempPath::try_from_path(storage.file().with_extension("partial"))?;
     // After a crash, the last one may still be on its way out of the kernel.
     let _ = fs::remove_file(&partial);
-    filesystem::create(&partial, size.max(needed + (needed / 10).min(MOST_LEEWAY)))?;
+    filesystem::create(&partial, size.max(with_leeway(needed)))?;
     let mount = Mount::open(&partial, 0)?;
     files::copy_tree(&storage.folder(), &mount.path().join(storage.name))?;
     rustix::fs::syncfs(File::open(mount.path())?)?;

@@ -163,8 +163,10 @@ impl Worker {
             format!("moving {what} to a filesystem of its own"),
         ));
         if let Err(error) = self.node.disks.limit(storage, size).await {
-            let message = format!("{what} is not held to its size, since it could not be moved: {error:#}");
-            self.node.events.warning(reporter::about(placement), "NotLimited", message);
+            let message = format!(
+                "{what} could not be moved to a filesystem of its own, so the Machine is stopped if it writes too much: {error:#}"
+            );
+            self.node.events.warning(reporter::about(placement), "NotMoved", message);
         }
     }
 

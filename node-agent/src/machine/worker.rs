@@ -22,7 +22,7 @@ use super::shipper::Shipper;
 use super::{bootstrap, microvm, recovery, reporter};
 use crate::Node;
 use crate::cgroup::Cgroup;
-use crate::disk::{Storage, guard};
+use crate::disk::{Storage, guard, meter};
 use crate::guest::Guest;
 use crate::ledger::{Entry, Folder, Life, Record, Uid};
 use crate::microvm::GuestFailure;
@@ -284,8 +284,8 @@ impl Worker {
             return unenforced;
         }
         let volumes = self.record.volumes.iter().map(|volume| self.node.volumes.storage(volume));
-        let is_folder = |storage: Storage| !storage.has_limit() && storage.exists();
-        if !self.node.disks.has_limits || volumes.chain([self.folder().storage()]).any(is_folder) {
+        let is_unlimited = |storage: Storage| !storage.has_limit() && meter::limit_of(&storage).is_none();
+        if self.record.life == Life::Started && volumes.chain([self.folder().storage()]).any(is_unlimited) {
             unenforced.push("disk");
         }
         if self.record.life == Life::Started && self.record.ids.is_none() {

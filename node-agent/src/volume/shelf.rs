@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hearth_guest::container::VOLUME_FILES;
 use hearth_types::machine::Isolation;
 use tokio::sync::watch;
@@ -164,22 +164,9 @@ impl Volumes {
         threads::blocking(move || files::replace(&path, writer.as_bytes(), 0o600, Survives::PowerLoss)).await
     }
 
-    /// In whole MiB. `du` copes with any depth, and with files that come and go.
+    /// In whole MiB.
     pub async fn measure(&self, volume: &Uid) -> Result<u64> {
-        let mut du = tokio::process::Command::new("du");
-        let output = du
-            .args(["-skx", "--"])
-            .arg(self.folder(volume))
-            .kill_on_drop(true)
-            .output()
-            .await
-            .context("cannot run du")?;
-        let kib: u64 = String::from_utf8_lossy(&output.stdout)
-            .split_whitespace()
-            .next()
-            .context("du gave no size")?
-            .parse()?;
-        Ok(kib >> 10 << 20)
+        Ok(files::measure(&self.folder(volume)).await? >> 20 << 20)
     }
 
     pub async fn until_free(&self, volume: &Uid) {

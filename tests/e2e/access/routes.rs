@@ -20,14 +20,14 @@ const SIGNED_IN: &[(&str, &str)] = &[
 const VIEWER: &[(&str, &str)] = &[
     (
         "get list watch",
-        "apps machines tasks images volumes snapshots gitsyncs placements servicenames pods services configmaps events serviceaccounts",
+        "apps machines tasks images volumes deletedvolumes snapshots gitsyncs placements servicenames pods services configmaps events serviceaccounts",
     ),
     (
         "get",
         "apps/status machines/status tasks/status images/status volumes/status snapshots/status namespaces namespaces/status",
     ),
     ("get", "apps/scale apps/logs machines/log pods/log"),
-    ("get", "machines/usage gitsyncs/status"),
+    ("get", "machines/usage gitsyncs/status namespacepolicies"),
 ];
 /// What it creates is judged by its content too, which `nodes` tests.
 const NODE: &[(&str, &str)] =
@@ -54,7 +54,7 @@ fn routes(admin: &Caller) -> Vec<Route> {
                 if entry["namespaced"] == true { "namespaces/default/" } else { "" }
             );
             let object = match plural {
-                "namespaces" => "default",
+                "namespaces" | "namespacepolicies" => "default",
                 "hosts" => "host-1",
                 _ => "box",
             };

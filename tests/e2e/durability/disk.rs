@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use hearth_testbed::{eventually, isolated, run};
+use hearth_testbed::{Daemon, eventually, isolated, run};
 use serde_json::{Value, json};
 
 use super::{message, reason};
@@ -14,7 +14,7 @@ use crate::harness::{Cluster, Mounted, Store, binary, http_get, until};
 const HOST: &str = "/apis/hearth.dev/v1/hosts/host-1";
 
 #[test]
-fn on_a_disk_that_a_machine_keeps_full_hearth_starts_explains_keeps_results_and_deletes() {
+fn on_a_disk_that_is_kept_full_hearth_starts_explains_keeps_results_and_deletes() {
     isolated(|| {
         let mut cluster = Cluster::new(Store::Embedded, 7443, "up --name host-1 --vmm none --disk 100Gi");
         run(&["mount", "-t", "tmpfs", "-o", "size=200m,mode=700", "tmpfs", cluster.data.to_str().unwrap()]);
@@ -29,8 +29,19 @@ fn on_a_disk_that_a_machine_keeps_full_hearth_starts_explains_keeps_results_and_
             cluster.on_host(&format!("kill -USR1 $(pgrep -f '^sh -c : {name};')"))
         };
         cluster.create_machine(
-            "hog",
-            json!({"command": ["sh", "-c", "while :; do cat /dev/zero >> /big 2>&-; sleep 0.2; done"]}),
+            "large",
+            json!({"command": ["sh", "-c", "head -c 60M /dev/zero > /big; sync; echo done; sleep 1000"]}),
+        );
+        until(
+            "it has written",
+            || cluster.try_hearth("logs large").unwrap_or_default(),
+            |log| log == "done\n",
+        );
+        // No machine can fill it, but another program of the host can.
+        let mut hog = std::process::Command::new("sh");
+        let hog = Daemon::spawn(
+            hog.args(["-c", "while :; do cat /dev/zero >> big 2>&-; sleep 0.2; done"])
+                .current_dir(&cluster.data),
         );
 
         let api = cluster.api();
@@ -62,7 +73,9 @@ fn on_a_disk_that_a_machine_keeps_full_hearth_starts_explains_keeps_results_and_
         cluster.on_host("kill -9 $(for daemon in $(pgrep -x guest); do pgrep -P $daemon >/dev/null || echo $daemon; done)");
         cluster.start();
         cluster.wait_for("unseen", "Succeeded");
-        cluster.hearth("delete machine hog");
+        cluster.hearth("delete machine large");
+        drop(hog);
+        fs::remove_file(cluster.data.join("big")).unwrap();
         until("there is room", || api.get(HOST)["status"].take(), |status| reason(status) == "Ready");
         assert_eq!(cluster.shell("later", "echo ran"), "ran\n");
 
@@ -72,7 +85,7 @@ fn on_a_disk_that_a_machine_keeps_full_hearth_starts_explains_keeps_results_and_
             |log| log.contains("later"),
         );
         assert!(audit.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{audit}");
-        assert!(audit.lines().any(|line| line.contains("delete") && line.contains("hog")), "{audit}");
+        assert!(audit.lines().any(|line| line.contains("delete") && line.contains("large")), "{audit}");
         cluster.down();
         drop(disk);
         fs::write(cluster.data.join("lock"), "").unwrap();

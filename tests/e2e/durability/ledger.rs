@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::message;
 use crate::deploy::assert_says;
-use crate::harness::{Cluster, Store, http_get, until};
+use crate::harness::{Cluster, Store, http_get, read_from_disk, until};
 
 #[test]
 fn a_damaged_or_newer_record_stalls_its_machine_and_nothing_is_erased_or_run_again() {
@@ -33,7 +33,7 @@ fn a_damaged_or_newer_record_stalls_its_machine_and_nothing_is_erased_or_run_aga
         let events = || cluster.kubectl("get events --field-selector involvedObject.name=once");
         until("the finished one has a warning", events, |events| events.contains("RecordUnreadable"));
         assert_eq!(cluster.read("machines", "once")["status"]["phase"], "Succeeded");
-        assert_eq!(fs::read_to_string(once.join("disk/root/runs")).unwrap(), "ran\n");
+        assert_eq!(read_from_disk(&once, "runs"), "ran\n");
         assert_eq!(cluster.hearth("logs once"), "");
 
         cluster.down();
@@ -88,8 +88,11 @@ fn a_machine_whose_disk_is_gone_says_so_and_goes_on_once_it_is_back() {
             cluster.kubectl("get machines -l hearth.dev/app -o jsonpath={..metadata.name}")
         };
         let first = replicas(&cluster);
-        let gone =
-            [cluster.disk_of("no-folder"), cluster.disk_of("no-disk").join("disk"), cluster.disk_of(&first)];
+        let gone = [
+            cluster.disk_of("no-folder"),
+            cluster.disk_of("no-disk").join("disk.ext4"),
+            cluster.disk_of(&first),
+        ];
         let aside = |index: usize| cluster.data.join(format!("aside-{index}"));
         let moves: Vec<_> = gone.iter().enumerate().map(|(index, path)| (path, aside(index))).collect();
         cluster.down();

@@ -129,7 +129,7 @@ fn an_object_that_cannot_be_read_is_not_taken_for_gone() {
 }
 
 #[test]
-fn a_volume_is_erased_only_once_every_other_finalizer_has_let_go() {
+fn a_volume_goes_only_once_every_other_finalizer_has_let_go() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         for name in ["held", "free"] {
@@ -140,22 +140,17 @@ fn a_volume_is_erased_only_once_every_other_finalizer_has_let_go() {
             );
         }
         cluster.kubectl(r#"patch volume held --type=json -p [{"op":"add","path":"/metadata/finalizers/-","value":"example.com/backup"}]"#);
-        let files = || {
-            cluster.on_host(&format!(
-                "find '{}' -name file | wc -l",
-                cluster.data.join("node/volumes").display()
-            ))
-        };
+        let deleted = || cluster.kubectl("get deletedvolumes -o jsonpath={..volume}").split(' ').count();
         cluster.kubectl("delete volume held --wait=false");
         cluster.kubectl("delete volume free");
         assert_says(
             super::message(&cluster.wait_until("volumes", "held", "Terminating")),
             &["example.com/backup"],
         );
-        assert_eq!(files(), "1\n");
+        assert_eq!(deleted(), 1);
         cluster
             .kubectl(r#"patch volume held --type=merge -p {"metadata":{"finalizers":["hearth.dev/data"]}}"#);
         cluster.kubectl("wait --for=delete volume/held");
-        assert_eq!(files(), "0\n");
+        assert_eq!(deleted(), 2);
     });
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::computer::TESTER;
 use super::rig::{Fleet, OURS, web};
-use crate::harness::{Caller, object, until};
+use crate::harness::{Caller, machine_folders, object, until};
 
 /// Each host has 1 CPU, and each Machine takes a tenth of that. The work asks for more than there is.
 const ROOM: usize = 10;
@@ -176,11 +176,7 @@ fn after_kills_partitions_and_restarts_the_fleet_has_lost_and_doubled_and_leaked
         fleet.hearth("delete machines --all");
         until(
             "nothing is left on any host",
-            || {
-                Vec::from_iter(
-                    fleet.nodes.iter().flat_map(|node| node.data.join("node/machines").read_dir().unwrap()),
-                )
-            },
+            || Vec::from_iter(fleet.nodes.iter().flat_map(|node| machine_folders(&node.data))),
             Vec::is_empty,
         );
         assert_eq!(links(), 0);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::load::Load;
 use super::rig::{Fleet, OURS, web};
 use crate::deploy::assert_says;
-use crate::harness::until;
+use crate::harness::{machine_folders, until};
 
 fn with_web() -> Fleet {
     let fleet = Fleet::start();
@@ -211,7 +211,7 @@ fn a_start_that_a_host_fails_is_tried_on_another() {
         let noted = &fleet.get(&format!("{OURS}/machines/job"))["metadata"]["annotations"];
         assert_eq!(noted["hearth.dev/failed-on"], "a,b");
         for node in &fleet.nodes[..2] {
-            assert_eq!(std::fs::read_dir(node.data.join("node/machines")).unwrap().count(), 0);
+            assert_eq!(machine_folders(&node.data).len(), 0);
             assert_eq!(node.machine_links(), 0);
         }
     });

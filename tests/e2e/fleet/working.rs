@@ -295,7 +295,7 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
         // As a reboot leaves it.
         node.kill();
         let uid = cluster.kubectl("get machine there -o jsonpath={.metadata.uid}");
-        first.shell(&format!("kill -9 $(find /sys/fs/cgroup -path '*/{uid}/cgroup.procs' -exec cat {{}} + 2>/dev/null | sort -u); nft flush ruleset; ip link delete hearth-vx"));
+        first.shell(&format!("kill -9 $(find /sys/fs/cgroup -path '*/{uid}/cgroup.procs' -exec cat {{}} + 2>/dev/null | sort -u); nft flush ruleset; ip link delete hearth-vxw; pkill -9 -xf 'hearth wireguard' --ns $$ --nslist net || ip link delete hearth-wg"));
         let mut node = Program::start(hearth_on(&first, &data, "node --vmm none"));
         let restarts = || cluster.wait_for("there", "Running")["restarts"].take();
         until("it has started again", restarts, |count| *count == 1);

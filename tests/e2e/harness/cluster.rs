@@ -373,9 +373,7 @@ impl Cluster {
 
     /// The folders that the agent has for machines.
     pub fn disks(&self) -> Vec<PathBuf> {
-        let mut folders = entries(&self.data.join("node/machines"));
-        folders.retain(|folder| !folder.ends_with(".scratch"));
-        folders
+        machine_folders(&self.data)
     }
 
     /// The folder of one of them.
@@ -392,12 +390,38 @@ impl Cluster {
     }
 }
 
+/// A file that the container with this folder has written, read as the manual says. It must not be running.
+pub fn read_from_disk(folder: &Path, file: &str) -> String {
+    let place = scratch("disk");
+    output(Command::new("mount").args(["-o", "loop,ro"]).args([&folder.join("disk.ext4"), &place]))
+        .expect("a mount");
+    let disk = Mounted(place);
+    fs::read_to_string(disk.0.join("disk/root").join(file)).expect("the file")
+}
+
+/// Dropping it unmounts it, though an agent may still have a spare disk there.
 pub struct Mounted(pub PathBuf);
+
+impl Mounted {
+    /// Makes this test's host one that has none, and whose containers so have plain folders.
+    pub fn over_loop_devices() -> Self {
+        let script = "mknod $0 c 0 1; mount --bind $0 /dev/loop-control";
+        output(Command::new("sh").args(["-ec", script]).arg(scratch("dev").join("closed"))).expect("a mount");
+        Self("/dev/loop-control".into())
+    }
+}
 
 impl Drop for Mounted {
     fn drop(&mut self) {
-        let _ = Command::new("umount").arg(&self.0).status();
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
     }
+}
+
+/// Those in this data folder.
+pub fn machine_folders(data: &Path) -> Vec<PathBuf> {
+    let mut folders = entries(&data.join("node/machines"));
+    folders.retain(|folder| !folder.ends_with(".scratch"));
+    folders
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {

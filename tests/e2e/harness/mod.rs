@@ -9,7 +9,9 @@ mod registry;
 
 pub use self::api::{Api, Watch};
 pub use self::caller::Caller;
-pub use self::cluster::{Cluster, Mounted, Store, binary, http_get, object, until};
+pub use self::cluster::{
+    Cluster, Mounted, Store, binary, http_get, machine_folders, object, read_from_disk, until,
+};
 pub use self::emulated_host::EmulatedHost;
 pub use self::isolation::{as_microvm, guest_kernel, in_microvm};
 pub use self::registry::Registry;

@@ -31,6 +31,7 @@ spec:
 fn helm_installs_upgrades_rolls_back_and_uninstalls() {
     isolated(|| {
         let (cluster, home) = (Cluster::up(Store::Embedded), scratch("helm"));
+        cluster.create("NamespacePolicy", "shop", serde_json::json!({"hostImage": true}));
         fs::create_dir_all(home.join("chart/templates")).unwrap();
         fs::write(home.join("chart/Chart.yaml"), "apiVersion: v2\nname: web\nversion: 1.0.0\n").unwrap();
         fs::write(home.join("chart/values.yaml"), "program: python3\n").unwrap();

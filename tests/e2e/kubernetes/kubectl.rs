@@ -207,7 +207,7 @@ fn every_field_of_hearths_kinds_is_explained_and_both_discoveries_agree() {
         );
         assert_eq!(
             (ours.len(), Vec::from_iter(ours.iter().flat_map(|(name, schema)| unexplained(schema, name)))),
-            (10, Vec::new())
+            (13, Vec::new())
         );
 
         let asked = cluster.kubectl_command("get apps -v 6").output().unwrap().stderr;

@@ -55,8 +55,7 @@ pub const KINDS: [Kind; 7] = [
         name: "App",
         content: |random| {
             let env = items(random, |name, random| json!({"name": name, "value": pick(random, &["1", "2"])}));
-            let mut template =
-                json!({"image": "host", "command": [pick(random, &["true", "true", "false"])], "env": env});
+            let mut template = json!({"image": "busybox", "command": [pick(random, &["true", "true", "false"])], "env": env});
             // Never absent: Kubernetes fails an apply that empties a struct which another manager made.
             template["resources"] = json!({pick(random, &["memory", "disk"]): pick(random, &["1Gi", "2Gi"])});
             json!({"spec": {"replicas": pick(random, &[2, 2, 3]), "template": template}})

@@ -52,7 +52,10 @@ fn a_guest_that_panics_or_falls_silent_fails_and_shows_its_console() {
         assert_failed(&cluster, "silent", &["gave no answer within 1s", "about to hang"]);
 
         // No emulated kernel boots this quickly.
-        cluster.create_machine("slow", json!({"sandbox": true, "resources": {"cpu": "2", "memory": "2Gi"}}));
+        cluster.create_machine(
+            "slow",
+            json!({"sandbox": true, "resources": {"cpuLimit": "2", "memory": "2Gi"}}),
+        );
         assert_failed(&cluster, "slow", &["gave no answer within 1s"]);
     });
 }

@@ -74,6 +74,31 @@ fn a_volume_is_held_to_its_size_and_can_grow() {
 }
 
 #[test]
+fn with_no_loop_devices_a_writer_is_stopped_with_a_reason_and_keeps_its_data() {
+    isolated(|| {
+        let _hidden = Mounted::over_loop_devices();
+        let cluster = Cluster::up(Store::Embedded);
+        cluster.create("Volume", "data", json!({"size": "16Mi"}));
+        cluster.create_sandbox("modest", json!({"resources": {"disk": "16Mi"}}));
+        let overrun = |file: &str| format!("head -c 40M /dev/zero >{file}; sleep 1000");
+        cluster.create_machine(
+            "disk",
+            json!({"command": ["sh", "-c", overrun("/big")], "resources": {"disk": "16Mi"}}),
+        );
+        cluster.create_machine("volume", with_volume(&overrun("/data/big")));
+        assert_says(&cluster.wait_for("disk", "GuestFailed").to_string(), &["more than its `disk`"]);
+        assert_says(&cluster.wait_for("volume", "GuestFailed").to_string(), &["more than its size"]);
+        assert_eq!(cluster.wait_for("modest", "Running")["unenforced"], json!(null));
+
+        cluster.create_machine("reader", with_volume("du -m /data/big"));
+        assert_says(&cluster.wait_for("reader", "StartFailed").to_string(), &["holds 40Mi", "raise"]);
+        cluster.create("Volume", "data", json!({"size": "64Mi"}));
+        cluster.wait_for("reader", "Succeeded");
+        assert_eq!(cluster.hearth("logs reader"), "40\t/data/big\n");
+    });
+}
+
+#[test]
 #[ignore = "slow: hack/test --full runs it"]
 fn sizes_hold_on_xfs() {
     isolated(|| {

@@ -55,6 +55,8 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
             ("kubeconfig alice", ""),
             ("token create", ""),
             ("top", ""),
+            ("revoke --user alice", ""),
+            ("volume restore absent", "not_found"),
             ("drain absent", "not_found"),
             ("backup /absent/file", "local_io"),
             ("restore README.md", "failed"),

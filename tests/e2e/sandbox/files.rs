@@ -122,9 +122,7 @@ fn a_file_of_several_gibibytes_is_copied_with_flat_memory() {
 }
 
 fn a_full_disk_is_named_keeps_the_old_file_and_still_lets_commands_run() {
-    let mut cluster = Cluster::up(Store::Embedded);
-    // A container shares its host's filesystem, and a microVM has its own.
-    let small = (!in_microvm()).then(|| cluster.limit_disk("96M"));
+    let cluster = Cluster::up(Store::Embedded);
     cluster.create_sandbox("box", json!({"resources": {"disk": "96Mi"}}));
     cluster.exec("box", "echo old > /file");
     let said =
@@ -140,6 +138,4 @@ fn a_full_disk_is_named_keeps_the_old_file_and_still_lets_commands_run() {
         cluster.exec("box", "cat /file; seq 100000 | tail -n 1; rm /ballast; ls -A / | grep hearth || true"),
         "old\n100000\n"
     );
-    cluster.down();
-    drop(small);
 }

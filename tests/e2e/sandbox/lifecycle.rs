@@ -33,7 +33,11 @@ fn a_suspended_machine_stands_still_also_over_a_restart_and_goes_on_where_it_was
 
     let memory = if in_microvm() { "its memory is saved on disk" } else { "its memory stays resident" };
     assert!(cluster.hearth("suspend box").contains(memory));
-    let file = cluster.disks()[0].join(if in_microvm() { "disk/data" } else { "disk/root/count" });
+    let file = if in_microvm() {
+        cluster.disks()[0].join("disk/data")
+    } else {
+        format!("/proc/{}/root/count", run(&["pgrep", "-x", "guest"]).trim()).into()
+    };
     let written = || fs::metadata(&file).map(|file| (file.len(), file.modified().unwrap())).unwrap();
     let (frozen, status) = (written(), cluster.wait_for("box", "Suspended"));
     assert_eq!(
@@ -105,16 +109,16 @@ fn a_finished_machine_says_why_it_will_not_run_and_delete_wins_from_every_state(
 
 fn teardown_goes_on_past_a_failed_step_and_says_what_is_left() {
     let cluster = with_box(json!({}));
-    let file = cluster.disks()[0].join("disk/stuck").display().to_string();
-    fs::write(&file, "").unwrap();
+    let file = cluster.disks()[0]
+        .join(if crate::harness::in_microvm() { "disk/stuck" } else { "disk.ext4" })
+        .display()
+        .to_string();
+    run(&["touch", &file]);
     run(&["chattr", "+i", &file]);
     let (said, links) = (cluster.try_hearth("delete machine box"), run(&["ip", "link"]));
     let refused = cluster.try_hearth("suspend box");
     run(&["chattr", "-i", &file]);
-    assert!(
-        said.as_ref().is_err_and(|said| said.contains("its disk (") && said.contains("stuck")),
-        "{said:?}"
-    );
+    assert!(said.as_ref().is_err_and(|said| said.contains("its disk (") && said.contains(&file)), "{said:?}");
     assert!(!links.contains("hth") && refused.unwrap_err().contains("being deleted"));
     cluster.kubectl("wait --for=delete machine/box --timeout=90s");
 }

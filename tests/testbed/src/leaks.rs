@@ -48,10 +48,10 @@ fn firewall() -> String {
     run(&["nft", "--stateless", "list", "ruleset"])
 }
 
-/// Loop devices belong to no namespace, so ours are told by their files.
+/// Loop devices belong to no namespace, so ours are told by their files. An agent that runs keeps spares.
 fn loop_files() -> String {
     let ours = crate::isolation::folder();
     let devices = fs::read_dir("/sys/block").expect("/sys").flatten();
     let files = devices.filter_map(|device| fs::read_to_string(device.path().join("loop/backing_file")).ok());
-    files.filter(|file| Path::new(file).starts_with(&ours)).collect()
+    files.filter(|file| Path::new(file).starts_with(&ours) && !file.contains("/.scratch/")).collect()
 }

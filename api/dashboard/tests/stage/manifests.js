@@ -22,7 +22,11 @@ export const pending = (name, metadata) =>
 export const app = (name, spec, metadata) =>
   own("App", name, { template: shell("exec sleep 1000"), ...spec }, metadata);
 
-export const namespace = (name) => ({ apiVersion: "v1", kind: "Namespace", metadata: { name } });
+/** One that may use the image `host`. */
+export const namespace = (name) => [
+  { apiVersion: "v1", kind: "Namespace", metadata: { name } },
+  own("NamespacePolicy", name, { hostImage: true }),
+];
 
 export const binding = (subject, role, place = "default") => ({
   apiVersion: "rbac.authorization.k8s.io/v1",

@@ -9,7 +9,7 @@ use super::strategic;
 use crate::catalog::Resource;
 use crate::error::{ApiError, Result};
 
-const MAX_OPERATIONS: usize = 10_000;
+const MAX_OPERATIONS: usize = 5000;
 
 pub enum Patch {
     Merge(Value),
