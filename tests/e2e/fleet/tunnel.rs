@@ -186,10 +186,10 @@ fn the_kernels_wireguard_is_used_where_there_is_one() {
         let host = EmulatedHost::boot(&["ip"]);
         let second = "ip netns add a; ip link add lan type veth peer eth0 netns a; ip address add 192.0.2.1/24 dev lan
             ip link set lan up; ip -n a address add 192.0.2.2/24 dev eth0; ip -n a link set eth0 up; ip -n a link set lo up";
-        host.shell(&format!("set -e; mkdir -p /var/run; {second}")).unwrap();
+        host.shell(&format!("set -e; mkdir -p /run; {second}")).unwrap();
         let cluster = Cluster::up_in(host, "busybox", "--vmm none --advertise 192.0.2.1");
         let line = cluster.on_host("hearth token create");
-        let on_a = "nsenter -n/var/run/netns/a";
+        let on_a = "nsenter -n/run/netns/a";
         cluster.on_host(&format!(
             "{on_a} {} --name a --vmm none --data-dir /node >/tmp/node.log 2>&1 &",
             line.trim()

@@ -198,11 +198,11 @@ fn a_volume_and_a_disk_of_the_release_that_are_over_their_size_keep_all_their_fi
         cluster.kubectl("create namespace shop");
         cluster.kubectl("create namespace idle");
         cluster.create_sandbox("shop/box", json!({}));
-        cluster.create("Volume", "data", json!({"size": "8Mi"}));
+        cluster.create("Volume", "data", json!({"size": "16Mi"}));
         let volumes = json!([{"name": "data", "path": "/data"}]);
         cluster.create_sandbox(
             "box",
-            json!({"restart": "Always", "volumes": volumes, "resources": {"disk": "8Mi"}}),
+            json!({"restart": "Always", "volumes": volumes, "resources": {"disk": "16Mi"}}),
         );
         let make = "for at in /data /root; do head -c 40M /dev/urandom >$at/big; chown 99999:7 $at/big; ln $at/big $at/same; done";
         let look = "md5sum /data/big /root/big; stat -c %u:%g:%h:%Y /data/big /root/big";

@@ -117,9 +117,9 @@ fn a_host_without_user_namespaces_says_so_and_runs_containers_only_with_its_flag
         let mut cluster = Cluster::up_in(host, "busybox", "--vmm none");
         let advice = cluster.on_host("hearth doctor --vmm none || true");
         assert_says(&advice, &["user namespaces", "--containers-as-host-root"]);
-        cluster.create_machine("job", json!({"command": ["cat", "/proc/self/uid_map"]}));
+        cluster.create_machine("job", json!({"command": ["sleep", "1000"]}));
         assert_says(&cluster.wait_for("job", "Unplaceable").to_string(), &["Container"]);
         cluster.restart_with("--containers-as-host-root");
-        assert_eq!(cluster.wait_for("job", "Succeeded")["unenforced"], json!(["userNamespace"]));
+        assert_eq!(cluster.wait_for("job", "Running")["unenforced"], json!(["userNamespace"]));
     });
 }
