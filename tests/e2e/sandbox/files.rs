@@ -84,7 +84,9 @@ fn peak_memory(status: &str) -> u64 {
 
 fn copy_with_flat_memory(mebibytes: u32) {
     let (cluster, here) = (
-        with_box(json!({"resources": {"memory": if in_microvm() { "128Mi" } else { "64Mi" }}})),
+        with_box(
+            json!({"resources": {"memory": if in_microvm() { "128Mi" } else { "64Mi" }, "disk": "5Gi"}}),
+        ),
         scratch("large"),
     );
     let (original, copy) =
