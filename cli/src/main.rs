@@ -141,9 +141,6 @@ enum Command {
     Limits,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-    /// Run one more scheduler against a server
-    #[command(hide = true)]
-    Scheduler(objects::Connection),
     #[command(hide = true, name = hearth_agent::SHIM_COMMAND)]
     Shim { run: PathBuf },
     #[command(hide = true, name = hearth_agent::rootless::HOLD_COMMAND)]
@@ -227,11 +224,6 @@ fn run(command: Command) -> Result<Done> {
             ask(stopped.stop_machines())
         }
         Command::Server(server) => serve(server.run()),
-        Command::Scheduler(connection) => serve(async {
-            let site = hearth_types::Site { domain: "localhost".into(), port: 7080 };
-            hearth_controllers::run_scheduler(connection.open().await?.client, site).await;
-            Ok(Value::Null)
-        }),
         Command::Node(node) => serve(node.run()),
         Command::Gateway(gateway) => serve(gateway.run()),
         Command::Token(token) => ask(token.run()),

@@ -7,22 +7,25 @@
 //! The Host's agent marks it ready again. When most hosts are silent at once, the fault is taken to be ours, and none is marked.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use hearth_client::events::Recorder;
-use hearth_client::watch::{Change, changes};
+use hearth_client::watch::Change;
 use hearth_client::write;
+use hearth_types::clock;
 use hearth_types::host::LEASE_DURATION;
 use hearth_types::labels::{HOST_LEASE_NAMESPACE, PROBED_AT};
 use hearth_types::{Host, Outcome};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
+
+use crate::framework::{Collection, Controller, Manager, Next, Pass};
 
 /// A host that is well renews its Lease well within this.
 const LATE: Duration = Duration::from_secs(7);
@@ -34,14 +37,14 @@ const SUSPECT: Duration = Duration::from_secs(9);
 const FEWEST_FOR_A_MAJORITY: usize = 3;
 
 struct Watched {
-    host: Host,
+    host: Arc<Host>,
     heard: Instant,
     /// When it will have been silent for too long.
     deadline: Instant,
 }
 
 impl Watched {
-    fn new(host: Host) -> Self {
+    fn new(host: Arc<Host>) -> Self {
         let heard = Instant::now();
         Self { host, heard, deadline: heard + LEASE_DURATION }
     }
@@ -52,9 +55,8 @@ impl Watched {
     }
 }
 
+/// What has been heard of the hosts, and what follows from that. It does no I/O.
 struct Judge {
-    client: Client,
-    events: Recorder,
     ready: HashMap<String, Watched>,
     /// What each Lease last said. A probe changes a Lease too, and that is no sign of its host.
     renewals: HashMap<String, Option<Timestamp>>,
@@ -65,30 +67,124 @@ struct Judge {
     was_our_fault: bool,
 }
 
-pub async fn run(client: Client, events: Recorder) {
-    let mut hosts = changes::<Host>(Api::all(client.clone()), Config::default());
-    let mut leases =
-        changes::<Lease>(Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), Config::default());
-    let mut judge = Judge {
-        client,
-        events,
+enum Step {
+    /// Make the write that the most silent host owes.
+    Probe {
+        host: String,
+        due: Instant,
+    },
+    MarkSilent(Vec<Arc<Host>>),
+    /// These are due, but so many are silent that the fault is taken to be ours.
+    Spare {
+        hosts: Vec<Arc<Host>>,
+        silent: usize,
+        all: usize,
+    },
+    Wait(Option<Instant>),
+}
+
+struct Health {
+    hosts: Api<Host>,
+    leases: Collection<Lease>,
+    events: Recorder,
+    judge: Mutex<Judge>,
+}
+
+pub fn add(manager: &mut Manager) {
+    let judge = Judge {
         ready: HashMap::new(),
         renewals: HashMap::new(),
         vouched_for: Instant::now(),
         answered: Instant::now(),
         was_our_fault: false,
     };
-    loop {
-        judge.was_our_fault &= judge.ready.values().any(|watched| watched.heard.elapsed() >= SUSPECT);
-        let is_verdict_due = judge.ready.values().any(|watched| watched.deadline <= judge.vouched_for);
-        let next_probe = judge.next_probe();
-        tokio::select! {
-            biased;
-            Some(change) = leases.next() => judge.see_lease(change),
-            Some(change) = hosts.next() => judge.see_host(change),
-            () = std::future::ready(()), if is_verdict_due => judge.give_verdicts().await,
-            () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => judge.probe().await,
+    let hosts = Api::all(manager.client("health").kube());
+    let health = Health {
+        hosts,
+        leases: manager.collection("health"),
+        events: manager.events(),
+        judge: Mutex::new(judge),
+    };
+    manager
+        .add("health", health)
+        .on_change::<Host>(|this, change| {
+            this.judge.lock().see_host(change);
+            vec![()]
+        })
+        // This only ever puts the next step off.
+        .on_change::<Lease>(|this, change| {
+            this.judge.lock().see_lease(change);
+            Vec::new()
+        });
+}
+
+impl Controller for Health {
+    type Key = ();
+
+    async fn reconcile(self: Arc<Self>, (): ()) -> Pass {
+        let step = self.judge.lock().plan(Instant::now());
+        match step {
+            Step::Wait(until) => return Ok(Next::after(until.map(|until| until - Instant::now()))),
+            Step::Probe { host, due } => self.probe(&host, due).await,
+            Step::MarkSilent(hosts) => {
+                for host in hosts {
+                    if let Err(error) = self.mark_silent(&host).await {
+                        tracing::warn!(
+                            "cannot mark the Host {} as silent: {}",
+                            host.name_any(),
+                            write::explain(&error)
+                        );
+                    }
+                }
+            }
+            Step::Spare { hosts, silent, all } => {
+                let message = format!(
+                    "{silent} of {all} hosts are silent at once, so nothing is replaced; delete the Hosts that will not return"
+                );
+                hosts
+                    .iter()
+                    .for_each(|host| self.events.warning(host.object_ref(&()), "MostHostsSilent", &message));
+            }
         }
+        Ok(Next::After(Duration::ZERO))
+    }
+}
+
+impl Health {
+    /// The deadline runs from when the write was due, so a process that has stood still fails too.
+    async fn probe(&self, host: &str, due: Instant) {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {PROBED_AT: clock::now().to_string()}}}));
+        let write = async {
+            let written =
+                self.leases.api(HOST_LEASE_NAMESPACE).patch(host, &PatchParams::default(), &patch).await;
+            // Once our watch shows it, we have also heard every renewal that came before.
+            write::unless_gone(self.leases.shown(written).await)
+        };
+        let deadline = due + PROBE_DEADLINE;
+        let answer = timeout_at(deadline, write).await;
+        let answered = Instant::now();
+        let mut judge = self.judge.lock();
+        if matches!(answer, Ok(Ok(()))) && answered <= deadline {
+            judge.vouched_for = due;
+            judge.answered = answered;
+        } else {
+            tracing::debug!(
+                "this server was held up, or the store took no write, so no host counts as silent"
+            );
+            judge.start_all_again();
+        }
+    }
+
+    async fn mark_silent(&self, host: &Host) -> kube::Result<()> {
+        let message = format!(
+            "its agent has been silent for {LEASE_DURATION:?}; start Hearth there, or delete the Host if it will not return"
+        );
+        let outcome = Outcome::reconciling(hearth_types::host::UNREACHABLE, message);
+        let mut status = host.status.clone().unwrap_or_default();
+        status.conditions = outcome.conditions(&status.conditions, status.observed_generation, clock::now());
+        write::status(&self.hosts, &host.metadata, &status).await?;
+        self.events.warning(host.object_ref(&()), &outcome.reason, outcome.message);
+        Ok(())
     }
 }
 
@@ -97,12 +193,14 @@ impl Judge {
         self.ready.values_mut().for_each(Watched::hear);
     }
 
-    fn see_lease(&mut self, change: Change<Lease>) {
+    fn see_lease(&mut self, change: &Change<Arc<Lease>>) {
         let renewal = |lease: &Lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0);
+        let is_of_host = |lease: &Lease| lease.metadata.namespace.as_deref() == Some(HOST_LEASE_NAMESPACE);
         match change {
+            Change::Put(lease) | Change::Gone(lease) if !is_of_host(lease) => {}
             Change::Put(lease) => {
-                let before = self.renewals.insert(lease.name_any(), renewal(&lease));
-                if before != Some(renewal(&lease))
+                let before = self.renewals.insert(lease.name_any(), renewal(lease));
+                if before != Some(renewal(lease))
                     && let Some(watched) = self.ready.get_mut(&lease.name_any())
                 {
                     watched.hear();
@@ -110,58 +208,45 @@ impl Judge {
             }
             // It was we who could not hear.
             Change::Reset(all) => {
-                self.renewals = all.iter().map(|lease| (lease.name_any(), renewal(lease))).collect();
+                let leases = all.iter().filter(|lease| is_of_host(lease));
+                self.renewals = leases.map(|lease| (lease.name_any(), renewal(lease))).collect();
                 self.start_all_again();
             }
             Change::Gone(lease) => drop(self.renewals.remove(&lease.name_any())),
         }
     }
 
-    fn see_host(&mut self, change: Change<Host>) {
+    fn see_host(&mut self, change: &Change<Arc<Host>>) {
         match change {
             Change::Reset(all) => {
-                let ready = all.into_iter().filter(Host::is_ready);
-                self.ready = ready.map(|host| (host.name_any(), Watched::new(host))).collect();
+                let ready = all.iter().filter(|host| host.is_ready());
+                self.ready = ready.map(|host| (host.name_any(), Watched::new(host.clone()))).collect();
             }
             Change::Put(host) if host.is_ready() => match self.ready.get_mut(&host.name_any()) {
-                Some(watched) => watched.host = host,
-                None => drop(self.ready.insert(host.name_any(), Watched::new(host))),
+                Some(watched) => watched.host = host.clone(),
+                None => drop(self.ready.insert(host.name_any(), Watched::new(host.clone()))),
             },
             Change::Put(host) | Change::Gone(host) => drop(self.ready.remove(&host.name_any())),
         }
     }
 
-    fn most_silent(&self) -> Option<&Watched> {
-        self.ready.values().min_by_key(|watched| watched.heard)
-    }
-
-    fn next_probe(&self) -> Option<Instant> {
-        Some((self.most_silent()?.heard + LATE).max(self.vouched_for + PROBE_INTERVAL).max(self.answered))
-    }
-
-    /// Makes the write that the most silent host owes. The deadline runs from when that was due, so a process that has stood
-    /// still fails too.
-    async fn probe(&mut self) {
-        let Some(due) = self.next_probe() else { return };
-        let Some(name) = self.most_silent().map(|watched| watched.host.name_any()) else { return };
-        let leases = Api::<Lease>::namespaced(self.client.clone(), HOST_LEASE_NAMESPACE);
-        let patch =
-            Patch::Merge(json!({"metadata": {"annotations": {PROBED_AT: Timestamp::now().to_string()}}}));
-        let deadline = due + PROBE_DEADLINE;
-        let answer = timeout_at(deadline, leases.patch(&name, &PatchParams::default(), &patch)).await;
-        let answered = Instant::now();
-        if answer.is_ok_and(|answer| write::unless_gone(answer).is_ok()) && answered <= deadline {
-            self.vouched_for = due;
-            self.answered = answered;
+    fn plan(&mut self, now: Instant) -> Step {
+        self.was_our_fault &= self.ready.values().any(|watched| now - watched.heard >= SUSPECT);
+        if self.ready.values().any(|watched| watched.deadline <= self.vouched_for) {
+            return self.give_verdicts(now);
+        }
+        let Some(most_silent) = self.ready.values().min_by_key(|watched| watched.heard) else {
+            return Step::Wait(None);
+        };
+        let due = (most_silent.heard + LATE).max(self.vouched_for + PROBE_INTERVAL).max(self.answered);
+        if due <= now {
+            Step::Probe { host: most_silent.host.name_any(), due }
         } else {
-            tracing::debug!(
-                "this server was held up, or the store took no write, so no host counts as silent"
-            );
-            self.start_all_again();
+            Step::Wait(Some(due))
         }
     }
 
-    async fn give_verdicts(&mut self) {
+    fn give_verdicts(&mut self, now: Instant) -> Step {
         let all = self.ready.len();
         let silent =
             self.ready.values().filter(|watched| watched.heard + SUSPECT <= self.vouched_for).count();
@@ -169,40 +254,16 @@ impl Judge {
         // It has been mended, perhaps a moment ago, and the last hosts are still on their way back.
         let is_just_mended = self.was_our_fault && !is_our_fault;
         self.was_our_fault = is_our_fault;
-        for Watched { host, deadline, .. } in self.ready.values_mut() {
-            let is_due = *deadline <= self.vouched_for;
-            if is_due && is_our_fault {
-                let message = format!(
-                    "{silent} of {all} hosts are silent at once, so nothing is replaced; delete the Hosts that will not return"
-                );
-                self.events.warning(host.object_ref(&()), "MostHostsSilent", message);
-            } else if is_due
-                && !is_just_mended
-                && let Err(error) = mark_silent(&self.client, &self.events, host).await
-            {
-                tracing::warn!(
-                    "cannot mark the Host {} as silent: {}",
-                    host.name_any(),
-                    write::explain(&error)
-                );
+        let mut hosts = Vec::new();
+        for watched in self.ready.values_mut() {
+            let is_due = watched.deadline <= self.vouched_for;
+            if is_due && !is_just_mended {
+                hosts.push(watched.host.clone());
             }
             if is_due || is_our_fault || is_just_mended {
-                *deadline = Instant::now() + LEASE_DURATION;
+                watched.deadline = now + LEASE_DURATION;
             }
         }
+        if is_our_fault { Step::Spare { hosts, silent, all } } else { Step::MarkSilent(hosts) }
     }
-}
-
-async fn mark_silent(client: &Client, events: &Recorder, host: &Host) -> kube::Result<()> {
-    let outcome = Outcome::reconciling(
-        hearth_types::host::UNREACHABLE,
-        format!(
-            "its agent has been silent for {LEASE_DURATION:?}; start Hearth there, or delete the Host if it will not return"
-        ),
-    );
-    let mut status = host.status.clone().unwrap_or_default();
-    status.conditions = outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
-    write::status(&Api::<Host>::all(client.clone()), &host.metadata, &status).await?;
-    events.warning(host.object_ref(&()), &outcome.reason, outcome.message);
-    Ok(())
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
+use hearth_types::clock;
 use hearth_types::fleet::LEADER;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
-use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Result};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -71,7 +71,7 @@ async fn claim(api: &Api<Lease>, id: &str, seen: Option<&Lease>) -> Result<Lease
     let spec = Some(LeaseSpec {
         holder_identity: Some(id.into()),
         lease_duration_seconds: Some(DURATION.as_secs() as i32),
-        renew_time: Some(MicroTime(Timestamp::now())),
+        renew_time: Some(MicroTime(clock::now())),
         ..Default::default()
     });
     match seen {

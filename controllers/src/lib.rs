@@ -1,73 +1,56 @@
-//! The control loops. Each is a client of the API server, woken by watches, and safe to run twice at once.
+//! The controllers. Each is a client of the API server, is woken by watches, and is safe to run twice at once.
 //!
-//! Every loop observes, decides in a pure `plan`, and then acts with preconditions. Before anything is
-//! deleted, the reason is read again from the server: a copy that lags never justifies a delete.
+//! Every one observes, decides in a pure `plan`, and then acts with preconditions. Before anything is deleted, the reason is read
+//! again from the server: a copy that lags never justifies a delete. `framework` has what they all run on.
 
 mod app;
 mod collector;
-mod expiry;
+mod definition;
+mod event_expiry;
+mod framework;
 mod git_sync;
 mod health;
 mod image;
-mod kinds;
 pub mod leader;
 mod lifetime;
 mod lost;
 mod namespace;
 mod peers;
 mod policy;
-mod queue;
 mod scheduler;
 mod snapshot;
 mod task;
 mod template;
 mod volume;
 
-use hearth_client::events::Recorder;
 use hearth_types::Site;
-use kube::Client;
 
+use self::framework::Manager;
+pub use self::framework::register_metrics;
 pub use self::git_sync::Settings as GitSettings;
-pub use self::queue::register_metrics;
 
-/// Runs every loop, without end. `client_of` gives a client with the rights of the loop of that name.
+/// Runs every controller, without end. `client_of` gives a client with the rights of the controller of that name.
 pub async fn run(
-    client_of: impl Fn(&'static str) -> hearth_client::Client,
+    client_of: impl Fn(&'static str) -> hearth_client::Client + Send + 'static,
     site: Site,
     git: GitSettings,
-    with_scheduler: bool,
 ) {
-    let client = |name| client_of(name).kube();
-    let kinds = kinds::discover(&client("collector")).await;
-    let (events, writing) = Recorder::new(client("events"), "controllers");
-    let (emptied, departures) = futures::channel::mpsc::channel(64);
-    let mut loops = tokio::task::JoinSet::new();
-    loops.spawn(writing);
-    if with_scheduler {
-        let (placing, writing) = Recorder::new(client("events"), "scheduler");
-        loops.spawn(writing);
-        loops.spawn(scheduler::run(client("scheduler"), placing, site.clone()));
-    }
-    loops.spawn(lifetime::run(client("lifetime"), events.clone()));
-    loops.spawn(snapshot::run(client("snapshot")));
-    loops.spawn(task::run(client("task"), events.clone()));
-    loops.spawn(volume::run(client("volume")));
-    loops.spawn(image::run(client_of("image"), events.clone()));
-    loops.spawn(git_sync::run(client_of("git-sync"), events.clone(), git));
-    loops.spawn(app::run(client("app"), events.clone(), site));
-    loops.spawn(collector::run(client("collector"), kinds.clone(), emptied));
-    loops.spawn(namespace::run(client("namespace"), kinds, departures));
-    loops.spawn(lost::run(client("lost"), events.clone()));
-    loops.spawn(policy::run(client("policy")));
-    loops.spawn(peers::run(client("peers")));
-    loops.spawn(health::run(client("health"), events));
-    loops.spawn(expiry::run(client("expiry")));
-    // Only a panic ends a loop. Going on without it would look healthy and do nothing.
-    loops.join_next().await;
-}
-
-/// Runs only the scheduler, without end.
-pub async fn run_scheduler(client: Client, site: Site) {
-    let (events, writing) = Recorder::new(client.clone(), "scheduler");
-    tokio::join!(writing, scheduler::run(client, events, site));
+    let mut manager = Manager::new(client_of);
+    scheduler::add(&mut manager, site.clone());
+    app::add(&mut manager, site);
+    collector::add(&mut manager);
+    definition::add(&mut manager);
+    event_expiry::add(&mut manager);
+    git_sync::add(&mut manager, git);
+    health::add(&mut manager);
+    image::add(&mut manager);
+    lifetime::add(&mut manager);
+    lost::add(&mut manager);
+    namespace::add(&mut manager);
+    peers::add(&mut manager);
+    policy::add(&mut manager);
+    snapshot::add(&mut manager);
+    task::add(&mut manager);
+    volume::add(&mut manager);
+    manager.run().await;
 }

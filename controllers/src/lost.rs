@@ -1,77 +1,92 @@
 //! Marks the Machines of an unreachable Host as lost. Their owners replace them, and the Host's agent takes the mark off if it returns.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use hearth_client::events::Recorder;
-use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_types::machine::{HOST_LOST, Phase};
-use hearth_types::{Host, Machine, Outcome, Placement};
+use hearth_types::{Host, Machine, MachineStatus, Outcome, Placement, clock};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::ListParams;
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, Resource, ResourceExt, Result};
-use tokio::time::{Instant, sleep_until};
+use kube::Resource;
 
-const RETRY: Duration = Duration::from_millis(300);
-/// For a Placement from a scheduler that had not heard yet, and a finished Machine that is deleted later.
-const REPAIR: Duration = Duration::from_secs(10);
-const CONCURRENT_WRITES: usize = 32;
+use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
 
-pub async fn run(client: Client, events: Recorder) {
-    let mut hosts = changes::<Host>(Api::all(client.clone()), Config::default());
-    let (mut unreachable, mut due) = (BTreeSet::new(), Instant::now());
-    loop {
-        tokio::select! {
-            biased;
-            Some(change) = hosts.next() => match change {
-                Change::Reset(all) => (unreachable, due) = (all.iter().filter(|host| host.is_unreachable()).map(Host::name_any).collect(), Instant::now()),
-                Change::Put(host) if host.is_unreachable() => (_, due) = (unreachable.insert(host.name_any()), Instant::now()),
-                Change::Put(host) | Change::Gone(host) => drop(unreachable.remove(&host.name_any())),
-            },
-            () = sleep_until(due), if !unreachable.is_empty() => {
-                let mut pause = REPAIR;
-                for host in &unreachable {
-                    if let Err(error) = mark_all(&client, &events, host).await {
-                        tracing::debug!("the Machines of {host} are not all marked yet: {}", write::explain(&error));
-                        pause = RETRY;
-                    }
-                }
-                due = Instant::now() + pause;
-            }
+struct Lost {
+    hosts: Arc<Index<Host>>,
+    placements: Arc<Index<Placement>>,
+    machines: Collection<Machine>,
+    events: Recorder,
+}
+
+pub fn add(manager: &mut Manager) {
+    let lost = Lost {
+        hosts: manager.index(),
+        placements: manager.index(),
+        machines: manager.collection("lost"),
+        events: manager.events(),
+    };
+    manager
+        .add("lost", lost)
+        .on::<Host>(Lost::machines_of)
+        .on::<Placement>(|this, placement| this.if_stranded(&placement.metadata))
+        .on::<Machine>(|this, machine| this.if_stranded(&machine.metadata));
+}
+
+impl Lost {
+    fn machines_of(&self, host: &Host) -> Vec<Key> {
+        if !host.is_unreachable() {
+            return Vec::new();
         }
+        self.placements
+            .on_host(&Key::of(&host.metadata).name)
+            .iter()
+            .map(|placement| Key::of(&placement.metadata))
+            .collect()
+    }
+
+    fn if_stranded(&self, meta: &ObjectMeta) -> Vec<Key> {
+        let key = Key::of(meta);
+        if self.stranded_placement(&key).is_some() { vec![key] } else { Vec::new() }
+    }
+
+    fn stranded_placement(&self, key: &Key) -> Option<Arc<Placement>> {
+        let placement = self.placements.get(key)?;
+        self.hosts.get(&Key::new("", &placement.spec.host))?.is_unreachable().then_some(placement)
     }
 }
 
-async fn mark_all(client: &Client, events: &Recorder, host: &str) -> Result<()> {
-    let placements = Api::<Placement>::all(client.clone())
-        .list(&ListParams::default().fields(&format!("spec.host={host}")))
-        .await?;
-    let mark = async |placement: Placement| {
-        let api = Api::<Machine>::namespaced(client.clone(), &placement.namespace().unwrap_or_default());
-        let is_unmarked = |machine: &Machine| {
-            machine.uid().as_ref() == Some(&placement.spec.machine_uid)
-                && !machine.is_lost()
-                && !machine.phase().is_finished()
-        };
-        let Some(machine) = api.get_opt(&placement.name_any()).await?.filter(is_unmarked) else {
-            return Ok(());
-        };
-        let outcome = Outcome::reconciling(
-            HOST_LOST,
-            format!(
-                "its host {host} is unreachable; if that will not return, run `hearth delete host {host}`"
-            ),
-        );
-        let mut status = machine.status.clone().unwrap_or_default();
-        (status.phase, status.host) = (Phase::Lost, Some(host.into()));
-        status.conditions =
-            outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
-        write::unless_gone(write::status(&api, &machine.metadata, &status).await)?;
-        events.warning(machine.object_ref(&()), HOST_LOST, outcome.message);
-        Ok(())
-    };
-    stream::iter(placements).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, &mark).await
+impl Controller for Lost {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        let Some(placement) = self.stranded_placement(&key) else { return Ok(Next::OnChange) };
+        let Some(machine) = self.machines.get(&key) else { return Ok(Next::OnChange) };
+        // The server takes this only while the Host is still unreachable.
+        if let Some(status) = plan(&machine, &placement, clock::now()) {
+            write::unless_gone(self.machines.set_status(&machine.metadata, &status).await)?;
+            self.events.warning(machine.object_ref(&()), HOST_LOST, advice(&placement.spec.host));
+        }
+        Ok(Next::OnChange)
+    }
+}
+
+fn advice(host: &str) -> String {
+    format!("its host {host} is unreachable; if that will not return, run `hearth delete host {host}`")
+}
+
+/// For a Placement whose Host is unreachable.
+fn plan(machine: &Machine, placement: &Placement, now: Timestamp) -> Option<MachineStatus> {
+    if machine.metadata.uid.as_ref() != Some(&placement.spec.machine_uid)
+        || machine.is_lost()
+        || machine.phase().is_finished()
+    {
+        return None;
+    }
+    let mut status = machine.status.clone().unwrap_or_default();
+    status.phase = Phase::Lost;
+    status.host = Some(placement.spec.host.clone());
+    let outcome = Outcome::reconciling(HOST_LOST, advice(&placement.spec.host));
+    status.conditions = outcome.conditions(&status.conditions, status.observed_generation, now);
+    Some(status)
 }

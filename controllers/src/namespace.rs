@@ -3,89 +3,108 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::channel::mpsc;
-use futures::{StreamExt, future};
-use hearth_client::{watch, write};
+use hearth_client::watch::Change;
+use hearth_client::write;
+use hearth_manifests::{Kind, Kinds};
 use hearth_types::labels::NAMESPACE_FINALIZER;
 use k8s_openapi::api::core::v1::{Namespace, NamespaceCondition, NamespaceStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{DeleteParams, ListParams};
-use kube::runtime::controller::Action;
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::watcher::Config;
-use kube::runtime::{Controller, WatchStreamExt, reflector};
-use kube::{Api, Client, Error, ResourceExt, Result};
+use kube::api::{DeleteParams, ListParams, PartialObjectMeta};
+use kube::{Api, Client, ResourceExt, Result};
 
-use crate::kinds::Kind;
+use crate::framework::{Controller, Index, Key, Manager, Next, Pass, list_metadata, metadata_api};
 
-const RETRY: Duration = Duration::from_millis(500);
 /// In case a departure was missed while a watch was being renewed.
 const REPAIR: Duration = Duration::from_secs(30);
 const NAMES_SHOWN: usize = 3;
 
-/// `departures` gives the namespace of each object that has gone.
-pub async fn run(client: Client, kinds: Arc<[Kind]>, departures: mpsc::Receiver<String>) {
-    let (namespaces, writer) = reflector::store();
-    let changes = watch::events::<Namespace>(Api::all(client.clone()), Config::default()).map(Ok);
-    let retry = |namespace: Arc<Namespace>, error: &Error, _| {
-        if !write::is_conflict(error) {
-            tracing::warn!("Namespace {}: {}; trying again", namespace.name_any(), write::explain(error));
-        }
-        Action::requeue(RETRY)
-    };
-    Controller::for_stream(reflector(writer, changes).applied_objects(), namespaces)
-        .reconcile_on(departures.map(|name| ObjectRef::new(&name)))
-        .run(reconcile, retry, Arc::new((client, kinds)))
-        .for_each(|_| future::ready(()))
-        .await;
+struct Namespaces {
+    namespaces: Arc<Index<PartialObjectMeta<Namespace>>>,
+    client: Client,
 }
 
-async fn reconcile(seen: Arc<Namespace>, context: Arc<(Client, Arc<[Kind]>)>) -> Result<Action> {
-    let (client, kinds) = &*context;
-    if seen.metadata.deletion_timestamp.is_none() {
-        return Ok(Action::await_change());
-    }
-    // The one that we saw may have gone since, and its name be in use again.
-    let (api, name) = (Api::<Namespace>::all(client.clone()), seen.name_any());
-    let namespace = api.get_opt(&name).await?.filter(|live| live.uid() == seen.uid());
-    let Some(namespace) =
-        namespace.filter(|live| live.finalizers().iter().any(|held| held == NAMESPACE_FINALIZER))
-    else {
-        return Ok(Action::await_change());
-    };
+pub fn add(manager: &mut Manager) {
+    let namespaces = Namespaces { namespaces: manager.index(), client: manager.client("namespace").kube() };
+    manager.add("namespace", namespaces).on_each::<PartialObjectMeta<Namespace>>().on_any_kind(
+        |this, _, change| match change {
+            Change::Gone(meta) => {
+                let key = Key::new("", meta.namespace.as_deref().unwrap_or_default());
+                if this.is_deleted(&key) { vec![key] } else { Vec::new() }
+            }
+            Change::Put(_) | Change::Reset(_) => Vec::new(),
+        },
+    );
+}
 
-    // The server creates nothing in a deleted namespace, so once these lists are empty they stay so.
-    let mut remains = Vec::new();
-    // The data of its Volumes outlasts it.
-    for kind in kinds.iter().filter(|kind| kind.is_namespaced && kind.resource.kind != "DeletedVolume") {
-        let mut objects = kind.list(client, Some(&name)).await?;
-        if objects.iter().any(|object| object.deletion_timestamp.is_none()) {
-            kind.api(client, Some(&name))
-                .delete_collection(&DeleteParams::default(), &ListParams::default())
-                .await?;
-            objects = kind.list(client, Some(&name)).await?;
+impl Namespaces {
+    fn is_deleted(&self, key: &Key) -> bool {
+        self.namespaces.get(key).is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_some())
+    }
+
+    /// Gives what is left, in words. The server creates nothing in a deleted namespace, so once that is nothing it stays so.
+    async fn empty(&self, namespace: &str) -> Result<Vec<String>> {
+        // Only now, or a kind that was defined a moment ago could be missed.
+        let kinds = Kinds::discover(&self.client).await?;
+        // The data of its Volumes outlasts it.
+        let mut kinds: Vec<&Arc<Kind>> = kinds
+            .iter()
+            .filter(|kind| kind.is_stored && kind.is_namespaced && kind.name() != "DeletedVolume")
+            .collect();
+        // This puts Apps before Machines, and Machines before Placements.
+        kinds.sort_by_key(|kind| &kind.resource.plural);
+        let mut remains = Vec::new();
+        for kind in kinds {
+            let mut objects = list_metadata(kind, &self.client, Some(namespace)).await?;
+            if objects.iter().any(|object| object.deletion_timestamp.is_none()) {
+                let api = metadata_api(kind, &self.client, Some(namespace));
+                api.delete_collection(&DeleteParams::default(), &ListParams::default()).await?;
+                objects = list_metadata(kind, &self.client, Some(namespace)).await?;
+            }
+            remains.extend(describe(kind, &objects));
         }
-        remains.extend(describe(kind, &objects));
+        Ok(remains)
     }
-    if remains.is_empty() {
-        write::release(&api, &namespace.metadata, NAMESPACE_FINALIZER).await?;
-        return Ok(Action::await_change());
-    }
+}
 
+impl Controller for Namespaces {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        if !self.is_deleted(&key) {
+            return Ok(Next::OnChange);
+        }
+        // The one that we saw may have gone since, and its name be in use again.
+        let api = Api::<Namespace>::all(self.client.clone());
+        let awaits_us = |live: &Namespace| {
+            live.metadata.deletion_timestamp.is_some()
+                && live.finalizers().iter().any(|held| held == NAMESPACE_FINALIZER)
+        };
+        let Some(namespace) = api.get_opt(&key.name).await?.filter(awaits_us) else {
+            return Ok(Next::OnChange);
+        };
+        let remains = self.empty(&key.name).await?;
+        if remains.is_empty() {
+            write::release(&api, &namespace.metadata, NAMESPACE_FINALIZER).await?;
+            return Ok(Next::OnChange);
+        }
+        let status = status(&namespace, &remains);
+        if namespace.status.as_ref() != Some(&status) {
+            write::unless_gone(write::status(&api, &namespace.metadata, &status).await)?;
+        }
+        Ok(Next::After(REPAIR))
+    }
+}
+
+fn status(namespace: &Namespace, remains: &[String]) -> NamespaceStatus {
+    let advice = "A Machine goes when its host has stopped it; if that host will not return, delete its Host";
     let condition = NamespaceCondition {
         type_: "NamespaceContentRemaining".into(),
         status: "True".into(),
         reason: Some("SomeResourcesRemain".into()),
-        message: Some(format!(
-            "waiting for {}. A Machine goes when its host has stopped it; if that host will not return, delete its Host",
-            remains.join(" and ")
-        )),
+        message: Some(format!("waiting for {}. {advice}", remains.join(" and "))),
         last_transition_time: namespace.metadata.deletion_timestamp.clone(),
     };
-    let status =
-        NamespaceStatus { conditions: Some(vec![condition]), ..namespace.status.clone().unwrap_or_default() };
-    write::unless_gone(write::status(&api, &namespace.metadata, &status).await)?;
-    Ok(Action::requeue(REPAIR))
+    NamespaceStatus { conditions: Some(vec![condition]), ..namespace.status.clone().unwrap_or_default() }
 }
 
 fn describe(kind: &Kind, objects: &[ObjectMeta]) -> Option<String> {

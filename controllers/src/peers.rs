@@ -2,51 +2,57 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use futures::StreamExt;
-use hearth_client::retry::Backoff;
-use hearth_client::watch::{Change, changes};
-use hearth_client::write;
 use hearth_types::Host;
 use hearth_types::fleet::{KEY_SUFFIX, PEERS};
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, ResourceExt, Result};
+use kube::api::PartialObjectMeta;
+use kube::{Api, Result};
+use parking_lot::Mutex;
+
+use crate::framework::{Controller, Index, Key, Manager, Next, Pass};
 
 type Data = BTreeMap<String, String>;
 
-pub async fn run(client: Client) {
-    let mut hosts = changes::<Host>(Api::all(client.clone()), Config::default());
-    let named = Config::default().fields(&format!("metadata.name={PEERS}"));
-    let mut edits = changes::<ConfigMap>(Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), named);
-    let (mut known, mut written, mut backoff) = (None::<BTreeMap<String, _>>, None, Backoff::default());
-    loop {
-        tokio::select! {
-            Some(change) = hosts.next() => match change {
-                Change::Reset(all) => known = Some(all.iter().map(|host| (host.name_any(), entry(host))).collect()),
-                Change::Put(host) => drop(known.get_or_insert_default().insert(host.name_any(), entry(&host))),
-                Change::Gone(host) => drop(known.get_or_insert_default().remove(&host.name_any())),
-            },
-            Some(_) = edits.next() => written = None,
-        }
-        let Some(known) = &known else { continue };
-        let entries = Vec::from_iter(known.values().flatten());
-        let wanted: Data =
-            if entries.len() < 2 { Data::new() } else { entries.into_iter().flat_map(Data::clone).collect() };
-        while written.as_ref() != Some(&wanted) {
-            match publish(&Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), &wanted).await {
-                Ok(()) => (written, _) = (Some(wanted.clone()), backoff.reset()),
-                Err(error) => {
-                    tracing::warn!(
-                        "cannot write the list of hosts: {}; trying again",
-                        write::explain(&error)
-                    );
-                    backoff.wait().await;
-                }
+struct Peers {
+    hosts: Arc<Index<Host>>,
+    config_maps: Api<ConfigMap>,
+    /// What the list is known to hold. Most changes of a Host leave it as it is.
+    published: Mutex<Option<Data>>,
+}
+
+pub fn add(manager: &mut Manager) {
+    let config_maps = manager.client("peers").api(HOST_LEASE_NAMESPACE);
+    let peers = Peers { hosts: manager.index(), config_maps, published: Mutex::default() };
+    manager.add("peers", peers).at_start(()).on::<Host>(|_, _| vec![()]).on::<PartialObjectMeta<ConfigMap>>(
+        |this, edited| {
+            if Key::of(&edited.metadata) != Key::new(HOST_LEASE_NAMESPACE, PEERS) {
+                return Vec::new();
             }
+            *this.published.lock() = None;
+            vec![()]
+        },
+    );
+}
+
+impl Controller for Peers {
+    type Key = ();
+
+    async fn reconcile(self: Arc<Self>, (): ()) -> Pass {
+        let wanted = plan(&self.hosts.all());
+        // Before the write, so that an edit during it is not forgotten.
+        if self.published.lock().replace(wanted.clone()).as_ref() != Some(&wanted) {
+            publish(&self.config_maps, &wanted).await.inspect_err(|_| *self.published.lock() = None)?;
         }
+        Ok(Next::OnChange)
     }
+}
+
+fn plan(hosts: &[Arc<Host>]) -> Data {
+    let entries: Vec<Data> = hosts.iter().filter_map(|host| entry(host)).collect();
+    if entries.len() < 2 { Data::new() } else { entries.into_iter().flatten().collect() }
 }
 
 /// Its address, and its key if it has one.

@@ -1,53 +1,64 @@
 //! Passes each change of a NamespacePolicy on to the Placements of its namespace. A new Placement gets it from the server.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
-use futures::StreamExt;
-use hearth_client::retry::Backoff;
-use hearth_client::watch::{Change, changes};
 use hearth_client::write;
 use hearth_types::{NamespacePolicy, NamespacePolicySpec, Placement};
 use kube::api::{Patch, PatchParams};
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, ResourceExt, Result};
+use kube::{Api, ResourceExt};
 use serde_json::json;
 
-pub async fn run(client: Client) {
-    let mut changes = changes::<NamespacePolicy>(Api::all(client.clone()), Config::default());
-    while let Some(change) = changes.next().await {
-        let placements: Api<Placement> = match change {
-            Change::Reset(_) => Api::all(client.clone()),
-            Change::Put(policy) | Change::Gone(policy) => Api::namespaced(client.clone(), &policy.name_any()),
-        };
-        let mut backoff = Backoff::default();
-        while let Err(error) = pass_on(&client, &placements).await {
-            if !write::is_conflict(&error) {
-                tracing::warn!("cannot pass a NamespacePolicy on: {}; trying again", write::explain(&error));
-            }
-            backoff.wait().await;
-        }
+use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
+
+struct Policy {
+    policies: Arc<Index<NamespacePolicy>>,
+    stored_policies: Api<NamespacePolicy>,
+    placements: Collection<Placement>,
+}
+
+pub fn add(manager: &mut Manager) {
+    let stored_policies = Api::all(manager.client("policy").kube());
+    let policy =
+        Policy { policies: manager.index(), stored_policies, placements: manager.collection("policy") };
+    manager
+        .add("policy", policy)
+        .on::<NamespacePolicy>(|this, policy| {
+            this.placements.keys_where(&policy.name_any(), |placement| this.seems_outdated(placement))
+        })
+        .on::<Placement>(|this, placement| {
+            if this.seems_outdated(placement) { vec![Key::of(&placement.metadata)] } else { Vec::new() }
+        });
+}
+
+impl Policy {
+    fn seems_outdated(&self, placement: &Placement) -> bool {
+        let policy = self.policies.get(&Key::new("", &placement.namespace().unwrap_or_default()));
+        plan(placement, policy.as_deref()).is_some()
     }
 }
 
-async fn pass_on(client: &Client, placements: &Api<Placement>) -> Result<()> {
-    // The Placements first, so that none has a newer policy than we do.
-    let placements = placements.list(&Default::default()).await?;
-    let policies = Api::<NamespacePolicy>::all(client.clone()).list(&Default::default()).await?;
-    let policies: HashMap<String, NamespacePolicySpec> =
-        policies.into_iter().map(|policy| (policy.name_any(), policy.spec)).collect();
-    for placement in placements {
-        let namespace = placement.namespace().unwrap_or_default();
-        let wanted = policies.get(&namespace).cloned().unwrap_or_default();
-        if placement.spec.policy == wanted {
-            continue;
-        }
+impl Controller for Policy {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        let Some(placement) = self.placements.get(&key) else { return Ok(Next::OnChange) };
+        // A new Placement may have a newer policy than our index has.
+        let policy = self.stored_policies.get_opt(&key.namespace).await?;
+        let Some(wanted) = plan(&placement, policy.as_ref()) else { return Ok(Next::OnChange) };
         let operations = json!([
             {"op": "test", "path": "/metadata/uid", "value": placement.uid()},
             {"op": "add", "path": "/spec/policy", "value": wanted},
         ]);
         let patch = Patch::Json::<()>(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
-        let api = Api::<Placement>::namespaced(client.clone(), &namespace);
-        write::unless_gone(api.patch(&placement.name_any(), &PatchParams::default(), &patch).await)?;
+        let written =
+            self.placements.api(&key.namespace).patch(&key.name, &PatchParams::default(), &patch).await;
+        write::unless_gone(self.placements.shown(written).await)?;
+        Ok(Next::OnChange)
     }
-    Ok(())
+}
+
+/// The policy that a Placement is to have, unless it has that.
+fn plan(placement: &Placement, policy: Option<&NamespacePolicy>) -> Option<NamespacePolicySpec> {
+    let wanted = policy.map(|policy| policy.spec.clone()).unwrap_or_default();
+    (placement.spec.policy != wanted).then_some(wanted)
 }

@@ -3,80 +3,70 @@
 //! Until it is in the blob store, a Snapshot depends on that host, and says so if the host is lost.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::{StreamExt, future};
-use hearth_client::{watch, write};
+use hearth_client::write;
 use hearth_types::machine::Phase;
 use hearth_types::snapshot::{HOST_DELETED, HOST_LOST, MACHINE_DELETED};
 use hearth_types::{Host, Machine, Outcome, Snapshot, SnapshotStatus};
-use kube::api::PartialObjectMeta;
-use kube::runtime::controller::Action;
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::watcher::Config;
-use kube::runtime::{Controller, WatchStreamExt, reflector};
-use kube::{Api, Client, Error, ResourceExt, Result};
+use kube::{Api, ResourceExt};
 
-const RETRY: Duration = Duration::from_millis(500);
+use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
 
-pub async fn run(client: Client) {
-    let (snapshots, writer) = reflector::store::<Snapshot>();
-    let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
-    let machines =
-        watch::events::<PartialObjectMeta<Machine>>(Api::all(client.clone()), Config::default()).map(Ok);
-    let known = snapshots.clone();
-    let waiting_for = move |machine: PartialObjectMeta<Machine>| {
-        let is_of_it = |snapshot: &Arc<Snapshot>| {
-            snapshot.source().is_none()
-                && snapshot.spec.machine == machine.name_any()
-                && snapshot.namespace() == machine.namespace()
-        };
-        known
-            .state()
-            .into_iter()
-            .filter(is_of_it)
-            .map(|snapshot| ObjectRef::from_obj(&*snapshot))
-            .collect::<Vec<_>>()
-    };
-    let hosts = watch::events::<Host>(Api::all(client.clone()), Config::default()).map(Ok);
-    let known = snapshots.clone();
-    let depending_on = move |host: Host| {
-        let mut there = known.state();
-        there.retain(|snapshot| snapshot.needed_host() == host.metadata.name.as_deref());
-        Vec::from_iter(there.iter().map(|snapshot| ObjectRef::from_obj(&**snapshot)))
-    };
-    Controller::for_stream(reflector(writer, changed).applied_objects(), snapshots)
-        .watches_stream(machines.touched_objects(), waiting_for)
-        .watches_stream(hosts.touched_objects(), depending_on)
-        .run(reconcile, |_, _: &Error, _| Action::requeue(RETRY), Arc::new(client))
-        .for_each(|_| future::ready(()))
-        .await;
+struct Snapshots {
+    snapshots: Collection<Snapshot>,
+    machines: Collection<Machine>,
+    hosts: Api<Host>,
 }
 
-async fn reconcile(snapshot: Arc<Snapshot>, client: Arc<Client>) -> Result<Action> {
-    let namespace = snapshot.namespace().unwrap_or_default();
-    let machine = match snapshot.source() {
-        Some(_) => None,
-        None => {
-            Api::<Machine>::namespaced((*client).clone(), &namespace).get_opt(&snapshot.spec.machine).await?
-        }
+pub fn add(manager: &mut Manager) {
+    let hosts = Api::all(manager.client("snapshot").kube());
+    let snapshots = Snapshots {
+        snapshots: manager.collection("snapshot"),
+        machines: manager.collection("snapshot"),
+        hosts,
     };
-    let host = match snapshot.needed_host() {
-        Some(name) => Api::<Host>::all((*client).clone()).get_opt(name).await?,
-        None => None,
-    };
-    let status = plan(&snapshot, machine.as_ref(), host.as_ref());
-    if snapshot.status.as_ref() != Some(&status) {
-        write::unless_gone(
-            write::status(
-                &Api::<Snapshot>::namespaced((*client).clone(), &namespace),
-                &snapshot.metadata,
-                &status,
-            )
-            .await,
-        )?;
+    manager
+        .add("snapshot", snapshots)
+        .on_each::<Snapshot>()
+        .on::<Machine>(Snapshots::waiting_for)
+        .on::<Host>(Snapshots::depending_on);
+}
+
+impl Snapshots {
+    fn waiting_for(&self, machine: &Machine) -> Vec<Key> {
+        let key = Key::of(&machine.metadata);
+        self.snapshots.keys_where(&key.namespace, |snapshot| {
+            snapshot.source().is_none() && snapshot.spec.machine == key.name
+        })
     }
-    Ok(Action::await_change())
+
+    fn depending_on(&self, host: &Host) -> Vec<Key> {
+        let mut snapshots = self.snapshots.all();
+        snapshots.retain(|snapshot| snapshot.needed_host() == host.metadata.name.as_deref());
+        snapshots.iter().map(|snapshot| Key::of(&snapshot.metadata)).collect()
+    }
+}
+
+impl Controller for Snapshots {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        let Some(snapshot) = self.snapshots.get(&key) else { return Ok(Next::OnChange) };
+        // From the server, since a Snapshot fails for good if one of these is gone.
+        let machine = match snapshot.source() {
+            Some(_) => None,
+            None => self.machines.fetch(&Key::new(&key.namespace, &snapshot.spec.machine)).await?,
+        };
+        let host = match snapshot.needed_host() {
+            Some(name) => self.hosts.get_opt(name).await?,
+            None => None,
+        };
+        let status = plan(&snapshot, machine.as_ref(), host.as_ref());
+        if snapshot.status.as_ref() != Some(&status) {
+            write::unless_gone(self.snapshots.set_status(&snapshot.metadata, &status).await)?;
+        }
+        Ok(Next::OnChange)
+    }
 }
 
 /// `host` is the one that the Snapshot needs, if that exists.

@@ -1,19 +1,11 @@
 //! What Apps and Tasks share: a template that names other objects, and the Machines that are made from it.
 
-use std::sync::Arc;
-
-use futures::{Stream, StreamExt, stream};
 use hearth_client::lifecycle::Namespaced;
-use hearth_client::watch;
 use hearth_types::image::ImageRef;
 use hearth_types::machine::MachineTemplate;
 use hearth_types::{Image, Machine, Outcome};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::api::PartialObjectMeta;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, ResourceExt, Result};
+use kube::{Api, Client, Result};
 
 pub fn follows_image(template: &MachineTemplate, name: &str) -> bool {
     ImageRef::followed(template.spec.image_ref.as_deref()) == Some(name)
@@ -48,26 +40,6 @@ pub async fn pinned(
         pinned.spec.image_ref = Some(latest.to_string());
         pinned
     }))
-}
-
-/// Each time that an object of the kind `S` changes, those `owners` that `name` it.
-pub fn dependents<S: Namespaced, K: Namespaced>(
-    client: &Client,
-    owners: &Store<K>,
-    names: fn(&K, &str) -> bool,
-) -> impl Stream<Item = ObjectRef<K>> + use<S, K> {
-    let (changed, owners) =
-        (watch::events::<PartialObjectMeta<S>>(Api::all(client.clone()), Config::default()), owners.clone());
-    changed.map(Ok).touched_objects().flat_map(move |source| {
-        let depends = |owner: &Arc<K>| {
-            source.as_ref().is_ok_and(|source| {
-                owner.meta().namespace == source.metadata.namespace && names(owner, &source.name_any())
-            })
-        };
-        stream::iter(Vec::from_iter(
-            owners.state().into_iter().filter(depends).map(|owner| ObjectRef::from_obj(&*owner)),
-        ))
-    })
 }
 
 pub fn owner_reference(owner: &impl Namespaced) -> Option<Vec<OwnerReference>> {

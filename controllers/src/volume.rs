@@ -1,23 +1,15 @@
 //! Says in each Volume's status who has it and whether it is in reach, and lets go of a deleted one that no host has.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::{StreamExt, future};
-use hearth_client::{watch, write};
+use hearth_client::write;
+use hearth_types::clock;
 use hearth_types::labels::{HAS_VOLUMES, VOLUME_FINALIZER};
 use hearth_types::{DeletedVolume, Host, MachineSpec, Outcome, Placement, Volume, VolumeStatus};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::ListParams;
-use kube::runtime::controller::Action;
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::watcher::Config;
-use kube::runtime::{Controller, WatchStreamExt, reflector};
-use kube::{Api, Client, Error, ResourceExt, Result};
+use kube::{Api, ResourceExt};
 
-const RETRY: Duration = Duration::from_millis(200);
-/// While data waits to be erased by a host that may never return.
-const HOST_CHECK: Duration = Duration::from_secs(30);
+use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
 
 /// `found`, which is the Volume called `name` if there is one, unless it is no good to such a Machine.
 pub fn usable<'a>(name: &str, found: Option<&'a Volume>, spec: &MachineSpec) -> Result<&'a Volume, Outcome> {
@@ -39,88 +31,103 @@ pub fn usable<'a>(name: &str, found: Option<&'a Volume>, spec: &MachineSpec) -> 
     }
 }
 
-pub async fn run(client: Client) {
-    tokio::join!(follow_volumes(client.clone()), follow_deleted_volumes(client));
+struct Volumes {
+    volumes: Collection<Volume>,
+    placements: Arc<Index<Placement>>,
+    hosts: Api<Host>,
 }
 
-async fn follow_deleted_volumes(client: Client) {
-    let (known, writer) = reflector::store::<DeletedVolume>();
-    let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
-    Controller::for_stream(reflector(writer, changed).applied_objects(), known)
-        .run(release_if_hostless, |_, _: &Error, _| Action::requeue(RETRY), Arc::new(client))
-        .for_each(|_| future::ready(()))
-        .await;
+struct DeletedVolumes {
+    deleted: Collection<DeletedVolume>,
+    hosts: Api<Host>,
 }
 
-async fn release_if_hostless(deleted: Arc<DeletedVolume>, client: Arc<Client>) -> Result<Action> {
-    if deleted.metadata.deletion_timestamp.is_none() {
-        return Ok(Action::await_change());
-    }
-    if Api::<Host>::all((*client).clone()).get_opt(&deleted.spec.host).await?.is_some() {
-        return Ok(Action::requeue(HOST_CHECK));
-    }
-    let api = Api::<DeletedVolume>::namespaced((*client).clone(), &deleted.namespace().unwrap_or_default());
-    write::release(&api, &deleted.metadata, VOLUME_FINALIZER).await.map(|()| Action::await_change())
+pub fn add(manager: &mut Manager) {
+    let hosts: Api<Host> = Api::all(manager.client("volume").kube());
+    let volumes =
+        Volumes { volumes: manager.collection("volume"), placements: manager.index(), hosts: hosts.clone() };
+    manager
+        .add("volume", volumes)
+        .on_each::<Volume>()
+        .on::<Placement>(Volumes::mounted_by)
+        .on::<Host>(Volumes::kept_on);
+    let deleted = DeletedVolumes { deleted: manager.collection("volume"), hosts };
+    manager
+        .add("deleted-volume", deleted)
+        .on_each::<DeletedVolume>()
+        .on::<Host>(DeletedVolumes::to_be_erased_by);
 }
 
-async fn follow_volumes(client: Client) {
-    let (volumes, writer) = reflector::store::<Volume>();
-    let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
-    let holders =
-        watch::events::<Placement>(Api::all(client.clone()), Config::default().labels(HAS_VOLUMES)).map(Ok);
-    let hosts = watch::events::<Host>(Api::all(client.clone()), Config::default()).map(Ok);
-    let named = |placement: Placement| {
-        let namespace = placement.namespace().unwrap_or_default();
-        placement
-            .spec
-            .machine
-            .volumes
-            .into_iter()
-            .map(move |mount| ObjectRef::new(&mount.name).within(&namespace))
-    };
-    let known = volumes.clone();
-    let on_host = move |host: Host| {
-        let there = known.state().into_iter().filter(|volume| volume.host() == host.metadata.name.as_deref());
-        Vec::from_iter(there.map(|volume| ObjectRef::from_obj(&*volume)))
-    };
-    Controller::for_stream(reflector(writer, changed).applied_objects(), volumes)
-        .watches_stream(holders.touched_objects(), named)
-        .watches_stream(hosts.touched_objects(), on_host)
-        .run(reconcile, |_, _: &Error, _| Action::requeue(RETRY), Arc::new(client))
-        .for_each(|_| future::ready(()))
-        .await;
+impl DeletedVolumes {
+    fn to_be_erased_by(&self, host: &Host) -> Vec<Key> {
+        let mut all = self.deleted.all();
+        all.retain(|deleted| {
+            deleted.metadata.deletion_timestamp.is_some() && deleted.spec.host == host.name_any()
+        });
+        all.iter().map(|deleted| Key::of(&deleted.metadata)).collect()
+    }
 }
 
-async fn reconcile(volume: Arc<Volume>, client: Arc<Client>) -> Result<Action> {
-    let (client, namespace, uid) =
-        (&*client, volume.namespace().unwrap_or_default(), volume.uid().unwrap_or_default());
-    let volumes = Api::<Volume>::namespaced(client.clone(), &namespace);
-    let host = match volume.host() {
-        Some(name) => Api::<Host>::all(client.clone()).get_opt(name).await?,
-        None => None,
-    };
-    if volume.metadata.deletion_timestamp.is_some() && host.is_none() {
-        return write::release(&volumes, &volume.metadata, VOLUME_FINALIZER)
-            .await
-            .map(|()| Action::await_change());
+impl Controller for DeletedVolumes {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        if let Some(deleted) = self.deleted.get(&key)
+            && deleted.metadata.deletion_timestamp.is_some()
+            && self.hosts.get_opt(&deleted.spec.host).await?.is_none()
+        {
+            self.deleted.release(&deleted.metadata, VOLUME_FINALIZER).await?;
+        }
+        Ok(Next::OnChange)
     }
-    let placements = Api::<Placement>::namespaced(client.clone(), &namespace)
-        .list(&ListParams::default().labels(HAS_VOLUMES))
-        .await?;
-    let machine =
-        placements.iter().find(|placement| placement.spec.volumes.contains(&uid)).map(ResourceExt::name_any);
-    let (before, generation) =
-        (volume.status.clone().unwrap_or_default(), volume.metadata.generation.unwrap_or_default());
-    let conditions = outcome(&volume, host.as_ref(), machine.as_deref()).conditions(
-        &before.conditions,
-        generation,
-        Timestamp::now(),
-    );
-    let status = VolumeStatus { observed_generation: generation, machine, conditions, ..before.clone() };
-    if status != before {
-        write::unless_gone(write::status(&volumes, &volume.metadata, &status).await)?;
+}
+
+impl Volumes {
+    fn mounted_by(&self, placement: &Placement) -> Vec<Key> {
+        let namespace = placement.metadata.namespace.as_deref().unwrap_or_default();
+        placement.spec.machine.volumes.iter().map(|mount| Key::new(namespace, &mount.name)).collect()
     }
-    Ok(Action::await_change())
+
+    fn kept_on(&self, host: &Host) -> Vec<Key> {
+        let mut volumes = self.volumes.all();
+        volumes.retain(|volume| volume.host() == host.metadata.name.as_deref());
+        volumes.iter().map(|volume| Key::of(&volume.metadata)).collect()
+    }
+}
+
+impl Controller for Volumes {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        let Some(volume) = self.volumes.get(&key) else { return Ok(Next::OnChange) };
+        let host = match volume.host() {
+            Some(name) => self.hosts.get_opt(name).await?,
+            None => None,
+        };
+        if volume.metadata.deletion_timestamp.is_some() && host.is_none() {
+            if volume.finalizers().iter().any(|held| held == VOLUME_FINALIZER) {
+                self.volumes.release(&volume.metadata, VOLUME_FINALIZER).await?;
+            }
+            return Ok(Next::OnChange);
+        }
+        let placements = self.placements.with_label(HAS_VOLUMES, &Key::new(&key.namespace, "true"));
+        let status = plan(&volume, host.as_ref(), &placements, clock::now());
+        if volume.status.as_ref() != Some(&status) {
+            write::unless_gone(self.volumes.set_status(&volume.metadata, &status).await)?;
+        }
+        Ok(Next::OnChange)
+    }
+}
+
+fn plan(volume: &Volume, host: Option<&Host>, placements: &[Arc<Placement>], now: Timestamp) -> VolumeStatus {
+    let uid = volume.uid().unwrap_or_default();
+    let holder = placements.iter().find(|placement| placement.spec.volumes.contains(&uid));
+    let machine = holder.map(|placement| placement.name_any());
+    let before = volume.status.clone().unwrap_or_default();
+    let generation = volume.metadata.generation.unwrap_or_default();
+    let conditions =
+        outcome(volume, host, machine.as_deref()).conditions(&before.conditions, generation, now);
+    VolumeStatus { observed_generation: generation, machine, conditions, ..before }
 }
 
 fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outcome {

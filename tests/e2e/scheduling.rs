@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hearth_testbed::{Daemon, isolated};
+use hearth_testbed::isolated;
 use hearth_types::Placement;
 use hearth_types::placement::Load;
 use serde_json::{Value, json};
 
 use crate::apps::MACHINES;
-use crate::harness::{Api, Cluster, Store, binary, until};
+use crate::harness::{Api, Cluster, Controllers, Store, until};
 
 const HOSTS: &str = "/apis/hearth.dev/v1/hosts";
 const PLACEMENTS: &str = "/apis/hearth.dev/v1/namespaces/default/placements";
@@ -32,11 +32,9 @@ fn racing_schedulers_never_oversubscribe_a_host_and_place_each_machine_once(stor
     let first = Cluster::server(store);
     let second = (store == Store::Etcd).then(|| first.second_server());
     let servers = [&first, second.as_ref().unwrap_or(&first), &first];
-    let scheduler = |server: &&Cluster| {
-        Daemon::spawn(binary().args(["scheduler", "--kubeconfig"]).arg(server.kubeconfig()))
-    };
-    let _schedulers: Vec<Daemon> =
-        servers[..if second.is_some() { 2 } else { 3 }].iter().map(scheduler).collect();
+    let joining = &servers[..if second.is_some() { 2 } else { 3 }];
+    let _schedulers: Vec<Controllers> =
+        joining.iter().map(|server| Controllers::start(&server.kubeconfig())).collect();
 
     let apis = servers.map(Cluster::api);
     for index in 0..200 {

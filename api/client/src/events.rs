@@ -2,6 +2,7 @@
 //!
 //! Events are a courtesy: when the queue is full or a write fails, they are dropped.
 
+use hearth_types::clock;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -66,7 +67,7 @@ impl Recorder {
         let message = hearth_types::text::without_credentials(&message);
         if self
             .queue
-            .try_send(Note { about, kind, reason: reason.into(), message, time: Timestamp::now() })
+            .try_send(Note { about, kind, reason: reason.into(), message, time: clock::now() })
             .is_err()
         {
             tracing::debug!("dropped the Event {reason}: too many are waiting");

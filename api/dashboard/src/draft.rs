@@ -120,17 +120,18 @@ impl Written {
 
 impl Draft {
     /// In the order in which they are applied.
-    fn objects<'a>(&self, namespace: &str, kinds: &'a Kinds) -> Result<Vec<Declared<'a>>> {
+    fn objects(&self, namespace: &str, kinds: &Kinds) -> Result<Vec<Declared>> {
         let origin = |line| Origin { file: PASTED.into(), line };
         let documents = manifest::parse(self.text.as_bytes())
             .map_err(|error| anyhow!("{}: {}", origin(error.line), error.cause))?;
         ensure!(!documents.is_empty(), "there are no objects in the manifest");
+        let kinds = &kinds.with_those_of(documents.iter().map(|document| &document.object));
         let mut objects = Vec::new();
         for manifest::Document { line, object } in documents {
             objects
                 .push(Declared::new(origin(line), object, namespace, kinds).with_context(|| origin(line))?);
         }
-        objects.sort_by_key(|declared| stage(declared.kind_name()));
+        objects.sort_by_key(|declared| stage(&declared.kind.name()));
         if let Some(edit) = &self.original {
             edit.check_text(&objects)?;
         }
@@ -138,7 +139,7 @@ impl Draft {
     }
 
     /// Has the server try each object, and store none.
-    async fn plan(&self, client: &Client, objects: &mut [Declared<'_>]) -> Result<Vec<Planned>> {
+    async fn plan(&self, client: &Client, objects: &mut [Declared]) -> Result<Vec<Planned>> {
         // Before the dry runs: a basis that is older than its diff gives a conflict, and a newer one would hide it.
         let mut lives = Vec::new();
         for declared in &*objects {
@@ -166,12 +167,7 @@ impl Draft {
     }
 
     /// `None` if `shown` is not the object's basis any longer.
-    async fn write(
-        &self,
-        client: &Client,
-        declared: &Declared<'_>,
-        shown: &Digest,
-    ) -> Result<Option<Change>> {
+    async fn write(&self, client: &Client, declared: &Declared, shown: &Digest) -> Result<Option<Change>> {
         let mut tries = 0;
         loop {
             let live = read(client, declared).await?;
@@ -191,14 +187,14 @@ impl Draft {
     }
 }
 
-async fn read(client: &Client, declared: &Declared<'_>) -> Result<Option<Value>> {
+async fn read(client: &Client, declared: &Declared) -> Result<Option<Value>> {
     let api = declared.kind.api(client, Some(&declared.namespace));
     let live = api.get_opt(&declared.name).await.with_context(|| declared.origin.clone())?;
     Ok(live.map(|live| json!(live)))
 }
 
 /// `before` is the object as the diff shows it. `live` adds what a diff leaves out.
-fn basis(declared: &Declared<'_>, live: Option<&Value>, before: Option<&Value>) -> Digest {
+fn basis(declared: &Declared, live: Option<&Value>, before: Option<&Value>) -> Digest {
     let uid = live.map(|live| &live["metadata"]["uid"]);
     let last_applied = live.and_then(|live| annotation(live, LAST_APPLIED));
     Digest::of(json!([declared.object, declared.namespace, uid, last_applied, before]).to_string().as_bytes())
@@ -208,7 +204,7 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
-fn subject(declared: &Declared<'_>) -> Subject {
+fn subject(declared: &Declared) -> Subject {
     Subject {
         kind: declared.kind_name().into(),
         namespace: declared.kind.is_namespaced.then(|| declared.namespace.clone()),

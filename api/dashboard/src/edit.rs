@@ -18,8 +18,8 @@ pub struct Edit(Value);
 
 impl Edit {
     /// The text must still be this one object.
-    pub fn check_text(&self, objects: &[Declared<'_>]) -> Result<()> {
-        let is_it = |declared: &Declared<'_>| {
+    pub fn check_text(&self, objects: &[Declared]) -> Result<()> {
+        let is_it = |declared: &Declared| {
             self.0["kind"] == declared.kind_name()
                 && self.0["metadata"]["name"] == declared.name
                 && (!declared.kind.is_namespaced || self.0["metadata"]["namespace"] == declared.namespace)
@@ -43,38 +43,28 @@ impl Edit {
         Ok(live)
     }
 
-    pub fn clashes(&self, declared: &Declared<'_>, live: &Value) -> Vec<String> {
+    pub fn clashes(&self, declared: &Declared, live: &Value) -> Vec<String> {
         self.merged(declared, live).clashes
     }
 
-    pub async fn rehearse(
-        &self,
-        client: &Client,
-        declared: &Declared<'_>,
-        live: &Value,
-    ) -> kube::Result<Change> {
+    pub async fn rehearse(&self, client: &Client, declared: &Declared, live: &Value) -> kube::Result<Change> {
         let params = PatchParams { dry_run: true, ..Default::default() };
         send(client, declared, live, self.patch(declared, live), params).await
     }
 
     /// It is refused with 409 unless the object is still at the version of `live`.
-    pub async fn write(
-        &self,
-        client: &Client,
-        declared: &Declared<'_>,
-        live: &Value,
-    ) -> kube::Result<Change> {
+    pub async fn write(&self, client: &Client, declared: &Declared, live: &Value) -> kube::Result<Change> {
         let mut patch = self.patch(declared, live);
         patch["metadata"]["uid"] = live["metadata"]["uid"].clone();
         patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         send(client, declared, live, patch, PatchParams::default()).await
     }
 
-    fn patch(&self, declared: &Declared<'_>, live: &Value) -> Value {
+    fn patch(&self, declared: &Declared, live: &Value) -> Value {
         merge::patch(&comparable(live), &self.merged(declared, live).object)
     }
 
-    fn merged(&self, declared: &Declared<'_>, live: &Value) -> Merged {
+    fn merged(&self, declared: &Declared, live: &Value) -> Merged {
         merge::three_way(&comparable(&self.0), &comparable(&declared.object), &comparable(live))
     }
 
@@ -100,7 +90,7 @@ fn comparable(object: &Value) -> Value {
 
 async fn send(
     client: &Client,
-    declared: &Declared<'_>,
+    declared: &Declared,
     live: &Value,
     patch: Value,
     params: PatchParams,

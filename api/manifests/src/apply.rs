@@ -7,7 +7,7 @@ use http::{Method, Request, header};
 use kube::Client;
 use serde_json::{Map, Value, json};
 
-use crate::{Declared, Upcoming, stage};
+use crate::{DEFINITION, Declared, Upcoming, stage};
 
 /// The owner of the fields that are set here.
 pub const MANAGER: &str = "kubectl-client-side-apply";
@@ -34,8 +34,8 @@ impl Change {
 
 /// Puts objects in the order in which they are applied, and has the server try each without storing it. So one bad
 /// document stores none.
-pub async fn rehearse(client: &Client, objects: &mut [Declared<'_>]) -> Result<Vec<Change>> {
-    objects.sort_by_key(|declared| stage(declared.kind_name()));
+pub async fn rehearse(client: &Client, objects: &mut [Declared]) -> Result<Vec<Change>> {
+    objects.sort_by_key(|declared| stage(&declared.kind.name()));
     let (mut changes, mut seen, mut upcoming) = (Vec::new(), HashSet::new(), Upcoming::default());
     for declared in &*objects {
         let Declared { origin, namespace, object, .. } = declared;
@@ -50,7 +50,8 @@ pub async fn rehearse(client: &Client, objects: &mut [Declared<'_>]) -> Result<V
             }
             change => change.with_context(|| origin.clone())?,
         };
-        if change.before.is_none() {
+        if change.before.is_none() || (declared.kind_name() == DEFINITION && change.verdict() != "unchanged")
+        {
             upcoming.add(declared);
         }
         changes.push(change);
@@ -59,29 +60,25 @@ pub async fn rehearse(client: &Client, objects: &mut [Declared<'_>]) -> Result<V
 }
 
 /// Creates or patches one object.
-pub async fn apply(client: &Client, declared: &Declared<'_>) -> Result<Change> {
+pub async fn apply(client: &Client, declared: &Declared) -> Result<Change> {
     send(client, declared, false).await.with_context(|| declared.origin.clone())
 }
 
 /// Creates or patches one object, or only has the server try that.
-pub async fn send(client: &Client, declared: &Declared<'_>, is_dry: bool) -> kube::Result<Change> {
+pub async fn send(client: &Client, declared: &Declared, is_dry: bool) -> kube::Result<Change> {
     let live = declared.kind.api(client, Some(&declared.namespace)).get_opt(&declared.name).await?;
     send_over(client, declared, live.map(|live| json!(live)), None, is_dry).await
 }
 
 /// Creates or patches one object. It is refused with 409 unless that is still at the version of `live`, or still absent.
-pub async fn apply_over(
-    client: &Client,
-    declared: &Declared<'_>,
-    live: Option<Value>,
-) -> kube::Result<Change> {
+pub async fn apply_over(client: &Client, declared: &Declared, live: Option<Value>) -> kube::Result<Change> {
     let version = live.as_ref().map(|live| live["metadata"]["resourceVersion"].clone());
     send_over(client, declared, live, version, false).await
 }
 
 async fn send_over(
     client: &Client,
-    declared: &Declared<'_>,
+    declared: &Declared,
     live: Option<Value>,
     version: Option<Value>,
     is_dry: bool,

@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use hearth_types::name;
 use serde_json::Value;
 
-use crate::{Kind, Kinds};
+use crate::{DEFINITION, Kind, Kinds};
 
 /// The kinds that others need, or roll on. Those of one stage do not need each other.
 const STAGES: [&[&str]; 4] = [
-    &["Namespace", "ClusterRole"],
+    &["Namespace", "ClusterRole", DEFINITION],
     &["Role", "ServiceAccount"],
     &["ClusterRoleBinding", "RoleBinding"],
     &["Secret", "ConfigMap", "Volume", "Image"],
@@ -37,19 +38,19 @@ impl fmt::Display for Origin {
 
 /// An object that is known to have a kind that is served, and a usable name.
 #[derive(Clone)]
-pub struct Declared<'a> {
+pub struct Declared {
     pub origin: Origin,
-    pub kind: &'a Kind,
+    pub kind: Arc<Kind>,
     /// For a kind that has none, the default one.
     pub namespace: String,
     pub name: String,
     pub object: Value,
 }
 
-impl<'a> Declared<'a> {
-    pub fn new(origin: Origin, object: Value, default_namespace: &str, kinds: &'a Kinds) -> Result<Self> {
+impl Declared {
+    pub fn new(origin: Origin, object: Value, default_namespace: &str, kinds: &Kinds) -> Result<Self> {
         let text = |field: &str| object[field].as_str().unwrap_or_default();
-        let kind = kinds.of(text("apiVersion"), text("kind"))?;
+        let kind = kinds.of(text("apiVersion"), text("kind"))?.clone();
         let field = |field: &str| match &object["metadata"][field] {
             Value::Null => Ok(None),
             Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
@@ -63,7 +64,7 @@ impl<'a> Declared<'a> {
         Ok(Self { origin, kind, namespace, name, object })
     }
 
-    pub fn kind_name(&self) -> &'a str {
+    pub fn kind_name(&self) -> &str {
         &self.kind.resource.kind
     }
 
@@ -77,20 +78,25 @@ impl<'a> Declared<'a> {
 pub struct Upcoming(HashSet<(String, String)>);
 
 impl Upcoming {
-    pub fn add(&mut self, declared: &Declared<'_>) {
-        self.0.insert((declared.kind_name().into(), declared.name.clone()));
+    pub fn add(&mut self, declared: &Declared) {
+        self.0.insert((declared.kind.name(), declared.name.clone()));
+    }
+
+    /// Whether a definition that the apply changes decides on this object. A dry run would go by the old one.
+    fn redefines(&self, declared: &Declared) -> bool {
+        self.0.contains(&(DEFINITION.into(), declared.kind.id()))
     }
 
     /// Whether a dry run failed only for the want of one of these. The server looks for an object's namespace and
     /// role after it has found the object itself valid.
-    pub fn excuses(&self, declared: &Declared<'_>, error: &kube::Error) -> bool {
+    pub fn excuses(&self, declared: &Declared, error: &kube::Error) -> bool {
         let (kube::Error::Api(status), role) = (error, &declared.object["roleRef"]) else { return false };
         let has = |kind: Option<&str>, name: Option<&str>| {
             self.0.contains(&(kind.unwrap_or_default().into(), name.unwrap_or_default().into()))
         };
-        (status.is_not_found() && has(Some("Namespace"), Some(&declared.namespace)))
-            || (status.message.ends_with("create that first")
-                && has(role["kind"].as_str(), role["name"].as_str()))
+        (status.code < 500 && self.redefines(declared))
+            || (status.is_not_found() && has(Some("Namespace"), Some(&declared.namespace)))
+            || (status.code == 403 && has(role["kind"].as_str(), role["name"].as_str()))
     }
 }
 

@@ -10,7 +10,7 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 impl Change {
     /// A unified diff, which is empty if nothing changes.
-    pub fn into_diff(self, declared: &Declared<'_>) -> String {
+    pub fn into_diff(self, declared: &Declared) -> String {
         let Self { before, after } = if declared.kind_name() == "Secret" { masked(self) } else { self };
         let [before, after] = [before, Some(after)].map(|side| side.map(shown).unwrap_or_default());
         let (lines, label) =

@@ -1,74 +1,133 @@
 //! The kinds that the server has, under every name that a user may call them.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::discovery::verbs;
 use kube::{Api, Client};
+use serde_json::Value;
 
+const BUILT_IN_GROUPS: [&str; 5] =
+    ["", "apiextensions.k8s.io", "coordination.k8s.io", hearth_types::GROUP, "rbac.authorization.k8s.io"];
+pub const DEFINITION: &str = "CustomResourceDefinition";
+
+/// One version of a kind.
 #[derive(Clone)]
 pub struct Kind {
     pub resource: ApiResource,
     pub is_namespaced: bool,
-    /// Its plural, singular and short names, and its categories.
+    /// False for a view of another kind, and for a question.
+    pub is_stored: bool,
+    /// Its plural, singular and short names.
     names: Vec<String>,
+    categories: Vec<String>,
 }
 
-pub struct Kinds(Vec<Kind>);
+/// The built-in kinds come first, and of a kind's versions the preferred one.
+#[derive(Clone, Default)]
+pub struct Kinds(Vec<Arc<Kind>>);
+
+/// `Secret` for a kind that is built in, and `Secret.example.com` for a user's.
+pub fn qualified(api_version: &str, kind: &str) -> String {
+    let group = group_of(api_version);
+    if BUILT_IN_GROUPS.contains(&group) { kind.into() } else { format!("{kind}.{group}") }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
 
 impl Kinds {
-    pub async fn discover(client: &Client) -> Result<Self> {
+    pub async fn discover(client: &Client) -> kube::Result<Self> {
         let mut lists = vec![client.list_core_api_resources("v1").await?];
-        for version in
-            client.list_api_groups().await?.groups.into_iter().filter_map(|group| group.preferred_version)
+        for version in client.list_api_groups().await?.groups.into_iter().flat_map(|group| group.versions) {
+            match client.list_api_group_resources(&version.group_version).await {
+                // Its last definition has just been deleted.
+                Err(kube::Error::Api(status)) if status.is_not_found() => {}
+                list => lists.push(list?),
+            }
+        }
+        let mut kinds = Vec::new();
+        for APIResourceList { group_version, resources } in lists {
+            let entries = resources.into_iter().filter(|entry| !entry.name.contains('/'));
+            kinds.extend(entries.map(|entry| Arc::new(Kind::new(&group_version, entry))));
+        }
+        Ok(Self(kinds))
+    }
+
+    /// With the kinds that the CustomResourceDefinitions among some objects are about to add.
+    pub fn with_those_of<'a>(&self, objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let mut kinds = self.0.clone();
+        for spec in
+            objects.into_iter().filter(|object| object["kind"] == DEFINITION).map(|object| &object["spec"])
         {
-            lists.push(client.list_api_group_resources(&version.group_version).await?);
+            for version in spec["versions"].as_array().into_iter().flatten() {
+                let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+                let entry = APIResource {
+                    name: text(&spec["names"]["plural"]),
+                    kind: text(&spec["names"]["kind"]),
+                    namespaced: spec["scope"] == "Namespaced",
+                    verbs: vec![verbs::DELETE_COLLECTION.into()],
+                    ..Default::default()
+                };
+                // They go into URLs.
+                let parts = [&entry.name, &text(&spec["group"]), &text(&version["name"])];
+                if version["served"] == true
+                    && parts.iter().all(|part| hearth_types::name::dns_subdomain(part).is_ok())
+                {
+                    kinds.push(Arc::new(Kind::new(&api_version, entry)));
+                }
+            }
         }
-        let kinds = lists.into_iter().flat_map(|APIResourceList { group_version, resources }| {
-            resources
-                .into_iter()
-                .filter(|entry| !entry.name.contains('/'))
-                .map(move |entry| Kind::new(&group_version, entry))
-        });
-        Ok(Self(kinds.collect()))
+        Self(kinds)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Kind> {
-        self.0.iter()
+    /// Each kind once, in its preferred version.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Kind>> {
+        let mut seen = std::collections::HashSet::new();
+        self.0.iter().filter(move |kind| seen.insert((&kind.resource.group, &kind.resource.plural)))
     }
 
-    /// The one kind with this name, or all that are in the category with this name.
-    pub fn named(&self, name: &str) -> Result<Vec<&Kind>> {
+    /// The first kind with this name, or all that are in the category with this name.
+    pub fn named(&self, name: &str) -> Result<Vec<Arc<Kind>>> {
         let lower = name.to_lowercase();
-        let (word, group) =
-            lower.split_once('.').map_or((&*lower, None), |(word, group)| (word, Some(group)));
-        let is_it = |kind: &&Kind| {
-            kind.names.iter().any(|name| name == word)
-                && group.is_none_or(|group| group == kind.resource.group)
-        };
-        let found: Vec<&Kind> = self.0.iter().filter(is_it).collect();
-        if found.is_empty() {
-            bail!("there is no kind {name:?}; there are {}", self.listed(|kind| &kind.plural));
+        let (word, group) = lower.split_once('.').unwrap_or((&lower, ""));
+        let in_group =
+            || self.iter().cloned().filter(|kind| group.is_empty() || group == kind.resource.group);
+        let members: Vec<Arc<Kind>> =
+            in_group().filter(|kind| kind.categories.iter().any(|category| category == word)).collect();
+        match in_group().find(|kind| kind.names.iter().any(|name| name == word)) {
+            Some(kind) if word != "all" => Ok(vec![kind]),
+            _ if !members.is_empty() => Ok(members),
+            _ => bail!("there is no kind {name:?}; there are {}", self.listed(|kind| &kind.plural)),
         }
-        Ok(found)
     }
 
     /// The kind of an object in a manifest.
-    pub fn of(&self, api_version: &str, name: &str) -> Result<&Kind> {
-        match self.0.iter().find(|kind| kind.resource.kind.eq_ignore_ascii_case(name)) {
-            Some(kind) if kind.resource.api_version == api_version && kind.resource.kind == name => Ok(kind),
-            Some(Kind { resource, .. }) => {
-                bail!(
-                    "there is no {name} in {api_version}; write `apiVersion: {}` and `kind: {}`",
-                    resource.api_version,
-                    resource.kind
-                )
-            }
-            None => bail!("there is no kind {name:?}; there are {}", self.listed(|kind| &kind.kind)),
+    pub fn of(&self, api_version: &str, name: &str) -> Result<&Arc<Kind>> {
+        if let Some(kind) =
+            self.0.iter().find(|kind| kind.resource.api_version == api_version && kind.resource.kind == name)
+        {
+            return Ok(kind);
         }
+        let is_alike = |kind: &&Arc<Kind>| kind.resource.kind.eq_ignore_ascii_case(name);
+        let Some(meant) = self.in_any_version(api_version, name).or(self.iter().find(is_alike)) else {
+            bail!("there is no kind {name:?}; there are {}", self.listed(|kind| &kind.kind));
+        };
+        let ApiResource { api_version: version, kind, .. } = &meant.resource;
+        bail!("there is no {name} in {api_version}; write `apiVersion: {version}` and `kind: {kind}`")
+    }
+
+    /// For a reference to an object, whose version may no longer be served.
+    pub fn in_any_version(&self, api_version: &str, name: &str) -> Option<&Arc<Kind>> {
+        self.0.iter().find(|kind| kind.resource.kind == name && kind.resource.group == group_of(api_version))
     }
 
     fn listed(&self, name: fn(&ApiResource) -> &String) -> String {
-        let mut names: Vec<&str> = self.0.iter().map(|kind| name(&kind.resource).as_str()).collect();
+        let mut names: Vec<&str> = self.iter().map(|kind| name(&kind.resource).as_str()).collect();
         names.sort_unstable();
         names.join(", ")
     }
@@ -81,12 +140,24 @@ impl Kind {
             &GroupVersionKind::gvk(group, version, &entry.kind),
             &entry.name,
         );
-        let others = entry.short_names.into_iter().chain(entry.categories).flatten();
+        let names = [entry.name, entry.singular_name, entry.kind.to_lowercase()];
         Self {
             resource,
             is_namespaced: entry.namespaced,
-            names: [entry.name, entry.kind.to_lowercase()].into_iter().chain(others).collect(),
+            is_stored: entry.verbs.iter().any(|verb| verb == verbs::DELETE_COLLECTION),
+            names: names.into_iter().chain(entry.short_names.into_iter().flatten()).collect(),
+            categories: entry.categories.unwrap_or_default(),
         }
+    }
+
+    /// See [`qualified`].
+    pub fn name(&self) -> String {
+        qualified(&self.resource.api_version, &self.resource.kind)
+    }
+
+    /// `secrets`, or `widgets.example.com`. A user's kind has a definition of this name.
+    pub fn id(&self) -> String {
+        kind_id(&self.resource.plural, &self.resource.group)
     }
 
     /// In one namespace, or with `None` in all.
@@ -102,4 +173,9 @@ impl Kind {
         let dot = if self.resource.group.is_empty() { "" } else { "." };
         format!("{}{dot}{}/{name}", self.resource.kind.to_lowercase(), self.resource.group)
     }
+}
+
+/// See [`Kind::id`].
+pub fn kind_id(plural: &str, group: &str) -> String {
+    if group.is_empty() { plural.into() } else { format!("{plural}.{group}") }
 }

@@ -8,4 +8,4 @@ mod kinds;
 
 pub use self::apply::{Change, LAST_APPLIED, MANAGER, apply, apply_over, declarable, rehearse, send};
 pub use self::declared::{Declared, Origin, Upcoming, check_name, stage};
-pub use self::kinds::{Kind, Kinds};
+pub use self::kinds::{DEFINITION, Kind, Kinds, kind_id, qualified};

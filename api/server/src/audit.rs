@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::auth::{Access, Identity};
-use crate::catalog::Nature;
+use crate::registry::{Audited, Nature};
 use crate::request::Call;
 
 const FILE_BYTES: u64 = 64 << 20;
@@ -165,27 +165,27 @@ impl Entry<'_> {
 
     fn is_notable(&self, access: &Access<'_>) -> bool {
         let is_read = matches!(access.verb, "get" | "list" | "watch");
-        match (access.resource, access.subresource) {
+        match (self.call.resource.audited, access.subresource) {
             _ if self.outcome.as_ref().is_some_and(|(code, _)| *code == StatusCode::FORBIDDEN) => true,
             // Reports, and what is only the carrying out of a request that has its own line.
-            ("leases" | "events", _) | (_, "status" | "log" | "exec" | "wake" | "portforward")
+            (Audited::ChangesOfUsers, _) | (_, "status" | "log" | "exec" | "wake" | "portforward")
                 if self.call.identity.is_ours() && self.impersonator.is_none() =>
             {
                 false
             }
             // Each key that is pressed.
             (_, "exec") => !matches!(self.call.tail.split('/').nth(3), Some("stdin" | "resize" | "ack")),
-            ("secrets", _) | (_, "files" | "data" | "preview") if is_read => {
+            (Audited::Reads, _) | (_, "files" | "data" | "preview") if is_read => {
                 !self.call.identity.is_ours() || self.impersonator.is_some()
             }
-            _ => !is_read && !matches!(self.call.resource.nature, Nature::Review),
+            _ => !is_read && !matches!(self.call.resource.nature, Nature::Review(_)),
         }
     }
 }
 
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
-        let access = Access::of(self.call);
+        let access = self.call.access();
         if !self.is_notable(&access) {
             return;
         }
@@ -201,7 +201,7 @@ impl Drop for Entry<'_> {
             impersonator: self.impersonator.map(Identity::to_string),
             source: self.source.map(|source| source.ip()),
             verb: access.verb,
-            resource: self.call.resource.to_string(),
+            resource: self.call.resource.names.to_string(),
             subresource: access.subresource,
             route: short(&self.call.tail),
             namespace: short(&self.call.namespace),

@@ -5,11 +5,12 @@ use std::fmt::{self, Display};
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use hearth_store::StoreError;
+use hearth_types::manifest::Exhausted;
 use hearth_types::validation::{Fault, Problem};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::catalog::Resource;
+use crate::names::Names;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
@@ -34,6 +35,10 @@ impl ApiError {
 
     pub fn too_large(message: impl Display) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", message)
+    }
+
+    pub fn too_many_parts(exhausted: Exhausted) -> Self {
+        Self::too_large(format_args!("the request is refused: {exhausted}"))
     }
 
     pub fn unsupported_media(message: impl Display) -> Self {
@@ -73,12 +78,12 @@ impl ApiError {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
     }
 
-    pub fn not_found(resource: &Resource, name: &str) -> Self {
+    pub fn not_found(resource: &Names, name: &str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "NotFound", format_args!("{resource} {name:?} not found"))
             .about(resource, name)
     }
 
-    pub fn already_exists(resource: &Resource, name: &str, is_deleting: bool) -> Self {
+    pub fn already_exists(resource: &Names, name: &str, is_deleting: bool) -> Self {
         let state = if is_deleting { "object is being deleted: " } else { "" };
         Self::new(
             StatusCode::CONFLICT,
@@ -88,22 +93,24 @@ impl ApiError {
         .about(resource, name)
     }
 
-    pub fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
+    pub fn conflict(resource: &Names, name: &str, why: impl Display) -> Self {
         let message = format_args!("Operation cannot be fulfilled on {resource} {name:?}: {why}");
         Self::new(StatusCode::CONFLICT, "Conflict", message).about(resource, name)
     }
 
-    pub fn forbidden(resource: &Resource, name: &str, why: impl Display) -> Self {
+    pub fn forbidden(resource: &Names, name: &str, why: impl Display) -> Self {
         Self::new(StatusCode::FORBIDDEN, "Forbidden", format_args!("{resource} {name:?} is forbidden: {why}"))
             .about(resource, name)
     }
 
-    pub fn invalid(resource: &Resource, name: &str, problems: &[Problem]) -> Self {
+    pub fn invalid(resource: &Names, name: &str, problems: &[Problem]) -> Self {
         let cause = |Problem { field, fault, message }: &Problem| {
             let reason = match fault {
                 Fault::Required => "FieldValueRequired",
                 Fault::Invalid => "FieldValueInvalid",
                 Fault::Forbidden => "FieldValueForbidden",
+                Fault::NotSupported => "FieldValueNotSupported",
+                Fault::Duplicate => "FieldValueDuplicate",
             };
             json!({"reason": reason, "field": field, "message": message})
         };
@@ -122,7 +129,7 @@ impl ApiError {
         Self { continuation, ..self }
     }
 
-    fn about(self, resource: &Resource, name: &str) -> Self {
+    fn about(self, resource: &Names, name: &str) -> Self {
         self.with_details(json!({"name": name, "group": resource.group, "kind": resource.plural}))
     }
 

@@ -17,10 +17,10 @@ use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
+use crate::api::Api;
 use crate::auth::{Identity, Member, revocation, unauthorised};
-use crate::cache::{Key, State};
 use crate::error::{ApiError, Result};
-use crate::{Api, catalog};
+use crate::names::{Key, Names};
 
 const LONGEST_RENEWAL_SECONDS: u64 = 24 * 3600;
 
@@ -67,7 +67,7 @@ async fn check_token(api: &Api, role: Role, token: &str) -> Result<()> {
 /// Ours first.
 fn servers(api: &Api) -> Vec<String> {
     let listed =
-        api.cache.read().get(catalog::of::<ConfigMap>(), &Key::new(HOST_LEASE_NAMESPACE, fleet::SERVERS));
+        api.cache.read().get(&Names::of::<ConfigMap>(), &Key::new(HOST_LEASE_NAMESPACE, fleet::SERVERS));
     let listed = listed.and_then(|listed| listed.typed::<ConfigMap>().ok()?.data).unwrap_or_default();
     std::iter::once(api.url.clone()).chain(listed.into_values().filter(|url| *url != api.url)).collect()
 }
@@ -102,9 +102,9 @@ pub async fn admit(
         certificate,
         renew_at: Timestamp::now().as_second() + (lifetime.as_secs() / 3).min(LONGEST_RENEWAL_SECONDS) as i64,
         servers: servers(api),
-        cluster_ranges: api.cluster_ranges.clone(),
-        domain: api.site.domain.clone(),
-        gateway_port: api.site.port,
+        cluster_ranges: api.settings.cluster_ranges.clone(),
+        domain: api.settings.site.domain.clone(),
+        gateway_port: api.settings.site.port,
     })
 }
 
@@ -139,21 +139,13 @@ async fn enrol(api: &Arc<Api>, Member { role, host: name, key }: &Member) -> Res
     }
 }
 
-pub fn is_enrolled(state: &State, member: &Member) -> bool {
-    let host = state
-        .table(catalog::of::<Host>())
-        .get(&Key::new("", &member.host))
-        .and_then(|host| host.parsed::<Host>());
-    host.is_some_and(|host| host.annotations().get(&member.role.key_annotation()) == Some(&member.key))
-}
-
 /// Fails unless the Host still has this member's key.
 pub async fn confirm(api: &Api, member: &Member) -> Result<()> {
-    if !is_enrolled(&api.cache.read(), member) {
+    if !member.is_enrolled(&api.cache.read()) {
         // It may have joined through another server a moment ago.
         api.cache.catch_up().await?;
     }
-    if is_enrolled(&api.cache.read(), member) {
+    if member.is_enrolled(&api.cache.read()) {
         Ok(())
     } else {
         Err(unauthorised(&format!(

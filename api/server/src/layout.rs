@@ -11,15 +11,16 @@
 //! | `tick` | nothing; a server that may watch only our prefix writes it, to pass the revisions of etcd's other users |
 //! | `key-fingerprint` | which key seals the Secrets |
 
+use std::borrow::Cow;
+
 use anyhow::bail;
 use bytes::Bytes;
-use hearth_store::{Revision, Store, Txn};
+use hearth_store::{Store, Txn};
 use k8s_openapi::api::core::v1::Secret;
 
-use crate::cache::{Key, Object};
-use crate::catalog::{self, Resource};
 use crate::error::Result;
 use crate::keys::Seal;
+use crate::names::{Key, Names};
 
 /// Rewritten by every write that gives a Host its subnet.
 pub const SUBNET_GUARD: &str = "guards/subnets";
@@ -27,6 +28,8 @@ pub const SUBNET_GUARD: &str = "guards/subnets";
 pub const HOST_NAME_GUARD: &str = "guards/host-names";
 /// Rewritten by every write that gives a namespace its zone.
 pub const ZONE_GUARD: &str = "guards/zones";
+/// Rewritten by every write that gives a kind a name.
+pub const DEFINITION_GUARD: &str = "guards/definitions";
 const FINGERPRINT: &str = "key-fingerprint";
 
 /// Rewritten by every write that raises a claim on this Host.
@@ -43,15 +46,27 @@ pub fn zone_key(namespace: &str) -> String {
     format!("zones/{namespace}")
 }
 
-pub fn object_key(resource: &Resource, key: &Key) -> String {
+pub fn object_key(resource: &Names, key: &Key) -> String {
     format!("objects/{resource}/{key}")
 }
 
 /// A change in the store, understood.
-pub enum Stored {
-    Object(&'static Resource, Key, Option<Object>),
-    Guard { key: String, is_present: bool },
-    Zone { namespace: String, zone: Option<u16> },
+pub enum Stored<'a> {
+    /// With its JSON, or why that cannot be had. `None` if it is deleted.
+    Object {
+        group: &'a str,
+        plural: &'a str,
+        key: Key,
+        json: Option<Result<Cow<'a, [u8]>, &'static str>>,
+    },
+    Guard {
+        key: String,
+        is_present: bool,
+    },
+    Zone {
+        namespace: String,
+        zone: Option<u16>,
+    },
     Other,
 }
 
@@ -81,12 +96,12 @@ impl Layout {
         Ok(Self { seal })
     }
 
-    pub fn encode(&self, resource: &Resource, key: &Key, json: Vec<u8>) -> Result<Bytes> {
+    pub fn encode(&self, resource: &Names, key: &Key, json: Vec<u8>) -> Result<Bytes> {
         Ok(if resource.is::<Secret>() { self.seal.close(&object_key(resource, key), json)? } else { json }
             .into())
     }
 
-    pub fn decode(&self, path: &str, revision: Revision, value: Option<&[u8]>) -> Stored {
+    pub fn decode<'a>(&self, path: &'a str, value: Option<&'a [u8]>) -> Stored<'a> {
         let parts: Vec<&str> = path.splitn(4, '/').collect();
         let (resource, key) = match parts[..] {
             ["objects", resource, namespace, name] => (resource, Key::new(namespace, name)),
@@ -100,21 +115,15 @@ impl Layout {
             _ => return Stored::Other,
         };
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-        // A newer server on the same store may serve kinds that this one does not.
-        let Some(resource) = catalog::find(group, plural) else { return Stored::Other };
-        let object = value.map(|value| {
-            if resource.is::<Secret>() {
-                let opened = self.seal.open(path, value);
-                Object::decode(
-                    resource,
-                    key.clone(),
-                    revision,
-                    opened.as_deref().ok_or("it cannot be decrypted"),
-                )
+        let names = Names::of::<Secret>();
+        let is_sealed = group == names.group && plural == names.plural;
+        let open = |value: &'a [u8]| {
+            if is_sealed {
+                self.seal.open(path, value).map(Cow::from).ok_or("it cannot be decrypted")
             } else {
-                Object::decode(resource, key.clone(), revision, Ok(value))
+                Ok(value.into())
             }
-        });
-        Stored::Object(resource, key, object)
+        };
+        Stored::Object { group, plural, key, json: value.map(open) }
     }
 }

@@ -1,35 +1,49 @@
 //! The API server: the Kubernetes API over the store, which nothing else touches.
 //!
-//! A request passes `route`, then `auth`, then one of `verbs`. Reads are answered from `cache`. Writes
-//! pass `admission`, `ownership` and `guards`, and reach the cache the way every server's writes do: through the store.
+//! A request passes `route`, then `auth` and `authorise`, then one of `verbs` or `subresources`. Reads are answered from `cache`.
+//! Writes pass `admission`, `ownership` and their kind's guard, and reach the cache the way every server's writes do: through the
+//! store. Each kind has a module in `kinds`, and all else knows it only by its entry in the `registry`.
 
 mod admission;
 mod agents;
+mod api;
 mod audit;
 mod auth;
+mod authorise;
 pub mod backup;
 mod blobs;
+mod built_ins;
 mod cache;
-mod catalog;
+mod config;
+mod discovery;
 mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod guards;
 mod join;
 mod keys;
+mod kinds;
 mod layout;
 mod listen;
 mod metrics;
+mod names;
 mod overload;
 mod ownership;
+mod query;
+mod raw;
+mod registry;
 mod request;
+mod restored;
 mod route;
+mod schema;
 mod selector;
 mod services;
 mod sessions;
 mod storage;
 mod store_health;
+mod subresources;
 mod traffic;
+mod verb;
 mod verbs;
 mod watermark;
 mod webhook;
@@ -38,93 +52,29 @@ mod wire;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Router;
 use hearth_proto::tls;
-use hearth_store::Store;
 pub use hearth_store::{EtcdAccess, EtcdTls};
-use hearth_types::Site;
-use hearth_types::labels::DEFAULT_NAMESPACE;
-use ipnet::Ipv4Net;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tower::ServiceExt;
 
 use self::agents::Agents;
+use self::api::Api;
 use self::audit::Audit;
 pub use self::auth::{Identity, read_certificate};
 use self::blobs::Blobs;
 pub use self::blobs::{Location as BlobLocation, Retention};
 use self::cache::Cache;
+pub use self::config::{Backend, Config};
 pub use self::keys::{Keys, own_key, write_private};
-use self::layout::Layout;
 use self::metrics::Metrics;
 pub use self::metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Shared as SharedMetrics};
 use self::overload::Lanes;
 pub use self::overload::Limits;
-pub use self::storage::Backend;
+use self::registry::Settings;
 use self::storage::Storage;
 use self::store_health::StoreHealth;
-
-pub struct Config {
-    /// The data folder, which has the keys and the audit log.
-    pub folder: PathBuf,
-    /// Whether a node agent has run in that folder.
-    pub has_machines: bool,
-    pub backend: Backend,
-    pub blobs: BlobLocation,
-    /// Where other computers reach this server.
-    pub url: String,
-    pub metrics: SharedMetrics,
-    pub retention: Retention,
-    /// The ranges from which Hosts get their subnets.
-    pub cluster_ranges: Vec<Ipv4Net>,
-    pub site: Site,
-    pub limits: Limits,
-    /// How far back a watch can start, at least.
-    pub history: Duration,
-    /// Of the certificates that the server makes for itself.
-    pub certificate_lifetime: Duration,
-}
-
-/// What every request has at hand.
-struct Api {
-    store: Arc<dyn Store>,
-    store_health: StoreHealth,
-    layout: Arc<Layout>,
-    cache: Cache,
-    agents: Agents,
-    metrics: Metrics,
-    traffic: traffic::Traffic,
-    runs: guards::Runs,
-    keys: Keys,
-    url: String,
-    certificate_lifetime: Duration,
-    blobs: Blobs,
-    site: Site,
-    cluster_ranges: Vec<Ipv4Net>,
-    is_ready: AtomicBool,
-    audit: Audit,
-    limits: Limits,
-    lanes: Lanes,
-    sessions: sessions::Sessions,
-}
-
-impl Api {
-    fn router(self: &Arc<Self>) -> Router {
-        Router::new().fallback(route::handle).with_state(self.clone())
-    }
-
-    fn client(self: &Arc<Self>, identity: Identity) -> hearth_client::Client {
-        let service = self.router().map_request(move |mut request: http::Request<hearth_client::Body>| {
-            request.extensions_mut().insert(identity.clone());
-            request
-        });
-        hearth_client::Client::from_service(service, DEFAULT_NAMESPACE)
-    }
-}
 
 /// A running API server. Dropping it stops its background work.
 pub struct Server {
@@ -138,8 +88,11 @@ impl Server {
         let Storage { store, layout, blobs, keys, watermark } = Storage::open(&config).await?;
         let layout = Arc::new(layout);
         let services = services::of(&config);
+        let registry = kinds::registry();
         let api = Arc::new(Api {
-            cache: Cache::load(store.clone(), layout.clone()).await?,
+            cache: Cache::load(store.clone(), layout.clone(), registry.indexes()).await?,
+            registry,
+            connect: route::client,
             agents: Agents::new(
                 keys.authority.for_client(hearth_proto::SERVER_NAME, config.certificate_lifetime)?,
             ),
@@ -148,10 +101,9 @@ impl Server {
             keys,
             url: config.url,
             certificate_lifetime: config.certificate_lifetime,
-            site: config.site,
+            settings: Settings { site: config.site, cluster_ranges: config.cluster_ranges },
             metrics: Metrics::new(config.metrics),
             traffic: Default::default(),
-            runs: Default::default(),
             is_ready: AtomicBool::new(false),
             audit: Audit::open(config.folder.join("audit.log"))?,
             lanes: Lanes::new(config.limits.requests),
@@ -159,7 +111,6 @@ impl Server {
             limits: config.limits,
             store,
             layout,
-            cluster_ranges: config.cluster_ranges,
         });
         let mut tasks = JoinSet::new();
         let background = api.clone();
@@ -176,7 +127,7 @@ impl Server {
         });
         let reviewer = api.clone();
         tasks.spawn(async move { reviewer.sessions.review(&reviewer.cache).await });
-        verbs::ensure_built_ins(&api).await?;
+        built_ins::ensure_all(&api).await?;
         Ok(Self { api, services, _tasks: tasks })
     }
 
@@ -208,7 +159,7 @@ impl Server {
         Ok(listen::serve(
             listener,
             tls::acceptor(credentials, tls::ClientCertificate::Optional)?,
-            self.api.router(),
+            route::router(&self.api),
             self.api.limits.patience(),
         ))
     }

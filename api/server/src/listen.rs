@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::auth::Certified;
+use crate::auth::{Certified, Peer};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
@@ -23,15 +23,6 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
-
-/// The other end of a request that came over the network.
-#[derive(Clone)]
-pub struct Peer {
-    pub address: SocketAddr,
-    pub certificate: Option<Certified>,
-    /// Closes the connection.
-    pub hang_up: CancellationToken,
-}
 
 /// Serves without end. Dropping the future closes every connection. A client may read nothing for `patience`.
 pub async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router, patience: Duration) {

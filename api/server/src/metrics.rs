@@ -1,5 +1,6 @@
 //! What `/metrics` shows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -15,8 +16,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::cache::{Cache, Object, State};
-use crate::catalog;
 use crate::error::{ApiError, Result};
+use crate::names::Names;
+use crate::registry::{self, Resource};
 use crate::request::Call;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -26,9 +28,9 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 pub struct Metrics {
     pub writes: Counter,
     pub dropped_readers: Counter,
-    requests: Family<Labels<3>, Counter>,
+    requests: Family<[(&'static str, Cow<'static, str>); 3], Counter>,
     latency: Family<Labels<1>, Histogram>,
-    objects: Family<Labels<1>, Gauge>,
+    objects: Family<[(&'static str, Cow<'static, str>); 1], Gauge>,
     store_bytes: Gauge,
     unplaceable: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     empty_hosts: Family<[(&'static str, String); 1], Gauge>,
@@ -88,13 +90,19 @@ impl Metrics {
             "failed"
         };
         let verb = ("verb", call.verb.name());
-        self.requests.get_or_create(&[verb, ("resource", &call.resource.plural), ("result", result)]).inc();
+        self.requests
+            .get_or_create(&[
+                ("verb", call.verb.name().into()),
+                ("resource", label(&call.resource)),
+                ("result", result.into()),
+            ])
+            .inc();
         self.latency.get_or_create(&[verb]).observe(elapsed.as_secs_f64());
     }
 
-    pub fn render(&self, cache: &Cache) -> Result<String> {
+    pub fn render(&self, cache: &Cache, kinds: &registry::Registry) -> Result<String> {
         let registry = self.registry.lock();
-        let waiting = self.count(&cache.read());
+        let waiting = self.count(&cache.read(), kinds);
         let is_unplaceable =
             |machine: &Machine| machine.outcome().is_some_and(|outcome| outcome.reason == "Unplaceable");
         let wanted = waiting.iter().filter_map(|machine| machine.typed().ok()).filter(is_unplaceable);
@@ -114,22 +122,30 @@ impl Metrics {
     }
 
     /// Sets what takes no parsing, and returns the Machines that have no Placement.
-    fn count(&self, state: &State) -> Vec<Arc<Object>> {
+    fn count(&self, state: &State, kinds: &registry::Registry) -> Vec<Arc<Object>> {
         let mut bytes = 0;
-        for resource in catalog::all().iter().filter(|resource| resource.is_stored()) {
+        let mut served = kinds.all(state);
+        served.dedup_by(|a, b| a.names == b.names);
+        self.objects.clear();
+        for resource in served.iter().filter(|resource| resource.is_stored()) {
             let objects = state.table(resource).objects();
-            self.objects.get_or_create(&[("resource", &resource.plural)]).set(objects.len() as i64);
+            self.objects.get_or_create(&[("resource", label(resource))]).set(objects.len() as i64);
             bytes += objects.map(|object| object.json.len() as i64).sum::<i64>();
         }
         self.store_bytes.set(bytes);
         self.empty_hosts.clear();
-        for host in state.table(catalog::of::<Host>()).objects().map(|host| host.key.name()) {
+        for host in state.table(&Names::of::<Host>()).objects().map(|host| host.key.name()) {
             self.empty_hosts
                 .get_or_create(&[("host", host.into())])
                 .set((state.load(host) == Load::default()).into());
         }
         let is_waiting =
-            |machine: &&Arc<Object>| state.table(catalog::of::<Placement>()).get(&machine.key).is_none();
-        state.table(catalog::of::<Machine>()).objects().filter(is_waiting).cloned().collect()
+            |machine: &&Arc<Object>| state.table(&Names::of::<Placement>()).get(&machine.key).is_none();
+        state.table(&Names::of::<Machine>()).objects().filter(is_waiting).cloned().collect()
     }
+}
+
+/// A user's kind may have the plural of one that is built in.
+fn label(resource: &Resource) -> Cow<'static, str> {
+    if resource.definition.is_some() { resource.names.to_string().into() } else { resource.plural.clone() }
 }

@@ -8,7 +8,6 @@ use futures::{StreamExt, stream};
 use hearth_listener::{Share, Shares};
 use http::StatusCode;
 use http_body_util::BodyExt;
-use k8s_openapi::api::coordination::v1::Lease;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -16,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::auth::Identity;
-use crate::catalog::Subresource;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Verb};
+use crate::request::Call;
+use crate::verb::{Subresource, Verb};
 
 /// Streams wait on a machine or a slow link, and hold little meanwhile.
 const STREAMS_PER_REQUEST: usize = 10;
@@ -97,7 +96,7 @@ impl Lanes {
         };
         let lane = match call.subresource {
             _ if call.verb == Verb::Watch && tenant.is_some() => &class.watches,
-            _ if call.resource.is::<Lease>() => &class.leases,
+            _ if call.resource.is_heartbeat => &class.leases,
             Some(Subresource::Blobs) if call.verb == Verb::Update && tenant.is_some() => &class.uploads,
             Some(subresource) if subresource.is_stream() => &class.streams,
             _ => &class.rest,

@@ -1,43 +1,30 @@
 //! What a request asks for, read from its method, path and query.
 
-use std::str::FromStr;
+use std::any::Any;
+use std::sync::Arc;
 
-use hearth_store::Revision;
 use http::Method;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
+use tokio_util::sync::CancellationToken;
 
-use crate::auth::Identity;
-use crate::cache::Key;
-use crate::catalog::{self, Resource, Subresource, VERSION};
+use crate::auth::{Access, Identity};
 use crate::error::{ApiError, Result};
+use crate::names::Key;
+use crate::query::Query;
+use crate::registry::Resource;
+use crate::verb::{Subresource, Verb};
 use crate::wire::form::Form;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Get,
-    List,
-    Watch,
-    Create,
-    Update,
-    Patch,
-    Delete,
-    DeleteCollection,
-}
+/// Finds what is served under a group, a version and a plural.
+pub type Find<'a> = &'a dyn Fn(&str, &str, &str) -> Option<Arc<Resource>>;
 
-impl Verb {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::DeleteCollection => "deletecollection",
-        }
-    }
+/// What a stream keeps for as long as it is open.
+#[derive(Clone)]
+pub struct Standing {
+    /// Whoever opened it could no longer do so.
+    pub ended: CancellationToken,
+    pub _held: Arc<dyn Any + Send + Sync>,
 }
 
 /// Who asks, a verb, and the object or collection that it is for.
@@ -46,7 +33,7 @@ pub struct Call {
     pub identity: Identity,
     pub method: Method,
     pub verb: Verb,
-    pub resource: &'static Resource,
+    pub resource: Arc<Resource>,
     /// Empty for a cluster-scoped kind, and for all namespaces at once.
     pub namespace: String,
     /// Empty for a collection.
@@ -59,17 +46,11 @@ pub struct Call {
     /// Whether it asks for no more of objects than their metadata.
     pub wants_metadata: bool,
     /// For a stream of a client on the network.
-    pub session: Option<std::sync::Arc<crate::sessions::Session>>,
+    pub standing: Option<Standing>,
 }
 
 impl Call {
-    pub fn new(
-        identity: Identity,
-        verb: Verb,
-        resource: &'static Resource,
-        namespace: &str,
-        name: &str,
-    ) -> Self {
+    pub fn new(identity: Identity, verb: Verb, resource: Arc<Resource>, namespace: &str, name: &str) -> Self {
         Self {
             identity,
             method: Method::GET,
@@ -81,12 +62,12 @@ impl Call {
             tail: String::new(),
             field_selector: String::new(),
             wants_metadata: false,
-            session: None,
+            standing: None,
         }
     }
 
     /// `None` if the path names no resource.
-    pub fn parse(identity: &Identity, head: &Parts, query: &Query) -> Result<Option<Self>> {
+    pub fn parse(identity: &Identity, head: &Parts, query: &Query, find: Find<'_>) -> Result<Option<Self>> {
         let (method, path) = (&head.method, head.uri.path());
         let decoded: Vec<_> = path
             .trim_matches('/')
@@ -94,7 +75,7 @@ impl Call {
             .map(|part| percent_decode_str(part).decode_utf8_lossy())
             .collect();
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
-        let Some(mut call) = Self::locate(&segments) else { return Ok(None) };
+        let Some(mut call) = Self::locate(&segments, find) else { return Ok(None) };
         call.field_selector = query.text("fieldSelector").unwrap_or_default().into();
         (call.identity, call.method) = (identity.clone(), method.clone());
         call.wants_metadata = matches!(Form::negotiate(&head.headers, query), Ok(Form::Metadata));
@@ -118,20 +99,20 @@ impl Call {
         Ok(Some(call))
     }
 
-    fn locate(segments: &[&str]) -> Option<Self> {
+    fn locate(segments: &[&str], find: Find<'_>) -> Option<Self> {
         if segments.iter().any(|segment| segment.is_empty() || segment.contains('/')) {
             return None;
         }
-        let (group, rest) = match segments {
-            ["api", VERSION, rest @ ..] => ("", rest),
-            ["apis", group, VERSION, rest @ ..] => (*group, rest),
+        let (group, version, rest) = match segments {
+            ["api", version, rest @ ..] => ("", *version, rest),
+            ["apis", group, version, rest @ ..] => (*group, *version, rest),
             _ => return None,
         };
         let (namespace, rest) = match rest {
             ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status"]) => (*namespace, rest),
             _ => ("", rest),
         };
-        let resource = catalog::find(group, rest.first()?)?;
+        let resource = find(group, version, rest.first()?)?;
         let (name, subresource, tail) = match rest {
             [_] => ("", None, &[][..]),
             [_, name] => (*name, None, &[][..]),
@@ -161,45 +142,42 @@ impl Call {
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
+
+    /// The right that it needs.
+    pub fn access(&self) -> Access<'_> {
+        let (verb, subresource) = match self.subresource {
+            Some(Subresource::Guest) => in_guest(self),
+            // Over WebSocket these are a GET, and must not pass for a read.
+            Some(stream @ (Subresource::Exec | Subresource::Attach | Subresource::PortForward)) => {
+                (Verb::Create, stream.name())
+            }
+            other => (self.verb, other.map_or("", Subresource::name)),
+        };
+        let selected = self
+            .field_selector
+            .strip_prefix("metadata.name=")
+            .filter(|name| matches!(verb, Verb::List | Verb::Watch) && !name.contains(','));
+        Access {
+            verb: verb.name(),
+            group: &self.resource.group,
+            resource: &self.resource.plural,
+            subresource,
+            namespace: if (self.resource.stands_for_namespace)(verb) { &self.name } else { &self.namespace },
+            name: selected.unwrap_or(&self.name),
+            field_selector: &self.field_selector,
+            path: "",
+        }
+    }
 }
 
-/// A request's query parameters. An empty value counts as absent.
-#[derive(Default)]
-pub struct Query(Vec<(String, String)>);
-
-impl Query {
-    pub fn parse(query: &str) -> Self {
-        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
-    }
-
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
-    }
-
-    pub fn all(&self, name: &str) -> Vec<String> {
-        self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
-    }
-
-    pub fn flag(&self, name: &str) -> bool {
-        self.text(name).is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
-    }
-
-    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let refuse =
-            |text: &str| ApiError::bad_request(format_args!("{name} must be a whole number, not {text:?}"));
-        self.text(name).map(|text| text.parse().map_err(|_| refuse(text))).transpose()
-    }
-
-    pub fn resource_version(&self) -> Result<Option<Revision>> {
-        Ok(self.number("resourceVersion")?.map(Revision))
-    }
-
-    pub fn dry_run(&self) -> Result<bool> {
-        match self.text("dryRun") {
-            None => Ok(false),
-            Some("All") => Ok(true),
-            Some(other) => Err(ApiError::bad_request(format_args!("dryRun must be All, not {other:?}"))),
-        }
+/// The routes of a Machine's daemon count as several subresources. One that a later daemon adds needs the widest right.
+fn in_guest(call: &Call) -> (Verb, &'static str) {
+    match (call.tail.split('/').collect::<Vec<_>>().as_slice(), call.verb) {
+        // They tell little, but any request wakes a Machine.
+        (["v1", "health" | "schema" | "main"], Verb::Get) => (Verb::Create, "wake"),
+        (["v1", "fs", ..], verb) => (verb, "files"),
+        (["v1", "tcp"], _) => (Verb::Create, "portforward"),
+        _ => (Verb::Create, "exec"),
     }
 }
 
@@ -210,13 +188,17 @@ mod tests {
     fn read(method: Method, target: &str) -> String {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let (head, ()) = http::Request::builder().method(method).uri(path).body(()).unwrap().into_parts();
-        match Call::parse(&Identity::Anonymous, &head, &Query::parse(query)) {
+        let registry = crate::kinds::registry();
+        let find = |group: &str, version: &str, plural: &str| {
+            registry.find(&Default::default(), group, version, plural)
+        };
+        match Call::parse(&Identity::Anonymous, &head, &Query::parse(query), &find) {
             Ok(Some(call)) => {
                 let subresource = call.subresource.map_or("", Subresource::name);
                 format!(
                     "{} {} {}/{}/{subresource}",
                     call.verb.name(),
-                    call.resource,
+                    call.resource.names,
                     call.namespace,
                     call.name
                 )

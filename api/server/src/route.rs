@@ -4,20 +4,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
 use hearth_store::StoreError;
+use hearth_types::labels::DEFAULT_NAMESPACE;
+use hearth_types::traffic::Sample;
 use http::request::Parts;
 use http::{Method, Version, header};
+use k8s_openapi::jiff::Timestamp;
+use tower::ServiceExt;
 
-use crate::auth::{Access, Identity, revocation};
-use crate::catalog::{Subresource, discovery, openapi};
+use crate::api::Api;
+use crate::auth::{Access, Identity, Peer, revocation};
+use crate::authorise::authorise;
 use crate::error::{ApiError, Result};
-use crate::listen::Peer;
-use crate::request::{Call, Query, Verb};
-use crate::{Api, audit, auth, backup, join, metrics, overload, sessions, traffic, verbs, webhook, wire};
+use crate::query::Query;
+use crate::request::{Call, Standing};
+use crate::subresources::dispatch;
+use crate::verb::{Subresource, Verb};
+use crate::{audit, auth, backup, discovery, join, metrics, overload, sessions, webhook, wire};
 
 /// What anyone may read.
 const PUBLIC_PATHS: [&str; 5] = ["healthz", "livez", "readyz", "version", "ca.crt"];
@@ -29,7 +36,20 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 const READINESS_DEADLINE: Duration = Duration::from_secs(2);
 
-pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
+pub fn router(api: &Arc<Api>) -> Router {
+    Router::new().fallback(handle).with_state(api.clone())
+}
+
+/// A client for this process. It uses no socket, and is authorised like any other.
+pub fn client(api: &Arc<Api>, identity: Identity) -> hearth_client::Client {
+    let service = router(api).map_request(move |mut request: http::Request<hearth_client::Body>| {
+        request.extensions_mut().insert(identity.clone());
+        request
+    });
+    hearth_client::Client::from_service(service, DEFAULT_NAMESPACE)
+}
+
+async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
     let (head, mut body) = request.into_parts();
     let response = answer(&api, &head, &mut body).await.into_response();
     if response.status().is_client_error() || response.status().is_server_error() {
@@ -39,7 +59,7 @@ pub async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
 }
 
 async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Response> {
-    let (path, real) = (head.uri.path().trim_matches('/'), auth::authenticate(api, head)?);
+    let (path, real) = (head.uri.path().trim_matches('/'), auth::authenticate(&api.keys, head)?);
     if PUBLIC_PATHS.contains(&path) {
         return plain_path(api, head, path).await;
     }
@@ -66,13 +86,21 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
         // This waits for the store, so it counts as a request too.
         let _place =
             peer.filter(|_| real.needs_confirming()).map(|_| api.lanes.sign_in(&real)).transpose()?;
-        within(DEADLINE, auth::confirm(api, &real)).await?;
+        within(DEADLINE, auth::confirm(&api.cache, &real)).await?;
     }
     let (query, acting) = (Query::parse(head.uri.query().unwrap_or_default()), auth::impersonated(head)?);
     let may_act =
         || acting.iter().try_for_each(|acting| auth::may_impersonate(&api.cache.read(), &real, acting));
     let identity = acting.clone().unwrap_or_else(|| real.clone());
-    let Some(call) = Call::parse(&identity, head, &query)? else {
+    let group = path.strip_prefix("apis/").and_then(|rest| rest.split('/').next());
+    if group.is_some_and(|group| !api.registry.is_built_in(group)) {
+        // Its kinds may have been defined or changed through another server a moment ago.
+        within(DEADLINE, async { Ok(api.cache.catch_up().await?) }).await?;
+    }
+    let find = |group: &str, version: &str, plural: &str| {
+        api.registry.find(&api.cache.read(), group, version, plural)
+    };
+    let Some(call) = Call::parse(&identity, head, &query, &find)? else {
         may_act()?;
         match (path, &head.method, &identity) {
             ("traffic", &Method::POST, Identity::Part("gateway")) => {
@@ -92,7 +120,7 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
                     api.lanes.enter_stream(&real)?,
                 )?;
                 let samples =
-                    traffic::follow(api, identity, query.text("namespace").unwrap_or_default()).await?;
+                    follow_traffic(api, identity, query.text("namespace").unwrap_or_default()).await?;
                 return Ok(samples.map(|body| session.guard(body)));
             }
             ("traffic", ..) => return Err(ApiError::wrong_method()),
@@ -138,17 +166,21 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     let answer = async {
         may_act()?;
         if acting.is_some() {
-            auth::confirm(api, &identity).await?;
+            auth::confirm(&api.cache, &identity).await?;
         }
-        auth::authorise(api, &call).await?;
+        authorise(api, &call).await?;
         // Those in this process bound their own work.
-        let Some(peer) = peer else { return verbs::dispatch(api, &call, &query, head, body).await };
+        let Some(peer) = peer else { return dispatch(api, &call, &query, head, body).await };
         if is_upload {
             *body = overload::unless_silent(std::mem::take(body), api.limits.patience());
         }
         answer_peer(api, peer, &real, &call, &query, head, body).await
     };
-    let response = within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
+    let mut response =
+        within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
+    if let Some(warning) = &call.resource.warning {
+        wire::add_warning(&mut response, warning);
+    }
     api.metrics.observe(&call, response.status(), started.elapsed());
     entry.finish(&response);
     Ok(response)
@@ -170,12 +202,13 @@ async fn answer_peer(
         // A user's stream counts for as long as it is open, and any other until it has started.
         let kept = place.take_if(|_| real.tenant().is_some());
         let session = api.sessions.open(&api.cache, real, peer.certificate.as_ref(), Some(call), kept)?;
-        let call = Call { session: Some(session.clone()), ..call.clone() };
+        let standing = Standing { ended: session.ended.clone(), _held: session.clone() };
+        let call = Call { standing: Some(standing), ..call.clone() };
         let answer =
-            session.ended.run_until_cancelled(Box::pin(verbs::dispatch(api, &call, query, head, body))).await;
+            session.ended.run_until_cancelled(Box::pin(dispatch(api, &call, query, head, body))).await;
         answer.ok_or_else(sessions::revoked)??.map(|body| session.guard(body))
     } else {
-        verbs::dispatch(api, call, query, head, body).await?
+        dispatch(api, call, query, head, body).await?
     };
     if call.verb == Verb::List && real.tenant().is_some() {
         response = response.map(|body| overload::holding(body, place));
@@ -221,17 +254,15 @@ async fn plain_path(api: &Arc<Api>, head: &Parts, path: &str) -> Result<Response
         }
         "version" => Json(discovery::version()).into_response(),
         "metrics" => {
-            ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.cache)?).into_response()
-        }
-        "api" | "apis" if discovery::wants_aggregated(accepted) => {
-            ([(header::CONTENT_TYPE, discovery::AGGREGATED)], Json(discovery::aggregated(path == "api")))
+            ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.cache, &api.registry)?)
                 .into_response()
         }
-        "openapi/v2" => [(header::CONTENT_TYPE, openapi::V2_CONTENT_TYPE)].into_response(),
-        _ => Json(
-            discovery::document(path).or_else(|| openapi::document(path)).ok_or_else(ApiError::no_route)?,
-        )
-        .into_response(),
+        _ => {
+            // While the store is away, clients are still told what was last known.
+            let _ = tokio::time::timeout(READINESS_DEADLINE, api.cache.catch_up()).await;
+            let served = api.registry.all(&api.cache.read());
+            discovery::answer(&served, path, accepted)?
+        }
     };
     if matches!(head.method, Method::GET | Method::HEAD) {
         Ok(response)
@@ -254,4 +285,23 @@ async fn readiness(api: &Api) -> Result<&'static str> {
         // Anyone may ask, so the store's own error, which names its address, stays in the log.
         Ok(Err(_)) | Err(_) => Err(ApiError::unavailable("the store does not answer")),
     }
+}
+
+/// For those who may list the Apps, and for as long as they may.
+async fn follow_traffic(api: &Arc<Api>, identity: Identity, namespace: &str) -> Result<Response> {
+    let (api, namespace) = (api.clone(), namespace.to_owned());
+    wire::samples::each_second(move || {
+        let access = Access {
+            verb: "list",
+            group: hearth_types::GROUP,
+            resource: "apps",
+            namespace: &namespace,
+            ..Access::default()
+        };
+        let allowed = auth::require(&api.cache.read(), &identity, &access);
+        std::future::ready(
+            allowed.map(|()| Sample { time: Timestamp::now(), apps: api.traffic.sum(&namespace) }),
+        )
+    })
+    .await
 }

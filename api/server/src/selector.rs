@@ -1,16 +1,19 @@
 //! Label and field selectors.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use hearth_types::{Placement, name};
+use hearth_types::name;
 
 use crate::cache::Object;
-use crate::catalog::{Nature, Resource, pod};
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query};
+use crate::query::Query;
+use crate::registry::Resource;
+use crate::request::Call;
 
 /// Which objects of one resource a request is about.
 pub struct Selector {
+    resource: Arc<Resource>,
     pub namespace: String,
     labels: Vec<(String, Test)>,
     fields: Vec<(Field, Test)>,
@@ -29,8 +32,6 @@ enum Field {
     Namespace,
     /// A place in [`Resource::selectable`].
     Other(usize),
-    /// The same, of the Machine behind a Pod.
-    PodPhase(usize),
 }
 
 impl Test {
@@ -48,8 +49,9 @@ impl Selector {
     pub fn parse(call: &Call, query: &Query) -> Result<Self> {
         let labels = terms(query.text("labelSelector").unwrap_or_default()).map(label_term);
         let fields = terms(query.text("fieldSelector").unwrap_or_default())
-            .map(|term| field_term(call.resource, term));
+            .map(|term| field_term(&call.resource, term));
         Ok(Self {
+            resource: call.resource.clone(),
             namespace: call.namespace.clone(),
             labels: labels.collect::<Result<_>>()?,
             fields: fields.collect::<Result<_>>()?,
@@ -57,11 +59,11 @@ impl Selector {
     }
 
     /// The name that all matches have, or else the Host that they are all on, if there is one.
-    pub fn topic(&self, resource: &Resource) -> Option<&str> {
+    pub fn topic(&self) -> Option<&str> {
         let is_topic = |field: &Field| match field {
             Field::Name => true,
-            Field::Other(index) => resource.is::<Placement>() && resource.selectable[*index] == "spec.host",
-            Field::Namespace | Field::PodPhase(_) => false,
+            Field::Other(index) => self.resource.host_field == Some(&self.resource.selectable[*index]),
+            Field::Namespace => false,
         };
         self.fields.iter().filter(|(field, _)| is_topic(field)).find_map(|(_, test)| match test {
             Test::In(values) if values.len() == 1 => {
@@ -73,13 +75,12 @@ impl Selector {
 
     pub fn matches(&self, object: &Object) -> bool {
         let field = |field: &Field| match field {
-            Field::Name => object.key.name(),
-            Field::Namespace => object.key.namespace(),
-            Field::Other(index) => object.field(*index),
-            Field::PodPhase(index) => pod::phase(object.field(*index)),
+            Field::Name => object.key.name().into(),
+            Field::Namespace => object.key.namespace().into(),
+            Field::Other(index) => self.resource.field(object, *index),
         };
         (self.namespace.is_empty() || self.namespace == object.key.namespace())
-            && self.fields.iter().all(|(name, test)| test.passes(Some(field(name))))
+            && self.fields.iter().all(|(name, test)| test.passes(Some(&field(name))))
             && self.labels.iter().all(|(key, test)| test.passes(object.label(key)))
     }
 }
@@ -138,7 +139,6 @@ fn field_term(resource: &Resource, term: &str) -> Result<(Field, Test)> {
     let field = match (name, resource.selectable.iter().position(|known| known == name)) {
         ("metadata.name", _) => Field::Name,
         ("metadata.namespace", _) => Field::Namespace,
-        ("status.phase", Some(index)) if matches!(resource.nature, Nature::Pod) => Field::PodPhase(index),
         (_, Some(index)) => Field::Other(index),
         (_, None) => return Err(ApiError::bad_request(format_args!("field label not supported: {name}"))),
     };
@@ -185,7 +185,7 @@ mod tests {
         let mut read = 0;
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..7)).map(|_| words[random.usize(..words.len())]).collect();
-            let _ = field_term(crate::catalog::of::<hearth_types::Machine>(), &text);
+            let _ = field_term(&crate::kinds::of::<hearth_types::Machine>(), &text);
             let verdict = |selector: String| passes(&selector, &[("tier", "web")]).ok();
             if let Some(is_in) = verdict(format!("tier in ({text})")).filter(|_| !text.contains(')')) {
                 assert_eq!(verdict(format!("tier notin ({text})")), Some(!is_in), "{text}");

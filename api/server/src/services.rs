@@ -7,7 +7,7 @@ use http::Uri;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, Patch};
 
-use crate::{Backend, Config};
+use crate::config::{Backend, Config};
 
 /// On which etcd's members speak to each other, unless told otherwise.
 const ETCD_PEER_PORT: u16 = 2380;

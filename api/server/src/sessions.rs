@@ -14,12 +14,13 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBind
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::{self, Access, Certified, Identity};
-use crate::cache::{Cache, Key, State};
-use crate::catalog::{self, Subresource};
+use crate::auth::{self, Certified, Identity};
+use crate::cache::{Cache, State};
 use crate::error::Result;
+use crate::names::{Key, Names};
 use crate::overload::Place;
 use crate::request::Call;
+use crate::verb::Subresource;
 
 /// Between two rounds, however often rights change.
 const REST: Duration = Duration::from_millis(250);
@@ -37,8 +38,8 @@ struct Grounds {
 impl Grounds {
     fn hold(&self, state: &State) -> bool {
         let is_allowed =
-            |call: &Call| call.identity.is_ours() || auth::allows(state, &call.identity, &Access::of(call));
-        let exists = |host: &String| state.get(catalog::of::<Host>(), &Key::new("", host)).is_some();
+            |call: &Call| call.identity.is_ours() || auth::allows(state, &call.identity, &call.access());
+        let exists = |host: &String| state.get(&Names::of::<Host>(), &Key::new("", host)).is_some();
         auth::is_still_signed_in(state, &self.real, self.certificate.as_ref())
             && self.call.as_ref().is_none_or(is_allowed)
             && self.host.as_ref().is_none_or(exists)
@@ -79,14 +80,14 @@ impl Sessions {
         let state = cache.read();
         let into_machine =
             call.filter(|call| matches!(call.subresource, Some(Subresource::Guest | Subresource::Exec)));
-        let placement = into_machine.and_then(|call| state.get(catalog::of::<Placement>(), &call.key()));
+        let placement = into_machine.and_then(|call| state.get(&Names::of::<Placement>(), &call.key()));
         let host = placement.as_ref().and_then(|placement| placement.host());
         let grounds = Grounds {
             real: real.clone(),
             certificate: certificate.cloned(),
             call: call.cloned(),
             host: host
-                .filter(|host| state.get(catalog::of::<Host>(), &Key::new("", host)).is_some())
+                .filter(|host| state.get(&Names::of::<Host>(), &Key::new("", host)).is_some())
                 .map(String::from),
             ended: CancellationToken::new(),
         };
@@ -103,14 +104,14 @@ impl Sessions {
     /// Runs without end.
     pub async fn review(&self, cache: &Cache) {
         let kinds = [
-            catalog::of::<Revocation>(),
-            catalog::of::<Host>(),
-            catalog::of::<ServiceAccount>(),
-            catalog::of::<Secret>(),
-            catalog::of::<Role>(),
-            catalog::of::<RoleBinding>(),
-            catalog::of::<ClusterRole>(),
-            catalog::of::<ClusterRoleBinding>(),
+            &Names::of::<Revocation>(),
+            &Names::of::<Host>(),
+            &Names::of::<ServiceAccount>(),
+            &Names::of::<Secret>(),
+            &Names::of::<Role>(),
+            &Names::of::<RoleBinding>(),
+            &Names::of::<ClusterRole>(),
+            &Names::of::<ClusterRoleBinding>(),
         ];
         let mut changes = kinds.map(|kind| cache.subscribe(kind));
         loop {

@@ -3,38 +3,17 @@
 //! A store is made only where nothing is left of an earlier one. A blank store beside old blobs or machines would find that
 //! none of them is needed.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use hearth_store::{Embedded, Etcd, EtcdAccess, FORMAT_KEY, Monotonic, Rebased, Store};
+use hearth_store::{FORMAT_KEY, Rebased, Store};
 use object_store::ObjectStore;
 
 use crate::blobs::owner;
+use crate::config::{Backend, Config};
+use crate::keys::Keys;
+use crate::layout::Layout;
 use crate::watermark::Watermark;
-use crate::{Config, Keys, layout::Layout};
-
-/// Where the objects are kept.
-pub enum Backend {
-    Embedded(PathBuf),
-    Etcd(Vec<String>, EtcdAccess),
-}
-
-impl Backend {
-    pub(crate) fn open(&self) -> Result<Arc<dyn Store>> {
-        Ok(match self {
-            Self::Embedded(path) => Arc::new(Embedded::open(path)?),
-            Self::Etcd(urls, access) => Arc::new(Monotonic::new(Etcd::new(urls, access))),
-        })
-    }
-
-    pub(crate) fn file(&self) -> Option<&Path> {
-        match self {
-            Self::Embedded(path) => Some(path),
-            Self::Etcd(..) => None,
-        }
-    }
-}
 
 pub struct Storage {
     pub store: Arc<dyn Store>,
@@ -84,6 +63,7 @@ fn require_no_leftovers(config: &Config, has_blobs: bool) -> Result<()> {
     let missing = match &config.backend {
         Backend::Embedded(file) => format!("{} is missing or empty", file.display()),
         Backend::Etcd(urls, _) => format!("etcd at {} holds no cluster", urls.join(", ")),
+        Backend::Memory => "a store in memory starts empty".into(),
     };
     bail!(
         "{missing}, but {left}. Check --etcd and --blobs, put the store back, or use `hearth restore`. \

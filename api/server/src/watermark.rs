@@ -13,8 +13,8 @@ use anyhow::Result;
 use hearth_store::{BASE_KEY, Commit, Rebased, Revision, Store, Txn};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::backup::restored;
 use crate::cache::Cache;
+use crate::restored;
 
 /// Holds the store's ID and the revision, with a space between.
 const FILE: &str = "store-revision";

@@ -17,12 +17,11 @@ use serde_json::json;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
-use crate::admission::Admit;
+use crate::api::Api;
 use crate::auth::{self, Identity};
-use crate::cache::Key;
 use crate::error::{ApiError, Result};
+use crate::names::{Key, Names, Typed};
 use crate::wire::body;
-use crate::{Api, catalog};
 
 /// Anyone can send one, so they have places of their own, and take none from users.
 static PLACES: Semaphore = Semaphore::const_new(32);
@@ -51,8 +50,8 @@ pub async fn answer(api: &Arc<Api>, target: &str, headers: &HeaderMap, body: &mu
 }
 
 fn token_of(api: &Api, namespace: &str, name: &str) -> Option<Vec<u8>> {
-    fn cached<K: Admit>(api: &Api, namespace: &str, name: &str) -> Option<K> {
-        let object = api.cache.read().get(catalog::of::<K>(), &Key::new(namespace, name))?;
+    fn cached<K: Typed + serde::de::DeserializeOwned>(api: &Api, namespace: &str, name: &str) -> Option<K> {
+        let object = api.cache.read().get(&Names::of::<K>(), &Key::new(namespace, name))?;
         serde_json::from_value(object.value()).ok()
     }
     let secret: Secret =

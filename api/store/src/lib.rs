@@ -1,4 +1,4 @@
-//! One contract for a transactional, watchable key-value store, and its two implementations.
+//! One contract for a transactional, watchable key-value store, and its implementations.
 //!
 //! * Every transaction that changes something gets the next [`Revision`].
 //! * A commit is acknowledged only once it is on disk. After an error its outcome is unknown.
@@ -9,6 +9,8 @@
 mod embedded;
 mod etcd;
 mod format;
+mod history;
+mod memory;
 mod monotonic;
 mod rebased;
 
@@ -21,6 +23,7 @@ use futures::stream::BoxStream;
 pub use self::embedded::Embedded;
 pub use self::etcd::{Etcd, EtcdAccess, EtcdTls};
 pub use self::format::{FORMAT_KEY, FORMAT_VERSION, RESTORING, ensure_format};
+pub use self::memory::Memory;
 pub use self::monotonic::Monotonic;
 pub use self::rebased::{BASE_KEY, Rebased};
 

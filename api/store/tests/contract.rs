@@ -1,4 +1,4 @@
-//! The store contract. Each test in `on_both_stores!` runs against the embedded file and a real etcd.
+//! The store contract. Each test in `on_each_store!` runs against the embedded file, a real etcd and the one in memory.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use hearth_store::{
-    Batch, Change, Commit, Embedded, Entry, Etcd, FORMAT_KEY, Revision, Store, StoreError, Txn, ensure_format,
+    Batch, Change, Commit, Embedded, Entry, Etcd, FORMAT_KEY, Memory, Revision, Store, StoreError, Txn,
+    ensure_format,
 };
 use hearth_testbed::{EtcdServer, isolated, run, scratch};
 
@@ -14,7 +15,7 @@ fn block_on(test: impl Future<Output = ()>) {
     tokio::runtime::Runtime::new().expect("a runtime").block_on(test);
 }
 
-macro_rules! on_both_stores {
+macro_rules! on_each_store {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
             use super::*;
@@ -23,6 +24,11 @@ macro_rules! on_both_stores {
             fn embedded() {
                 let folder = tempfile::tempdir().unwrap();
                 block_on($test(Arc::new(Embedded::open(&folder.path().join("store")).unwrap())));
+            }
+
+            #[test]
+            fn memory() {
+                block_on($test(Arc::new(Memory::default())));
             }
 
             #[test]
@@ -36,7 +42,7 @@ macro_rules! on_both_stores {
     )*};
 }
 
-on_both_stores!(
+on_each_store!(
     each_change_gets_the_next_revision,
     a_failed_check_changes_nothing,
     a_value_check_holds_until_another_value_is_written,

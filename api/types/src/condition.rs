@@ -61,6 +61,11 @@ impl Outcome {
         Self::new(Standing::Resting, reason, message)
     }
 
+    /// The conditions of an object that has just been created.
+    pub fn pending(message: &str) -> Vec<Condition> {
+        Self::reconciling("Pending", message).conditions(&[], 0, crate::clock::now())
+    }
+
     /// Reads back what [`Outcome::conditions`] wrote.
     pub fn of(conditions: &[Condition]) -> Option<Self> {
         let ready = conditions.iter().find(|condition| condition.type_ == READY)?;

@@ -67,6 +67,8 @@ pub const VOLUME_FINALIZER: &str = "hearth.dev/data";
 pub const SYNC_FINALIZER: &str = "hearth.dev/inventory";
 /// Keeps a deleted Namespace until it is empty.
 pub const NAMESPACE_FINALIZER: &str = "hearth.dev/contents";
+/// Keeps a deleted CustomResourceDefinition until its objects are gone.
+pub const DEFINITION_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 /// Keeps an owner until its dependents are gone.
 pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
 /// Keeps an owner until no dependent names it.

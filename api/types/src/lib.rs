@@ -4,6 +4,7 @@
 //! `..Default::default()`.
 
 pub mod app;
+pub mod clock;
 pub mod condition;
 pub mod deleted_volume;
 pub mod digest;

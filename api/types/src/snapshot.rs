@@ -6,6 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::clock;
 use crate::condition::{Condition, Standing};
 use crate::validation::Problems;
 use crate::{Duration, MachineSpec, Outcome, machine, name};
@@ -142,7 +143,7 @@ impl Snapshot {
     pub fn status_with(&self, outcome: &Outcome) -> SnapshotStatus {
         let (status, generation) =
             (self.status.clone().unwrap_or_default(), self.metadata.generation.unwrap_or_default());
-        let conditions = outcome.conditions(&status.conditions, generation, Timestamp::now());
+        let conditions = outcome.conditions(&status.conditions, generation, clock::now());
         SnapshotStatus { observed_generation: generation, conditions, ..status }
     }
 }

@@ -11,6 +11,8 @@ pub enum Fault {
     Required,
     Invalid,
     Forbidden,
+    NotSupported,
+    Duplicate,
 }
 
 /// One thing that is wrong with one field.
@@ -67,6 +69,26 @@ impl Problems {
         self.push(field, Fault::Forbidden, format!("Forbidden: {why}"));
     }
 
+    pub fn not_supported(
+        &mut self,
+        field: impl Display,
+        value: impl Display,
+        supported: impl IntoIterator<Item: Display>,
+    ) {
+        let value: String = value.to_string().chars().take(100).collect();
+        let supported: Vec<String> = supported.into_iter().map(|value| value.to_string()).collect();
+        self.push(
+            field,
+            Fault::NotSupported,
+            format!("Unsupported value: {value:?}: supported values: {}", supported.join(", ")),
+        );
+    }
+
+    pub fn duplicate(&mut self, field: impl Display, value: impl Display) {
+        let value: String = value.to_string().chars().take(100).collect();
+        self.push(field, Fault::Duplicate, format!("Duplicate value: {value}"));
+    }
+
     /// Applies one of the rules in [`name`].
     pub fn name(&mut self, field: impl Display, value: &str, rule: fn(&str) -> Verdict) {
         if let Err(broken) = rule(value) {
@@ -107,13 +129,17 @@ impl Problems {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
+
     pub fn into_result(self) -> Result<(), Vec<Problem>> {
         if self.found.is_empty() { Ok(()) } else { Err(self.found) }
     }
 
     fn path_of(&self, field: impl Display) -> String {
         let field = field.to_string();
-        let dot = if self.path.is_empty() || field.is_empty() { "" } else { "." };
+        let dot = if self.path.is_empty() || field.is_empty() || field.starts_with('[') { "" } else { "." };
         format!("{}{dot}{field}", self.path)
     }
 

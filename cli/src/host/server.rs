@@ -67,9 +67,6 @@ pub struct Server {
     /// Serve only the API, and leave the controllers to other servers
     #[arg(long, env = "HEARTH_NO_CONTROLLERS", value_parser = clap::builder::BoolishValueParser::new())]
     no_controllers: bool,
-    /// Leave placing to `hearth scheduler`
-    #[arg(long, hide = true)]
-    no_scheduler: bool,
     /// Let GitSyncs read repositories on this computer, by path or on loopback [default: true for `up`, false for `server`]
     #[arg(long, env = "HEARTH_LOCAL_GIT", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
     pub local_git: Option<bool>,
@@ -158,7 +155,8 @@ impl Server {
         parts.spawn(server.listen(listener, names.chain(self.tls_name.clone()).collect())?);
         let kubeconfig = keys.write_kubeconfig(&url, &[])?;
         let controllers = {
-            let (server, site, with_scheduler) = (server.clone(), site.clone(), !self.no_scheduler);
+            let server = server.clone();
+            let site = site.clone();
             let git = hearth_controllers::GitSettings {
                 allows_local: self.local_git.unwrap_or_default(),
                 cluster_ranges: self.cluster_cidr.clone(),
@@ -171,7 +169,6 @@ impl Server {
                     move |name| server.client(Identity::Part(name)),
                     site.clone(),
                     git.clone(),
-                    with_scheduler,
                 )
             }
         };

@@ -49,14 +49,14 @@ impl Delete {
         for target in &targets {
             match target.fetch(&cluster).await {
                 Err(kube::Error::Api(status)) if status.is_not_found() && self.ignore_not_found => {}
-                found => doomed.extend(found?.into_iter().map(|object| (target.kind, object))),
+                found => doomed.extend(found?.into_iter().map(|object| (target.kind.clone(), object))),
             }
         }
         if doomed.is_empty() && !self.ignore_not_found {
             report_nothing(&targets);
         }
         // A Volume is not deleted while something uses it, and that may be among these.
-        doomed.sort_by_key(|(kind, _)| kind.resource.kind == "Volume");
+        doomed.sort_by_key(|(kind, _)| kind.name() == "Volume");
         // One that fails does not stop the others, so each is either reported as deleted or named in the error.
         let mut failures = Vec::new();
         let mut marked = Vec::new();
@@ -92,7 +92,7 @@ impl Delete {
     }
 
     /// One target for each name, so that each can be missing by itself.
-    fn targets<'a>(&self, cluster: &Cluster, kinds: &'a Kinds) -> Result<Vec<Target<'a>>> {
+    fn targets(&self, cluster: &Cluster, kinds: &Kinds) -> Result<Vec<Target>> {
         let one =
             |kind, namespace, name| Target { kind, namespace, names: vec![name], selector: String::new() };
         if !self.files.paths.is_empty() {
@@ -101,8 +101,7 @@ impl Delete {
                 "give either -f, or a kind"
             );
             let mut declared = files::resolve(self.files.read()?, &self.connection, cluster, kinds)?;
-            for kept in
-                declared.extract_if(.., |declared| declared.kind.resource.kind == "Volume" && !self.volumes)
+            for kept in declared.extract_if(.., |declared| declared.kind.name() == "Volume" && !self.volumes)
             {
                 say(format_args!("{} kept; --volumes deletes it", kept.kind.label(&kept.name)))?;
             }
@@ -122,7 +121,10 @@ impl Delete {
                 targets.push(target);
             } else {
                 targets.extend(
-                    target.names.into_iter().map(|name| one(target.kind, target.namespace.clone(), name)),
+                    target
+                        .names
+                        .into_iter()
+                        .map(|name| one(target.kind.clone(), target.namespace.clone(), name)),
                 );
             }
         }
@@ -132,7 +134,7 @@ impl Delete {
 
 async fn mark(cluster: &Cluster, kind: &Kind, object: &DynamicObject) -> Result<()> {
     // In the foreground an App stays until its Machines have gone, so waiting for it waits for them.
-    let params = if ["App", "Task"].contains(&&*kind.resource.kind) {
+    let params = if ["App", "Task"].contains(&&*kind.name()) {
         DeleteParams::foreground()
     } else {
         DeleteParams::default()

@@ -37,7 +37,7 @@ impl Describe {
                 if !described.is_empty() {
                     say("\n")?;
                 }
-                described.push(describe(&cluster, target.kind, object).await?);
+                described.push(describe(&cluster, &target.kind, object).await?);
             }
         }
         if described.is_empty() {

@@ -72,12 +72,13 @@ impl Files {
     }
 }
 
-pub fn resolve<'a>(
+pub fn resolve(
     documents: Vec<(Origin, Value)>,
     connection: &Connection,
     cluster: &Cluster,
-    kinds: &'a Kinds,
-) -> Result<Vec<Declared<'a>>> {
+    kinds: &Kinds,
+) -> Result<Vec<Declared>> {
+    let kinds = &kinds.with_those_of(documents.iter().map(|(_, object)| object));
     let resolve_one = |origin: Origin, object: Value| {
         let declared = Declared::new(origin, object, &cluster.namespace, kinds)?;
         if let Some(asked) = connection.namespace.as_ref().filter(|asked| **asked != declared.namespace) {

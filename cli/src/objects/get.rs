@@ -42,7 +42,7 @@ impl Get {
         self.print(&cluster, &targets).await.map(|()| Value::Null)
     }
 
-    async fn print(&self, cluster: &Cluster, targets: &[Target<'_>]) -> Result<()> {
+    async fn print(&self, cluster: &Cluster, targets: &[Target]) -> Result<()> {
         match self.output {
             None | Some(Format::Wide) => self.print_tables(cluster, targets).await,
             Some(Format::Json) => Ok(say(format_args!("{:#}", document(cluster, targets).await?))?),
@@ -62,7 +62,7 @@ impl Get {
         }
     }
 
-    async fn print_tables(&self, cluster: &Cluster, targets: &[Target<'_>]) -> Result<()> {
+    async fn print_tables(&self, cluster: &Cluster, targets: &[Target]) -> Result<()> {
         let mut is_first = true;
         for target in targets {
             let (columns, rows) = fetch_table(cluster, target).await?;
@@ -108,7 +108,7 @@ pub fn text(cell: &Value) -> String {
 }
 
 /// Its columns and rows.
-async fn fetch_table(cluster: &Cluster, target: &Target<'_>) -> Result<(Vec<Value>, Vec<Value>)> {
+async fn fetch_table(cluster: &Cluster, target: &Target) -> Result<(Vec<Value>, Vec<Value>)> {
     let api = target.kind.api(&cluster.client, target.namespace.as_deref());
     let mut urls: Vec<String> =
         target.names.iter().map(|name| format!("{}/{name}", api.resource_url())).collect();
@@ -128,7 +128,7 @@ async fn fetch_table(cluster: &Cluster, target: &Target<'_>) -> Result<(Vec<Valu
 }
 
 /// The one object that was named, or else a `List`.
-async fn document(cluster: &Cluster, targets: &[Target<'_>]) -> Result<Value> {
+async fn document(cluster: &Cluster, targets: &[Target]) -> Result<Value> {
     let mut items = Vec::new();
     for target in targets {
         items.extend(target.fetch(cluster).await?);

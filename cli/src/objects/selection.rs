@@ -1,5 +1,7 @@
 //! The arguments with which `get`, `describe` and `delete` choose objects.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 use hearth_manifests::{Kind, Kinds, check_name};
 use kube::api::{DynamicObject, ListParams};
@@ -21,8 +23,8 @@ pub struct Selection {
 }
 
 /// Some objects of one kind.
-pub struct Target<'a> {
-    pub kind: &'a Kind,
+pub struct Target {
+    pub kind: Arc<Kind>,
     /// `None` for all namespaces.
     pub namespace: Option<String>,
     /// With none, all that match `selector`.
@@ -31,7 +33,7 @@ pub struct Target<'a> {
 }
 
 impl Selection {
-    pub fn targets<'a>(&self, cluster: &Cluster, kinds: &'a Kinds) -> Result<Vec<Target<'a>>> {
+    pub fn targets(&self, cluster: &Cluster, kinds: &Kinds) -> Result<Vec<Target>> {
         let groups: Vec<(&str, Vec<String>)> = match self.words.split_first() {
             None => bail!("name a kind, such as apps, machines or all"),
             Some((first, names)) if !first.contains('/') => {
@@ -65,7 +67,7 @@ impl Selection {
     }
 }
 
-impl Target<'_> {
+impl Target {
     pub async fn fetch(&self, cluster: &Cluster) -> kube::Result<Vec<DynamicObject>> {
         let api = self.kind.api(&cluster.client, self.namespace.as_deref());
         let mut objects = match self.names.is_empty() {
@@ -78,7 +80,7 @@ impl Target<'_> {
     }
 }
 
-pub fn report_nothing(targets: &[Target<'_>]) {
+pub fn report_nothing(targets: &[Target]) {
     match targets
         .iter()
         .filter(|target| target.kind.is_namespaced)

@@ -37,7 +37,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn of(machine: Machine, revision: &str) -> Option<Self> {
+    pub fn of(machine: &Machine, revision: &str) -> Option<Self> {
         machine.metadata.deletion_timestamp.is_none().then(|| Self {
             is_current: machine.labels().get(labels::TEMPLATE).is_some_and(|label| label == revision)
                 && !machine.annotations().contains_key(labels::EVICT),
@@ -45,7 +45,7 @@ impl Replica {
             is_proven: false,
             is_of_good_revision: false,
             restarts: machine.status.as_ref().map_or(0, |status| status.restarts),
-            image_digest: image_digest(&machine),
+            image_digest: image_digest(machine),
             is_ready: machine.is_ready() || machine.is_asleep(),
             address: machine.address().filter(|_| machine.is_ready()),
             is_asleep: machine.is_asleep(),
@@ -53,7 +53,7 @@ impl Replica {
             is_finished: machine.phase().is_finished()
                 || (machine.is_lost() && machine.spec.volumes.is_empty()),
             outcome: machine.outcome(),
-            meta: machine.metadata,
+            meta: machine.metadata.clone(),
         })
     }
 }

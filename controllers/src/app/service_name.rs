@@ -2,38 +2,42 @@
 
 use hearth_types::{App, ServiceName, ServiceNameSpec};
 use kube::api::PostParams;
-use kube::{Api, Client, ResourceExt, Result};
+use kube::{ResourceExt, Result};
 
 use super::plan::{Plan, Replica};
+use crate::framework::{Collection, Key};
 use crate::template;
 
 /// Every host hears of each change, and an answer has only a few of them anyway.
 const MOST_ADDRESSES: usize = 256;
 
 /// Before `plan` is carried out, so that a Machine leaves the name before it is stopped.
-pub async fn publish(client: &Client, app: &App, replicas: &[Replica], plan: &Plan) -> Result<()> {
+pub async fn publish(
+    names: &Collection<ServiceName>,
+    app: &App,
+    replicas: &[Replica],
+    plan: &Plan,
+) -> Result<()> {
     let leaving: std::collections::HashSet<_> = plan.delete.iter().map(|meta| &meta.uid).collect();
     let staying = replicas.iter().filter(|replica| !leaving.contains(&replica.meta.uid));
     let spec = ServiceNameSpec {
         addresses: staying.filter_map(|replica| replica.address).take(MOST_ADDRESSES).collect(),
     };
-    let (api, name) = (
-        Api::<ServiceName>::namespaced(client.clone(), &app.namespace().unwrap_or_default()),
-        app.name_any(),
-    );
-    let (stored, mut wanted) = (api.get_opt(&name).await?, ServiceName::new(&name, spec));
+    let key = Key::of(&app.metadata);
+    let mut wanted = ServiceName::new(&key.name, spec);
     wanted.metadata.owner_references = template::owner_reference(app);
-    match stored {
+    match names.get(&key) {
         // Also with no address, or the name would be looked for outside.
-        None => api.create(&PostParams::default(), &wanted).await.map(drop),
+        None => names.create(&key.namespace, &wanted).await.map(drop),
         Some(stored)
             if stored.spec == wanted.spec && template::is_owned_by(&stored.metadata, &app.metadata) =>
         {
             Ok(())
         }
         Some(stored) => {
-            wanted.metadata.resource_version = stored.metadata.resource_version;
-            api.replace(&name, &PostParams::default(), &wanted).await.map(drop)
+            wanted.metadata.resource_version = stored.resource_version();
+            let written = names.api(&key.namespace).replace(&key.name, &PostParams::default(), &wanted).await;
+            names.shown(written).await.map(drop)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Sums an App's Machines up in its status.
 
+use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::{App, AppStatus, Outcome, Site, labels};
 use k8s_openapi::jiff::Timestamp;
@@ -42,7 +43,7 @@ pub fn of(
         history: history.map(History::into_list).unwrap_or_default(),
         selector: Some(selector(app)),
         url: site.url(app),
-        conditions: outcome.conditions(previous, generation, Timestamp::now()),
+        conditions: outcome.conditions(previous, generation, clock::now()),
     }
 }
 
@@ -65,7 +66,7 @@ pub fn outcome(app: &App, history: &History, replicas: &[Replica], obstacle: Opt
 }
 
 pub fn is_late(app: &App, history: &History, replicas: &[Replica]) -> bool {
-    deadline(app, history, replicas).is_some_and(|deadline| deadline <= Timestamp::now())
+    deadline(app, history, replicas).is_some_and(|deadline| deadline <= clock::now())
 }
 
 /// When the current rollout is late. `None` once it has completed.

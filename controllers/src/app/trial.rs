@@ -7,10 +7,11 @@
 //! The time is measured here, since a host's clock may be wrong. A controller that starts again only waits longer.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hearth_types::App;
 use hearth_types::condition::Standing;
+use tokio::time::Instant;
 
 use super::history::History;
 use super::plan::Replica;

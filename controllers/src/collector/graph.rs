@@ -6,38 +6,37 @@ use hearth_client::watch::Change;
 use hearth_types::labels::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::kinds::Any;
-
 pub type Uid = String;
 
+#[derive(Clone)]
 pub struct Node {
-    /// Its place in the list of kinds.
-    pub kind: usize,
+    /// The ID of its kind.
+    pub kind: String,
     pub namespace: Option<String>,
     pub name: String,
-    pub farewell: Option<Farewell>,
+    pub propagation: Option<Propagation>,
     owners: Vec<Uid>,
 }
 
 /// What a deleted owner has asked for its dependents before it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
-    DeleteThem,
-    OrphanThem,
+pub enum Propagation {
+    Foreground,
+    Orphan,
 }
 
-impl Farewell {
+impl Propagation {
     pub fn of(meta: &ObjectMeta) -> Option<Self> {
         meta.deletion_timestamp.as_ref()?;
         let is_asked =
-            |farewell: &Self| meta.finalizers.iter().flatten().any(|held| held == farewell.finalizer());
-        [Self::OrphanThem, Self::DeleteThem].into_iter().find(is_asked)
+            |propagation: &Self| meta.finalizers.iter().flatten().any(|held| held == propagation.finalizer());
+        [Self::Orphan, Self::Foreground].into_iter().find(is_asked)
     }
 
     pub fn finalizer(self) -> &'static str {
         match self {
-            Self::DeleteThem => FOREGROUND_FINALIZER,
-            Self::OrphanThem => ORPHAN_FINALIZER,
+            Self::Foreground => FOREGROUND_FINALIZER,
+            Self::Orphan => ORPHAN_FINALIZER,
         }
     }
 }
@@ -46,55 +45,74 @@ impl Farewell {
 pub struct Graph {
     nodes: HashMap<Uid, Node>,
     dependents: HashMap<Uid, HashSet<Uid>>,
+    /// The owners that were seen to go, for as long as something names them.
+    gone: HashSet<Uid>,
 }
 
 impl Graph {
-    pub fn get(&self, uid: &str) -> Option<&Node> {
-        self.nodes.get(uid)
+    /// The node, if something may have to be done about it.
+    pub fn suspect(&self, uid: &str) -> Option<&Node> {
+        let is_in_doubt = |owner: &Uid| {
+            self.nodes.get(owner).is_none_or(|owner| owner.propagation == Some(Propagation::Foreground))
+        };
+        self.nodes.get(uid).filter(|node| node.propagation.is_some() || node.owners.iter().any(is_in_doubt))
     }
 
-    /// Whether an owner of this object seems to be gone, or to be waiting for it to go.
-    pub fn is_in_doubt(&self, node: &Node) -> bool {
-        node.owners.iter().any(|owner| {
-            self.nodes.get(owner).is_none_or(|owner| owner.farewell == Some(Farewell::DeleteThem))
-        })
+    pub fn saw_go(&self, uid: &str) -> bool {
+        self.gone.contains(uid)
     }
 
-    pub fn see(&mut self, kind: usize, change: Change<Any>) -> Vec<Uid> {
-        match change {
-            Change::Put(object) => self.put(kind, object.metadata),
-            Change::Gone(object) => self.remove(&object.metadata.uid.unwrap_or_default()),
-            Change::Reset(objects) => {
-                self.nodes
+    pub fn see(&mut self, kind: &str, change: &Change<&ObjectMeta>) -> Vec<Uid> {
+        let mut affected = match change {
+            Change::Put(meta) => self.put(kind, meta),
+            Change::Gone(meta) => {
+                let uid = meta.uid.clone().unwrap_or_default();
+                let affected = self.remove(&uid);
+                if self.dependents.contains_key(&uid) {
+                    self.gone.insert(uid);
+                }
+                affected
+            }
+            Change::Reset(all) => {
+                let earlier: Vec<Uid> = self
+                    .nodes
                     .iter()
                     .filter(|(_, node)| node.kind == kind)
                     .map(|(uid, _)| uid.clone())
-                    .collect::<Vec<_>>()
-                    .iter()
-                    .for_each(|uid| drop(self.remove(uid)));
-                objects.into_iter().for_each(|object| drop(self.put(kind, object.metadata)));
+                    .collect();
+                for uid in &earlier {
+                    self.unlink(uid);
+                }
+                for meta in all {
+                    self.put(kind, meta);
+                }
                 // An owner may have come and gone unseen, so any dependent could be affected.
-                let suspects =
-                    self.nodes.iter().filter(|(_, node)| node.farewell.is_some() || self.is_in_doubt(node));
-                suspects.map(|(uid, _)| uid.clone()).collect()
+                self.nodes.keys().cloned().collect()
             }
+        };
+        if !matches!(change, Change::Put(_)) {
+            self.gone.retain(|owner| self.dependents.contains_key(owner));
         }
+        affected.retain(|uid| self.suspect(uid).is_some());
+        affected
     }
 
-    fn put(&mut self, kind: usize, meta: ObjectMeta) -> Vec<Uid> {
-        let farewell = Farewell::of(&meta);
-        let Some(uid) = meta.uid else { return Vec::new() };
+    fn put(&mut self, kind: &str, meta: &ObjectMeta) -> Vec<Uid> {
+        let Some(uid) = meta.uid.clone() else { return Vec::new() };
+        let propagation = Propagation::of(meta);
         let mut affected = self.unlink(&uid);
-        let owners: Vec<Uid> = meta.owner_references.into_iter().flatten().map(|owner| owner.uid).collect();
+        let owners: Vec<Uid> =
+            meta.owner_references.iter().flatten().map(|owner| owner.uid.clone()).collect();
         for owner in &owners {
             self.dependents.entry(owner.clone()).or_default().insert(uid.clone());
         }
-        if farewell.is_some() {
+        if propagation.is_some() {
             affected.extend(self.dependents.get(&uid).into_iter().flatten().cloned());
         }
+        let name = meta.name.clone().unwrap_or_default();
         self.nodes.insert(
             uid.clone(),
-            Node { kind, namespace: meta.namespace, name: meta.name.unwrap_or_default(), farewell, owners },
+            Node { kind: kind.into(), namespace: meta.namespace.clone(), name, propagation, owners },
         );
         affected.push(uid);
         affected

@@ -7,62 +7,43 @@ mod graph;
 
 use std::sync::Arc;
 
-use futures::channel::mpsc;
-use futures::{SinkExt, StreamExt, future, stream};
-use hearth_client::watch::{self, Change};
 use hearth_client::write;
+use hearth_manifests::Kinds;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::api::{DeleteParams, Preconditions};
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, Result};
+use kube::{Api, Client, Error, Result};
+use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::watch;
 
-use self::graph::{Farewell, Graph, Node};
-use crate::kinds::{Any, Kind};
-use crate::queue::Queue;
-
-const CONCURRENT_OBJECTS: usize = 32;
-
-/// Also sends `departures` the namespace of each object that goes, since it watches every kind anyway.
-pub async fn run(client: Client, kinds: Arc<[Kind]>, mut departures: mpsc::Sender<String>) {
-    // Events are many, own nothing, and expire by themselves.
-    let watched = kinds.iter().enumerate().filter(|(_, kind)| kind.resource.kind != "Event");
-    let watches = watched.map(|(index, kind)| {
-        watch::changes::<Any>(Api::all_with(client.clone(), &kind.resource), Config::default())
-            .map(move |change| (index, change))
-    });
-    let mut changes = stream::select_all(watches.collect::<Vec<_>>());
-    let collector = Collector { client, kinds };
-    let (mut graph, mut queue) = (Graph::default(), Queue::new("collector"));
-    let mut unlisted = changes.len();
-    loop {
-        tokio::select! {
-            biased;
-            Some((kind, change)) = changes.next() => {
-                match &change {
-                    Change::Reset(_) => unlisted = unlisted.saturating_sub(1),
-                    Change::Gone(object) => drop(departures.send(object.metadata.namespace.clone().unwrap_or_default()).await),
-                    Change::Put(_) => {}
-                }
-                queue.extend(graph.see(kind, change));
-            }
-            uids = queue.take(CONCURRENT_OBJECTS), if unlisted == 0 => {
-                let nodes = uids.iter().filter_map(|uid| Some((uid, graph.get(uid)?)));
-                let suspects: Vec<_> = nodes.filter(|(_, node)| node.farewell.is_some() || graph.is_in_doubt(node)).collect();
-                let results = future::join_all(suspects.iter().map(|(_, node)| collector.examine(node))).await;
-                for ((uid, _), result) in suspects.into_iter().zip(results) {
-                    if let Err(error) = result {
-                        queue.retry(uid.clone(), &error);
-                    }
-                }
-            }
-        }
-    }
-}
+use self::graph::{Graph, Node, Propagation, Uid};
+use crate::framework::{Any, Controller, Manager, Next, Pass, is_never_owned, list_metadata, metadata_api};
 
 struct Collector {
     client: Client,
-    kinds: Arc<[Kind]>,
+    kinds: watch::Receiver<Kinds>,
+    graph: Mutex<Graph>,
+}
+
+pub fn add(manager: &mut Manager) {
+    let collector = Collector {
+        client: manager.client("collector").kube(),
+        kinds: manager.kinds(),
+        graph: Mutex::default(),
+    };
+    manager.add("collector", collector).on_any_kind(|this, kind, change| this.graph.lock().see(kind, change));
+}
+
+impl Controller for Collector {
+    type Key = Uid;
+
+    async fn reconcile(self: Arc<Self>, uid: Uid) -> Pass {
+        let node = self.graph.lock().suspect(&uid).cloned();
+        if let Some(node) = node {
+            self.examine(&node).await?;
+        }
+        Ok(Next::OnChange)
+    }
 }
 
 #[derive(PartialEq)]
@@ -75,10 +56,12 @@ enum Owner {
 
 impl Collector {
     async fn examine(&self, node: &Node) -> Result<()> {
-        let api = self.kinds[node.kind].api(&self.client, node.namespace.as_deref());
+        let kind = self.kinds.borrow().iter().find(|kind| kind.id() == node.kind).cloned();
+        let Some(kind) = kind else { return Ok(()) };
+        let api = metadata_api(&kind, &self.client, node.namespace.as_deref());
         let Some(Any { metadata: meta, .. }) = api.get_opt(&node.name).await? else { return Ok(()) };
-        match Farewell::of(&meta) {
-            Some(farewell) => self.see_off(&api, &meta, farewell).await,
+        match Propagation::of(&meta) {
+            Some(propagation) => self.finish_deletion(&api, &meta, propagation).await,
             None if meta.deletion_timestamp.is_some() => Ok(()),
             None => self.check_owners(&api, &meta).await,
         }
@@ -86,7 +69,8 @@ impl Collector {
 
     async fn check_owners(&self, api: &Api<Any>, meta: &ObjectMeta) -> Result<()> {
         let owners = meta.owner_references.as_deref().unwrap_or_default();
-        let (mut kept, mut is_awaited) = (Vec::new(), false);
+        let mut kept = Vec::new();
+        let mut is_awaited = false;
         for reference in owners {
             match self.look_up(reference, meta.namespace.as_deref()).await? {
                 Owner::Present => kept.push(reference),
@@ -112,56 +96,63 @@ impl Collector {
     }
 
     async fn look_up(&self, reference: &OwnerReference, namespace: Option<&str>) -> Result<Owner> {
-        let is_its_kind = |kind: &&Kind| {
-            kind.resource.kind == reference.kind && kind.resource.api_version == reference.api_version
+        let kind = self.kinds.borrow().in_any_version(&reference.api_version, &reference.kind).cloned();
+        let Some(kind) = kind.filter(|kind| kind.is_stored) else {
+            // It may have gone with its definition. Otherwise, an owner that cannot be looked up is not known to be gone.
+            return Ok(if self.graph.lock().saw_go(&reference.uid) { Owner::Gone } else { Owner::Present });
         };
-        // An owner that cannot be looked up is not known to be gone.
-        let Some(kind) =
-            self.kinds.iter().find(is_its_kind).filter(|kind| namespace.is_some() || !kind.is_namespaced)
-        else {
-            return Ok(Owner::Present);
-        };
-        if hearth_types::name::path_step(&reference.name).is_err() {
+        if (namespace.is_none() && kind.is_namespaced)
+            || hearth_types::name::path_step(&reference.name).is_err()
+        {
             return Ok(Owner::Present);
         }
-        Ok(match kind.api(&self.client, namespace).get_opt(&reference.name).await? {
-            Some(owner) if write::may_have_uid(&owner.metadata, &reference.uid) => {
-                match Farewell::of(&owner.metadata) {
-                    Some(Farewell::DeleteThem) => Owner::Waiting,
-                    Some(Farewell::OrphanThem) | None => Owner::Present,
-                }
+        match metadata_api(&kind, &self.client, namespace).get(&reference.name).await {
+            Ok(owner) if !write::may_have_uid(&owner.metadata, &reference.uid) => Ok(Owner::Gone),
+            Ok(owner) if Propagation::of(&owner.metadata) == Some(Propagation::Foreground) => {
+                Ok(Owner::Waiting)
             }
-            _ => Owner::Gone,
-        })
+            Ok(_) => Ok(Owner::Present),
+            // A version that is no longer served is not found either, but that answer names no object.
+            Err(Error::Api(status)) if status.is_not_found() && status.details.is_some() => Ok(Owner::Gone),
+            Err(Error::Api(status)) if status.is_not_found() && self.graph.lock().saw_go(&reference.uid) => {
+                Ok(Owner::Gone)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Lets a deleted owner go once no dependent holds it.
-    async fn see_off(&self, api: &Api<Any>, owner: &ObjectMeta, farewell: Farewell) -> Result<()> {
+    async fn finish_deletion(
+        &self,
+        api: &Api<Any>,
+        owner: &ObjectMeta,
+        propagation: Propagation,
+    ) -> Result<()> {
         let is_ours = |reference: &&OwnerReference| Some(&reference.uid) == owner.uid.as_ref();
-        for kind in self.kinds.iter().filter(|kind| kind.resource.kind != "Event") {
+        // Only now, or a dependent of a kind that was defined a moment ago could be missed.
+        let kinds = Kinds::discover(&self.client).await?;
+        for kind in kinds.iter().filter(|kind| !is_never_owned(kind)) {
             if owner.namespace.is_some() && !kind.is_namespaced {
                 continue;
             }
-            for meta in kind.list(&self.client, owner.namespace.as_deref()).await? {
+            for meta in list_metadata(kind, &self.client, owner.namespace.as_deref()).await? {
                 let (ours, others): (Vec<_>, Vec<_>) =
                     meta.owner_references.iter().flatten().partition(is_ours);
-                match farewell {
-                    Farewell::DeleteThem
+                match propagation {
+                    Propagation::Foreground
                         if ours.iter().any(|ours| ours.block_owner_deletion == Some(true)) =>
                     {
                         return Ok(());
                     }
-                    Farewell::OrphanThem if !ours.is_empty() => {
-                        let (api, change) = (
-                            kind.api(&self.client, meta.namespace.as_deref()),
-                            json!({"metadata": {"ownerReferences": others}}),
-                        );
+                    Propagation::Orphan if !ours.is_empty() => {
+                        let api = metadata_api(kind, &self.client, meta.namespace.as_deref());
+                        let change = json!({"metadata": {"ownerReferences": others}});
                         write::unless_gone(write::merge(&api, &meta, change).await)?;
                     }
-                    Farewell::DeleteThem | Farewell::OrphanThem => {}
+                    Propagation::Foreground | Propagation::Orphan => {}
                 }
             }
         }
-        write::release(api, owner, farewell.finalizer()).await
+        write::release(api, owner, propagation.finalizer()).await
     }
 }

@@ -42,9 +42,9 @@ impl Account {
     }
 
     /// Gives the object as it then is.
-    pub async fn apply(&self, declared: &Declared<'_>, dry_run: bool) -> Result<Value> {
+    pub async fn apply(&self, declared: &Declared, dry_run: bool) -> Result<Value> {
         let params = PatchParams { dry_run, ..PatchParams::apply(MANAGER).force().validation_strict() };
-        let request = self.requests(declared.kind, &declared.namespace).patch(
+        let request = self.requests(&declared.kind, &declared.namespace).patch(
             &declared.name,
             &params,
             &Patch::Apply(&declared.object),
@@ -53,8 +53,8 @@ impl Account {
     }
 
     /// Takes over the fields that `kubectl apply` set, so that those which the repository lacks are removed.
-    pub async fn adopt(&self, declared: &Declared<'_>) -> Result<()> {
-        let api = self.api(declared.kind, &declared.namespace);
+    pub async fn adopt(&self, declared: &Declared) -> Result<()> {
+        let api = self.api(&declared.kind, &declared.namespace);
         let mut live = api.get(&declared.name).await?;
         for entry in live
             .managed_fields_mut()

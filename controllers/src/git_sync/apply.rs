@@ -14,8 +14,8 @@ use super::revision::{Id, Revision, Wanted, mark};
 use super::trouble::{Trouble, failure};
 
 /// In the order in which they are to be applied. One that is being deleted is made again once it has gone.
-pub fn differing(revision: &Revision<'_>, live: &Live) -> Vec<Id> {
-    let differs = |(id, wanted): &(&Id, &Wanted<'_>)| {
+pub fn differing(revision: &Revision, live: &Live) -> Vec<Id> {
+    let differs = |(id, wanted): &(&Id, &Wanted)| {
         live.get(id).is_none_or(|seen| !seen.is_deleting && Some(seen.fingerprint) != wanted.agreed)
     };
     revision.objects.iter().filter(differs).map(|(id, _)| id.clone()).collect()
@@ -23,7 +23,7 @@ pub fn differing(revision: &Revision<'_>, live: &Live) -> Vec<Id> {
 
 /// Refuses objects that another GitSync has, since the two would undo each other's work without end.
 pub fn check_claims(
-    revision: &Revision<'_>,
+    revision: &Revision,
     ids: &[Id],
     live: &Live,
     sync: &GitSync,
@@ -34,9 +34,7 @@ pub fn check_claims(
         let other = live.get(id)?.mark.as_ref().filter(|other| **other != own)?;
         let (namespace, name) = other.split_once('/')?;
         let inventory = &syncs.get(&(namespace.into(), name.into()))?.status.as_ref()?.inventory;
-        inventory.iter().find(|entry| {
-            (&entry.name, &entry.kind, &entry.namespace) == (&id.name, &id.kind, &id.namespace)
-        })?;
+        inventory.iter().find(|entry| entry.name == id.name && Id::of(entry) == *id)?;
         Some(failure(
             &revision.objects[id].declared.origin,
             format_args!("{id} belongs to the GitSync {other}"),
@@ -47,14 +45,14 @@ pub fn check_claims(
 
 /// A dry run of each of `ids`.
 pub async fn rehearse(
-    revision: &mut Revision<'_>,
+    revision: &mut Revision,
     ids: &[Id],
     live: &mut Live,
     account: &Account,
 ) -> Result<(), Trouble> {
     let (mut upcoming, mut failures) = (Upcoming::default(), Vec::new());
     ids.iter()
-        .filter(|id| live.get(id).is_none())
+        .filter(|id| live.get(id).is_none() || id.kind == hearth_manifests::DEFINITION)
         .for_each(|id| upcoming.add(&revision.objects[id].declared));
     let send = |id: &Id| {
         rehearse_one(&revision.objects[id], live.get(id).is_some_and(|seen| seen.is_kubectls), account)
@@ -74,7 +72,7 @@ pub async fn rehearse(
     Trouble::check("Refused", failures)
 }
 
-async fn rehearse_one(wanted: &Wanted<'_>, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
+async fn rehearse_one(wanted: &Wanted, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
     match is_kubectls {
         // This too removes the fields that only kubectl had set, as taking it over will.
         true => Ok(hearth_manifests::send(&account.0, &wanted.declared, true).await?.after),
@@ -84,7 +82,7 @@ async fn rehearse_one(wanted: &Wanted<'_>, is_kubectls: bool, account: &Account)
 
 /// Applies each of `ids`, stage by stage. Those that this changes are added to `changed`, also if others fail.
 pub async fn store(
-    revision: &mut Revision<'_>,
+    revision: &mut Revision,
     ids: &[Id],
     live: &mut Live,
     account: &Account,
@@ -112,7 +110,7 @@ pub async fn store(
     Trouble::check("Refused", failures)
 }
 
-async fn store_one(wanted: &Wanted<'_>, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
+async fn store_one(wanted: &Wanted, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
     if is_kubectls {
         account.adopt(&wanted.declared).await?;
     }
@@ -128,7 +126,7 @@ pub fn refusal(error: Error) -> Result<String, Trouble> {
 }
 
 /// How a revision stands that has been applied. What has finished, or was suspended, holds nothing up.
-pub fn health(revision: &Revision<'_>, live: &Live, sync: &GitSync) -> Outcome {
+pub fn health(revision: &Revision, live: &Live, sync: &GitSync) -> Outcome {
     let (commit, mut waiting) = (revision.commit.short_id(), None);
     for id in revision.objects.keys().filter(|id| !id.is(sync)) {
         match live.get(id).filter(|seen| !seen.is_deleting).map(|seen| seen.outcome.as_ref()) {

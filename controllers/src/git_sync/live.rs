@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use futures::stream::{self, AbortHandle, Abortable, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
@@ -16,6 +17,8 @@ use serde_json::Value;
 use super::account::{Account, MANAGER, together};
 use super::revision::{Id, Revision};
 use super::trouble::{Trouble, failure};
+
+const UNDEFINED_RETRY: Duration = Duration::from_secs(2);
 
 /// A kind, and a namespace.
 type Scope = (String, String);
@@ -62,12 +65,12 @@ impl Live {
         self.collections.get(&scope(id))?.objects.get(&id.name)
     }
 
-    pub fn covers(&self, revision: &Revision<'_>) -> bool {
+    pub fn covers(&self, revision: &Revision) -> bool {
         revision.objects.keys().all(|id| self.collections.contains_key(&scope(id)))
     }
 
     /// Lists and watches what a revision needs, unless that is done already.
-    pub async fn cover(&mut self, revision: &Revision<'_>, account: &Account) -> Result<(), Trouble> {
+    pub async fn cover(&mut self, revision: &Revision, account: &Account) -> Result<(), Trouble> {
         let needed = revision.objects.iter().rev().map(|(id, wanted)| (scope(id), &wanted.declared));
         let missing = BTreeMap::from_iter(needed.filter(|(scope, _)| !self.collections.contains_key(scope)));
         let opened = together(Vec::from_iter(
@@ -93,7 +96,7 @@ impl Live {
     }
 
     /// Ends the watches that a revision does not need.
-    pub fn narrow_to(&mut self, revision: &Revision<'_>) {
+    pub fn narrow_to(&mut self, revision: &Revision) {
         let needed = std::collections::HashSet::<Scope>::from_iter(revision.objects.keys().map(scope));
         self.collections
             .extract_if(|scope, _| !needed.contains(scope))
@@ -155,7 +158,11 @@ impl Live {
         let (version, status) = (version(&object), object["status"].take());
         object["metadata"]["resourceVersion"] = Value::Null;
         let metadata = &object["metadata"];
-        let outcome = status["observedGeneration"].as_i64().map(|observed| {
+        // Users' kinds have conditions of their own.
+        let is_hearths = object["apiVersion"]
+            .as_str()
+            .is_some_and(|version| version.split('/').next() == Some(hearth_types::GROUP));
+        let outcome = status["observedGeneration"].as_i64().filter(|_| is_hearths).map(|observed| {
             let conditions = Vec::deserialize(&status["conditions"]).unwrap_or_default();
             let current =
                 Outcome::of(&conditions).filter(|_| Some(observed) >= metadata["generation"].as_i64());
@@ -176,10 +183,17 @@ impl Live {
     }
 }
 
-async fn open(account: &Account, scope: Scope, sample: &Declared<'_>) -> Result<(Vec<Value>, Events)> {
-    let requests = account.requests(sample.kind, &sample.namespace);
-    let mut list: Value =
-        account.0.request(requests.list(&ListParams::default()).map_err(Error::BuildRequest)?).await?;
+async fn open(account: &Account, scope: Scope, sample: &Declared) -> Result<(Vec<Value>, Events)> {
+    let requests = account.requests(&sample.kind, &sample.namespace);
+    let listing = requests.list(&ListParams::default()).map_err(Error::BuildRequest)?;
+    let mut list: Value = match account.0.request(listing).await {
+        // Its definition is in the same commit. This watch ends soon, and then it is listed again.
+        Err(Error::Api(status)) if status.is_not_found() => {
+            let end = tokio::time::sleep(UNDEFINED_RETRY).map(|()| (scope, None));
+            return Ok((Vec::new(), end.into_stream().boxed()));
+        }
+        listed => listed?,
+    };
     let watch = requests.watch(&WatchParams::default().disable_bookmarks(), &version(&list).to_string());
     let events = account.0.request_events::<Value>(watch.map_err(Error::BuildRequest)?).await?;
     let events = events.map(Result::ok).chain(stream::iter([None]));

@@ -43,7 +43,7 @@ pub fn source_of(sync: &GitSync) -> Git {
 }
 
 /// A disk that is full does not keep a commit from being applied.
-pub async fn remember(folder: &Path, sync: &GitSync, revision: &Revision<'_>) {
+pub async fn remember(folder: &Path, sync: &GitSync, revision: &Revision) {
     let mut documents = Vec::new();
     for wanted in revision.objects.values() {
         let Origin { file, line } = wanted.declared.origin.clone();

@@ -18,16 +18,16 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use hearth_client::Client;
 use hearth_client::events::Recorder;
-use hearth_client::watch::{Change, changes};
+use hearth_manifests::Kinds;
 use hearth_types::GitSync;
 use ipnet::Ipv4Net;
-use kube::runtime::watcher::Config;
-use kube::{Api, ResourceExt};
-use tokio::sync::{Semaphore, broadcast, watch};
-use tokio::task::JoinSet;
+use kube::ResourceExt;
+use tokio::sync::{Mutex, Semaphore, broadcast, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::framework::{Controller, Index, Manager, Next, Pass};
 
 const CONCURRENT_FETCHES: usize = 8;
 
@@ -52,6 +52,7 @@ struct Shared {
     client: Client,
     events: Recorder,
     settings: Settings,
+    kinds: watch::Receiver<Kinds>,
     syncs: watch::Sender<Syncs>,
     /// Each new commit, with the GitSync that found it. Others that follow the same branch then look too.
     commits: broadcast::Sender<(Arc<GitSync>, String)>,
@@ -62,45 +63,62 @@ fn key(sync: &GitSync) -> (String, String) {
     (sync.namespace().unwrap_or_default(), sync.name_any())
 }
 
-pub async fn run(client: Client, events: Recorder, settings: Settings) {
-    let _ = tokio::fs::remove_dir_all(&settings.scratch).await;
-    let mut changes = changes::<GitSync>(Api::all(client.kube()), Config::default());
-    let (syncs, commits) = (watch::Sender::default(), broadcast::Sender::new(64));
-    let shared = Arc::new(Shared {
-        client,
-        events,
+/// Keeps one worker running for each GitSync.
+struct Supervisor {
+    syncs: Arc<Index<GitSync>>,
+    shared: Arc<Shared>,
+    /// `None` before the first pass.
+    workers: Mutex<Option<Workers>>,
+}
+
+#[derive(Default)]
+struct Workers {
+    tasks: JoinSet<()>,
+    by_uid: HashMap<String, AbortHandle>,
+}
+
+pub fn add(manager: &mut Manager, settings: Settings) {
+    let shared = Shared {
+        client: manager.client("git-sync"),
+        events: manager.events(),
         settings,
-        syncs,
-        commits,
+        kinds: manager.kinds(),
+        syncs: watch::Sender::default(),
+        commits: broadcast::Sender::new(64),
         fetches: Semaphore::new(CONCURRENT_FETCHES),
-    });
-    let (mut tasks, mut workers) = (JoinSet::new(), HashMap::new());
-    loop {
-        tokio::select! {
-            Some(change) = changes.next() => {
-                let may_have_gone = !matches!(change, Change::Put(_));
-                shared.syncs.send_modify(|syncs| match change {
-                    Change::Reset(all) => *syncs = all.into_iter().map(|sync| (key(&sync), sync.into())).collect(),
-                    Change::Put(sync) => drop(syncs.insert(key(&sync), sync.into())),
-                    Change::Gone(sync) => drop(syncs.remove(&key(&sync))),
-                });
-                if may_have_gone {
-                    let uids = shared.syncs.borrow().values().filter_map(|sync| sync.uid()).collect();
-                    memory::forget_all_but(&shared.settings.memory, uids).await;
-                }
-            }
-            // One that has panicked starts again with the next change.
-            Some(_) = tasks.join_next() => continue,
+    };
+    let supervisor =
+        Supervisor { syncs: manager.index(), shared: Arc::new(shared), workers: Mutex::default() };
+    manager.add("git-sync", supervisor).on_change::<GitSync>(|_, _| vec![()]);
+}
+
+impl Controller for Supervisor {
+    type Key = ();
+
+    async fn reconcile(self: Arc<Self>, (): ()) -> Pass {
+        let settings = &self.shared.settings;
+        let mut workers = self.workers.lock().await;
+        let is_first = workers.is_none();
+        if is_first {
+            let _ = tokio::fs::remove_dir_all(&settings.scratch).await;
         }
-        let mut earlier = std::mem::take(&mut workers);
-        for sync in shared.syncs.borrow().values() {
-            let running =
-                earlier.remove(&sync.uid()).filter(|task: &tokio::task::AbortHandle| !task.is_finished());
-            workers.insert(
-                sync.uid(),
-                running.unwrap_or_else(|| tasks.spawn(worker::run(shared.clone(), sync.clone()))),
-            );
+        let workers = workers.get_or_insert_default();
+        while workers.tasks.try_join_next().is_some() {}
+
+        let syncs = self.syncs.all();
+        self.shared.syncs.send_replace(syncs.iter().map(|sync| (key(sync), sync.clone())).collect());
+        let mut earlier = std::mem::take(&mut workers.by_uid);
+        for sync in syncs {
+            let uid = sync.uid().unwrap_or_default();
+            // One that has panicked starts again.
+            let running = earlier.remove(&uid).filter(|task| !task.is_finished());
+            let task = running.unwrap_or_else(|| workers.tasks.spawn(worker::run(self.shared.clone(), sync)));
+            workers.by_uid.insert(uid, task);
         }
-        earlier.into_values().for_each(|task| task.abort());
+        earlier.values().for_each(AbortHandle::abort);
+        if is_first || !earlier.is_empty() {
+            memory::forget_all_but(&settings.memory, workers.by_uid.keys().cloned().collect()).await;
+        }
+        Ok(Next::OnChange)
     }
 }

@@ -1,7 +1,7 @@
 //! Deletes what a GitSync has applied and is to have no longer.
 
 use hearth_client::write;
-use hearth_manifests::{Kinds, Origin};
+use hearth_manifests::{DEFINITION, Kinds, Origin};
 use hearth_types::git_sync::Entry;
 use hearth_types::{GitSync, labels};
 use kube::api::{ListParams, ObjectMeta};
@@ -32,7 +32,7 @@ fn plan(entry: &Entry, found: &ObjectMeta, own_mark: &str) -> Fate {
         // We were cut off between creating it and noting its UID.
         (None, mark) => mark.is_some(),
     };
-    match &*entry.kind {
+    match &*Id::of(entry).kind {
         _ if !is_ours => Fate::NotOurs,
         "Volume" => Fate::Kept("a Volume is never pruned"),
         _ if annotation(labels::PRUNE) == Some("false") => Fate::Kept("its annotation says so"),
@@ -44,10 +44,13 @@ fn plan(entry: &Entry, found: &ObjectMeta, own_mark: &str) -> Fate {
 pub async fn remove(
     mut entries: Vec<Entry>,
     sync: &GitSync,
-    kinds: &Kinds,
     account: &Account,
     done: &mut Vec<(Id, Fate)>,
 ) -> Result<(), Trouble> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let kinds = &Kinds::discover(&account.0).await?;
     entries.sort_by_cached_key(|entry| std::cmp::Reverse(Id::of(entry)));
     for stage in entries.chunk_by(|a, b| Id::of(a).stage == Id::of(b).stage) {
         let fates =
@@ -68,14 +71,21 @@ pub async fn remove(
 }
 
 async fn remove_one(entry: &Entry, sync: &GitSync, kinds: &Kinds, account: &Account) -> Result<Fate> {
-    let Ok(kind) = kinds.of(&entry.api_version, &entry.kind) else { return Ok(Fate::NotOurs) };
+    let Some(kind) = kinds.in_any_version(&entry.api_version, &entry.kind) else { return Ok(Fate::NotOurs) };
     let api = account.api(kind, &entry.namespace);
     let Some(found) = api.get_opt(&entry.name).await? else { return Ok(Fate::NotOurs) };
     match plan(entry, &found.metadata, &mark(sync)) {
         Fate::Deleted if Id::of(entry).is(sync) => Ok(Fate::Kept("a GitSync does not delete itself")),
         Fate::Deleted if Id::of(entry) == own_account(sync) => Ok(Fate::Kept("it is the GitSync's own")),
-        Fate::Deleted if entry.kind == "Namespace" && may_hold_more(&entry.name, kinds, account).await? => {
+        Fate::Deleted
+            if Id::of(entry).kind == "Namespace" && may_hold_more(&entry.name, kinds, account).await? =>
+        {
             Ok(Fate::Kept("it may hold other objects, which would go with it"))
+        }
+        Fate::Deleted
+            if Id::of(entry).kind == DEFINITION && may_have_objects(&entry.name, kinds, account).await? =>
+        {
+            Ok(Fate::Kept("there may be objects of its kind, which would go with it"))
         }
         Fate::Deleted => write::delete(&api, &found.metadata).await.map(|()| Fate::Deleted),
         other => Ok(other),
@@ -90,13 +100,20 @@ fn own_account(sync: &GitSync) -> Id {
     )
 }
 
+async fn may_have_objects(definition: &str, kinds: &Kinds, account: &Account) -> Result<bool> {
+    let Some(kind) = kinds.iter().find(|kind| kind.id() == definition) else { return Ok(true) };
+    match kind.api(&account.0, None).list_metadata(&ListParams::default()).await {
+        Ok(list) => Ok(list.iter().any(|object| object.metadata.deletion_timestamp.is_none())),
+        Err(Error::Api(status)) if status.code == 403 => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
 async fn may_hold_more(namespace: &str, kinds: &Kinds, account: &Account) -> Result<bool> {
-    for kind in kinds.iter().filter(|kind| kind.is_namespaced && !INCIDENTAL.contains(&&*kind.resource.kind))
-    {
+    for kind in kinds.iter().filter(|kind| kind.is_namespaced && !INCIDENTAL.contains(&&*kind.name())) {
         // What is being deleted, or goes with its owner, does not count.
         let counts = |meta: &ObjectMeta| {
-            meta.deletion_timestamp.is_none()
-                && (meta.owner_references.is_none() || kind.resource.kind == "Volume")
+            meta.deletion_timestamp.is_none() && (meta.owner_references.is_none() || kind.name() == "Volume")
         };
         match account.api(kind, namespace).list_metadata(&ListParams::default()).await {
             Ok(list) if list.iter().any(|object| counts(&object.metadata)) => return Ok(true),

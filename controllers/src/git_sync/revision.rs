@@ -5,7 +5,7 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hearth_manifests::{Declared, Kinds, declarable, stage};
+use hearth_manifests::{Declared, Kinds, declarable, qualified, stage};
 use hearth_types::git_sync::{Commit, Entry};
 use hearth_types::{GitSync, labels, limits};
 use kube::ResourceExt;
@@ -21,6 +21,7 @@ const ENTRY_OVERHEAD: usize = 46;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     pub stage: usize,
+    /// With its group, if it is a user's.
     pub kind: String,
     /// Empty for a kind that has none.
     pub namespace: String,
@@ -33,7 +34,7 @@ impl Id {
     }
 
     pub fn of(entry: &Entry) -> Self {
-        Self::new(&entry.kind, &entry.namespace, &entry.name)
+        Self::new(&qualified(&entry.api_version, &entry.kind), &entry.namespace, &entry.name)
     }
 
     pub fn is(&self, sync: &GitSync) -> bool {
@@ -50,15 +51,15 @@ impl fmt::Display for Id {
     }
 }
 
-pub struct Wanted<'a> {
-    pub declared: Declared<'a>,
+pub struct Wanted {
+    pub declared: Declared,
     /// The fingerprint that the stored object had when it was last found to agree with this.
     pub agreed: Option<u64>,
 }
 
-pub struct Revision<'a> {
+pub struct Revision {
     pub commit: Commit,
-    pub objects: BTreeMap<Id, Wanted<'a>>,
+    pub objects: BTreeMap<Id, Wanted>,
 }
 
 /// The value of [`labels::GIT_SYNC`] on what a GitSync has applied.
@@ -66,13 +67,8 @@ pub fn mark(sync: &GitSync) -> String {
     format!("{}/{}", sync.namespace().unwrap_or_default(), sync.name_any())
 }
 
-impl<'a> Revision<'a> {
-    pub fn new(
-        sync: &GitSync,
-        commit: Commit,
-        documents: Documents,
-        kinds: &'a Kinds,
-    ) -> Result<Self, Trouble> {
+impl Revision {
+    pub fn new(sync: &GitSync, commit: Commit, documents: Documents, kinds: &Kinds) -> Result<Self, Trouble> {
         let (id, path) = (commit.short_id(), sync.spec.path.as_deref().unwrap_or("."));
         if documents.is_empty() && !sync.spec.allow_empty {
             let advice = "nothing was changed. Mend `path` or, if that is meant, set `allowEmpty`";
@@ -81,8 +77,10 @@ impl<'a> Revision<'a> {
                 format!("the commit {id} has no objects under {path:?}; {advice}"),
             ));
         }
-        let (mut objects, mut hosts, mut failures) =
-            (BTreeMap::<Id, Wanted<'a>>::new(), BTreeMap::new(), Vec::new());
+        let kinds = &kinds.with_those_of(documents.iter().map(|(_, object)| object));
+        let mut objects = BTreeMap::<Id, Wanted>::new();
+        let mut hosts = BTreeMap::new();
+        let mut failures = Vec::new();
         for (origin, object) in documents {
             let mut declared =
                 match Declared::new(origin.clone(), object, &sync.namespace().unwrap_or_default(), kinds) {
@@ -92,10 +90,14 @@ impl<'a> Revision<'a> {
                         continue;
                     }
                 };
-            declared.object = prepare(&declared.object, sync, &commit);
-            failures.extend(malformed_secret(&declared.object).map(|why| failure(&origin, why)));
+            let kind = declared.kind.name();
+            declared.object = prepare(&kind, &declared.object, sync, &commit);
+            if kind == "Secret" {
+                failures.extend(malformed_secret(&declared.object).map(|why| failure(&origin, why)));
+            }
             // The server sees a host name claimed twice only once the first App is stored.
-            for host in declared.object["spec"]["expose"]["hosts"].as_array().into_iter().flatten() {
+            let claimed = declared.object["spec"]["expose"]["hosts"].as_array().filter(|_| kind == "App");
+            for host in claimed.into_iter().flatten() {
                 let first = hosts.entry(host.to_string()).or_insert(origin.clone());
                 failures.extend(
                     (*first != origin).then(|| {
@@ -104,7 +106,7 @@ impl<'a> Revision<'a> {
                 );
             }
             let namespace = if declared.kind.is_namespaced { &*declared.namespace } else { "" };
-            match objects.entry(Id::new(declared.kind_name(), namespace, &declared.name)) {
+            match objects.entry(Id::new(&declared.kind.name(), namespace, &declared.name)) {
                 btree_map::Entry::Vacant(free) => drop(free.insert(Wanted { declared, agreed: None })),
                 btree_map::Entry::Occupied(first) => failures.push(failure(
                     &origin,
@@ -135,23 +137,29 @@ impl<'a> Revision<'a> {
     }
 }
 
-impl Wanted<'_> {
-    pub fn entry(&self, Id { kind, namespace, name, .. }: &Id, uid: Option<String>) -> Entry {
-        let (api_version, file) =
-            (self.declared.kind.resource.api_version.clone(), tidy(&self.declared.origin.file));
-        Entry { api_version, kind: kind.clone(), namespace: namespace.clone(), name: name.clone(), uid, file }
+impl Wanted {
+    pub fn entry(&self, id: &Id, uid: Option<String>) -> Entry {
+        let resource = &self.declared.kind.resource;
+        Entry {
+            api_version: resource.api_version.clone(),
+            kind: resource.kind.clone(),
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
+            uid,
+            file: tidy(&self.declared.origin.file),
+        }
     }
 }
 
-fn prepare(object: &Value, sync: &GitSync, commit: &Commit) -> Value {
+fn prepare(kind: &str, object: &Value, sync: &GitSync, commit: &Commit) -> Value {
     let mut object = declarable(object);
     if let Some(annotations) = object["metadata"]["annotations"].as_object_mut() {
         annotations.insert(labels::GIT_SYNC.into(), mark(sync).into());
     }
-    match object["kind"].as_str() {
-        Some("Secret") => drop(fold_string_data(&mut object)),
+    match kind {
+        "Secret" => drop(fold_string_data(&mut object)),
         // So that a push to the source is a change of the Image, and the two are of one commit.
-        Some("Image") => {
+        "Image" => {
             let git = &object["spec"]["source"]["git"];
             if git["url"].as_str().is_some_and(|url| sync.spec.follows(url, git["ref"].as_str())) {
                 object["spec"]["source"]["git"]["ref"] = commit.id.as_str().into();
@@ -188,7 +196,6 @@ fn malformed_secret(object: &Value) -> Option<String> {
             .map(|(key, _)| format!("{field}.{key} must be {rule}")),
         _ => Some(format!("{field} must be a map")),
     };
-    (object["kind"] == "Secret").then_some(())?;
     fault("stringData", "a string; put it in quotes", &Value::is_string)
         .or_else(|| fault("data", "in base64", &is_encoded))
 }

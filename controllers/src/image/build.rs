@@ -7,6 +7,7 @@ use futures::TryStreamExt;
 use hearth_client::blobs::Blobs;
 use hearth_client::logs::Selection;
 use hearth_client::{Client, Error};
+use hearth_types::clock;
 use hearth_types::image::contents::{Contents, Form, Layer, Parts};
 use hearth_types::image::{Cached, Failure, Git, ImageRef, SOURCE_FOLDER};
 use hearth_types::machine::{HOST_IMAGE, Phase};
@@ -17,7 +18,9 @@ use kube::{Resource, ResourceExt};
 
 use super::stage::{self, Stage};
 use super::start;
+use crate::framework::Collection;
 
+pub const BLOB_NOT_FOUND: &str = "BlobNotFound";
 const CACHED_RESULTS: usize = 16;
 /// The end of a log in which the failed step is looked for, and how much of that the status keeps.
 const SEARCHED_LINES: u64 = 2000;
@@ -59,6 +62,7 @@ fn unusable(why: impl AsRef<str>) -> Halt {
 
 pub struct Build<'a> {
     pub client: &'a Client,
+    pub all_machines: &'a Collection<Machine>,
     pub image: &'a Image,
     /// The Image that `fromRef` follows, the one that that follows, and so on. None is there twice.
     pub ancestors: Vec<Image>,
@@ -172,7 +176,7 @@ impl Build<'_> {
             if !self.blobs().has(digest).await? {
                 let advice = "`hearth deploy` or `hearth image import` uploads it";
                 return Err(Outcome::stalled(
-                    super::BLOB_NOT_FOUND,
+                    BLOB_NOT_FOUND,
                     format!("the namespace has no blob {digest}; {advice}"),
                 )
                 .into());
@@ -262,7 +266,7 @@ impl Build<'_> {
     /// Forgets the last build, unless this is still that one.
     fn begin(&mut self) {
         if !std::mem::replace(&mut self.is_under_way, true) {
-            let now = Timestamp::from_second(Timestamp::now().as_second()).ok();
+            let now = Timestamp::from_second(clock::now().as_second()).ok();
             (self.status.started_at, self.status.machines, self.status.failure) =
                 (now.map(Time), Vec::new(), None);
         }
@@ -305,12 +309,12 @@ impl Build<'_> {
         };
         let machine =
             Machine { metadata, spec: stage.machine(&self.image.spec, input, is_on_host), status: None };
-        Ok(self.client.create(&self.namespace(), &machine).await?)
+        Ok(self.all_machines.shown(self.client.create(&self.namespace(), &machine).await).await?)
     }
 
     async fn wait_or_fail(&mut self, stage: Stage<'_>, key: String, machine: &Machine) -> Outcome {
         let said = machine.outcome().unwrap_or_else(|| Outcome::reconciling("Pending", ""));
-        let is_late = self.deadline().is_some_and(|deadline| deadline <= Timestamp::now());
+        let is_late = self.deadline().is_some_and(|deadline| deadline <= clock::now());
         if !machine.phase().is_finished() && !is_late {
             self.waits_for = Some(machine.name_any());
             return match &*said.reason {

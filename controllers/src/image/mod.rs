@@ -7,110 +7,104 @@ mod start;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, future};
 use hearth_client::events::Recorder;
-use hearth_client::{Client, Error, Result, watch, write};
+use hearth_client::{Client, Result};
+use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::image::ImageRef;
 use hearth_types::{Image, ImageStatus, Machine, Outcome, labels};
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, PartialObjectMeta};
-use kube::runtime::controller::Action;
-use kube::runtime::reflector::Store;
-use kube::runtime::watcher::Config;
-use kube::runtime::{Controller, WatchStreamExt, reflector};
 use kube::{Api, Resource, ResourceExt};
 
-use self::build::{Build, Halt};
+use self::build::{BLOB_NOT_FOUND, Build, Halt};
+use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
 use crate::template;
 
-const RETRY: Duration = Duration::from_millis(500);
-const BLOB_NOT_FOUND: &str = "BlobNotFound";
 /// Nothing tells of a blob's arrival.
 const BLOB_RETRY: Duration = Duration::from_secs(10);
 
-struct Context {
+struct Images {
     client: Client,
     events: Recorder,
-    images: Store<Image>,
+    images: Collection<Image>,
+    machines: Collection<Machine>,
 }
 
-pub async fn run(client: Client, events: Recorder) {
-    let (images, writer) = reflector::store::<Image>();
-    let changed = watch::events::<Image>(Api::all(client.kube()), Config::default()).map(Ok);
-    let builders = Config::default().labels(labels::IMAGE);
-    let machines = watch::events::<PartialObjectMeta<Machine>>(Api::all(client.kube()), builders).map(Ok);
-    let children = template::dependents::<Image, Image>(&client.kube(), &images, |image, name| {
-        image.spec.from_ref.as_deref() == Some(name)
-    });
-    let retry = |image: Arc<Image>, error: &Error, _| {
-        if !matches!(error, Error::Refused { status: 409, .. }) {
-            tracing::warn!("Image {}: {error}; trying again", image.name_any());
+pub fn add(manager: &mut Manager) {
+    let images = Images {
+        client: manager.client("image"),
+        events: manager.events(),
+        images: manager.collection("image"),
+        machines: manager.collection("image"),
+    };
+    manager
+        .add("image", images)
+        .on_each::<Image>()
+        .on::<Machine>(|_, machine| Key::in_label(&machine.metadata, labels::IMAGE).into_iter().collect())
+        .on::<Image>(|this, base| {
+            let base = Key::of(&base.metadata);
+            this.images.keys_where(&base.namespace, |image| image.spec.from_ref.as_ref() == Some(&base.name))
+        });
+}
+
+impl Controller for Images {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        // The Machines first, and the Image as it is now: one that is gone has its result in the status by then.
+        let mut builders: Vec<Machine> =
+            self.machines.with_label(labels::IMAGE, &key).into_iter().map(Arc::unwrap_or_clone).collect();
+        let image =
+            self.images.fetch(&key).await?.filter(|image| image.metadata.deletion_timestamp.is_none());
+        let Some(image) = image else { return Ok(Next::OnChange) };
+        builders.retain(|machine| {
+            machine.metadata.deletion_timestamp.is_none()
+                && template::is_owned_by(&machine.metadata, &image.metadata)
+        });
+
+        let generation = image.metadata.generation.unwrap_or_default();
+        let before = image.status.clone().unwrap_or_default();
+        let mut status = ImageStatus { observed_generation: generation, ..before.clone() };
+        if before.observed_generation != generation {
+            status = ImageStatus { started_at: None, machines: Vec::new(), failure: None, ..status };
         }
-        Action::requeue(RETRY)
-    };
-    Controller::for_stream(reflector(writer, changed).applied_objects(), images.clone())
-        .owns_stream(machines.touched_objects())
-        .reconcile_on(children)
-        .run(reconcile, retry, Arc::new(Context { client, events, images }))
-        .for_each(|_| future::ready(()))
-        .await;
-}
-
-async fn reconcile(seen: Arc<Image>, context: Arc<Context>) -> Result<Action> {
-    let (client, namespace) = (&context.client, seen.namespace().unwrap_or_default());
-    let (images, machines) = (client.api::<Image>(&namespace), client.api::<Machine>(&namespace));
-    // The Machines first, and the Image as it is now: one that is gone has its result in the status by then.
-    let selector = ListParams::default().labels(&format!("{}={}", labels::IMAGE, seen.name_any()));
-    let mut builders = machines.list(&selector).await?.items;
-    let image = images.get_opt(&seen.name_any()).await?;
-    let Some(image) = image.filter(|image| image.metadata.deletion_timestamp.is_none()) else {
-        return Ok(Action::await_change());
-    };
-    builders.retain(|machine| {
-        machine.metadata.deletion_timestamp.is_none()
-            && template::is_owned_by(&machine.metadata, &image.metadata)
-    });
-
-    let (generation, before) =
-        (image.metadata.generation.unwrap_or_default(), image.status.clone().unwrap_or_default());
-    let mut status = ImageStatus { observed_generation: generation, ..before.clone() };
-    if before.observed_generation != generation {
-        (status.started_at, status.machines, status.failure) = Default::default();
+        let neighbours = self.images.within(&key.namespace);
+        let mut build = Build {
+            client: &self.client,
+            all_machines: &self.machines,
+            image: &image,
+            ancestors: ancestors(&self.images.api(&key.namespace), &image).await?,
+            shared: neighbours
+                .iter()
+                .filter_map(|other| Some(other.status.as_ref()?.cache.clone()))
+                .flatten()
+                .collect(),
+            machines: &builders,
+            is_under_way: status.started_at.is_some() && status.failure.is_none() && is_building(&image),
+            status,
+            waits_for: None,
+        };
+        let outcome = match build.advance().await {
+            Ok(()) => Outcome::ready("Ready", "Machines can run it"),
+            Err(Halt::Because(outcome)) => outcome,
+            Err(Halt::Error(error)) => return Err(error.into()),
+        };
+        let deadline = build.deadline().filter(|_| build.waits_for.is_some());
+        let Build { mut status, waits_for, .. } = build;
+        status.conditions = outcome.conditions(&before.conditions, generation, clock::now());
+        if status != before {
+            self.images.set_status(&image.metadata, &status).await?;
+            announce(&self.events, &image, &status, &outcome);
+        }
+        // Only now that the status has their results.
+        for machine in builders.iter().filter(|machine| machine.metadata.name != waits_for) {
+            self.machines.delete(&machine.metadata).await?;
+        }
+        Ok(if deadline.is_none() && outcome.reason == BLOB_NOT_FOUND {
+            Next::After(BLOB_RETRY)
+        } else {
+            Next::at(deadline)
+        })
     }
-    let neighbours =
-        context.images.state().into_iter().filter(|other| other.namespace() == image.namespace());
-    let mut build = Build {
-        client,
-        image: &image,
-        ancestors: ancestors(&images, &image).await?,
-        shared: neighbours.filter_map(|other| Some(other.status.as_ref()?.cache.clone())).flatten().collect(),
-        machines: &builders,
-        is_under_way: status.started_at.is_some() && status.failure.is_none() && is_building(&image),
-        status,
-        waits_for: None,
-    };
-    let outcome = match build.advance().await {
-        Ok(()) => Outcome::ready("Ready", "Machines can run it"),
-        Err(Halt::Because(outcome)) => outcome,
-        Err(Halt::Error(error)) => return Err(error),
-    };
-    let deadline = build.deadline().filter(|_| build.waits_for.is_some());
-    let Build { mut status, waits_for, .. } = build;
-    status.conditions = outcome.conditions(&before.conditions, generation, Timestamp::now());
-    if status != before {
-        write::status(&images, &image.metadata, &status).await?;
-        announce(&context.events, &image, &status, &outcome);
-    }
-    // Only now that the status has their results.
-    for machine in builders.iter().filter(|machine| machine.metadata.name != waits_for) {
-        write::delete(&machines, &machine.metadata).await?;
-    }
-    let until_late =
-        deadline.map(|deadline| deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-    Ok(until_late
-        .or((outcome.reason == BLOB_NOT_FOUND).then_some(BLOB_RETRY))
-        .map_or(Action::await_change(), Action::requeue))
 }
 
 async fn ancestors(images: &Api<Image>, image: &Image) -> Result<Vec<Image>> {

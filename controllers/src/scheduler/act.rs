@@ -2,19 +2,19 @@
 
 use hearth_client::events::Recorder;
 use hearth_client::write;
+use hearth_types::clock;
 use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
 use hearth_types::{
     Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site, Snapshot, Volume, labels,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, Resource, ResourceExt, Result};
 use serde_json::json;
 
 use super::plan::{self, Resolved, Step};
-use super::view::Key;
+use crate::framework::Key;
 
 /// The labels of a Machine that its host goes by.
 const PASSED_ON: [&str; 3] = [labels::APP, labels::IMAGE, labels::SAVES];
@@ -211,6 +211,6 @@ async fn report(machines: &Api<Machine>, machine: &Machine, phase: Phase, outcom
     status.phase = phase;
     status.address = None;
     status.observed_generation = machine.metadata.generation.unwrap_or_default();
-    status.conditions = outcome.conditions(&status.conditions, status.observed_generation, Timestamp::now());
+    status.conditions = outcome.conditions(&status.conditions, status.observed_generation, clock::now());
     write::unless_gone(write::status(machines, &machine.metadata, &status).await)
 }

@@ -1,6 +1,7 @@
 //! Chooses a Host for a Machine, or says why there is none.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use hearth_types::placement::Load;
 use hearth_types::{Host, Machine, Outcome};
@@ -19,11 +20,11 @@ pub fn choose(view: &View, machine: &Machine, resolved: &Resolved) -> Result<Str
     // Most Machines suit the best of all, and then the others need no closer look. A platform is a choice among them all.
     if let Some(host) = best(&|_| true).filter(|_| resolved.platform.is_none())
         && resolved.failed_on.is_empty()
-        && suitable(view, view.hosts.get(host).into_iter(), wanted, resolved).is_ok()
+        && suitable(view, view.hosts.get(host).into_iter().map(Arc::as_ref), wanted, resolved).is_ok()
     {
         return Ok(host.into());
     }
-    let hosts = suitable(view, view.hosts.values(), wanted, resolved)?;
+    let hosts = suitable(view, view.hosts.values().map(Arc::as_ref), wanted, resolved)?;
     let names: HashSet<&str> = hosts.iter().filter_map(|host| host.metadata.name.as_deref()).collect();
     let is_untried =
         |name: &str| names.contains(name) && !resolved.failed_on.iter().any(|failed| failed == name);

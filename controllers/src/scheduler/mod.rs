@@ -13,118 +13,101 @@ pub mod successor;
 mod tests;
 mod view;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::StreamExt;
-use hearth_client::events::Recorder;
-use hearth_client::watch::changes;
-use hearth_types::{Placement, Site};
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, Result};
-use tokio::task::JoinSet;
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use hearth_types::{App, Host, Image, Machine, Placement, Site, Snapshot, Volume};
+use parking_lot::Mutex;
 
 use self::act::Actor;
 use self::plan::Step;
-use self::view::{Key, View};
-use crate::queue::Queue;
-
-/// Decisions are made one by one. This many are carried out at once, so that the store can commit them together.
-const CONCURRENT_STEPS: usize = 128;
-
-pub async fn run(client: Client, events: Recorder, site: Site) {
-    let mut hosts = changes(Api::all(client.clone()), Config::default());
-    let mut placements = changes(Api::all(client.clone()), Config::default());
-    let mut machines = changes(Api::all(client.clone()), Config::default());
-    let mut snapshots = changes(Api::all(client.clone()), Config::default());
-    let mut images = changes(Api::all(client.clone()), Config::default());
-    let mut volumes = changes(Api::all(client.clone()), Config::default());
-    let mut apps = changes(Api::all(client.clone()), Config::default());
-    let mut scheduler = Scheduler {
-        actor: Arc::new(Actor { client, events, site }),
-        view: View::default(),
-        queue: Queue::new("scheduler"),
-        steps: JoinSet::new(),
-        busy: HashMap::new(),
-        crowded_out: HashSet::new(),
-    };
-    loop {
-        let Scheduler { view, queue, steps, .. } = &mut scheduler;
-        let free = CONCURRENT_STEPS - steps.len();
-        tokio::select! {
-            // News first, so that each decision is made on all that has arrived.
-            biased;
-            Some(change) = hosts.next() => queue.extend(view.see_host(change)),
-            Some(change) = placements.next() => queue.extend(view.see_placement(change)),
-            Some(change) = machines.next() => queue.extend(view.see_machine(change)),
-            Some(change) = snapshots.next() => queue.extend(view.see_snapshot(change)),
-            Some(change) = images.next() => queue.extend(view.see_image(change)),
-            Some(change) = volumes.next() => queue.extend(view.see_volume(change)),
-            Some(change) = apps.next() => queue.extend(view.see_app(change)),
-            Some(ended) = steps.join_next() => match ended {
-                Ok((key, result)) => scheduler.finish(key, result),
-                // It has panicked, which is as if the loop had.
-                Err(_) => return,
-            },
-            keys = queue.take(free), if view.is_complete() && free > 0 => {
-                keys.into_iter().for_each(|key| scheduler.start(key));
-            }
-        }
-    }
-}
+use self::view::View;
+use crate::framework::{Controller, Inbox, Index, Key, Manager, Next, Pass};
 
 struct Scheduler {
-    actor: Arc<Actor>,
+    actor: Actor,
+    placements: Arc<Index<Placement>>,
+    inbox: Arc<Inbox<Key>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
     view: View,
-    queue: Queue<Key>,
-    steps: JoinSet<(Key, Result<Option<Placement>>)>,
-    /// The Machines with a step under way, and whether there has been news of each meanwhile.
-    busy: HashMap<Key, bool>,
-    /// Those that found no room while steps were under way. A proposal that fails may leave them some.
+    /// How many Placements have been proposed, and not answered.
+    proposals: usize,
+    /// The Machines that found no room meanwhile. A proposal that fails may leave them some.
     crowded_out: HashSet<Key>,
 }
 
-impl Scheduler {
-    fn start(&mut self, key: Key) {
-        if let Some(has_news) = self.busy.get_mut(&key) {
-            return *has_news = true;
-        }
-        let (actor, step) = (self.actor.clone(), plan::next_step(&self.view, &key));
-        if !matches!(step, Step::Place { .. }) && !self.busy.is_empty() && self.view.is_unplaced(&key) {
-            self.crowded_out.insert(key.clone());
-        }
-        if step == Step::Rest {
-            return;
-        }
-        self.busy.insert(key.clone(), false);
-        match step {
-            Step::Place { machine, resolved, host } => {
-                let placement = act::placement(&machine, *resolved, &self.view.hosts[&host]);
-                // The next decision must count this claim.
-                self.view.assume(&placement);
-                self.steps.spawn(async move { (key, actor.place(&machine, placement).await.map(Some)) })
-            }
-            step => self.steps.spawn(async move {
-                let result = Box::pin(actor.take(&key, step)).await;
-                (key, result.map(|()| None))
-            }),
-        };
-    }
+pub fn add(manager: &mut Manager, site: Site) {
+    let actor =
+        Actor { client: manager.client("scheduler").kube(), events: manager.events_of("scheduler"), site };
+    let placements = manager.index();
+    manager
+        .add_with_inbox("scheduler", |inbox| Scheduler { actor, placements, inbox, state: Mutex::default() })
+        .on_change::<Host>(|this, change| this.state.lock().view.see_host(change.clone()))
+        .on_change::<Placement>(|this, change| this.state.lock().view.see_placement(change.clone()))
+        .on_change::<Machine>(|this, change| this.state.lock().view.see_machine(change.clone()))
+        .on_change::<Snapshot>(|this, change| this.state.lock().view.see_snapshot(change.clone()))
+        .on_change::<Image>(|this, change| this.state.lock().view.see_image(change.clone()))
+        .on_change::<Volume>(|this, change| this.state.lock().view.see_volume(change.clone()))
+        .on_change::<App>(|this, change| this.state.lock().view.see_app(change.clone()));
+}
 
-    fn finish(&mut self, key: Key, result: Result<Option<Placement>>) {
-        let was_proposed = self.view.settle(&key, result.as_ref().ok().and_then(Option::as_ref));
-        let has_news = self.busy.remove(&key) == Some(true);
-        match result {
-            Ok(_) => self.queue.extend(has_news.then_some(key)),
-            Err(error) => {
-                // Only its timer brings it back, or failures would set each other off without a pause.
-                self.crowded_out.remove(&key);
-                self.queue.extend(was_proposed.then(|| self.crowded_out.drain()).into_iter().flatten());
-                self.queue.retry(key, &error);
+impl Controller for Scheduler {
+    type Key = Key;
+
+    /// So that the store can commit many steps together.
+    const CONCURRENCY: usize = 128;
+
+    /// Decisions are made here, one by one. Only carrying them out happens side by side.
+    fn reconcile(self: Arc<Self>, key: Key) -> impl Future<Output = Pass> + Send + 'static {
+        let mut state = self.state.lock();
+        let step = plan::next_step(&state.view, &key);
+        if !matches!(step, Step::Place { .. }) && state.proposals > 0 && state.view.is_unplaced(&key) {
+            state.crowded_out.insert(key.clone());
+        }
+        let this = self.clone();
+        let pass: BoxFuture<'static, Pass> = match step {
+            Step::Rest => future::ok(Next::OnChange).boxed(),
+            Step::Place { machine, resolved, host } => {
+                let placement = act::placement(&machine, *resolved, &state.view.hosts[&host]);
+                // The next decision must count this claim.
+                state.view.assume(&placement);
+                state.proposals += 1;
+                this.place(key, machine, placement).boxed()
             }
+            step => async move {
+                this.actor.take(&key, step).await?;
+                Ok(Next::OnChange)
+            }
+            .boxed(),
+        };
+        pass
+    }
+}
+
+impl Scheduler {
+    async fn place(self: Arc<Self>, key: Key, machine: Arc<Machine>, placement: Placement) -> Pass {
+        let placed = self.actor.place(&machine, placement).await;
+        if let Ok(placement) = &placed {
+            self.placements.reach(&placement.metadata).await;
         }
-        if self.busy.is_empty() {
-            self.crowded_out.clear();
+        let mut state = self.state.lock();
+        let was_proposed = state.view.withdraw_proposal(&key);
+        if placed.is_err() && was_proposed {
+            // Only its timer brings this one back, or failures would set each other off without a pause.
+            state.crowded_out.remove(&key);
+            self.inbox.wake(state.crowded_out.drain().collect());
         }
+        state.proposals -= 1;
+        if state.proposals == 0 {
+            state.crowded_out.clear();
+        }
+        placed?;
+        Ok(Next::OnChange)
     }
 }

@@ -12,8 +12,9 @@ use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
-use super::view::{Key, MachineState, View};
+use super::view::{MachineState, View};
 use super::{fit, recall};
+use crate::framework::Key;
 use crate::volume;
 
 #[derive(Debug, PartialEq)]
@@ -142,12 +143,11 @@ pub struct Volumes {
 fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Volumes, Outcome> {
     let (mut volumes, namespace) = (Volumes::default(), machine.namespace().unwrap_or_default());
     for Mount { name, .. } in &spec.volumes {
-        let volume = volume::usable(
-            name,
-            view.volumes.get(&Key { namespace: namespace.clone(), name: name.clone() }),
-            spec,
-        )?;
-        volume.loss(volume.host().and_then(|host| view.hosts.get(host))).map_or(Ok(()), Err)?;
+        let volume =
+            volume::usable(name, view.volumes.get(&Key::new(&namespace, name)).map(Arc::as_ref), spec)?;
+        volume
+            .loss(volume.host().and_then(|host| view.hosts.get(host)).map(Arc::as_ref))
+            .map_or(Ok(()), Err)?;
         if let Some(app) =
             view.keeper(volume).filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app))
         {
@@ -196,7 +196,8 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
     let Some(name) = &machine.spec.snapshot_ref else {
         let mut spec = machine.spec.clone();
         if let Some(name) = ImageRef::followed(machine.spec.image_ref.as_deref()) {
-            spec.image_ref = Some(ImageRef::latest(name, view.images.get(&key(name)))?.to_string());
+            spec.image_ref =
+                Some(ImageRef::latest(name, view.images.get(&key(name)).map(Arc::as_ref))?.to_string());
         }
         let volumes = resolve_volumes(view, machine, &spec)?;
         return Ok(Resolved { spec, volumes, failed_on, ..Default::default() });

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use hearth_types::placement::Load;
 use hearth_types::{Host, Volume};
 
-use super::view::Key;
+use crate::framework::Key;
 
 #[derive(Default)]
 pub struct Rooms {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::act::placement;
 use super::fit;
 use super::plan::{Step, next_step, resolve};
-use super::view::{Key, View};
+use super::view::View;
+use crate::framework::Key;
 
 fn host(name: &str, cpu: u32, memory: &str) -> Host {
     let conditions = Outcome::ready("Ready", "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
@@ -32,13 +33,13 @@ fn sized(name: &str, memory: &str) -> Machine {
 
 fn view_of(hosts: Vec<Host>) -> View {
     let mut view = View::default();
-    view.see_host(Change::Reset(hosts));
+    view.see_host(Change::Reset(hosts.into_iter().map(Into::into).collect()));
     view
 }
 
 fn place(view: &mut View, machine: &Machine) -> Result<String, Outcome> {
     let host = fit::choose(view, machine, &resolve(view, machine)?)?;
-    view.see_machine(Change::Put(machine.clone()));
+    view.see_machine(Change::Put(machine.clone().into()));
     view.assume(&placement(machine, resolve(view, machine)?, &view.hosts[&host]));
     Ok(host)
 }
@@ -85,12 +86,12 @@ fn a_waiting_machine_is_looked_at_when_room_appears() {
     let (first, second) = (sized("first", "2Gi"), sized("second", "1Gi"));
     let mut held = placement(&first, resolve(&view, &first).unwrap(), &view.hosts["a"]);
     held.metadata.uid = Some("held".into());
-    view.see_placement(Change::Put(held.clone()));
-    view.see_machine(Change::Put(second.clone()));
+    view.see_placement(Change::Put(held.clone().into()));
+    view.see_machine(Change::Put(second.clone().into()));
     let key = Key::of(&second.metadata);
     assert!(matches!(next_step(&view, &key), Step::Explain { .. }));
 
-    assert!(view.see_placement(Change::Gone(held)).contains(&key));
+    assert!(view.see_placement(Change::Gone(held.into())).contains(&key));
     assert!(matches!(next_step(&view, &key), Step::Place { host, .. } if host == "a"));
 }
 
@@ -99,7 +100,7 @@ fn a_machine_that_has_run_is_never_placed_again() {
     let mut view = view_of(vec![host("a", 2, "2Gi")]);
     for status in [json!({"phase": "Running"}), json!({"phase": "Failed"}), json!({"host": "b"})] {
         let ran = Machine { status: serde_json::from_value(status).unwrap(), ..sized("ran", "1Gi") };
-        let keys = view.see_machine(Change::Put(ran));
+        let keys = view.see_machine(Change::Put(ran.into()));
         assert_eq!(next_step(&view, &keys[0]), Step::Rest);
     }
 }
@@ -115,7 +116,7 @@ fn a_machine_is_recalled_only_if_it_has_never_run_and_an_untried_host_would_take
         machine.status = serde_json::from_value(status).unwrap();
         machine.metadata.generation = Some(1);
         machine.metadata.annotations = Some([("hearth.dev/failed-on".into(), failed_on.into())].into());
-        let keys = view.see_machine(Change::Put(machine));
+        let keys = view.see_machine(Change::Put(machine.into()));
         match next_step(&view, &keys[0]) {
             Step::Recall { failed_on, .. } => Some(failed_on.join(",")),
             _ => None,

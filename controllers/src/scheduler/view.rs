@@ -11,27 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
 use super::rooms::Rooms;
-
-/// The name that a Machine and its Placement share.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn of(meta: &ObjectMeta) -> Self {
-        Self {
-            namespace: meta.namespace.clone().unwrap_or_default(),
-            name: meta.name.clone().unwrap_or_default(),
-        }
-    }
-
-    /// Enough metadata to address a write to the object with this UID.
-    pub fn with_uid(&self, uid: &str) -> ObjectMeta {
-        ObjectMeta { name: Some(self.name.clone()), uid: Some(uid.into()), ..Default::default() }
-    }
-}
+use crate::framework::Key;
 
 /// Only a Machine that needs a decision is kept whole.
 pub enum MachineState {
@@ -62,32 +42,29 @@ pub struct Claim {
 
 #[derive(Default)]
 pub struct View {
-    pub hosts: BTreeMap<String, Host>,
+    pub hosts: BTreeMap<String, Arc<Host>>,
     /// Each Machine's UID and state.
     pub machines: HashMap<Key, (String, MachineState)>,
     pub claims: HashMap<Key, Claim>,
-    pub snapshots: HashMap<Key, Snapshot>,
-    pub images: HashMap<Key, Image>,
-    pub volumes: HashMap<Key, Volume>,
+    pub snapshots: HashMap<Key, Arc<Snapshot>>,
+    pub images: HashMap<Key, Arc<Image>>,
+    pub volumes: HashMap<Key, Arc<Volume>>,
     /// The Apps that want a Machine with Volumes.
-    apps: HashMap<Key, App>,
+    apps: HashMap<Key, Arc<App>>,
     /// By a Volume's UID: the Placement that holds it.
     holders: HashMap<String, Key>,
     waiting: BTreeSet<Key>,
     unstarted: BTreeSet<Key>,
     pub rooms: Rooms,
-    /// Whether Hosts, Placements, Machines, Snapshots, Images, Volumes and Apps have each been listed.
-    listed: [bool; 7],
 }
 
 /// The App of a Machine, or of its Placement.
 pub fn app_of(meta: &ObjectMeta) -> Option<Key> {
-    Some(Key { name: meta.labels.as_ref()?.get(labels::APP)?.clone(), namespace: meta.namespace.clone()? })
+    Key::in_label(meta, labels::APP)
 }
 
-/// Applies a change to a copy of a collection, and says whether that is now whole.
-fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, K>, change: Change<K>) -> bool {
-    let is_reset = matches!(change, Change::Reset(_));
+/// Applies a change to a copy of a collection.
+fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, Arc<K>>, change: Change<Arc<K>>) {
     match change {
         Change::Reset(all) => {
             *copy = all.into_iter().map(|object| (Key::of(object.meta()), object)).collect()
@@ -95,14 +72,9 @@ fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, K>, change: Change<K>) -> b
         Change::Put(object) => drop(copy.insert(Key::of(object.meta()), object)),
         Change::Gone(object) => drop(copy.remove(&Key::of(object.meta()))),
     }
-    is_reset
 }
 
 impl View {
-    pub fn is_complete(&self) -> bool {
-        self.listed == [true; 7]
-    }
-
     pub fn has_host_of(&self, claim: &Claim) -> bool {
         self.hosts
             .get(&claim.host)
@@ -126,7 +98,7 @@ impl View {
         ))
     }
 
-    pub fn see_host(&mut self, change: Change<Host>) -> Vec<Key> {
+    pub fn see_host(&mut self, change: Change<Arc<Host>>) -> Vec<Key> {
         let is_known =
             |host: &Host| self.hosts.get(&host.name_any()).is_some_and(|known| known.uid() == host.uid());
         let may_strand = match &change {
@@ -141,7 +113,6 @@ impl View {
         let before = stranded(self);
         match change {
             Change::Reset(hosts) => {
-                self.listed[0] = true;
                 std::mem::take(&mut self.hosts).keys().for_each(|name| self.rooms.set_host(name, None));
                 hosts.into_iter().for_each(|host| self.set_host(host));
             }
@@ -154,30 +125,30 @@ impl View {
         [before, stranded(self), self.waiting_in_order()].concat()
     }
 
-    fn set_host(&mut self, host: Host) {
+    fn set_host(&mut self, host: Arc<Host>) {
         self.rooms.set_host(&host.name_any(), Some(&host));
         self.hosts.insert(host.name_any(), host);
     }
 
-    pub fn see_snapshot(&mut self, change: Change<Snapshot>) -> Vec<Key> {
-        self.listed[3] |= mirror(&mut self.snapshots, change);
+    pub fn see_snapshot(&mut self, change: Change<Arc<Snapshot>>) -> Vec<Key> {
+        mirror(&mut self.snapshots, change);
         self.waiting_in_order()
     }
 
-    pub fn see_image(&mut self, change: Change<Image>) -> Vec<Key> {
-        self.listed[4] |= mirror(&mut self.images, change);
+    pub fn see_image(&mut self, change: Change<Arc<Image>>) -> Vec<Key> {
+        mirror(&mut self.images, change);
         self.waiting_in_order()
     }
 
-    pub fn see_volume(&mut self, change: Change<Volume>) -> Vec<Key> {
-        self.listed[5] |= mirror(&mut self.volumes, change);
-        self.rooms.set_volumes(self.volumes.values());
+    pub fn see_volume(&mut self, change: Change<Arc<Volume>>) -> Vec<Key> {
+        mirror(&mut self.volumes, change);
+        self.rooms.set_volumes(self.volumes.values().map(Arc::as_ref));
         self.waiting_in_order()
     }
 
-    pub fn see_app(&mut self, change: Change<App>) -> Vec<Key> {
+    pub fn see_app(&mut self, change: Change<Arc<App>>) -> Vec<Key> {
         let had_any = !self.apps.is_empty();
-        self.listed[6] |= mirror(&mut self.apps, change);
+        mirror(&mut self.apps, change);
         self.apps.retain(|_, app| app.spec.replicas() > 0 && !app.spec.template.spec.volumes.is_empty());
         if had_any { self.waiting_in_order() } else { Vec::new() }
     }
@@ -190,15 +161,15 @@ impl View {
         };
         self.apps
             .values()
+            .map(Arc::as_ref)
             .filter(names_it)
             .min_by_key(|app| (app.creation_timestamp(), app.name_any()))
             .map(App::name_any)
     }
 
-    pub fn see_placement(&mut self, change: Change<Placement>) -> Vec<Key> {
+    pub fn see_placement(&mut self, change: Change<Arc<Placement>>) -> Vec<Key> {
         let (mut keys, has_made_room) = match change {
             Change::Reset(placements) => {
-                self.listed[1] = true;
                 let mut keys: Vec<Key> = self.claims.keys().cloned().collect();
                 keys.iter().for_each(|key| self.set_claim(key, None));
                 for placement in &placements {
@@ -231,13 +202,11 @@ impl View {
         keys
     }
 
-    /// Replaces a proposal with what the server made of it, unless the watch has already. Says whether there was one.
-    pub fn settle(&mut self, key: &Key, stored: Option<&Placement>) -> bool {
+    /// Forgets a proposal, unless the watch has replaced it with a Placement. Says whether there was one.
+    pub fn withdraw_proposal(&mut self, key: &Key) -> bool {
         let is_proposed = self.claims.get(key).is_some_and(|claim| claim.uid.is_empty());
-        match stored {
-            Some(placement) if is_proposed => self.assume(placement),
-            None if is_proposed => self.set_claim(key, None),
-            _ => {}
+        if is_proposed {
+            self.set_claim(key, None);
         }
         is_proposed
     }
@@ -275,10 +244,9 @@ impl View {
         }
     }
 
-    pub fn see_machine(&mut self, change: Change<Machine>) -> Vec<Key> {
+    pub fn see_machine(&mut self, change: Change<Arc<Machine>>) -> Vec<Key> {
         match change {
             Change::Reset(machines) => {
-                self.listed[2] = true;
                 self.machines.clear();
                 self.waiting.clear();
                 self.unstarted.clear();
@@ -297,17 +265,18 @@ impl View {
         }
     }
 
-    fn set_machine(&mut self, machine: Machine) -> Key {
-        let (key, uid) = (Key::of(&machine.metadata), machine.uid().unwrap_or_default());
+    fn set_machine(&mut self, machine: Arc<Machine>) -> Key {
+        let key = Key::of(&machine.metadata);
+        let uid = machine.uid().unwrap_or_default();
         self.waiting.remove(&key);
         self.unstarted.remove(&key);
         let state = if machine.metadata.deletion_timestamp.is_some() {
-            MachineState::Deleting(Box::new(machine.metadata))
+            MachineState::Deleting(Box::new(machine.metadata.clone()))
         } else if machine.waits_for_host() {
             self.waiting.insert(key.clone());
-            MachineState::Waiting(Arc::new(machine))
+            MachineState::Waiting(machine)
         } else if !machine.is_observed() {
-            MachineState::Changed(Arc::new(machine))
+            MachineState::Changed(machine)
         } else if machine.phase().is_finished() {
             MachineState::Finished
         } else if machine
@@ -317,7 +286,7 @@ impl View {
             && machine.has_reason(START_FAILED)
         {
             self.unstarted.insert(key.clone());
-            MachineState::Unstarted(Arc::new(machine))
+            MachineState::Unstarted(machine)
         } else {
             MachineState::Placed
         };

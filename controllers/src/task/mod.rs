@@ -12,123 +12,149 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, future};
 use hearth_client::events::Recorder;
-use hearth_client::{watch, write};
+use hearth_client::write;
+use hearth_types::clock;
 use hearth_types::machine::{MachineTemplate, Restart};
 use hearth_types::task::Phase;
 use hearth_types::{Digest, Image, Machine, Task, TaskStatus, labels};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, PartialObjectMeta, PostParams};
-use kube::runtime::controller::Action;
-use kube::runtime::watcher::Config;
-use kube::runtime::{Controller, WatchStreamExt, reflector};
-use kube::{Api, Client, Error, Resource, ResourceExt, Result};
+use kube::{Client, Resource, ResourceExt, Result};
+use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::Mutex;
 
+use self::plan::Plan;
+use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
 use crate::template::{self, Build};
 
-const RETRY: Duration = Duration::from_millis(500);
 /// The apply that changes a Task may be about to change its Image too, and that is to be one run.
 const SETTLING: Duration = Duration::from_secs(1);
-/// A timer stands still while a laptop sleeps, and ticks are on the wall clock.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-pub async fn run(client: Client, events: Recorder) {
-    let (tasks, writer) = reflector::store::<Task>();
-    let changed = watch::events(Api::all(client.clone()), Config::default()).map(Ok);
-    let attempts = watch::events::<PartialObjectMeta<Machine>>(
-        Api::all(client.clone()),
-        Config::default().labels(labels::TASK),
-    )
-    .map(Ok);
-    let followers = template::dependents::<Image, Task>(&client, &tasks, |task, name| {
-        template::follows_image(&task.spec.template, name)
-    });
-    let retry = |task: Arc<Task>, error: &Error, _| {
-        if !write::is_conflict(error) {
-            tracing::warn!("Task {}: {}; trying again", task.name_any(), write::explain(error));
-        }
-        Action::requeue(RETRY)
-    };
-    Controller::for_stream(reflector(writer, changed).applied_objects(), tasks)
-        .owns_stream(attempts.touched_objects())
-        .reconcile_on(followers)
-        .run(reconcile, retry, Arc::new(Context { client, events, awake: Timestamp::now().into() }))
-        .for_each(|_| future::ready(()))
-        .await;
-}
-
-struct Context {
+struct Tasks {
     client: Client,
+    tasks: Collection<Task>,
+    machines: Collection<Machine>,
     events: Recorder,
     /// Since when this controller has been running without a break.
     awake: Mutex<Timestamp>,
 }
 
-async fn reconcile(seen: Arc<Task>, context: Arc<Context>) -> Result<Action> {
-    let Context { client, events, awake } = &*context;
-    let namespace = seen.namespace().unwrap_or_default();
-    let (tasks, machines) = (
-        Api::<Task>::namespaced(client.clone(), &namespace),
-        Api::<Machine>::namespaced(client.clone(), &namespace),
-    );
-    // In this order: a Machine that the status has seen is in the list, unless it has been deleted.
-    let task = tasks.get_opt(&seen.name_any()).await?;
-    let Some(task) = task.filter(|task| task.metadata.deletion_timestamp.is_none()) else {
-        return Ok(Action::await_change());
+pub fn add(manager: &mut Manager) {
+    let tasks = Tasks {
+        client: manager.client("task").kube(),
+        tasks: manager.collection("task"),
+        machines: manager.collection("task"),
+        events: manager.events(),
+        awake: Mutex::new(clock::now()),
     };
-    let mut attempts = machines
-        .list(&ListParams::default().labels(&format!("{}={}", labels::TASK, task.name_any())))
-        .await?
-        .items;
-    attempts.retain(|machine| template::is_owned_by(&machine.metadata, &task.metadata));
-    let is_edited = task.status.as_ref().is_some_and(|status| {
-        !status.runs.is_empty() && Some(status.observed_generation) != task.metadata.generation
-    });
-    if is_edited {
-        tokio::time::sleep(SETTLING).await;
-    }
-    // A broken build must not stop the nightly backup.
-    let builds = if task.spec.schedule.is_some() { Build::LastGood } else { Build::Latest };
-    let pinned = template::pinned(client, &namespace, &task.spec.template, builds).await?;
+    manager
+        .add("task", tasks)
+        .on_each::<Task>()
+        .on::<Machine>(|_, machine| Key::in_label(&machine.metadata, labels::TASK).into_iter().collect())
+        .on::<Image>(|this, image| {
+            let image = Key::of(&image.metadata);
+            this.tasks.keys_where(&image.namespace, |task| {
+                template::follows_image(&task.spec.template, &image.name)
+            })
+        });
+}
 
-    let hash = pinned.as_ref().map(|template| hash_of(&task, template));
-    let now = Timestamp::now();
-    let mut since = awake.lock().await;
-    *since = plan::awake_since(&task, *since, now);
-    let mut plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, *since, now);
-    drop(since);
-    if let Some(latest) = plan.status.runs.last()
-        && hash.as_ref() == Ok(&latest.template)
-    {
-        plan.status.template = pinned.clone().ok();
-    }
-    // Also when only Machines are to go: one that another controller has just made is in a newer status.
-    if task.status.as_ref() != Some(&plan.status) || !plan.delete.is_empty() {
-        write::status(&tasks, &task.metadata, &plan.status).await?;
-        announce(events, &task, &plan.status);
-    }
-    for (name, template) in plan.create.iter().zip(pinned.iter().cycle()) {
-        match machines
-            .create(
-                &PostParams::default(),
-                &template::machine(&task, name, template, &[(labels::TASK, task.name_any())]),
-            )
-            .await
-        {
-            Err(error) if !write::is_conflict(&error) => return Err(error),
-            _ => {}
+impl Controller for Tasks {
+    type Key = Key;
+
+    /// A pass may wait for [`SETTLING`].
+    const CONCURRENCY: usize = 256;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        let task = self.tasks.fetch(&key).await?.filter(|task| task.metadata.deletion_timestamp.is_none());
+        let Some(task) = task else { return Ok(Next::OnChange) };
+        let attempts = self.attempts(&key, &task).await?;
+        let is_edited = task.status.as_ref().is_some_and(|status| {
+            !status.runs.is_empty() && Some(status.observed_generation) != task.metadata.generation
+        });
+        if is_edited {
+            tokio::time::sleep(SETTLING).await;
         }
+        // A broken build must not stop the nightly backup.
+        let builds = if task.spec.schedule.is_some() { Build::LastGood } else { Build::Latest };
+        let pinned = template::pinned(&self.client, &key.namespace, &task.spec.template, builds).await?;
+
+        let hash = pinned.as_ref().map(|template| hash_of(&task, template));
+        let now = clock::now();
+        let awake = self.awake_since(&task, now);
+        let mut plan = plan::plan(&task, hash.as_deref().map_err(|outcome| *outcome), &attempts, awake, now);
+        if let Some(latest) = plan.status.runs.last()
+            && hash.as_ref() == Ok(&latest.template)
+        {
+            plan.status.template = pinned.clone().ok();
+        }
+        self.act(&key, &task, &plan, pinned.as_ref().ok()).await?;
+        Ok(Next::at(plan.wake_at))
     }
-    for meta in &plan.delete {
-        write::delete(&machines, meta).await?;
+}
+
+impl Tasks {
+    fn awake_since(&self, task: &Task, now: Timestamp) -> Timestamp {
+        let mut awake = self.awake.lock();
+        *awake = plan::awake_since(task, *awake, now);
+        *awake
     }
-    let wait = plan
-        .wake_at
-        .map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
-    Ok(wait.map_or(Action::await_change(), |wait| Action::requeue(wait.min(LONGEST_SLEEP))))
+
+    /// The latest attempt of each open run is read from the server, since its absence or its end decides whether work runs again.
+    async fn attempts(&self, key: &Key, task: &Task) -> Result<Vec<Machine>> {
+        let mut attempts: Vec<Machine> =
+            self.machines.with_label(labels::TASK, key).into_iter().map(Arc::unwrap_or_clone).collect();
+        for name in task.runs().iter().filter(|run| !run.is_over()).filter_map(|run| run.machines.last()) {
+            attempts.retain(|machine| machine.metadata.name.as_ref() != Some(name));
+            attempts.extend(self.machines.fetch(&Key::new(&key.namespace, name)).await?);
+        }
+        attempts.retain(|machine| template::is_owned_by(&machine.metadata, &task.metadata));
+        // One that had finished when its run did is kept for its log, and must not be judged on an older copy.
+        for machine in attempts.iter_mut().filter(|machine| !machine.phase().is_finished()) {
+            let is_of_open_run = task
+                .runs()
+                .iter()
+                .any(|run| !run.is_over() && run.machines.last() == machine.metadata.name.as_ref());
+            if !is_of_open_run
+                && let Some(live) = self
+                    .machines
+                    .fetch(&Key::of(&machine.metadata))
+                    .await?
+                    .filter(|live| live.uid() == machine.uid())
+            {
+                *machine = live;
+            }
+        }
+        Ok(attempts)
+    }
+
+    async fn act(
+        &self,
+        key: &Key,
+        task: &Task,
+        plan: &Plan,
+        template: Option<&MachineTemplate>,
+    ) -> Result<()> {
+        // Also when only Machines are to go: one that another controller has just made is in a newer status.
+        if task.status.as_ref() != Some(&plan.status) || !plan.delete.is_empty() {
+            self.tasks.set_status(&task.metadata, &plan.status).await?;
+            announce(&self.events, task, &plan.status);
+        }
+        if let Some(template) = template {
+            for name in &plan.create {
+                let machine = template::machine(task, name, template, &[(labels::TASK, task.name_any())]);
+                if let Err(error) = self.machines.create(&key.namespace, &machine).await
+                    && !write::is_conflict(&error)
+                {
+                    return Err(error);
+                }
+            }
+        }
+        for meta in &plan.delete {
+            self.machines.delete(meta).await?;
+        }
+        Ok(())
+    }
 }
 
 /// A template that means the same as that of the latest run has that run's hash.

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use hearth_testbed::{Daemon, eventually, free_port};
-use rustix::process::{Pid, Signal, kill_process};
+use hearth_testbed::{eventually, free_port};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::reference::{self, ControlPlane};
 use super::{Results, Target, has_rival, print_table};
 use crate::client::{CONFIG_MAPS, Client, Crowd, block_on, config_map};
 use crate::figures::millis;
-use crate::harness::{Cluster, Store};
+use crate::harness::{Cluster, Controllers, Store};
 use crate::launch::WIDE_RANGE;
 use crate::processes::Processes;
 use crate::simulated::{Duty, Hosts};
@@ -100,17 +100,19 @@ async fn place_pods() -> f64 {
     rate
 }
 
-/// To be paused likewise, its scheduler is a process of its own here, and reaches the server over TLS.
+/// Its controllers start only once the Machines wait, and reach the server over TLS.
 async fn place_machines(store: Store) -> f64 {
-    let mut cluster = Cluster::new(store, free_port(), &format!("server --no-scheduler {WIDE_RANGE}"));
-    let (workload, mut hosts) = (Workload::Machine(reference::IMAGE.into()), Hosts::default());
+    let mut cluster = Cluster::new(store, free_port(), &format!("server --no-controllers {WIDE_RANGE}"));
+    let workload = Workload::Machine(reference::IMAGE.into());
+    let mut hosts = Hosts::default();
     cluster.start();
-    let scheduler = Daemon::spawn(&mut cluster.hearth_command("scheduler"));
     hosts.add(&cluster.kubeconfig(), &workload, HOSTS, Duty::Listen).await;
     tokio::time::sleep(SETTLING / 2).await;
-    let signal = |signal| kill_process(Pid::from_raw(scheduler.pid() as i32).unwrap(), signal).unwrap();
-    signal(Signal::STOP);
-    place(&cluster.kubeconfig(), workload, &hosts, || signal(Signal::CONT)).await
+    let mut controllers = None;
+    place(&cluster.kubeconfig(), workload, &hosts, || {
+        controllers = Some(Controllers::start(&cluster.kubeconfig()))
+    })
+    .await
 }
 
 async fn place(kubeconfig: &Path, workload: Workload, hosts: &Hosts, release: impl FnOnce()) -> f64 {

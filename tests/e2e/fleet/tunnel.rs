@@ -201,8 +201,12 @@ fn the_kernels_wireguard_is_used_where_there_is_one() {
         );
         let address = cluster.wait_for("web", "Running")["address"].as_str().unwrap().to_owned();
         let fetch =
-            || cluster.on_host(&format!("{on_a} timeout 10 wget -qO- http://{address}/big 2>&- | wc -c"));
-        until("it is reached from the other host", fetch, |size| size == "300000\n");
+            format!("{on_a} timeout 10 wget -qO- http://{address}/big | wc -c; tail -n 5 /tmp/node.log");
+        until(
+            "it is reached from the other host",
+            || cluster.on_host(&fetch),
+            |said| said.starts_with("300000\n"),
+        );
         let seen = cluster
             .on_host("ip -d link show hearth-wg; ip route; pgrep -xf 'hearth wireguard' || echo no process");
         crate::deploy::assert_says(&seen, &["wireguard", "hearth-vxw", "no process"]);

@@ -122,8 +122,12 @@ impl Cluster {
 
     /// One more server with this one's keys and etcd.
     pub fn second_server(&self) -> Self {
+        self.second_server_with("")
+    }
+
+    pub fn second_server_with(&self, flags: &str) -> Self {
         let etcd = self.etcd.as_ref().expect("a cluster on etcd").url();
-        let second = Self::new(Store::Embedded, free_port(), &format!("server --etcd {etcd}"));
+        let second = Self::new(Store::Embedded, free_port(), &format!("server --etcd {etcd} {flags}"));
         output(Command::new("cp").arg("-r").arg(self.data.join("pki")).arg(&second.data))
             .expect("a copy of the keys");
         second.started()

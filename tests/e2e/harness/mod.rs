@@ -3,6 +3,7 @@
 mod api;
 mod caller;
 mod cluster;
+mod controllers;
 pub mod emulated_host;
 mod isolation;
 mod registry;
@@ -12,6 +13,7 @@ pub use self::caller::Caller;
 pub use self::cluster::{
     Cluster, Mounted, Store, binary, http_get, machine_folders, object, read_from_disk, until,
 };
+pub use self::controllers::Controllers;
 pub use self::emulated_host::EmulatedHost;
 pub use self::isolation::{as_microvm, guest_kernel, in_microvm};
 pub use self::registry::Registry;

@@ -6,7 +6,7 @@ use hearth_testbed::{eventually, isolated};
 use http::header;
 use serde_json::{Value, json};
 
-use super::reference::Reference;
+use super::reference::{Reference, WIDGETS};
 use super::requests::{KINDS, Kind, Request, UID, VERSION};
 use crate::harness::{Caller, Cluster, Store};
 
@@ -16,7 +16,9 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// One server's part in one sequence.
 struct Side<'a> {
-    caller: &'a Caller,
+    /// Requests go to each in turn.
+    callers: &'a [Caller],
+    turn: usize,
     path: String,
     start: String,
     /// UIDs and versions are the server's own, and are compared by the order in which they came.
@@ -24,32 +26,38 @@ struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn new(caller: &'a Caller, kind: &Kind, namespace: &str) -> Self {
+    fn new(callers: &'a [Caller], kind: &Kind, namespace: &str) -> Self {
         let created =
-            caller.send("POST", "/api/v1/namespaces", "json", json!({"metadata": {"name": namespace}})).1;
+            callers[0].send("POST", "/api/v1/namespaces", "json", json!({"metadata": {"name": namespace}})).1;
         Self {
-            caller,
+            callers,
+            turn: 0,
             path: kind.path(namespace),
             start: created["metadata"]["resourceVersion"].as_str().unwrap().into(),
             numbers: HashMap::new(),
         }
     }
 
+    fn caller(&self) -> &'a Caller {
+        &self.callers[self.turn % self.callers.len()]
+    }
+
     fn live(&self, name: &str) -> Value {
-        self.caller.get(&format!("{}/{name}", self.path)).1["metadata"].take()
+        self.caller().get(&format!("{}/{name}", self.path)).1["metadata"].take()
     }
 
     fn send(&mut self, Request { method, name, rest, media_type, body }: &Request) -> Value {
+        self.turn += 1;
         let live = if body.contains('@') { self.live(name) } else { Value::Null };
         let body = body
             .replace(VERSION, live["resourceVersion"].as_str().unwrap_or("1"))
             .replace(UID, live["uid"].as_str().unwrap_or("none"));
-        let (code, answer) = self.caller.send(method, &format!("{}{rest}", self.path), media_type, body);
+        let (code, answer) = self.caller().send(method, &format!("{}{rest}", self.path), media_type, body);
         json!({"code": code, "answer": self.even_out(answer)})
     }
 
     fn events(&mut self, selector: &str) -> Vec<Value> {
-        let events = self.caller.watch(&format!(
+        let events = self.caller().watch(&format!(
             "{}?watch=true&timeoutSeconds=1&resourceVersion={}&labelSelector={selector}",
             self.path, self.start
         ));
@@ -80,6 +88,8 @@ impl<'a> Side<'a> {
             let items = Value::from_iter(items.iter().map(|item| self.even_out(item.clone())));
             return json!({"kind": answer["kind"], "items": items, "goes on": answer["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty())});
         }
+        let is_widget = answer["kind"] == "Widget";
+        let can_scale = is_widget || answer["kind"] == "App";
         let metadata = answer["metadata"].as_object_mut().unwrap();
         for field in ["uid", "resourceVersion"] {
             let next = self.numbers.len();
@@ -92,9 +102,9 @@ impl<'a> Side<'a> {
         }
         if let Some(Value::Array(entries)) = metadata.get_mut("managedFields") {
             // Scaling makes Kubernetes forget the times of an App's managers.
-            entries.iter_mut().for_each(|entry| {
-                entry["time"] = (entry["time"].is_string() || entry["apiVersion"] == "hearth.dev/v1").into()
-            });
+            entries
+                .iter_mut()
+                .for_each(|entry| entry["time"] = (entry["time"].is_string() || can_scale).into());
             // Kubernetes goes on counting an emptied map or list as somebody's.
             for entry in entries.iter_mut() {
                 drop_containers(&mut entry["fieldsV1"]);
@@ -105,7 +115,7 @@ impl<'a> Side<'a> {
             });
         }
         answer.as_object_mut().unwrap().retain(|field, value| {
-            !["apiVersion", "kind", "status"].contains(&field.as_str()) && !value.is_null()
+            is_widget || (!["apiVersion", "kind", "status"].contains(&field.as_str()) && !value.is_null())
         });
         answer
     }
@@ -121,18 +131,21 @@ fn drop_containers(fields: &mut Value) {
 #[test]
 fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
     isolated(|| {
-        let (reference, cluster) =
-            (Reference::start(), Cluster::server_with(Store::Embedded, "--no-controllers"));
-        let (hearth, mut sequences, mut codes) =
-            (Caller::new(&cluster.kubeconfig()), Vec::new(), BTreeSet::new());
+        let reference = Reference::start();
+        let mut first = Cluster::server_with(Store::Etcd, "--no-controllers");
+        let second = first.second_server_with("--no-controllers");
+        first.kubectl(&format!("create -f {WIDGETS}"));
+        let servers = [Caller::new(&first.kubeconfig()), Caller::new(&second.kubeconfig())];
+        let mut sequences = Vec::new();
+        let mut codes = BTreeSet::new();
         let mut differences = Vec::new();
         let seeds = std::env::var("HEARTH_TEST_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
         for (seed, kind) in (0..seeds).flat_map(|seed| KINDS.iter().map(move |kind| (seed, kind))) {
-            let namespace = format!("{}-{seed}", kind.name.to_lowercase());
-            let (mut random, [mut ours, mut theirs]) = (
-                fastrand::Rng::with_seed(seed),
-                [&hearth, &reference.caller].map(|caller| Side::new(caller, kind, &namespace)),
-            );
+            let namespace =
+                format!("{}-{seed}-{}", kind.name.to_lowercase(), kind.api_version.replace(['.', '/'], "-"));
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut ours = Side::new(&servers, kind, &namespace);
+            let mut theirs = Side::new(std::slice::from_ref(&reference.caller), kind, &namespace);
             let difference = (0..REQUESTS).find_map(|step| {
                 let request = kind.request(&mut random);
                 // Kubernetes lets a PUT create some kinds.
@@ -174,7 +187,20 @@ fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
                 });
             }
         });
-        protobuf_reads_as_kubernetes_wrote_it(&hearth, &reference.caller);
+        protobuf_reads_as_kubernetes_wrote_it(&servers[0], &reference.caller);
+
+        first.kill();
+        first.start();
+        let restarted = Caller::new(&first.kubeconfig());
+        for [ours, theirs] in &mut sequences {
+            let found = ours.even_out(restarted.get(&ours.path).1);
+            assert_eq!(
+                found,
+                theirs.even_out(reference.caller.get(&theirs.path).1),
+                "after a restart: {}",
+                ours.path
+            );
+        }
     });
 }
 

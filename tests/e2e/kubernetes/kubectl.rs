@@ -168,8 +168,8 @@ fn kubectl_reads_edits_waits_and_deletes() {
             ("get apps --field-selector spec.replicas=1", "field label not supported"),
             (r#"patch app web -p {"spec":{}}"#, "--type=merge"),
             ("rollout status app/web", "no kind"),
-            ("create -f manifests/crds/apps.hearth.dev.yaml", "nor serve others"),
-            ("delete crd apps.hearth.dev", "neither change them"),
+            ("create -f manifests/crds/apps.hearth.dev.yaml", "kept for kinds that are built in"),
+            ("delete crd apps.hearth.dev", "cannot be changed or deleted"),
             ("create service clusterip web --tcp 80", "an App's own name resolves"),
         ];
         for (command, words) in refused {

@@ -1,4 +1,4 @@
-//! A real kube-apiserver, with Hearth's kinds installed.
+//! A real kube-apiserver, with Hearth's kinds and Widgets installed.
 
 use std::fs;
 use std::process::Command;
@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::harness::Caller;
 
+pub const WIDGETS: &str = "tests/e2e/kubernetes/widgets.yaml";
 const TOKEN: &str = "only-for-this-test";
 
 pub struct Reference {
@@ -50,10 +51,12 @@ impl Reference {
             "create",
             "-f",
             "manifests/crds",
+            "-f",
+            WIDGETS,
         ]))
         .unwrap();
         eventually("it serves them", || {
-            Some(caller.get("/apis/hearth.dev/v1/apps")).filter(|answer| answer.0 == 200).ok_or(())
+            Some(caller.get("/apis/example.test/v2beta1/widgets")).filter(|answer| answer.0 == 200).ok_or(())
         });
         Self { caller, _server: server, _etcd: etcd }
     }

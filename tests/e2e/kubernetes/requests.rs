@@ -15,7 +15,7 @@ pub struct Kind {
     content: fn(&mut Rng) -> Value,
 }
 
-pub const KINDS: [Kind; 7] = [
+pub const KINDS: [Kind; 9] = [
     Kind {
         api_version: "v1",
         name: "ConfigMap",
@@ -61,7 +61,34 @@ pub const KINDS: [Kind; 7] = [
             json!({"spec": {"replicas": pick(random, &[2, 2, 3]), "template": template}})
         },
     },
+    Kind { api_version: "example.test/v1", name: "Widget", content: widget },
+    Kind { api_version: "example.test/v2beta1", name: "Widget", content: widget },
 ];
+
+fn widget(random: &mut Rng) -> Value {
+    let mut spec =
+        json!({"color": pick(random, &["red", "red", "red", "blue", "blue", "blue", "blue", "green"])});
+    let port = |name: &str, random: &mut Rng| match random.bool() {
+        true => json!({"name": name, "port": random.u8(..2)}),
+        false => json!({"name": name, "protocol": "UDP"}),
+    };
+    let optional = [
+        ("replicas", pick(random, &[json!(2), json!(2), json!(3), json!(-1)])),
+        ("size", pick(random, &[json!(5), json!(5), json!(15), json!(101)])),
+        ("serial", pick(random, &["1", "1", "1", "2", "x"]).into()),
+        ("tags", items(random, |name, _| name.into())),
+        ("limits", map(random, &["1", "2"])),
+        ("selector", map(random, &["1", "2"])),
+        ("extra", json!({"nested": map(random, &["1", "2"]), "list": [random.u8(..2)]})),
+        ("ports", items(random, port)),
+    ];
+    for (field, value) in optional {
+        if random.u8(..3) == 0 {
+            spec[field] = value;
+        }
+    }
+    json!({"spec": spec})
+}
 
 #[derive(Debug)]
 pub struct Request {
@@ -180,6 +207,7 @@ impl Kind {
                     "fieldSelector=metadata.name!%3Da",
                     "fieldSelector=no%3D1",
                     "limit=1",
+                    "fieldSelector=spec.color%3Dred",
                 ];
                 ("GET", format!("?{}", pick(random, &queries)), "json", Value::Null)
             }
@@ -192,7 +220,12 @@ impl Kind {
                     ("POST", options, "json", "{".into()),
                 ],
             ),
-            _ if self.name == "App" => (
+            30 if self.name == "Widget" => {
+                let change =
+                    json!({"spec": {"color": "red"}, "status": {"replicas": random.u8(..3), "any": "thing"}});
+                ("PATCH", format!("/{name}/status{options}"), "merge-patch+json", change)
+            }
+            _ if ["App", "Widget"].contains(&self.name) => (
                 "PATCH",
                 format!("/{name}/scale{options}"),
                 "merge-patch+json",

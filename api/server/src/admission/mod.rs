@@ -4,12 +4,13 @@
 //! leaves alone is stored again exactly as it was, a field that we do not know stays unless the write touches it, and a
 //! problem that the stored object already has refuses nothing.
 
-mod built_in;
+pub mod custom;
+pub mod data;
 mod decode;
 mod lists;
-mod metadata;
-mod own;
-mod rbac;
+pub mod metadata;
+
+use std::sync::Arc;
 
 use hearth_types::name::Verdict;
 use hearth_types::validation::{Problem, Problems};
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 use self::decode::Decoded;
 
 /// The rules of one kind.
-pub trait Admit: kube::Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned {
+pub trait Admit: kube::Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + 'static {
     const NAME: fn(&str) -> Verdict;
 
     /// Fills in what the server decides, and reports what is wrong. `stored` is `None` on creation.
@@ -35,9 +36,11 @@ pub struct Admitted {
     pub unknown_fields: Vec<String>,
 }
 
+type Judge = dyn Fn(&mut Value, Option<&Value>) -> Result<Admitted, Refused> + Send + Sync;
+
 /// [`Admit`] without the type.
-#[derive(Clone, Copy)]
-pub struct Rules(fn(&mut Value, Option<&Value>) -> Result<Admitted, Refused>);
+#[derive(Clone)]
+pub struct Rules(Arc<Judge>);
 
 /// An object that did not pass. A misspelt field often explains a missing one, so those are kept too.
 pub struct Refused {
@@ -46,15 +49,23 @@ pub struct Refused {
 }
 
 impl Rules {
+    pub fn new(
+        judge: impl Fn(&mut Value, Option<&Value>) -> Result<Admitted, Refused> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(judge))
+    }
+
     /// For a kind that is not stored.
-    pub const NONE: Self = Self(|_, _| Err(Refused { problems: Vec::new(), unknown_fields: Vec::new() }));
+    pub fn none() -> Self {
+        Self::new(|_, _| Err(Refused { problems: Vec::new(), unknown_fields: Vec::new() }))
+    }
 
     pub fn of<K: Admit>() -> Self {
-        Self(admit::<K>)
+        Self::new(admit::<K>)
     }
 
     /// Any change must have been made to `object` already: this adds only what the server owns. `object` loses its nulls.
-    pub fn admit(self, object: &mut Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
+    pub fn admit(&self, object: &mut Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
         let mut problems = Problems::default();
         lists::check(object, stored, &mut problems);
         problems.into_result().map_err(|problems| Refused { problems, unknown_fields: Vec::new() })?;

@@ -2,11 +2,7 @@
 
 use std::fmt;
 
-use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::PolicyRule;
-
-use crate::catalog::Subresource;
-use crate::request::{Call, Verb};
 
 /// What is empty stands for all: every namespace, every name.
 #[derive(Clone, Copy, Default)]
@@ -22,35 +18,7 @@ pub struct Access<'a> {
     pub path: &'a str,
 }
 
-impl<'a> Access<'a> {
-    pub fn of(call: &'a Call) -> Self {
-        let (verb, subresource) = match call.subresource {
-            Some(Subresource::Guest) => in_guest(call),
-            // Over WebSocket these are a GET, and must not pass for a read.
-            Some(stream @ (Subresource::Exec | Subresource::Attach | Subresource::PortForward)) => {
-                (Verb::Create, stream.name())
-            }
-            other => (call.verb, other.map_or("", Subresource::name)),
-        };
-        let selected = call
-            .field_selector
-            .strip_prefix("metadata.name=")
-            .filter(|name| matches!(verb, Verb::List | Verb::Watch) && !name.contains(','));
-        // A Namespace counts as being in itself, so that those who work there can read it. So does its policy, but only for that.
-        let is_its_own_namespace = call.resource.is::<Namespace>()
-            || (call.resource.is::<hearth_types::NamespacePolicy>() && verb == Verb::Get);
-        Self {
-            verb: verb.name(),
-            group: &call.resource.group,
-            resource: &call.resource.plural,
-            subresource,
-            namespace: if is_its_own_namespace { &call.name } else { &call.namespace },
-            name: selected.unwrap_or(&call.name),
-            field_selector: &call.field_selector,
-            path: "",
-        }
-    }
-
+impl Access<'_> {
     pub fn is_granted_by(&self, rules: &[PolicyRule]) -> bool {
         rules.iter().any(|rule| self.matches(rule))
     }
@@ -78,17 +46,6 @@ impl<'a> Access<'a> {
             && listed(&rule.resources).any(is_resource)
             && (listed(&rule.resource_names).next().is_none()
                 || listed(&rule.resource_names).any(|name| !name.is_empty() && name == self.name))
-    }
-}
-
-/// The routes of a Machine's daemon count as several subresources. One that a later daemon adds needs the widest right.
-fn in_guest(call: &Call) -> (Verb, &'static str) {
-    match (call.tail.split('/').collect::<Vec<_>>().as_slice(), call.verb) {
-        // They tell little, but any request wakes a Machine.
-        (["v1", "health" | "schema" | "main"], Verb::Get) => (Verb::Create, "wake"),
-        (["v1", "fs", ..], verb) => (verb, "files"),
-        (["v1", "tcp"], _) => (Verb::Create, "portforward"),
-        _ => (Verb::Create, "exec"),
     }
 }
 

@@ -3,26 +3,26 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use hearth_types::Digest;
 use hearth_types::fleet::Role;
+use hearth_types::{Digest, Host};
 use http::header;
 use http::request::Parts;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use subtle::ConstantTimeEq;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use super::token::Claims;
-use super::unauthorised;
-use crate::Api;
+use super::refusal::unauthorised;
+use super::token::{Claims, SERVICE_ACCOUNT_PREFIX};
+use crate::cache::State;
 use crate::error::{ApiError, Result};
-use crate::keys::{self, GROUP_SEPARATOR};
-use crate::listen::Peer;
+use crate::keys::{self, GROUP_SEPARATOR, Keys};
+use crate::names::{Key, Names};
 
 /// Its members may do anything, whatever the roles say.
 const MASTERS: &str = "system:masters";
 const NODE_PREFIX: &str = "hearth:node:";
 const NODES: &str = "hearth:nodes";
-pub const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 #[derive(Clone, Default)]
 pub enum Identity {
@@ -63,6 +63,11 @@ impl User {
 }
 
 impl Identity {
+    /// Someone who may do anything.
+    pub fn administrator(name: &str) -> Self {
+        Self::named(name, vec![MASTERS.into()])
+    }
+
     fn named(name: &str, groups: Vec<String>) -> Self {
         match name
             .strip_prefix(NODE_PREFIX)
@@ -117,6 +122,26 @@ impl fmt::Display for Identity {
             Self::Part(name) => write!(f, "hearth:{name}"),
             Self::Node(name) => write!(f, "{NODE_PREFIX}{name}"),
         }
+    }
+}
+
+/// The other end of a request that came over the network.
+#[derive(Clone)]
+pub struct Peer {
+    pub address: std::net::SocketAddr,
+    pub certificate: Option<Certified>,
+    /// Closes the connection.
+    pub hang_up: tokio_util::sync::CancellationToken,
+}
+
+impl Member {
+    /// Whether its Host still has its key.
+    pub fn is_enrolled(&self, state: &State) -> bool {
+        let host = state
+            .table(&Names::of::<Host>())
+            .get(&Key::new("", &self.host))
+            .and_then(|host| host.parsed::<Host>());
+        host.is_some_and(|host| host.annotations().get(&self.role.key_annotation()) == Some(&self.key))
     }
 }
 
@@ -199,8 +224,8 @@ pub fn read_certificate(pem: &[u8]) -> Option<(String, Digest)> {
 }
 
 /// A client in this process puts its identity in the request's extensions, which the network cannot reach.
-pub fn authenticate(api: &Api, request: &Parts) -> Result<Identity> {
-    static ADMIN: LazyLock<Identity> = LazyLock::new(|| Identity::named("admin", vec![MASTERS.into()]));
+pub fn authenticate(keys: &Keys, request: &Parts) -> Result<Identity> {
+    static ADMIN: LazyLock<Identity> = LazyLock::new(|| Identity::administrator("admin"));
     if let Some(identity) = request.extensions.get::<Identity>() {
         return Ok(identity.clone());
     }
@@ -214,10 +239,10 @@ pub fn authenticate(api: &Api, request: &Parts) -> Result<Identity> {
     };
     let (scheme, token) = credentials.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
     let token = if scheme.eq_ignore_ascii_case("bearer") { token.trim() } else { "" };
-    if token.as_bytes().ct_eq(api.keys.admin_token.as_bytes()).into() {
+    if token.as_bytes().ct_eq(keys.admin_token.as_bytes()).into() {
         return Ok(ADMIN.clone());
     }
-    let claims = Claims::verify(&api.keys.seal, token)?;
+    let claims = Claims::verify(&keys.seal, token)?;
     Ok(Identity::User(User { name: claims.sub.clone(), groups: Vec::new(), token: Some(claims) }.into()))
 }
 

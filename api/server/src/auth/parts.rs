@@ -7,101 +7,119 @@ use hearth_types::fleet;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::Access;
+use super::access::Access;
 use super::roles::{self, Grant, READ};
-use crate::catalog;
 
 const PARTS: &[(&str, &[Grant])] = &[
     (
         "app",
         &[
-            (READ, "apps machines servicenames images volumes secrets configmaps"),
-            ("list", "hosts placements"),
-            ("create delete", "machines"),
-            ("create update", "servicenames"),
-            ("patch", "apps/status"),
+            ("get", "apps.hearth.dev images.hearth.dev volumes.hearth.dev secrets configmaps"),
+            ("list create delete", "machines.hearth.dev"),
+            ("create update", "servicenames.hearth.dev"),
+            ("patch", "apps.hearth.dev/status"),
         ],
     ),
+    ("definitions", &[("patch", "customresourcedefinitions.apiextensions.k8s.io")]),
     ("events", &[("create patch", "events")]),
     ("expiry", &[("list delete", "events")]),
     (
         "gateway",
         &[
-            (READ, "apps machines"),
-            ("get", "apps/preview machines/preview"),
-            ("create", "machines/portforward machines/wake"),
+            (READ, "apps.hearth.dev machines.hearth.dev"),
+            ("get", "apps.hearth.dev/preview machines.hearth.dev/preview"),
+            ("create", "machines.hearth.dev/portforward machines.hearth.dev/wake"),
             ("create patch", "events"),
         ],
     ),
     (
         "git-sync",
         &[
-            (READ, "gitsyncs"),
-            ("patch", "gitsyncs gitsyncs/status"),
+            ("get", "gitsyncs.hearth.dev"),
+            ("patch", "gitsyncs.hearth.dev gitsyncs.hearth.dev/status"),
             ("get", "namespaces secrets serviceaccounts"),
             ("impersonate", "serviceaccounts"),
         ],
     ),
-    ("health", &[(READ, "hosts"), ("patch", "hosts/status")]),
-    ("join", &[("get create patch", "hosts")]),
-    ("lost", &[(READ, "hosts placements machines"), ("patch", "machines/status")]),
-    ("peers", &[(READ, "hosts")]),
+    ("health", &[("patch", "hosts.hearth.dev/status")]),
+    ("join", &[("get create patch", "hosts.hearth.dev")]),
+    ("lost", &[("patch", "machines.hearth.dev/status")]),
     (
         "image",
         &[
-            (READ, "images machines"),
-            ("create delete", "machines"),
-            ("get", "machines/log"),
-            ("get update", "images/blobs"),
-            ("patch", "images/status"),
+            ("get", "images.hearth.dev machines.hearth.dev"),
+            ("create delete", "machines.hearth.dev"),
+            ("get", "machines.hearth.dev/log"),
+            ("get update", "images.hearth.dev/blobs"),
+            ("patch", "images.hearth.dev/status"),
         ],
     ),
-    ("lifetime", &[("list watch delete", "machines snapshots deletedvolumes")]),
-    ("namespace", &[("get list watch patch", "namespaces"), ("patch", "namespaces/status")]),
-    ("policy", &[(READ, "namespacepolicies"), ("list patch", "placements")]),
-    ("pod-exec", &[("create", "machines/exec machines/wake")]),
+    ("lifetime", &[("delete", "machines.hearth.dev snapshots.hearth.dev deletedvolumes.hearth.dev")]),
+    ("namespace", &[("get patch", "namespaces"), ("patch", "namespaces/status")]),
+    ("policy", &[("get", "namespacepolicies.hearth.dev"), ("patch", "placements.hearth.dev")]),
+    ("pod-exec", &[("create", "machines.hearth.dev/exec machines.hearth.dev/wake")]),
     (
         "scheduler",
         &[
-            (READ, "hosts placements machines snapshots images volumes apps"),
-            ("create update patch delete", "placements"),
-            ("patch", "machines machines/status"),
+            (
+                "get",
+                "hosts.hearth.dev placements.hearth.dev machines.hearth.dev snapshots.hearth.dev images.hearth.dev",
+            ),
+            ("list", "volumes.hearth.dev"),
+            ("create update patch delete", "placements.hearth.dev"),
+            ("patch", "machines.hearth.dev machines.hearth.dev/status"),
         ],
     ),
-    ("server", &[("escalate", "clusterroles")]),
-    ("snapshot", &[(READ, "snapshots machines hosts"), ("patch", "snapshots/status")]),
-    ("task", &[(READ, "tasks machines images"), ("create delete", "machines"), ("patch", "tasks/status")]),
+    ("server", &[("escalate", "clusterroles.rbac.authorization.k8s.io")]),
+    (
+        "snapshot",
+        &[
+            ("get", "snapshots.hearth.dev machines.hearth.dev hosts.hearth.dev"),
+            ("patch", "snapshots.hearth.dev/status"),
+        ],
+    ),
+    (
+        "task",
+        &[
+            ("get", "tasks.hearth.dev machines.hearth.dev images.hearth.dev"),
+            ("create delete", "machines.hearth.dev"),
+            ("patch", "tasks.hearth.dev/status"),
+        ],
+    ),
     (
         "volume",
         &[
-            (READ, "volumes deletedvolumes placements hosts"),
-            ("patch", "volumes volumes/status deletedvolumes"),
+            ("get", "hosts.hearth.dev"),
+            ("patch", "volumes.hearth.dev volumes.hearth.dev/status deletedvolumes.hearth.dev"),
         ],
     ),
-    ("webhook", &[("patch", "gitsyncs")]),
+    ("webhook", &[("patch", "gitsyncs.hearth.dev")]),
 ];
 
 pub fn allows(part: &str, access: &Access<'_>) -> bool {
     static RULES: LazyLock<Vec<(&str, Vec<PolicyRule>)>> =
         LazyLock::new(|| PARTS.iter().map(|(name, grants)| (*name, roles::rules(grants))).collect());
-    let is_stored_object =
-        || access.subresource.is_empty() && catalog::find(access.group, access.resource).is_some();
     // A create has no name yet.
     let is_ours = |name: &str| {
         access.namespace == HOST_LEASE_NAMESPACE && (access.name == name || access.verb == "create")
     };
-    match (part, access.verb, access.resource) {
-        // Any object can have an owner, and can be in a namespace that is deleted.
-        ("collector", "get" | "list" | "watch" | "patch" | "delete", _) => is_stored_object(),
-        ("namespace", "list" | "deletecollection", _) if !access.namespace.is_empty() => is_stored_object(),
-        ("gateway", "list" | "watch", "secrets") => {
+    const LEASES: (&str, &str) = ("coordination.k8s.io", "leases");
+    const CONFIG_MAPS: (&str, &str) = ("", "configmaps");
+    let is_whole_object = access.subresource.is_empty() && access.path.is_empty();
+    match (part, access.verb, (access.group, access.resource)) {
+        // Any object can have an owner, can be in a namespace that is deleted, and can be of a kind that is.
+        ("collector", "get" | "list" | "patch" | "delete", _) => is_whole_object,
+        ("watches", "list" | "watch", _) => is_whole_object,
+        ("namespace", "list" | "deletecollection", _) if !access.namespace.is_empty() => is_whole_object,
+        ("definitions", "list" | "deletecollection", _) => is_whole_object,
+        ("gateway", "list" | "watch", ("", "secrets")) => {
             access.field_selector.strip_prefix("type=") == Some(Expose::SECRET_TYPE)
         }
-        ("gateway", "list" | "watch", "configmaps") => is_ours(fleet::SERVERS),
-        ("server", _, "configmaps") => is_ours(fleet::SERVERS) || is_ours(fleet::SERVICES),
-        ("peers", _, "configmaps") => is_ours(fleet::PEERS),
-        ("leader", _, "leases") => is_ours(fleet::LEADER),
-        ("health", "list" | "watch" | "patch", "leases") => access.namespace == HOST_LEASE_NAMESPACE,
+        ("gateway", "list" | "watch", CONFIG_MAPS) => is_ours(fleet::SERVERS),
+        ("server", _, CONFIG_MAPS) => is_ours(fleet::SERVERS) || is_ours(fleet::SERVICES),
+        ("peers", _, CONFIG_MAPS) => is_ours(fleet::PEERS),
+        ("leader", _, LEASES) => is_ours(fleet::LEADER),
+        ("health", "patch", LEASES) => access.namespace == HOST_LEASE_NAMESPACE,
         _ => RULES.iter().any(|(name, rules)| *name == part && access.is_granted_by(rules)),
     }
 }

@@ -3,13 +3,13 @@
 use hearth_types::{Digest, Revocation, RevocationSpec};
 use k8s_openapi::jiff::Timestamp;
 
-use super::Certified;
+use super::identity::Certified;
 use crate::cache::State;
-use crate::catalog;
+use crate::names::Names;
 
 fn all(state: &State) -> impl Iterator<Item = &RevocationSpec> {
     state
-        .table(catalog::of::<Revocation>())
+        .table(&Names::of::<Revocation>())
         .objects()
         .filter_map(|object| Some(&object.parsed::<Revocation>()?.spec))
 }

@@ -1,69 +1,41 @@
-//! The ClusterRoles that every cluster has.
+//! Rights as Hearth's code writes them, and those that everyone has.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use serde_json::{Value, json};
-
-use crate::catalog;
 
 /// Verbs and resources, each a list of words.
 pub type Grant = (&'static str, &'static str);
 
 pub const READ: &str = "get list watch";
-const WRITE: &str = "create update patch delete deletecollection";
+pub const WRITE: &str = "create update patch delete deletecollection";
 
 const EVERYONE: &[Grant] = &[
-    ("create", "selfsubjectaccessreviews selfsubjectrulesreviews selfsubjectreviews"),
-    (READ, "customresourcedefinitions"),
+    ("create", "selfsubjectaccessreviews.authorization.k8s.io selfsubjectrulesreviews.authorization.k8s.io"),
+    ("create", "selfsubjectreviews.authentication.k8s.io"),
+    (READ, "customresourcedefinitions.apiextensions.k8s.io"),
 ];
-const VIEW: &[Grant] = &[
-    (READ, "apps machines tasks images volumes snapshots gitsyncs placements servicenames hosts"),
-    (READ, "pods services configmaps events namespaces serviceaccounts deletedvolumes"),
-    ("get", "namespacepolicies"),
-    (
-        "get",
-        "apps/status machines/status tasks/status images/status volumes/status snapshots/status gitsyncs/status",
-    ),
-    ("get", "apps/scale apps/logs machines/log machines/usage pods/log namespaces/status hosts/status"),
-];
-/// With those of `VIEW`. Status and Placements stay Hearth's, since hosts and the gateway act on what they say.
-const EDIT: &[Grant] = &[
-    (READ, "secrets leases"),
-    (WRITE, "apps machines tasks images volumes snapshots gitsyncs"),
-    (WRITE, "pods services configmaps events secrets serviceaccounts leases"),
-    ("delete", "deletedvolumes"),
-    ("update patch", "apps/scale"),
-    ("create", "machines/exec machines/portforward machines/wake serviceaccounts/token"),
-    ("create", "pods/exec pods/attach pods/portforward"),
-    ("get create update delete", "machines/files"),
-    ("get", "apps/preview machines/preview snapshots/data"),
-    ("get update", "images/blobs"),
-    ("impersonate", "serviceaccounts"),
-];
-/// With those of `EDIT`.
-const ADMIN: &[Grant] = &[(READ, "roles rolebindings"), (WRITE, "roles rolebindings")];
 
+pub fn rule(verbs: &str, group: &str, resources: Vec<String>) -> PolicyRule {
+    PolicyRule {
+        verbs: verbs.split(' ').map(String::from).collect(),
+        api_groups: Some(vec![group.into()]),
+        resources: Some(resources),
+        ..Default::default()
+    }
+}
+
+/// Each resource is written as `PLURAL.GROUP/SUBRESOURCE`, less what it does not have.
 pub fn rules(grants: &[Grant]) -> Vec<PolicyRule> {
-    let rules = grants.iter().flat_map(|(verbs, resources)| {
-        let mut by_group: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    let mut rules = Vec::new();
+    for (verbs, resources) in grants {
         for named in resources.split(' ') {
-            let resource =
-                catalog::all().iter().find(|resource| named.split('/').next() == Some(&resource.plural));
-            by_group
-                .entry(&resource.expect("a grant names served resources").group)
-                .or_default()
-                .push(named.into());
+            let (kind, subresource) = named.split_at(named.find('/').unwrap_or(named.len()));
+            let (plural, group) = kind.split_once('.').unwrap_or((kind, ""));
+            rules.push(rule(verbs, group, vec![format!("{plural}{subresource}")]));
         }
-        by_group.into_iter().map(|(group, resources)| PolicyRule {
-            verbs: verbs.split(' ').map(String::from).collect(),
-            api_groups: Some(vec![group.into()]),
-            resources: Some(resources),
-            ..Default::default()
-        })
-    });
-    rules.collect()
+    }
+    rules
 }
 
 /// What anyone may do who has signed in.
@@ -78,12 +50,4 @@ pub fn everything() -> Vec<PolicyRule> {
         PolicyRule { verbs: verbs.clone(), api_groups: all(), resources: all(), ..Default::default() },
         PolicyRule { verbs, non_resource_urls: all(), ..Default::default() },
     ]
-}
-
-/// A server writes them anew as it starts, so that they cover the kinds of its release.
-pub fn built_in() -> [Value; 4] {
-    let [view, edit, admin] = [VIEW.to_vec(), [VIEW, EDIT].concat(), [VIEW, EDIT, ADMIN].concat()]
-        .map(|grants| json!(rules(&grants)));
-    [("cluster-admin", json!(everything())), ("admin", admin), ("edit", edit), ("view", view)]
-        .map(|(name, rules)| json!({"metadata": {"name": name}, "rules": rules}))
 }

@@ -10,14 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
-use super::identity::SERVICE_ACCOUNT_PREFIX;
-use super::unauthorised;
-use crate::admission::Admit;
-use crate::cache::{Key, State};
-use crate::catalog;
+use super::refusal::unauthorised;
+use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::keys::Seal;
+use crate::names::{Key, Names, Typed};
 
+pub const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 const HEAD: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
 const AUDIENCE: &str = "hearth";
 const DEFAULT_SECONDS: i64 = 3600;
@@ -47,10 +46,10 @@ struct Anchor {
     uid: String,
 }
 
-fn anchor<K: Admit>(state: &State, namespace: &str, name: &str) -> Result<Anchor> {
-    let found = state.get(catalog::of::<K>(), &Key::new(namespace, name)).filter(|found| !found.is_deleting);
+fn anchor<K: Typed>(state: &State, namespace: &str, name: &str) -> Result<Anchor> {
+    let found = state.get(&Names::of::<K>(), &Key::new(namespace, name)).filter(|found| !found.is_deleting);
     let uid = found.and_then(|found| found.value()["metadata"]["uid"].as_str().map(String::from));
-    Ok(Anchor { name: name.into(), uid: uid.ok_or_else(|| ApiError::not_found(catalog::of::<K>(), name))? })
+    Ok(Anchor { name: name.into(), uid: uid.ok_or_else(|| ApiError::not_found(&Names::of::<K>(), name))? })
 }
 
 impl Claims {
@@ -66,7 +65,7 @@ impl Claims {
             let found = anchor::<Secret>(state, namespace, object.name.as_deref().unwrap_or_default())?;
             match object.uid.as_ref().filter(|uid| !uid.is_empty() && **uid != found.uid) {
                 Some(uid) => Err(ApiError::conflict(
-                    catalog::of::<Secret>(),
+                    &Names::of::<Secret>(),
                     &found.name,
                     format_args!("its UID is not {uid}"),
                 )),

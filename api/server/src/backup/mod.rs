@@ -9,7 +9,6 @@
 //! | `end` | nothing |
 
 mod read;
-pub(crate) mod restored;
 mod write;
 
 use serde::{Deserialize, Serialize};

@@ -15,9 +15,11 @@ use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
-use super::{END, KEY_FILES, MANIFEST, Manifest, restored};
+use super::{END, KEY_FILES, MANIFEST, Manifest};
 use crate::blobs::{Location, owner, shape};
-use crate::{Backend, keys};
+use crate::config::Backend;
+use crate::keys;
+use crate::restored;
 
 /// Within what etcd takes in one transaction by default.
 const BATCH_KEYS: usize = 100;

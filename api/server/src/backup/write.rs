@@ -16,8 +16,9 @@ use tokio::runtime::Handle;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{END, KEY_FILES, MANIFEST, Manifest};
+use crate::api::Api;
+use crate::blobs;
 use crate::error::Result;
-use crate::{Api, blobs};
 
 pub(crate) async fn stream(api: Arc<Api>) -> Result<Body> {
     // The objects first: a blob exists before any object names it.

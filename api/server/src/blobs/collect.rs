@@ -12,8 +12,8 @@ use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 
 use super::{Blobs, CONTENT, DELETING, LOGS, Space, UNUSED, failed, if_found, snapshot_key};
 use crate::cache::Cache;
-use crate::catalog;
 use crate::error::Result;
+use crate::names::Names;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -31,7 +31,7 @@ impl Blobs {
     /// Runs without end.
     pub async fn collect(&self, cache: &Cache) {
         let snapshots = async {
-            let mut changes = cache.subscribe(catalog::of::<Snapshot>());
+            let mut changes = cache.subscribe(&Names::of::<Snapshot>());
             loop {
                 changes.mark_unchanged();
                 warn(self.sweep_snapshots(cache).await);
@@ -56,7 +56,7 @@ impl Blobs {
         let stored = self.snapshots().await?;
         cache.catch_up().await?;
         let mut used = HashSet::new();
-        for snapshot in cache.read().table(catalog::of::<Snapshot>()).objects() {
+        for snapshot in cache.read().table(&Names::of::<Snapshot>()).objects() {
             // One that cannot be read may still be mended, and must then find its data.
             let Some(uid) = snapshot.value()["metadata"]["uid"].as_str().map(String::from) else {
                 return Ok(());
@@ -128,10 +128,11 @@ impl Blobs {
 
 /// The digests in objects, by the UID of their namespace. `None` if one cannot be read, and may mention any.
 fn mentions(cache: &Cache) -> Option<HashMap<String, Vec<Digest>>> {
-    let kinds = catalog::all().iter().filter(|resource| resource.is_own() || resource.is::<Namespace>());
     let objects: Vec<_> = {
         let state = cache.read();
-        kinds.flat_map(|resource| state.table(resource).objects().cloned()).collect()
+        let tables =
+            state.tables_of_group(hearth_types::GROUP).chain([state.table(&Names::of::<Namespace>())]);
+        tables.flat_map(|table| table.objects().cloned()).collect()
     };
     let mut by_namespace: HashMap<&str, HashSet<Digest>> = HashMap::new();
     for object in &objects {

@@ -36,10 +36,10 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, WriteMultipart};
 
 pub use self::location::Location;
 use self::sealed::{Chunks, Sealer};
-use crate::cache::{self, State};
-use crate::catalog;
+use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::keys::Seal;
+use crate::names::{self, Names};
 
 const PARTS_IN_FLIGHT: usize = 2;
 const SNAPSHOTS: &str = "snapshots";
@@ -73,8 +73,8 @@ pub struct Space(String);
 
 impl Space {
     pub fn of(state: &State, namespace: &str) -> Result<Self> {
-        let namespaces = catalog::of::<Namespace>();
-        let found = state.get(namespaces, &cache::Key::new("", namespace));
+        let namespaces = &Names::of::<Namespace>();
+        let found = state.get(namespaces, &names::Key::new("", namespace));
         let uid = found.and_then(|found| found.value()["metadata"]["uid"].as_str().map(String::from));
         uid.map(Self).ok_or_else(|| ApiError::not_found(namespaces, namespace))
     }

@@ -3,6 +3,7 @@
 //! One task, [`Cache::follow`], writes it from one store watch. Watchers read its history at their own
 //! pace, so a slow one holds nobody up: it expires, and lists again.
 
+mod kinds;
 mod object;
 mod rounds;
 mod state;
@@ -18,27 +19,36 @@ use hearth_store::{Batch, Revision, Store, StoreError};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
-pub use self::object::{Key, Object};
+use self::kinds::ByKind;
+pub use self::kinds::{Index, ReadClaim};
+pub use self::object::Object;
 use self::rounds::Rounds;
+use self::state::Change;
 pub use self::state::State;
 pub use self::table::{Event, Expired};
 pub use self::topics::Topic;
 use self::topics::Topics;
-use crate::catalog::{self, Resource};
-use crate::layout::{Layout, Stored};
+use crate::layout::Layout;
+use crate::names::Names;
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 /// Longer than an election in etcd takes.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(3);
+
+/// How the watchers of one kind are woken.
+struct Signals {
+    changes: watch::Sender<()>,
+    topics: Topics,
+}
 
 pub struct Cache {
     store: Arc<dyn Store>,
     layout: Arc<Layout>,
     state: RwLock<State>,
     progress: watch::Sender<Revision>,
-    /// One for each resource, so that a change wakes only that resource's watchers.
-    changes: Vec<watch::Sender<()>>,
-    topics: Vec<Topics>,
+    indexes: ByKind<Index>,
+    /// For each kind that has been watched, so that a change wakes only that kind's watchers.
+    signals: parking_lot::Mutex<ByKind<Signals>>,
     /// Since when the store has given no sign that our watch is current.
     in_doubt_since: parking_lot::Mutex<Option<Instant>>,
     /// The store went back in time, so this copy will never be right again.
@@ -47,12 +57,20 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub async fn load(store: Arc<dyn Store>, layout: Arc<Layout>) -> Result<Self, StoreError> {
-        let state = State::from_snapshot(store.snapshot().await?, &layout);
+    pub async fn load(
+        store: Arc<dyn Store>,
+        layout: Arc<Layout>,
+        built_in: Vec<Index>,
+    ) -> Result<Self, StoreError> {
+        let mut indexes = ByKind::default();
+        for index in built_in {
+            indexes.get_or_insert_with(&index.names.group, &index.names.plural, || index.clone());
+        }
+        let state = State::from_snapshot(store.snapshot().await?, &layout, &indexes);
         Ok(Self {
             progress: watch::Sender::new(state.revision),
-            changes: catalog::all().iter().map(|_| watch::Sender::new(())).collect(),
-            topics: catalog::all().iter().map(|_| Topics::default()).collect(),
+            indexes,
+            signals: Default::default(),
             in_doubt_since: None.into(),
             is_void: false.into(),
             rounds: Rounds::default(),
@@ -66,18 +84,25 @@ impl Cache {
         self.state.read()
     }
 
-    pub fn subscribe(&self, resource: &Resource) -> watch::Receiver<()> {
-        self.changes[resource.source().index].subscribe()
+    fn with_signals<T>(&self, kind: &Names, act: impl FnOnce(&Signals) -> T) -> T {
+        let new = || Signals { changes: watch::Sender::new(()), topics: Topics::default() };
+        act(self.signals.lock().get_or_insert_with(&kind.group, &kind.plural, new))
+    }
+
+    pub fn subscribe(&self, kind: &Names) -> watch::Receiver<()> {
+        self.with_signals(kind, |signals| signals.changes.subscribe())
     }
 
     /// The same, for changes to the objects that have this name, or that are on the Host of this name.
-    pub fn subscribe_to(&self, resource: &Resource, topic: &str) -> (Topic, watch::Receiver<()>) {
-        self.topics[resource.source().index].subscribe(topic)
+    pub fn subscribe_to(&self, kind: &Names, topic: &str) -> (Topic, watch::Receiver<()>) {
+        self.with_signals(kind, |signals| signals.topics.subscribe(topic))
     }
 
     fn wake_all(&self, is_gap: bool) {
-        self.changes.iter().for_each(|changes| changes.send_replace(()));
-        self.topics.iter().for_each(|topics| topics.wake(is_gap));
+        for signals in self.signals.lock().values() {
+            signals.changes.send_replace(());
+            signals.topics.wake(is_gap);
+        }
     }
 
     pub async fn reach(&self, revision: Revision) {
@@ -154,18 +179,19 @@ impl Cache {
     }
 
     fn apply(&self, Batch { revision, changes }: &Batch) {
-        let decode = |change: &hearth_store::Change| {
-            self.layout.decode(&change.key, *revision, change.value.as_deref())
-        };
-        let changes: Vec<Stored> = changes.iter().map(decode).collect();
+        let stored = changes.iter().map(|change| self.layout.decode(&change.key, change.value.as_deref()));
+        let changes: Vec<Change<'_>> =
+            stored.map(|stored| Change::decode(&self.indexes, *revision, stored)).collect();
         let mut state = self.state.write();
         for change in changes {
-            if let Stored::Object(resource, key, after) = &change {
+            if let Change::Object { group, plural, key, after } = &change
+                && let Some(signals) = self.signals.lock().get(group, plural)
+            {
                 // Those who wake here wait for the lock, and so see the whole revision.
-                self.changes[resource.index].send_replace(());
-                let before = state.table(resource).get(key).map(Arc::as_ref);
+                signals.changes.send_replace(());
+                let before = state.table_named(group, plural).get(key).map(Arc::as_ref);
                 let hosts = before.into_iter().chain(after).filter_map(Object::host);
-                self.topics[resource.index].tell(hosts.chain([key.name()]), *revision);
+                signals.topics.tell(hosts.chain([key.name()]), *revision);
             }
             state.apply(*revision, change);
         }
@@ -176,7 +202,7 @@ impl Cache {
 
     async fn reload(&self) -> Result<(), StoreError> {
         tracing::info!("the store has compacted changes that this server had not seen; reading it again");
-        let state = State::from_snapshot(self.store.snapshot().await?, &self.layout);
+        let state = State::from_snapshot(self.store.snapshot().await?, &self.layout, &self.indexes);
         let revision = state.revision;
         let mut current = self.state.write();
         *current = state;

@@ -2,46 +2,21 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
 use hearth_store::Revision;
 use hearth_types::placement::Load;
-use hearth_types::{Placement, Volume};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::catalog::Resource;
+use super::kinds::Index;
 use crate::error::{ApiError, Result};
-use crate::wire::raw::Members;
+use crate::names::Key;
+use crate::raw::Members;
 
 /// On the stand-in for a stored object that cannot be read: why not.
 const UNREADABLE: &str = "hearth.dev/unreadable";
-
-/// `NAMESPACE/NAME`, with an empty namespace for a cluster-scoped object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(Box<str>);
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self(format!("{namespace}/{name}").into())
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.0.split_once('/').unwrap_or_default().0
-    }
-
-    pub fn name(&self) -> &str {
-        self.0.split_once('/').unwrap_or_default().1
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 pub struct Object {
     pub key: Key,
@@ -51,7 +26,7 @@ pub struct Object {
     pub is_deleting: bool,
     /// False for the stand-in of a stored object that cannot be read.
     pub is_readable: bool,
-    /// For a Placement or a Volume: its Host, and what it takes of it.
+    /// For one that is on a Host: that Host, and what it takes of it.
     pub claim: Option<Box<(String, Load)>>,
     labels: Box<[(Box<str>, Box<str>)]>,
     fields: Box<[Box<str>]>,
@@ -60,13 +35,14 @@ pub struct Object {
 
 impl Object {
     /// An object that cannot be read becomes a stand-in with only its name, so that it shows and can be deleted.
-    pub fn decode(resource: &Resource, key: Key, revision: Revision, stored: Result<&[u8], &str>) -> Self {
-        let read = |json: &[u8]| Self::read(resource, &key, revision, json);
+    pub fn decode(index: Option<&Index>, key: Key, revision: Revision, stored: Result<&[u8], &str>) -> Self {
+        let read = |json: &[u8]| Self::read(index, &key, revision, json);
         stored.map_err(str::to_owned).and_then(read).unwrap_or_else(|why| {
-            tracing::error!("the stored {resource} {key} cannot be read: {why}");
+            let kind = index.map_or("object", |index| &index.names.kind);
+            tracing::error!("the stored {kind} {key} cannot be read: {why}");
             let metadata =
                 json!({"name": key.name(), "namespace": key.namespace(), "annotations": {UNREADABLE: why}, "resourceVersion": revision.to_string()});
-            let json = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata});
+            let json = json!({"apiVersion": index.map(|index| &index.api_version), "kind": kind, "metadata": metadata});
             Self {
                 key,
                 revision,
@@ -75,38 +51,34 @@ impl Object {
                 is_readable: false,
                 claim: None,
                 labels: Box::default(),
-                fields: resource.selectable.iter().map(|_| Box::default()).collect(),
+                fields: Box::default(),
                 parsed: OnceLock::new(),
             }
         })
     }
 
-    fn read(resource: &Resource, key: &Key, revision: Revision, json: &[u8]) -> Result<Self, String> {
+    fn read(index: Option<&Index>, key: &Key, revision: Revision, json: &[u8]) -> Result<Self, String> {
         let why = |error: serde_json::Error| error.to_string();
         // An event of a watch is one line, even if someone has edited the store by hand.
         if json.contains(&b'\n') {
             let compact = serde_json::from_slice::<Value>(json).map_err(why)?.to_string();
-            return Self::read(resource, key, revision, compact.as_bytes());
+            return Self::read(index, key, revision, compact.as_bytes());
         }
         let object = Members::of(json).map_err(why)?;
         let metadata: Members<'_> = object.get("metadata").unwrap_or_default();
         if metadata.get::<String>("name").as_deref() != Some(key.name()) {
             return Err("it does not hold its own name".into());
         }
-        let claim = || {
-            let spec: Members<'_> = object.get("spec")?;
-            Some(Box::new((spec.get("host")?, Load::of(&spec.get("claim")?))))
-        };
-        let home = || Some(Box::new((object.at("status.host")?, Load::of_volume(&object.at("spec.size")?))));
+        let paths = index.into_iter().flat_map(|index| &index.fields);
         Ok(Self {
             key: key.clone(),
             revision,
             json: object.with_version(&metadata, revision).map_err(why)?.into(),
             is_deleting: metadata.get::<IgnoredAny>("deletionTimestamp").is_some(),
             is_readable: metadata.get::<IgnoredAny>("uid").is_some(),
-            claim: resource.is::<Placement>().then(claim).or(resource.is::<Volume>().then(home)).flatten(),
+            claim: index.and_then(|index| index.claim?(&object)).map(Box::new),
             labels: metadata.get::<BTreeMap<_, _>>("labels").into_iter().flatten().collect(),
-            fields: resource.selectable.iter().map(|path| object.at(path).unwrap_or_default()).collect(),
+            fields: paths.map(|path| object.at(path).unwrap_or_default()).collect(),
             parsed: OnceLock::new(),
         })
     }
@@ -115,9 +87,9 @@ impl Object {
         self.labels.iter().find(|(known, _)| **known == *key).map(|(_, value)| &**value)
     }
 
-    /// The value of one of [`Resource::selectable`].
+    /// The value of one of [`Index::fields`].
     pub fn field(&self, index: usize) -> &str {
-        &self.fields[index]
+        self.fields.get(index).map_or("", |field| field)
     }
 
     pub fn value(&self) -> Value {
@@ -135,7 +107,7 @@ impl Object {
         self.parsed.get_or_init(|| Some(Box::new(self.typed::<T>().ok()?))).as_ref()?.downcast_ref()
     }
 
-    /// The Host of a Placement or a Volume.
+    /// The Host that it is on.
     pub fn host(&self) -> Option<&str> {
         self.claim.as_ref().map(|claim| claim.0.as_str())
     }

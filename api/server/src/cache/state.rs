@@ -1,126 +1,132 @@
 //! Everything in the store at one revision, and the one step that moves it to the next.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use hearth_store::{Revision, Snapshot};
-use hearth_types::Placement;
 use hearth_types::placement::Load;
 
+use super::kinds::{ByKind, Index};
+use super::object::Object;
 use super::table::Table;
-use super::{Key, Object};
-use crate::catalog::{self, Resource};
 use crate::layout::{Layout, Stored};
+use crate::names::{Key, Names};
 
+/// That of the objects which are not in the store.
+const PRESET: Revision = Revision(1);
+
+/// A change in the store, with its object decoded.
+pub enum Change<'a> {
+    Object { group: &'a str, plural: &'a str, key: Key, after: Option<Object> },
+    Other(Stored<'a>),
+}
+
+impl<'a> Change<'a> {
+    pub fn decode(indexes: &ByKind<Index>, revision: Revision, stored: Stored<'a>) -> Self {
+        let Stored::Object { group, plural, key, json } = stored else { return Self::Other(stored) };
+        let index = indexes.get(group, plural);
+        let after = json
+            .map(|json| Object::decode(index, key.clone(), revision, json.as_deref().map_err(|why| *why)));
+        Self::Object { group, plural, key, after }
+    }
+}
+
+#[derive(Default)]
 pub struct State {
     pub revision: Revision,
-    tables: Vec<Table>,
+    tables: ByKind<Table>,
+    /// For a kind that has had no object since this was loaded.
+    empty: Table,
     guards: HashMap<String, Revision>,
-    /// The sum of the claims on each Host, derived from the Placements as they change.
+    /// The sum of the claims on each Host.
     loads: HashMap<String, Load>,
     /// By namespace.
     pub zones: HashMap<String, u16>,
-    /// The Placements on each Host.
-    placed: HashMap<String, BTreeSet<Key>>,
 }
 
 impl State {
-    pub fn from_snapshot(snapshot: Snapshot, layout: &Layout) -> Self {
-        let tables = catalog::all().iter().map(|_| Table::default()).collect();
-        let mut state = Self {
-            revision: snapshot.revision,
-            tables,
-            guards: HashMap::new(),
-            loads: HashMap::new(),
-            placed: HashMap::new(),
-            zones: HashMap::new(),
-        };
-        for resource in catalog::all() {
-            for object in resource.fixed_objects() {
-                let key = Key::new("", object["metadata"]["name"].as_str().unwrap_or_default());
+    pub fn from_snapshot(snapshot: Snapshot, layout: &Layout, indexes: &ByKind<Index>) -> Self {
+        let mut state = Self { revision: snapshot.revision, ..Self::default() };
+        for index in indexes.values() {
+            for preset in (index.presets)() {
+                let key = Key::new("", preset["metadata"]["name"].as_str().unwrap_or_default());
+                let after =
+                    Some(Object::decode(Some(index), key.clone(), PRESET, Ok(preset.to_string().as_bytes())));
                 state.apply(
-                    Revision(1),
-                    Stored::Object(
-                        resource,
-                        key.clone(),
-                        Some(Object::decode(resource, key, Revision(1), Ok(object.to_string().as_bytes()))),
-                    ),
+                    PRESET,
+                    Change::Object { group: &index.names.group, plural: &index.names.plural, key, after },
                 );
             }
         }
         for entry in snapshot.entries {
-            state.apply(entry.revision, layout.decode(&entry.key, entry.revision, Some(&entry.value)));
+            let stored = layout.decode(&entry.key, Some(&entry.value));
+            state.apply(entry.revision, Change::decode(indexes, entry.revision, stored));
         }
-        for table in &mut state.tables {
+        for table in state.tables.values_mut().chain([&mut state.empty]) {
             table.start_history_at(snapshot.revision);
         }
         state
     }
 
-    pub fn apply(&mut self, revision: Revision, stored: Stored) {
-        match stored {
-            Stored::Object(resource, key, object) => {
-                let after = object.map(Arc::new);
-                let before = self.tables[resource.index].change(revision, key.clone(), after.clone());
-                if resource.is::<Placement>() {
-                    self.move_placement(
-                        key,
-                        before.as_deref().and_then(Object::host),
-                        after.as_deref().and_then(Object::host),
-                    );
-                }
-                if let Some((host, load)) = before.as_ref().and_then(|object| object.claim.as_deref()) {
-                    match self.load(host) - *load {
-                        left if left == Load::default() => self.loads.remove(host),
-                        left => self.loads.insert(host.clone(), left),
-                    };
-                }
-                if let Some((host, load)) = after.as_ref().and_then(|object| object.claim.as_deref()) {
-                    self.loads.insert(host.clone(), self.load(host) + *load);
-                }
+    pub fn apply(&mut self, revision: Revision, change: Change<'_>) {
+        match change {
+            Change::Object { group, plural, key, after } => {
+                let after = after.map(Arc::new);
+                let table = self.tables.get_or_insert_with(group, plural, || {
+                    let mut table = Table::default();
+                    table.start_history_at(self.empty.changed_at);
+                    table
+                });
+                let before = table.change(revision, key, after.clone());
+                self.move_claim(before.as_deref(), after.as_deref());
             }
-            Stored::Guard { key, is_present: true } => drop(self.guards.insert(key, revision)),
-            Stored::Guard { key, is_present: false } => drop(self.guards.remove(&key)),
-            Stored::Zone { namespace, zone: Some(zone) } => drop(self.zones.insert(namespace, zone)),
-            Stored::Zone { namespace, zone: None } => drop(self.zones.remove(&namespace)),
-            Stored::Other => {}
+            Change::Other(Stored::Guard { key, is_present: true }) => {
+                self.guards.insert(key, revision);
+            }
+            Change::Other(Stored::Guard { key, is_present: false }) => {
+                self.guards.remove(&key);
+            }
+            Change::Other(Stored::Zone { namespace, zone: Some(zone) }) => {
+                self.zones.insert(namespace, zone);
+            }
+            Change::Other(Stored::Zone { namespace, zone: None }) => {
+                self.zones.remove(&namespace);
+            }
+            Change::Other(Stored::Object { .. } | Stored::Other) => {}
         }
     }
 
-    fn move_placement(&mut self, key: Key, from: Option<&str>, to: Option<&str>) {
-        if let Some(host) = from
-            && let Some(keys) = self.placed.get_mut(host)
-            && keys.remove(&key)
-            && keys.is_empty()
-        {
-            self.placed.remove(host);
+    fn move_claim(&mut self, before: Option<&Object>, after: Option<&Object>) {
+        if let Some((host, load)) = before.and_then(|object| object.claim.as_deref()) {
+            match self.load(host) - *load {
+                left if left == Load::default() => self.loads.remove(host),
+                left => self.loads.insert(host.clone(), left),
+            };
         }
-        if let Some(host) = to {
-            self.placed.entry(host.into()).or_default().insert(key);
+        if let Some((host, load)) = after.and_then(|object| object.claim.as_deref()) {
+            self.loads.insert(host.clone(), self.load(host) + *load);
         }
-    }
-
-    pub fn placed_on<'a>(
-        &'a self,
-        host: &str,
-        namespace: &'a str,
-    ) -> impl Iterator<Item = Arc<Object>> + use<'a> {
-        let keys =
-            self.placed.get(host).into_iter().flat_map(move |keys| keys.range(Key::new(namespace, "")..));
-        keys.take_while(move |key| key.namespace() == namespace)
-            .filter_map(|key| self.get(catalog::of::<Placement>(), key))
     }
 
     pub fn forget_through(&mut self, revision: Revision) {
-        self.tables.iter_mut().for_each(|table| table.forget_through(revision));
+        self.tables.values_mut().for_each(|table| table.forget_through(revision));
     }
 
-    pub fn table(&self, resource: &Resource) -> &Table {
-        &self.tables[resource.source().index]
+    pub fn table(&self, kind: &Names) -> &Table {
+        self.table_named(&kind.group, &kind.plural)
     }
 
-    pub fn get(&self, resource: &Resource, key: &Key) -> Option<Arc<Object>> {
-        self.table(resource).get(key).cloned()
+    pub(super) fn table_named(&self, group: &str, plural: &str) -> &Table {
+        self.tables.get(group, plural).unwrap_or(&self.empty)
+    }
+
+    /// Also those of kinds that this server does not know.
+    pub fn tables_of_group(&self, group: &str) -> impl Iterator<Item = &Table> + use<'_> {
+        self.tables.of_group(group)
+    }
+
+    pub fn get(&self, kind: &Names, key: &Key) -> Option<Arc<Object>> {
+        self.table(kind).get(key).cloned()
     }
 
     /// The revision that last wrote a guard key.

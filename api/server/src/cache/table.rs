@@ -1,13 +1,13 @@
 //! The objects of one resource, and their recent changes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use hearth_store::Revision;
 
-use super::{Key, Object};
-use crate::selector::Selector;
+use super::object::Object;
+use crate::names::Key;
 
 /// Past either bound the oldest changes go. A watch or a paged list that still needs them is told to start again.
 const MAX_EVENTS: usize = 20_000;
@@ -39,6 +39,10 @@ pub struct Table {
     history: VecDeque<Event>,
     floor: Revision,
     history_bytes: usize,
+    /// It has not changed since.
+    pub changed_at: Revision,
+    /// The objects on each Host.
+    by_host: HashMap<String, BTreeSet<Key>>,
 }
 
 impl Table {
@@ -57,6 +61,33 @@ impl Table {
             .take_while(move |object| object.key.namespace() == namespace)
     }
 
+    pub fn on_host<'a>(
+        &'a self,
+        host: &str,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+        let keys =
+            self.by_host.get(host).into_iter().flat_map(move |keys| keys.range(Key::new(namespace, "")..));
+        keys.take_while(move |key| key.namespace() == namespace).filter_map(|key| self.get(key))
+    }
+
+    fn move_between_hosts(&mut self, before: Option<&Object>, after: Option<&Object>) {
+        if let Some(object) = before
+            && let Some(host) = object.host()
+            && let Some(keys) = self.by_host.get_mut(host)
+        {
+            keys.remove(&object.key);
+            if keys.is_empty() {
+                self.by_host.remove(host);
+            }
+        }
+        if let Some(object) = after
+            && let Some(host) = object.host()
+        {
+            self.by_host.entry(host.into()).or_default().insert(object.key.clone());
+        }
+    }
+
     /// Sets or removes an object, and returns what it replaced.
     pub fn change(
         &mut self,
@@ -68,6 +99,8 @@ impl Table {
             Some(object) => self.objects.insert(key, object.clone()),
             None => self.objects.remove(&key),
         };
+        self.move_between_hosts(before.as_deref(), after.as_deref());
+        self.changed_at = revision;
         let event = Event { revision, before: before.clone(), after };
         self.history_bytes += event.bytes();
         self.history.push_back(event);
@@ -89,6 +122,7 @@ impl Table {
     pub fn start_history_at(&mut self, revision: Revision) {
         self.forget_through(revision);
         self.floor = revision;
+        self.changed_at = revision;
     }
 
     fn forget_oldest(&mut self) {
@@ -112,14 +146,15 @@ impl Table {
     pub fn list_at(
         &self,
         revision: Revision,
-        selector: &Selector,
+        namespace: &str,
+        matches: impl Fn(&Object) -> bool,
         after: Option<&Key>,
         limit: usize,
     ) -> Result<Vec<Arc<Object>>, Expired> {
-        let first = Key::new(&selector.namespace, "");
+        let first = Key::new(namespace, "");
         let start = match after {
             Some(after) => Bound::Excluded(after),
-            None if selector.namespace.is_empty() => Bound::Unbounded,
+            None if namespace.is_empty() => Bound::Unbounded,
             None => Bound::Excluded(&first),
         };
         // Newest first, so that each key is left with what it had before its first later change.
@@ -132,11 +167,11 @@ impl Table {
         let unchanged = self
             .objects
             .range::<Key, _>((start, Bound::Unbounded))
-            .take_while(|(key, _)| selector.namespace.is_empty() || key.namespace() == selector.namespace)
-            .filter(|(key, object)| !undone.contains_key(key) && selector.matches(object))
+            .take_while(|(key, _)| namespace.is_empty() || key.namespace() == namespace)
+            .filter(|(key, object)| !undone.contains_key(key) && matches(object))
             .map(|(_, object)| object);
         let restored = undone.range::<&Key, _>((start, Bound::Unbounded)).filter_map(|(_, object)| *object);
-        let restored = restored.filter(|object| selector.matches(object));
+        let restored = restored.filter(|object| matches(object));
         let mut objects: Vec<_> = unchanged.take(limit).chain(restored.take(limit)).cloned().collect();
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         objects.truncate(limit);

@@ -4,25 +4,26 @@
 //! data always has just one of the two. A restored Volume has its old UID, which is what its host knows the data by.
 
 use hearth_store::Txn;
+use hearth_types::clock;
 use hearth_types::deleted_volume::KEPT_FOR;
 use hearth_types::labels::{RESTORES, VOLUME_FINALIZER};
 use hearth_types::placement::Load;
 use hearth_types::{DeletedVolume, DeletedVolumeSpec, Host, Volume};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::auth::{self, Access};
-use crate::cache::{Key, Object, State};
+use crate::auth::{self, Access, Identity};
+use crate::cache::{Object, State};
 use crate::error::{ApiError, Result};
-use crate::request::Call;
-use crate::wire::raw;
-use crate::{catalog, layout};
+use crate::layout;
+use crate::names::{Key, Names};
+use crate::raw;
+use crate::registry::Change;
 
 fn namespace_uid(state: &State, namespace: &str) -> String {
-    let found = state.get(catalog::of::<Namespace>(), &Key::new("", namespace));
+    let found = state.get(&Names::of::<Namespace>(), &Key::new("", namespace));
     found.and_then(|found| found.value()["metadata"]["uid"].as_str().map(String::from)).unwrap_or_default()
 }
 
@@ -32,7 +33,7 @@ pub fn keep_data(txn: Txn, state: &State, removed: &Object) -> Txn {
     // Without these it was never made.
     let (Some(uid), Some(host), Some(used)) = (metadata.uid, status.host, status.used) else { return txn };
     let namespace = removed.key.namespace();
-    let now = Timestamp::now();
+    let now = clock::now();
     let deleted = DeletedVolume {
         metadata: ObjectMeta {
             name: Some(uid.clone()),
@@ -56,47 +57,49 @@ pub fn keep_data(txn: Txn, state: &State, removed: &Object) -> Txn {
         },
     };
     txn.put(
-        layout::object_key(catalog::of::<DeletedVolume>(), &Key::new(namespace, &uid)),
+        layout::object_key(&Names::of::<DeletedVolume>(), &Key::new(namespace, &uid)),
         raw::encode(&json!(deleted)),
     )
 }
 
 /// Those who work in a namespace have no say over the data of an earlier one of the same name.
-pub fn may_decide_on(state: &State, call: &Call, deleted: &Object) -> Result<()> {
+pub fn may_decide_on(state: &State, identity: &Identity, deleted: &Object) -> Result<()> {
     let is_of_this_namespace =
-        deleted.value()["spec"]["namespaceUid"] == namespace_uid(state, &call.namespace);
+        deleted.value()["spec"]["namespaceUid"] == namespace_uid(state, deleted.key.namespace());
     let everywhere = Access {
         verb: "delete",
         group: hearth_types::GROUP,
         resource: "deletedvolumes",
         ..Access::default()
     };
-    if is_of_this_namespace || call.identity.is_ours() || auth::allows(state, &call.identity, &everywhere) {
+    if is_of_this_namespace || identity.is_ours() || auth::allows(state, identity, &everywhere) {
         return Ok(());
     }
     let why = "it is of an earlier namespace of this name, so this takes the right to delete DeletedVolumes in all namespaces";
-    Err(ApiError::forbidden(catalog::of::<DeletedVolume>(), deleted.key.name(), why))
+    Err(ApiError::forbidden(&Names::of::<DeletedVolume>(), deleted.key.name(), why))
 }
 
 /// For a new Volume. If it names a DeletedVolume, it takes that one's place.
-pub fn restore(txn: Txn, state: &State, call: &Call, key: &Key, volume: &mut Value) -> Result<Txn> {
+pub fn restore(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
+    let Change { identity, kind, key, .. } = *change;
+    let volume = &mut *change.object;
     let annotations = volume.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
     let Some(Value::String(name)) = annotations.and_then(|annotations| annotations.remove(RESTORES)) else {
         return Ok(txn);
     };
-    let deleted_volumes = catalog::of::<DeletedVolume>();
+    let deleted_volumes = &Names::of::<DeletedVolume>();
     let found =
         state.get(deleted_volumes, &Key::new(key.namespace(), &name)).filter(|found| !found.is_deleting);
     let found = found.ok_or_else(|| ApiError::not_found(deleted_volumes, &name))?;
-    may_decide_on(state, call, &found)?;
+    may_decide_on(state, identity, &found)?;
     let DeletedVolumeSpec { host, isolation, size: least, used, .. } = found.typed::<DeletedVolume>()?.spec;
 
-    let refuse = |why: String| Err(ApiError::forbidden(call.resource, key.name(), why));
+    let refuse = |why: String| Err(ApiError::forbidden(kind, key.name(), why));
     let size = Volume::deserialize(&*volume).map_err(ApiError::internal)?.spec.size;
     if size.bytes() < least.bytes() {
         return refuse(format!("its size must be at least the {least} that it had"));
     }
-    let Some(home) = state.get(catalog::of::<Host>(), &Key::new("", &host)) else {
+    let Some(home) = state.get(&Names::of::<Host>(), &Key::new("", &host)) else {
         return refuse(format!(
             "its data is on the Host {host}, which was deleted; let that join again first"
         ));
@@ -107,7 +110,7 @@ pub fn restore(txn: Txn, state: &State, call: &Call, key: &Key, volume: &mut Val
     let change =
         json!({"metadata": {"uid": name}, "status": {"host": host, "isolation": isolation, "used": used}});
     json_patch::merge(volume, &change);
-    let txn = super::unchanged(txn, deleted_volumes, &found)
+    let txn = super::reads::unchanged(txn, deleted_volumes, &found)
         .delete(layout::object_key(deleted_volumes, &found.key));
-    Ok(super::rewritten(txn, state, &layout::host_guard(&host)))
+    Ok(super::reads::rewritten(txn, state, &layout::host_guard(&host)))
 }

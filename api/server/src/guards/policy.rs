@@ -13,14 +13,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::auth::Identity;
-use crate::cache::{Key, State};
-use crate::catalog::{self, Resource};
+use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::layout;
-use crate::request::Call;
+use crate::names::{Key, Names};
+use crate::registry::Change;
 
 /// Where a kind says what its Machines are to be, and what it calls their image there.
-fn template_of(resource: &Resource) -> Option<(&'static str, &'static str)> {
+fn template_of(resource: &Names) -> Option<(&'static str, &'static str)> {
     if resource.is::<Machine>() {
         Some(("/spec", "image"))
     } else if resource.is::<App>() || resource.is::<Task>() {
@@ -34,74 +34,75 @@ fn template_of(resource: &Resource) -> Option<(&'static str, &'static str)> {
     }
 }
 
-pub fn uses_host_image(resource: &Resource, object: &Value) -> bool {
+pub fn uses_host_image(resource: &Names, object: &Value) -> bool {
     template_of(resource)
         .and_then(|(path, image)| object.pointer(path)?.get(image))
         .is_some_and(|image| image == HOST_IMAGE)
 }
 
-/// `stored` is `None` on creation. Only what the write changes is judged, so what a later policy forbids can still be looked after.
-pub fn enforce(
-    txn: Txn,
-    state: &State,
-    call: &Call,
-    object: &mut Value,
-    stored: Option<&Value>,
-) -> Result<Txn> {
-    let is_new_placement = call.resource.is::<Placement>() && stored.is_none();
-    if call.subresource.is_some()
-        || call.resource.is::<Snapshot>()
-        || !(is_new_placement || template_of(call.resource).is_some())
-    {
+/// Who writes an object of which kind, and where.
+struct Writer<'a> {
+    identity: &'a Identity,
+    kind: &'a Names,
+    namespace: &'a str,
+}
+
+/// For a kind that says what Machines are to be, or for a new Placement. Only what the write changes is judged, so what a later
+/// policy forbids can still be looked after.
+pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
+    if change.subresource.is_some() || !change.changes_spec() {
         return Ok(txn);
     }
-    let policies = catalog::of::<NamespacePolicy>();
-    let key = Key::new("", &call.namespace);
+    let writer = &Writer { identity: change.identity, kind: change.kind, namespace: change.key.namespace() };
+    let stored = change.stored;
+    let object = &mut *change.object;
+    let policies = &Names::of::<NamespacePolicy>();
+    let key = Key::new("", writer.namespace);
     let found = state.get(policies, &key);
     let policy = match &found {
         Some(found) => found.typed::<NamespacePolicy>()?.spec,
         None => NamespacePolicySpec::default(),
     };
     let mut problems = Problems::default();
-    if is_new_placement && policy != NamespacePolicySpec::default() {
+    if writer.kind.is::<Placement>() && policy != NamespacePolicySpec::default() {
         object["spec"]["policy"] = json!(policy);
     }
-    if !call.identity.is_ours() {
-        judge_template(&policy, call, object, stored, &mut problems);
+    if !writer.identity.is_ours() {
+        judge_template(&policy, writer, object, stored, &mut problems);
     }
-    if call.resource.is::<Machine>() && !matches!(call.identity, Identity::Part("app")) {
-        limit_lifetime(&policy, call, object, stored, &mut problems);
+    if writer.kind.is::<Machine>() && !matches!(writer.identity, Identity::Part("app")) {
+        limit_lifetime(&policy, writer, object, stored, &mut problems);
     }
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    problems.into_result().map_err(|problems| ApiError::invalid(call.resource, name, &problems))?;
+    problems.into_result().map_err(|problems| ApiError::invalid(writer.kind, name, &problems))?;
     Ok(txn.check(layout::object_key(policies, &key), found.map(|found| found.revision)))
 }
 
 fn judge_template(
     policy: &NamespacePolicySpec,
-    call: &Call,
+    writer: &Writer<'_>,
     object: &Value,
     stored: Option<&Value>,
     problems: &mut Problems,
 ) {
-    let Some((path, image)) = template_of(call.resource) else { return };
+    let Some((path, image)) = template_of(writer.kind) else { return };
     let field = |name: &str| format!("{}.{name}", path[1..].replace('/', "."));
-    let uses_host = |object: &Value| uses_host_image(call.resource, object);
+    let uses_host = |object: &Value| uses_host_image(writer.kind, object);
     if uses_host(object)
         && !stored.is_some_and(uses_host)
-        && let Err(why) = policy.check_host_image(&call.namespace)
+        && let Err(why) = policy.check_host_image(writer.namespace)
     {
         problems.forbidden(field(image), why);
     }
     // An Image that names none may run nothing at all, and a Snapshot's Machine has the Snapshot's.
     let isolation_of = |object: &Value| {
         let template = object.pointer(path)?;
-        let has_default = !call.resource.is::<Image>() && template["snapshotRef"].is_null();
+        let has_default = !writer.kind.is::<Image>() && template["snapshotRef"].is_null();
         Isolation::deserialize(&template["isolation"]).ok().or(has_default.then(Isolation::default))
     };
     if let Some(isolation) = isolation_of(object)
         && stored.and_then(isolation_of) != Some(isolation)
-        && let Err(why) = policy.check_isolation(&call.namespace, isolation)
+        && let Err(why) = policy.check_isolation(writer.namespace, isolation)
     {
         problems.forbidden(field("isolation"), why);
     }
@@ -109,7 +110,7 @@ fn judge_template(
 
 fn limit_lifetime(
     policy: &NamespacePolicySpec,
-    call: &Call,
+    writer: &Writer<'_>,
     machine: &mut Value,
     stored: Option<&Value>,
     problems: &mut Problems,
@@ -126,8 +127,8 @@ fn limit_lifetime(
     }
     match wanted {
         Some(wanted) if wanted <= longest.get() => {}
-        Some(_) if !call.identity.is_ours() => {
-            let why = format_args!("the NamespacePolicy {} allows at most {longest}", call.namespace);
+        Some(_) if !writer.identity.is_ours() => {
+            let why = format_args!("the NamespacePolicy {} allows at most {longest}", writer.namespace);
             problems.forbidden("spec.lifetime.max", why);
         }
         // Never shorter than it had, which could delete it at once.

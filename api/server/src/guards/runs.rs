@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use hearth_store::Txn;
 use hearth_types::Host;
 use hearth_types::placement::Load;
@@ -16,7 +17,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::cache::{Object, State};
-use crate::{catalog, layout};
+use crate::layout;
+use crate::names::Names;
+use crate::registry::Turn;
 
 /// The latest run of each Host, and the room that it has left.
 #[derive(Default)]
@@ -59,7 +62,7 @@ impl Runs {
             }
             _ => {
                 // Some are of Hosts that have gone.
-                if runs.len() > state.table(catalog::of::<Host>()).objects().len() {
+                if runs.len() > state.table(&Names::of::<Host>()).objects().len() {
                     runs.clear();
                 }
                 let token = uuid::Uuid::new_v4().to_string().into();
@@ -76,15 +79,17 @@ impl Runs {
     }
 }
 
-impl Ticket {
+impl Turn for Ticket {
     /// A claim that overtook the first would not find the token, and would have to be planned again.
-    pub async fn wait_for_turn(&self) {
-        if !self.is_first {
-            let _ = self.run.stage.subscribe().wait_for(|stage| *stage != Stage::Opening).await;
-        }
+    fn wait(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if !self.is_first {
+                let _ = self.run.stage.subscribe().wait_for(|stage| *stage != Stage::Opening).await;
+            }
+        })
     }
 
-    pub fn committed(mut self) {
+    fn committed(&mut self) {
         self.is_committed = true;
         if self.is_first && *self.run.stage.borrow() == Stage::Opening {
             self.run.stage.send_replace(Stage::Open);

@@ -9,19 +9,20 @@ use hearth_store::Txn;
 use hearth_types::labels::ORPHAN_FINALIZER;
 use hearth_types::machine::{Mount, Phase};
 use hearth_types::placement::Load;
-use hearth_types::{App, Host, Machine, Placement, PlacementSpec, Task, Volume};
+use hearth_types::{App, Host, Image, Machine, Placement, PlacementSpec, Task, Volume};
 use k8s_openapi::api::core::v1::Namespace;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{rewritten, unchanged};
-use crate::cache::{Key, Object, State};
-use crate::catalog::{self, Resource};
+use super::reads::{rewritten, unchanged};
+use crate::cache::{Object, State};
 use crate::error::{ApiError, Result};
 use crate::layout;
+use crate::names::{Key, Names};
+use crate::registry::Change;
 
 /// The objects of one kind in a namespace, but for those that are sure not to have `word` in them.
-fn mentioning<'a>(state: &'a State, resource: &Resource, namespace: &str, word: &str) -> Vec<&'a Object> {
+fn mentioning<'a>(state: &'a State, resource: &Names, namespace: &str, word: &str) -> Vec<&'a Object> {
     let may_mention = |object: &Object| {
         !object.is_readable || str::from_utf8(&object.json).is_ok_and(|text| text.contains(word))
     };
@@ -34,7 +35,7 @@ fn items(list: &Value) -> &[Value] {
 }
 
 /// The Volumes that an App, a Task or a Machine names.
-fn mounts<'a>(resource: &Resource, object: &'a Value) -> &'a [Value] {
+fn mounts<'a>(resource: &Names, object: &'a Value) -> &'a [Value] {
     if resource.is::<Machine>() {
         items(&object["spec"]["volumes"])
     } else if resource.is::<App>() || resource.is::<Task>() {
@@ -45,15 +46,18 @@ fn mounts<'a>(resource: &Resource, object: &'a Value) -> &'a [Value] {
 }
 
 /// For any write that could make an object the user of a Volume. A deletion that has not seen it is judged again.
-pub fn announce_user(txn: Txn, resource: &Resource, key: &Key, object: &Value) -> Txn {
-    if mounts(resource, object).is_empty() { txn } else { txn.put(layout::volume_guard(key.namespace()), "") }
+pub fn announce_user(txn: Txn, change: &Change<'_>) -> Txn {
+    if change.subresource.is_some() || mounts(change.kind, change.object).is_empty() {
+        return txn;
+    }
+    txn.put(layout::volume_guard(change.key.namespace()), "")
 }
 
 /// For a new Placement. A Volume that is on no host yet gets the Placement's in the same transaction. Gives what those add to the host.
-pub(super) fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Result<(Txn, Load)> {
-    let refuse = |why: String| ApiError::conflict(catalog::of::<Placement>(), key.name(), why);
+pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Result<(Txn, Load)> {
+    let refuse = |why: String| ApiError::conflict(&Names::of::<Placement>(), key.name(), why);
     let (volumes, isolation, mut added) =
-        (catalog::of::<Volume>(), spec.machine.isolation.unwrap_or_default(), Load::default());
+        (&Names::of::<Volume>(), spec.machine.isolation.unwrap_or_default(), Load::default());
     for (index, Mount { name, .. }) in spec.machine.volumes.iter().enumerate() {
         let gone = || refuse(format!("the Volume {name} is gone"));
         let cached = state
@@ -69,7 +73,7 @@ pub(super) fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec)
         let holds_it =
             |other: &&Object| items(&other.value()["spec"]["volumes"]).iter().any(|held| held == uid);
         if let Some(holder) =
-            mentioning(state, catalog::of::<Placement>(), key.namespace(), uid).into_iter().find(holds_it)
+            mentioning(state, &Names::of::<Placement>(), key.namespace(), uid).into_iter().find(holds_it)
         {
             return Err(refuse(format!("the Machine {} has the Volume {name}", holder.key.name())));
         }
@@ -97,21 +101,21 @@ pub fn growth_fits(txn: Txn, state: &State, volume: &Value, stored: &Object) -> 
         return Ok(txn);
     };
     let capacity =
-        state.get(catalog::of::<Host>(), &Key::new("", host)).map(|host| host.typed::<Host>()).transpose()?;
+        state.get(&Names::of::<Host>(), &Key::new("", host)).map(|host| host.typed::<Host>()).transpose()?;
     if !Load::of_volume(&size).fits_in(capacity.unwrap_or_default().capacity() - (state.load(host) - *held)) {
         let why = format_args!("its host {host} has no room for it to grow to {size}");
-        return Err(ApiError::forbidden(catalog::of::<Volume>(), stored.key.name(), why));
+        return Err(ApiError::forbidden(&Names::of::<Volume>(), stored.key.name(), why));
     }
     Ok(rewritten(txn, state, &layout::host_guard(host)))
 }
 
 /// Refused, and not put off: an App has no Machine for a moment in each rollout, and would lose its data then.
 pub fn is_unused(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
-    let namespace = state.get(catalog::of::<Namespace>(), &Key::new("", key.namespace()));
+    let namespace = state.get(&Names::of::<Namespace>(), &Key::new("", key.namespace()));
     if namespace.is_none_or(|namespace| namespace.is_deleting) {
         return Ok(txn);
     }
-    for resource in [catalog::of::<App>(), catalog::of::<Task>(), catalog::of::<Machine>()] {
+    for resource in [&Names::of::<App>(), &Names::of::<Task>(), &Names::of::<Machine>()] {
         for user in mentioning(state, resource, key.namespace(), key.name())
             .into_iter()
             .filter(|user| !user.is_deleting)
@@ -127,7 +131,7 @@ pub fn is_unused(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
                 continue;
             };
             let why = format_args!("the {} {} {does} it; delete that first", resource.kind, user.key.name());
-            return Err(ApiError::forbidden(catalog::of::<Volume>(), key.name(), why));
+            return Err(ApiError::forbidden(&Names::of::<Volume>(), key.name(), why));
         }
     }
     let guard = layout::volume_guard(key.namespace());
@@ -138,8 +142,10 @@ pub fn is_unused(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
 /// Whether a Machine has finished, or goes with its owners.
 fn is_done(state: &State, namespace: &str, machine: &Value) -> bool {
     let takes_it_along = |owner: &Value| {
-        let is_its_kind = |resource: &&Resource| owner["kind"] == *resource.kind && resource.namespaced;
-        let Some(resource) = catalog::all().iter().find(is_its_kind) else { return false };
+        let kinds = [Names::of::<App>(), Names::of::<Task>(), Names::of::<Image>()];
+        let is_its_kind =
+            |kind: &&Names| owner["kind"] == *kind.kind && owner["apiVersion"] == kind.api_version_of("v1");
+        let Some(resource) = kinds.iter().find(is_its_kind) else { return false };
         let Some(found) =
             state.get(resource, &Key::new(namespace, owner["name"].as_str().unwrap_or_default()))
         else {

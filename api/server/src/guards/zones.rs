@@ -4,9 +4,10 @@ use hearth_store::Txn;
 use hearth_types::Placement;
 use serde_json::Value;
 
-use crate::cache::{Key, State};
+use crate::cache::State;
 use crate::error::{ApiError, Result};
-use crate::{catalog, layout};
+use crate::layout;
+use crate::names::{Key, Names};
 
 /// It travels as the packet's mark, and other programs have claimed the higher bits of that.
 const LAST_ZONE: u16 = 0x3fff;
@@ -21,14 +22,14 @@ pub fn assign(txn: Txn, state: &State, key: &Key, placement: &mut Value) -> Resu
             let free = (next..=LAST_ZONE).chain(1..next).find(|zone| !taken.contains(zone));
             let zone = free.ok_or_else(|| {
                 ApiError::forbidden(
-                    catalog::of::<Placement>(),
+                    &Names::of::<Placement>(),
                     key.name(),
                     format_args!("at most {LAST_ZONE} namespaces can have Machines"),
                 )
             })?;
             (
                 zone,
-                super::rewritten(txn, state, layout::ZONE_GUARD)
+                super::reads::rewritten(txn, state, layout::ZONE_GUARD)
                     .put(layout::zone_key(key.namespace()), zone.to_string()),
             )
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
-use crate::catalog::shape::{Items, Shape};
+use crate::schema::{Items, Shape};
 
 const MOST_STEP_CHARS: usize = 400;
 
@@ -25,17 +25,14 @@ pub struct Part<'a> {
 }
 
 pub fn step_of(item: &Value, items: &Items) -> Option<String> {
-    match items {
-        Items::Atomic => None,
-        Items::ByValue => Some(format!("v:{item}")),
-        Items::ByField(key) => Some(format!("k:{}", json!({key: item.get(key)?}))),
-    }
+    let sort = if matches!(items, Items::ByValue) { "v" } else { "k" };
+    Some(format!("{sort}:{}", items.identity_of(item)?))
 }
 
 /// `None` for what is owned as a whole. That includes a list whose items cannot be told apart.
 pub fn parts<'a>(shape: &'a Shape, value: &'a Value) -> Option<Vec<Part<'a>>> {
     match (shape, value) {
-        (Shape::Struct { is_atomic: false, .. } | Shape::Map(_), Value::Object(fields)) => Some(
+        (Shape::Struct { is_atomic: false, .. } | Shape::Map(_) | Shape::Any, Value::Object(fields)) => Some(
             fields
                 .iter()
                 .map(|(name, value)| Part {
@@ -45,7 +42,7 @@ pub fn parts<'a>(shape: &'a Shape, value: &'a Value) -> Option<Vec<Part<'a>>> {
                 })
                 .collect(),
         ),
-        (Shape::List(shape, items @ (Items::ByValue | Items::ByField(_))), Value::Array(values)) => {
+        (Shape::List(shape, items @ (Items::ByValue | Items::ByFields(_))), Value::Array(values)) => {
             let parts: Vec<Part<'_>> = values
                 .iter()
                 .map(|value| Some(Part { step: step_of(value, items)?, shape, value }))
@@ -103,7 +100,7 @@ impl Fields {
     pub fn declared(shape: &Shape, value: &Value) -> Result<Self, String> {
         let Some(parts) = parts(shape, value) else {
             let is_merged =
-                matches!(shape, Shape::List(_, Items::ByValue | Items::ByField(_))) && value.is_array();
+                matches!(shape, Shape::List(_, Items::ByValue | Items::ByFields(_))) && value.is_array();
             return if is_merged {
                 Err(String::new())
             } else {
@@ -114,7 +111,7 @@ impl Fields {
         for part in parts {
             let mut inner =
                 Self::declared(part.shape, part.value).map_err(|rest| readable(&part.step) + &rest)?;
-            inner.is_member |= !matches!(shape, Shape::Struct { .. });
+            inner.is_member |= !shape.has_named(&part.step[2..]);
             fields.insert(part.step, inner);
         }
         Ok(fields)

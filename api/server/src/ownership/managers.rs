@@ -23,6 +23,9 @@ pub struct Manager {
     pub name: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub subresource: String,
+    /// One that updates has an entry for each `apiVersion` that it uses.
+    #[serde(skip)]
+    pub updated_in: String,
 }
 
 #[derive(Clone)]
@@ -31,6 +34,8 @@ pub struct Entry {
     /// When it last changed the object.
     pub time: Option<Time>,
     pub fields: Fields,
+    /// `None` for that of this write.
+    pub api_version: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -51,14 +56,25 @@ impl Managers {
             .then_some(())?;
             // A year before 0 is written in a form that cannot be read again, and would spoil every list that has this object.
             let time = Time::deserialize(&entry["time"]).ok().filter(|time| time.0.as_second() >= 0);
-            Some(Entry { manager: Manager::deserialize(entry).ok()?, time, fields })
+            let api_version =
+                entry["apiVersion"].as_str().filter(|version| version.len() <= 320).map(String::from);
+            let mut manager = Manager::deserialize(entry).ok()?;
+            if manager.operation == Operation::Update {
+                manager.updated_in = api_version.clone().unwrap_or_default();
+            }
+            Some(Entry { manager, time, fields, api_version })
         };
         list.as_array()?.iter().map(entry).collect::<Option<_>>().map(Self)
     }
 
     pub fn entry(&mut self, manager: &Manager) -> &mut Entry {
         let index = self.0.iter().position(|entry| entry.manager == *manager).unwrap_or_else(|| {
-            self.0.push(Entry { manager: manager.clone(), time: None, fields: Fields::default() });
+            self.0.push(Entry {
+                manager: manager.clone(),
+                time: None,
+                fields: Fields::default(),
+                api_version: None,
+            });
             self.0.len() - 1
         });
         &mut self.0[index]
@@ -81,8 +97,12 @@ impl Managers {
         self.sort();
         let first = self.0.partition_point(|entry| entry.manager.operation == Operation::Apply);
         if self.0.len() - first > MOST_UPDATERS {
-            let merged =
-                Manager { operation: Operation::Update, name: MERGED.into(), subresource: String::new() };
+            let merged = Manager {
+                operation: Operation::Update,
+                name: MERGED.into(),
+                subresource: String::new(),
+                updated_in: api_version.into(),
+            };
             for old in Vec::from_iter(self.0.drain(first..=self.0.len() - MOST_UPDATERS)) {
                 let entry = self.entry(&merged);
                 entry.fields.add(&old.fields);
@@ -90,9 +110,9 @@ impl Managers {
             }
             self.sort();
         }
-        let written = |Entry { manager, time, fields }: &Entry| {
+        let written = |Entry { manager, time, fields, api_version: own }: &Entry| {
             let mut entry = json!(manager);
-            entry["apiVersion"] = api_version.into();
+            entry["apiVersion"] = own.as_deref().unwrap_or(api_version).into();
             entry["fieldsType"] = "FieldsV1".into();
             if let Some(time) = time {
                 entry["time"] = json!(time);

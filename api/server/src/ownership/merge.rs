@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::fields::{Fields, Part, parts, step_of};
-use crate::catalog::shape::{Items, Shape};
+use crate::schema::{Items, Shape};
 
 pub fn overlay(shape: &Shape, live: &Value, wanted: &Value) -> Value {
     match (parts(shape, live), parts(shape, wanted), live) {
@@ -54,7 +54,8 @@ fn interleave(old: &[Part<'_>], new: &[Part<'_>]) -> Vec<Value> {
 
 /// Takes out what was `declared` before, and is `kept` by no manager now.
 pub fn prune(shape: &Shape, value: &mut Value, declared: &Fields, kept: &Fields) {
-    let (nobody, is_struct) = (Fields::default(), matches!(shape, Shape::Struct { .. }));
+    let nobody = Fields::default();
+    let parent = shape;
     let stays = |step: Option<String>, shape: &Shape, value: &mut Value| {
         let Some((step, declared)) = step.and_then(|step| declared.steps.get_key_value(&step)) else {
             return true;
@@ -62,9 +63,10 @@ pub fn prune(shape: &Shape, value: &mut Value, declared: &Fields, kept: &Fields)
         let kept = kept.steps.get(step).unwrap_or(&nobody);
         prune(shape, value, declared, kept);
         // A field is declared by whatever is declared in it.
-        let holds = |fields: &Fields| fields.is_member || (is_struct && !fields.is_empty());
+        let holds =
+            |fields: &Fields| fields.is_member || (parent.has_named(&step[2..]) && !fields.is_empty());
         // Hearth's own labels and finalizers have no manager, and must not go with the last one of a user's.
-        let has_others = matches!(shape, Shape::Map(_) | Shape::List(_, Items::ByValue | Items::ByField(_)))
+        let has_others = matches!(shape, Shape::Map(_) | Shape::List(_, Items::ByValue | Items::ByFields(_)))
             && parts(shape, value).is_some_and(|left| !left.is_empty());
         !holds(declared) || holds(kept) || has_others
     };

@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 
 use self::fields::{Difference, Fields};
 use self::managers::{Manager, Managers, Operation};
-use crate::catalog::{Resource, Subresource};
 use crate::error::{ApiError, Result};
+use crate::registry::{Resource, Style};
+use crate::verb::Subresource;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The manager that takes over from a client-side apply without a conflict.
@@ -79,7 +80,7 @@ impl<'a> Ownership<'a> {
             return;
         }
         let mut changed = self.hand_over(admitted, None);
-        if self.resource.is_own() {
+        if self.resource.style == Style::Hearth {
             changed = changed.shared_with(&Fields::all(self.resource.shape(), sent));
         }
         if let Some(name) = name.filter(|_| !changed.is_empty()) {
@@ -184,6 +185,7 @@ impl<'a> Ownership<'a> {
         let entry = self.managers.entry(&manager);
         entry.time = if is_change { Some(Time(Timestamp::now())) } else { entry.time.take() };
         entry.fields = fields;
+        entry.api_version = None;
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -209,7 +211,7 @@ impl<'a> Ownership<'a> {
 
     /// What Kubernetes compares a new object with. In its built-in kinds, a struct is always there.
     fn blank(&self) -> Value {
-        if self.resource.is_own() {
+        if self.resource.style != Style::Kubernetes {
             json!({"metadata": {}})
         } else {
             json!({"metadata": {}, "spec": {}, "status": {}, "source": {}})
@@ -223,7 +225,9 @@ impl<'a> Ownership<'a> {
             metadata.steps.retain(|step, _| OWNED_METADATA.contains(&step.as_str()));
         }
         fields.steps.retain(|step, inner| match step.as_str() {
-            "f:status" => self.subresource == Some(Subresource::Status),
+            "f:status" if self.resource.has(Subresource::Status) => {
+                self.subresource == Some(Subresource::Status)
+            }
             "f:apiVersion" | "f:kind" => false,
             _ => self.subresource != Some(Subresource::Status) && !inner.is_empty(),
         });
@@ -235,15 +239,20 @@ impl<'a> Ownership<'a> {
             operation,
             name: name.into(),
             subresource: self.subresource.map_or("", Subresource::name).into(),
+            updated_in: if operation == Operation::Update {
+                self.resource.api_version()
+            } else {
+                String::new()
+            },
         }
     }
 
-    fn describe(&self, Manager { operation, name, subresource }: &Manager) -> String {
+    fn describe(&self, Manager { operation, name, subresource, updated_in }: &Manager) -> String {
         let part =
             if subresource.is_empty() { String::new() } else { format!(" with subresource {subresource:?}") };
         match operation {
             Operation::Apply => format!("{name:?}{part}"),
-            Operation::Update => format!("{name:?}{part} using {}", self.resource.api_version()),
+            Operation::Update => format!("{name:?}{part} using {updated_in}"),
         }
     }
 

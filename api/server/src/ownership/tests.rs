@@ -3,14 +3,17 @@ use serde_json::{Value, json};
 
 use super::fields::{Difference, Fields};
 use super::{Ownership, take};
-use crate::catalog;
 use crate::error::Result;
+use crate::kinds;
 use crate::wire::random;
+
+static APP: std::sync::LazyLock<std::sync::Arc<crate::registry::Resource>> =
+    std::sync::LazyLock::new(kinds::of::<App>);
 
 fn applied(live: &Value, manager: &str, manifest: &Value, is_forced: bool) -> Result<Value> {
     let mut stored = live.clone();
     let recorded = take(&mut stored);
-    let mut ownership = Ownership::new(catalog::of::<App>(), None, Some(&stored), &recorded);
+    let mut ownership = Ownership::new(&APP, None, Some(&stored), &recorded);
     let (mut merged, intent) = ownership.merge(manager, manifest)?;
     if !is_forced {
         ownership.check(&intent, &merged)?;
@@ -35,7 +38,7 @@ fn manifest(random: &mut fastrand::Rng) -> Value {
 
 #[test]
 fn an_apply_gets_its_way_leaves_other_managers_theirs_and_changes_nothing_the_second_time() {
-    let (mut random, shape, mut conflicts) = (fastrand::Rng::with_seed(1), catalog::of::<App>().shape(), 0);
+    let (mut random, shape, mut conflicts) = (fastrand::Rng::with_seed(1), APP.shape(), 0);
     let mut live = json!({"metadata": {"name": "web"}});
     let mut last = [json!({}), json!({}), json!({})];
     for _ in 0..2000 {

@@ -2,22 +2,22 @@
 
 use axum::response::Response;
 use hearth_store::Txn;
-use hearth_types::labels::{DEFAULT_NAMESPACE, FOREGROUND_FINALIZER, HOST_LEASE_NAMESPACE, ORPHAN_FINALIZER};
-use hearth_types::{DeletedVolume, Volume};
+use hearth_types::clock;
+use hearth_types::labels::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use http::StatusCode;
-use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Time};
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::json_response;
 use super::write::{self, Plan, Written};
+use crate::api::Api;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query, Verb};
+use crate::query::Query;
+use crate::request::Call;
 use crate::selector::Selector;
+use crate::verb::Verb;
 use crate::wire::body::Payload;
 use crate::wire::form::Form;
-use crate::{Api, guards};
+use crate::wire::json_response;
 
 /// How many deletions of a collection are in flight at once, so that they share syncs.
 const CONCURRENT_DELETIONS: usize = 32;
@@ -55,29 +55,22 @@ impl Deletion {
 }
 
 pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written> {
-    let (resource, key) = (call.resource.source(), call.key());
-    if resource.is::<Namespace>() && [DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE].contains(&key.name()) {
-        return Err(ApiError::forbidden(resource, key.name(), "Hearth needs this namespace"));
-    }
+    let resource = call.resource.source();
+    let key = call.key();
     write::commit(api, deletion.dry_run, || {
         let cached = api
             .cache
             .read()
             .get(resource, &key)
             .filter(|cached| deletion.selector.as_ref().is_none_or(|selector| selector.matches(cached)))
-            .ok_or_else(|| ApiError::not_found(call.resource, key.name()))?;
-        let stored = cached.value();
+            .ok_or_else(|| ApiError::not_found(&call.resource, key.name()))?;
+        let stored = resource.to_served(cached.value());
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
         if cached.is_deleting {
             return Ok(Plan::keep(stored));
         }
-        let mut txn = Txn::default();
-        if resource.is::<Volume>() {
-            txn = guards::volumes::is_unused(txn, &api.cache.read(), &key)?;
-        }
-        if resource.is::<DeletedVolume>() {
-            guards::deleted_volumes::may_decide_on(&api.cache.read(), call, &cached)?;
-        }
+        let txn =
+            resource.strategy.guard_delete(Txn::default(), &api.cache.read(), &call.identity, &cached)?;
         // It has no UID, so nothing can belong to it, and no write could ever release it.
         if !cached.is_readable {
             return Ok(Plan::remove(api, txn, resource, &cached, stored));
@@ -99,7 +92,7 @@ fn marked(stored: &Value, finalizer: Option<&str>) -> Value {
     let mut object = stored.clone();
     let metadata = &mut object["metadata"];
     metadata["resourceVersion"] = Value::Null;
-    metadata["deletionTimestamp"] = json!(Time(Timestamp::now()));
+    metadata["deletionTimestamp"] = json!(Time(clock::now()));
     metadata["deletionGracePeriodSeconds"] = 0.into();
     metadata["generation"] = json!(metadata["generation"].as_i64().map(|generation| generation + 1));
     let mut finalizers = metadata["finalizers"].as_array().cloned().unwrap_or_default();
@@ -123,7 +116,7 @@ pub async fn collection(
         (
             state.revision,
             Vec::from_iter(
-                state.table(call.resource).objects().filter(|object| selector.matches(object)).cloned(),
+                state.table(&call.resource).objects().filter(|object| selector.matches(object)).cloned(),
             ),
         )
     };
@@ -143,6 +136,6 @@ pub async fn collection(
     }
     Ok(json_response(
         StatusCode::OK,
-        form.list(call.resource, &json!({"resourceVersion": revision.to_string()}), chosen),
+        form.list(call.resource.clone(), &json!({"resourceVersion": revision.to_string()}), chosen),
     ))
 }

@@ -1,38 +1,33 @@
 //! What each verb does. Reads come from the cache, and every write goes through [`write::commit`].
 
-mod built_ins;
-mod content;
-mod create;
-mod data;
+pub mod create;
 mod delete;
-mod exec;
-mod guest;
-mod locate;
-mod log;
-mod options;
+pub mod options;
 mod read;
-mod review;
-mod revise;
+pub mod revise;
 mod scale;
-mod update;
+pub mod update;
 mod watch;
-mod write;
+pub mod write;
 
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
+use http::StatusCode;
 use http::request::Parts;
-use http::{StatusCode, header};
+use serde_json::json;
 
-pub use self::built_ins::ensure_built_ins;
 use self::options::Options;
-use crate::Api;
-use crate::catalog::{Nature, Subresource, pod};
+use crate::api::Api;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query, Verb};
-use crate::wire::body::{APPLY, JSON, Payload};
+use crate::query::Query;
+use crate::registry::Nature;
+use crate::request::Call;
+use crate::verb::Verb;
+use crate::wire::body::{APPLY, Payload};
 use crate::wire::form::Form;
+use crate::wire::json_response;
 use crate::wire::patch::Patch;
 
 pub async fn dispatch(
@@ -42,41 +37,9 @@ pub async fn dispatch(
     head: &Parts,
     body: &mut Body,
 ) -> Result<Response> {
-    if let Some(refusal) = refusal(call) {
-        return Err(refusal);
-    }
-    let payload = async |body| Payload::read(&head.headers, body, api.limits.client_deadline).await;
-    match call.subresource {
-        Some(Subresource::Log) if call.verb == Verb::Update => {
-            return log::keep(api, call, query, payload(body).await?).await;
-        }
-        Some(Subresource::Log) => return log::stream(api, call, query).await,
-        Some(Subresource::Logs) => return log::of_replicas(api, call).await,
-        Some(Subresource::Blobs) => return content::transfer(api, call, head, body).await,
-        Some(Subresource::Guest) => return guest::relay(api, call, head, body).await,
-        Some(Subresource::Usage) => return guest::usage(api, call, query).await,
-        Some(Subresource::Wake) => return guest::wake(api, call).await,
-        Some(Subresource::Preview) => return guest::preview(api, call, query).await,
-        Some(Subresource::Data) => return data::transfer(api, call, query, body).await,
-        Some(Subresource::Token) => {
-            return review::token(api, call, &payload(body).await?.object()?, query.dry_run()?).await;
-        }
-        Some(Subresource::Exec) => return exec::start(api, call, query, head).await,
-        Some(Subresource::Attach) => {
-            return Err(ApiError::bad_request(
-                "a Machine's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
-            ));
-        }
-        Some(Subresource::PortForward) => {
-            return Err(ApiError::bad_request(format_args!(
-                "this needs SPDY, which Hearth does not speak; use `hearth port-forward {}`",
-                call.name
-            )));
-        }
-        Some(Subresource::Status | Subresource::Scale) | None => {}
-    }
     let form = Form::negotiate(&head.headers, query)?;
-    let payload = payload(body).await?.validated_as(query).sent_by(&call.identity);
+    let payload = Payload::read(&head.headers, body, api.limits.client_deadline).await?;
+    let payload = payload.validated_as(query).sent_by(&call.identity, &call.resource);
     let options = || Options::parse(call, query, &head.headers, payload.media_type == APPLY);
     let mut written = match call.verb {
         Verb::Get => return read::get(api, call, query, form).await,
@@ -84,33 +47,35 @@ pub async fn dispatch(
         Verb::Watch => return watch::start(api, call, query, form).await,
         Verb::DeleteCollection => return delete::collection(api, call, query, &payload, form).await,
         Verb::Delete => delete::one(api, call, &delete::Deletion::parse(query, &payload)?).await?,
-        Verb::Create if matches!(call.resource.nature, Nature::Review) => {
-            return review::answer(api, call, payload.object()?);
+        Verb::Create if let Nature::Review(answer) = call.resource.nature => {
+            let mut review = payload.object()?;
+            write::identify(call, &mut review)?;
+            review["metadata"] = json!({});
+            review["status"] = answer(&api.cache.read(), &call.identity, &review)?;
+            return Ok(json_response(StatusCode::CREATED, review.to_string()));
         }
         Verb::Create => create::create(api, call, &payload, &options()?).await?,
         Verb::Update => update::replace(api, call, &payload.object()?, &options()?).await?,
         Verb::Patch if payload.media_type == APPLY => {
             update::apply(api, call, payload.object()?, &options()?).await?
         }
-        Verb::Patch => update::patch(api, call, &Patch::parse(call.resource, &payload)?, &options()?).await?,
+        Verb::Patch => {
+            update::patch(api, call, &Patch::parse(&call.resource, &payload)?, &options()?).await?
+        }
     };
     written.warnings.extend(payload.into_warnings());
     Ok(written.into_response(call, form))
 }
 
-/// For a verb that a kind which is not stored does not have.
-fn refusal(call: &Call) -> Option<ApiError> {
+/// Refuses a verb that a kind which is not stored does not have.
+pub fn require_served(call: &Call) -> Result<()> {
     let is_served = match call.subresource {
         None => call.resource.verbs().contains(&call.verb),
         Some(_) => call.resource.is_stored() || call.verb != Verb::Update,
     };
-    (!is_served).then(|| match call.resource.nature {
-        Nature::Pod => ApiError::not_allowed(pod::READ_ONLY),
-        Nature::Fixed(_, why) => ApiError::not_allowed(why),
-        Nature::Stored | Nature::Review => ApiError::wrong_method(),
-    })
-}
-
-fn json_response(code: StatusCode, body: impl Into<Body>) -> Response {
-    (code, [(header::CONTENT_TYPE, JSON)], body.into()).into_response()
+    match call.resource.nature {
+        _ if is_served => Ok(()),
+        Nature::View(_, why) | Nature::Empty(why) => Err(ApiError::not_allowed(why)),
+        Nature::Stored | Nature::Review(_) => Err(ApiError::wrong_method()),
+    }
 }

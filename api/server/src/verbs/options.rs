@@ -4,9 +4,11 @@ use http::{HeaderMap, header};
 use serde_json::Value;
 
 use crate::admission::{Admitted, Refused};
-use crate::catalog::Resource;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query, Verb};
+use crate::query::Query;
+use crate::registry::Resource;
+use crate::request::Call;
+use crate::verb::Verb;
 
 const MOST_MANAGER_BYTES: usize = 128;
 

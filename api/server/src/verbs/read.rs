@@ -9,14 +9,16 @@ use hearth_store::Revision;
 use http::StatusCode;
 use serde_json::json;
 
-use super::{json_response, scale};
-use crate::Api;
-use crate::cache::Key;
-use crate::catalog::Subresource;
+use super::scale;
+use crate::api::Api;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query};
+use crate::names::Key;
+use crate::query::Query;
+use crate::request::Call;
 use crate::selector::Selector;
+use crate::verb::Subresource;
 use crate::wire::form::Form;
+use crate::wire::json_response;
 
 /// How long a read waits for a version that this server has not seen yet.
 const FUTURE_VERSION_WAIT: Duration = Duration::from_secs(3);
@@ -36,11 +38,13 @@ pub async fn be_as_new_as(api: &Api, version: Option<Revision>) -> Result<()> {
 
 pub async fn get(api: &Api, call: &Call, query: &Query, form: Form) -> Result<Response> {
     be_as_new_as(api, query.resource_version()?).await?;
-    let object = api.cache.read().get(call.resource, &call.key());
-    let object = object.ok_or_else(|| ApiError::not_found(call.resource, &call.name))?;
+    let object = api.cache.read().get(call.resource.source(), &call.key());
+    let object = object.ok_or_else(|| ApiError::not_found(&call.resource, &call.name))?;
     let body = match call.subresource {
-        Some(Subresource::Scale) => scale::view(&object.value()).to_string().into(),
-        _ => form.single(call.resource, object.json.clone(), true),
+        Some(Subresource::Scale) => {
+            scale::view(&call.resource, &call.resource.to_served(object.value())).to_string().into()
+        }
+        _ => form.single(&call.resource, object.json.clone(), true),
     };
     Ok(json_response(StatusCode::OK, body))
 }
@@ -59,7 +63,13 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
     let revision = exact.unwrap_or(state.revision);
     let after = bookmark.as_ref().map(|bookmark| &bookmark.last);
     // One more than a page shows whether another follows.
-    let objects = state.table(call.resource).list_at(revision, &selector, after, limit.saturating_add(1));
+    let objects = state.table(call.resource.source()).list_at(
+        revision,
+        &selector.namespace,
+        |object| selector.matches(object),
+        after,
+        limit.saturating_add(1),
+    );
     drop(state);
     let mut objects = objects.map_err(|_| {
         let advice = "start a new list, or go on with this token to what there is now";
@@ -74,7 +84,7 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
         objects.truncate(limit);
         metadata["continue"] = Bookmark { revision, last: objects[limit - 1].key.clone() }.token().into();
     }
-    Ok(json_response(StatusCode::OK, form.list(call.resource, &metadata, objects)))
+    Ok(json_response(StatusCode::OK, form.list(call.resource.clone(), &metadata, objects)))
 }
 
 /// Where a paged list goes on. Any server can take it up, since it holds no state of this one's.

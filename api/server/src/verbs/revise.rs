@@ -1,15 +1,17 @@
 //! Works out the object that a write leads to: what was asked, what only the server sets, admission, and who owns what.
 
+use hearth_types::clock;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::options::Options;
 use super::write::{self, SERVER_FIELDS};
-use crate::catalog::Subresource;
-use crate::error::Result;
+use crate::api::Api;
+use crate::error::{ApiError, Result};
 use crate::ownership::{self, Ownership};
+use crate::registry::Write;
 use crate::request::Call;
+use crate::verb::Subresource;
 
 pub enum Wanted<'a> {
     /// The whole object.
@@ -25,18 +27,18 @@ pub struct Revised {
     pub is_change: bool,
 }
 
-/// `live` is `None` on creation. `allows` judges the object before and after, without `managedFields`.
+/// `live` is `None` on creation.
 pub fn revise(
+    api: &Api,
     call: &Call,
     options: &Options,
     live: Option<&Value>,
     wanted: Wanted<'_>,
-    allows: impl FnOnce(Option<&Value>, &Value) -> Result<()>,
 ) -> Result<Revised> {
     let mut stored = live.cloned();
     let recorded = stored.as_mut().map(ownership::take).unwrap_or_default();
     let stored = stored.as_ref();
-    let mut ownership = Ownership::new(call.resource, call.subresource, stored, &recorded);
+    let mut ownership = Ownership::new(&call.resource, call.subresource, stored, &recorded);
     let (mut sent, intent) = match wanted {
         Wanted::Object(mut object) => {
             ownership.accept(&ownership::take(&mut object));
@@ -52,12 +54,12 @@ pub fn revise(
         None => as_new(call, &mut sent),
     }
 
-    let admitted = options.admit(call.resource, &mut sent, stored);
+    let admitted = options.admit(&call.resource, &mut sent, stored);
     if let Some(intent) = intent.as_ref().filter(|_| !options.force) {
         ownership.check(intent, admitted.as_ref().map_or(&sent, |(object, _)| object))?;
     }
     let (mut object, warnings) = admitted?;
-    allows(stored, &object)?;
+    authorise(api, call, stored, &object)?;
     match intent {
         Some(intent) => ownership.apply(intent, &object),
         None => ownership.update(options.manager.as_deref(), &sent, &object),
@@ -69,6 +71,20 @@ pub fn revise(
     Ok(Revised { object, warnings, is_change: true })
 }
 
+fn authorise(api: &Api, call: &Call, stored: Option<&Value>, object: &Value) -> Result<()> {
+    let write = Write {
+        identity: &call.identity,
+        kind: &call.resource,
+        subresource: call.subresource,
+        namespace: &call.namespace,
+        stored,
+        object,
+    };
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    let verdict = call.resource.strategy.authorise_write(&api.cache.read(), &write);
+    verdict.map_err(|why| ApiError::forbidden(&call.resource, name, why))
+}
+
 fn as_new(call: &Call, object: &mut Value) {
     let metadata = &mut object["metadata"];
     // What `kubectl get -o yaml` printed can be created again, here or in another cluster.
@@ -76,8 +92,8 @@ fn as_new(call: &Call, object: &mut Value) {
         metadata[field] = Value::Null;
     }
     metadata["uid"] = uuid::Uuid::new_v4().to_string().into();
-    metadata["creationTimestamp"] = json!(Time(Timestamp::now()));
-    metadata["generation"] = json!(call.resource.is_own().then_some(1));
+    metadata["creationTimestamp"] = json!(Time(clock::now()));
+    metadata["generation"] = json!(call.resource.has_generation.then_some(1));
     if call.resource.has(Subresource::Status) {
         object["status"] = Value::Null;
     }

@@ -2,19 +2,19 @@
 
 use hearth_store::Txn;
 use hearth_types::validation::Problems;
-use hearth_types::{App, Machine, Placement, Volume};
 use serde_json::{Value, json};
 
 use super::options::Options;
 use super::revise::{Revised, Wanted, revise};
 use super::write::{self, Plan, Written};
 use super::{create, scale};
+use crate::api::Api;
 use crate::auth::{self, Access};
-use crate::catalog::Subresource;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Verb};
+use crate::registry::{Change, Style};
+use crate::request::Call;
+use crate::verb::{Subresource, Verb};
 use crate::wire::patch::Patch;
-use crate::{Api, guards};
 
 pub async fn replace(api: &Api, call: &Call, body: &Value, options: &Options) -> Result<Written> {
     if call.subresource != Some(Subresource::Scale) {
@@ -22,10 +22,13 @@ pub async fn replace(api: &Api, call: &Call, body: &Value, options: &Options) ->
     }
     let has_version = body["metadata"]["resourceVersion"].as_str().is_some_and(|version| !version.is_empty());
     let mut problems = Problems::default();
-    if call.resource.is_own() && call.subresource != Some(Subresource::Scale) && !has_version {
+    if call.resource.style != Style::Kubernetes
+        && call.subresource != Some(Subresource::Scale)
+        && !has_version
+    {
         problems.required("metadata.resourceVersion", "an update names the version that it replaces");
     }
-    problems.into_result().map_err(|problems| ApiError::invalid(call.resource, &call.name, &problems))?;
+    problems.into_result().map_err(|problems| ApiError::invalid(&call.resource, &call.name, &problems))?;
     write::commit(api, options.dry_run, || {
         plan(api, call, options, |live| through_url(call, live, |_| Ok(body.clone())))
     })
@@ -34,7 +37,9 @@ pub async fn replace(api: &Api, call: &Call, body: &Value, options: &Options) ->
 
 pub async fn patch(api: &Api, call: &Call, patch: &Patch, options: &Options) -> Result<Written> {
     write::commit(api, options.dry_run, || {
-        plan(api, call, options, |live| through_url(call, live, |shown| patch.apply(shown)))
+        plan(api, call, options, |live| {
+            through_url(call, live, |shown| patch.apply(call.resource.shape(), shown))
+        })
     })
     .await
 }
@@ -48,19 +53,21 @@ pub async fn apply(api: &Api, call: &Call, mut manifest: Value, options: &Option
         ));
     }
     if call.subresource == Some(Subresource::Scale) {
-        manifest = scale::apply(&manifest, &json!({}))?;
+        manifest = scale::apply(&call.resource, &manifest, &json!({}))?;
     }
     let has_spec = manifest.get("spec").is_some();
     write::identify(call, &mut manifest)?;
-    manifest.as_object_mut().filter(|_| !has_spec).map(|fields| fields.remove("spec"));
+    if !has_spec && let Some(fields) = manifest.as_object_mut() {
+        fields.remove("spec");
+    }
     write::commit(api, options.dry_run, || {
-        if call.subresource.is_some() || api.cache.read().get(call.resource, &call.key()).is_some() {
+        if call.subresource.is_some() || api.cache.read().get(&call.resource, &call.key()).is_some() {
             return plan(api, call, options, |_| Ok(Wanted::Manifest(&manifest)));
         }
-        auth::require(&api.cache.read(), &call.identity, &Access { verb: "create", ..Access::of(call) })?;
+        auth::require(&api.cache.read(), &call.identity, &Access { verb: "create", ..call.access() })?;
         if let Some(uid) = manifest["metadata"]["uid"].as_str().filter(|uid| !uid.is_empty()) {
             return Err(ApiError::conflict(
-                call.resource,
+                &call.resource,
                 &call.name,
                 format_args!("there is none with the UID {uid}"),
             ));
@@ -77,7 +84,9 @@ fn through_url(
     change: impl Fn(Value) -> Result<Value>,
 ) -> Result<Wanted<'static>> {
     Ok(Wanted::Object(match call.subresource {
-        Some(Subresource::Scale) => scale::apply(&change(scale::view(live))?, live)?,
+        Some(Subresource::Scale) => {
+            scale::apply(&call.resource, &change(scale::view(&call.resource, live))?, live)?
+        }
         _ => change(live.clone())?,
     }))
 }
@@ -88,7 +97,8 @@ pub fn plan<'a>(
     options: &Options,
     wanted: impl FnOnce(&Value) -> Result<Wanted<'a>>,
 ) -> Result<Plan> {
-    let (resource, key) = (call.resource, call.key());
+    let resource = &call.resource;
+    let key = call.key();
     let cached =
         api.cache.read().get(resource, &key).ok_or_else(|| ApiError::not_found(resource, &call.name))?;
     // All that a patch would start from is the name, and so it would erase the rest.
@@ -96,43 +106,40 @@ pub fn plan<'a>(
         let why = "what is stored of it cannot be read, so it can only be replaced or deleted";
         return Err(ApiError::unprocessable(format_args!("{} {:?}: {why}", resource.kind, call.name)));
     }
-    let stored = cached.value();
-    let allows =
-        |stored: Option<&Value>, object: &Value| auth::may_write(&api.cache.read(), call, stored, object);
+    let stored = resource.to_served(cached.value());
     let Revised { mut object, warnings, is_change } =
-        revise(call, options, Some(&stored), wanted(&stored)?, allows)?;
-    if !is_change {
+        revise(api, call, options, Some(&stored), wanted(&stored)?)?;
+    // A write that changes nothing is how an object is moved to the version that its kind is now stored in.
+    let is_in_old_version = || {
+        resource.conversion.is_some()
+            && resource.to_stored(stored.clone())["apiVersion"] != cached.value()["apiVersion"]
+    };
+    if !is_change && !is_in_old_version() {
         return Ok(Plan::keep(object).with_warnings(warnings));
-    }
-    let mut txn = Txn::default();
-    if object["spec"] != stored["spec"] {
-        txn = guards::policy::enforce(txn, &api.cache.read(), call, &mut object, Some(&stored))?;
-    }
-    let changes_spec = object["spec"] != stored["spec"];
-    if resource.is_own() && changes_spec {
-        object["metadata"]["generation"] =
-            (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
     }
     if write::is_released(&object) {
         return Ok(Plan::remove(api, Txn::default(), resource, &cached, object));
     }
+    let mut change = Change {
+        cached: Some(&cached),
+        stored: Some(&stored),
+        ..write::change(api, call, &key, &mut object)
+    };
+    let txn = resource.strategy.guard(Txn::default(), &api.cache.read(), &mut change)?;
+    let turn = change.turn;
+    if resource.has_generation && !intent(call, &object).eq(intent(call, &stored)) {
+        object["metadata"]["generation"] =
+            (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
+    }
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.remove("resourceVersion");
     }
-    if call.subresource.is_none() {
-        txn = guards::volumes::announce_user(txn, resource, &key, &object);
-    }
-    if resource.is::<App>() {
-        txn = guards::host_names_are_free(txn, &api.cache.read(), &api.site, &key, &object, Some(&cached))?;
-    }
-    if resource.is::<Machine>() {
-        txn = guards::host_is_still_lost(txn, &api.cache.read(), &key, &object, &stored)?;
-    }
-    if resource.is::<Volume>() && changes_spec {
-        txn = guards::volumes::growth_fits(txn, &api.cache.read(), &object, &cached)?;
-    }
-    if resource.is::<Placement>() && changes_spec {
-        (txn, _) = guards::claim_fits(txn, &api.cache.read(), &api.runs, &key, &object, Some(&cached))?;
-    }
-    Ok(Plan::put(api, txn, call, &key, Some(&cached), object)?.with_warnings(warnings))
+    Ok(Plan::put(api, txn, call, &key, Some(&cached), object)?.with_warnings(warnings).with_turn(turn))
+}
+
+/// The parts of an object whose change makes a new generation.
+fn intent<'a>(call: &Call, object: &'a Value) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    let has_status = call.resource.has(Subresource::Status);
+    let fields = object.as_object().into_iter().flatten();
+    fields.filter(move |(name, _)| *name != "metadata" && !(has_status && *name == "status"))
 }

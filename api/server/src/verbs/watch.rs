@@ -10,6 +10,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use futures::stream;
 use hearth_store::Revision;
 use http::StatusCode;
@@ -17,15 +18,16 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::json_response;
 use super::read::be_as_new_as;
-use crate::Api;
+use crate::api::Api;
 use crate::cache::{Event, Expired, Object, Topic};
-use crate::catalog::Resource;
 use crate::error::{ApiError, Result};
-use crate::request::{Call, Query};
+use crate::query::Query;
+use crate::registry::Resource;
+use crate::request::Call;
 use crate::selector::Selector;
 use crate::wire::form::Form;
+use crate::wire::json_response;
 
 const DEFAULT_SECONDS: u32 = 3600;
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
@@ -50,19 +52,26 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Re
             be_as_new_as(api, version).await?;
             let state = api.cache.read();
             let is_wanted = is_streaming_list || query.text("sendInitialEvents").is_none();
-            let existing =
-                state.table(call.resource).objects().filter(|object| is_wanted && selector.matches(object));
+            let existing = state
+                .table(call.resource.source())
+                .objects()
+                .filter(|object| is_wanted && selector.matches(object));
             let objects = existing.cloned().collect::<Vec<_>>().into_iter();
             (state.revision, Step::Existing { objects, marks_end: is_streaming_list })
         }
     };
     let (topic, changes) =
-        selector.topic(call.resource).map(|topic| api.cache.subscribe_to(call.resource, topic)).unzip();
+        selector.topic().map(|topic| api.cache.subscribe_to(call.resource.source(), topic)).unzip();
     let watcher = Watcher {
-        changes: changes.unwrap_or_else(|| api.cache.subscribe(call.resource)),
+        changes: changes.unwrap_or_else(|| api.cache.subscribe(call.resource.source())),
         topic,
         api: api.clone(),
-        resource: call.resource,
+        resource: call.resource.clone(),
+        definition_changes: call
+            .resource
+            .definition
+            .as_ref()
+            .map(|definition| api.cache.subscribe(&definition.kind)),
         selector,
         form,
         step,
@@ -91,7 +100,9 @@ enum Step {
 
 struct Watcher {
     api: Arc<Api>,
-    resource: &'static Resource,
+    resource: Arc<Resource>,
+    /// For a kind that a user has defined.
+    definition_changes: Option<watch::Receiver<()>>,
     selector: Selector,
     form: Form,
     changes: watch::Receiver<()>,
@@ -133,6 +144,13 @@ impl Watcher {
 
     async fn follow(&mut self, lines: &mut Vec<u8>) {
         self.changes.mark_unchanged();
+        self.definition_changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
+        // Before the events are read, so that none from before the change is left out.
+        let is_redefined = self
+            .resource
+            .definition
+            .as_ref()
+            .is_some_and(|definition| !definition.is_current(&self.api.cache.read()));
         let events = match self.advance() {
             Ok(events) => events,
             Err(Expired(floor)) => {
@@ -153,11 +171,12 @@ impl Watcher {
             }
             self.next_bookmark = now + BOOKMARK_INTERVAL;
         }
-        if now >= self.deadline || self.api.cache.is_cut_off() {
+        if now >= self.deadline || (is_redefined && events.is_empty()) || self.api.cache.is_cut_off() {
             self.step = Step::Ended;
         } else if events.is_empty() && lines.is_empty() {
             tokio::select! {
                 _ = self.changes.changed() => {}
+                Some(_) = OptionFuture::from(self.definition_changes.as_mut().map(watch::Receiver::changed)) => {}
                 () = sleep_until(self.deadline.min(self.next_bookmark)) => {}
             }
         }
@@ -171,7 +190,7 @@ impl Watcher {
         if let Some(topic) = &self.topic {
             self.cursor = self.cursor.max(topic.quiet_through(state.revision));
         }
-        for event in state.table(self.resource).events_after(self.cursor)? {
+        for event in state.table(self.resource.source()).events_after(self.cursor)? {
             if (burst.len() >= BURST || bytes >= BURST_BYTES) && event.revision != self.cursor {
                 return Ok(burst);
             }
@@ -197,12 +216,12 @@ impl Watcher {
 
     fn send(&mut self, kind: &str, object: Bytes, lines: &mut Vec<u8>) {
         let with_columns = !std::mem::replace(&mut self.has_sent_columns, true);
-        line(kind, &self.form.single(self.resource, object, with_columns), lines);
+        line(kind, &self.form.single(&self.resource, object, with_columns), lines);
     }
 
     fn bookmark(&self, mut metadata: Value, lines: &mut Vec<u8>) {
         metadata["resourceVersion"] = self.cursor.to_string().into();
-        line("BOOKMARK", &self.form.marker(self.resource, &metadata), lines);
+        line("BOOKMARK", &self.form.marker(&self.resource, &metadata), lines);
     }
 }
 

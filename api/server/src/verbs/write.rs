@@ -3,21 +3,21 @@
 
 use axum::response::Response;
 use hearth_store::{Commit, Txn};
-use hearth_types::{Host, limits};
-use http::{HeaderValue, StatusCode, header};
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use hearth_types::limits;
+use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{json_response, scale};
-
-use crate::cache::{Key, Object};
-use crate::catalog::{Resource, Subresource};
+use super::scale;
+use crate::api::Api;
+use crate::cache::Object;
 use crate::error::{ApiError, Result};
-use crate::guards::Ticket;
-use crate::request::{Call, Verb};
+use crate::names::Key;
+use crate::registry::{Change, Resource, Style, Turn};
+use crate::request::Call;
+use crate::verb::{Subresource, Verb};
 use crate::wire::form::Form;
-use crate::wire::raw;
-use crate::{Api, audit, layout, ownership};
+use crate::wire::{add_warning, json_response};
+use crate::{audit, layout, ownership, raw};
 
 /// What a user may still add to an object while the disk is full: enough to scale it, suspend it or mend a field.
 const SMALL_GROWTH: usize = 1024;
@@ -28,7 +28,7 @@ pub const SERVER_FIELDS: [&str; 5] =
 
 /// Checks that a body is of the kind and in the namespace that the URL names, and fills in what it leaves out.
 pub fn identify(call: &Call, object: &mut Value) -> Result<()> {
-    let resource = call.resource;
+    let resource = &call.resource;
     if !object["metadata"].is_object() && !object["metadata"].is_null() {
         return Err(ApiError::bad_request("metadata must be a map"));
     }
@@ -51,7 +51,7 @@ pub fn identify(call: &Call, object: &mut Value) -> Result<()> {
     if !call.name.is_empty() {
         agree("name", &mut object["metadata"]["name"], &call.name)?;
     }
-    if resource.is_own() && object["spec"].is_null() {
+    if resource.style == Style::Hearth && object["spec"].is_null() {
         object["spec"] = json!({});
     }
     Ok(())
@@ -64,12 +64,12 @@ pub fn check_preconditions(call: &Call, wanted: &Value, stored: &Value) -> Resul
     };
     if differs("uid") {
         let why = format_args!("its UID is {}, not {}", stored["metadata"]["uid"], wanted["uid"]);
-        return Err(ApiError::conflict(call.resource, &call.name, why));
+        return Err(ApiError::conflict(&call.resource, &call.name, why));
     }
     if differs("resourceVersion") {
         let why =
             "the object has been modified; please apply your changes to the latest version and try again";
-        return Err(ApiError::conflict(call.resource, &call.name, why));
+        return Err(ApiError::conflict(&call.resource, &call.name, why));
     }
     Ok(())
 }
@@ -79,11 +79,26 @@ pub fn is_released(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null() && object["metadata"]["finalizers"][0].is_null()
 }
 
+/// For the guard of a new object.
+pub fn change<'a>(api: &'a Api, call: &'a Call, key: &'a Key, object: &'a mut Value) -> Change<'a> {
+    Change {
+        identity: &call.identity,
+        kind: &call.resource,
+        subresource: call.subresource,
+        key,
+        cached: None,
+        stored: None,
+        object,
+        settings: &api.settings,
+        turn: None,
+    }
+}
+
 /// What a write is to do, and what to answer.
 pub struct Plan {
     /// `None` if the store already has it this way.
     txn: Option<Txn>,
-    ticket: Option<Ticket>,
+    turn: Option<Box<dyn Turn>>,
     written: Written,
 }
 
@@ -104,7 +119,7 @@ impl Plan {
     pub fn keep(object: Value) -> Self {
         Self {
             txn: None,
-            ticket: None,
+            turn: None,
             written: Written { object, warnings: Vec::new(), effect: Effect::Kept },
         }
     }
@@ -116,8 +131,10 @@ impl Plan {
         call: &Call,
         key: &Key,
         stored: Option<&Object>,
-        mut object: Value,
+        object: Value,
     ) -> Result<Self> {
+        let resource = call.resource.source();
+        let mut object = to_stored(resource, object, stored);
         let mut json = raw::encode(&object);
         // The record is not worth a refusal to those who do not apply.
         let has_applier = |list: &Vec<Value>| list.iter().any(|entry| entry["operation"] == "Apply");
@@ -144,30 +161,20 @@ impl Plan {
         if let Some(stored) = stored {
             object["metadata"]["resourceVersion"] = stored.revision.to_string().into();
         }
-        let path = layout::object_key(call.resource.source(), key);
-        let value = api.layout.encode(call.resource, key, json)?;
+        let path = layout::object_key(resource, key);
+        let value = api.layout.encode(resource, key, json)?;
         let txn = txn.check(&path, stored.map(|stored| stored.revision)).put(path, value);
         let effect = if stored.is_none() { Effect::Created } else { Effect::Kept };
-        Ok(Self { txn: Some(txn), ticket: None, written: Written { object, warnings: Vec::new(), effect } })
+        Ok(Self { txn: Some(txn), turn: None, written: Written { object, warnings: Vec::new(), effect } })
     }
 
     pub fn remove(api: &Api, txn: Txn, resource: &Resource, stored: &Object, object: Value) -> Self {
         let path = layout::object_key(resource, &stored.key);
-        let mut txn = txn.check(&path, Some(stored.revision)).delete(path);
-        if resource.is::<Host>() {
-            txn = txn.delete(layout::host_guard(stored.key.name()));
-        }
-        if resource.is::<hearth_types::Volume>() {
-            txn = crate::guards::deleted_volumes::keep_data(txn, &api.cache.read(), stored);
-        }
-        if resource.is::<Namespace>() {
-            txn = txn
-                .delete(layout::zone_key(stored.key.name()))
-                .delete(layout::volume_guard(stored.key.name()));
-        }
+        let txn = txn.check(&path, Some(stored.revision)).delete(path);
+        let txn = resource.strategy.on_removal(txn, &api.cache.read(), stored);
         Self {
             txn: Some(txn),
-            ticket: None,
+            turn: None,
             written: Written { object, warnings: Vec::new(), effect: Effect::Removed },
         }
     }
@@ -177,9 +184,24 @@ impl Plan {
         self
     }
 
-    pub fn with_ticket(self, ticket: Option<Ticket>) -> Self {
-        Self { ticket, ..self }
+    pub fn with_turn(self, turn: Option<Box<dyn Turn>>) -> Self {
+        Self { turn, ..self }
     }
+}
+
+/// A write that leaves the spec alone also keeps the fields of it that its own version does not show.
+fn to_stored(resource: &Resource, object: Value, stored: Option<&Object>) -> Value {
+    let Some(stored) = stored.filter(|_| resource.conversion.is_some()) else {
+        return resource.to_stored(object);
+    };
+    let mut stored = stored.value();
+    let keeps_spec =
+        object.get("spec").is_some_and(|spec| *spec == resource.to_served(stored.clone())["spec"]);
+    let mut object = resource.to_stored(object);
+    if keeps_spec && stored.get("spec").is_some() {
+        object["spec"] = stored["spec"].take();
+    }
+    object
 }
 
 pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<Plan>) -> Result<Written> {
@@ -188,8 +210,8 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
     let mut is_current = false;
     loop {
         match plan() {
-            Ok(Plan { txn: Some(txn), ticket, mut written }) if !dry_run => {
-                let outcome = send(api, txn, ticket).await;
+            Ok(Plan { txn: Some(txn), turn, mut written }) if !dry_run => {
+                let outcome = send(api, txn, turn).await;
                 api.store_health.note(&outcome);
                 match outcome? {
                     Commit::Done(revision) => {
@@ -207,7 +229,7 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
             }
             answer if is_current => return answer.map(|plan| plan.written),
             unproven => {
-                // Others may be waiting for its ticket.
+                // Others may be waiting for its turn.
                 drop(unproven);
                 api.cache.catch_up().await?
             }
@@ -216,12 +238,12 @@ pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<P
     }
 }
 
-async fn send(api: &Api, txn: Txn, ticket: Option<Ticket>) -> hearth_store::Result<Commit> {
-    let Some(ticket) = ticket else { return api.store.commit(txn).await };
-    ticket.wait_for_turn().await;
+async fn send(api: &Api, txn: Txn, turn: Option<Box<dyn Turn>>) -> hearth_store::Result<Commit> {
+    let Some(mut turn) = turn else { return api.store.commit(txn).await };
+    turn.wait().await;
     let outcome = api.store.commit(txn).await?;
     if let Commit::Done(_) = outcome {
-        ticket.committed();
+        turn.committed();
     }
     Ok(outcome)
 }
@@ -230,26 +252,23 @@ impl Written {
     pub fn into_response(self, call: &Call, form: Form) -> Response {
         let code = if self.effect == Effect::Created { StatusCode::CREATED } else { StatusCode::OK };
         let body = if call.subresource == Some(Subresource::Scale) {
-            scale::view(&self.object).to_string().into()
+            scale::view(&call.resource, &self.object).to_string().into()
         } else if call.verb == Verb::Delete
             && self.effect == Effect::Removed
-            && !call.resource.is::<ServiceAccount>()
+            && !call.resource.returns_deleted
         {
             let uid = &self.object["metadata"]["uid"];
             let details = json!({"name": call.name, "group": call.resource.group, "kind": call.resource.plural, "uid": uid});
             json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", "details": details}).to_string().into()
         } else {
-            form.single(call.resource, raw::encode(&self.object).into(), true)
+            form.single(&call.resource, raw::encode(&self.object).into(), true)
         };
         let mut response = json_response(code, body);
         response
             .extensions_mut()
             .insert(audit::Written(self.object["metadata"]["name"].as_str().unwrap_or_default().into()));
         for warning in self.warnings {
-            let warning = format!("299 - \"{}\"", warning.replace('\\', "\\\\").replace('"', "\\\""));
-            response
-                .headers_mut()
-                .extend(HeaderValue::try_from(warning).map(|value| (header::WARNING, value)));
+            add_warning(&mut response, &warning);
         }
         response
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
-use hearth_types::manifest::{Budget, Exhausted};
+use hearth_types::manifest::Budget;
 use hearth_types::{limits, manifest};
 use http::{HeaderMap, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -16,7 +16,8 @@ use serde_json::Value;
 use super::protobuf;
 use crate::auth::Identity;
 use crate::error::{ApiError, Result};
-use crate::request::Query;
+use crate::query::Query;
+use crate::registry::Resource;
 
 pub const JSON: &str = "application/json";
 pub const APPLY: &str = "application/apply-patch+yaml";
@@ -34,10 +35,6 @@ pub async fn drain(body: Body) {
 pub fn late(deadline: Duration) -> ApiError {
     let message = format!("the body did not arrive within {deadline:?}");
     ApiError::new(http::StatusCode::REQUEST_TIMEOUT, "Timeout", message)
-}
-
-pub fn too_many_parts(exhausted: Exhausted) -> ApiError {
-    ApiError::too_large(format_args!("the request is refused: {exhausted}"))
 }
 
 pub struct Payload {
@@ -86,8 +83,9 @@ impl Payload {
     }
 
     /// A status that Hearth writes can have several copies of what a user sent.
-    pub fn sent_by(self, identity: &Identity) -> Self {
-        if identity.is_ours() { Self { tree_bytes: limits::MANIFEST_TREE_BYTES, ..self } } else { self }
+    pub fn sent_by(self, identity: &Identity, resource: &Resource) -> Self {
+        let tree_bytes = if identity.is_ours() { limits::MANIFEST_TREE_BYTES } else { resource.tree_bytes };
+        Self { tree_bytes, ..self }
     }
 
     pub fn validated_as(mut self, query: &Query) -> Self {
@@ -155,7 +153,7 @@ impl Payload {
         let budget = Budget::new(self.tree_bytes);
         let parsed =
             manifest::Json::parse(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes), &budget);
-        budget.spend(0).map_err(too_many_parts)?;
+        budget.spend(0).map_err(ApiError::too_many_parts)?;
         match parsed {
             Ok(manifest::Json { value, .. }) if manifest::depth(&value) > limits::NESTING => Err(too_deep()),
             Ok(manifest::Json { value, duplicates }) => self.judge_duplicates(duplicates).map(|()| value),

@@ -11,12 +11,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::raw::Members;
-use super::table::Column;
 use crate::cache::Object;
-use crate::catalog::{Nature, Resource, pod};
 use crate::error::{ApiError, Result};
-use crate::request::Query;
+use crate::query::Query;
+use crate::raw::Members;
+use crate::registry::{Column, Resource};
 
 const META_VERSION: &str = "meta.k8s.io/v1";
 /// A list is sent in pieces of about this size, and is never in memory whole.
@@ -87,21 +86,21 @@ impl Form {
     /// An object that has nothing but metadata, as a bookmark does.
     pub fn marker(self, resource: &Resource, metadata: &Value) -> Bytes {
         let (api_version, kind) = match self {
-            Self::Whole => (resource.api_version(), resource.kind.as_str()),
+            Self::Whole => (resource.api_version(), &*resource.kind),
             Self::Metadata => (META_VERSION.into(), "PartialObjectMetadata"),
             Self::Table(_) => (META_VERSION.into(), "Table"),
         };
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string().into()
     }
 
-    pub fn list(self, resource: &'static Resource, metadata: &Value, objects: Vec<Arc<Object>>) -> Body {
+    pub fn list(self, resource: Arc<Resource>, metadata: &Value, objects: Vec<Arc<Object>>) -> Body {
         let (api_version, kind, items) = match self {
-            Self::Whole => (resource.api_version(), format!("{}List", resource.kind), r#""items""#.into()),
+            Self::Whole => (resource.api_version(), resource.list_kind.clone(), r#""items""#.into()),
             Self::Metadata => (META_VERSION.into(), "PartialObjectMetadataList".into(), r#""items""#.into()),
             Self::Table(_) => (
                 META_VERSION.into(),
                 "Table".into(),
-                format!(r#""columnDefinitions":{},"rows""#, definitions(resource)),
+                format!(r#""columnDefinitions":{},"rows""#, definitions(&resource)),
             ),
         };
         let head =
@@ -115,7 +114,7 @@ impl Form {
                     return Some(chunk);
                 };
                 chunk.extend((index > 0).then_some(b','));
-                chunk.extend_from_slice(&self.item(resource, &object.json));
+                chunk.extend_from_slice(&self.item(&resource, &object.json));
             }
             // With room for the object that takes it past the mark.
             pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
@@ -125,11 +124,12 @@ impl Form {
     }
 
     fn item(self, resource: &Resource, json: &Bytes) -> Bytes {
-        let (object, is_view) = (|| shown(resource, json), matches!(resource.nature, Nature::Pod));
+        let object = || shown(resource, json);
+        let is_converted = resource.conversion.is_some();
         match self {
-            Self::Whole if is_view => object().to_string().into(),
+            Self::Whole if is_converted => object().to_string().into(),
             Self::Whole => json.clone(),
-            Self::Metadata if is_view => metadata_of(&object()).to_string().into(),
+            Self::Metadata if is_converted => metadata_of(&object()).to_string().into(),
             Self::Metadata => {
                 let metadata =
                     Members::of(json).unwrap_or_default().get("metadata").map_or("{}", RawValue::get);
@@ -142,8 +142,7 @@ impl Form {
 
 /// An object of the cache, as one of this kind.
 fn shown(resource: &Resource, json: &[u8]) -> Value {
-    let object = serde_json::from_slice(json).unwrap_or_default();
-    if matches!(resource.nature, Nature::Pod) { pod::of(&object) } else { object }
+    resource.to_served(serde_json::from_slice(json).unwrap_or_default())
 }
 
 fn definitions(resource: &Resource) -> Value {

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::body::Payload;
 use super::strategic;
-use crate::catalog::Resource;
 use crate::error::{ApiError, Result};
+use crate::registry::{Resource, Style};
+use crate::schema::Shape;
 
 const MAX_OPERATIONS: usize = 5000;
 
@@ -21,7 +22,7 @@ impl Patch {
     pub fn parse(resource: &Resource, payload: &Payload) -> Result<Self> {
         match payload.media_type.as_str() {
             "application/merge-patch+json" => Ok(Self::Merge(payload.json()?)),
-            "application/strategic-merge-patch+json" if !resource.is_own() => {
+            "application/strategic-merge-patch+json" if resource.style == Style::Kubernetes => {
                 Ok(Self::Strategic(payload.json()?))
             }
             "application/json-patch+json" => {
@@ -37,16 +38,17 @@ impl Patch {
                 Ok(Self::Json(operations))
             }
             other => Err(ApiError::unsupported_media(format_args!(
-                "{resource} cannot be patched with {other}; use application/merge-patch+json, application/apply-patch+yaml or \
-                 application/json-patch+json (with kubectl, --type=merge or --type=json)"
+                "{} cannot be patched with {other}; use application/merge-patch+json, application/apply-patch+yaml or \
+                 application/json-patch+json (with kubectl, --type=merge or --type=json)",
+                resource.names
             ))),
         }
     }
 
-    pub fn apply(&self, mut document: Value) -> Result<Value> {
+    pub fn apply(&self, shape: &Shape, mut document: Value) -> Result<Value> {
         match self {
             Self::Merge(patch) => json_patch::merge(&mut document, patch),
-            Self::Strategic(patch) => strategic::merge(&mut document, patch)?,
+            Self::Strategic(patch) => strategic::merge(shape, &mut document, patch)?,
             Self::Json(operations) => apply_operations(&mut document, operations)?,
         }
         if document.is_object() {
@@ -76,7 +78,7 @@ fn apply_operations(document: &mut Value, operations: &[PatchOperation]) -> Resu
         // A short patch could otherwise double the document, or deepen it, with each operation.
         carried += placed.to_string().len();
         if let PatchOperation::Copy(_) = operation {
-            budget.add_tree(placed).map_err(super::body::too_many_parts)?;
+            budget.add_tree(placed).map_err(ApiError::too_many_parts)?;
         }
         if carried > limits::REQUEST_BYTES {
             return Err(ApiError::too_large("the patch adds, copies and moves more than the limit of 3 MiB"));
@@ -104,7 +106,7 @@ mod tests {
     use super::*;
 
     fn patched(document: Value, operations: Value) -> Result<Value> {
-        Patch::Json(serde_json::from_value(operations).unwrap()).apply(document)
+        Patch::Json(serde_json::from_value(operations).unwrap()).apply(&Shape::Any, document)
     }
 
     #[test]
@@ -135,8 +137,10 @@ mod tests {
                 Patch::Strategic(value(&mut random, 4)),
             ];
             for patch in patches {
-                let result = patch
-                    .apply(json!({"metadata": value(&mut random, 3), "finalizers": value(&mut random, 2)}));
+                let result = patch.apply(
+                    &Shape::Any,
+                    json!({"metadata": value(&mut random, 3), "finalizers": value(&mut random, 2)}),
+                );
                 assert!(
                     result.as_ref().map_or_else(|error| error.code().is_client_error(), Value::is_object)
                 );

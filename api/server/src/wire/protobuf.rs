@@ -9,10 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use serde_json::{Map, Value};
 
-use super::body::too_many_parts;
-use super::messages::Type::{self, Bool, Bytes, Integer, Json, List, Message, Pairs, Text, Time};
-use super::messages::{Fields, fields_of};
 use crate::error::{ApiError, Result};
+use crate::schema::messages::Type::{self, Bool, Bytes, Integer, Json, List, Message, Pairs, Text, Time};
+use crate::schema::messages::{Fields, fields_of};
 
 #[derive(prost::Message)]
 struct Envelope {
@@ -46,7 +45,7 @@ pub fn decode(body: &[u8], budget: &Budget) -> Result<Value> {
         ApiError::unsupported_media(format_args!("send a {kind} as JSON; it is not read as protobuf"))
     })?;
     let object = message(fields, &raw, budget);
-    budget.spend(0).map_err(too_many_parts)?;
+    budget.spend(0).map_err(ApiError::too_many_parts)?;
     let mut object = object.ok_or_else(malformed)?;
     object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
     Ok(object.into())

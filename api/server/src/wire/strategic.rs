@@ -3,29 +3,27 @@
 use serde_json::{Map, Value};
 
 use crate::error::{ApiError, Result};
+use crate::schema::{Items, Shape};
 
-/// The lists that merge, and the field that identifies an item. With none, the item is its own identity.
-const MERGED_LISTS: [(&str, Option<&str>); 4] = [
-    ("secrets", Some("name")),
-    ("finalizers", None),
-    ("ownerReferences", Some("uid")),
-    ("conditions", Some("type")),
-];
 /// Merging compares every pair of items.
 const MAX_ITEMS: usize = 1000;
 
-pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
+pub fn merge(shape: &Shape, target: &mut Value, patch: &Value) -> Result<()> {
     let Value::Object(patch) = patch else {
         *target = patch.clone();
         return Ok(());
     };
     // Only the lists that this patch has a say in.
-    let is_named = |list: &str| patch.keys().any(|name| name.rsplit('/').next() == Some(list));
+    let mut lists: Vec<(&str, &Items)> = Vec::new();
+    for name in patch.keys().filter_map(|name| name.rsplit('/').next()) {
+        if let Some((_, items)) = merged_list(shape, name)
+            && lists.iter().all(|(known, _)| *known != name)
+        {
+            lists.push((name, items));
+        }
+    }
     let before = Map::from_iter(
-        MERGED_LISTS
-            .iter()
-            .filter(|(list, _)| is_named(list))
-            .filter_map(|(list, _)| Some(((*list).to_owned(), target.get(list)?.clone()))),
+        lists.iter().filter_map(|(list, _)| Some(((*list).to_owned(), target.get(list)?.clone()))),
     );
     let mut fields = match (target.take(), patch.get("$patch").map(Value::as_str)) {
         (Value::Object(fields), None | Some(Some("merge"))) => fields,
@@ -37,17 +35,21 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
         (_, Some(_)) => return Err(ApiError::bad_request("$patch must be merge, replace or delete")),
     };
     for (name, change) in patch.iter().filter(|(name, _)| !name.starts_with('$')) {
-        match (change, list_key(name)) {
+        match (change, merged_list(shape, name)) {
             (Value::Null, _) => drop(fields.remove(name)),
             // There is nothing to replace or delete, and Kubernetes then passes over it.
             _ if change.get("$patch").is_some() && !fields.contains_key(name) => {}
-            (Value::Array(changes), Some(key)) => {
-                merge_list(fields.entry(name).or_insert(Value::Null), changes, key)?
+            (Value::Array(changes), Some((item, key))) => {
+                merge_list(item, fields.entry(name).or_insert(Value::Null), changes, key)?
             }
-            _ => merge(fields.entry(name).or_insert(Value::Null), change)?,
+            _ => merge(
+                shape.field(name).unwrap_or(&Shape::Scalar),
+                fields.entry(name).or_insert(Value::Null),
+                change,
+            )?,
         }
     }
-    for (name, key) in MERGED_LISTS {
+    for (name, key) in lists {
         let Some(Value::Array(items)) = fields.get_mut(name) else { continue };
         let list = |value: Option<&'_ Value>| value.and_then(Value::as_array).cloned();
         let [dropped, order] = ["$deleteFromPrimitiveList", "$setElementOrder"]
@@ -67,7 +69,7 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
 }
 
 /// As Kubernetes has it: the items that the patch names are in its order, and another comes ahead of one of those only if it did `before`.
-fn in_order(items: Vec<Value>, order: &[Value], before: &[Value], key: Option<&str>) -> Vec<Value> {
+fn in_order(items: Vec<Value>, order: &[Value], before: &[Value], key: &Items) -> Vec<Value> {
     let place = |list: &[Value], item: &Value| list.iter().position(|other| same(item, other, key));
     let (mut named, others): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| place(order, item).is_some());
@@ -84,12 +86,19 @@ fn in_order(items: Vec<Value>, order: &[Value], before: &[Value], key: Option<&s
     merged
 }
 
-fn list_key(name: &str) -> Option<Option<&'static str>> {
-    MERGED_LISTS.iter().find(|(list, _)| *list == name).map(|(_, key)| *key)
+/// If the field is a list that merges: the shape of its items, and what identifies one.
+fn merged_list<'a>(shape: &'a Shape, name: &str) -> Option<(&'a Shape, &'a Items)> {
+    match shape.field(name)? {
+        Shape::List(item, key @ (Items::ByValue | Items::ByFields(_))) => Some((item, key)),
+        _ => None,
+    }
 }
 
-fn same(a: &Value, b: &Value, key: Option<&str>) -> bool {
-    key.map_or(a == b, |key| a[key] == b[key])
+fn same(a: &Value, b: &Value, key: &Items) -> bool {
+    match key {
+        Items::ByFields(fields) => fields.iter().all(|field| a[&field.name] == b[&field.name]),
+        Items::Atomic | Items::ByValue => a == b,
+    }
 }
 
 fn check_length(length: usize) -> Result<()> {
@@ -101,7 +110,7 @@ fn check_length(length: usize) -> Result<()> {
     Ok(())
 }
 
-fn merge_list(target: &mut Value, changes: &[Value], key: Option<&str>) -> Result<()> {
+fn merge_list(shape: &Shape, target: &mut Value, changes: &[Value], key: &Items) -> Result<()> {
     let is_replaced = changes.iter().any(|change| change["$patch"] == "replace");
     let mut items = match target.take() {
         Value::Array(items) if !is_replaced => items,
@@ -110,7 +119,7 @@ fn merge_list(target: &mut Value, changes: &[Value], key: Option<&str>) -> Resul
     check_length(items.len().max(changes.len()))?;
     for (index, change) in changes.iter().enumerate() {
         // Or a short patch could have one large item merged again and again.
-        if key.is_some()
+        if matches!(key, Items::ByFields(_))
             && change.get("$patch").is_none()
             && changes[..index]
                 .iter()
@@ -124,7 +133,7 @@ fn merge_list(target: &mut Value, changes: &[Value], key: Option<&str>) -> Resul
                 return Err(ApiError::bad_request("$patch in a list must be replace or delete"));
             }
             (Some("delete"), _) => items.retain(|item| !same(item, change, key)),
-            (_, Some(found)) => merge(&mut items[found], change)?,
+            (_, Some(found)) => merge(shape, &mut items[found], change)?,
             (_, None) => items.push(change.clone()),
         }
     }
@@ -154,7 +163,8 @@ mod tests {
             "data": {"gone": null},
             "labels": {"$patch": "replace", "new": "1"},
         });
-        merge(&mut object, &patch).unwrap();
+        let resource = crate::kinds::of::<hearth_types::App>();
+        merge(resource.shape().field("metadata").unwrap(), &mut object, &patch).unwrap();
         let expected = json!({
             "finalizers": ["c", "b"],
             "ownerReferences": [{"uid": "2", "name": "y", "controller": true}],

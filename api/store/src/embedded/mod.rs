@@ -4,17 +4,15 @@
 //! sync. History lives in memory only, so opening the file counts as a compaction.
 
 mod file;
-mod history;
 
 use std::path::Path;
 use std::thread::JoinHandle;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::file::File;
-use self::history::History;
+use crate::history::{self, History};
 use crate::{Commit, Entry, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
 
 /// The most requests that wait for the thread, and so the most transactions in one sync.
@@ -123,17 +121,7 @@ impl Store for Embedded {
     }
 
     async fn watch(&self, after: Revision) -> Result<Watch> {
-        let watch =
-            stream::try_unfold((self.history.subscribe(), after), |(mut history, after)| async move {
-                let batch = history
-                    .wait_for(|history| history.newest() > after)
-                    .await
-                    .map_err(|_| closed())?
-                    .after(after)?;
-                let reached = batch.revision;
-                Ok(Some((batch, (history, reached))))
-            });
-        Ok(watch.boxed())
+        Ok(history::watch(self.history.subscribe(), after))
     }
 
     async fn compact(&self, revision: Revision) -> Result<()> {

@@ -29,6 +29,8 @@ use crate::{Duration, Outcome, condition};
 
 /// The image that stands for the host's own programs and libraries.
 pub const HOST_IMAGE: &str = "host";
+/// The name of the one container that a Machine has when it is shown as a Pod.
+pub const POD_CONTAINER: &str = "main";
 
 /// The reason of a deleted Machine of which its host could not remove everything.
 pub const TEARDOWN_FAILED: &str = "TeardownFailed";

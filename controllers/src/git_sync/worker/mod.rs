@@ -10,10 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_client::retry::Backoff;
-use hearth_manifests::Kinds;
 use hearth_types::{GitSync, GitSyncStatus};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::live::Live;
 use super::revision::Revision;
@@ -29,9 +28,8 @@ const PAUSE: std::ops::RangeInclusive<Duration> = Duration::from_millis(50)..=Du
 /// `None` if the remote has not changed.
 type Fetch = Result<Option<Fetched>, Trouble>;
 
-struct Worker<'a> {
+struct Worker {
     shared: Arc<Shared>,
-    kinds: &'a Kinds,
     sync: Arc<GitSync>,
     /// Ahead of the one in `sync`, since only this worker writes it.
     status: GitSyncStatus,
@@ -42,10 +40,10 @@ struct Worker<'a> {
     fetching: JoinSet<(Option<String>, Fetch)>,
     next_fetch: Instant,
     refetches: Backoff,
-    candidate: Option<Revision<'a>>,
+    candidate: Option<Revision>,
     /// Why the server would not have the candidate, until it is tried again.
     refused: Option<Trouble>,
-    current: Option<Revision<'a>>,
+    current: Option<Revision>,
     /// At most one, which looks for the last good commit.
     recalling: JoinSet<Option<Fetched>>,
     /// It is tried at most once after each fetch.
@@ -60,17 +58,12 @@ struct Worker<'a> {
 }
 
 pub async fn run(shared: Arc<Shared>, sync: Arc<GitSync>) {
-    let kinds = loop {
-        match Kinds::discover(&shared.client.kube()).await {
-            Ok(kinds) => break kinds,
-            Err(_) => sleep(FIRST_RETRY).await,
-        }
-    };
-    let (mut syncs, mut commits) = (shared.syncs.subscribe(), shared.commits.subscribe());
+    let mut syncs = shared.syncs.subscribe();
+    let mut commits = shared.commits.subscribe();
+    let mut kinds = shared.kinds.clone();
     let status = sync.status.clone().unwrap_or_default();
     let mut worker = Worker {
         shared,
-        kinds: &kinds,
         sync,
         written: status.clone(),
         status,
@@ -121,13 +114,20 @@ pub async fn run(shared: Arc<Shared>, sync: Arc<GitSync>) {
                 worker.hear_of(&finder, &commit);
                 false
             }
+            // The commit may have failed for the want of a kind.
+            Ok(()) = kinds.changed() => {
+                if worker.fetched.as_ref().is_some_and(Result::is_err) {
+                    worker.next_fetch = Instant::now();
+                }
+                false
+            }
             () = worker.live.change() => true,
         };
         next_round = is_news.then_some(earliest).or(next_round);
     }
 }
 
-impl Worker<'_> {
+impl Worker {
     fn is_active(&self) -> bool {
         !self.sync.spec.suspend && self.sync.metadata.deletion_timestamp.is_none()
     }
@@ -200,7 +200,7 @@ impl Worker<'_> {
         if self.current.is_some() {
             return false;
         }
-        self.current = Revision::new(&self.sync, commit, documents, self.kinds).ok();
+        self.current = Revision::new(&self.sync, commit, documents, &self.shared.kinds.borrow()).ok();
         self.is_remembered = false;
         true
     }
@@ -221,13 +221,17 @@ impl Worker<'_> {
         if self.status.commit.replace(commit.clone()).is_none_or(|known| known.id != commit.id) {
             let _ = self.shared.commits.send((self.sync.clone(), commit.id.clone()));
         }
-        (self.candidate, self.fetched) =
-            match documents.and_then(|documents| Revision::new(&self.sync, commit, documents, self.kinds)) {
-                Ok(mut revision) => {
-                    self.current.iter().for_each(|current| revision.learn_from(current));
-                    (Some(revision), Some(Ok(listing)))
-                }
-                Err(trouble) => (None, Some(Err(trouble))),
-            };
+        let kinds = self.shared.kinds.borrow().clone();
+        match documents.and_then(|documents| Revision::new(&self.sync, commit, documents, &kinds)) {
+            Ok(mut revision) => {
+                self.current.iter().for_each(|current| revision.learn_from(current));
+                self.candidate = Some(revision);
+                self.fetched = Some(Ok(listing));
+            }
+            Err(trouble) => {
+                self.candidate = None;
+                self.fetched = Some(Err(trouble));
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use hearth_client::write;
+use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::labels::SYNC_FINALIZER;
 use hearth_types::{GitSync, GitSyncStatus, Outcome};
@@ -25,7 +26,7 @@ const INPUTS: [&str; 3] = ["ConfigMap", "Secret", "Image"];
 const SETTLING: Duration = Duration::from_millis(300);
 const NAMES_IN_AN_EVENT: usize = 5;
 
-impl<'a> Worker<'a> {
+impl Worker {
     pub async fn round(&mut self) {
         let start = Instant::now();
         if self.next_try.take_if(|due| *due <= start).is_some() {
@@ -115,7 +116,7 @@ impl<'a> Worker<'a> {
         self.refused.clone()
     }
 
-    async fn rehearse(&mut self, candidate: &mut Revision<'a>) -> Result<(), Trouble> {
+    async fn rehearse(&mut self, candidate: &mut Revision) -> Result<(), Trouble> {
         let account = Account::of(&self.sync, &self.shared.client).await?;
         self.live.cover(candidate, &account).await?;
         let ids = apply::differing(candidate, &self.live);
@@ -123,7 +124,7 @@ impl<'a> Worker<'a> {
         apply::rehearse(candidate, &ids, &mut self.live, &account).await
     }
 
-    async fn converge(&mut self, current: &mut Revision<'a>, changed: &mut Vec<Id>) -> Result<(), Trouble> {
+    async fn converge(&mut self, current: &mut Revision, changed: &mut Vec<Id>) -> Result<(), Trouble> {
         let source = Some(memory::source_of(&self.sync));
         let is_new_commit = self.status.revision.as_ref() != Some(&current.commit.id);
         if !self.live.covers(current) || !apply::differing(current, &self.live).is_empty() {
@@ -160,13 +161,13 @@ impl<'a> Worker<'a> {
         if is_new_commit {
             self.status.revision = Some(current.commit.id.clone());
             self.status.merges_lists = true;
-            self.status.applied_at = Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time);
+            self.status.applied_at = Timestamp::from_second(clock::now().as_second()).ok().map(Time);
         }
         Ok(())
     }
 
     /// Adds a revision's objects to the inventory, with the UIDs of those that have been applied.
-    fn list(&mut self, revision: &Revision<'a>) {
+    fn list(&mut self, revision: &Revision) {
         let mut entries =
             BTreeMap::from_iter(self.status.inventory.drain(..).map(|entry| (Id::of(&entry), entry)));
         for (id, wanted) in &revision.objects {
@@ -178,7 +179,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Takes what `kept` lacks out of the inventory and, if the spec says so, out of the store.
-    async fn prune(&mut self, kept: Option<&Revision<'a>>) -> Result<(), Trouble> {
+    async fn prune(&mut self, kept: Option<&Revision>) -> Result<(), Trouble> {
         let is_kept = |id: &Id| kept.is_some_and(|kept| kept.objects.contains_key(id));
         if kept.is_some() && !self.sync.spec.prune {
             self.status.inventory.retain(|entry| is_kept(&Id::of(entry)));
@@ -193,7 +194,7 @@ impl<'a> Worker<'a> {
             return Err(Outcome::reconciling("Retrying", "it has been changed meanwhile").into());
         }
         let (account, mut done) = (Account::of(&self.sync, &self.shared.client).await?, Vec::new());
-        let result = prune::remove(stale, &self.sync, self.kinds, &account, &mut done).await;
+        let result = prune::remove(stale, &self.sync, &account, &mut done).await;
         let settled = HashSet::<&Id>::from_iter(done.iter().map(|(id, _)| id));
         self.status.inventory.retain(|entry| !settled.contains(&Id::of(entry)));
         let mut deleted = Vec::new();
@@ -244,7 +245,7 @@ impl<'a> Worker<'a> {
     async fn report(&mut self, Trouble { outcome, failures }: Trouble) -> kube::Result<()> {
         let generation = self.sync.metadata.generation.unwrap_or_default();
         (self.status.observed_generation, self.status.failures) = (generation, failures);
-        self.status.conditions = outcome.conditions(&self.written.conditions, generation, Timestamp::now());
+        self.status.conditions = outcome.conditions(&self.written.conditions, generation, clock::now());
         if self.status == self.written {
             return Ok(());
         }

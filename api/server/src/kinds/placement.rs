@@ -1,0 +1,156 @@
+//! A Placement: the order to one Host to run one Machine, and that Machine's claim on the Host's room.
+
+use hearth_store::Txn;
+use hearth_types::labels::PLACEMENT_FINALIZER;
+use hearth_types::name::Verdict;
+use hearth_types::placement::Load;
+use hearth_types::validation::Problems;
+use hearth_types::{Host, Machine, Placement, PlacementSpec, name};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::admission::Admit;
+use crate::admission::metadata::hold;
+use crate::auth::roles::READ;
+use crate::cache::{Object, State};
+use crate::error::{ApiError, Result};
+use crate::guards::reads::{rewritten, unchanged};
+use crate::guards::{Runs, nodes, policy, volumes, zones};
+use crate::layout;
+use crate::names::{Key, Names};
+use crate::raw::Members;
+use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Turn, Write};
+use crate::verb::Verb;
+
+pub fn resource() -> Resource {
+    Resource {
+        host_field: Some("spec.host"),
+        claim: Some(claim),
+        rights: Rights { view: &[(READ, "placements")], edit: &[], admin: &[] },
+        strategy: Box::new(PlacementStrategy { runs: Runs::default() }),
+        ..Resource::hearth::<Placement>()
+    }
+}
+
+fn claim(placement: &Members<'_>) -> Option<(String, Load)> {
+    let spec: Members<'_> = placement.get("spec")?;
+    Some((spec.get("host")?, Load::of(&spec.get("claim")?)))
+}
+
+impl Admit for Placement {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
+        problems.name("spec.host", &self.spec.host, name::dns_subdomain);
+        match stored {
+            None => problems.within("spec.machine", |problems| self.spec.machine.validate(problems)),
+            Some(stored) => {
+                if (&self.spec.host, &self.spec.machine_uid) != (&stored.spec.host, &stored.spec.machine_uid)
+                    || self.spec.zone != stored.spec.zone
+                {
+                    problems.forbidden("spec", "host, machineUid and zone cannot change");
+                }
+                problems.within("spec.machine", |problems| {
+                    self.spec.machine.validate_change(&stored.spec.machine, problems)
+                });
+            }
+        }
+        if self.metadata.deletion_timestamp.is_none() {
+            hold(&mut self.metadata, PLACEMENT_FINALIZER);
+        }
+    }
+}
+
+struct PlacementStrategy {
+    runs: Runs,
+}
+
+impl Strategy for PlacementStrategy {
+    fn authorise_node(&self, state: &State, request: &NodeRequest<'_>) -> NodeVerdict {
+        match (request.subresource, request.verb) {
+            (None, Verb::List | Verb::Watch) => nodes::if_selects(request, "spec.host"),
+            (None, Verb::Get | Verb::Patch) => {
+                NodeVerdict::hidden_unless(nodes::is_placed_here(state, request))
+            }
+            _ => NodeVerdict::Deny,
+        }
+    }
+
+    fn authorise_write(&self, _: &State, write: &Write<'_>) -> Result<(), String> {
+        let Some(host) = nodes::host_of(write) else { return Ok(()) };
+        let is_own = write.object["spec"]["host"] == host;
+        nodes::changes_only(write, is_own, &["/metadata/finalizers", "/spec/claim/cpu", "/spec/claim/memory"])
+    }
+
+    fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
+        if change.stored.is_some() {
+            if !change.changes_spec() {
+                return Ok(txn);
+            }
+            return claim_fits(txn, state, &self.runs, change.key, change.object, change.cached)
+                .map(|(txn, _)| txn);
+        }
+        let txn = policy::enforce(txn, state, change)?;
+        let (txn, turn) = claim_fits(txn, state, &self.runs, change.key, change.object, None)?;
+        change.turn = turn;
+        zones::assign(txn, state, change.key, change.object)
+    }
+}
+
+/// No Host is oversubscribed, and only a Machine that still waits for a host gets one.
+fn claim_fits(
+    txn: Txn,
+    state: &State,
+    runs: &Runs,
+    key: &Key,
+    placement: &Value,
+    stored: Option<&Object>,
+) -> Result<(Txn, Option<Box<dyn Turn>>)> {
+    let refuse = |why: String| ApiError::conflict(&Names::of::<Placement>(), key.name(), why);
+    let spec = PlacementSpec::deserialize(&placement["spec"]).map_err(ApiError::internal)?;
+    let wanted = Load::of(&spec.claim);
+    let held = stored.and_then(|stored| stored.claim.as_ref()).map(|claim| claim.1);
+    if held.is_some_and(|held| wanted.fits_in(held)) {
+        return Ok((txn, None));
+    }
+
+    let machines = &Names::of::<Machine>();
+    let hosts = &Names::of::<Host>();
+    let machine = state.get(machines, key).ok_or_else(|| refuse("its Machine is gone".into()))?;
+    let typed: Machine = machine.typed()?;
+    if typed.metadata.uid.as_ref() != Some(&spec.machine_uid)
+        || machine.is_deleting
+        || (stored.is_none() && !typed.waits_for_host())
+    {
+        return Err(refuse("its Machine no longer waits for a host".into()));
+    }
+
+    let gone = || refuse(format!("the Host {} is gone", spec.host));
+    let cached =
+        state.get(hosts, &Key::new("", &spec.host)).filter(|host| !host.is_deleting).ok_or_else(gone)?;
+    let host = cached
+        .parsed::<Host>()
+        .filter(|host| host.metadata.uid.as_ref() == Some(&spec.host_uid))
+        .ok_or_else(gone)?;
+    if stored.is_none() && host.spec.unschedulable {
+        return Err(refuse(format!("the Host {} is drained", spec.host)));
+    }
+    if stored.is_none() && host.has_disk_pressure() {
+        return Err(refuse(format!("the disk of the Host {} is nearly full", spec.host)));
+    }
+    let (txn, new_volumes) = match stored {
+        None => volumes::take(txn, state, key, &spec)?,
+        Some(_) => (txn, Load::default()),
+    };
+    let room = host.capacity() - (state.load(&spec.host) - held.unwrap_or_default());
+    if let Some((resource, amount)) = (wanted + new_volumes).shortage(room) {
+        return Err(refuse(format!("the Host {} does not have {amount} {resource} free", spec.host)));
+    }
+    let txn = unchanged(unchanged(txn, machines, &machine), hosts, &cached);
+    // Who holds a Volume is judged on the cache, which a run would let lag.
+    if stored.is_some() || !spec.machine.volumes.is_empty() {
+        return Ok((rewritten(txn, state, &layout::host_guard(&spec.host)), None));
+    }
+    let (txn, ticket) = runs.enter(txn, state, &cached, room, wanted);
+    Ok((txn, Some(Box::new(ticket))))
+}

@@ -1,0 +1,33 @@
+//! A ServiceName: the addresses of an App's ready replicas, for the name servers.
+
+use hearth_types::name::Verdict;
+use hearth_types::validation::Problems;
+use hearth_types::{ServiceName, name};
+
+use crate::admission::Admit;
+use crate::auth::roles::READ;
+use crate::cache::State;
+use crate::registry::{NodeRequest, NodeVerdict, Resource, Rights, Strategy};
+use crate::verb::Verb;
+
+pub fn resource() -> Resource {
+    Resource {
+        rights: Rights { view: &[(READ, "servicenames")], edit: &[], admin: &[] },
+        strategy: Box::new(ServiceNameStrategy),
+        ..Resource::hearth::<ServiceName>()
+    }
+}
+
+impl Admit for ServiceName {
+    const NAME: fn(&str) -> Verdict = name::dns_label;
+
+    fn admit(&mut self, _: Option<&Self>, _: &mut Problems) {}
+}
+
+struct ServiceNameStrategy;
+
+impl Strategy for ServiceNameStrategy {
+    fn authorise_node(&self, _: &State, request: &NodeRequest<'_>) -> NodeVerdict {
+        NodeVerdict::only_if(matches!(request.verb, Verb::List | Verb::Watch))
+    }
+}

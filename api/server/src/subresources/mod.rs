@@ -1,0 +1,62 @@
+//! The parts of objects that lead elsewhere: to a Machine, to the blob store, or to the server's keys.
+
+mod content;
+mod data;
+mod exec;
+mod guest;
+mod locate;
+mod log;
+mod token;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::Response;
+use http::request::Parts;
+
+use crate::api::Api;
+use crate::error::{ApiError, Result};
+use crate::query::Query;
+use crate::request::Call;
+use crate::verb::{Subresource, Verb};
+use crate::verbs;
+use crate::wire::body::Payload;
+
+/// Answers any call that has been authorised. What is about the object itself goes to the verbs.
+pub async fn dispatch(
+    api: &Arc<Api>,
+    call: &Call,
+    query: &Query,
+    head: &Parts,
+    body: &mut Body,
+) -> Result<Response> {
+    verbs::require_served(call)?;
+    let payload = async |body| Payload::read(&head.headers, body, api.limits.client_deadline).await;
+    match call.subresource {
+        None | Some(Subresource::Status | Subresource::Scale) => {
+            verbs::dispatch(api, call, query, head, body).await
+        }
+        Some(Subresource::Log) if call.verb == Verb::Update => {
+            log::keep(api, call, query, payload(body).await?).await
+        }
+        Some(Subresource::Log) => log::stream(api, call, query).await,
+        Some(Subresource::Logs) => log::of_replicas(api, call).await,
+        Some(Subresource::Blobs) => content::transfer(api, call, head, body).await,
+        Some(Subresource::Guest) => guest::relay(api, call, head, body).await,
+        Some(Subresource::Usage) => guest::usage(api, call, query).await,
+        Some(Subresource::Wake) => guest::wake(api, call).await,
+        Some(Subresource::Preview) => guest::preview(api, call, query).await,
+        Some(Subresource::Data) => data::transfer(api, call, query, body).await,
+        Some(Subresource::Token) => {
+            token::issue(api, call, &payload(body).await?.object()?, query.dry_run()?).await
+        }
+        Some(Subresource::Exec) => exec::start(api, call, query, head).await,
+        Some(Subresource::Attach) => Err(ApiError::bad_request(
+            "a Machine's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
+        )),
+        Some(Subresource::PortForward) => Err(ApiError::bad_request(format_args!(
+            "this needs SPDY, which Hearth does not speak; use `hearth port-forward {}`",
+            call.name
+        ))),
+    }
+}
