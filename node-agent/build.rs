@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for input in ["guest/src", "guest/Cargo.toml", "../api/sandbox", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
-    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = env::var("TARGET")?;
     // Beside `debug` and `release`, so that all profiles share one build of it.
     let build = out.ancestors().nth(4).unwrap_or(&out).join("guest-daemon");
     let status = Command::new(env::var("CARGO")?)

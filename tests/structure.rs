@@ -35,7 +35,9 @@ fn the_verbs_the_cache_and_the_wire_name_no_kind() {
     .unwrap();
     for folder in ["verbs", "cache", "wire", "ownership", "discovery"] {
         for (path, code) in sources(&format!("api/server/src/{folder}")) {
-            let found = code.lines().find(|line| kind.is_match(line) && !line.contains("Field::Namespace"));
+            // The store's `Snapshot` is all its records at one revision.
+            let code = code.replace("Field::Namespace", "").replace("hearth_store::Snapshot", "");
+            let found = code.lines().find(|line| kind.is_match(line));
             assert_eq!(found, None, "{}", path.display());
         }
     }
@@ -90,7 +92,16 @@ fn module_of(root: &Path, file: &Path) -> Vec<String> {
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
     let mut circles = Vec::new();
-    for root in ["api/server/src", "api/store/src", "controllers/src"] {
+    for root in [
+        "api/server/src",
+        "api/store/src",
+        "controllers/src",
+        "edge/src",
+        "node-agent/src",
+        "cli/src",
+        "api/client/src",
+        "api/manifests/src",
+    ] {
         let sources = sources(root);
         let parents: BTreeSet<Vec<String>> = sources
             .keys()
@@ -115,4 +126,12 @@ fn no_modules_import_each_other_in_a_circle() {
         }
     }
     assert!(circles.is_empty(), "{}", circles.join("\n"));
+}
+
+#[test]
+fn a_worker_never_asks_which_runtime_it_has() {
+    let runtime = Regex::new(r"(?i)micro_?vm|container|\.vm\b|\bvmm\b").unwrap();
+    for (path, code) in sources("node-agent/src/worker") {
+        assert_eq!(code.lines().find(|line| runtime.is_match(line)), None, "{}", path.display());
+    }
 }

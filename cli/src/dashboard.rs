@@ -38,7 +38,8 @@ fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl Dashboard {
     pub async fn run(self) -> Result<Value> {
-        let (mut stop, cluster) = (StopSignals::listen()?, self.connection.open().await?);
+        let mut stop = StopSignals::listen()?;
+        let cluster = self.connection.open().await?;
         let listener = match self.listen {
             Some(address) => bind(address, "the dashboard", "--listen").await?,
             None => match TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).await {
@@ -48,7 +49,8 @@ impl Dashboard {
                 bound => bound.context("the dashboard cannot listen")?,
             },
         };
-        let (url, own) = (format!("http://{}", listener.local_addr()?), rustix::process::geteuid());
+        let url = format!("http://{}", listener.local_addr()?);
+        let own = rustix::process::geteuid();
         let sudoer =
             std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok()).filter(|_| own.is_root());
         let users = self.allow_user.into_iter().chain([own.as_raw()]).chain(sudoer).collect();

@@ -25,6 +25,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::{Value, json};
 use tokio::runtime;
 
+use self::host::remembered::Flags;
 use self::output::{Done, Failure};
 
 const FAILED: u8 = 1;
@@ -60,6 +61,8 @@ enum Command {
     Up(Box<host::Up>),
     /// Stop this computer's Hearth and its machines; objects and disks are kept
     Down(host::Down),
+    /// Start a Hearth that runs in the background anew, with this program; machines and traffic go on
+    Restart(host::Restart),
     /// Run only the API server and the controllers
     Server(Box<host::Server>),
     /// Join this computer to a cluster, and run machines on it
@@ -147,13 +150,12 @@ enum Command {
     Hold { folder: PathBuf },
     #[command(hide = true, name = hearth_agent::TUNNEL_COMMAND)]
     Tunnel,
+    #[command(hide = true, name = hearth_edge::process::EDGE_COMMAND)]
+    Edge { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
-    let parsed = Arguments::command().try_get_matches();
-    let (name, arguments) = match parsed.and_then(|matches| {
-        Ok((matches.subcommand_name().unwrap_or_default().to_owned(), Arguments::from_arg_matches(&matches)?))
-    }) {
+    let (name, arguments) = match parse(true) {
         Ok(parsed) => parsed,
         Err(error) => return refuse(&error),
     };
@@ -174,11 +176,36 @@ fn main() -> ExitCode {
         Err(error) if is_unread(&error) && name == "logs" => ExitCode::SUCCESS,
         Err(error) if is_unread(&error) => READER_LEFT.into(),
         Err(error) => {
-            let (own_code, failure) = (sandbox::exit_code_of(&error), Failure::of(error));
+            let own_code = sandbox::exit_code_of(&error);
+            let failure = Failure::of(error);
             let code = own_code.unwrap_or_else(|| failure_code(&failure));
             output::finish(&name, Err(failure), code)
         }
     }
+}
+
+/// With the name of the command.
+fn parse(may_recall: bool) -> Result<(String, Arguments), clap::Error> {
+    let mut command = Arguments::command();
+    let matches = command.try_get_matches_from_mut(std::env::args_os())?;
+    let name = matches.subcommand_name().unwrap_or_default().to_owned();
+    let mut arguments = Arguments::from_arg_matches(&matches)?;
+    if let Command::Up(up) = &mut arguments.command
+        && let Some((own, own_matches)) =
+            command.find_subcommand(&name).zip(matches.subcommand_matches(&name))
+    {
+        up.flags = Flags::given(own, own_matches);
+        if up.flags.is_empty() && may_recall {
+            let folder = up.data_folder();
+            let recalled = Flags::recall(&folder)
+                .map_err(|error| command.error(clap::error::ErrorKind::Io, format!("{error:#}")))?;
+            if !recalled.is_empty() {
+                recalled.put_in_force(&folder);
+                return parse(false);
+            }
+        }
+    }
+    Ok((name, arguments))
 }
 
 /// For arguments that do not parse, and for `--help`. Nothing is known of them but their text.
@@ -213,6 +240,7 @@ fn run(command: Command) -> Result<Done> {
     match command {
         Command::Shim { run } => hearth_agent::run_shim(&run).map(|()| Value::Null.into()),
         Command::Tunnel => hearth_agent::run_tunnel().map(|()| Value::Null.into()),
+        Command::Edge { folder } => serve(host::edge::run(folder)),
         Command::Hold { folder } => hearth_agent::rootless::hold(&folder).map(|()| Value::Null.into()),
         Command::Up(up) if up.should_detach() => up.detach().map(Done::from),
         Command::Up(up) => {
@@ -223,6 +251,7 @@ fn run(command: Command) -> Result<Done> {
             let stopped = down.stop_hearth()?;
             ask(stopped.stop_machines())
         }
+        Command::Restart(restart) => restart.run().map(Done::from),
         Command::Server(server) => serve(server.run()),
         Command::Node(node) => serve(node.run()),
         Command::Gateway(gateway) => serve(gateway.run()),

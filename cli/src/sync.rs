@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use hearth_types::condition::Standing;
-use hearth_types::{GitSync, labels, name};
+use hearth_types::{GitSync, Reason, labels, name};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -24,7 +24,8 @@ pub struct Sync {
 
 impl Sync {
     pub async fn run(self) -> Result<Value> {
-        let (cluster, request) = (self.connection.open().await?, Timestamp::now().to_string());
+        let cluster = self.connection.open().await?;
+        let request = Timestamp::now().to_string();
         let patch = Patch::Merge(json!({"metadata": {"annotations": {labels::SYNC_REQUEST: request}}}));
         let sync = cluster
             .hearth
@@ -48,13 +49,14 @@ impl Sync {
         }
         let spinner = output::spinner(format_args!("Fetching the repository of {}", self.name));
         let mut on_wait = output::waiting(&spinner, "Syncing", |reason| {
-            ["DependencyNotReady", "Retrying"].contains(&reason)
+            matches!(reason, Reason::DependencyNotReady | Reason::Retrying)
         });
         let ending = cluster.hearth.until(&sync, |found| {
             let Some(found) = found.filter(|found| found.metadata.deletion_timestamp.is_none()) else {
                 return Some(Ok(None));
             };
-            let (outcome, status) = (found.outcome()?, found.status.as_ref()?);
+            let outcome = found.outcome()?;
+            let status = found.status.as_ref()?;
             // A later request's fetch does for ours too.
             let is_handled = status.handled_request.as_ref() == Some(&request)
                 || status.handled_request.as_ref() == found.request();

@@ -67,8 +67,8 @@ impl Run {
             let Some(task) = found else {
                 return Some(Ok(Err(Coded("not_found", "the Task was deleted".into()))));
             };
-            let (run, outcome) =
-                (task.runs().iter().find(|run| run.request.as_ref() == Some(&request)), task.outcome()?);
+            let run = task.runs().iter().find(|run| run.request.as_ref() == Some(&request));
+            let outcome = task.outcome()?;
             let created =
                 |run: &hearth_types::task::Run| run.machines.len().saturating_sub(run.awaits_machine.into());
             run.into_iter()
@@ -77,7 +77,10 @@ impl Run {
             explain(&outcome);
             // Until ours has begun, a failure is an earlier run's.
             let is_stuck = outcome.standing == Standing::Stalled
-                && task.runs().last().is_none_or(|last| !last.is_over() || last.reason != outcome.reason);
+                && task
+                    .runs()
+                    .last()
+                    .is_none_or(|last| !last.is_over() || last.reason != outcome.reason.as_str());
             match run.filter(|run| run.is_over()) {
                 Some(run) => Some(Ok(Ok(run.clone()))),
                 None => is_stuck.then(|| {

@@ -16,7 +16,7 @@ use hearth_client::write;
 use hearth_types::clock;
 use hearth_types::host::LEASE_DURATION;
 use hearth_types::labels::{HOST_LEASE_NAMESPACE, PROBED_AT};
-use hearth_types::{Host, Outcome};
+use hearth_types::{Host, Outcome, Reason};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -179,11 +179,11 @@ impl Health {
         let message = format!(
             "its agent has been silent for {LEASE_DURATION:?}; start Hearth there, or delete the Host if it will not return"
         );
-        let outcome = Outcome::reconciling(hearth_types::host::UNREACHABLE, message);
+        let outcome = Outcome::reconciling(Reason::Unreachable, message);
         let mut status = host.status.clone().unwrap_or_default();
         status.conditions = outcome.conditions(&status.conditions, status.observed_generation, clock::now());
         write::status(&self.hosts, &host.metadata, &status).await?;
-        self.events.warning(host.object_ref(&()), &outcome.reason, outcome.message);
+        self.events.warning(host.object_ref(&()), outcome.reason.as_str(), outcome.message);
         Ok(())
     }
 }

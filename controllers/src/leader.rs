@@ -44,7 +44,8 @@ fn is_held_by(lease: &Lease, id: &str) -> bool {
 async fn campaign(client: &Client, api: &Api<Lease>, id: &str) -> Lease {
     let named = Config::default().fields(&format!("metadata.name={LEADER}"));
     let mut changes = changes::<Lease>(Api::namespaced(client.clone(), HOST_LEASE_NAMESPACE), named);
-    let (mut seen, mut due) = (None, None);
+    let mut seen = None;
+    let mut due = None;
     loop {
         tokio::select! {
             biased;

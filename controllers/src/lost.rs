@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use hearth_client::events::Recorder;
 use hearth_client::write;
-use hearth_types::machine::{HOST_LOST, Phase};
-use hearth_types::{Host, Machine, MachineStatus, Outcome, Placement, clock};
+use hearth_types::machine::Phase;
+use hearth_types::{Host, Machine, MachineStatus, Outcome, Placement, Reason, clock};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
@@ -65,7 +65,11 @@ impl Controller for Lost {
         // The server takes this only while the Host is still unreachable.
         if let Some(status) = plan(&machine, &placement, clock::now()) {
             write::unless_gone(self.machines.set_status(&machine.metadata, &status).await)?;
-            self.events.warning(machine.object_ref(&()), HOST_LOST, advice(&placement.spec.host));
+            self.events.warning(
+                machine.object_ref(&()),
+                Reason::HostLost.as_str(),
+                advice(&placement.spec.host),
+            );
         }
         Ok(Next::OnChange)
     }
@@ -86,7 +90,7 @@ fn plan(machine: &Machine, placement: &Placement, now: Timestamp) -> Option<Mach
     let mut status = machine.status.clone().unwrap_or_default();
     status.phase = Phase::Lost;
     status.host = Some(placement.spec.host.clone());
-    let outcome = Outcome::reconciling(HOST_LOST, advice(&placement.spec.host));
+    let outcome = Outcome::reconciling(Reason::HostLost, advice(&placement.spec.host));
     status.conditions = outcome.conditions(&status.conditions, status.observed_generation, now);
     Some(status)
 }

@@ -100,7 +100,7 @@ fn status(namespace: &Namespace, remains: &[String]) -> NamespaceStatus {
     let condition = NamespaceCondition {
         type_: "NamespaceContentRemaining".into(),
         status: "True".into(),
-        reason: Some("SomeResourcesRemain".into()),
+        reason: Some(hearth_types::Reason::SomeResourcesRemain.to_string()),
         message: Some(format!("waiting for {}. {advice}", remains.join(" and "))),
         last_transition_time: namespace.metadata.deletion_timestamp.clone(),
     };

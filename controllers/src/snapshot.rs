@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use hearth_client::write;
 use hearth_types::machine::Phase;
-use hearth_types::snapshot::{HOST_DELETED, HOST_LOST, MACHINE_DELETED};
-use hearth_types::{Host, Machine, Outcome, Snapshot, SnapshotStatus};
+use hearth_types::{Host, Machine, Outcome, Reason, Snapshot, SnapshotStatus};
 use kube::{Api, ResourceExt};
 
 use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
@@ -71,7 +70,7 @@ impl Controller for Snapshots {
 
 /// `host` is the one that the Snapshot needs, if that exists.
 fn plan(snapshot: &Snapshot, machine: Option<&Machine>, host: Option<&Host>) -> SnapshotStatus {
-    let outcome = snapshot.outcome().unwrap_or_else(|| Outcome::reconciling("Pending", ""));
+    let outcome = snapshot.outcome().unwrap_or_else(|| Outcome::reconciling(Reason::Pending, ""));
     if snapshot.is_stored() || snapshot.has_failed_for_good() {
         return snapshot.status_with(&outcome);
     }
@@ -81,38 +80,42 @@ fn plan(snapshot: &Snapshot, machine: Option<&Machine>, host: Option<&Host>) -> 
     let is_taken = snapshot.source().is_some();
     let outcome = match host {
         None => Outcome::stalled(
-            HOST_DELETED,
+            Reason::HostDeleted,
             format!(
                 "the Host {host_name} was deleted before it had stored it, and no Machine can start from it"
             ),
         ),
         Some(host) if host.is_unreachable() => Outcome::stalled(
-            HOST_LOST,
+            Reason::HostLost,
             format!(
                 "its host {host_name} is unreachable, and has not stored it yet; it goes on if that returns"
             ),
         ),
         // Its host may still be sending what it packed before the Machine went, and then says so itself.
         Some(_) if !is_taken && !has_machine => Outcome::stalled(
-            MACHINE_DELETED,
+            Reason::MachineDeleted,
             format!("the Machine {} was deleted before it could be saved", snapshot.spec.machine),
         ),
-        Some(_) if ![HOST_LOST, HOST_DELETED].contains(&&*outcome.reason) => outcome,
-        Some(_) if is_taken => Outcome::reconciling("Storing", format!("the host {host_name} is storing it")),
+        Some(_) if ![Reason::HostLost, Reason::HostDeleted].contains(&outcome.reason) => outcome,
+        Some(_) if is_taken => {
+            Outcome::reconciling(Reason::Storing, format!("the host {host_name} is storing it"))
+        }
         Some(_) => taking(host_name),
     };
     snapshot.status_with(&outcome)
 }
 
 fn taking(host: &str) -> Outcome {
-    Outcome::reconciling("Taking", format!("the host {host} is saving it"))
+    Outcome::reconciling(Reason::Taking, format!("the host {host} is saving it"))
 }
 
 fn hand_over(snapshot: &Snapshot, machine: Option<&Machine>) -> SnapshotStatus {
     let name = &snapshot.spec.machine;
     let Some(machine) = machine else {
-        return snapshot
-            .status_with(&Outcome::stalled("MachineNotFound", format!("the Machine {name} does not exist")));
+        return snapshot.status_with(&Outcome::stalled(
+            Reason::MachineNotFound,
+            format!("the Machine {name} does not exist"),
+        ));
     };
     let status = machine.status.as_ref().filter(|status| {
         status.address.is_some() || status.phase.is_finished() || status.phase == Phase::Suspended
@@ -124,10 +127,12 @@ fn hand_over(snapshot: &Snapshot, machine: Option<&Machine>) -> SnapshotStatus {
             omitted_volumes: machine.spec.volumes.iter().map(|mount| mount.name.clone()).collect(),
             ..snapshot.status_with(&taking(host))
         },
-        None if machine.is_stalled() => snapshot
-            .status_with(&Outcome::stalled("MachineNotStarted", format!("the Machine {name} cannot start"))),
+        None if machine.is_stalled() => snapshot.status_with(&Outcome::stalled(
+            Reason::MachineNotStarted,
+            format!("the Machine {name} cannot start"),
+        )),
         None => snapshot.status_with(&Outcome::reconciling(
-            "Pending",
+            Reason::Pending,
             format!("waiting for the Machine {name} to start"),
         )),
     }

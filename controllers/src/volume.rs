@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hearth_client::write;
 use hearth_types::clock;
 use hearth_types::labels::{HAS_VOLUMES, VOLUME_FINALIZER};
-use hearth_types::{DeletedVolume, Host, MachineSpec, Outcome, Placement, Volume, VolumeStatus};
+use hearth_types::{DeletedVolume, Host, MachineSpec, Outcome, Placement, Reason, Volume, VolumeStatus};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 
@@ -15,7 +15,7 @@ use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
 pub fn usable<'a>(name: &str, found: Option<&'a Volume>, spec: &MachineSpec) -> Result<&'a Volume, Outcome> {
     let missing = || {
         Outcome::stalled(
-            "VolumeNotFound",
+            Reason::VolumeNotFound,
             format!("the Volume {name} does not exist; it starts as soon as that is created"),
         )
     };
@@ -25,7 +25,7 @@ pub fn usable<'a>(name: &str, found: Option<&'a Volume>, spec: &MachineSpec) -> 
             let message = format!(
                 "the Volume {name} was made for the isolation {first:?}; keep to that, or copy its files to a new Volume"
             );
-            Err(Outcome::stalled("VolumeIsolation", message))
+            Err(Outcome::stalled(Reason::VolumeIsolation, message))
         }
         _ => Ok(volume),
     }
@@ -146,16 +146,18 @@ fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outco
                 "its data is kept until the finalizer {} is removed",
                 volume.held_by_others().join(" and ")
             );
-            Outcome::reconciling("Terminating", message)
+            Outcome::reconciling(Reason::Terminating, message)
         }
         _ if volume.metadata.deletion_timestamp.is_some() => Outcome::reconciling(
-            "Terminating",
+            Reason::Terminating,
             "it goes once no Machine has it, and its data is kept for 7 days",
         ),
-        (None, Some(machine)) => Outcome::ready("InUse", format!("the Machine {machine} has it{excess}")),
-        (None, None) if volume.host().is_some() => {
-            Outcome::ready("Free", format!("no Machine has it{excess}"))
+        (None, Some(machine)) => {
+            Outcome::ready(Reason::InUse, format!("the Machine {machine} has it{excess}"))
         }
-        (None, None) => Outcome::ready("New", "it is made on the host of its first Machine"),
+        (None, None) if volume.host().is_some() => {
+            Outcome::ready(Reason::Free, format!("no Machine has it{excess}"))
+        }
+        (None, None) => Outcome::ready(Reason::New, "it is made on the host of its first Machine"),
     }
 }

@@ -783,6 +783,10 @@ spec:
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
+              relayKeyDigest:
+                description: The digest of the key that another host's gateway must show to reach its exposed ports. The server sets it.
+                nullable: true
+                type: string
               urls:
                 description: Where the gateway serves it, for its host to put in its status.
                 items:

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use hearth_guest::container::Support;
 use hearth_types::host::{Vmm, VmmName};
-use serde::Serialize;
 
 use crate::cgroup::Cgroup;
+pub use crate::check::{Check, Verdict};
 use crate::programs::is_on_path;
 use crate::{container, disk, files, guest, microvm, network, rootless};
 
@@ -14,42 +14,6 @@ use crate::{container, disk, files, guest, microvm, network, rootless};
 const KERNEL: (u32, u32) = (5, 12);
 /// The magic numbers of overlayfs, NFS, FUSE and CIFS, which cannot hold an overlay's writable layer.
 const UNFIT_FILESYSTEMS: [u32; 4] = [0x794c_7630, 0x6969, 0x6573_5546, 0xff53_4d42];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Ok,
-    /// Machines run, but without something.
-    Warning,
-    Failed,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub verdict: Verdict,
-    pub detail: String,
-    /// A command where there is one. Empty if there is nothing to do.
-    pub fix: String,
-}
-
-impl Check {
-    pub fn passed(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Ok, detail: detail.into(), fix: String::new() }
-    }
-
-    pub fn warning(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Warning, detail: detail.into(), fix: fix.into() }
-    }
-
-    pub fn failed(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Failed, detail: detail.into(), fix: fix.into() }
-    }
-
-    pub fn is_fatal(&self) -> bool {
-        self.verdict == Verdict::Failed
-    }
-}
 
 /// For running machines as the calling user, with this data folder.
 pub fn examine(data_folder: &Path) -> Vec<Check> {
@@ -98,7 +62,8 @@ fn kernel() -> Check {
 }
 
 fn folder(path: &Path) -> Check {
-    let (name, elsewhere) = ("data folder", "choose another with --data-dir");
+    let name = "data folder";
+    let elsewhere = "choose another with --data-dir";
     let nearest = nearest(path);
     let (Ok(kind), Ok(space)) = (rustix::fs::statfs(nearest), rustix::fs::statvfs(nearest)) else {
         return Check::failed(name, format!("cannot look at {}", nearest.display()), elsewhere);

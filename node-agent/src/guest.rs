@@ -1,9 +1,7 @@
 //! A client for one machine's daemon. The workload may have taken the daemon over, so every answer is
 //! bounded, and is only believed about that machine.
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
@@ -20,8 +18,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use crate::ledger::Folder;
-use crate::{random, threads};
+use crate::folder::Folder;
+use crate::{random, sockets, threads};
 
 pub const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
 const SOCKET: &str = "guest.sock";
@@ -70,16 +68,9 @@ pub fn moment() -> Result<Moment> {
     Ok(Moment { unix_micros: Timestamp::now().as_microsecond(), entropy: random::bytes()? })
 }
 
-/// A socket's path is limited to 107 bytes, and a data folder's is not. This one is short while the file is open.
-fn socket_path(folder: &Folder) -> io::Result<(File, String)> {
-    let run = File::open(folder.run())?;
-    let path = format!("/proc/self/fd/{}/{SOCKET}", run.as_raw_fd());
-    Ok((run, path))
-}
-
 /// Makes the socket that a new daemon inherits. It lies outside the container, where the workload cannot connect.
 pub fn listen(folder: &Folder) -> io::Result<UnixListener> {
-    let (_open, path) = socket_path(folder)?;
+    let (_open, path) = sockets::short_path(&folder.run(), SOCKET)?;
     UnixListener::bind(path)
 }
 
@@ -98,8 +89,7 @@ impl Guest {
     }
 
     async fn connect(&self) -> io::Result<UnixStream> {
-        let (_open, path) = socket_path(&self.folder)?;
-        UnixStream::connect(path).await
+        sockets::connect(&self.folder.run(), SOCKET).await
     }
 
     /// Only the daemon, or its VM's shim, holds the listening socket, so this is false exactly when it has ended.

@@ -6,7 +6,6 @@
 //! Doubt never erases. A record that we cannot read in full, damaged or from a newer release, is never taken for a blank one
 //! and never written over. Its machine is not started, and only the deletion of its Machine erases its disk.
 
-use std::fmt;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -15,38 +14,21 @@ use anyhow::{Context, Result, bail};
 use hearth_guest::container::IdMap;
 use hearth_guest::protocol::Exit;
 use hearth_types::Digest;
-use hearth_types::machine::SuspendedBy;
+use hearth_types::machine::{Isolation, SuspendedBy};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::cgroup::Cgroup;
-use crate::disk::Storage;
 use crate::files::{self, Survives};
+use crate::folder::Folder;
 use crate::image::Image;
-use crate::microvm::{Generation, Runner, generation};
-use crate::network::{Policy, Slot};
+use crate::network::{Placed, Policy, Slot};
+use crate::runner::Runner;
 use crate::threads;
+use crate::uid::Uid;
 
-const RECORD: &str = "record.json";
 const SALVAGED_GRACE_SECONDS: u64 = 30;
-
-/// An object's UID, known to be safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Uid(String);
-
-impl Uid {
-    pub fn parse(text: &str) -> Option<Self> {
-        (text.len() == 36 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-'))
-            .then(|| Self(text.into()))
-    }
-}
-
-impl fmt::Display for Uid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// It holds the machine's token, and so has no `Debug`. A field that is added needs a default.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -67,7 +49,7 @@ pub struct Record {
     pub policy: Policy,
     /// The Volumes that it may be writing to.
     pub volumes: Vec<Uid>,
-    /// Its disk has been made, from its Snapshot or for a microVM, and must never be again.
+    /// Its disk has been made, and must never be again. A container of the first release has this only if it came from a Snapshot.
     pub is_restored: bool,
     /// It was last started from the memory of another machine, and may not have taken on its own identity.
     pub is_new_fork: bool,
@@ -81,6 +63,22 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn isolation(&self) -> Isolation {
+        if self.vm.is_some() { Isolation::MicroVM } else { Isolation::Container }
+    }
+
+    pub fn image(&self) -> Result<&Image> {
+        self.image.as_ref().context("its record names no image")
+    }
+
+    pub fn placed(&self) -> Option<Placed> {
+        Some(Placed { namespace: self.namespace.clone(), slot: self.slot?, policy: self.policy.clone() })
+    }
+
+    pub fn slot(&self) -> Result<Slot> {
+        self.slot.context("its record names no address")
+    }
+
     /// Every run is recorded before it begins, and counts as a restart once another is due.
     pub fn has_never_run(&self) -> bool {
         self.life == Life::Due && self.restarts == 0
@@ -103,55 +101,6 @@ pub enum Life {
 pub struct Suspension {
     pub by: SuspendedBy,
     pub at: Timestamp,
-}
-
-/// Where the parts of one machine are.
-#[derive(Clone)]
-pub struct Folder(pub PathBuf);
-
-impl Folder {
-    /// Shared with a container's daemon, and so not to be trusted. For a microVM, a copy of its log.
-    pub fn state(&self) -> PathBuf {
-        self.0.join("state")
-    }
-
-    /// What a container has written.
-    pub fn storage(&self) -> Storage {
-        Storage { home: self.0.clone(), name: "disk" }
-    }
-
-    /// What a microVM has written, or a container whose disk is a plain folder.
-    pub fn disk(&self) -> PathBuf {
-        self.0.join("disk")
-    }
-
-    /// A microVM's writable disk.
-    pub fn vm_disk(&self) -> PathBuf {
-        self.disk().join(generation::DISK)
-    }
-
-    /// What a microVM goes on from. While this exists, no guest may run on its disk.
-    pub fn saved(&self) -> Generation {
-        Generation(self.disk().join("saved"))
-    }
-
-    /// What belongs to one run of its container or VMM.
-    pub fn run(&self) -> PathBuf {
-        self.0.join("run")
-    }
-
-    pub fn record(&self) -> PathBuf {
-        self.0.join(RECORD)
-    }
-
-    /// Whether a workload may have left anything here.
-    fn may_hold_work(&self) -> bool {
-        let is_empty = |folder: &Path| match fs::read_dir(folder) {
-            Ok(mut entries) => entries.next().is_none(),
-            Err(error) => error.kind() == ErrorKind::NotFound,
-        };
-        !is_empty(&self.state()) || !is_empty(&self.disk()) || self.storage().has_limit()
-    }
 }
 
 /// What the ledger has for one machine.
@@ -199,19 +148,25 @@ fn salvage(bytes: &[u8]) -> Record {
     Record::deserialize(&known).unwrap_or_default()
 }
 
+#[derive(Clone)]
 pub struct Ledger {
     root: PathBuf,
 }
 
 impl Ledger {
     pub fn open(agent_folder: &Path) -> Result<Self> {
-        let root = agent_folder.join("machines");
-        files::private_folder(&root)?;
-        Ok(Self { root })
+        let ledger = Self::at(agent_folder);
+        files::private_folder(&ledger.root)?;
+        Ok(ledger)
+    }
+
+    /// For reading only.
+    pub fn at(agent_folder: &Path) -> Self {
+        Self { root: agent_folder.join("machines") }
     }
 
     pub fn folder(&self, uid: &Uid) -> Folder {
-        Folder(self.root.join(&uid.0))
+        Folder(self.root.join(uid.to_string()))
     }
 
     pub fn inspect(&self, uid: &Uid) -> Entry {
@@ -233,7 +188,7 @@ impl Ledger {
             return Entry::Absent;
         }
         let mut remains = salvage(&read.unwrap_or_default());
-        remains.cgroup = remains.cgroup.or_else(|| Cgroup::find(&uid.0, &folder));
+        remains.cgroup = remains.cgroup.or_else(|| Cgroup::find(&uid.to_string(), &folder));
         Entry::Unreadable { why: format!("{} cannot be read ({error})", folder.record().display()), remains }
     }
 
@@ -262,10 +217,11 @@ impl Ledger {
     }
 
     pub async fn save(&self, uid: &Uid, record: &Record) -> Result<()> {
-        let (Folder(folder), bytes) = (self.folder(uid), serde_json::to_vec(record)?);
+        let folder = self.folder(uid);
+        let bytes = serde_json::to_vec(record)?;
         threads::blocking(move || {
-            files::private_folder(&folder)?;
-            files::replace(&folder.join(RECORD), &bytes, 0o600, Survives::PowerLoss)
+            files::private_folder(&folder.0)?;
+            files::replace(&folder.record(), &bytes, 0o600, Survives::PowerLoss)
         })
         .await
     }
@@ -312,13 +268,5 @@ mod tests {
         }
         fs::remove_file(folder.record()).unwrap();
         assert!(ledger.load(&uid).is_err() && ledger.load_all().is_err());
-    }
-
-    #[test]
-    fn a_uid_cannot_name_another_folder() {
-        assert!(Uid::parse("0b1f6f0e-53a4-4b6c-9d0e-7f1a2b3c4d5e").is_some());
-        for bad in ["", "..", "../../../../../../../../../../../etc"] {
-            assert!(Uid::parse(bad).is_none(), "{bad}");
-        }
     }
 }

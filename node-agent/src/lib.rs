@@ -4,30 +4,41 @@
 //! [`ledger`] what exists, checks that against the kernel, and carries on.
 
 mod cgroup;
+mod check;
 mod chores;
-mod container;
+pub mod compression;
+pub mod directory;
 mod disk;
-mod dns;
+mod disk_guard;
 pub mod doctor;
+mod eviction;
 mod files;
+mod folder;
 mod guest;
+mod handle;
 mod host;
 mod image;
 mod ledger;
 mod logs;
-mod machine;
-mod microvm;
 mod network;
+pub mod ports;
 mod programs;
 mod random;
+pub mod resolver;
 pub mod rootless;
+mod runner;
+mod runtime;
 mod service;
 mod snapshot;
+mod snapshotter;
+pub mod sockets;
 mod threads;
+mod uid;
 mod usage;
 mod volume;
+mod worker;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -39,22 +50,24 @@ use hearth_types::{Host, Quantity};
 use ipnet::Ipv4Net;
 use kube::{Api, Resource};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use self::cgroup::Cgroups;
-pub use self::container::Options as ContainerOptions;
-#[doc(hidden)]
-pub use self::dns::fuzz;
+use self::directory::Directory;
+pub use self::eviction::Policy as EvictionPolicy;
+use self::handle::Handles;
 use self::host::{Facts, Registration};
 pub use self::host::{default_name, has_joined};
 use self::image::Images;
-pub use self::image::eviction::Policy as EvictionPolicy;
 use self::ledger::Ledger;
-use self::machine::Presences;
-pub use self::microvm::shim::{SHIM_COMMAND, run as run_shim};
-pub use self::microvm::{Choice as VmmChoice, Options as VmmOptions, last_options as last_vmm_options};
 use self::network::Network;
-pub use self::network::{TUNNEL_COMMAND, run_tunnel};
+pub use self::network::ports::{NAMES_PORT, RELAY_PORT};
+pub use self::network::{Policy, TUNNEL_COMMAND, run_tunnel};
+pub use self::runtime::container::Options as ContainerOptions;
+pub use self::runtime::microvm::shim::{SHIM_COMMAND, run as run_shim};
+pub use self::runtime::microvm::{
+    Choice as VmmChoice, Options as VmmOptions, last_options as last_vmm_options,
+};
+use self::runtime::{container, microvm};
 
 pub struct Config {
     /// The name of this Host.
@@ -77,6 +90,8 @@ pub struct Config {
     pub vmm: VmmOptions,
     pub eviction: EvictionPolicy,
     pub metrics: Arc<parking_lot::Mutex<prometheus_client::registry::Registry>>,
+    /// It is told the address that this host has among its machines.
+    pub own_address: tokio::sync::watch::Sender<Option<Ipv4Addr>>,
     /// A runtime whose threads are on the host's own network. Without root, the agent's are not.
     pub outside: tokio::runtime::Handle,
 }
@@ -87,21 +102,18 @@ struct Node {
     client: Client,
     events: Recorder,
     ledger: Ledger,
+    directory: Directory,
     images: Images,
     disks: Arc<disk::Disks>,
     network: Network,
     cgroups: Cgroups,
-    containers: container::Runtime,
-    microvms: microvm::Runtime,
-    snapshots: snapshot::Shelf,
-    volumes: volume::Volumes,
-    /// More starts at once than this has room for would only make each one slower.
-    starts: Semaphore,
-    /// Told whenever a claim on this host may have gone or shrunk.
-    room_made: tokio::sync::watch::Sender<()>,
+    containers: container::Containers,
+    microvms: microvm::MicroVms,
+    snapshots: snapshot::SnapshotCache,
+    volumes: Arc<volume::Volumes>,
     /// Told when this host has been taken for lost, and is ready again.
     returned: tokio::sync::watch::Sender<()>,
-    presences: Presences,
+    handles: Arc<Handles>,
     outside: tokio::runtime::Handle,
 }
 
@@ -131,22 +143,22 @@ pub async fn run(
     host::check_cluster(&client.kube(), &config, !ledger.uids()?.is_empty()).await?;
     let records = ledger.inspect_all()?;
     let cgroups = Cgroups::open(&config.folder)?;
-    let microvms = microvm::Runtime::open(&config.folder, config.vmm.clone(), &cgroups).await?;
-    let network = Network::open(&config, &records).await?;
+    let microvms = microvm::MicroVms::open(&config.folder, config.vmm.clone(), &cgroups).await?;
+    let network =
+        Network::open(&config, records.iter().filter_map(|(_, record)| record.placed()).collect()).await?;
     let (events, writing) = Recorder::on_host(client.kube(), "node-agent", Some(config.name.clone()));
     let facts = Facts::discover(&config, listener.local_addr()?.port(), network.tunnel_key())?;
     let node = Arc::new(Node {
         images: Images::open(&config.folder, config.insecure_registries).await?,
-        containers: container::Runtime::open(&config.folder, config.containers, &records).await?,
+        containers: container::Containers::open(&config.folder, config.containers, &records).await?,
         disks: disk::Disks::open(&config.folder).await?,
-        snapshots: snapshot::Shelf::open(&config.folder).await?,
-        starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
-        room_made: Default::default(),
+        snapshots: snapshot::SnapshotCache::open(&config.folder).await?,
         returned: Default::default(),
-        volumes: volume::Volumes::open(&config.folder, &records).await?,
+        volumes: volume::Volumes::open(&config.folder, &records).await?.into(),
+        directory: Directory::open(&config.folder, &records)?,
         cgroups,
         microvms,
-        presences: Presences::default(),
+        handles: Arc::default(),
         outside: config.outside,
         name: config.name,
         client,
@@ -169,17 +181,20 @@ pub async fn run(
     tasks.spawn(writing);
     tasks.spawn(registration.maintain());
     tasks.spawn(network::follow_peers(node.clone(), config.advertise));
-    tasks.spawn(snapshot::supervise(node.clone()));
+    tasks.spawn(snapshotter::supervise(node.clone()));
     tasks.spawn(network::follow_services(node.clone()));
     tasks.spawn(volume::supervise(node.clone()));
     tasks.spawn(volume::deleted::supervise(node.clone()));
-    tasks.spawn(disk::guard::run(node.clone()));
-    tasks.spawn(disk::meter::run(node.clone()));
-    tasks.spawn(image::eviction::run(node.clone(), config.eviction));
-    tasks.spawn(machine::supervise(node.clone(), records.into_iter().map(|(uid, _)| uid).collect()));
+    tasks.spawn(disk_guard::pressure::run(node.clone()));
+    tasks.spawn(disk_guard::sizes::run(node.clone()));
+    tasks.spawn(eviction::run(node.clone(), config.eviction));
+    tasks.spawn(worker::supervise(
+        worker::Shared::on(node.clone())?.into(),
+        records.into_iter().map(|(uid, _)| uid).collect(),
+    ));
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
-        result = dns::serve(node.clone()) => result,
+        result = ports::serve_visits(&config.folder, node.handles.clone()) => result,
         result = node.network.repair() => result,
         () = node.microvms.examine(&node.cgroups) => bail!("the search for a VMM ended"),
         result = service::serve(node.clone(), listener, credentials) => result,
@@ -192,12 +207,13 @@ pub async fn down(folder: &Path) -> Result<usize> {
     if !folder.exists() {
         return Ok(0);
     }
-    let (ledger, links) = (Ledger::open(folder)?, network::Links::open()?);
+    let ledger = Ledger::open(folder)?;
+    let links = network::Links::open()?;
     let records = ledger.inspect_all()?;
-    let stop = async |(uid, record): &(ledger::Uid, ledger::Record)| {
-        let was_up = machine::halt(&ledger.folder(uid), record, machine::BRIEF_LINGER, true).await;
-        let unlinked = links.remove(uid).await;
-        unlinked.and(was_up).with_context(|| format!("cannot stop {}/{}", record.namespace, record.name))
+    let stop = async |(uid, record): &(uid::Uid, ledger::Record)| {
+        let halted =
+            runtime::halt(&links, uid, &ledger.folder(uid), record, worker::BRIEF_LINGER, true).await;
+        halted.with_context(|| format!("cannot stop {}/{}", record.namespace, record.name))
     };
     let results = futures::future::join_all(records.iter().map(stop)).await;
     let stopped = results.into_iter().collect::<Result<Vec<bool>>>()?;

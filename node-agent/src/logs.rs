@@ -15,8 +15,9 @@ use hearth_sandbox::log::{Gap, Query};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::folder::Folder;
 use crate::guest::{CopyFailed, Guest};
-use crate::ledger::{Folder, Uid};
+use crate::uid::Uid;
 use crate::{Node, threads};
 
 /// Between two looks at a log that does not grow. It starts short, so that a flood is kept up with.

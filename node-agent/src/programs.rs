@@ -1,6 +1,6 @@
 //! Finds the host's programs. Some live in `sbin`, which the PATH of someone who became root with `su` lacks.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub fn search_path() -> String {
     format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into()))
@@ -8,9 +8,7 @@ pub fn search_path() -> String {
 
 /// With every link resolved.
 pub fn find_program(program: &str) -> Option<PathBuf> {
-    let place =
-        search_path().split(':').map(|folder| Path::new(folder).join(program)).find(|place| place.is_file());
-    place?.canonicalize().ok()
+    which::which_in(program, Some(search_path()), "/").ok()?.canonicalize().ok()
 }
 
 pub fn is_on_path(program: &str) -> bool {

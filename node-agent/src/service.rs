@@ -22,8 +22,8 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::guest::Guest;
-use crate::ledger::Uid;
-use crate::machine::Visit;
+use crate::handle::Visit;
+use crate::uid::Uid;
 use crate::{Node, logs};
 
 const HANDSHAKE_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
@@ -66,13 +66,13 @@ struct Service {
 
 impl Service {
     async fn visit(&self, uid: &str) -> Result<(Guest, Visit), Status> {
-        let presence = self
+        let handle = self
             .node
-            .presences
+            .handles
             .wait_for(&Uid::parse(uid).ok_or_else(|| Status::invalid_argument("that is not a UID"))?)
             .await;
-        let presence = presence.ok_or_else(|| Status::not_found("its host has not taken it up yet"))?;
-        presence.visit().await.ok_or_else(|| Status::failed_precondition("it is not running yet"))
+        let handle = handle.ok_or_else(|| Status::not_found("its host has not taken it up yet"))?;
+        handle.visit().await.ok_or_else(|| Status::failed_precondition("it is not running yet"))
     }
 }
 

@@ -79,7 +79,8 @@ impl<'a> Vm<'a> {
     /// Its files, which is the part that a timing may leave out.
     fn folder(setup: &Setup, from: &Path, start: Start) -> tempfile::TempDir {
         let folder = tempfile::tempdir().unwrap();
-        let (here, toolkit) = (folder.path(), setup.template.join("../.."));
+        let here = folder.path();
+        let toolkit = setup.template.join("../..");
         for (source, name) in
             [(&*toolkit, "kernel"), (&toolkit, "initramfs"), (&setup.template, "image"), (from, "state")]
         {
@@ -95,7 +96,8 @@ impl<'a> Vm<'a> {
     }
 
     fn start(setup: &'a Setup, from: &Path, start: Start) -> Self {
-        let (folder, mut command) = (Self::folder(setup, from, start), Command::new("unshare"));
+        let folder = Self::folder(setup, from, start);
+        let mut command = Command::new("unshare");
         command.arg("--net").current_dir(&folder).stdin(Stdio::null()).stdout(Stdio::null());
         if setup.qemu_arguments.is_empty() {
             command.args(["firecracker", "--api-sock", "api.sock"]);
@@ -144,7 +146,8 @@ impl<'a> Vm<'a> {
     fn start_qemu(&mut self, start: Start) {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (line, (sender, connections)) = (connect(&self.path("line.sock")), tokio::sync::mpsc::channel(1));
+        let line = connect(&self.path("line.sock"));
+        let (sender, connections) = tokio::sync::mpsc::channel(1);
         line.set_nonblocking(true).unwrap();
         runtime.spawn(async {
             mux::open(tokio::net::UnixStream::from_std(line)?, fastrand::u128(..).to_le_bytes(), connections)
@@ -186,7 +189,8 @@ impl<'a> Vm<'a> {
 
     /// A request to Firecracker.
     fn put(&self, method: &str, path: &str, body: Value) {
-        let (mut stream, mut status) = (connect(&self.path("api.sock")), String::new());
+        let mut stream = connect(&self.path("api.sock"));
+        let mut status = String::new();
         stream.write_all(http(method, path, &body).as_bytes()).unwrap();
         BufReader::new(stream).read_line(&mut status).unwrap();
         assert!(status.contains(" 204"), "{path}: {status}");
@@ -212,7 +216,8 @@ impl<'a> Vm<'a> {
     /// A request to the guest's daemon.
     fn ask(&self, method: &str, path: &str, body: Value) {
         use tokio::io::{AsyncReadExt, AsyncWriteExt};
-        let (request, mut answer) = (http(method, path, &body), String::new());
+        let request = http(method, path, &body);
+        let mut answer = String::new();
         if let Some((runtime, line)) = &self.line {
             let (mut ours, theirs) = mux::pair();
             line.blocking_send(theirs).unwrap();
@@ -301,7 +306,8 @@ fn timed_keeping<T>(work: impl FnOnce() -> T) -> (Duration, T) {
 pub fn measure(setup: &Setup) -> Timings {
     // SAFETY: this installs no handler. The shell of an emulated host leaves the signal ignored.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-    let (mut timings, template) = (Timings::default(), &setup.template);
+    let mut timings = Timings::default();
+    let template = &setup.template;
     for _ in 0..setup.rounds {
         timings.cold_boot.push(timed_keeping(|| Vm::start(setup, template, Start::Boot).first_exec()).0);
         timings.first_exec.push(timed_keeping(|| Vm::start(setup, template, Start::Restore).first_exec()).0);

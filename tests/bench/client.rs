@@ -131,9 +131,11 @@ impl Crowd {
     ) -> Vec<Duration> {
         let shared = Arc::new((path.to_owned(), AtomicUsize::new(0), body));
         let work = |client: &Client| {
-            let (client, shared) = (client.clone(), shared.clone());
+            let client = client.clone();
+            let shared = shared.clone();
             tokio::spawn(async move {
-                let ((path, next, body), mut times) = (&*shared, Vec::new());
+                let (path, next, body) = &*shared;
+                let mut times = Vec::new();
                 while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|index| *index < count) {
                     let start = Instant::now();
                     client.try_send("POST", path, body(index)).await.unwrap();

@@ -17,14 +17,17 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 pub fn measure() {
     for command in ["busybox httpd -f -p 8080", "python3 -m http.server 8080"] {
-        let (cluster, folder) = (Cluster::up(Store::Embedded), scratch("project"));
+        let cluster = Cluster::up(Store::Embedded);
+        let folder = scratch("project");
         let deploy = |version: usize| {
-            let (start, page) = (Instant::now(), format!("version {version}."));
+            let start = Instant::now();
+            let page = format!("version {version}.");
             fs::write(folder.join("index.html"), &page).unwrap();
             let mut deploy =
                 cluster.hearth_command(&format!("deploy {} --name web -- {command}", folder.display()));
             let mut deploy = deploy.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-            let (mut answered, mut ended) = (None, None);
+            let mut answered = None;
+            let mut ended = None;
             while answered.is_none() || ended.is_none() {
                 std::thread::sleep(PAUSE);
                 answered = answered.or_else(|| get().ends_with(&page).then(|| start.elapsed()));
@@ -48,7 +51,8 @@ pub fn measure() {
 }
 
 fn get() -> String {
-    let (mut gateway, mut answer) = (TcpStream::connect("127.0.0.1:7080").unwrap(), String::new());
+    let mut gateway = TcpStream::connect("127.0.0.1:7080").unwrap();
+    let mut answer = String::new();
     gateway.write_all(b"GET / HTTP/1.1\r\nHost: web.default.localhost\r\nConnection: close\r\n\r\n").unwrap();
     gateway.read_to_string(&mut answer).unwrap();
     answer

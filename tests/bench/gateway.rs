@@ -21,10 +21,8 @@ pub fn measure() {
     );
     cluster.hearth("rollout status web");
 
-    let (folder, address) = (
-        scratch("nginx").display().to_string(),
-        cluster.kubectl("get machines -o jsonpath={..status.address}"),
-    );
+    let folder = scratch("nginx").display().to_string();
+    let address = cluster.kubectl("get machines -o jsonpath={..status.address}");
     let headers = "proxy_set_header Connection ''; proxy_set_header Host $http_host; proxy_set_header X-Forwarded-Host $http_host; \
                    proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;";
     let config = format!(

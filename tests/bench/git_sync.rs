@@ -15,13 +15,17 @@ const SETTLING: Duration = Duration::from_secs(1);
 
 pub fn measure() {
     for store in [Store::Embedded, Store::Etcd] {
-        let (mut created, mut changed, mut pruned) = (Vec::new(), Vec::new(), Vec::new());
-        let (cluster, repository) = (Cluster::up(store), scratch("repository"));
+        let mut created = Vec::new();
+        let mut changed = Vec::new();
+        let mut pruned = Vec::new();
+        let cluster = Cluster::up(store);
+        let repository = scratch("repository");
         let commit = |count: usize, value: &str| {
             let _ = fs::remove_dir_all(repository.join("deploy"));
             fs::create_dir(repository.join("deploy")).unwrap();
             for index in 0..count {
-                let (metadata, padding) = (format!("metadata: {{name: item-{index}}}"), "x".repeat(500));
+                let metadata = format!("metadata: {{name: item-{index}}}");
+                let padding = "x".repeat(500);
                 let text = match index % 2 {
                     0 => format!(
                         "apiVersion: v1\nkind: ConfigMap\n{metadata}\ndata: {{value: {value}, padding: {padding}}}\n"

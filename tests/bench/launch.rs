@@ -14,7 +14,8 @@ pub const WIDE_RANGE: &str = "--cluster-cidr 10.128.0.0/10";
 impl Cluster {
     /// Gives the time until it said that it was ready. `hearth up` says so once its Host is.
     pub async fn launch(&mut self) -> Duration {
-        let (mut command, start) = (binary(), Instant::now());
+        let mut command = binary();
+        let start = Instant::now();
         command.args(&self.arguments).arg("--json").arg("--data-dir").arg(&self.data);
         let process = self.process.insert(Daemon::spawn(&mut command));
         while !process.log().contains(r#""ready""#) {

@@ -59,7 +59,8 @@ fn main() {
     hearth_proto::tls::install_provider();
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
-    let (names, wanted) = (PARTS.map(|(name, _)| name), env::var(PART).unwrap_or_default());
+    let names = PARTS.map(|(name, _)| name);
+    let wanted = env::var(PART).unwrap_or_default();
     if let Some((_, measure)) = PARTS.iter().find(|(name, _)| *name == wanted) {
         return hearth_testbed::isolated(measure);
     }

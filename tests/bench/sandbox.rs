@@ -9,8 +9,8 @@ const COPY_BYTES: u64 = 2 << 30;
 
 /// Each copy goes to a new name, after the last one has reached the disk.
 pub fn measure() {
-    let (cluster, folder) =
-        (Cluster::up_with(Store::Embedded, "--disk 1Ti"), scratch("copy").display().to_string());
+    let cluster = Cluster::up_with(Store::Embedded, "--disk 1Ti");
+    let folder = scratch("copy").display().to_string();
     cluster.hearth("run --keep --name box");
     run(&["sh", "-c", &format!("head -c {COPY_BYTES} /dev/urandom > {folder}/file")]);
     for (way, arguments) in

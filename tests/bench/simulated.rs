@@ -124,7 +124,8 @@ impl Host {
     async fn report(&self, machine: &str) {
         let status =
             json!({"phase": "Running", "host": self.name, "observedGeneration": 1, "conditions": ready()});
-        let (path, patch) = (format!("{MACHINES}/{machine}/status"), json!({"status": status}).to_string());
+        let path = format!("{MACHINES}/{machine}/status");
+        let patch = json!({"status": status}).to_string();
         while let Err(refusal) = self.client.try_send("PATCH", &path, patch.clone()).await {
             assert!(refusal.contains("TooManyRequests"), "{refusal}");
             tokio::time::sleep(LEASE_RENEWAL / 50).await;

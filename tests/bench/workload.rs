@@ -31,7 +31,8 @@ impl Workload {
     }
 
     pub fn manifest(&self, name: &str) -> String {
-        let (cpu, memory) = ("10m", "32Mi");
+        let cpu = "10m";
+        let memory = "32Mi";
         let spec = match self {
             Self::Pod(image) => json!({
                 "automountServiceAccountToken": false,
@@ -65,7 +66,9 @@ impl Runner {
 
     /// Creates `PREFIX-0` and so on, all at once. Gives the time until all were Ready.
     pub async fn start(&mut self, prefix: &str, count: usize) -> Duration {
-        let (workload, prefix, start) = (self.workload.clone(), format!("{prefix}-"), Instant::now());
+        let workload = self.workload.clone();
+        let prefix = format!("{prefix}-");
+        let start = Instant::now();
         let mut ready = HashSet::new();
         let manifest = {
             let prefix = prefix.clone();

@@ -85,7 +85,8 @@ fn bad_input_is_refused_with_its_field_path_and_nothing_is_stored(store: Store) 
 
 fn writes_have_kubernetes_meaning(store: Store) {
     let cluster = Cluster::server(store);
-    let (api, path) = (cluster.api(), format!("{APPS}/web"));
+    let api = cluster.api();
+    let path = format!("{APPS}/web");
     let mut wanted = app(json!({"resources": {"cpu": 0.5}}));
     wanted["status"] = json!({"readyReplicas": 9});
     let (code, created) = api.send("POST", APPS, &wanted);
@@ -147,7 +148,8 @@ fn pages_of_a_list_show_one_moment(store: Store) {
         api.write("POST", CONFIG_MAPS, labelled(name, tier));
     }
     let list = format!("{CONFIG_MAPS}?labelSelector=tier%20in%20(web)");
-    let (whole, mut page) = (api.items(&list), api.get(&format!("{list}&limit=2")));
+    let whole = api.items(&list);
+    let mut page = api.get(&format!("{list}&limit=2"));
     api.write("DELETE", &format!("{CONFIG_MAPS}/d"), "");
     api.write("PATCH", &format!("{CONFIG_MAPS}/e"), labelled("e", "db"));
     api.write("POST", CONFIG_MAPS, labelled("dd", "web"));

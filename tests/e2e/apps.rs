@@ -29,10 +29,8 @@ crate::on_both_stores!(
 );
 
 fn apply_hello(cluster: &Cluster) -> String {
-    let (manifest, instead) = (
-        include_str!("../../manifests/hello.yaml"),
-        format!("    image: {}\n    isolation: MicroVM\n", cluster.image),
-    );
+    let manifest = include_str!("../../manifests/hello.yaml");
+    let instead = format!("    image: {}\n    isolation: MicroVM\n", cluster.image);
     cluster.apply(if in_microvm() {
         manifest.replace("    image: host\n", &instead)
     } else {
@@ -84,7 +82,8 @@ fn the_hello_app_serves_its_page(store: Store) {
 }
 
 fn a_debian_image_from_a_registry_serves_its_page(store: Store) {
-    let (registry, cluster) = (Registry::start(None), Cluster::up(store));
+    let registry = Registry::start(None);
+    let cluster = Cluster::up(store);
     let image = registry.push_built("debian");
     cluster.apply(app("debian", 2, cluster.filled(json!({"image": image, "port": 80}))));
     cluster.kubectl("wait --for=condition=Ready app/debian --timeout=120s");

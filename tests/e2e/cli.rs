@@ -125,7 +125,8 @@ fn up_says_where_it_is_and_on_ctrl_c_leaves_machines_running() {
     isolated(|| {
         let mut cluster = Cluster::up(Store::Embedded);
         deploy_hello(&cluster);
-        let (processes, mut up) = (servers(), cluster.process.take().unwrap());
+        let processes = servers();
+        let mut up = cluster.process.take().unwrap();
         assert!(up.interrupt().success());
         for words in [
             "https://127.0.0.1:7443",

@@ -114,7 +114,8 @@ fn the_memory_limit_holds(store: Store) {
 }
 
 fn an_image_with_no_libc_runs(store: Store) {
-    let (registry, cluster) = (Registry::start(None), Cluster::up(store));
+    let registry = Registry::start(None);
+    let cluster = Cluster::up(store);
     let command = ["/busybox", "find", "/", "-xdev", "-type", "f", "-size", "+1"];
     assert_eq!(
         cluster.run("static", json!({"image": registry.push_built("static"), "command": command})),

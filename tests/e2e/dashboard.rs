@@ -101,7 +101,8 @@ fn no_other_user_and_no_other_page_can_use_it() {
                 dashboard.wait_until("it listens", |dashboard| serde_json::from_str(&dashboard.log()));
             (ready["url"].as_str().unwrap().to_owned(), dashboard)
         };
-        let ((ours, _first), (shared, _second)) = (start(""), start("--allow-user 4242"));
+        let (ours, _first) = start("");
+        let (shared, _second) = start("--allow-user 4242");
         assert!(ours == "http://127.0.0.1:7090" && shared != ours);
 
         let code = |user: &str, url: &str, headers: &[&str]| {
@@ -129,7 +130,8 @@ fn no_other_user_and_no_other_page_can_use_it() {
                 output(curl.args(upgrade.iter().chain(headers).flat_map(|header| ["-H", header])));
             said[..3].to_owned()
         };
-        let (socket, own) = (format!("{ours}/socket"), format!("Origin: {ours}"));
+        let socket = format!("{ours}/socket");
+        let own = format!("Origin: {ours}");
         assert_eq!(
             [code("0", &ours, &[]), code("4242", &ours, &[]), code("4242", &shared, &[])],
             ["200", "403", "200"]
@@ -166,7 +168,8 @@ fn rates_and_usage_are_streamed_and_never_stored() {
         cluster.create_machine("busy", json!({"command": ["sh", "-c", "while :; do sleep 0.01; done"]}));
         cluster.wait_until("apps", "hello", "Running");
         cluster.wait_for("busy", "Running");
-        let (api, ask) = (cluster.api(), || drop(http_get("http://hello.default.localhost:7080").unwrap()));
+        let api = cluster.api();
+        let ask = || drop(http_get("http://hello.default.localhost:7080").unwrap());
         let version = api.version();
 
         let rate = first_sample(&api, "/traffic", ask, |sample| {

@@ -11,7 +11,8 @@ const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 fn owned(name: &str, owners: &[&Value]) -> Value {
     let reference = |owner: &&Value| {
-        let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+        let name = &owner["metadata"]["name"];
+        let uid = &owner["metadata"]["uid"];
         json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "blockOwnerDeletion": true})
     };
     json!({"metadata": {"name": name, "ownerReferences": owners.iter().map(reference).collect::<Vec<_>>()}})
@@ -24,7 +25,8 @@ fn dependents_follow_their_last_owner_unless_they_are_orphaned() {
         let api = cluster.api();
         let create = |name, owners: &[&Value]| api.write("POST", CONFIG_MAPS, owned(name, owners));
         let names = || cluster.kubectl("get configmaps -o jsonpath={.items[*].metadata.name}");
-        let (a, b) = (create("a", &[]), create("b", &[]));
+        let a = create("a", &[]);
+        let b = create("b", &[]);
         create("grandchild", &[&create("child", &[&a])]);
         create("shared", &[&a, &b]);
         create(

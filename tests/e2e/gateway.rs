@@ -105,8 +105,8 @@ fn it_speaks_http2_and_websockets_streams_and_keeps_connections() {
         assert_eq!(ask(&["--http2", URL])["headers"].get("upgrade"), None);
 
         read_past(&mut open("GET /stream HTTP/1.1"), "first");
-        let (mut socket, mut echo) =
-            (open("GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket"), [0; 4]);
+        let mut socket = open("GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket");
+        let mut echo = [0; 4];
         read_past(&mut socket, "");
         socket.get_mut().write_all(b"ping").and_then(|()| socket.read_exact(&mut echo)).unwrap();
         assert_eq!(&echo, b"PING");
@@ -234,7 +234,8 @@ fn an_idle_app_answers_fifty_first_requests_with_one_resume() {
     let mut app = web(&cluster, 1, "1");
     app["spec"]["suspendAfterIdle"] = json!("3s");
     deploy(&cluster, &app);
-    let (api, name) = (cluster.api(), ask(&[URL])["name"].as_str().unwrap().to_owned());
+    let api = cluster.api();
+    let name = ask(&[URL])["name"].as_str().unwrap().to_owned();
     let asleep = || {
         cluster.kubectl("get app web -o jsonpath={.status.suspendedReplicas},{.status.conditions[0].reason}")
     };
@@ -273,7 +274,8 @@ fn a_guarded_app_that_is_idle_stays_awake_and_guarded_while_the_api_is_away() {
     isolated(|| {
         let mut cluster = Cluster::up(Store::Etcd);
         let mut app = web(&cluster, 1, "1");
-        (app["spec"]["expose"], app["spec"]["suspendAfterIdle"]) = (json!({"auth": "Token"}), json!("1s"));
+        app["spec"]["expose"] = json!({"auth": "Token"});
+        app["spec"]["suspendAfterIdle"] = json!("1s");
         deploy(&cluster, &app);
         let link = cluster.hearth("url web").trim().to_owned();
         eventually("it serves", || try_ask(&[&link]));

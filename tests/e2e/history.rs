@@ -29,7 +29,8 @@ struct Version {
 impl Version {
     fn of(object: &Value) -> Self {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let (metadata, data) = (&object["metadata"], &object["data"]);
+        let metadata = &object["metadata"];
+        let data = &object["data"];
         Self {
             revision: text(&metadata["resourceVersion"]).parse().unwrap(),
             name: text(&metadata["name"]),
@@ -75,8 +76,9 @@ fn attempt(caller: &Caller, method: &str, path: &str, body: impl ToString) -> Op
 }
 
 fn write(kubeconfig: &Path, seed: u64, run: &Run) -> Written {
-    let (caller, mut random, mut written) =
-        (Caller::new(kubeconfig), fastrand::Rng::with_seed(seed), Written::default());
+    let caller = Caller::new(kubeconfig);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut written = Written::default();
     for mark in (0..).map(|number| format!("w{seed}-{number}")).take_while(|_| !run.is_over.load(Relaxed)) {
         let stored = if random.u8(..4) == 0 {
             attempt(&caller, "POST", MAPS, object(&mark, 0, &mark)).inspect(|_| {
@@ -110,7 +112,8 @@ fn write(kubeconfig: &Path, seed: u64, run: &Run) -> Written {
 
 /// With a `pause` after each list, it falls behind the history that is kept.
 fn watch(kubeconfig: &Path, pause: Duration, run: &Run) -> Vec<Stretch> {
-    let (caller, mut stretches) = (Caller::new(kubeconfig), Vec::new());
+    let caller = Caller::new(kubeconfig);
+    let mut stretches = Vec::new();
     while !run.is_over.load(Relaxed) {
         let Some(list) = attempt(&caller, "GET", MAPS, "") else { continue };
         let revision = list["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
@@ -139,8 +142,10 @@ fn watch(kubeconfig: &Path, pause: Duration, run: &Run) -> Vec<Stretch> {
 }
 
 fn no_acknowledged_write_is_lost_and_no_watch_skips_or_repeats(store: Store) {
-    let (mut cluster, run) = (Cluster::server_with(store, "--keep-history 1s"), &Run::default());
-    let (api, kubeconfig) = (cluster.api(), &cluster.file(std::fs::read(cluster.kubeconfig()).unwrap()));
+    let mut cluster = Cluster::server_with(store, "--keep-history 1s");
+    let run = &Run::default();
+    let api = cluster.api();
+    let kubeconfig = &cluster.file(std::fs::read(cluster.kubeconfig()).unwrap());
     SHARED.iter().for_each(|name| drop(api.write("POST", MAPS, object(name, 0, ""))));
     let (written, stretches): (Vec<Written>, Vec<Stretch>) = scope(|scope| {
         let writers = [1, 2, 3, 4].map(|seed| scope.spawn(move || write(kubeconfig, seed, run)));
@@ -169,8 +174,8 @@ fn no_acknowledged_write_is_lost_and_no_watch_skips_or_repeats(store: Store) {
     let last = BTreeMap::from_iter(
         api.items(MAPS).iter().map(Version::of).map(|version| (version.name.clone(), version)),
     );
-    let (acknowledged, mut counts) =
-        (Vec::from_iter(written.iter().flat_map(|written| &written.acknowledged)), BTreeSet::new());
+    let acknowledged = Vec::from_iter(written.iter().flat_map(|written| &written.acknowledged));
+    let mut counts = BTreeSet::new();
     for version in &acknowledged {
         assert!(
             counts.insert((&version.name, version.count)),
@@ -188,8 +193,8 @@ fn no_acknowledged_write_is_lost_and_no_watch_skips_or_repeats(store: Store) {
         }
     }
     for Stretch { revision, listed, events } in &stretches {
-        let (mut known, mut cursor) =
-            (BTreeMap::from_iter(listed.iter().map(|version| (&version.name, version.count))), *revision);
+        let mut known = BTreeMap::from_iter(listed.iter().map(|version| (&version.name, version.count)));
+        let mut cursor = *revision;
         for (sort, version) in events {
             assert!(
                 std::mem::replace(&mut cursor, version.revision) < version.revision,
@@ -219,7 +224,8 @@ fn a_watch_of_one_name_misses_nothing_and_outlasts_the_history_of_others() {
         let cluster = Cluster::server_with(Store::Embedded, "--keep-history 1s");
         let api = cluster.api();
         api.write("POST", MAPS, object("ours", 0, ""));
-        let (start, mut ours) = (api.version(), api.watch(MAPS, "fieldSelector=metadata.name%3Dours"));
+        let start = api.version();
+        let mut ours = api.watch(MAPS, "fieldSelector=metadata.name%3Dours");
         assert_eq!(ours.next().unwrap()["type"], "ADDED");
         api.write("POST", MAPS, object("other", 0, ""));
         let replay = || api.history(MAPS, start);

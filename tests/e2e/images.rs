@@ -51,7 +51,8 @@ fn message(cluster: &Cluster, name: &str, reason: &str) -> String {
 #[test]
 fn layers_apply_as_the_specification_says_and_are_shared() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
         let base = busybox();
         let lower = archive(&[
             "t/opaque/old=1",
@@ -100,7 +101,9 @@ fn layers_apply_as_the_specification_says_and_are_shared() {
 #[test]
 fn a_layer_cannot_write_outside_its_image() {
     isolated(|| {
-        let (registry, cluster, victim) = (Registry::start(None), Cluster::up(Store::Embedded), scratch("v"));
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
+        let victim = scratch("v");
         fs::write(victim.join("kept"), "secret").unwrap();
         let at = victim.to_str().unwrap();
         let members = [
@@ -130,7 +133,8 @@ fn a_layer_cannot_write_outside_its_image() {
 #[test]
 fn links_of_an_image_lead_no_mount_out_of_it_or_over_the_kernels_folders() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
         let outside = scratch("outside");
         let at = outside.display();
         let links = ["dev", "proc", "sys", "data"].map(|name| format!("{name}->{at}/{name}"));
@@ -163,7 +167,8 @@ fn links_of_an_image_lead_no_mount_out_of_it_or_over_the_kernels_folders() {
 #[test]
 fn an_index_gives_this_hosts_build_or_says_that_there_is_none() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
         let build = |architecture| {
             let marker = archive(&[&format!("built-for={architecture}")]);
             registry.push_layers(
@@ -189,7 +194,8 @@ fn an_index_gives_this_hosts_build_or_says_that_there_is_none() {
 #[test]
 fn a_missing_or_forged_image_shows_and_recovers_when_it_is_put_right() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
         let spec = |name| json!({"image": format!("{}/{name}:1", registry.address), "command": ["/busybox", "cat", "/text"]});
         cluster.create_machine("late", spec("late"));
         cluster.wait_for("late", "ImageNotFound");
@@ -200,7 +206,8 @@ fn a_missing_or_forged_image_shows_and_recovers_when_it_is_put_right() {
         registry.push_layers("late", "1", OURS, &[(&busybox(), "cat"), (&archive(&["text=late"]), "cat")]);
         cluster.wait_for("late", "Succeeded");
 
-        let (genuine, forged) = (archive(&["text=good"]), archive(&["text=evil"]));
+        let genuine = archive(&["text=good"]);
+        let forged = archive(&["text=evil"]);
         registry.push_layers("forged", "1", OURS, &[(&busybox(), "cat"), (&genuine, "cat")]);
         registry.tamper(&genuine, &forged);
         cluster.create_machine("forged", spec("forged"));
@@ -215,8 +222,10 @@ fn a_missing_or_forged_image_shows_and_recovers_when_it_is_put_right() {
 #[test]
 fn latest_is_asked_for_again_and_other_tags_are_not() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
-        let (address, mut count) = (registry.address.clone(), 0);
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
+        let address = registry.address.clone();
+        let mut count = 0;
         let mut read = |tag: &str| {
             count += 1;
             shell(&cluster, &format!("m{count}"), &format!("{address}/app{tag}"), "cat /text")
@@ -239,7 +248,8 @@ fn latest_is_asked_for_again_and_other_tags_are_not() {
 #[test]
 fn a_private_image_needs_credentials_in_each_namespace_even_when_it_is_cached() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(Some("ada:hunter2")), Cluster::up(Store::Embedded));
+        let registry = Registry::start(Some("ada:hunter2"));
+        let cluster = Cluster::up(Store::Embedded);
         let mut spec = json!({"image": registry.push_built("static"), "command": ["/busybox", "echo", "pulled"], "imagePullSecret": "login"});
         let log_in = |namespace: &str, password: &str| {
             let flags = format!(

@@ -14,6 +14,7 @@ mod deletion;
 mod deploy;
 mod duplicate_keys;
 mod durability;
+mod edge;
 mod fleet;
 mod gateway;
 mod git_sync;

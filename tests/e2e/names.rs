@@ -86,8 +86,8 @@ fn an_apps_name_is_its_ready_machines_in_its_own_namespace_alone() {
     let [names, addresses] = ["metadata.name", "status.address"].map(|field| {
         cluster.kubectl(&format!("get machines -l hearth.dev/app=db -o jsonpath={{.items[*].{field}}}"))
     });
-    let (mut sorted, last) =
-        (Vec::from_iter(addresses.split(' ')), addresses.split(' ').next_back().unwrap());
+    let mut sorted = Vec::from_iter(addresses.split(' '));
+    let last = addresses.split(' ').next_back().unwrap();
     sorted.sort();
     let look_up =
         |cluster: &Cluster, from: &str, names: &str| cluster.exec(from, &format!("{LOOK_UP} {names}"));
@@ -113,11 +113,10 @@ fn an_apps_name_is_its_ready_machines_in_its_own_namespace_alone() {
 #[test]
 fn other_names_resolve_as_on_the_host_and_within_a_machines_egress_rules() {
     isolated(|| {
-        let (_etc, outside) = (resolve_through_a_stub(), outside_host());
-        let (stub, behind) = (
-            upstream(std::process::id(), "127.0.0.53", "192.0.2.1"),
-            upstream(outside.pid(), OUTSIDE, "192.0.2.2"),
-        );
+        let _etc = resolve_through_a_stub();
+        let outside = outside_host();
+        let stub = upstream(std::process::id(), "127.0.0.53", "192.0.2.1");
+        let behind = upstream(outside.pid(), OUTSIDE, "192.0.2.2");
         // As ufw has it.
         run(&[
             "sh",

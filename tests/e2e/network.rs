@@ -68,7 +68,8 @@ fn call(cluster: &Cluster, name: &str, addresses: &[&str]) -> Vec<String> {
 fn machines_reach_their_own_namespace_and_no_other(store: Store) {
     let mut cluster = Cluster::up(store);
     cluster.create_namespace("other");
-    let (ours, theirs) = (mirror(&cluster, "ours"), mirror(&cluster, "other/theirs"));
+    let ours = mirror(&cluster, "ours");
+    let theirs = mirror(&cluster, "other/theirs");
     assert_eq!(call(&cluster, "caller", &[&ours, &theirs]), ["10.214.0.4", "EHOSTUNREACH"]);
 
     cluster.kill();
@@ -84,7 +85,8 @@ fn machines_reach_their_own_namespace_and_no_other(store: Store) {
 #[test]
 fn machines_reach_the_outside_by_nat_but_not_the_host_or_link_local_addresses() {
     isolated(|| {
-        let (outside, cluster) = (outside_host(), Cluster::up(Store::Embedded));
+        let outside = outside_host();
+        let cluster = Cluster::up(Store::Embedded);
         let _service_of_the_host = TcpListener::bind("0.0.0.0:8000").unwrap();
         // The host itself reaches both, so it is the rules that stop a machine.
         assert_eq!(
@@ -96,7 +98,8 @@ fn machines_reach_the_outside_by_nat_but_not_the_host_or_link_local_addresses() 
             call(&cluster, "caller", &[OUTSIDE, OUTSIDE_LINK_LOCAL, OUR_SIDE, "10.214.0.1", "10.215.9.9"]);
         assert_eq!(answers, [OUR_SIDE, "EHOSTUNREACH", "EHOSTUNREACH", "EHOSTUNREACH", "EHOSTUNREACH"]);
 
-        let (machine, pid) = (mirror(&cluster, "server"), outside.pid().to_string());
+        let machine = mirror(&cluster, "server");
+        let pid = outside.pid().to_string();
         let from_outside = run(&[
             "nsenter",
             "--net",
@@ -145,9 +148,11 @@ fn a_machine_cannot_send_from_another_address() {
 #[test]
 fn the_network_works_beside_dockers_rules_and_after_a_flush() {
     isolated(|| {
-        let (_outside, mut cluster) = (outside_host(), Cluster::up(Store::Embedded));
+        let _outside = outside_host();
+        let mut cluster = Cluster::up(Store::Embedded);
         cluster.create_namespace("other");
-        let (ours, theirs) = (mirror(&cluster, "ours"), mirror(&cluster, "other/theirs"));
+        let ours = mirror(&cluster, "ours");
+        let theirs = mirror(&cluster, "other/theirs");
 
         run(&["nft", "flush", "ruleset"]);
         run(&["iptables-nft", "--policy", "FORWARD", "DROP"]);

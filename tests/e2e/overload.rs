@@ -61,7 +61,8 @@ fn a_flood_gets_429_and_holds_up_neither_leases_nor_the_administrator() {
 fn slow_clients_are_dropped_and_hold_up_nobody() {
     isolated(|| {
         let cluster = Cluster::server_with(Store::Embedded, "--client-deadline 2s");
-        let (api, caller) = (cluster.api(), Caller::new(&cluster.kubeconfig()));
+        let api = cluster.api();
+        let caller = Caller::new(&cluster.kubeconfig());
         let mut sender = stuck(&api);
         let from = format!("?watch=true&resourceVersion={}", api.version());
         // Nobody reads what these print.
@@ -91,7 +92,8 @@ fn slow_clients_are_dropped_and_hold_up_nobody() {
 fn input_past_each_limit_is_refused_and_leaves_memory_flat() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
-        let (api, caller) = (cluster.api(), Caller::new(&cluster.kubeconfig()));
+        let api = cluster.api();
+        let caller = Caller::new(&cluster.kubeconfig());
         api.write("POST", MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "x".repeat(1000)}}));
         let aliases = String::from_iter(
             (1..40).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}]\n", level - 1)),

@@ -17,13 +17,16 @@ crate::on_both_stores!(after_kill_9_no_write_is_lost_and_the_same_processes_serv
 fn after_kill_9_no_write_is_lost_and_the_same_processes_serve(store: Store) {
     let mut cluster = Cluster::up(store);
     deploy_hello(&cluster);
-    let (api, processes, acknowledged) = (cluster.api(), servers(), Mutex::new(Vec::new()));
+    let api = cluster.api();
+    let processes = servers();
+    let acknowledged = Mutex::new(Vec::new());
     let machines = api.items(MACHINES);
 
     for round in 1..=3 {
         std::thread::scope(|scope| {
             for writer in 0..4 {
-                let (api, acknowledged) = (&api, &acknowledged);
+                let api = &api;
+                let acknowledged = &acknowledged;
                 scope.spawn(move || {
                     for name in (0..).map(|count| format!("w{round}-{writer}-{count}")) {
                         match api.send(
@@ -151,7 +154,8 @@ fn traffic_flows_while_etcd_is_away_and_work_resumes_when_it_returns() {
 fn a_machine_that_the_store_does_not_know_is_stopped_and_its_disk_kept() {
     isolated(|| {
         let mut cluster = Cluster::up(Store::Embedded);
-        let (store, backup) = (cluster.data.join("store.redb"), cluster.data.join("backup"));
+        let store = cluster.data.join("store.redb");
+        let backup = cluster.data.join("backup");
         cluster.kill();
         fs::copy(&store, &backup).unwrap();
         cluster.start();
@@ -190,7 +194,8 @@ fn a_compaction_that_finds_the_store_away_is_followed_by_the_next() {
         );
         cluster.etcd.as_mut().unwrap().restart();
         hearth_testbed::eventually("it takes writes", || cluster.try_kubectl("create configmap a"));
-        let (revision, url) = (cluster.api().version(), cluster.etcd.as_ref().unwrap().url());
+        let revision = cluster.api().version();
+        let url = cluster.etcd.as_ref().unwrap().url();
         cluster.kubectl("create configmap b");
         let read = || {
             hearth_testbed::run(&[

@@ -24,7 +24,8 @@ fn under_load(work: impl FnOnce()) -> Vec<Result<Value, String>> {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let client = |seconds: f32| {
-            let (url, is_over) = (format!("{URL}/?sleep={seconds}"), &is_over);
+            let url = format!("{URL}/?sleep={seconds}");
+            let is_over = &is_over;
             let send = move || (!is_over.load(Relaxed)).then(|| try_ask(&["--data", "order", &url]));
             scope.spawn(move || std::iter::from_fn(send).collect::<Vec<_>>())
         };
@@ -48,8 +49,8 @@ fn ten_rollouts_lose_no_request_and_a_broken_version_takes_none() {
             }
         }
         let mut broken = web(&cluster, 2, "broken");
-        (broken["spec"]["template"]["readiness"], broken["spec"]["rollout"]) =
-            (json!({"exec": {"command": ["false"]}}), json!({"deadline": "3s"}));
+        broken["spec"]["template"]["readiness"] = json!({"exec": {"command": ["false"]}});
+        broken["spec"]["rollout"] = json!({"deadline": "3s"});
         cluster.apply(broken);
         let said = cluster.try_hearth("rollout status web").unwrap_err();
         assert!(

@@ -55,7 +55,8 @@ fn racing_schedulers_never_oversubscribe_a_host_and_place_each_machine_once(stor
     };
     until("every Machine is placed", placed, |placed| *placed == 200);
 
-    let (mut loads, mut machines) = (HashMap::<String, Load>::new(), HashSet::new());
+    let mut loads = HashMap::<String, Load>::new();
+    let mut machines = HashSet::new();
     for event in apis[0].history(PLACEMENTS, start) {
         assert_eq!(event["type"], "ADDED");
         let spec = serde_json::from_value::<Placement>(event["object"].clone()).unwrap().spec;
@@ -139,7 +140,8 @@ fn a_silent_host_gets_no_machines_and_a_live_one_stays_ready() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         let api = cluster.api();
-        let (live, host) = (api.get(&format!("{HOSTS}/host-1")), || api.get(&format!("{HOSTS}/silent")));
+        let live = api.get(&format!("{HOSTS}/host-1"));
+        let host = || api.get(&format!("{HOSTS}/silent"));
         assert_eq!([&live["status"]["os"], &live["spec"]["subnet"]], ["linux", "10.214.0.0/21"]);
         add_host(&api, "silent", "1", "1Gi");
         until("it is marked", host, |host| host["status"]["conditions"][0]["reason"] == "Unreachable");

@@ -22,8 +22,8 @@ fn database_writers() -> BTreeSet<std::path::PathBuf> {
 #[test]
 fn the_stack_comes_up_in_any_order_and_loses_no_row() {
     isolated(|| {
-        let (_mirror, mut cluster) =
-            (Mirror::start(), Cluster::up_on("debian", Store::Embedded, "--vmm none"));
+        let _mirror = Mirror::start();
+        let mut cluster = Cluster::up_on("debian", Store::Embedded, "--vmm none");
         cluster.create_mirrored_base();
         let example = std::fs::read_to_string("manifests/stack/stack.yaml")
             .unwrap()
@@ -39,7 +39,8 @@ fn the_stack_comes_up_in_any_order_and_loses_no_row() {
             assert_says(&http_get(&URL.replace("web", hidden)).unwrap_err(), &["No App is served"]);
         }
 
-        let (version, settled) = (cluster.api().version(), cluster.apply(&stack));
+        let version = cluster.api().version();
+        let settled = cluster.apply(&stack);
         assert!(
             settled.lines().all(|line| line.ends_with("unchanged") || line.starts_with("secret/")),
             "{settled}"

@@ -37,7 +37,8 @@ fn holds(found: &Value, saved: &Value) -> bool {
 fn assert_whole(mut cluster: Cluster, saved: &Path) {
     let host = ["up", "--name", "host-1", "--vmm", "none"].map(String::from);
     cluster.start();
-    let (found, saved) = (objects(&cluster), fs::read_to_string(saved.join("objects.jsonl")).unwrap());
+    let found = objects(&cluster);
+    let saved = fs::read_to_string(saved.join("objects.jsonl")).unwrap();
     for saved in saved.lines().map(|line| serde_json::from_str(line).unwrap()) {
         assert!(found.iter().any(|found| holds(found, &saved)), "lost or changed: {saved}");
     }
@@ -65,7 +66,8 @@ fn a_data_folder_of_every_format_opens_whole() {
             save(&folder(FORMAT_VERSION));
         }
         for saved in (1..=FORMAT_VERSION).map(folder) {
-            let (cluster, archive) = (unstarted(Store::Embedded), saved.join("data.tar.zst"));
+            let cluster = unstarted(Store::Embedded);
+            let archive = saved.join("data.tar.zst");
             // With new times, or the logs would be past their age.
             run(&[
                 "tar",
@@ -143,7 +145,8 @@ fn save(saved: &Path) {
     .unwrap();
     cluster.hearth(&format!("backup {}", saved.join("cluster.backup").display()));
     cluster.kill();
-    let (archive, data) = (saved.join("data.tar.zst"), cluster.data.to_str().unwrap());
+    let archive = saved.join("data.tar.zst");
+    let data = cluster.data.to_str().unwrap();
     run(&[
         "tar",
         "--create",

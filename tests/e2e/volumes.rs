@@ -145,7 +145,8 @@ fn a_volume_whose_host_or_folder_is_lost_is_never_replaced_by_a_blank_one() {
         );
         cluster.wait_until("volumes", "data", "VolumeHostLost");
 
-        let (volumes, away) = (cluster.data.join("node/volumes"), cluster.data.join("away"));
+        let volumes = cluster.data.join("node/volumes");
+        let away = cluster.data.join("away");
         std::fs::rename(&volumes, &away).unwrap();
         cluster.kill();
         cluster.arguments = host;

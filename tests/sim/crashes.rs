@@ -63,8 +63,7 @@ impl Crashes {
                     crashes.watches.lock().push(request.uri().path().into());
                 }
                 // Events are a courtesy, and a crash may lose them.
-                let is_write = ![Method::GET, Method::HEAD].contains(request.method())
-                    && !["events", "expiry"].contains(&name);
+                let is_write = ![Method::GET, Method::HEAD].contains(request.method()) && name != "events";
                 let write = (is_write && !query.contains("dryRun"))
                     .then(|| format!("{name} {} {}", request.method(), request.uri().path()));
                 let response = real.call(request).await;

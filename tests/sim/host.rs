@@ -10,7 +10,7 @@ use hearth_client::{Client, write};
 use hearth_types::host::LEASE_RENEWAL;
 use hearth_types::labels::{HOST_LEASE_NAMESPACE, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
-use hearth_types::{Host, Machine, Outcome, Placement, clock, labels};
+use hearth_types::{Host, Machine, Outcome, Placement, Reason, clock, labels};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Patch, PatchParams};
@@ -36,7 +36,7 @@ impl Agent {
             "address": format!("192.0.2.{number}"),
             "capacity": {"cpu": "4", "memory": "8Gi", "disk": "1Ti"},
             "isolations": ["Container"],
-            "conditions": Outcome::ready("Ready", "").conditions(&[], 1, clock::now()),
+            "conditions": Outcome::ready(Reason::Ready, "").conditions(&[], 1, clock::now()),
         });
         hosts
             .patch_status(&self.name, &PatchParams::default(), &Patch::Merge(json!({"status": status})))
@@ -95,9 +95,9 @@ impl Agent {
         };
         let command = placement.spec.machine.command.first().map_or("", String::as_str);
         let (phase, exit_code, outcome) = match command {
-            "true" => (Phase::Succeeded, Some(0), Outcome::resting("Succeeded", "")),
-            "false" => (Phase::Failed, Some(1), Outcome::stalled("Failed", "")),
-            _ => (Phase::Running, None, Outcome::ready("Running", "")),
+            "true" => (Phase::Succeeded, Some(0), Outcome::resting(Reason::Succeeded, "")),
+            "false" => (Phase::Failed, Some(1), Outcome::stalled(Reason::Failed, "")),
+            _ => (Phase::Running, None, Outcome::ready(Reason::Running, "")),
         };
         status.phase = phase;
         status.exit_code = exit_code;

@@ -47,9 +47,9 @@ fn an_app_rolls_out() {
         sim.apply(&web(2, "one", "")).await;
         sim.apply(&web(2, "two", "")).await;
     });
-    assert_eq!(end.reason("App/web"), "Ready");
+    assert_eq!(end.reason("App/web"), "Running");
     assert_eq!(end.reasons("Machine"), ["Running"; 2]);
-    assert_eq!(end.objects["ServiceName/web"]["addresses"], 2);
+    assert_eq!(end.summary("ServiceName/web")["addresses"], 2);
     assert_eq!(end.started, 4);
 }
 
@@ -61,7 +61,7 @@ fn an_app_hands_its_volume_to_its_next_machine() {
         sim.apply(&(own("Volume", "data", "{size: 1Gi}") + &web(1, "one", mount))).await;
         sim.apply(&web(1, "two", mount)).await;
     });
-    assert_eq!([end.reason("App/web"), end.reason("Volume/data")], ["Ready", "InUse"]);
+    assert_eq!([end.reason("App/web"), end.reason("Volume/data")], ["Running", "InUse"]);
     assert_eq!(end.started, 2);
 }
 
@@ -86,7 +86,7 @@ fn the_machines_of_a_silent_host_are_replaced_and_go_with_it() {
         sim.settle().await;
         sim.delete("host/a", DeleteParams::default()).await;
     });
-    assert_eq!(end.reason("App/web"), "Ready");
+    assert_eq!(end.reason("App/web"), "Running");
     assert_eq!(end.reasons("Machine"), ["Running"]);
     assert_eq!(end.started, 2);
 }
@@ -120,7 +120,7 @@ fn a_new_policy_reaches_the_placements() {
         sim.apply(&own("Machine", "box", "{image: host, command: [serve]}")).await;
         sim.apply(&own("NamespacePolicy", "default", "{hostImage: true, maxLifetime: 24h}")).await;
     });
-    assert_eq!(end.objects["Placement/box"]["policy"]["maxLifetime"], "24h");
+    assert_eq!(end.summary("Placement/box")["policy"]["maxLifetime"], "24h");
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn dependents_go_with_their_owner_or_are_orphaned() {
         [end.reasons("Secret").len(), end.reasons("Widget").len(), end.reasons("ConfigMap").len()],
         [0, 1, 1]
     );
-    assert_eq!(end.objects["Widget/orphan"]["owners"], 0);
+    assert_eq!(end.summary("Widget/orphan")["owners"], 0);
 }
 
 #[test]
@@ -173,5 +173,67 @@ fn a_namespace_and_a_definition_take_their_objects_along() {
     });
     for object in ["Namespace/team", "Machine/box", "Widget/theirs", "Widget/ours", "Secret/its"] {
         assert_eq!(end.reason(object), "gone", "{object}");
+    }
+}
+
+#[test]
+fn an_event_goes_after_an_hour() {
+    survives_any_crash(&["expiry"], async |sim| {
+        for (name, time) in [("old", "2029-12-31T23:05:00Z"), ("recent", "2029-12-31T23:55:00Z")] {
+            let about = json!({"kind": "Machine", "namespace": "default", "name": "box"});
+            let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}, "involvedObject": about, "lastTimestamp": time});
+            sim.apply(&event.to_string()).await;
+        }
+        sleep(Duration::from_secs(600)).await;
+        assert_eq!([sim.has("event/old").await, sim.has("event/recent").await], [false, true]);
+    });
+}
+
+#[test]
+fn a_repository_is_applied_and_what_leaves_it_is_pruned() {
+    let repository = tempfile::tempdir().unwrap();
+    let git = |arguments: &str| {
+        let mut command = std::process::Command::new("git");
+        command
+            .args(["-c", "user.name=Test", "-c", "user.email=test@example.test"])
+            .args(arguments.split(' '));
+        assert!(command.current_dir(repository.path()).output().unwrap().status.success(), "{arguments}");
+    };
+    git("init");
+    for (tag, names) in [("first", ["kept", "dropped"]), ("second", ["kept", "added"])] {
+        let maps = names.map(|name| {
+            format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{from: {tag}}}}}")
+        });
+        std::fs::write(repository.path().join("maps.yaml"), maps.join("\n---\n")).unwrap();
+        git("add .");
+        git("commit -m change");
+        git(&format!("tag {tag}"));
+    }
+    let url = repository.path().display().to_string();
+    let end = survives_any_crash(&["git-sync"], async |sim| {
+        sim.apply(
+            "
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: sync}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: sync}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
+subjects: [{kind: ServiceAccount, name: sync, namespace: default}]
+",
+        )
+        .await;
+        for tag in ["first", "second"] {
+            sim.apply(&own(
+                "GitSync",
+                "site",
+                &format!("{{url: '{url}', ref: {tag}, prune: true, serviceAccountName: sync}}"),
+            ))
+            .await;
+        }
+    });
+    assert_eq!(end.reason("ConfigMap/dropped"), "gone");
+    for name in ["ConfigMap/kept", "ConfigMap/added"] {
+        assert_eq!(end.summary(name)["data"]["from"], "second");
     }
 }

@@ -1,7 +1,7 @@
 //! One simulated cluster, and the check that every scenario gets.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use hearth_types::{clock, manifest};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams};
 use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::{AbortHandle, JoinSet};
@@ -47,25 +48,31 @@ pub struct Sim {
 /// What a run has led to, without the UIDs, versions and times that differ between runs.
 #[derive(Debug, PartialEq)]
 pub struct End {
-    /// By `KIND/NAME`.
-    pub objects: BTreeMap<String, Value>,
+    /// Each as `KIND/NAME` with its summary, in order. A hash in a name, which comes from a UID, is `#`.
+    pub objects: Vec<(String, Value)>,
     /// How many Machines have been started.
     pub started: usize,
 }
 
 impl End {
+    pub fn summary(&self, object: &str) -> &Value {
+        &self.objects.iter().find(|(name, _)| name == object).unwrap().1
+    }
+
     pub fn reason(&self, object: &str) -> &str {
-        self.objects.get(object).map_or("gone", |object| object["reason"].as_str().unwrap_or("there"))
+        let found = self.objects.iter().find(|(name, _)| name == object);
+        found.map_or("gone", |(_, summary)| reason_in(summary))
     }
 
     /// The reasons of all objects of a kind.
     pub fn reasons(&self, kind: &str) -> Vec<&str> {
-        self.objects
-            .keys()
-            .filter(|name| name.starts_with(&format!("{kind}/")))
-            .map(|name| self.reason(name))
-            .collect()
+        let of_kind = self.objects.iter().filter(|(name, _)| name.starts_with(&format!("{kind}/")));
+        of_kind.map(|(_, summary)| reason_in(summary)).collect()
     }
+}
+
+fn reason_in(summary: &Value) -> &str {
+    summary["reason"].as_str().unwrap_or("there")
 }
 
 impl Sim {
@@ -141,6 +148,11 @@ impl Sim {
         json!(api.get(&name).await.unwrap())
     }
 
+    pub async fn has(&self, object: &str) -> bool {
+        let (api, name) = self.api_of(object).await;
+        api.get_opt(&name).await.unwrap().is_some()
+    }
+
     pub async fn delete(&mut self, object: &str, params: DeleteParams) {
         let (api, name) = self.api_of(object).await;
         api.delete(&name, &params).await.unwrap();
@@ -162,7 +174,8 @@ impl Sim {
     }
 
     async fn end(&self) -> End {
-        let mut objects = BTreeMap::new();
+        let mut objects = Vec::new();
+        let hash = Regex::new(r"-[0-9a-f]{6,}\b").unwrap();
         let kinds = self.kinds().await;
         let left_out = ["Event", "Lease", "ClusterRole"];
         for kind in kinds.iter().filter(|kind| kind.is_stored && !left_out.contains(&kind.name().as_str())) {
@@ -182,12 +195,12 @@ impl Sim {
                     "policy": object["spec"]["policy"],
                     "data": object["data"],
                 });
-                objects.insert(
-                    format!("{}/{}", kind.resource.kind, metadata["name"].as_str().unwrap()),
-                    summary,
-                );
+                let name = hash.replace_all(metadata["name"].as_str().unwrap(), "-#");
+                objects.push((format!("{}/{name}", kind.resource.kind), summary));
             }
         }
+        objects.retain(|(name, _)| !name.ends_with(".hearth.dev"));
+        objects.sort_by_cached_key(|(name, summary)| format!("{name} {summary}"));
         End { objects, started: self.started.lock().len() }
     }
 
@@ -208,11 +221,19 @@ impl Sim {
     }
 }
 
+/// Paused time jumps ahead whenever the runtime is idle, unless a blocking task runs. It must not while a program does.
+fn hold_time_for_git() {
+    if std::fs::read("/proc/thread-self/children").is_ok_and(|children| !children.is_empty()) {
+        tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(1)));
+    }
+}
+
 /// On a thread of its own, since the simulated clock is the thread's.
 fn run(scenario: impl AsyncFn(&mut Sim) + Send, crash_after: Option<usize>) -> (End, Vec<String>) {
     let simulate = move || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+            builder.enable_all().start_paused(true).on_thread_park(hold_time_for_git).build().unwrap();
         runtime.block_on(async {
             let mut sim = Sim::start(crash_after).await;
             scenario(&mut sim).await;

@@ -60,7 +60,8 @@ impl Blobs {
 
     /// A blob that names others. `None` if it is not JSON of this type.
     pub async fn index<T: serde::de::DeserializeOwned>(&self, digest: &Digest) -> Result<Option<T>> {
-        let (mut chunks, mut bytes) = (self.get(digest).await?, Vec::new());
+        let mut chunks = self.get(digest).await?;
+        let mut bytes = Vec::new();
         while let Some(chunk) = chunks.try_next().await.map_err(|error| Error::unreachable(&error))? {
             bytes.extend_from_slice(&chunk);
             if bytes.first().is_some_and(|first| *first != b'{') || bytes.len() > limits::INDEX_BYTES {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, future};
 
 use hearth_types::machine::{EnvFrom, EnvSource, Files, KeyRef};
-use hearth_types::{Digest, MachineSpec, Outcome};
+use hearth_types::{Digest, MachineSpec, Outcome, Reason};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ObjectMeta, PartialObjectMeta};
@@ -147,7 +147,11 @@ pub async fn fetch(client: &Client, namespace: &str, spec: &MachineSpec) -> Resu
             ),
             (Some(_), _) => continue,
         };
-        let outcome = Outcome::stalled(format!("{kind:?}NotFound"), message);
+        let reason = match kind {
+            Kind::Secret => Reason::SecretNotFound,
+            Kind::ConfigMap => Reason::ConfigMapNotFound,
+        };
+        let outcome = Outcome::stalled(reason, message);
         return Ok(Err(Missing { outcome, namespace: namespace.into(), source: source.clone(), version }));
     }
     let fingerprints = (!found.is_empty()).then(|| Fingerprints::of(&found, &needs));

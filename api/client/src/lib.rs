@@ -22,6 +22,7 @@
 //! ```
 
 pub mod blobs;
+mod body;
 mod endpoints;
 mod error;
 pub mod events;
@@ -38,6 +39,7 @@ mod transport;
 pub mod watch;
 pub mod write;
 
+pub use self::body::{Body, ByteStream};
 pub use self::error::{Error, Result};
 pub use self::guarded::{Guarded, Undecodable};
-pub use self::transport::{Body, ByteStream, Client};
+pub use self::transport::Client;

@@ -7,7 +7,7 @@ use futures::future::Either;
 use futures::{StreamExt, future};
 use hearth_types::condition::Standing;
 use hearth_types::machine::{Phase, State};
-use hearth_types::{App, Image, Machine, Outcome, Snapshot};
+use hearth_types::{App, Image, Machine, Outcome, Reason, Snapshot};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -36,7 +36,7 @@ impl<K: Watchable + Resource<DynamicType = (), Scope = NamespaceResourceScope> +
 fn refusal<K: Namespaced>(object: &K, outcome: &Outcome) -> Error {
     Error::refused(
         409,
-        &snake_case(&outcome.reason),
+        &snake_case(outcome.reason.as_str()),
         format!("{} {}: {}", K::kind(&()), object.name_any(), outcome.message),
     )
 }
@@ -99,7 +99,7 @@ impl Client {
                 on_wait(&outcome);
             } else if let Some(host) = found.status.as_ref().and_then(|status| status.host.as_ref()) {
                 on_wait(&Outcome::reconciling(
-                    "Pending",
+                    Reason::Pending,
                     format!("its host {host} has not acted on that yet"),
                 ));
             }
@@ -154,11 +154,9 @@ impl Client {
     }
 
     async fn set_state(&self, namespace: &str, name: &str, state: State) -> Result<Machine> {
-        let (api, patch, params) = (
-            self.api::<Machine>(namespace),
-            Patch::Merge(json!({"spec": {"state": state}})),
-            PatchParams::default(),
-        );
+        let api = self.api::<Machine>(namespace);
+        let patch = Patch::Merge(json!({"spec": {"state": state}}));
+        let params = PatchParams::default();
         self.persist(|| async { Ok(api.patch(name, &params, &patch).await?) }).await
     }
 
@@ -237,8 +235,8 @@ impl Client {
 
     /// Deletes this very object, and waits until it is gone. It fails if a Machine's host cannot remove all of it.
     pub async fn delete<K: Namespaced>(&self, object: &K) -> Result<()> {
-        let (api, meta): (Api<K>, &ObjectMeta) =
-            (self.api(&object.namespace().unwrap_or_default()), object.meta());
+        let api: Api<K> = self.api(&object.namespace().unwrap_or_default());
+        let meta: &ObjectMeta = object.meta();
         self.persist(|| async { Ok(write::delete(&api, meta).await?) }).await?;
         self.until(object, |found| match found {
             None => Some(Ok(())),
@@ -254,8 +252,8 @@ pub fn teardown_failure(object: &serde_json::Value) -> Option<Outcome> {
     let outcome = Outcome::of(&conditions)?;
     // What uses a Volume has its reason too, and goes all the same. So does a Volume whose Host was deleted:
     // its controller lets go of it, and never reports on the generation that the deletion has made.
-    let is_out_of_reach = outcome.reason == hearth_types::volume::HOST_LOST
+    let is_out_of_reach = outcome.reason == Reason::VolumeHostLost
         && object["kind"] == "Volume"
         && object["status"]["observedGeneration"] == object["metadata"]["generation"];
-    (is_out_of_reach || outcome.reason == hearth_types::machine::TEARDOWN_FAILED).then_some(outcome)
+    (is_out_of_reach || outcome.reason == Reason::TeardownFailed).then_some(outcome)
 }

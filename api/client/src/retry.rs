@@ -2,24 +2,26 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
 /// Delays that double up to a ceiling, with jitter so that clients that failed together do not return together.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Backoff {
-    first: Duration,
-    ceiling: Duration,
-    next: Duration,
+    schedule: ExponentialBuilder,
+    /// `None` until the first failure since a success.
+    delays: Option<ExponentialBackoff>,
 }
 
 impl Backoff {
     pub fn new(first: Duration, ceiling: Duration) -> Self {
-        Self { first, ceiling, next: first }
+        // The jitter adds up to as much again.
+        let schedule = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(ceiling / 2);
+        Self { schedule: schedule.with_jitter().without_max_times(), delays: None }
     }
 
     /// The delay before the next attempt.
     pub fn delay(&mut self) -> Duration {
-        let delay = self.next.mul_f64(0.75 + fastrand::f64() / 4.0);
-        self.next = self.next.saturating_mul(2).min(self.ceiling);
-        delay
+        self.delays.get_or_insert_with(|| self.schedule.build()).next().unwrap_or_default()
     }
 
     pub async fn wait(&mut self) {
@@ -28,12 +30,19 @@ impl Backoff {
 
     /// Whether the next failure is the first since a success, and so is worth a line in the log.
     pub fn is_reset(&self) -> bool {
-        self.next == self.first
+        self.delays.is_none()
     }
 
     /// Starts again from the first delay, after a success.
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.delays = None;
+    }
+}
+
+/// The copy starts from the first delay.
+impl Clone for Backoff {
+    fn clone(&self) -> Self {
+        Self { schedule: self.schedule, delays: None }
     }
 }
 

@@ -23,7 +23,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use crate::Body;
-use crate::transport::{ANSWER_DEADLINE, broken, chunks, streamed, whole};
+use crate::body::{ANSWER_DEADLINE, broken, chunks, streamed, whole};
 
 const USER_AGENT: &str = concat!("hearth/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -91,7 +91,8 @@ impl Servers {
 
     /// For new credentials, or a new list. Requests that have begun go on as they are.
     pub fn change(&self, config: kube::Config, others: &[String]) -> kube::Result<()> {
-        let (next, mut current) = (Connections::to(config, others)?, self.0.lock());
+        let next = Connections::to(config, others)?;
+        let mut current = self.0.lock();
         let in_use = &current.urls[current.first.load(Relaxed) % current.urls.len()];
         next.first.store(next.urls.iter().position(|url| url == in_use).unwrap_or(0), Relaxed);
         *current = Connections { left: current.left.clone(), ..next };
@@ -111,7 +112,8 @@ impl Servers {
         &self,
         request: Request<Body>,
     ) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
-        let (servers, connections) = (self.clone(), self.0.lock().clone());
+        let servers = self.clone();
+        let connections = self.0.lock().clone();
         if request.extensions().get::<ToAll>().is_some() {
             return Box::pin(connections.tell_all(request));
         }
@@ -137,7 +139,8 @@ impl Servers {
         request: Request<Body>,
         deadline: Duration,
     ) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
-        let (Connections { service, left, urls, .. }, refused) = (self.0.lock().clone(), self.1.clone());
+        let Connections { service, left, urls, .. } = self.0.lock().clone();
+        let refused = self.1.clone();
         let trial = Trial {
             servers: (urls.len() > 1).then(|| self.clone()),
             left: left.clone(),
@@ -224,7 +227,8 @@ impl Connections {
     }
 
     fn open(config: Arc<kube::Config>, urls: Arc<[Uri]>, first: usize) -> kube::Result<Self> {
-        let (mut tcp, first) = (HttpConnector::new(), Arc::new(AtomicUsize::new(first)));
+        let mut tcp = HttpConnector::new();
+        let first = Arc::new(AtomicUsize::new(first));
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(if urls.len() > 1 { FAILOVER_DEADLINE } else { CONNECT_DEADLINE }));
@@ -235,7 +239,8 @@ impl Connections {
         let any_server = tower::service_fn(move |_: Uri| -> BoxFuture<'static, Result<_, BoxError>> {
             let (tcp, urls, first) = shared.clone();
             Box::pin(async move {
-                let (start, mut failure) = (first.load(Relaxed), BoxError::from("there is no server"));
+                let start = first.load(Relaxed);
+                let mut failure = BoxError::from("there is no server");
                 for index in start..start + urls.len() {
                     match tcp.clone().oneshot(urls[index % urls.len()].clone()).await {
                         Ok(stream) => {

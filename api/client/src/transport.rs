@@ -6,30 +6,21 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt};
 use http::{Method, Request, Response, header};
-use http_body::Frame;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::BodyExt;
 
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
+pub(crate) use crate::body::{ANSWER_DEADLINE, Body, ByteStream, broken, chunks, streamed, whole};
 use crate::retry::Backoff;
 use crate::servers::{Prompt, Servers};
 use crate::{Error, Result};
 
-/// The body of a request or a response.
-pub type Body = UnsyncBoxBody<Bytes, io::Error>;
-/// The bytes of a file or a blob. An error means that they broke off.
-pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
-
-/// Longer than the server's own, so that its answer comes first.
-pub(crate) const ANSWER_DEADLINE: Duration = Duration::from_secs(35);
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 /// A server that has never answered is more likely to be the wrong one than to be restarting.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
@@ -95,6 +86,12 @@ impl Client {
         Self { patience, ..self }
     }
 
+    /// A server that has not answered yet is then waited for like one that is restarting.
+    pub fn known_to_exist(self) -> Self {
+        self.has_connected.store(true, Relaxed);
+        self
+    }
+
     /// A client that acts as another user, as with `kubectl --as`.
     pub fn acting_as(&self, user: http::HeaderValue) -> Self {
         let service = self.service.clone().map_request(move |mut request: Request<Body>| {
@@ -139,8 +136,8 @@ impl Client {
         &self,
         mut attempt: impl FnMut() -> F,
     ) -> Result<T> {
-        let (mut backoff, mut failing_since) =
-            (Backoff::new(Duration::from_millis(10), Duration::from_secs(2)), None);
+        let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
+        let mut failing_since = None;
         loop {
             let patience = || {
                 if self.has_connected.load(Relaxed) {
@@ -171,24 +168,9 @@ pub(crate) fn encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(io::Error::other).boxed_unsync()
-}
-
-pub(crate) fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
-    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
-}
-
-pub(crate) fn chunks(body: Body) -> ByteStream {
-    body.into_data_stream().boxed()
-}
-
-pub(crate) fn broken(error: BoxError) -> io::Error {
-    io::Error::new(io::ErrorKind::ConnectionAborted, error)
-}
-
 pub(crate) async fn collect(body: Body) -> Result<Vec<u8>> {
-    let (mut chunks, mut bytes) = (chunks(body), Vec::new());
+    let mut chunks = chunks(body);
+    let mut bytes = Vec::new();
     while let Some(chunk) = chunks.try_next().await.map_err(|error| Error::unreachable(&error))? {
         bytes.extend_from_slice(&chunk);
         if bytes.len() > MAX_ANSWER_BYTES {

@@ -80,3 +80,13 @@ pub fn explain(error: &Error) -> String {
         }
     }
 }
+
+/// The same without the words around it, where the server gives the cause by itself.
+pub fn cause(error: &Error) -> String {
+    if let Error::Api(status) = error
+        && let Some(cause) = status.details.iter().flat_map(|details| &details.causes).next()
+    {
+        return cause.message.clone();
+    }
+    explain(error)
+}

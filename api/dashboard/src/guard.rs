@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_socket_that_was_closed_is_nobodys() {
-        let (peer, listening) = ("127.0.0.1:40000".parse().unwrap(), "127.0.0.1:7090".parse().unwrap());
+        let peer = "127.0.0.1:40000".parse().unwrap();
+        let listening = "127.0.0.1:7090".parse().unwrap();
         let owner = |state: &str, user: u32, inode: u32| {
             let home = format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 1]));
             let rows = format!(

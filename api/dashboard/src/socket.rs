@@ -102,7 +102,8 @@ async fn exchange(asked: Asked, session: Arc<Session>, frames: mpsc::Sender<Mess
         frames.send(text(json!({"id": id, "status": head.status.as_u16()}))).await?;
         let mut batches = body.into_data_stream().ready_chunks(CHUNKS_IN_A_FRAME);
         while let Some(batch) = batches.next().await {
-            let (mut frame, mut broken) = (id.to_be_bytes().to_vec(), Ok(()));
+            let mut frame = id.to_be_bytes().to_vec();
+            let mut broken = Ok(());
             for chunk in batch {
                 match chunk {
                     Ok(chunk) => frame.extend_from_slice(&chunk),

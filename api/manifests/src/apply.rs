@@ -36,7 +36,9 @@ impl Change {
 /// document stores none.
 pub async fn rehearse(client: &Client, objects: &mut [Declared]) -> Result<Vec<Change>> {
     objects.sort_by_key(|declared| stage(&declared.kind.name()));
-    let (mut changes, mut seen, mut upcoming) = (Vec::new(), HashSet::new(), Upcoming::default());
+    let mut changes = Vec::new();
+    let mut seen = HashSet::new();
+    let mut upcoming = Upcoming::default();
     for declared in &*objects {
         let Declared { origin, namespace, object, .. } = declared;
         ensure!(
@@ -186,8 +188,8 @@ mod tests {
 
     #[test]
     fn a_key_dropped_from_string_data_leaves_the_secret() {
-        let (last, wanted) =
-            (json!({"stringData": {"old": "1", "kept": "2"}}), json!({"stringData": {"kept": "2"}}));
+        let last = json!({"stringData": {"old": "1", "kept": "2"}});
+        let wanted = json!({"stringData": {"kept": "2"}});
         assert_eq!(patch(&last, &wanted, &json!({"data": {"old": "MQ=="}}))["data"], json!({"old": null}));
     }
 }

@@ -13,8 +13,8 @@ impl Change {
     pub fn into_diff(self, declared: &Declared) -> String {
         let Self { before, after } = if declared.kind_name() == "Secret" { masked(self) } else { self };
         let [before, after] = [before, Some(after)].map(|side| side.map(shown).unwrap_or_default());
-        let (lines, label) =
-            (TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after), declared.label());
+        let lines = TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after);
+        let label = declared.label();
         lines
             .unified_diff()
             .header(&format!("{label} (live)"), &format!("{label} ({})", declared.origin))

@@ -96,7 +96,7 @@ impl Kinds {
         let lower = name.to_lowercase();
         let (word, group) = lower.split_once('.').unwrap_or((&lower, ""));
         let in_group =
-            || self.iter().cloned().filter(|kind| group.is_empty() || group == kind.resource.group);
+            || self.iter().filter(|kind| group.is_empty() || group == kind.resource.group).cloned();
         let members: Vec<Arc<Kind>> =
             in_group().filter(|kind| kind.categories.iter().any(|category| category == word)).collect();
         match in_group().find(|kind| kind.names.iter().any(|name| name == word)) {

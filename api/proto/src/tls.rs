@@ -24,7 +24,9 @@ pub enum ClientCertificate {
 }
 
 pub fn acceptor(credentials: Renewing, clients: ClientCertificate) -> Result<TlsAcceptor> {
-    let (provider, first, mut roots) = (serving_provider(), credentials(), RootCertStore::empty());
+    let provider = serving_provider();
+    let first = credentials();
+    let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(first.authority.as_bytes())?)?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     let verifier = match clients {
@@ -78,7 +80,8 @@ struct Current {
 
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (current, mut last) = ((self.credentials)(), self.last.lock());
+        let current = (self.credentials)();
+        let mut last = self.last.lock();
         if last.1 != current.certificate {
             *last = (certified(&current).ok()?, current.certificate);
         }

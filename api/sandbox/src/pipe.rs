@@ -61,7 +61,8 @@ pub async fn consume<T: Send + 'static>(
 
 /// Like [`io::copy`], in chunks large enough to be worth a trip between threads.
 pub fn copy(from: &mut dyn Read, to: &mut dyn Write) -> io::Result<u64> {
-    let (mut buffer, mut total) = (vec![0; CHUNK_BYTES], 0);
+    let mut buffer = vec![0; CHUNK_BYTES];
+    let mut total = 0;
     loop {
         match from.read(&mut buffer)? {
             0 => return Ok(total),

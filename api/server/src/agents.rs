@@ -29,7 +29,8 @@ impl Agents {
 
     /// Whatever listens at `address` gets no request unless it has this Host's certificate.
     pub fn client(&self, host: &str, address: SocketAddr) -> Result<AgentClient<Channel>> {
-        let (credentials, mut channels) = ((self.credentials)(), self.channels.lock());
+        let credentials = (self.credentials)();
+        let mut channels = self.channels.lock();
         if let Some((known, shown, channel)) = channels.get(host)
             && *known == address
             && *shown == credentials.certificate

@@ -98,6 +98,12 @@ impl ApiError {
         Self::new(StatusCode::CONFLICT, "Conflict", message).about(resource, name)
     }
 
+    /// Repeats the cause by itself, for a client that puts it in a message of its own.
+    pub fn with_cause(mut self, cause: &str) -> Self {
+        self.details.get_or_insert_default()["causes"] = serde_json::json!([{"message": cause}]);
+        self
+    }
+
     pub fn forbidden(resource: &Names, name: &str, why: impl Display) -> Self {
         Self::new(StatusCode::FORBIDDEN, "Forbidden", format_args!("{resource} {name:?} is forbidden: {why}"))
             .about(resource, name)

@@ -91,7 +91,8 @@ pub async fn admit(
         None if shown == Some(&member) => {}
         None => return Err(unauthorised("joining takes a token from `hearth token create`")),
     }
-    let (lifetime, host_name) = (api.certificate_lifetime, format!("{}.{}.hearth", member.host, role.name()));
+    let lifetime = api.certificate_lifetime;
+    let host_name = format!("{}.{}.hearth", member.host, role.name());
     let certificate = api
         .keys
         .authority
@@ -110,8 +111,8 @@ pub async fn admit(
 
 /// Safe to repeat with the same key.
 async fn enrol(api: &Arc<Api>, Member { role, host: name, key }: &Member) -> Result<()> {
-    let (hosts, annotation) =
-        (kube::Api::<Host>::all(api.client(Identity::Part("join")).kube()), role.key_annotation());
+    let hosts = kube::Api::<Host>::all(api.client(Identity::Part("join")).kube());
+    let annotation = role.key_annotation();
     let failed = |error: kube::Error| ApiError::unavailable(write::explain(&error));
     let refuse = |why: String| Err(ApiError::new(StatusCode::CONFLICT, "Conflict", why));
     match (hosts.get_opt(name).await.map_err(failed)?, role) {

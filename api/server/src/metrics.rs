@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Placement};
+use hearth_types::{Host, Machine, Placement, Reason};
 use http::StatusCode;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -103,8 +103,9 @@ impl Metrics {
     pub fn render(&self, cache: &Cache, kinds: &registry::Registry) -> Result<String> {
         let registry = self.registry.lock();
         let waiting = self.count(&cache.read(), kinds);
-        let is_unplaceable =
-            |machine: &Machine| machine.outcome().is_some_and(|outcome| outcome.reason == "Unplaceable");
+        let is_unplaceable = |machine: &Machine| {
+            machine.outcome().is_some_and(|outcome| outcome.reason == Reason::Unplaceable)
+        };
         let wanted = waiting.iter().filter_map(|machine| machine.typed().ok()).filter(is_unplaceable);
         let Load { cpu, memory, disk, addresses } =
             wanted.fold(Load::default(), |sum, machine| sum + Load::of(&(&machine.spec.resources).into()));

@@ -31,9 +31,11 @@ impl<'a> Members<'a> {
 
     /// The whole object, with this resource version in its `metadata`.
     pub fn with_version(&self, metadata: &Self, revision: Revision) -> serde_json::Result<Vec<u8>> {
-        let (version, mut metadata) = (to_raw_value(&revision.to_string())?, metadata.0.clone());
+        let version = to_raw_value(&revision.to_string())?;
+        let mut metadata = metadata.0.clone();
         metadata.insert("resourceVersion", &version);
-        let (metadata, mut object) = (to_raw_value(&metadata)?, self.0.clone());
+        let metadata = to_raw_value(&metadata)?;
+        let mut object = self.0.clone();
         object.insert("metadata", &metadata);
         // Each member has two quotes, a colon, and a comma or a brace.
         let length = object.iter().map(|(name, value)| name.len() + value.get().len() + 4).sum::<usize>() + 1;

@@ -68,7 +68,8 @@ impl Call {
 
     /// `None` if the path names no resource.
     pub fn parse(identity: &Identity, head: &Parts, query: &Query, find: Find<'_>) -> Result<Option<Self>> {
-        let (method, path) = (&head.method, head.uri.path());
+        let method = &head.method;
+        let path = head.uri.path();
         let decoded: Vec<_> = path
             .trim_matches('/')
             .split('/')
@@ -77,7 +78,8 @@ impl Call {
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
         let Some(mut call) = Self::locate(&segments, find) else { return Ok(None) };
         call.field_selector = query.text("fieldSelector").unwrap_or_default().into();
-        (call.identity, call.method) = (identity.clone(), method.clone());
+        call.identity = identity.clone();
+        call.method = method.clone();
         call.wants_metadata = matches!(Form::negotiate(&head.headers, query), Ok(Form::Metadata));
         let has_home = !call.resource.namespaced || !call.namespace.is_empty();
         call.verb = match (method, call.name.is_empty()) {

@@ -59,7 +59,8 @@ async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
 }
 
 async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Response> {
-    let (path, real) = (head.uri.path().trim_matches('/'), auth::authenticate(&api.keys, head)?);
+    let path = head.uri.path().trim_matches('/');
+    let real = auth::authenticate(&api.keys, head)?;
     if PUBLIC_PATHS.contains(&path) {
         return plain_path(api, head, path).await;
     }
@@ -88,7 +89,8 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
             peer.filter(|_| real.needs_confirming()).map(|_| api.lanes.sign_in(&real)).transpose()?;
         within(DEADLINE, auth::confirm(&api.cache, &real)).await?;
     }
-    let (query, acting) = (Query::parse(head.uri.query().unwrap_or_default()), auth::impersonated(head)?);
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    let acting = auth::impersonated(head)?;
     let may_act =
         || acting.iter().try_for_each(|acting| auth::may_impersonate(&api.cache.read(), &real, acting));
     let identity = acting.clone().unwrap_or_else(|| real.clone());
@@ -289,7 +291,8 @@ async fn readiness(api: &Api) -> Result<&'static str> {
 
 /// For those who may list the Apps, and for as long as they may.
 async fn follow_traffic(api: &Arc<Api>, identity: Identity, namespace: &str) -> Result<Response> {
-    let (api, namespace) = (api.clone(), namespace.to_owned());
+    let api = api.clone();
+    let namespace = namespace.to_owned();
     wire::samples::each_second(move || {
         let access = Access {
             verb: "list",

@@ -178,14 +178,13 @@ mod tests {
 
     #[test]
     fn any_text_is_read_or_refused_and_a_test_never_agrees_with_its_opposite() {
-        let (mut random, words) = (
-            fastrand::Rng::with_seed(1),
-            ["tier", "web", "é", "=", "!", "!=", "(", ")", ",", " ", " in ", " notin ", "/"],
-        );
+        let mut random = fastrand::Rng::with_seed(1);
+        let words = ["tier", "web", "é", "=", "!", "!=", "(", ")", ",", " ", " in ", " notin ", "/"];
+        let machines = crate::kinds::of::<hearth_types::Machine>();
         let mut read = 0;
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..7)).map(|_| words[random.usize(..words.len())]).collect();
-            let _ = field_term(&crate::kinds::of::<hearth_types::Machine>(), &text);
+            let _ = field_term(&machines, &text);
             let verdict = |selector: String| passes(&selector, &[("tier", "web")]).ok();
             if let Some(is_in) = verdict(format!("tier in ({text})")).filter(|_| !text.contains(')')) {
                 assert_eq!(verdict(format!("tier notin ({text})")), Some(!is_in), "{text}");

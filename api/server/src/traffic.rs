@@ -22,7 +22,8 @@ impl Traffic {
 
     /// Of one namespace, or with none of all.
     pub fn sum(&self, namespace: &str) -> Vec<Rate> {
-        let (reports, mut sums) = (self.0.lock(), BTreeMap::new());
+        let reports = self.0.lock();
+        let mut sums = BTreeMap::new();
         let rates = reports.values().filter(|(at, _)| at.elapsed() < FRESH).flat_map(|(_, rates)| rates);
         for rate in rates.filter(|rate| namespace.is_empty() || rate.namespace == namespace) {
             sums.entry((&rate.namespace, &rate.name))

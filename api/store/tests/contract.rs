@@ -191,7 +191,8 @@ async fn random_transactions_match_a_model(store: Arc<dyn Store>) {
         let checked = format!("k{}", random.u8(..5));
         let actual = model.get(&checked).map(|entry| entry.revision);
         let expected = [actual, actual, None, Some(revision)][random.usize(..4)];
-        let (mut txn, mut changes) = (Txn::default().check(checked, expected), Vec::new());
+        let mut txn = Txn::default().check(checked, expected);
+        let mut changes = Vec::new();
         for key in random.choose_multiple(0..5, 2).into_iter().map(|key| format!("k{key}")) {
             let value = random.bool().then(|| Bytes::from(step.to_string()));
             txn = if let Some(value) = &value { txn.put(&key, value.clone()) } else { txn.delete(&key) };

@@ -4,6 +4,8 @@ pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
+use crate::Reason;
+
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
@@ -29,41 +31,41 @@ pub enum Standing {
 pub struct Outcome {
     pub standing: Standing,
     /// One CamelCase word for programs, and for the STATUS column.
-    pub reason: String,
+    pub reason: Reason,
     /// For people: what is wrong and what to do about it.
     pub message: String,
 }
 
 impl Outcome {
-    pub fn new(standing: Standing, reason: impl Into<String>, message: impl AsRef<str>) -> Self {
+    pub fn new(standing: Standing, reason: Reason, message: impl AsRef<str>) -> Self {
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         let message = crate::text::without_credentials(message.as_ref())
             .chars()
             .take(MAX_MESSAGE_CHARS)
             .map(printable)
             .collect();
-        Self { standing, reason: reason.into(), message }
+        Self { standing, reason, message }
     }
 
-    pub fn ready(reason: impl Into<String>, message: impl AsRef<str>) -> Self {
+    pub fn ready(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::new(Standing::Ready, reason, message)
     }
 
-    pub fn reconciling(reason: impl Into<String>, message: impl AsRef<str>) -> Self {
+    pub fn reconciling(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::new(Standing::Reconciling, reason, message)
     }
 
-    pub fn stalled(reason: impl Into<String>, message: impl AsRef<str>) -> Self {
+    pub fn stalled(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::new(Standing::Stalled, reason, message)
     }
 
-    pub fn resting(reason: impl Into<String>, message: impl AsRef<str>) -> Self {
+    pub fn resting(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::new(Standing::Resting, reason, message)
     }
 
     /// The conditions of an object that has just been created.
     pub fn pending(message: &str) -> Vec<Condition> {
-        Self::reconciling("Pending", message).conditions(&[], 0, crate::clock::now())
+        Self::reconciling(Reason::Pending, message).conditions(&[], 0, crate::clock::now())
     }
 
     /// Reads back what [`Outcome::conditions`] wrote.
@@ -73,7 +75,7 @@ impl Outcome {
             .into_iter()
             .find_map(|(name, standing)| is_true(conditions, name).then_some(standing))
             .unwrap_or(Standing::Resting);
-        Some(Self::new(standing, &ready.reason, &ready.message))
+        Some(Self::new(standing, Reason::from(ready.reason.as_str()), &ready.message))
     }
 
     /// The three conditions for this outcome. One that has not flipped keeps its time, so the same
@@ -100,7 +102,7 @@ impl Outcome {
         Condition {
             type_: name.into(),
             status: status.into(),
-            reason: self.reason.clone(),
+            reason: self.reason.to_string(),
             message: if holds || name == READY { self.message.clone() } else { String::new() },
             observed_generation: Some(generation),
             last_transition_time: unchanged.map_or(now, |old| old.last_transition_time.clone()),
@@ -126,7 +128,7 @@ mod tests {
 
     #[test]
     fn the_same_outcome_later_gives_the_same_conditions() {
-        let outcome = Outcome::stalled("ImageNotFound", "no such image");
+        let outcome = Outcome::stalled(Reason::ImageNotFound, "no such image");
         let first = outcome.conditions(&[], 1, at(10));
         assert_eq!(outcome.conditions(&first, 1, at(99)), first);
         assert_eq!(Outcome::of(&first), Some(outcome));
@@ -134,14 +136,14 @@ mod tests {
 
     #[test]
     fn only_conditions_that_flip_get_a_new_time() {
-        let first = Outcome::reconciling("Starting", "").conditions(&[], 1, at(10));
-        let second = Outcome::ready("Running", "").conditions(&first, 1, at(20));
+        let first = Outcome::reconciling(Reason::Starting, "").conditions(&[], 1, at(10));
+        let second = Outcome::ready(Reason::Running, "").conditions(&first, 1, at(20));
         let times: Vec<_> = second.iter().map(|c| c.last_transition_time.0.as_second()).collect();
         assert_eq!(times, [20, 20, 10]);
     }
 
     #[test]
     fn a_message_cannot_drive_the_terminal() {
-        assert_eq!(Outcome::stalled("Failed", "a\x1b[2J\nb").message, "a [2J b");
+        assert_eq!(Outcome::stalled(Reason::Failed, "a\x1b[2J\nb").message, "a [2J b");
     }
 }

@@ -92,7 +92,9 @@ impl JsonSchema for Duration {
 /// An age as kubectl prints it, with less detail as it grows: `45s`, `3m11s`, `5h`, `12d`.
 pub fn age(elapsed: SignedDuration) -> String {
     let seconds = elapsed.as_secs().max(0);
-    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    let minutes = seconds / 60;
+    let hours = seconds / 3600;
+    let days = seconds / 86_400;
     let both = |large: i64, large_unit: &str, small: i64, small_unit: &str| match small {
         0 => format!("{large}{large_unit}"),
         _ => format!("{large}{large_unit}{small}{small_unit}"),

@@ -8,17 +8,15 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Quantity;
 use crate::condition::{self, Condition};
 use crate::machine::Isolation;
 use crate::placement::Load;
+use crate::{Quantity, Reason};
 
 /// How often a host renews its Lease.
 pub const LEASE_RENEWAL: Duration = Duration::from_secs(5);
 /// How long a host may be silent before it is unhealthy.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// The reason of a Host that has been silent for that long.
-pub const UNREACHABLE: &str = "Unreachable";
 /// The condition of a Host whose disk is nearly full.
 pub const DISK_PRESSURE: &str = "DiskPressure";
 /// The size of the subnet that each Host is given.
@@ -149,7 +147,7 @@ impl Host {
         self.status
             .as_ref()
             .and_then(|status| crate::Outcome::of(&status.conditions))
-            .is_some_and(|outcome| outcome.reason == UNREACHABLE)
+            .is_some_and(|outcome| outcome.reason == Reason::Unreachable)
     }
 
     /// Whether its disk is too full for another Machine.

@@ -9,9 +9,6 @@ use crate::labels::DEFAULT_NAMESPACE;
 use crate::machine::{Egress, Isolation};
 use crate::validation::Problems;
 
-/// The reason of a Machine that its namespace's policy keeps from starting.
-pub const FORBIDDEN: &str = "ForbiddenByPolicy";
-
 /// What the namespace may do.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

@@ -54,6 +54,9 @@ pub struct PlacementSpec {
     /// Where the gateway serves it, for its host to put in its status.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub urls: Vec<String>,
+    /// The digest of the key that another host's gateway must show to reach its exposed ports. The server sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay_key_digest: Option<String>,
     /// The policy of its namespace, which its host holds it to. The server sets it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub policy: crate::NamespacePolicySpec,

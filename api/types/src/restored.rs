@@ -8,9 +8,6 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::labels::RESTORED_AT;
 
-/// The reason of work that is not begun, because it may have been done since the backup.
-pub const MAY_HAVE_RUN: &str = "MayHaveRun";
-
 /// When it was last restored. An object that was only made from a restored one's manifest was not.
 pub fn restored_at(meta: &ObjectMeta) -> Option<Timestamp> {
     let time: Timestamp = meta.annotations.as_ref()?.get(RESTORED_AT)?.parse().ok()?;

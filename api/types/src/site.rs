@@ -1,12 +1,13 @@
 //! The host names under which the gateway serves Apps and Machines.
 
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 
 use crate::name::{self, MAX_LABEL};
 use crate::{App, Machine};
 
 /// Where the gateway is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub domain: String,
     pub port: u16,

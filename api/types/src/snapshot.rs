@@ -9,19 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock;
 use crate::condition::{Condition, Standing};
 use crate::validation::Problems;
-use crate::{Duration, MachineSpec, Outcome, machine, name};
-
-/// The reason of a Snapshot that is not stored yet, and whose host does not answer. It goes on if that returns.
-pub const HOST_LOST: &str = "HostLost";
-/// The same, once the Host has been deleted.
-pub const HOST_DELETED: &str = "HostDeleted";
-/// The reason of a failure after which its host tries again.
-pub const SAVE_FAILED: &str = "SaveFailed";
-pub const MACHINE_DELETED: &str = "MachineDeleted";
-pub const TOO_LARGE: &str = "TooLarge";
-pub const PATH_TOO_LONG: &str = "PathTooLong";
-/// Its host no longer has what it had saved.
-pub const DATA_LOST: &str = "DataLost";
+use crate::{Duration, MachineSpec, Outcome, Reason, machine, name};
 
 /// What to save, and for how long.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -122,7 +110,7 @@ impl Snapshot {
     pub fn has_failed_for_good(&self) -> bool {
         self.outcome().is_some_and(|outcome| {
             outcome.standing == Standing::Stalled
-                && [TOO_LARGE, PATH_TOO_LONG, DATA_LOST].contains(&&*outcome.reason)
+                && [Reason::TooLarge, Reason::PathTooLong, Reason::DataLost].contains(&outcome.reason)
         })
     }
 
@@ -141,8 +129,8 @@ impl Snapshot {
 
     /// Its status with `outcome` in its conditions.
     pub fn status_with(&self, outcome: &Outcome) -> SnapshotStatus {
-        let (status, generation) =
-            (self.status.clone().unwrap_or_default(), self.metadata.generation.unwrap_or_default());
+        let status = self.status.clone().unwrap_or_default();
+        let generation = self.metadata.generation.unwrap_or_default();
         let conditions = outcome.conditions(&status.conditions, generation, clock::now());
         SnapshotStatus { observed_generation: generation, conditions, ..status }
     }

@@ -7,10 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::condition::Condition;
 use crate::machine::Isolation;
 use crate::validation::Problems;
-use crate::{Host, Outcome, Quantity};
+use crate::{Host, Outcome, Quantity, Reason};
 
-/// The reason of a Volume whose host is out of reach, and of the Machines that wait for it.
-pub const HOST_LOST: &str = "VolumeHostLost";
 /// A filesystem with a journal needs about this much.
 const MIN_BYTES: u64 = 16 << 20;
 
@@ -97,10 +95,11 @@ impl Volume {
             Some(_) => "does not answer",
             None => "was deleted",
         };
-        let (name, host) = (self.name_any(), self.host()?);
+        let name = self.name_any();
+        let host = self.host()?;
         let advice = "start Hearth there again or, to give the data up, delete that Host, what uses the Volume, and the Volume";
         Some(Outcome::stalled(
-            HOST_LOST,
+            Reason::VolumeHostLost,
             format!("the Volume {name} is on the host {host}, which {state}; {advice}"),
         ))
     }

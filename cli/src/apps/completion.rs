@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use hearth_types::condition::Standing;
 use hearth_types::machine::Restart;
-use hearth_types::{App, Outcome, labels};
+use hearth_types::{App, Outcome, Reason, labels};
 use kube::ResourceExt;
 
 use crate::objects::Cluster;
@@ -23,7 +23,7 @@ pub async fn until_complete(cluster: &Cluster, app: &App, mut on_wait: impl FnMu
         // An App's first version is Ready before it has proved itself.
         let length = ready.spec.rollout.min_ready();
         on_wait(&Outcome::reconciling(
-            "Proving",
+            Reason::Proving,
             format!("it has started, and has to keep running for {length}"),
         ));
         let has_news = |app: &App| {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hearth_client::write;
 use hearth_types::app::Revision;
-use hearth_types::{App, duration, labels};
+use hearth_types::{App, Reason, duration, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -77,7 +77,7 @@ impl Rollout {
         let found = completion::until_complete(
             &cluster,
             &app,
-            output::waiting(&spinner, "Rolling out", |reason| reason == "Proving"),
+            output::waiting(&spinner, "Rolling out", |reason| *reason == Reason::Proving),
         )
         .await?;
         drop(spinner);
@@ -107,8 +107,8 @@ async fn go_back(api: &Api<App>, app: &App, revision: &Revision) -> kube::Result
 
 fn list(history: &[Revision]) -> Result<Value> {
     let row = |revision: &Revision| {
-        let (spec, age) =
-            (&revision.template.spec, duration::age(Timestamp::now().duration_since(revision.started_at.0)));
+        let spec = &revision.template.spec;
+        let age = duration::age(Timestamp::now().duration_since(revision.started_at.0));
         let source = spec
             .image
             .clone()

@@ -46,7 +46,8 @@ impl Usage {
 
     /// What has a rate costs by the hour, unless nothing has, and the names of what has none.
     fn price(&self, rates: &Rates) -> (Option<f64>, Vec<&'static str>) {
-        let (mut hourly, mut unpriced) = (None, Vec::new());
+        let mut hourly = None;
+        let mut unpriced = Vec::new();
         for (index, unit) in
             [1000.0, GIB, GIB, GIB].into_iter().enumerate().filter(|(index, _)| self.amounts[*index] > 0)
         {
@@ -81,7 +82,8 @@ impl Usage {
     }
 
     fn to_json(self, rates: &Rates) -> Value {
-        let ([cpu, memory, disk, snapshots], (hourly, unpriced)) = (self.amounts, self.price(rates));
+        let [cpu, memory, disk, snapshots] = self.amounts;
+        let (hourly, unpriced) = self.price(rates);
         json!({
             "count": self.count, "cpu_millis": cpu, "memory_bytes": memory, "disk_bytes": disk, "snapshot_bytes": snapshots,
             "per_hour": hourly, "per_month": hourly.map(|hourly| hourly * HOURS_IN_MONTH), "unpriced": unpriced,
@@ -139,10 +141,8 @@ impl Ledger {
                 .add(Usage { count: 1, amounts: [0, 0, volume.spec.size.bytes(), 0] });
         }
         for snapshot in snapshots {
-            let (namespace, bytes) = (
-                snapshot.namespace().unwrap_or_default(),
-                snapshot.status.as_ref().and_then(|status| status.bytes),
-            );
+            let namespace = snapshot.namespace().unwrap_or_default();
+            let bytes = snapshot.status.as_ref().and_then(|status| status.bytes);
             let mut apps = ledger
                 .rows
                 .keys()
@@ -178,7 +178,8 @@ impl Cost {
         )?;
         let Ledger { rows, savings } = Ledger::of(&machines, &placements, &snapshots, &volumes);
 
-        let (mut namespaces, mut total) = (BTreeMap::<&str, Usage>::new(), Usage::default());
+        let mut namespaces = BTreeMap::<&str, Usage>::new();
+        let mut total = Usage::default();
         for ((namespace, ..), usage) in &rows {
             namespaces.entry(namespace).or_default().add(*usage);
             total.add(*usage);
@@ -208,7 +209,8 @@ impl Cost {
         );
         table(lines.into_iter().chain([total.cells(["(all)", "", ""], &rates)]))?;
 
-        let ([cpu, memory, ..], [hourly, monthly]) = (savings.amounts, savings.shown_prices(&rates));
+        let [cpu, memory, ..] = savings.amounts;
+        let [hourly, monthly] = savings.shown_prices(&rates);
         match savings.count {
             0 => say(
                 "\nSuspending would save nothing: only a microVM gives its CPU and memory back, and none is running.",
@@ -232,7 +234,9 @@ impl Cost {
         }
         let row = |((namespace, app, state), usage): (&(String, Option<String>, &str), &Usage)| {
             let mut row = usage.to_json(&rates);
-            (row["namespace"], row["app"], row["state"]) = (json!(namespace), json!(app), json!(state));
+            row["namespace"] = json!(namespace);
+            row["app"] = json!(app);
+            row["state"] = json!(state);
             row
         };
         Ok(json!({

@@ -24,14 +24,15 @@ pub struct Backup {
 
 impl Backup {
     pub async fn run(self) -> Result<Value> {
-        let (cluster, unwritable) =
-            (self.connection.open().await?, || format!("cannot write {}", self.file.display()));
+        let cluster = self.connection.open().await?;
+        let unwritable = || format!("cannot write {}", self.file.display());
         // An earlier backup of the same name stays until this one is known to be whole.
         let folder =
             self.file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-        let (mut chunks, spinner, mut bytes) =
-            (cluster.hearth.backup().await?, output::spinner("Backing up"), 0);
+        let mut chunks = cluster.hearth.backup().await?;
+        let spinner = output::spinner("Backing up");
+        let mut bytes = 0;
         while let Some(chunk) =
             chunks.try_next().await.context("the backup broke off; the server's log may say why")?
         {
@@ -69,10 +70,12 @@ pub struct Restore {
 
 impl Restore {
     pub async fn run(self) -> Result<Value> {
-        let (folder, runtime, spinner) =
-            (self.data.ensure()?, Handle::current(), output::spinner("Restoring"));
+        let folder = self.data.ensure()?;
+        let runtime = Handle::current();
+        let spinner = output::spinner("Restoring");
         Lock::hold_until_exit(&folder)?;
-        let (backend, blobs) = (self.storage.backend(&folder)?, self.storage.blobs(&folder));
+        let backend = self.storage.backend(&folder)?;
+        let blobs = self.storage.blobs(&folder);
         let summary = tokio::task::spawn_blocking(move || {
             backup::restore(&runtime, &self.file, &folder, &backend, &blobs, self.replace_blobs)
         })

@@ -7,8 +7,7 @@ use anyhow::{Result, bail};
 use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
-use hearth_types::snapshot::MACHINE_DELETED;
-use hearth_types::{Host, Machine, Placement, Snapshot, labels};
+use hearth_types::{Host, Machine, Placement, Reason, Snapshot, labels};
 use kube::api::{ListParams, ObjectMeta, Patch};
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
@@ -141,8 +140,9 @@ impl State {
     }
 
     fn unstored(&self) -> Vec<&Snapshot> {
-        let is_hopeless =
-            |snapshot: &Snapshot| snapshot.outcome().is_some_and(|outcome| outcome.reason == MACHINE_DELETED);
+        let is_hopeless = |snapshot: &Snapshot| {
+            snapshot.outcome().is_some_and(|outcome| outcome.reason == Reason::MachineDeleted)
+        };
         let all = self.snapshots.iter().flat_map(BTreeMap::values);
         all.filter(|snapshot| snapshot.needed_host().is_some() && !is_hopeless(snapshot)).collect()
     }

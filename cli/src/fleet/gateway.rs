@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow};
-use hearth_gateway::Listeners;
+use hearth_edge::gateway::{self, Listeners, Metrics, Totals};
 use hearth_types::Site;
 use hearth_types::fleet::Role;
 use serde_json::{Value, json};
@@ -40,7 +41,8 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn run(self) -> Result<Value> {
-        let (mut stop, folder) = (StopSignals::listen()?, self.data.ensure()?);
+        let mut stop = StopSignals::listen()?;
+        let folder = self.data.ensure()?;
         let status = bind(self.status, "its status", "--status").await?;
         let name = self.name.unwrap_or_else(|| hearth_agent::default_name(&agent_folder(&folder)));
         let membership = self.joining.open(&folder, Role::Gateway, name).await?;
@@ -52,13 +54,26 @@ impl Gateway {
             Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
             None => None,
         };
-        let (address, metrics, is_ready) = (plain.local_addr()?, new_metrics(), Arc::default());
-        hearth_gateway::register_metrics(&mut metrics.lock());
+        let address = plain.local_addr()?;
+        let metrics = new_metrics();
+        metrics.lock().register_collector(Box::new(Metrics(Box::new(|| Some(Totals::current())))));
+        let is_ready = Arc::new(AtomicBool::new(false));
         say(format_args!("The gateway is at http://{address}, for APP.NAMESPACE.{}.", site.domain))?;
         event("ready", json!({"gateway": format!("http://{address}")}))?;
+        let serving = async {
+            let settings = gateway::Settings {
+                site,
+                has_tls: tls.is_some(),
+                data_folder: folder.clone(),
+                agent_folder: agent_folder(&folder),
+            };
+            let gateway = gateway::Gateway::start(membership.client(), settings).await;
+            is_ready.store(true, Ordering::Relaxed);
+            gateway.serve(Listeners { plain, tls }, Default::default()).await;
+        };
         tokio::select! {
-            () = hearth_gateway::run(membership.client(), Listeners { plain, tls }, site, folder.clone(), Arc::clone(&is_ready)) => Err(anyhow!("the gateway ended")),
-            failure = status::serve(status, metrics, is_ready) => Err(failure),
+            () = serving => Err(anyhow!("the gateway ended")),
+            failure = status::serve(status, metrics, is_ready.clone()) => Err(failure),
             revoked = membership.maintain() => Err(revoked),
             () = stop.next() => Ok(json!({})),
         }

@@ -74,10 +74,8 @@ impl Joining {
             );
         }
         // A token that stays in a unit's file is used once, or a Host that is deleted would join again by itself.
-        let (spent, token_hash) = (
-            folder.join("spent-token"),
-            self.token.as_ref().map(|token| Digest::of(token.as_bytes()).to_string()),
-        );
+        let spent = folder.join("spent-token");
+        let token_hash = self.token.as_ref().map(|token| Digest::of(token.as_bytes()).to_string());
         let is_spent = saved.is_some() && std::fs::read_to_string(&spent).ok() == token_hash;
         let mut request =
             JoinRequest { role, name, public_key, token: self.token.clone().filter(|_| !is_spent) };
@@ -124,8 +122,9 @@ impl Joining {
             saved.is_none_or(|saved| saved.authority == authority),
             "it is for another cluster than this data folder has joined"
         );
-        (config.accept_invalid_certs, config.root_cert, config.tls_server_name) =
-            (false, Some(der(&authority)?), Some(fleet::TLS_NAME.into()));
+        config.accept_invalid_certs = false;
+        config.root_cert = Some(der(&authority)?);
+        config.tls_server_name = Some(fleet::TLS_NAME.into());
         let verified = Client::over(Servers::new(config, &self.join)?).kube();
         Ok(super::post(&verified, "/join", request).await?)
     }
@@ -139,8 +138,8 @@ fn config(welcome: &Welcome, key: &str) -> Result<kube::Config> {
     let mut config = kube::Config::new(
         welcome.servers.first().context("no server is known; name one with --join")?.parse()?,
     );
-    (config.root_cert, config.tls_server_name) =
-        (Some(der(&welcome.authority)?), Some(fleet::TLS_NAME.into()));
+    config.root_cert = Some(der(&welcome.authority)?);
+    config.tls_server_name = Some(fleet::TLS_NAME.into());
     config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(&welcome.certificate));
     config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key).into());
     Ok(config)
@@ -156,7 +155,8 @@ impl Membership {
     }
 
     pub fn credentials(&self) -> Renewing {
-        let (welcome, key) = (self.welcome.clone(), self.key.clone());
+        let welcome = self.welcome.clone();
+        let key = self.key.clone();
         Arc::new(move || {
             let welcome = welcome.lock();
             Credentials {

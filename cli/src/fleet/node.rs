@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use hearth_edge::process::{Clients, Edge};
 use hearth_types::fleet::Role;
 use serde_json::{Value, json};
 
@@ -42,17 +43,16 @@ impl Node {
             rustix::process::geteuid().is_root(),
             "a host of a fleet needs root, for its network; `hearth up` runs one host without"
         );
-        let (mut stop, folder) = (StopSignals::listen()?, self.data.ensure()?);
+        let mut stop = StopSignals::listen()?;
+        let folder = self.data.ensure()?;
         Lock::hold_until_exit(&folder)?;
         hearth_disk::reserve::keep(&folder)?;
         // Before the name is taken, so that a port in use leaves no Host behind.
         let calls =
             bind((Ipv4Addr::UNSPECIFIED, self.agent_port).into(), "the node agent", "--agent-port").await?;
-        let (status, metrics, is_ready) = (
-            bind(self.status, "its status", "--status").await?,
-            new_metrics(),
-            Arc::new(AtomicBool::new(false)),
-        );
+        let status = bind(self.status, "its status", "--status").await?;
+        let metrics = new_metrics();
+        let is_ready = Arc::new(AtomicBool::new(false));
         let membership = self.joining.open(&folder, Role::Node, self.agent.name(&folder)).await?;
         let welcome = membership.welcome();
         let advertise = match self.advertise {
@@ -62,7 +62,11 @@ impl Node {
                 .context("there is no IPv4 route to any server; give this host's address with --advertise")?,
         };
         let config = self.agent.config(&folder, advertise, welcome.cluster_ranges, metrics.clone())?;
-        let (name, flag) = (config.name.clone(), is_ready.clone());
+        let mut edge = Edge::find(&folder, agent_folder(&folder), None)?;
+        edge.start(Clients { node: membership.client(), gateway: None }, None).await?;
+        let edge = edge.supervise(config.own_address.subscribe());
+        let name = config.name.clone();
+        let flag = is_ready.clone();
         let own_folder = folder.clone();
         let registered = move || {
             crate::host::shutdown::stop_machines_at_shutdown(&own_folder);
@@ -73,11 +77,13 @@ impl Node {
         let revoked = tokio::select! {
             ended = hearth_agent::run(config, membership.client(), calls, membership.credentials(), registered) => return ended.map(|()| Value::Null),
             failure = status::serve(status, metrics, is_ready) => return Err(failure),
+            failure = edge => return Err(failure),
             () = stop.next() => return Ok(json!({})),
             revoked = membership.maintain() => revoked,
         };
         // The cluster has given them up, and may give their addresses to another host.
         hearth_agent::down(&agent_folder(&folder)).await?;
+        hearth_edge::process::stop(&folder)?;
         Err(revoked)
     }
 }

@@ -37,7 +37,8 @@ struct Issued {
 
 impl Token {
     pub async fn run(self) -> Result<Value> {
-        let (Action::Create, role) = (self.action, if self.gateway { Role::Gateway } else { Role::Node });
+        let Action::Create = self.action;
+        let role = if self.gateway { Role::Gateway } else { Role::Node };
         let request = TokenRequest { role, seconds: self.lifetime.as_secs().try_into().unwrap_or(u32::MAX) };
         let Issued { token, servers } =
             super::post(&self.connection.open().await?.client, "/join-token", &request).await?;

@@ -69,6 +69,7 @@ impl Agent {
             memory: self.memory.clone(),
             disk: self.disk.clone(),
             cluster_ranges,
+            own_address: Default::default(),
             outside: Handle::current(),
             insecure_registries: self.insecure_registry.clone(),
             trusts_network: self.trusted_network,

@@ -4,11 +4,17 @@ use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
-use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+use rustix::process::{Flock, FlockType, Pid, Signal, fcntl_getlk, kill_process};
+
+use crate::output::waits;
+
+const STOP_DEADLINE: Duration = Duration::from_secs(15);
+const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
 pub struct DataFolder {
@@ -96,6 +102,29 @@ impl Lock {
         }
         // Tasks go on for a moment after the command has returned, and nobody may take over before they end.
         std::mem::forget(lock);
+        Ok(())
+    }
+
+    /// Ends the Hearth that has the lock, politely and then not, and takes it.
+    pub fn take_from_holder(&self, folder: &Path) -> Result<()> {
+        for signal in [Signal::TERM, Signal::KILL] {
+            if let Some(pid) = self.holder()? {
+                kill_process(pid, signal).with_context(|| format!("cannot stop Hearth (process {pid})"))?;
+                let deadline = Instant::now() + STOP_DEADLINE;
+                let mut tell_at = Some(Instant::now() + waits::QUIET);
+                while !self.try_take()? && Instant::now() < deadline {
+                    if tell_at.take_if(|time| *time <= Instant::now()).is_some() {
+                        waits::tell(&format!("Hearth (process {pid}) has not stopped yet"));
+                    }
+                    std::thread::sleep(CHECK_INTERVAL);
+                }
+            }
+        }
+        ensure!(
+            self.try_take()?,
+            "a Hearth that this process cannot stop is running on {}",
+            folder.display()
+        );
         Ok(())
     }
 

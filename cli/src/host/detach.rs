@@ -16,11 +16,10 @@ pub const CHILD_FLAG: &str = "detached-child";
 
 static IS_RELEASED: AtomicBool = AtomicBool::new(false);
 
-pub fn spawn(folder: &Path) -> Result<Value> {
+/// `command` runs `hearth up` with [`CHILD_FLAG`].
+pub fn spawn(folder: &Path, mut command: Command) -> Result<Value> {
     let path = folder.join("hearth.log");
     let log = lines::open(&path).with_context(|| format!("cannot write {}", path.display()))?;
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1)).arg(format!("--{CHILD_FLAG}"));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
     // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

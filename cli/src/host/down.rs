@@ -1,18 +1,14 @@
 //! `hearth down`.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hearth_agent::rootless::Holder;
-use rustix::process::{Signal, geteuid, kill_process};
+use rustix::process::geteuid;
 use serde_json::{Value, json};
 
 use super::data::{DataFolder, Lock, agent_folder};
-use crate::output::{say, spinner, waits};
-
-const STOP_DEADLINE: Duration = Duration::from_secs(15);
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+use crate::output::{say, spinner};
 
 #[derive(clap::Args)]
 pub struct Down {
@@ -31,7 +27,8 @@ pub struct Stopped {
 impl Down {
     /// The process must have one thread.
     pub fn stop_hearth(self) -> Result<Stopped> {
-        let (folder, is_root) = (self.data.path(), geteuid().is_root());
+        let folder = self.data.path();
+        let is_root = geteuid().is_root();
         let hint = if is_root {
             "name its folder with --data-dir"
         } else {
@@ -40,24 +37,7 @@ impl Down {
         ensure!(folder.join("lock").exists(), "Hearth has not run in {}; {hint}", folder.display());
         let folder = super::data::owned(folder)?;
         let lock = Lock::open(&folder)?;
-        for signal in [Signal::TERM, Signal::KILL] {
-            if let Some(pid) = lock.holder()? {
-                kill_process(pid, signal).with_context(|| format!("cannot stop Hearth (process {pid})"))?;
-                let deadline = Instant::now() + STOP_DEADLINE;
-                let mut tell_at = Some(Instant::now() + waits::QUIET);
-                while !lock.try_take()? && Instant::now() < deadline {
-                    if tell_at.take_if(|time| *time <= Instant::now()).is_some() {
-                        waits::tell(&format!("Hearth (process {pid}) has not stopped yet"));
-                    }
-                    std::thread::sleep(CHECK_INTERVAL);
-                }
-            }
-        }
-        ensure!(
-            lock.try_take()?,
-            "a Hearth that this process cannot stop is running on {}",
-            folder.display()
-        );
+        lock.take_from_holder(&folder)?;
         let holder = (!is_root && agent_folder(&folder).exists())
             .then(|| Holder::join(&agent_folder(&folder), false))
             .transpose()?;
@@ -69,7 +49,10 @@ impl Down {
 impl Stopped {
     pub async fn stop_machines(self) -> Result<Value> {
         let spinner = spinner("Stopping the machines, each within its grace period");
-        let count = hearth_agent::down(&agent_folder(&self.folder)).await?;
+        // The machines first, which may finish their requests and look names up as they stop.
+        let count = hearth_agent::down(&agent_folder(&self.folder)).await;
+        hearth_edge::process::stop(&self.folder)?;
+        let count = count?;
         drop(spinner);
         self.holder.map_or(Ok(()), |holder| holder.dismiss(&agent_folder(&self.folder)))?;
         let machines = if count == 1 { "1 machine".into() } else { format!("{count} machines") };

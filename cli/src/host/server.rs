@@ -122,7 +122,8 @@ impl Server {
     }
 
     pub async fn start(&self, Claim { folder, listener }: Claim, gateway_port: u16) -> Result<ControlPlane> {
-        let (bound, metrics) = (listener.local_addr()?, new_metrics());
+        let bound = listener.local_addr()?;
+        let metrics = new_metrics();
         let advertised = SocketAddr::new(self.advertise(), bound.port());
         hearth_controllers::register_metrics(&mut metrics.lock());
         let site = Site { domain: self.domain.clone(), port: gateway_port };

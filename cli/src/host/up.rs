@@ -1,19 +1,21 @@
-//! `hearth up`: the API server, the controllers, the gateway and a node agent, in one process.
+//! `hearth up`: the API server, the controllers and a node agent in one process, and the edge in another.
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::pin::pin;
 
 use anyhow::Result;
 use hearth_agent::rootless::Holder;
+use hearth_edge::process::{Clients, Edge};
 use hearth_server::Identity;
-
 use serde_json::{Value, json};
-use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::agent::Agent;
 use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
+use super::inside::Inside;
+use super::remembered::Flags;
 use super::server::{ControlPlane, Server};
 use crate::listen::bind;
 use crate::output::{event, say};
@@ -33,15 +35,23 @@ pub struct Up {
     detach: bool,
     #[arg(long = detach::CHILD_FLAG, hide = true)]
     is_detached: bool,
+    #[arg(skip)]
+    pub flags: Flags,
 }
 
 impl Up {
+    pub fn data_folder(&self) -> std::path::PathBuf {
+        self.server.data.path()
+    }
+
     pub fn should_detach(&self) -> bool {
         self.detach && !self.is_detached
     }
 
     pub fn detach(&self) -> Result<Value> {
-        detach::spawn(&self.server.data.ensure()?)
+        let mut command = std::process::Command::new(std::env::current_exe()?);
+        command.args(std::env::args_os().skip(1)).arg(format!("--{}", detach::CHILD_FLAG));
+        detach::spawn(&self.server.data.ensure()?, command)
     }
 
     /// What to do with the error that it ends with, beside printing it.
@@ -60,30 +70,23 @@ impl Up {
     }
 
     pub async fn run(mut self, holder: Option<Holder>) -> Result<Value> {
+        let holder_pid = holder.as_ref().map(Holder::pid);
         let inside = Inside::start(holder)?;
         let mut stop = StopSignals::listen()?;
         self.server.local_git.get_or_insert(true);
         let claim = self.server.claim().await?;
-        let gateway = bind(self.server.gateway, "the gateway", "--gateway").await?;
-        let tls = match self.gateway_tls {
-            Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
-            None => None,
-        };
+        let folder = claim.folder.clone();
+        let mut edge = Edge::find(&folder, agent_folder(&folder), holder_pid)?;
+        let plain = self.server.gateway;
+        let gateway_address =
+            edge.add_listener(plain, async || bind(plain, "the gateway", "--gateway").await).await?;
+        if let Some(tls) = self.gateway_tls {
+            edge.add_listener(tls, async || bind(tls, "the gateway", "--gateway-tls").await).await?;
+        }
         let calls = bind((self.server.advertise(), 0).into(), "the node agent", "--advertise").await?;
-        let (folder, gateway_address) = (claim.folder.clone(), gateway.local_addr()?);
         let mut plane = self.server.start(claim, gateway_address.port()).await?;
-        plane.parts.spawn_on(
-            hearth_gateway::run(
-                plane.server.client(Identity::Part("gateway")),
-                hearth_gateway::Listeners { plain: gateway, tls },
-                plane.site.clone(),
-                folder.clone(),
-                Default::default(),
-            ),
-            &inside.handle(),
-        );
+        plane.metrics.lock().register_collector(Box::new(edge.metrics()));
 
-        hearth_gateway::register_metrics(&mut plane.metrics.lock());
         let config = self.agent.config(
             &folder,
             self.server.advertise(),
@@ -101,6 +104,10 @@ impl Up {
             .keys
             .authority
             .for_server(vec![hearth_proto::agent_name(&config.name)], self.server.certificate_lifetime)?;
+        let clients =
+            Clients { node: client.clone(), gateway: Some(plane.server.client(Identity::Part("gateway"))) };
+        edge.start(clients, Some(plane.site.clone())).await?;
+        let mut edge = pin!(edge.supervise(config.own_address.subscribe()));
         let (registered, mut registration) = tokio::sync::mpsc::channel(1);
         let agent =
             hearth_agent::run(config, client, calls, credentials, move || _ = registered.try_send(()));
@@ -116,12 +123,13 @@ impl Up {
                 }
                 result = &mut agent => return result?.map(|()| Value::Null),
                 failure = plane.failure() => return Err(failure),
+                failure = &mut edge => return Err(failure),
                 () = stop.next() => break,
             }
         }
         let flag = as_flag(&folder);
         say(format_args!(
-            "\nHearth has stopped, and with it the gateway. Its machines keep running.\n\
+            "\nHearth has stopped. Its machines keep running, and so do the gateway and the name server.\n\
              `hearth up{flag}` takes them over again, and `hearth down{flag}` stops them."
         ))?;
         Ok(json!({}))
@@ -148,7 +156,11 @@ impl Up {
             json!({"api": plane.url, "gateway": format!("http://{gateway}"), "kubeconfig": plane.kubeconfig}),
         )?;
         if self.is_detached {
-            say(format_args!("It runs in the background until `hearth down{}`.", as_flag(folder)))?;
+            self.flags.remember(folder);
+            say(format_args!(
+                "It runs in the background until `hearth down{0}`. `hearth restart{0}` starts it anew.",
+                as_flag(folder)
+            ))?;
             detach::release_parent()?;
         }
         Ok(())
@@ -167,30 +179,4 @@ fn how_to_connect(kubeconfig: &Path) -> String {
          sudo cat {} | install -D -m 600 /dev/stdin \"$KUBECONFIG\"",
         quoted(kubeconfig)
     )
-}
-
-/// The threads that are on the same network as the machines. For root, those are all threads.
-struct Inside(Option<Runtime>);
-
-impl Inside {
-    fn start(holder: Option<Holder>) -> Result<Self> {
-        let build = |holder: Holder| {
-            let enter =
-                move || holder.enter_network().expect("we are root in the namespace that owns this network");
-            Builder::new_multi_thread().enable_all().on_thread_start(enter).build()
-        };
-        Ok(Self(holder.map(build).transpose()?))
-    }
-
-    fn handle(&self) -> Handle {
-        self.0.as_ref().map_or_else(Handle::current, |runtime| runtime.handle().clone())
-    }
-}
-
-impl Drop for Inside {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
-        }
-    }
 }

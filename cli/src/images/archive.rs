@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use hearth_agent::compression::{Compression, Rest, decompress};
 use hearth_sandbox::archive::for_each_member;
 use hearth_sandbox::limits::TRANSFER_BYTES;
 use hearth_sandbox::pipe;
@@ -19,36 +20,18 @@ use super::layout::Layout;
 /// Enough for the superblock of ext4, which starts after the first KiB.
 const HEAD_BYTES: u64 = 2048;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Compression {
-    None,
-    Gzip,
-    Zstd,
-    Xz,
-}
-
 fn head(from: impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     from.take(HEAD_BYTES).read_to_end(&mut head).map(|_| head)
 }
 
 fn compression(region: &Region) -> io::Result<Compression> {
-    Ok(match head(region.clone())?[..] {
-        [0x1f, 0x8b, ..] => Compression::Gzip,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Compression::Zstd,
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Compression::Xz,
-        _ => Compression::None,
-    })
+    Ok(Compression::of(&head(region.clone())?))
 }
 
 fn decompressed(region: &Region) -> io::Result<Box<dyn Read>> {
     let raw = io::BufReader::with_capacity(pipe::CHUNK_BYTES, region.clone());
-    Ok(match compression(region)? {
-        Compression::None => Box::new(raw),
-        Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
-        Compression::Zstd => Box::new(zstd::Decoder::with_buffer(raw)?),
-        Compression::Xz => Box::new(lzma_rust2::XzReader::new(raw, true)),
-    })
+    decompress(raw, Rest::MoreStreams)
 }
 
 /// A copy of `from` that can be read more than once.
@@ -122,7 +105,8 @@ fn read(region: Region, tag: Option<&str>) -> Result<(Bundle, Contents)> {
 }
 
 fn from_layout(layout: &Layout, tag: Option<&str>) -> Result<(Bundle, Contents)> {
-    let (mut bundle, image) = (Bundle::new()?, layout.image(tag)?);
+    let mut bundle = Bundle::new()?;
+    let image = layout.image(tag)?;
     let mut contents = Contents { config: image.execution, ..Default::default() };
     for (index, (region, diff_id)) in image.layers.iter().enumerate() {
         contents.layers.push(

@@ -5,9 +5,9 @@ use anyhow::Result;
 use hearth_client::lifecycle::Namespaced;
 
 use hearth_client::write;
-use hearth_types::Image;
 use hearth_types::image::ImageRef;
 use hearth_types::image::contents::Contents;
+use hearth_types::{Image, Reason};
 use kube::ResourceExt;
 use kube::api::PostParams;
 
@@ -21,8 +21,8 @@ pub async fn save<K: Namespaced>(
     is_dry: bool,
     change: impl Fn(Option<K>) -> K,
 ) -> Result<K> {
-    let (api, params) =
-        (cluster.hearth.api::<K>(&cluster.namespace), PostParams { dry_run: is_dry, ..Default::default() });
+    let api = cluster.hearth.api::<K>(&cluster.namespace);
+    let params = PostParams { dry_run: is_dry, ..Default::default() };
     loop {
         let object = change(api.get_opt(name).await?);
         let saved = match object.resource_version() {
@@ -50,11 +50,12 @@ pub async fn contents(cluster: &Cluster, mut reference: ImageRef) -> Result<Cont
 
 /// Waits until an Image that has just been stored is built, and shows what its Machines print meanwhile.
 pub async fn build(cluster: &Cluster, image: &Image) -> Result<ImageRef> {
-    let (spinner, (mut relay, showing)) = (output::spinner("Building"), Relay::new(cluster));
+    let spinner = output::spinner("Building");
+    let (mut relay, showing) = Relay::new(cluster);
     // Those of a build that was over before we came are not news.
     relay.seen = image.status.clone().filter(|_| image.pinned().is_ok()).unwrap_or_default().machines;
     let mut progress =
-        output::waiting(&spinner, "Building", |reason| !["Pending", "Building"].contains(&reason));
+        output::waiting(&spinner, "Building", |reason| !matches!(reason, Reason::Pending | Reason::Building));
     let building = cluster.hearth.until_built(image, move |image| {
         image.outcome().iter().for_each(&mut progress);
         image.status.iter().flat_map(|status| &status.machines).for_each(|machine| relay.add(machine));

@@ -37,7 +37,8 @@ impl Read for Region {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let most = buffer.len().min(usize::try_from(self.length).unwrap_or(usize::MAX));
         let count = self.file.read_at(&mut buffer[..most], self.offset)?;
-        (self.offset, self.length) = (self.offset + count as u64, self.length - count as u64);
+        self.offset += count as u64;
+        self.length -= count as u64;
         Ok(count)
     }
 }
@@ -100,18 +101,21 @@ impl Bundle {
 
     /// Sends those blobs that the namespace does not have.
     pub async fn upload(&self, cluster: &Cluster, image: &str) -> Result<()> {
-        let (client, blobs) = (&cluster.hearth, &cluster.hearth.blobs(&cluster.namespace, image));
+        let client = &cluster.hearth;
+        let blobs = &cluster.hearth.blobs(&cluster.namespace, image);
         let if_missing = async |blob @ (digest, _): &'_ (Digest, Region)| {
             client.persist(|| blobs.has(digest)).await.map(|is_there| (!is_there).then(|| blob.clone()))
         };
         let answers = stream::iter(&self.blobs).map(&if_missing).buffered(CONCURRENT_REQUESTS);
         let missing: Vec<_> = answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
         let size = |blobs: &[(Digest, Region)]| blobs.iter().map(|(_, region)| region.length).sum::<u64>();
-        let (sent, total) = (size(&missing), size(&self.blobs));
+        let sent = size(&missing);
+        let total = size(&self.blobs);
         let bar = output::byte_bar("Uploading", sent);
         let send = async |(digest, region): &(Digest, Region)| {
             let attempt = || {
-                let (mut from, bar) = (region.clone(), bar.clone());
+                let mut from = region.clone();
+                let bar = bar.clone();
                 let data = pipe::produce(move |out| pipe::copy(&mut from, out).map(drop));
                 blobs.put(
                     digest,

@@ -79,7 +79,9 @@ fn normal(path: &Path) -> PathBuf {
 impl Layout {
     /// `None` if the archive, which is a whole file, holds a root filesystem.
     pub fn in_archive(archive: &Region) -> Result<Option<Self>> {
-        let (mut file, mut members, mut links) = (&*archive.file, HashMap::new(), Vec::new());
+        let mut file = &*archive.file;
+        let mut members = HashMap::new();
+        let mut links = Vec::new();
         file.rewind()?;
         for (count, entry) in tar::Archive::new(file).entries_with_seek()?.enumerate() {
             check_limits(count + 1, 0)?;
@@ -132,7 +134,8 @@ impl Layout {
         if self.has(DOCKER_INDEX) {
             return self.json(Path::new(DOCKER_INDEX));
         }
-        let (mut pending, mut found) = (vec![(PathBuf::from(OCI_INDEX), Vec::new())], Vec::new());
+        let mut pending = vec![(PathBuf::from(OCI_INDEX), Vec::new())];
+        let mut found = Vec::new();
         for _ in 0..MOST_MANIFESTS {
             let Some((path, tags)) = pending.pop() else { return Ok(found) };
             let manifest: Manifest = self.json(&path)?;
@@ -153,10 +156,12 @@ impl Layout {
 
     /// The one image for this computer's platform that has `tag`.
     pub fn image(&self, tag: Option<&str>) -> Result<Found> {
-        let (ours, mut fitting, mut seen) = (format!("linux/{}", Arch::default()), Vec::new(), Vec::new());
+        let ours = format!("linux/{}", Arch::default());
+        let mut fitting = Vec::new();
+        let mut seen = Vec::new();
         for candidate in self.candidates()? {
-            let (config, tags) =
-                (self.json::<OciConfiguration>(&candidate.config)?, candidate.repo_tags.unwrap_or_default());
+            let config = self.json::<OciConfiguration>(&candidate.config)?;
+            let tags = candidate.repo_tags.unwrap_or_default();
             let platform = format!("{}/{}", config.os, config.architecture);
             seen.push(format!("{} for {platform}", tags.first().map_or("one", String::as_str)));
             let has_tag = |tag| tags.iter().any(|known| known == tag || known.ends_with(&format!("/{tag}")));

@@ -31,7 +31,8 @@ impl Apply {
             if !self.dry_run {
                 change = apply(&cluster.client, declared).await?;
             }
-            let (label, verdict) = (declared.label(), change.verdict());
+            let label = declared.label();
+            let verdict = change.verdict();
             say(format_args!("{label} {verdict}{}", if self.dry_run { " (dry run)" } else { "" }))?;
             applied.push(json!({"kind": declared.kind_name(), "name": declared.name, "result": verdict}));
         }

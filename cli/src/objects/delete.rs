@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use hearth_manifests::{Kind, Kinds};
+use hearth_types::Reason;
 use hearth_types::labels::PLACEMENT_FINALIZER;
-use hearth_types::machine::HOST_LOST;
 use indicatif::ProgressBar;
 use kube::api::{DeleteParams, DynamicObject, Preconditions};
 use kube::runtime::watcher::Config;
@@ -148,9 +148,9 @@ async fn mark(cluster: &Cluster, kind: &Kind, object: &DynamicObject) -> Result<
 fn what_holds(object: &DynamicObject) -> String {
     let conditions = object.data["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();
     let is_about_deletion = |condition: &&Value| {
-        let is_listed = ["SomeResourcesRemain", "Terminating", HOST_LOST]
-            .iter()
-            .any(|reason| condition["reason"] == *reason);
+        let reason = Reason::from(condition["reason"].as_str().unwrap_or_default());
+        let is_listed =
+            matches!(reason, Reason::SomeResourcesRemain | Reason::Terminating | Reason::HostLost);
         condition["status"] == "True" && is_listed
     };
     if let Some(message) =

@@ -31,7 +31,8 @@ impl Describe {
     pub async fn run(self) -> Result<Value> {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
-        let (targets, mut described) = (self.selection.targets(&cluster, &kinds)?, Vec::new());
+        let targets = self.selection.targets(&cluster, &kinds)?;
+        let mut described = Vec::new();
         for target in &targets {
             for object in target.fetch(&cluster).await? {
                 if !described.is_empty() {

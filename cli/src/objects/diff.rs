@@ -22,11 +22,13 @@ impl Diff {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
         let mut objects = files::resolve(documents, &self.connection, &cluster, &kinds)?;
-        let (changes, mut differing) = (rehearse(&cluster.client, &mut objects).await?, Vec::new());
+        let changes = rehearse(&cluster.client, &mut objects).await?;
+        let mut differing = Vec::new();
         for (declared, change) in
             objects.iter().zip(changes).filter(|(_, change)| change.verdict() != "unchanged")
         {
-            let (verdict, text) = (change.verdict(), change.into_diff(declared));
+            let verdict = change.verdict();
+            let text = change.into_diff(declared);
             say(text.trim_end())?;
             differing.push(
                 json!({"kind": declared.kind_name(), "name": declared.name, "result": verdict, "diff": text}),

@@ -118,7 +118,8 @@ async fn fetch_table(cluster: &Cluster, target: &Target) -> Result<(Vec<Value>, 
             .finish();
         urls.push(format!("{}?{query}", api.resource_url()));
     }
-    let (mut columns, mut rows) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut rows = Vec::new();
     for url in urls {
         let mut answer = cluster.get(&url, AS_TABLE).await?;
         columns = serde_json::from_value(answer["columnDefinitions"].take())?;

@@ -31,8 +31,10 @@ impl Url {
         let (kind, name) = self.name.split_once('/').unwrap_or(("", &self.name));
         check_name(name)?;
         let cluster = self.connection.open().await?;
-        let (client, namespace) = (&cluster.hearth, &cluster.namespace);
-        let (apps, machines) = (client.api::<App>(namespace), client.api::<Machine>(namespace));
+        let client = &cluster.hearth;
+        let namespace = &cluster.namespace;
+        let apps = client.api::<App>(namespace);
+        let machines = client.api::<Machine>(namespace);
         let is_app = match kind.trim_end_matches(".hearth.dev").trim_end_matches('s') {
             "" => machines.get_opt(name).await?.is_none() && apps.get_opt(name).await?.is_some(),
             "app" => true,

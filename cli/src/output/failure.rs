@@ -67,7 +67,8 @@ impl Failure {
 
     /// A refusal by the server is given in the server's words alone.
     pub fn of(error: anyhow::Error) -> Self {
-        let (mut code, mut parts) = (None::<String>, Vec::<String>::new());
+        let mut code = None::<String>;
+        let mut parts = Vec::<String>::new();
         for cause in error.chain() {
             let converted = cause.downcast_ref::<kube::Error>().and_then(hearth_client::Error::of_request);
             if let Some(error) = converted.as_ref().or(cause.downcast_ref()) {

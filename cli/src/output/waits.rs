@@ -11,8 +11,8 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use hearth_types::Outcome;
 use hearth_types::condition::Standing;
+use hearth_types::{Outcome, Reason};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 use parking_lot::{Condvar, Mutex};
 use serde_json::json;
@@ -129,7 +129,7 @@ pub fn explaining(spinner: &ProgressBar) -> impl Fn(&Outcome) + use<> {
 pub fn waiting(
     spinner: &ProgressBar,
     doing: &'static str,
-    is_trouble: fn(&str) -> bool,
+    is_trouble: fn(&Reason) -> bool,
 ) -> impl FnMut(&Outcome) + use<> {
     let spinner = spinner.clone();
     let mut told = Vec::new();
@@ -144,7 +144,7 @@ pub fn waiting(
                 WAITS.lock().is_news(&text, Instant::now());
             }
             remark(format_args!("Waiting: {message}"));
-            let _ = event("waiting", json!({"reason": reason, "message": message}));
+            let _ = event("waiting", json!({"reason": reason.as_str(), "message": message}));
             told.push(message.clone());
         }
         spinner.set_message(text);

@@ -60,7 +60,8 @@ impl Cp {
             return Err(usage("with --json, standard output is for the envelope; name a file"));
         }
         let cluster = self.connection.open().await?;
-        let (guest, progress) = (cluster.hearth.guest(&cluster.namespace, &name), Progress::default());
+        let guest = cluster.hearth.guest(&cluster.namespace, &name);
+        let progress = Progress::default();
         let copying = async {
             if self.from == STANDARD_STREAM {
                 self.upload_input(&guest, path, &progress).await

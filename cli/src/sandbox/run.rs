@@ -146,8 +146,8 @@ impl Run {
             ..Default::default()
         };
         let mut machine = Machine { spec, ..Default::default() };
-        (machine.metadata.name, machine.metadata.generate_name) =
-            (self.name.clone(), self.name.is_none().then(|| "run-".into()));
+        machine.metadata.name = self.name.clone();
+        machine.metadata.generate_name = self.name.is_none().then(|| "run-".into());
         machine
     }
 

@@ -51,7 +51,9 @@ impl Session {
     pub async fn until_left(&self) -> Result<()> {
         let [interrupt, terminate, hangup] =
             [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-        let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
+        let mut interrupt = interrupt?;
+        let mut terminate = terminate?;
+        let mut hangup = hangup?;
         let twice = async {
             interrupt.recv().await;
             tokio::select! {

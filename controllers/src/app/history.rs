@@ -3,15 +3,14 @@
 //! A revision keeps its hash, and so its Machines, for as long as the App's template means the same.
 
 use hearth_types::app::Revision;
-use hearth_types::{App, labels};
+use hearth_types::{App, Reason, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
-use super::plan::Replica;
-use super::status::SCALED_TO_ZERO;
+use super::replica::Replica;
 
 const KEPT: usize = 10;
 /// The earlier ones are dropped beyond this, so that the App stays far below the size of an object.
@@ -68,7 +67,7 @@ impl History {
                 ..stored
             };
             // With no replicas a template proves nothing, and its rollout has not begun.
-            let was_empty = app.outcome().is_some_and(|outcome| outcome.reason == SCALED_TO_ZERO);
+            let was_empty = app.outcome().is_some_and(|outcome| outcome.reason == Reason::ScaledToZero);
             if was_empty && !current.completed && app.spec.replicas() > 0 {
                 current.started_at = now;
             }

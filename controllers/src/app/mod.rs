@@ -4,6 +4,7 @@
 
 mod history;
 mod plan;
+mod replica;
 mod resolve;
 mod service_name;
 mod status;
@@ -21,7 +22,7 @@ use hearth_client::write;
 use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::{
-    App, AppStatus, Host, Image, Machine, Outcome, Placement, ServiceName, Site, Volume, labels,
+    App, AppStatus, Host, Image, Machine, Outcome, Placement, Reason, ServiceName, Site, Volume, labels,
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -31,7 +32,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::history::History;
-use self::plan::{Plan, Replica};
+use self::plan::Plan;
+use self::replica::Replica;
 use self::resolve::{Resolved, Runnable, SameInputs};
 use self::target::Target;
 use self::trial::Trial;
@@ -241,7 +243,7 @@ impl Apps {
                 }
                 Err(Error::Api(refusal)) if (400..500).contains(&refusal.code) => {
                     let refused = Outcome::stalled(
-                        "Refused",
+                        Reason::Refused,
                         format!("a Machine cannot be created: {}", refusal.message),
                     );
                     return Ok(Some(Converged {
@@ -360,7 +362,7 @@ impl Apps {
                 .outcome()
                 .is_none_or(|before| before.standing != Standing::Stalled || before.reason != outcome.reason)
         {
-            self.events.warning(app.object_ref(&()), &outcome.reason, outcome.message);
+            self.events.warning(app.object_ref(&()), outcome.reason.as_str(), outcome.message);
         }
         Ok(())
     }

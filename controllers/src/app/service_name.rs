@@ -4,7 +4,8 @@ use hearth_types::{App, ServiceName, ServiceNameSpec};
 use kube::api::PostParams;
 use kube::{ResourceExt, Result};
 
-use super::plan::{Plan, Replica};
+use super::plan::Plan;
+use super::replica::Replica;
 use crate::framework::{Collection, Key};
 use crate::template;
 

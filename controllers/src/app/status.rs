@@ -2,17 +2,15 @@
 
 use hearth_types::clock;
 use hearth_types::condition::Standing;
-use hearth_types::{App, AppStatus, Outcome, Site, labels};
+use hearth_types::{App, AppStatus, Outcome, Reason, Site, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::history::History;
-use super::plan::Replica;
+use super::replica::Replica;
 
 /// The reasons of a Machine that is on its way, and has nothing to tell.
-const UNEVENTFUL: [&str; 2] = ["Pending", "Starting"];
-
-pub const SCALED_TO_ZERO: &str = "ScaledToZero";
+const UNEVENTFUL: [Reason; 2] = [Reason::Pending, Reason::Starting];
 
 pub fn selector(app: &App) -> String {
     format!("{}={}", labels::APP, app.name_any())
@@ -60,7 +58,7 @@ pub fn outcome(app: &App, history: &History, replicas: &[Replica], obstacle: Opt
     };
     let length = app.spec.rollout.deadline();
     Outcome::stalled(
-        "DeadlineExceeded",
+        Reason::DeadlineExceeded,
         format!("the rollout has not finished in {length}: {}{meanwhile}", outcome.message),
     )
 }
@@ -95,7 +93,10 @@ pub fn rolled_back(app: &App, history: &History, good: u64, replicas: &[Replica]
         None => format!("revision {good} is being started in its place"),
     };
     let advice = format!("mend the template, or try again with `hearth rollout restart {name}`");
-    Outcome::stalled("RolledBack", format!("revision {number} has failed: {failure}; {state}; {advice}"))
+    Outcome::stalled(
+        Reason::RolledBack,
+        format!("revision {number} has failed: {failure}; {state}; {advice}"),
+    )
 }
 
 fn progress(app: &App, history: &History, replicas: &[Replica]) -> Outcome {
@@ -109,13 +110,13 @@ fn progress(app: &App, history: &History, replicas: &[Replica]) -> Outcome {
         replica.is_current && replica.is_ready && !replica.is_proven && is_awaited
     });
     if wanted == 0 && all == 0 {
-        return Outcome::ready(SCALED_TO_ZERO, "it has no Machines");
+        return Outcome::ready(Reason::ScaledToZero, "it has no Machines");
     }
     if wanted == serving && wanted == all && on_trial.is_none() {
         if replicas.iter().all(|replica| replica.is_asleep) {
-            return Outcome::ready("Suspended", "it is idle, and the next request wakes it");
+            return Outcome::ready(Reason::Suspended, "it is idle, and the next request wakes it");
         }
-        return Outcome::ready("Running", progress);
+        return Outcome::ready(Reason::Running, progress);
     }
     if let Some(trouble) = trouble(replicas) {
         return trouble;
@@ -124,19 +125,22 @@ fn progress(app: &App, history: &History, replicas: &[Replica]) -> Outcome {
         return proving(app, replica);
     }
     if replicas.iter().any(|replica| !replica.is_current) {
-        return Outcome::reconciling("Updating", format!("{progress} with the new template"));
+        return Outcome::reconciling(Reason::Updating, format!("{progress} with the new template"));
     }
     if all > wanted {
-        return Outcome::reconciling("ScalingDown", format!("it has {all} Machines, and needs {wanted}"));
+        return Outcome::reconciling(
+            Reason::ScalingDown,
+            format!("it has {all} Machines, and needs {wanted}"),
+        );
     }
-    Outcome::reconciling("Starting", progress)
+    Outcome::reconciling(Reason::Starting, progress)
 }
 
 fn proving(app: &App, replica: &Replica) -> Outcome {
     let length = app.spec.rollout.min_ready();
     if replica.restarts == 0 {
         return Outcome::reconciling(
-            "Proving",
+            Reason::Proving,
             format!("the new version is ready, and has to stay so for {length}"),
         );
     }
@@ -144,7 +148,7 @@ fn proving(app: &App, replica: &Replica) -> Outcome {
     let message = format!(
         "Machine {name}: its command has ended (see `hearth logs`), and has yet to stay ready for {length}"
     );
-    Outcome::reconciling("Restarting", message)
+    Outcome::reconciling(Reason::Restarting, message)
 }
 
 /// What is wrong with the current Machine that is worst off.
@@ -153,8 +157,8 @@ fn trouble(replicas: &[Replica]) -> Option<Outcome> {
         .iter()
         .filter(|replica| replica.is_current && !replica.is_ready && !replica.is_finished)
         .filter_map(|replica| Some((&replica.meta, replica.outcome.as_ref()?)))
-        .filter(|(_, outcome)| !UNEVENTFUL.contains(&outcome.reason.as_str()))
+        .filter(|(_, outcome)| !UNEVENTFUL.contains(&outcome.reason))
         .min_by_key(|(_, outcome)| outcome.standing != Standing::Stalled)?;
     let message = format!("Machine {}: {}", meta.name.as_deref().unwrap_or_default(), outcome.message);
-    Some(Outcome::new(outcome.standing, &outcome.reason, message))
+    Some(Outcome::new(outcome.standing, outcome.reason.clone(), message))
 }

@@ -10,7 +10,7 @@ use hearth_types::machine::Restart;
 use hearth_types::{App, Machine, labels};
 use kube::ResourceExt;
 
-use super::plan::Replica;
+use super::replica::Replica;
 use crate::template;
 
 pub struct Target {

@@ -9,19 +9,24 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use hearth_types::App;
 use hearth_types::condition::Standing;
+use hearth_types::{App, Reason};
 use tokio::time::Instant;
 
 use super::history::History;
-use super::plan::Replica;
+use super::replica::Replica;
 use super::status::is_late;
 
 /// The reasons of a Stalled Machine that its template is to blame for.
-const UNUSABLE: [&str; 5] =
-    ["CannotStart", "CommandNotFound", "ImageDenied", "ImageInvalid", "ImageNotFound"];
+const UNUSABLE: [Reason; 5] = [
+    Reason::CannotStart,
+    Reason::CommandNotFound,
+    Reason::ImageDenied,
+    Reason::ImageInvalid,
+    Reason::ImageNotFound,
+];
 /// The reasons of a Machine that has not begun, and may yet. It has until the rollout's deadline.
-const UNSTARTED: [&str; 2] = ["ImagePullFailed", hearth_types::machine::START_FAILED];
+const UNSTARTED: [Reason; 2] = [Reason::ImagePullFailed, Reason::StartFailed];
 
 /// What has been seen of one App's Machines.
 #[derive(Default)]
@@ -77,10 +82,10 @@ pub fn failure(app: &App, history: &History, replicas: &[Replica]) -> Option<Str
     }
     let replica = replicas.iter().find(|replica| replica.is_current && !replica.is_ready)?;
     let outcome = replica.outcome.as_ref()?;
-    let is_unusable = outcome.standing == Standing::Stalled && UNUSABLE.contains(&outcome.reason.as_str());
+    let is_unusable = outcome.standing == Standing::Stalled && UNUSABLE.contains(&outcome.reason);
     // One that is merely slow is left alone: it may be recovering its data.
     let keeps_ending = replica.restarts >= hearth_types::app::HOPELESS_RESTARTS;
-    let never_starts = UNSTARTED.contains(&outcome.reason.as_str()) && is_late(app, history, replicas);
+    let never_starts = UNSTARTED.contains(&outcome.reason) && is_late(app, history, replicas);
     (is_unusable || keeps_ending || never_starts)
         .then(|| outcome.message.replace("; it is being started again", ""))
 }
@@ -138,9 +143,9 @@ mod tests {
             let outcome = Some(Outcome::reconciling(reason, ""));
             failure(&app, &history, &[Replica { outcome, ..replica("a", true, false) }]).is_some()
         };
-        assert!(goes_back(Timestamp::UNIX_EPOCH, "ImagePullFailed"));
-        assert!(!goes_back(Timestamp::now(), "ImagePullFailed"));
-        assert!(!goes_back(Timestamp::UNIX_EPOCH, "NotReady"));
+        assert!(goes_back(Timestamp::UNIX_EPOCH, Reason::ImagePullFailed));
+        assert!(!goes_back(Timestamp::now(), Reason::ImagePullFailed));
+        assert!(!goes_back(Timestamp::UNIX_EPOCH, Reason::NotReady));
     }
 
     #[test]

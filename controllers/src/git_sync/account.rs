@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use hearth_client::Client;
 use hearth_manifests::{Declared, Kind};
-use hearth_types::GitSync;
+use hearth_types::{GitSync, Reason};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::core::Request;
@@ -21,14 +21,16 @@ pub struct Account(pub kube::Client);
 impl Account {
     /// One that has been deleted has no rights, whatever bindings still name it.
     pub async fn of(sync: &GitSync, own: &Client) -> Result<Self, Trouble> {
-        let (namespace, name) = (sync.namespace().unwrap_or_default(), &sync.spec.service_account_name);
+        let namespace = sync.namespace().unwrap_or_default();
+        let name = &sync.spec.service_account_name;
         let found = own.api::<ServiceAccount>(&namespace).get_opt(name).await?;
         let user = found.and_then(|_| format!("system:serviceaccount:{namespace}:{name}").parse().ok());
         let missing = format!(
             "the ServiceAccount {name} does not exist; create it, and bind it to a role such as `edit`"
         );
         Ok(Self(
-            own.acting_as(user.ok_or_else(|| Trouble::stalled("ServiceAccountNotFound", missing))?).kube(),
+            own.acting_as(user.ok_or_else(|| Trouble::stalled(Reason::ServiceAccountNotFound, missing))?)
+                .kube(),
         ))
     }
 
@@ -61,7 +63,8 @@ impl Account {
             .iter_mut()
             .filter(|entry| entry.manager.as_deref() == Some(hearth_manifests::MANAGER))
         {
-            (entry.manager, entry.operation) = (Some(MANAGER.into()), Some("Apply".into()));
+            entry.manager = Some(MANAGER.into());
+            entry.operation = Some("Apply".into());
         }
         let change = json!({"metadata": {"managedFields": live.managed_fields()}});
         hearth_client::write::merge(&api, &live.metadata, change).await.map(drop)

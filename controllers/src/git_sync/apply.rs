@@ -3,7 +3,7 @@
 use hearth_client::write::explain;
 use hearth_manifests::Upcoming;
 use hearth_types::condition::Standing;
-use hearth_types::{GitSync, Outcome};
+use hearth_types::{GitSync, Outcome, Reason};
 use kube::Error;
 use serde_json::Value;
 
@@ -40,7 +40,7 @@ pub fn check_claims(
             format_args!("{id} belongs to the GitSync {other}"),
         ))
     };
-    Trouble::check("Refused", ids.iter().filter_map(claim).collect())
+    Trouble::check(Reason::Refused, ids.iter().filter_map(claim).collect())
 }
 
 /// A dry run of each of `ids`.
@@ -50,7 +50,8 @@ pub async fn rehearse(
     live: &mut Live,
     account: &Account,
 ) -> Result<(), Trouble> {
-    let (mut upcoming, mut failures) = (Upcoming::default(), Vec::new());
+    let mut upcoming = Upcoming::default();
+    let mut failures = Vec::new();
     ids.iter()
         .filter(|id| live.get(id).is_none() || id.kind == hearth_manifests::DEFINITION)
         .for_each(|id| upcoming.add(&revision.objects[id].declared));
@@ -69,7 +70,7 @@ pub async fn rehearse(
             Err(error) => failures.push(failure(&declared.origin, refusal(error)?)),
         }
     }
-    Trouble::check("Refused", failures)
+    Trouble::check(Reason::Refused, failures)
 }
 
 async fn rehearse_one(wanted: &Wanted, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
@@ -107,7 +108,7 @@ pub async fn store(
             }
         }
     }
-    Trouble::check("Refused", failures)
+    Trouble::check(Reason::Refused, failures)
 }
 
 async fn store_one(wanted: &Wanted, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
@@ -127,7 +128,8 @@ pub fn refusal(error: Error) -> Result<String, Trouble> {
 
 /// How a revision stands that has been applied. What has finished, or was suspended, holds nothing up.
 pub fn health(revision: &Revision, live: &Live, sync: &GitSync) -> Outcome {
-    let (commit, mut waiting) = (revision.commit.short_id(), None);
+    let commit = revision.commit.short_id();
+    let mut waiting = None;
     for id in revision.objects.keys().filter(|id| !id.is(sync)) {
         match live.get(id).filter(|seen| !seen.is_deleting).map(|seen| seen.outcome.as_ref()) {
             // A build may be what mends it.
@@ -135,7 +137,7 @@ pub fn health(revision: &Revision, live: &Live, sync: &GitSync) -> Outcome {
                 if waiting.is_some_and(|first: &Id| first.kind == "Image" && id.kind != "Image") => {}
             Some(Some(Outcome { standing: Standing::Stalled, message, .. })) => {
                 return Outcome::stalled(
-                    "Unhealthy",
+                    Reason::Unhealthy,
                     format!("{commit} is applied, but {id} is Stalled: {message}"),
                 );
             }
@@ -146,7 +148,9 @@ pub fn health(revision: &Revision, live: &Live, sync: &GitSync) -> Outcome {
         }
     }
     match waiting {
-        Some(id) => Outcome::reconciling("Progressing", format!("{commit} is applied; waiting for {id}")),
-        None => Outcome::ready("Ready", format!("{commit} is applied: {}", revision.commit.subject)),
+        Some(id) => {
+            Outcome::reconciling(Reason::Progressing, format!("{commit} is applied; waiting for {id}"))
+        }
+        None => Outcome::ready(Reason::Ready, format!("{commit} is applied: {}", revision.commit.subject)),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use hearth_types::condition::Standing;
-use hearth_types::{GitSync, Outcome};
+use hearth_types::{GitSync, Outcome, Reason};
 
 use super::{Syncs, key};
 
@@ -11,10 +11,11 @@ use super::{Syncs, key};
 pub fn blocker(sync: &GitSync, commit: &str, syncs: &Syncs) -> Option<Outcome> {
     let (namespace, own_name) = key(sync);
     let find = |name: &str| syncs.get(&(namespace.clone(), name.into()));
-    let (mut ahead, mut visited) = (Vec::from_iter(&sync.spec.depends_on), HashSet::new());
+    let mut ahead = Vec::from_iter(&sync.spec.depends_on);
+    let mut visited = HashSet::new();
     while let Some(next) = ahead.pop() {
         if next.name == own_name {
-            return Some(Outcome::stalled("DependencyCycle", "`dependsOn` leads back to this GitSync"));
+            return Some(Outcome::stalled(Reason::DependencyCycle, "`dependsOn` leads back to this GitSync"));
         }
         if visited.insert(&next.name) {
             ahead.extend(find(&next.name).into_iter().flat_map(|other| &other.spec.depends_on));
@@ -24,7 +25,7 @@ pub fn blocker(sync: &GitSync, commit: &str, syncs: &Syncs) -> Option<Outcome> {
         let name = &dependency.name;
         let Some(other) = find(name) else {
             return Some(Outcome::stalled(
-                "DependencyNotFound",
+                Reason::DependencyNotFound,
                 format!("the GitSync {name} does not exist; this goes on once it is Ready"),
             ));
         };
@@ -33,14 +34,15 @@ pub fn blocker(sync: &GitSync, commit: &str, syncs: &Syncs) -> Option<Outcome> {
         match other.outcome().map(|outcome| outcome.standing) {
             Some(Standing::Ready) if !is_behind => None,
             Some(Standing::Stalled) => {
-                Some(Outcome::stalled("DependencyNotReady", format!("the GitSync {name} is Stalled")))
+                Some(Outcome::stalled(Reason::DependencyNotReady, format!("the GitSync {name} is Stalled")))
             }
             Some(Standing::Resting) => {
-                Some(Outcome::stalled("DependencyNotReady", format!("the GitSync {name} is suspended")))
+                Some(Outcome::stalled(Reason::DependencyNotReady, format!("the GitSync {name} is suspended")))
             }
-            Some(Standing::Ready | Standing::Reconciling) | None => {
-                Some(Outcome::reconciling("DependencyNotReady", format!("waiting for the GitSync {name}")))
-            }
+            Some(Standing::Ready | Standing::Reconciling) | None => Some(Outcome::reconciling(
+                Reason::DependencyNotReady,
+                format!("waiting for the GitSync {name}"),
+            )),
         }
     })
 }

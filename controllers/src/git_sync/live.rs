@@ -8,7 +8,7 @@ use futures::stream::{self, AbortHandle, Abortable, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
 use hearth_client::write::explain;
 use hearth_manifests::Declared;
-use hearth_types::{Outcome, labels};
+use hearth_types::{Outcome, Reason, labels};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Error, Result};
 use serde::Deserialize;
@@ -89,10 +89,10 @@ impl Live {
                 Err(Error::Api(status)) if status.code == 403 => {
                     failures.push(failure(&declared.origin, &status.message))
                 }
-                Err(error) => return Err(Outcome::reconciling("Retrying", explain(&error)).into()),
+                Err(error) => return Err(Outcome::reconciling(Reason::Retrying, explain(&error)).into()),
             }
         }
-        Trouble::check("Refused", failures)
+        Trouble::check(Reason::Refused, failures)
     }
 
     /// Ends the watches that a revision does not need.
@@ -144,8 +144,8 @@ impl Live {
     }
 
     fn put(&mut self, scope: &Scope, object: Value) {
-        let (name, seen) =
-            (object["metadata"]["name"].as_str().unwrap_or_default().to_owned(), self.summarise(object));
+        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let seen = self.summarise(object);
         let objects = self.collections.get_mut(scope).map(|collection| &mut collection.objects);
         if let Some(objects) =
             objects.filter(|objects| objects.get(&name).is_none_or(|known| known.version <= seen.version))
@@ -155,7 +155,8 @@ impl Live {
     }
 
     pub fn summarise(&self, mut object: Value) -> Seen {
-        let (version, status) = (version(&object), object["status"].take());
+        let version = version(&object);
+        let status = object["status"].take();
         object["metadata"]["resourceVersion"] = Value::Null;
         let metadata = &object["metadata"];
         // Users' kinds have conditions of their own.
@@ -166,7 +167,7 @@ impl Live {
             let conditions = Vec::deserialize(&status["conditions"]).unwrap_or_default();
             let current =
                 Outcome::of(&conditions).filter(|_| Some(observed) >= metadata["generation"].as_i64());
-            current.unwrap_or_else(|| Outcome::reconciling("Pending", ""))
+            current.unwrap_or_else(|| Outcome::reconciling(Reason::Pending, ""))
         });
         let has_manager = |name: &str| {
             metadata["managedFields"].as_array().into_iter().flatten().any(|entry| entry["manager"] == name)
@@ -200,8 +201,8 @@ async fn open(account: &Account, scope: Scope, sample: &Declared) -> Result<(Vec
     let mut objects: Vec<Value> = serde_json::from_value(list["items"].take()).map_err(Error::SerdeError)?;
     // A list of a built-in kind leaves these out, and they are part of a fingerprint.
     for object in &mut objects {
-        (object["apiVersion"], object["kind"]) =
-            (sample.object["apiVersion"].clone(), sample.object["kind"].clone());
+        object["apiVersion"] = sample.object["apiVersion"].clone();
+        object["kind"] = sample.object["kind"].clone();
     }
     Ok((objects, events.map(move |event| (scope.clone(), event)).boxed()))
 }

@@ -3,7 +3,7 @@
 use hearth_client::write;
 use hearth_manifests::{DEFINITION, Kinds, Origin};
 use hearth_types::git_sync::Entry;
-use hearth_types::{GitSync, labels};
+use hearth_types::{GitSync, Reason, labels};
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Error, Result};
 
@@ -65,7 +65,7 @@ pub async fn remove(
             }
         }
         // What could not go may need the later ones.
-        Trouble::check("PruneFailed", failures)?;
+        Trouble::check(Reason::PruneFailed, failures)?;
     }
     Ok(())
 }
@@ -141,8 +141,8 @@ mod tests {
                 "default/ours",
             )
         };
-        let (ours, theirs) =
-            (json!({labels::GIT_SYNC: "default/ours"}), json!({labels::GIT_SYNC: "default/theirs"}));
+        let ours = json!({labels::GIT_SYNC: "default/ours"});
+        let theirs = json!({labels::GIT_SYNC: "default/theirs"});
         assert_eq!(fate("App", Some("1"), ours.clone()), Fate::Deleted);
         assert_eq!(fate("App", Some("2"), ours.clone()), Fate::NotOurs);
         assert_eq!(fate("App", Some("1"), theirs), Fate::NotOurs);

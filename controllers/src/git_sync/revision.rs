@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_manifests::{Declared, Kinds, declarable, qualified, stage};
 use hearth_types::git_sync::{Commit, Entry};
-use hearth_types::{GitSync, labels, limits};
+use hearth_types::{GitSync, Reason, labels, limits};
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
@@ -69,11 +69,12 @@ pub fn mark(sync: &GitSync) -> String {
 
 impl Revision {
     pub fn new(sync: &GitSync, commit: Commit, documents: Documents, kinds: &Kinds) -> Result<Self, Trouble> {
-        let (id, path) = (commit.short_id(), sync.spec.path.as_deref().unwrap_or("."));
+        let id = commit.short_id();
+        let path = sync.spec.path.as_deref().unwrap_or(".");
         if documents.is_empty() && !sync.spec.allow_empty {
             let advice = "nothing was changed. Mend `path` or, if that is meant, set `allowEmpty`";
             return Err(Trouble::stalled(
-                "EmptySource",
+                Reason::EmptySource,
                 format!("the commit {id} has no objects under {path:?}; {advice}"),
             ));
         }
@@ -114,7 +115,7 @@ impl Revision {
                 )),
             }
         }
-        Trouble::check("InvalidManifest", failures)?;
+        Trouble::check(Reason::InvalidManifest, failures)?;
         let listed = objects
             .iter()
             .map(|(id, wanted)| json!(wanted.entry(id, None)).to_string().len() + ENTRY_OVERHEAD);

@@ -2,8 +2,8 @@
 
 use hearth_client::write::explain;
 use hearth_manifests::Origin;
-use hearth_types::Outcome;
 use hearth_types::git_sync::Failure;
+use hearth_types::{Outcome, Reason};
 
 const MOST_FAILURES: usize = 50;
 const MOST_CHARS: usize = 1024;
@@ -15,19 +15,19 @@ pub struct Trouble {
 }
 
 impl Trouble {
-    pub fn stalled(reason: &str, message: impl AsRef<str>) -> Self {
+    pub fn stalled(reason: Reason, message: impl AsRef<str>) -> Self {
         Outcome::stalled(reason, message).into()
     }
 
     pub fn too_large(limit: impl std::fmt::Display) -> Self {
         Self::stalled(
-            "TooLarge",
+            Reason::TooLarge,
             format!("the commit is past the limit of {limit}; divide it between several GitSyncs"),
         )
     }
 
     /// Success if there are no `failures`.
-    pub fn check(reason: &str, mut failures: Vec<Failure>) -> Result<(), Self> {
+    pub fn check(reason: Reason, mut failures: Vec<Failure>) -> Result<(), Self> {
         failures.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         let message = match &failures[..] {
             [] => return Ok(()),
@@ -48,7 +48,7 @@ impl From<Outcome> for Trouble {
 /// For a request that is about no one object.
 impl From<kube::Error> for Trouble {
     fn from(error: kube::Error) -> Self {
-        Outcome::reconciling("Retrying", explain(&error)).into()
+        Outcome::reconciling(Reason::Retrying, explain(&error)).into()
     }
 }
 

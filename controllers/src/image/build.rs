@@ -11,7 +11,7 @@ use hearth_types::clock;
 use hearth_types::image::contents::{Contents, Form, Layer, Parts};
 use hearth_types::image::{Cached, Failure, Git, ImageRef, SOURCE_FOLDER};
 use hearth_types::machine::{HOST_IMAGE, Phase};
-use hearth_types::{Digest, Image, ImageStatus, Machine, Outcome, labels, limits, name};
+use hearth_types::{Digest, Image, ImageStatus, Machine, Outcome, Reason, labels, limits, name};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
@@ -20,16 +20,16 @@ use super::stage::{self, Stage};
 use super::start;
 use crate::framework::Collection;
 
-pub const BLOB_NOT_FOUND: &str = "BlobNotFound";
 const CACHED_RESULTS: usize = 16;
 /// The end of a log in which the failed step is looked for, and how much of that the status keeps.
 const SEARCHED_LINES: u64 = 2000;
 const KEPT_LINES: usize = 20;
 const KEPT_LINE_CHARS: usize = 300;
 /// The reasons of a Machine that failed through no fault of its command.
-const MISHAPS: [&str; 4] = ["Interrupted", "HostLost", "HostDeleted", "PlacementDeleted"];
+const MISHAPS: [Reason; 4] =
+    [Reason::Interrupted, Reason::HostLost, Reason::HostDeleted, Reason::PlacementDeleted];
 /// Those of one that is doing as it should.
-const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Running", "Succeeded"];
+const UNEVENTFUL: [Reason; 4] = [Reason::Pending, Reason::Starting, Reason::Running, Reason::Succeeded];
 /// How many Machines one build may take in all, so that mishaps do not go on for ever.
 const MOST_MACHINES: usize = 10;
 
@@ -43,7 +43,8 @@ impl From<Error> for Halt {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused { status: 400 | 403 | 422, refusal } => {
-                Outcome::stalled("Refused", format!("the build cannot start: {}", refusal.detail)).into()
+                Outcome::stalled(Reason::Refused, format!("the build cannot start: {}", refusal.detail))
+                    .into()
             }
             error => Self::Error(error),
         }
@@ -57,7 +58,7 @@ impl From<Outcome> for Halt {
 }
 
 fn unusable(why: impl AsRef<str>) -> Halt {
-    Outcome::stalled("Invalid", why).into()
+    Outcome::stalled(Reason::Invalid, why).into()
 }
 
 pub struct Build<'a> {
@@ -93,7 +94,8 @@ impl Build<'_> {
         if base.is_disk() && !(spec.packages.is_empty() && spec.run.is_empty() && spec.source.is_none()) {
             return Err(unusable("its base is an ext4 filesystem, to which nothing can be added"));
         }
-        let (mut contents, mut commit) = (base.clone(), None);
+        let mut contents = base.clone();
+        let mut commit = None;
         if !spec.packages.is_empty() {
             contents = self.stage(Stage::Packages, contents).await?.0;
         }
@@ -123,8 +125,8 @@ impl Build<'_> {
         if contents.layers.len() > limits::LAYERS {
             return Err(unusable(format!("it would have more than {} layers", limits::LAYERS)));
         }
-        (self.status.digest, self.status.commit) =
-            (Some(self.blobs().store(contents.to_bytes()).await?), commit);
+        self.status.digest = Some(self.blobs().store(contents.to_bytes()).await?);
+        self.status.commit = commit;
         self.status.failure = None;
         Ok(())
     }
@@ -176,7 +178,7 @@ impl Build<'_> {
             if !self.blobs().has(digest).await? {
                 let advice = "`hearth deploy` or `hearth image import` uploads it";
                 return Err(Outcome::stalled(
-                    BLOB_NOT_FOUND,
+                    Reason::BlobNotFound,
                     format!("the namespace has no blob {digest}; {advice}"),
                 )
                 .into());
@@ -228,13 +230,13 @@ impl Build<'_> {
         }
         self.begin();
         let is_mishap = |machine: &Machine| {
-            machine.outcome().is_some_and(|outcome| MISHAPS.contains(&&*outcome.reason))
+            machine.outcome().is_some_and(|outcome| MISHAPS.contains(&outcome.reason))
                 && self.status.machines.len() < MOST_MACHINES
         };
         // One that an earlier spec asked for goes on only if it runs. The new spec may be the cure for its not starting.
         let is_stuck = |machine: &Machine| {
             !self.status.machines.contains(&machine.name_any())
-                && machine.outcome().is_some_and(|outcome| !UNEVENTFUL.contains(&&*outcome.reason))
+                && machine.outcome().is_some_and(|outcome| !UNEVENTFUL.contains(&outcome.reason))
         };
         let found = self.machines.iter().find(|machine| {
             machine.labels().get(labels::BUILD) == Some(&key) && !is_mishap(machine) && !is_stuck(machine)
@@ -246,15 +248,16 @@ impl Build<'_> {
         if !self.status.machines.contains(&machine.name_any()) {
             self.status.machines.push(machine.name_any());
         }
-        let (status, mut commit) = (machine.status.clone().unwrap_or_default(), None);
+        let status = machine.status.clone().unwrap_or_default();
+        let mut commit = None;
         match (stage.form(), status.image, status.layer) {
             (None, Some(pinned), _) => {
                 contents = Contents::on(&pinned, self.image.spec.image_pull_secret.clone())
             }
             (Some(form), _, Some(layer)) if status.phase == Phase::Succeeded => {
                 if form == Form::Source {
-                    (contents, commit) =
-                        (Contents::default(), stage::commit(&self.last_lines(&machine, 1).await));
+                    contents = Contents::default();
+                    commit = stage::commit(&self.last_lines(&machine, 1).await);
                 }
                 contents.layers.push(Layer { form, parts: vec![layer] });
             }
@@ -267,8 +270,9 @@ impl Build<'_> {
     fn begin(&mut self) {
         if !std::mem::replace(&mut self.is_under_way, true) {
             let now = Timestamp::from_second(clock::now().as_second()).ok();
-            (self.status.started_at, self.status.machines, self.status.failure) =
-                (now.map(Time), Vec::new(), None);
+            self.status.started_at = now.map(Time);
+            self.status.machines = Vec::new();
+            self.status.failure = None;
         }
     }
 
@@ -313,15 +317,17 @@ impl Build<'_> {
     }
 
     async fn wait_or_fail(&mut self, stage: Stage<'_>, key: String, machine: &Machine) -> Outcome {
-        let said = machine.outcome().unwrap_or_else(|| Outcome::reconciling("Pending", ""));
+        let said = machine.outcome().unwrap_or_else(|| Outcome::reconciling(Reason::Pending, ""));
         let is_late = self.deadline().is_some_and(|deadline| deadline <= clock::now());
         if !machine.phase().is_finished() && !is_late {
             self.waits_for = Some(machine.name_any());
-            return match &*said.reason {
+            return match &said.reason {
                 _ if machine.is_stalled() => {
                     Outcome::stalled(said.reason, format!("the build cannot start: {}", said.message))
                 }
-                reason if UNEVENTFUL.contains(&reason) => Outcome::reconciling("Building", stage.activity()),
+                reason if UNEVENTFUL.contains(reason) => {
+                    Outcome::reconciling(Reason::Building, stage.activity())
+                }
                 _ => {
                     Outcome::reconciling(said.reason, format!("the build cannot start yet: {}", said.message))
                 }
@@ -331,7 +337,7 @@ impl Build<'_> {
         let step = stage.step(&self.image.spec, &lines);
         lines.retain(|line| !line.trim().is_empty() && !stage::is_epilogue(line));
         let exit_code = machine.status.as_ref().and_then(|status| status.exit_code);
-        let outcome = match (&*said.reason, exit_code) {
+        let outcome = match (&said.reason, exit_code) {
             (_, None) if is_late => {
                 let state = if machine.is_ready() {
                     format!("the step {step} was still running")
@@ -339,16 +345,16 @@ impl Build<'_> {
                     said.message
                 };
                 Outcome::stalled(
-                    "DeadlineExceeded",
+                    Reason::DeadlineExceeded,
                     format!("the build has not finished in {}: {state}", self.image.spec.deadline()),
                 )
             }
-            ("Failed", Some(code)) => {
+            (Reason::Failed, Some(code)) => {
                 let last =
                     lines.last().map(|line| format!("; its last line was: {line}")).unwrap_or_default();
-                Outcome::stalled("BuildFailed", format!("the step {step} exited with {code}{last}"))
+                Outcome::stalled(Reason::BuildFailed, format!("the step {step} exited with {code}{last}"))
             }
-            _ => Outcome::stalled("BuildFailed", format!("the step {step} failed: {}", said.message)),
+            _ => Outcome::stalled(Reason::BuildFailed, format!("the step {step} failed: {}", said.message)),
         };
         let last_lines = lines.split_off(lines.len().saturating_sub(KEPT_LINES));
         self.status.failure = Some(Failure { key, step, exit_code, last_lines });

@@ -12,10 +12,10 @@ use hearth_client::{Client, Result};
 use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::image::ImageRef;
-use hearth_types::{Image, ImageStatus, Machine, Outcome, labels};
+use hearth_types::{Image, ImageStatus, Machine, Outcome, Reason, labels};
 use kube::{Api, Resource, ResourceExt};
 
-use self::build::{BLOB_NOT_FOUND, Build, Halt};
+use self::build::{Build, Halt};
 use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
 use crate::template;
 
@@ -84,7 +84,7 @@ impl Controller for Images {
             waits_for: None,
         };
         let outcome = match build.advance().await {
-            Ok(()) => Outcome::ready("Ready", "Machines can run it"),
+            Ok(()) => Outcome::ready(Reason::Ready, "Machines can run it"),
             Err(Halt::Because(outcome)) => outcome,
             Err(Halt::Error(error)) => return Err(error.into()),
         };
@@ -99,7 +99,7 @@ impl Controller for Images {
         for machine in builders.iter().filter(|machine| machine.metadata.name != waits_for) {
             self.machines.delete(&machine.metadata).await?;
         }
-        Ok(if deadline.is_none() && outcome.reason == BLOB_NOT_FOUND {
+        Ok(if deadline.is_none() && outcome.reason == Reason::BlobNotFound {
             Next::After(BLOB_RETRY)
         } else {
             Next::at(deadline)
@@ -121,7 +121,8 @@ async fn ancestors(images: &Api<Image>, image: &Image) -> Result<Vec<Image>> {
 /// Waiting for its base is not building, and does not count against its deadline.
 fn is_building(image: &Image) -> bool {
     image.outcome().is_some_and(|outcome| {
-        outcome.standing != Standing::Ready && !["ImageBuilding", "ImageFailed"].contains(&&*outcome.reason)
+        outcome.standing != Standing::Ready
+            && ![Reason::ImageBuilding, Reason::ImageFailed].contains(&outcome.reason)
     })
 }
 
@@ -134,7 +135,7 @@ fn announce(events: &Recorder, image: &Image, status: &ImageStatus, outcome: &Ou
             events.normal(about, "Built", digest.to_string());
         }
         (Standing::Stalled, _) if image.outcome().as_ref() != Some(outcome) => {
-            events.warning(about, &outcome.reason, &outcome.message)
+            events.warning(about, outcome.reason.as_str(), &outcome.message)
         }
         _ => {}
     }

@@ -62,7 +62,9 @@ fn needs_shell(command: &str) -> bool {
 
 /// Whether it may be more than one simple command.
 fn is_compound(script: &str) -> bool {
-    let (mut quote, mut before, mut characters) = (None, ' ', script.chars());
+    let mut quote = None;
+    let mut before = ' ';
+    let mut characters = script.chars();
     while let Some(c) = characters.next() {
         match (quote, c) {
             (Some(open), c) if c == open => quote = None,

@@ -6,14 +6,16 @@ use hearth_types::clock;
 use hearth_types::labels::{MACHINE_FINALIZER, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
 use hearth_types::{
-    Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Site, Snapshot, Volume, labels,
+    Host, Image, Machine, MachineSpec, Outcome, Placement, PlacementSpec, Reason, Site, Snapshot, Volume,
+    labels,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::PostParams;
 use kube::{Api, Client, Resource, ResourceExt, Result};
 use serde_json::json;
 
-use super::plan::{self, Resolved, Step};
+use super::plan::{self, Step};
+use super::resolve::Resolved;
 use crate::framework::Key;
 
 /// The labels of a Machine that its host goes by.
@@ -51,8 +53,8 @@ impl Actor {
                     reported => reported?,
                 }
                 self.note_request(&machine, &machine.spec);
-                if outcome.reason != "WaitingForVolume" && outcome.reason != "ImageBuilding" {
-                    self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+                if outcome.reason != Reason::WaitingForVolume && outcome.reason != Reason::ImageBuilding {
+                    self.events.warning(machine.object_ref(&()), outcome.reason.as_str(), outcome.message);
                 }
                 Ok(())
             }
@@ -99,15 +101,16 @@ impl Actor {
     }
 
     async fn has_what_is_missed(&self, machine: &Machine, outcome: &Outcome) -> Result<bool> {
-        let (client, namespace) = (self.client.clone(), machine.namespace().unwrap_or_default());
-        Ok(match (&*outcome.reason, &machine.spec.snapshot_ref, &machine.spec.image_ref) {
-            ("SnapshotNotFound", Some(name), _) => {
+        let client = self.client.clone();
+        let namespace = machine.namespace().unwrap_or_default();
+        Ok(match (&outcome.reason, &machine.spec.snapshot_ref, &machine.spec.image_ref) {
+            (Reason::SnapshotNotFound, Some(name), _) => {
                 Api::<Snapshot>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
             }
-            ("ImageNotFound", _, Some(name)) => {
+            (Reason::ImageNotFound, _, Some(name)) => {
                 Api::<Image>::namespaced(client, &namespace).get_metadata_opt(name).await?.is_some()
             }
-            ("VolumeNotFound", ..) => {
+            (Reason::VolumeNotFound, ..) => {
                 let volumes =
                     Api::<Volume>::namespaced(client, &namespace).list_metadata(&Default::default()).await?;
                 let exists = |name: &str| {
@@ -143,11 +146,11 @@ impl Actor {
             && !machine.phase().is_finished()
         {
             let outcome = Outcome::stalled(
-                "HostDeleted",
+                Reason::HostDeleted,
                 format!("its Host {host} was deleted; create the Machine again"),
             );
             report(machines, &machine, Phase::Failed, &outcome).await?;
-            self.events.warning(machine.object_ref(&()), &outcome.reason, outcome.message);
+            self.events.warning(machine.object_ref(&()), outcome.reason.as_str(), outcome.message);
         }
         if is_wanted {
             let note = json!({"metadata": {"annotations": {labels::ABANDONED: "true"}}});
@@ -201,6 +204,7 @@ pub fn placement(
             origin,
             volumes: volumes.uids,
             urls: Vec::new(),
+            relay_key_digest: None,
         },
     }
 }

@@ -4,13 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Outcome};
+use hearth_types::{Host, Machine, Outcome, Reason};
 use kube::ResourceExt;
 
-use super::plan::Resolved;
+use super::resolve::Resolved;
 use super::view::{View, app_of};
-
-const UNPLACEABLE: &str = "Unplaceable";
 
 /// The best of the Hosts that suit it.
 pub fn choose(view: &View, machine: &Machine, resolved: &Resolved) -> Result<String, Outcome> {
@@ -46,8 +44,8 @@ fn suitable<'a>(
         .as_ref()
         .map(|(volume, host)| format!("only {host} has its Volume {volume}, so "))
         .unwrap_or_default();
-    let wait = |message: String| Outcome::reconciling(UNPLACEABLE, format!("{pin}{message}"));
-    let stall = |message: String| Outcome::stalled(UNPLACEABLE, format!("{pin}{message}"));
+    let wait = |message: String| Outcome::reconciling(Reason::Unplaceable, format!("{pin}{message}"));
+    let stall = |message: String| Outcome::stalled(Reason::Unplaceable, format!("{pin}{message}"));
 
     let is_home = |host: &&Host| volumes.home.as_ref().is_none_or(|(_, home)| *home == host.name_any());
     let reported = hosts.filter(|host| host.capacity().memory > 0).filter(is_home).collect();

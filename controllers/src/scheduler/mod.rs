@@ -7,6 +7,7 @@ mod act;
 mod fit;
 mod plan;
 mod recall;
+mod resolve;
 mod rooms;
 pub mod successor;
 #[cfg(test)]

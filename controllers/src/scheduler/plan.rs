@@ -2,20 +2,15 @@
 
 use std::sync::Arc;
 
-use hearth_types::condition::Standing;
-use hearth_types::image::ImageRef;
 use hearth_types::labels::MACHINE_FINALIZER;
-use hearth_types::machine::Mount;
-use hearth_types::placement::{Load, Origin};
-use hearth_types::restored::{MAY_HAVE_RUN, restored_at};
 use hearth_types::{Machine, MachineSpec, Outcome, PlacementSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
+use super::resolve::{Resolved, resolve};
 use super::view::{MachineState, View};
 use super::{fit, recall};
 use crate::framework::Key;
-use crate::volume;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -116,128 +111,6 @@ fn without_placement(view: &View, state: &MachineState) -> Step {
     }
 }
 
-/// A Machine's spec with nothing left to look up.
-#[derive(Debug, Default, PartialEq)]
-pub struct Resolved {
-    pub spec: MachineSpec,
-    pub origin: Option<Origin>,
-    /// The one host that has its Snapshot so far.
-    pub only_on: Option<String>,
-    /// What a host must have for its Snapshot's processes to go on.
-    pub platform: Option<String>,
-    pub volumes: Volumes,
-    /// The hosts that could not start it. It goes to one of them only if no other has room.
-    pub failed_on: Vec<String>,
-}
-
-/// The Volumes that a Machine can take.
-#[derive(Debug, Default, PartialEq)]
-pub struct Volumes {
-    pub uids: Vec<String>,
-    /// The name of one that has been made, and its host.
-    pub home: Option<(String, String)>,
-    /// What the others would add to a host.
-    pub new: Load,
-}
-
-fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Volumes, Outcome> {
-    let (mut volumes, namespace) = (Volumes::default(), machine.namespace().unwrap_or_default());
-    for Mount { name, .. } in &spec.volumes {
-        let volume =
-            volume::usable(name, view.volumes.get(&Key::new(&namespace, name)).map(Arc::as_ref), spec)?;
-        volume
-            .loss(volume.host().and_then(|host| view.hosts.get(host)).map(Arc::as_ref))
-            .map_or(Ok(()), Err)?;
-        if let Some(app) =
-            view.keeper(volume).filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app))
-        {
-            let message = format!(
-                "the Volume {name} has one writer, which is the App {app}; it starts once that is scaled to 0 or deleted"
-            );
-            return Err(Outcome::stalled("VolumeInUse", message));
-        }
-        match view.holder(volume) {
-            Some((holder, true)) => {
-                return Err(Outcome::reconciling(
-                    "WaitingForVolume",
-                    format!("the Machine {holder} is giving up the Volume {name}"),
-                ));
-            }
-            Some((holder, false)) => {
-                let message = format!(
-                    "the Volume {name} has one writer, which is the Machine {holder}; it starts as soon as that has ended"
-                );
-                return Err(Outcome::stalled("VolumeInUse", message));
-            }
-            None => volumes.uids.extend(volume.uid()),
-        }
-        match (volume.host(), &volumes.home) {
-            (None, _) => volumes.new = volumes.new + Load::of_volume(&volume.spec.size),
-            (Some(host), Some((first, home))) if host != home => {
-                let message = format!(
-                    "the Volume {first} is on {home} and {name} is on {host}; copy one to a new Volume"
-                );
-                return Err(Outcome::stalled("VolumesApart", message));
-            }
-            (Some(host), _) => volumes.home = Some((name.clone(), host.into())),
-        }
-    }
-    Ok(volumes)
-}
-
-pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
-    if restored_at(&machine.metadata).is_some() {
-        let message =
-            "it was waiting when the backup was taken, and may have run since; create it again to run it";
-        return Err(Outcome::stalled(MAY_HAVE_RUN, message));
-    }
-    let key = |name: &str| Key { namespace: machine.namespace().unwrap_or_default(), name: name.into() };
-    let failed_on = recall::failed_on(machine);
-    let Some(name) = &machine.spec.snapshot_ref else {
-        let mut spec = machine.spec.clone();
-        if let Some(name) = ImageRef::followed(machine.spec.image_ref.as_deref()) {
-            spec.image_ref =
-                Some(ImageRef::latest(name, view.images.get(&key(name)).map(Arc::as_ref))?.to_string());
-        }
-        let volumes = resolve_volumes(view, machine, &spec)?;
-        return Ok(Resolved { spec, volumes, failed_on, ..Default::default() });
-    };
-    let missing = || {
-        Outcome::stalled(
-            "SnapshotNotFound",
-            format!("the Snapshot {name} does not exist; it starts as soon as that is ready"),
-        )
-    };
-    let snapshot = view.snapshots.get(&key(name)).ok_or_else(missing)?;
-    let source = snapshot.source().ok_or_else(|| {
-        let standing = snapshot.outcome().map_or(Standing::Reconciling, |outcome| outcome.standing);
-        Outcome::new(
-            standing,
-            "SnapshotNotReady",
-            format!("the Snapshot {name} has not been taken; see `hearth describe snapshot {name}`"),
-        )
-    })?;
-    let origin = Origin {
-        name: name.clone(),
-        uid: snapshot.uid().unwrap_or_default(),
-        network: source.network.clone(),
-    };
-    let only_on =
-        snapshot.status.as_ref().and_then(|status| status.host.clone()).filter(|_| !snapshot.is_stored());
-    Ok(Resolved {
-        spec: machine.spec.inheriting(source),
-        origin: Some(origin),
-        only_on,
-        failed_on,
-        platform: snapshot
-            .status
-            .as_ref()
-            .and_then(|status| status.platform.clone())
-            .filter(|_| !machine.spec.boot_from_disk),
-        ..Default::default()
-    })
-}
-
 /// Brings the fields that can change up to date. False if the Placement is as new, or is another Machine's.
 pub fn pass_on(machine: &Machine, placement: &mut PlacementSpec, urls: Vec<String>) -> bool {
     let generation = machine.metadata.generation.unwrap_or_default();
@@ -250,6 +123,7 @@ pub fn pass_on(machine: &Machine, placement: &mut PlacementSpec, urls: Vec<Strin
         machine.spec.inheriting(&inherited);
     placement.machine =
         MachineSpec { network, expose, state, boot_from_disk, lifetime, ..placement.machine.clone() };
-    (placement.machine_generation, placement.urls) = (generation, urls);
+    placement.machine_generation = generation;
+    placement.urls = urls;
     true
 }

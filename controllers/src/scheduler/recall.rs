@@ -4,19 +4,13 @@
 //! recalled, the host stops trying and says `HandedBack`, and only then is the Placement withdrawn. A host that has
 //! got it to run meanwhile ignores the mark.
 
-use hearth_types::{Machine, labels};
-use kube::ResourceExt;
+use hearth_types::Machine;
 
 use super::view::View;
-use super::{fit, plan};
+use super::{fit, resolve};
 
 /// What fails on more hosts than this is hardly their fault.
 const MOST_LEFT: usize = 3;
-
-pub fn failed_on(machine: &Machine) -> Vec<String> {
-    let listed = machine.annotations().get(labels::FAILED_ON).into_iter();
-    listed.flat_map(|hosts| hosts.split(',')).map(String::from).collect()
-}
 
 /// The hosts that have failed it, with `host`, if it should move.
 pub fn if_another_would_take(view: &View, machine: &Machine, host: &str) -> Option<Vec<String>> {
@@ -24,7 +18,7 @@ pub fn if_another_would_take(view: &View, machine: &Machine, host: &str) -> Opti
     if machine.status.as_ref()?.host.as_deref() != Some(host) || !machine.spec.volumes.is_empty() {
         return None;
     }
-    let mut resolved = plan::resolve(view, machine).ok()?;
+    let mut resolved = resolve::resolve(view, machine).ok()?;
     resolved.failed_on.retain(|failed| failed != host);
     resolved.failed_on.push(host.into());
     let other = fit::choose(view, machine, &resolved).ok()?;

@@ -40,10 +40,12 @@ impl Rooms {
 
     /// Of the open Hosts that have room and that `suit`: the one with the fewest replicas of `app` and, among those, the least left over.
     pub fn best(&self, wanted: Load, app: Option<&Key>, suits: impl Fn(&str) -> bool) -> Option<&str> {
-        let (replicas, mut best) = (app.and_then(|app| self.replicas.get(app)), None);
+        let replicas = app.and_then(|app| self.replicas.get(app));
+        let mut best = None;
         for (name, room) in self.hosts.iter().filter(|(_, room)| room.is_open && wanted.fits_in(room.free()))
         {
-            let (left, share) = (room.free() - wanted, |left: u64, all: u64| left as f64 / all.max(1) as f64);
+            let share = |left: u64, all: u64| left as f64 / all.max(1) as f64;
+            let left = room.free() - wanted;
             let rank = (
                 replicas.and_then(|hosts| hosts.get(name)).copied().unwrap_or(0),
                 share(left.cpu, room.capacity.cpu) + share(left.memory, room.capacity.memory),

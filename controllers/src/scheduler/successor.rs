@@ -7,7 +7,7 @@ use hearth_types::{Host, Machine, Outcome, Placement, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::view::View;
-use super::{fit, plan};
+use super::{fit, resolve};
 
 /// All that there is of each kind.
 pub struct Cluster {
@@ -28,5 +28,5 @@ pub fn obstacle(mut cluster: Cluster, successor: &Machine, leaving: &[ObjectMeta
     // The server has not filled these in yet.
     let mut successor = successor.clone();
     successor.spec.fill_defaults();
-    plan::resolve(&view, &successor).and_then(|resolved| fit::choose(&view, &successor, &resolved)).err()
+    resolve::resolve(&view, &successor).and_then(|resolved| fit::choose(&view, &successor, &resolved)).err()
 }

@@ -1,18 +1,19 @@
 use hearth_client::watch::Change;
 use hearth_types::condition::Standing;
 use hearth_types::placement::Load;
-use hearth_types::{Host, Machine, Outcome};
+use hearth_types::{Host, Machine, Outcome, Reason};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::act::placement;
 use super::fit;
-use super::plan::{Step, next_step, resolve};
+use super::plan::{Step, next_step};
+use super::resolve::resolve;
 use super::view::View;
 use crate::framework::Key;
 
 fn host(name: &str, cpu: u32, memory: &str) -> Host {
-    let conditions = Outcome::ready("Ready", "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
+    let conditions = Outcome::ready(Reason::Ready, "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
     let capacity = json!({"cpu": cpu, "memory": memory, "disk": "1Ti"});
     serde_json::from_value(json!({
         "metadata": {"name": name, "labels": {"name": name}},
@@ -83,7 +84,8 @@ fn a_refusal_names_its_cause_and_stalls_only_if_waiting_cannot_help() {
 #[test]
 fn a_waiting_machine_is_looked_at_when_room_appears() {
     let mut view = view_of(vec![host("a", 2, "2Gi")]);
-    let (first, second) = (sized("first", "2Gi"), sized("second", "1Gi"));
+    let first = sized("first", "2Gi");
+    let second = sized("second", "1Gi");
     let mut held = placement(&first, resolve(&view, &first).unwrap(), &view.hosts["a"]);
     held.metadata.uid = Some("held".into());
     view.see_placement(Change::Put(held.clone().into()));
@@ -111,7 +113,8 @@ fn a_machine_is_recalled_only_if_it_has_never_run_and_an_untried_host_would_take
         let mut view = view_of(hosts.split(',').map(|name| host(name, 2, "2Gi")).collect());
         let mut machine = sized("m", "1Gi");
         view.assume(&placement(&machine, resolve(&view, &machine).unwrap(), &view.hosts["a"]));
-        let conditions = Outcome::reconciling("StartFailed", "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
+        let conditions =
+            Outcome::reconciling(Reason::StartFailed, "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
         let status = json!({"phase": "Starting", "host": "a", "restarts": restarts, "observedGeneration": 1, "conditions": conditions});
         machine.status = serde_json::from_value(status).unwrap();
         machine.metadata.generation = Some(1);

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hearth_client::watch::Change;
-use hearth_types::machine::{Phase, START_FAILED};
+use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
-use hearth_types::{App, Host, Image, Machine, Placement, Snapshot, Volume, labels};
+use hearth_types::{App, Host, Image, Machine, Placement, Reason, Snapshot, Volume, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
@@ -283,7 +283,7 @@ impl View {
             .status
             .as_ref()
             .is_some_and(|status| (status.phase, status.restarts) == (Phase::Starting, 0))
-            && machine.has_reason(START_FAILED)
+            && machine.has_reason(Reason::StartFailed)
         {
             self.unstarted.insert(key.clone());
             MachineState::Unstarted(machine)

@@ -171,8 +171,8 @@ fn hash_of(task: &Task, template: &MachineTemplate) -> String {
 
 fn announce(events: &Recorder, task: &Task, status: &TaskStatus) {
     for run in &status.runs {
-        let (about, before) =
-            (task.object_ref(&()), task.runs().iter().find(|earlier| earlier.number == run.number));
+        let about = task.object_ref(&());
+        let before = task.runs().iter().find(|earlier| earlier.number == run.number);
         match run.phase {
             Phase::Running
                 if run.retry_at.is_some() && before.is_some_and(|before| before.retry_at.is_none()) =>

@@ -1,14 +1,14 @@
 //! Decides what becomes of a Task's runs, and whether another begins.
 
 use hearth_types::machine::{self, after};
-use hearth_types::restored::{MAY_HAVE_RUN, restored_at};
+use hearth_types::restored::restored_at;
 use hearth_types::task::{Concurrency, Phase, Run};
-use hearth_types::{Digest, Machine, Outcome, Task, TaskStatus, labels, name};
+use hearth_types::{Digest, Machine, Outcome, Reason, Task, TaskStatus, labels, name};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use super::status;
+use super::status::{self};
 
 const KEPT_RUNS: usize = 10;
 /// Beyond this, even a Task that allows runs side by side waits.
@@ -16,7 +16,6 @@ const MOST_AT_ONCE: usize = 100;
 const FIRST_BACKOFF_SECONDS: i64 = 2;
 const LONGEST_BACKOFF_SECONDS: i64 = 300;
 const OVERSLEPT: SignedDuration = SignedDuration::from_secs(3);
-pub const SUPERSEDED: &str = "Superseded";
 
 pub struct Plan {
     pub status: TaskStatus,
@@ -49,10 +48,8 @@ pub fn plan(
 ) -> Plan {
     // Stored times have whole seconds.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
-    let (planner, mut status) = (
-        Planner { task, template: template.ok(), machines, awake, now },
-        task.status.clone().unwrap_or_default(),
-    );
+    let planner = Planner { task, template: template.ok(), machines, awake, now };
+    let mut status = task.status.clone().unwrap_or_default();
     status.runs.iter_mut().filter(|run| !run.is_over()).for_each(|run| planner.advance(run));
     planner.follow_schedule(&mut status);
     let is_held_up = planner.begin_if_due(&mut status);
@@ -146,28 +143,30 @@ impl Planner<'_> {
         let is_outdated = self.template.is_some_and(|template| template != run.template);
         let is_unstarted = run.retry_at.is_some()
             || run.awaits_machine
-            || machine.is_some_and(|machine| machine.has_reason(MAY_HAVE_RUN));
+            || machine.is_some_and(|machine| machine.has_reason(Reason::MayHaveRun));
         match self.template {
             _ if run.is_over() => {}
             _ if is_unstarted && self.is_before_restore(run.started_at.as_ref()) => {
                 let message = "it was under way when the backup was taken, and may have been done since; `hearth task run` runs it again";
-                self.fail(run, MAY_HAVE_RUN, message.into())
+                self.fail(run, Reason::MayHaveRun, message.into())
             }
             _ if self.deadline(run).is_some_and(|deadline| deadline <= self.now) => {
                 let cause =
                     machine.filter(|machine| status::cannot_start(machine)).and_then(Machine::outcome);
                 let cause = cause.map(|outcome| format!(": {}", outcome.message)).unwrap_or_default();
                 let length = self.task.spec.deadline.as_ref().map(ToString::to_string).unwrap_or_default();
-                self.fail(run, "DeadlineExceeded", format!("it has not finished in {length}{cause}"));
+                self.fail(run, Reason::DeadlineExceeded, format!("it has not finished in {length}{cause}"));
             }
             _ if is_idle && is_outdated && self.task.spec.schedule.is_none() => {
-                self.fail(run, SUPERSEDED, "its template has changed".into())
+                self.fail(run, Reason::Superseded, "its template has changed".into())
             }
             // The tick is still to be served, with the template as it is now.
             Some(template) if is_outdated && is_idle && run.retry_at.is_none() => match machine {
-                Some(_) => {
-                    self.fail(run, SUPERSEDED, "it could not start, and its template has changed".into())
-                }
+                Some(_) => self.fail(
+                    run,
+                    Reason::Superseded,
+                    "it could not start, and its template has changed".into(),
+                ),
                 None => run.template = template.into(),
             },
             Some(template)
@@ -205,22 +204,26 @@ impl Planner<'_> {
         run.exit_code = exit_code;
         match message {
             None => {
-                (run.phase, run.finished_at, run.message) =
-                    (Phase::Succeeded, Some(Time(self.now)), String::new())
+                run.phase = Phase::Succeeded;
+                run.finished_at = Some(Time(self.now));
+                run.message = String::new();
             }
-            Some(message) if !may_retry => self.fail(run, "Failed", message),
+            Some(message) if !may_retry => self.fail(run, Reason::Failed, message),
             Some(message) => {
                 let pause = (FIRST_BACKOFF_SECONDS << (attempts - 1).min(16)).min(LONGEST_BACKOFF_SECONDS);
-                (run.retry_at, run.message) =
-                    (Some(Time(self.now + SignedDuration::from_secs(pause))), message);
+                run.retry_at = Some(Time(self.now + SignedDuration::from_secs(pause)));
+                run.message = message;
             }
         }
     }
 
-    fn fail(&self, run: &mut Run, reason: &str, message: String) {
-        (run.phase, run.finished_at, run.retry_at, run.awaits_machine) =
-            (Phase::Failed, Some(Time(self.now)), None, false);
-        (run.reason, run.message) = (reason.into(), message);
+    fn fail(&self, run: &mut Run, reason: Reason, message: String) {
+        run.phase = Phase::Failed;
+        run.finished_at = Some(Time(self.now));
+        run.retry_at = None;
+        run.awaits_machine = false;
+        run.reason = reason.to_string();
+        run.message = message;
     }
 
     fn attempt(&self, run: &mut Run, template: &str) {
@@ -228,7 +231,9 @@ impl Planner<'_> {
         let task = Digest::of(self.task.uid().unwrap_or_default().as_bytes());
         let suffix = format!("{}-{}-{}", &task.hex()[..6], run.number, run.machines.len() + 1);
         run.machines.push(name::derive(&self.task.name_any(), &suffix));
-        (run.template, run.awaits_machine, run.retry_at) = (template.into(), true, None);
+        run.template = template.into();
+        run.awaits_machine = true;
+        run.retry_at = None;
     }
 
     fn next_tick(&self) -> Option<Time> {
@@ -244,7 +249,8 @@ impl Planner<'_> {
             .filter(|_| !spec.suspend)
             .map(|pattern| format!("{pattern} {}", spec.time_zone.as_deref().unwrap_or("UTC")));
         if status.schedule != schedule {
-            (status.next_run, status.schedule) = (schedule.as_ref().and_then(|_| self.next_tick()), schedule);
+            status.next_run = schedule.as_ref().and_then(|_| self.next_tick());
+            status.schedule = schedule;
         }
         if self.is_before_restore(status.next_run.as_ref())
             && let Some(Ok(schedule)) = spec.schedule()
@@ -257,13 +263,13 @@ impl Planner<'_> {
     /// Returns whether a run is due that has to wait for another.
     fn begin_if_due(&self, status: &mut TaskStatus) -> bool {
         let Some(template) = self.template else { return false };
-        let (tick, request) =
-            (status.next_run.clone().filter(|tick| tick.0 <= self.now), self.task.open_request().cloned());
+        let tick = status.next_run.clone().filter(|tick| tick.0 <= self.now);
+        let request = self.task.open_request().cloned();
         let is_new = status.runs.last().is_none_or(|last| last.template != template);
         let owed = status
             .runs
             .last()
-            .filter(|last| last.reason == SUPERSEDED)
+            .filter(|last| last.reason == Reason::Superseded.as_str())
             .map(|last| last.scheduled_for.clone());
         if tick.is_none()
             && request.is_none()
@@ -275,13 +281,13 @@ impl Planner<'_> {
         // A host that never returns must not end the schedule.
         for run in status.runs.iter_mut().filter(|run| !run.is_over() && run.retry_at.is_none()) {
             if self.latest_attempt(run).is_some_and(is_replaceable) {
-                self.fail(run, machine::HOST_LOST, "its host was lost, and the next run is due".into());
+                self.fail(run, Reason::HostLost, "its host was lost, and the next run is due".into());
             }
         }
         let concurrency = self.task.spec.concurrency.unwrap_or_default();
         for run in status.runs.iter_mut().filter(|run| !run.is_over() && concurrency == Concurrency::Replace)
         {
-            self.fail(run, SUPERSEDED, "a later run has replaced it".into());
+            self.fail(run, Reason::Superseded, "a later run has replaced it".into());
         }
         // A Machine that is being stopped still counts.
         let going_on = status.runs.iter().filter(|run| !run.is_over()).count();
@@ -309,7 +315,7 @@ impl Planner<'_> {
         if self.was_owed_at_backup(&run) {
             let message = "it was due when the backup was taken, and may have been done since; `hearth task run` runs it";
             run.template = template.into();
-            self.fail(&mut run, MAY_HAVE_RUN, message.into());
+            self.fail(&mut run, Reason::MayHaveRun, message.into());
         } else {
             self.attempt(&mut run, template);
         }

@@ -1,5 +1,5 @@
 use hearth_types::machine::Phase::{self, Failed, Lost, Running, Succeeded, Terminating};
-use hearth_types::{Machine, MachineStatus, Outcome, Task};
+use hearth_types::{Machine, MachineStatus, Outcome, Reason, Task};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ impl World {
         let mut status = MachineStatus { phase, exit_code, ..Default::default() };
         if phase == Lost {
             status.conditions =
-                Outcome::reconciling("HostLost", "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
+                Outcome::reconciling(Reason::HostLost, "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
         }
         self.machines[index].status = Some(status);
     }
@@ -77,7 +77,7 @@ impl World {
     }
 
     fn reason(&self) -> String {
-        self.task.outcome().unwrap().reason
+        self.task.outcome().unwrap().reason.to_string()
     }
 }
 
@@ -106,7 +106,7 @@ fn a_new_template_waits_for_a_command_that_runs_and_not_for_one_that_cannot_star
     world.wait_until(10);
     assert_eq!(world.created, [0]);
     world.end(Succeeded);
-    let conditions = Outcome::stalled("ImageNotFound", "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
+    let conditions = Outcome::stalled(Reason::ImageNotFound, "").conditions(&[], 1, Timestamp::UNIX_EPOCH);
     world.machines[1].status = Some(MachineStatus { conditions, ..Default::default() });
     world.wait_until(20);
     assert_eq!(world.reason(), "ImageNotFound");
@@ -170,7 +170,7 @@ fn the_deadline_covers_all_attempts_and_no_attempt_starts_beside_one_that_is_sto
 fn a_tick_that_could_not_start_runs_with_the_corrected_template() {
     let mut world = World::new(json!({"schedule": "@hourly"}));
     world.wait_until(3600);
-    let conditions = Outcome::stalled("SecretNotFound", "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
+    let conditions = Outcome::stalled(Reason::SecretNotFound, "").conditions(&[], 0, Timestamp::UNIX_EPOCH);
     world.machines[0].status = Some(MachineStatus { conditions, ..Default::default() });
     world.template = "second";
     world.wait_until(3700);
@@ -180,7 +180,8 @@ fn a_tick_that_could_not_start_runs_with_the_corrected_template() {
 #[test]
 fn a_run_that_ended_in_time_while_hearth_was_stopped_has_succeeded() {
     let mut world = World::new(json!({"deadline": "10m"}));
-    (world.awake, world.now) = (900, 900);
+    world.awake = 900;
+    world.now = 900;
     world.settle();
     world.end(Succeeded);
     assert_eq!(world.reason(), "Succeeded");

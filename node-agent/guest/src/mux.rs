@@ -54,7 +54,8 @@ fn encode(kind: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
 async fn read_frame(line: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<Frame> {
     loop {
         let kind = skip_zeros(line).await?;
-        let (stream, length) = (line.read_u32_le().await?, line.read_u32_le().await? as usize);
+        let stream = line.read_u32_le().await?;
+        let length = line.read_u32_le().await? as usize;
         if length > CHUNK_BYTES {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame is too long"));
         }
@@ -117,7 +118,8 @@ impl Session {
             stopped: Notify::new(),
             undelivered: 0.into(),
         });
-        let ((inbox, arrivals), out) = (mpsc::unbounded_channel(), self.out.clone());
+        let (inbox, arrivals) = mpsc::unbounded_channel();
+        let out = self.out.clone();
         self.streams.insert(id, Stream { flow: flow.clone(), inbox: Some(inbox) });
         self.tasks.spawn(async move {
             if let Some(frame) = opening {
@@ -204,15 +206,17 @@ pub async fn open(
     nonce: Nonce,
     mut connections: mpsc::Receiver<DuplexStream>,
 ) -> io::Result<()> {
-    let ((reader, mut writer), (out, frames)) = (tokio::io::split(line), mpsc::channel(QUEUED_FRAMES));
-    let (session, hello) = (parking_lot::Mutex::new(Session::new(out)), encode(HELLO, 0, &nonce));
+    let (reader, mut writer) = tokio::io::split(line);
+    let (out, frames) = mpsc::channel(QUEUED_FRAMES);
+    let session = parking_lot::Mutex::new(Session::new(out));
+    let hello = encode(HELLO, 0, &nonce);
     let writing = async {
         writer.write_all(&[&[0; HEADER_BYTES + CHUNK_BYTES + 1][..], &hello].concat()).await?;
         write_all(frames, writer).await
     };
     let reading = async {
-        let (mut reader, mut last) =
-            (BufReader::with_capacity(4 * CHUNK_BYTES, reader), vec![0; hello.len()]);
+        let mut reader = BufReader::with_capacity(4 * CHUNK_BYTES, reader);
+        let mut last = vec![0; hello.len()];
         while last != hello {
             last.remove(0);
             last.push(reader.read_u8().await?);
@@ -240,10 +244,11 @@ pub async fn open(
 /// The guest's end. Gives each connection that the host opens to `accept`, until the line breaks.
 /// It must run on a runtime with one thread, so that no frame of an old session follows the nonce.
 pub async fn accept(line: impl AsyncRead + AsyncWrite, accept: impl Fn(DuplexStream)) -> io::Result<()> {
-    let ((reader, writer), (out, frames)) = (tokio::io::split(line), mpsc::channel(QUEUED_FRAMES));
+    let (reader, writer) = tokio::io::split(line);
+    let (out, frames) = mpsc::channel(QUEUED_FRAMES);
     let reading = async {
-        let (mut reader, mut session) =
-            (BufReader::with_capacity(4 * CHUNK_BYTES, reader), Session::new(out.clone()));
+        let mut reader = BufReader::with_capacity(4 * CHUNK_BYTES, reader);
+        let mut session = Session::new(out.clone());
         loop {
             let frame = read_frame(&mut reader).await?;
             match frame.kind {
@@ -293,7 +298,8 @@ mod tests {
     }
 
     async fn echo(host: &mpsc::Sender<DuplexStream>, bytes: &[u8]) -> Vec<u8> {
-        let ((mut from, mut to), mut back) = (tokio::io::split(connect(host).await), Vec::new());
+        let (mut from, mut to) = tokio::io::split(connect(host).await);
+        let mut back = Vec::new();
         let sending = async { to.write_all(bytes).await.and(to.shutdown().await) };
         tokio::try_join!(sending, from.read_to_end(&mut back)).unwrap();
         back
@@ -312,7 +318,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_new_host_starts_clean_wherever_the_last_was_cut_off() {
-        let (mut line, mut random) = (guest(), fastrand::Rng::with_seed(4));
+        let mut line = guest();
+        let mut random = fastrand::Rng::with_seed(4);
         for round in 0..60u8 {
             let data = encode(DATA, 1, &vec![SEAL; random.usize(1..=CHUNK_BYTES)]);
             let cut =

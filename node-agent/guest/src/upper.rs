@@ -66,7 +66,8 @@ pub struct Packer<W: Write> {
 
 impl<W: Write> Packer<W> {
     pub fn new(out: W, purpose: Purpose, opaque_attribute: &'static str) -> Self {
-        let (archive, buffer) = (Builder::new(out), vec![0; ATTRIBUTE_BYTES]);
+        let archive = Builder::new(out);
+        let buffer = vec![0; ATTRIBUTE_BYTES];
         Self {
             archive,
             purpose,
@@ -95,7 +96,8 @@ impl<W: Write> Packer<W> {
             let mut children: Vec<_> = children.map_err(|error| failed(&prefix, error))?;
             children.sort_unstable();
             for child in children {
-                let (path, name) = (folder.join(&child), prefix.join(child));
+                let path = folder.join(&child);
+                let name = prefix.join(child);
                 if self.purpose == Purpose::Layer && IDENTITY.iter().any(|file| name == Path::new(file)) {
                     continue;
                 }
@@ -117,7 +119,8 @@ impl<W: Write> Packer<W> {
     }
 
     fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> io::Result<()> {
-        let (mut header, kind) = (Header::new_gnu(), metadata.file_type());
+        let mut header = Header::new_gnu();
+        let kind = metadata.file_type();
         header.set_metadata(metadata);
         if let Some(ids) = &self.shifted {
             header.set_uid(ids.unshifted(metadata.uid()).into());

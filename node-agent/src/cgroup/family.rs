@@ -23,7 +23,8 @@ pub fn members(file: &Path) -> io::Result<Vec<Pid>> {
             children.entry(process.parent).or_default().push(pid);
         }
     }
-    let (mut members, mut next) = (vec![head], 0);
+    let mut members = vec![head];
+    let mut next = 0;
     while let Some(parent) = members.get(next) {
         members.extend(children.remove(parent).unwrap_or_default());
         next += 1;

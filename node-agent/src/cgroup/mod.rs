@@ -12,12 +12,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hearth_types::machine::Resources;
+use hearth_types::machine::{Isolation, Resources};
 use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::Folder;
+use crate::folder::Folder;
 use crate::rootless::is_rootless;
 use crate::{files, threads};
 
@@ -73,10 +73,10 @@ impl Cgroups {
     }
 
     /// Of CPU and memory, what a machine here is not held to.
-    pub fn unenforced(&self, is_microvm: bool) -> &'static [&'static str] {
+    pub fn unenforced(&self, isolation: Isolation) -> &'static [&'static str] {
         if self.limits_cpu {
             &[]
-        } else if is_microvm || self.ours.is_some() {
+        } else if isolation == Isolation::MicroVM || self.ours.is_some() {
             &["cpu"]
         } else {
             &["cpu", "memory"]
@@ -98,7 +98,8 @@ fn enable_controllers(folder: &Path) -> Vec<&'static str> {
 impl Cgroup {
     /// Where a cgroup called `name` would be as close to this process's own as it can. It is not made.
     pub fn beneath_our_own(name: &str, is_rootless: bool) -> Result<Self> {
-        let (mount, own) = (Path::new(MOUNT), fs::read_to_string("/proc/self/cgroup")?);
+        let mount = Path::new(MOUNT);
+        let own = fs::read_to_string("/proc/self/cgroup")?;
         let folder = |controller: &str| {
             let is_it =
                 |(controllers, _): &(&str, &str)| controllers.split(',').any(|listed| listed == controller);
@@ -184,7 +185,8 @@ impl Cgroup {
                 .with_context(|| format!("cannot make the cgroup {}", folder.display()))?;
         }
         drop(held);
-        let (bytes, millis) = (resources.memory().bytes(), resources.cpu().millis());
+        let bytes = resources.memory().bytes();
+        let millis = resources.cpu().millis();
         let tasks = (bytes / BYTES_PER_TASK).clamp(MIN_TASKS, MAX_TASKS);
         match self {
             Self::Absent(_) => Ok(()),
@@ -242,12 +244,12 @@ impl Cgroup {
     /// Moves the calling process, which must have one thread, into it.
     pub fn join(&self) -> Result<()> {
         let join =
-            |door: &PathBuf| fs::write(door, "0").with_context(|| format!("cannot write {}", door.display()));
-        self.doors().iter().try_for_each(join)
+            |file: &PathBuf| fs::write(file, "0").with_context(|| format!("cannot write {}", file.display()));
+        self.join_files().iter().try_for_each(join)
     }
 
     /// The files to which such a process writes `0` to join.
-    pub fn doors(&self) -> Vec<PathBuf> {
+    pub fn join_files(&self) -> Vec<PathBuf> {
         // Moving only the calling thread spares v1 a lock over the whole system.
         let file = if let Self::V1 { .. } = self { "tasks" } else { "cgroup.procs" };
         self.folders().into_iter().map(|(_, folder)| folder.join(file)).collect()

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Cgroup, MOUNT, family};
-use crate::ledger::Folder;
+use crate::folder::Folder;
 
 impl Cgroup {
     /// It may be anywhere, since each agent puts its cgroups beneath its own.

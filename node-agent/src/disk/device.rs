@@ -17,7 +17,7 @@ use linux_raw_sys::loop_device::{
 };
 use parking_lot::Mutex;
 
-use super::filesystem::BLOCK_BYTES;
+pub const BLOCK_BYTES: u64 = 4096;
 
 const CONTROL: &str = "/dev/loop-control";
 /// For a device that is on its way out. The kernel gives no word when it has gone.

@@ -14,11 +14,10 @@ use rustix::mount::{
     fsmount, fsopen,
 };
 
-use super::device::{self, Claim, Device};
-use crate::microvm::ext4;
+use super::device::{self, BLOCK_BYTES, Claim, Device};
+use super::ext4;
 use crate::programs::find_program;
 
-pub const BLOCK_BYTES: u64 = 4096;
 pub const BYTES_PER_INODE: u64 = 8192;
 pub const PROGRAMS: [&str; 3] = ["mke2fs", "e2fsck", "resize2fs"];
 const INODE_BYTES: u64 = 256;

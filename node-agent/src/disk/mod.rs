@@ -3,11 +3,15 @@
 //! One called NAME is the folder NAME in the filesystem `NAME.ext4`. Where the host cannot mount such a file it is a plain folder
 //! NAME, which is measured ([`meter`]). A folder is moved into a filesystem when it is next used on a host that can.
 
-mod device;
+pub mod cap;
+pub mod device;
+pub mod ext4;
 pub mod filesystem;
-pub mod guard;
+pub mod generation;
 pub mod meter;
 pub mod room;
+pub mod shift;
+pub mod sparse;
 pub mod survey;
 
 use std::collections::VecDeque;
@@ -22,7 +26,6 @@ use parking_lot::Mutex;
 
 use self::filesystem::{BYTES_PER_INODE, Mount};
 use self::survey::Survey;
-use crate::microvm::sparse;
 use crate::programs::is_on_path;
 use crate::rootless::is_rootless;
 use crate::{files, threads};
@@ -47,7 +50,7 @@ pub struct Opened {
 }
 
 impl Storage {
-    fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         self.home.join(self.name)
     }
 
@@ -122,14 +125,14 @@ struct Stock {
 }
 
 pub struct Disks {
-    agent_folder: PathBuf,
+    pub agent_folder: PathBuf,
     pub has_limits: bool,
     /// The size that was asked for last is first.
     stocks: Mutex<VecDeque<Stock>>,
     /// No filesystem of this agent's is larger.
-    largest: AtomicU64,
+    pub largest: AtomicU64,
     /// False if every container's files are known to be in filesystems.
-    may_have_folders: AtomicBool,
+    pub may_have_folders: AtomicBool,
 }
 
 impl Disks {
@@ -147,7 +150,7 @@ impl Disks {
     }
 
     /// On the filesystem of the machines' folders. Whatever is here at the start was cut short.
-    fn scratch(&self) -> PathBuf {
+    pub fn scratch(&self) -> PathBuf {
         self.agent_folder.join("machines/.scratch")
     }
 
@@ -169,7 +172,7 @@ impl Disks {
             files::open_folder(&opened.files())?;
             if let Some(mount) = &opened.mount {
                 disks.largest.fetch_max(storage.file().metadata()?.len(), Ordering::Relaxed);
-                guard::cap_new(&storage.home, mount)?;
+                cap::set_for_new(&storage.home, mount)?;
             }
             Ok(opened)
         })

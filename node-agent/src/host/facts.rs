@@ -24,7 +24,8 @@ impl Facts {
         let system = rustix::system::sysinfo();
         let memory = system.totalram as u64 * u64::from(system.mem_unit);
         let disk = hearth_disk::Space::of(&config.folder).context("cannot measure the disk")?.total_bytes;
-        let (os, arch) = (Os::default().to_string(), Arch::default().to_string());
+        let os = Os::default().to_string();
+        let arch = Arch::default().to_string();
         let mut labels =
             BTreeMap::from([(labels::OS.into(), os.clone()), (labels::ARCH.into(), arch.clone())]);
         if name::label_value(&config.name).is_ok() {

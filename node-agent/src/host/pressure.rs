@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hearth_disk::Space;
-use hearth_types::Outcome;
-use hearth_types::host::DISK_PRESSURE;
+use hearth_types::{Outcome, Reason};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -44,12 +43,12 @@ impl Pressure {
     /// It never quotes what is free, which would rewrite the status all the time.
     pub fn outcome(&self) -> Outcome {
         if !self.is_on {
-            return Outcome::ready("HasRoom", "its disk has room");
+            return Outcome::ready(Reason::HasRoom, "its disk has room");
         }
         let message = format!(
             "the disk of {} is nearly full, so nothing more is placed on it; delete Machines, Volumes, Snapshots or other files there",
             self.folders[0].display()
         );
-        Outcome::ready(DISK_PRESSURE, message)
+        Outcome::ready(Reason::DiskPressure, message)
     }
 }

@@ -8,7 +8,7 @@ use hearth_client::retry::Backoff;
 use hearth_client::{watch, write};
 use hearth_types::host::{DISK_PRESSURE, LEASE_DURATION, LEASE_RENEWAL};
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
-use hearth_types::{Host, HostStatus, Outcome};
+use hearth_types::{Host, HostStatus, Outcome, Reason};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
@@ -20,7 +20,7 @@ use serde_json::json;
 use super::Facts;
 use super::pressure::Pressure;
 use crate::Node;
-use crate::container::Users;
+use crate::runtime::container::Users;
 
 /// A server that takes longer is given up, while there is still time to renew the Lease through another.
 const DEADLINE: std::time::Duration = std::time::Duration::from_secs(3);
@@ -106,9 +106,9 @@ impl Registration {
         let outcome = if self.pressure.is_on() {
             disk.clone()
         } else if self.host.spec.unschedulable {
-            Outcome::ready("Drained", "its agent is running, and nothing more is placed on it")
+            Outcome::ready(Reason::Drained, "its agent is running, and nothing more is placed on it")
         } else {
-            Outcome::ready("Ready", "its agent is running")
+            Outcome::ready(Reason::Ready, "its agent is running")
         };
         let mut conditions = outcome.conditions(previous, generation, Timestamp::now());
         conditions.push(disk.condition(
@@ -133,8 +133,8 @@ impl Registration {
     }
 
     async fn renew(&self) -> Result<()> {
-        let (leases, name) =
-            (Api::<Lease>::namespaced(self.node.client.kube(), HOST_LEASE_NAMESPACE), &self.node.name);
+        let leases = Api::<Lease>::namespaced(self.node.client.kube(), HOST_LEASE_NAMESPACE);
+        let name = &self.node.name;
         let owner = self.host.owner_ref(&()).map(|owner| vec![owner]);
         let lease = Lease {
             metadata: ObjectMeta { name: Some(name.clone()), owner_references: owner, ..Default::default() },

@@ -50,8 +50,8 @@ impl Images {
             return Err(ImageError::Invalid(format!("it cannot have {count} layers")));
         }
         for layer in &contents.layers {
-            let (below, described) =
-                (image.layers.last().cloned().unwrap_or_default(), serde_json::json!(layer).to_string());
+            let below = image.layers.last().cloned().unwrap_or_default();
+            let described = serde_json::json!(layer).to_string();
             let name =
                 files::digest_name(&[b"built", namespace.as_bytes(), below.as_bytes(), described.as_bytes()]);
             image.layers.push(name.clone());

@@ -1,7 +1,7 @@
 //! The folder of unpacked layers. A layer gets its name only once it is whole, verified and on disk.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::io::{self, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,8 +17,9 @@ use rustix::mount::{UnmountFlags, unmount};
 use super::ImageError;
 use super::registry::Verifier;
 use super::unpack::{self, Dialect};
+use crate::compression::{self, Rest};
+use crate::disk::ext4;
 use crate::disk::room::WhileRoom;
-use crate::microvm::ext4;
 use crate::rootless::is_rootless;
 use crate::{files, threads};
 
@@ -62,7 +63,8 @@ impl Layers {
 
     /// Removes a layer, unless it has been used since `used`.
     pub async fn evict(&self, name: &str, used: SystemTime) -> Result<()> {
-        let (layer, remains) = (self.root.join(name), self.root.join(self.new_scratch()));
+        let layer = self.root.join(name);
+        let remains = self.root.join(self.new_scratch());
         {
             let _alone = self.evicting.write();
             if layer.metadata()?.modified()? > used {
@@ -92,7 +94,9 @@ impl Layers {
         fill: impl FnOnce(&Path, &str) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let scratch = self.new_scratch();
-        let (root, target, upper) = (self.root.clone(), self.root.join(name), format!("{scratch}/layer"));
+        let root = self.root.clone();
+        let target = self.root.join(name);
+        let upper = format!("{scratch}/layer");
         let built = threads::on_own_thread(move || {
             let built = root.join(&upper);
             files::open_folder(&built)?;
@@ -111,8 +115,8 @@ impl Layers {
 
     /// A read-only disk with all that `stack` shows. It is kept like a layer.
     pub async fn disk(&self, stack: &[String]) -> Result<PathBuf> {
-        let (name, lower) =
-            (format!("{DISK_PREFIX}{}", files::digest_name(&[stack.join(":").as_bytes()])), stack.to_vec());
+        let name = format!("{DISK_PREFIX}{}", files::digest_name(&[stack.join(":").as_bytes()]));
+        let lower = stack.to_vec();
         if !self.has(&name) {
             self.build(&name, move |root, built| {
                 enter_private_mounts()?;
@@ -190,7 +194,8 @@ fn inside(layers: &Path, below: Vec<String>, upper: &str, work: impl FnOnce() ->
         target: format!("{upper}-merged").into(),
         is_rootless: is_rootless(),
     };
-    let (outside, is_first) = (File::open("/")?, overlay.lower.is_empty());
+    let outside = File::open("/")?;
+    let is_first = overlay.lower.is_empty();
     if !is_first {
         overlay.mount()?;
     }
@@ -205,15 +210,9 @@ fn inside(layers: &Path, below: Vec<String>, upper: &str, work: impl FnOnce() ->
     result
 }
 
-/// Goes by the first bytes, because media types are often wrong.
 fn decompressed(mut file: File) -> io::Result<Box<dyn Read>> {
     file.rewind()?;
-    let mut file = BufReader::with_capacity(64 << 10, file);
-    Ok(match file.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
-        _ => Box::new(file),
-    })
+    compression::decompress(BufReader::with_capacity(64 << 10, file), Rest::MoreStreams)
 }
 
 struct Verified {

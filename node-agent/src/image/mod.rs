@@ -5,7 +5,7 @@
 
 pub mod built;
 mod credentials;
-pub mod eviction;
+pub mod for_machine;
 mod host;
 mod layer;
 mod owners;
@@ -22,17 +22,17 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use hearth_disk::Space;
 use hearth_guest::container::IdMap;
-use hearth_types::Outcome;
 use hearth_types::image::contents::{Execution, Form};
 use hearth_types::machine::HOST_IMAGE;
+use hearth_types::{Outcome, Reason};
 use oci_client::Reference;
 use oci_client::secrets::RegistryAuth;
 use serde::{Deserialize, Serialize};
 
 use self::layer::Layers;
 use self::registry::Remote;
-use crate::container::shift;
 use crate::disk::room;
+use crate::disk::shift;
 use crate::files::{self, Survives};
 use crate::threads;
 
@@ -129,11 +129,11 @@ impl ImageError {
     pub fn outcome(&self, reference: &str) -> Outcome {
         let message = format!("cannot get the image {reference}: {self}");
         match self {
-            Self::NotFound | Self::Collected => Outcome::stalled("ImageNotFound", message),
-            Self::Denied => Outcome::stalled("ImageDenied", message),
-            Self::NoRoom => Outcome::stalled("ImageTooLarge", message),
-            Self::Invalid(_) => Outcome::stalled("ImageInvalid", message),
-            Self::Failed(_) => Outcome::reconciling("ImagePullFailed", message),
+            Self::NotFound | Self::Collected => Outcome::stalled(Reason::ImageNotFound, message),
+            Self::Denied => Outcome::stalled(Reason::ImageDenied, message),
+            Self::NoRoom => Outcome::stalled(Reason::ImageTooLarge, message),
+            Self::Invalid(_) => Outcome::stalled(Reason::ImageInvalid, message),
+            Self::Failed(_) => Outcome::reconciling(Reason::ImagePullFailed, message),
         }
     }
 }
@@ -148,7 +148,7 @@ enum Tags {
 type Attempt = Option<(Instant, Result<Image, ImageError>)>;
 
 pub struct Images {
-    layers: Layers,
+    pub layers: Layers,
     /// One file for each reference that has been pulled.
     pulled: PathBuf,
     insecure_registries: Vec<String>,

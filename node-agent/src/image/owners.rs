@@ -10,8 +10,8 @@ use hearth_guest::container::IdMap;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::{Image, Images};
-use crate::container::shift;
 use crate::disk::room;
+use crate::disk::shift;
 use crate::disk::survey::Survey;
 use crate::files::{self, Survives};
 use crate::threads;

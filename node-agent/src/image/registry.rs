@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -51,11 +53,18 @@ impl Remote {
         auth: &RegistryAuth,
         may_be_plain: bool,
     ) -> Result<Self, ImageError> {
+        let lacks_our_platform = Arc::new(AtomicBool::new(false));
         let fetch = async |protocol| {
+            let lacks_our_platform = lacks_our_platform.clone();
+            let resolver = move |entries: &[ImageIndexEntry]| {
+                let chosen = choose_platform(entries);
+                lacks_our_platform.store(chosen.is_none(), Ordering::Relaxed);
+                chosen
+            };
             // A client of its own, because a client remembers the credentials that it has used.
             let client = Client::try_from(ClientConfig {
                 protocol,
-                platform_resolver: Some(Box::new(choose_platform)),
+                platform_resolver: Some(Box::new(resolver)),
                 connect_timeout: Some(CONNECT_DEADLINE),
                 read_timeout: Some(SILENCE_DEADLINE),
                 ..Default::default()
@@ -63,15 +72,18 @@ impl Remote {
             let found = client.pull_image_manifest_and_list_digest(&reference, auth).await?;
             Ok((client, found))
         };
-        let (client, (manifest, digest, index_digest)) = match fetch(ClientProtocol::Https).await {
+        let fetched = match fetch(ClientProtocol::Https).await {
             Err(OciDistributionError::RequestError(_))
                 if may_be_plain || is_loopback(reference.registry()) =>
             {
                 fetch(ClientProtocol::Http).await
             }
             result => result,
+        };
+        if lacks_our_platform.load(Ordering::Relaxed) {
+            return Err(ImageError::Invalid(format!("it has no build for {}", platform())));
         }
-        .map_err(translate)?;
+        let (client, (manifest, digest, index_digest)) = fetched.map_err(translate)?;
         if manifest.layers.len() > MAX_LAYERS || manifest.config.size > MAX_CONFIG_BYTES {
             return Err(ImageError::Invalid(format!(
                 "it has more than {MAX_LAYERS} layers, or a configuration over 4 MiB"
@@ -83,7 +95,8 @@ impl Remote {
         remote.copy(&manifest.config, &mut json).await?;
         let configuration: OciConfiguration = serde_json::from_slice(&json)
             .map_err(|error| ImageError::Invalid(format!("it is not a container image: {error}")))?;
-        let (found, ours) = (format!("{}/{}", configuration.os, configuration.architecture), platform());
+        let found = format!("{}/{}", configuration.os, configuration.architecture);
+        let ours = platform();
         if found != ours {
             return Err(ImageError::Invalid(format!("it is built for {found}, and this host is {ours}")));
         }
@@ -200,9 +213,6 @@ fn translate(error: OciDistributionError) -> ImageError {
     };
     use OciErrorCode::{Denied, ManifestUnknown, NameUnknown, NotFound, Unauthorized};
     match &error {
-        ImageManifestNotFoundError(why) if why.contains("platform") => {
-            ImageError::Invalid(format!("it has no build for {}", platform()))
-        }
         ImageManifestNotFoundError(_) | ServerError { code: 404, .. } => ImageError::NotFound,
         UnauthorizedError { .. } | AuthenticationFailure(_) | ServerError { code: 401 | 403, .. } => {
             ImageError::Denied

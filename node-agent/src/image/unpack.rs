@@ -201,7 +201,8 @@ fn rooted(path: &Path) -> PathBuf {
 
 /// Leaves a hole for each stretch of zeros, so that a sparse file does not come back full. Gives the size.
 pub fn write_sparsely(from: &mut impl Read, file: &File) -> io::Result<u64> {
-    let (mut offset, mut chunk) = (0, Vec::new());
+    let mut offset = 0;
+    let mut chunk = Vec::new();
     while from.take(SPARSE_BYTES).read_to_end(&mut chunk)? > 0 {
         if chunk.iter().any(|byte| *byte != 0) {
             file.write_all_at(&chunk, offset)?;

@@ -17,7 +17,6 @@ pub struct Slot {
     /// The number that stands for its namespace in this host's kernel.
     pub zone: u32,
     /// The one that stands for it between hosts.
-    #[serde(default)]
     pub tag: u16,
 }
 
@@ -57,17 +56,11 @@ impl Addresses {
         let address =
             free.clone().find(|address| Some(*address) > self.last).or_else(|| free.clone().next())?;
         let new_zone = self.zones.values().max().map_or(FIRST_ZONE, |highest| highest + 1);
-        // Machines that were started without a tag keep their neighbours.
-        let zone = self.zones.get(&(namespace.into(), 0)).copied().unwrap_or(new_zone);
-        let slot = Slot { address, zone: *self.zones.entry((namespace.into(), tag)).or_insert(zone), tag };
+        let slot =
+            Slot { address, zone: *self.zones.entry((namespace.into(), tag)).or_insert(new_zone), tag };
         self.taken.insert(address, slot);
         self.last = Some(address);
         Some(slot)
-    }
-
-    pub fn holder(&self, address: Ipv4Addr) -> Option<(String, Slot)> {
-        let slot = *self.taken.get(&address)?;
-        Some((self.zones.iter().find(|(_, zone)| **zone == slot.zone)?.0.0.clone(), slot))
     }
 
     pub fn free(&mut self, slot: Slot) {
@@ -97,7 +90,8 @@ mod tests {
         let held = Slot { address: Ipv4Addr::new(10, 214, 0, 2), zone: FIRST_ZONE, tag: 0 };
         let mut addresses = Addresses::new([("a", held)].into_iter());
         addresses.subnet = "10.214.0.0/21".parse().ok();
-        let (other, same) = (addresses.reserve("b", 0).unwrap(), addresses.reserve("a", 0).unwrap());
+        let other = addresses.reserve("b", 0).unwrap();
+        let same = addresses.reserve("a", 0).unwrap();
         assert!(other.zone != held.zone && same.zone == held.zone);
         assert!(other.address != held.address && same.address != held.address);
     }

@@ -13,10 +13,10 @@ use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
 use super::commands::{nft, try_run};
+use super::ports::{NAMES_PORT, RELAY_PORT};
 use super::surroundings::Surroundings;
-use super::zones::{Changes, Set, Zones};
+use super::zones::{Changes, FirewallSets, Set};
 use super::{Policy, Slot, forwarding, overlay, passage, tunnel};
-use crate::dns;
 
 const RULES: &str = include_str!("rules.nft");
 /// Legacy iptables gives no word of its changes.
@@ -27,12 +27,10 @@ const SETTLING: Duration = Duration::from_millis(100);
 pub struct Firewall {
     agent_folder: PathBuf,
     ranges: Vec<Ipv4Net>,
-    zones: Zones,
+    zones: FirewallSets,
     host_addresses: Vec<Ipv4Addr>,
     /// What the kernel holds. The lock is held while that is changed, so a reload misses nothing.
     state: Mutex<State>,
-    /// The machines' rules, for the name server, which must not wait for the kernel.
-    shown: parking_lot::Mutex<HashMap<Slot, Policy>>,
 }
 
 struct State {
@@ -60,8 +58,7 @@ impl Firewall {
             agent_folder,
             ranges,
             host_addresses,
-            zones: Zones::open()?,
-            shown: admitted.clone().into(),
+            zones: FirewallSets::open()?,
             state: Mutex::new(State { admitted, surroundings }),
         };
         firewall.load().await?;
@@ -97,7 +94,6 @@ impl Firewall {
             nft(&script).await?;
         }
         state.admitted.insert(slot, policy.clone());
-        self.shown.lock().insert(slot, policy.clone());
         Ok(())
     }
 
@@ -112,7 +108,6 @@ impl Firewall {
             nft(&script).await?;
         }
         state.admitted.remove(&slot);
-        self.shown.lock().remove(&slot);
         Ok(())
     }
 
@@ -128,8 +123,8 @@ impl Firewall {
         Ok(())
     }
 
-    pub fn policy(&self, slot: Slot) -> Option<Policy> {
-        self.shown.lock().get(&slot).cloned()
+    pub async fn ensure_forwarding(&self) -> Result<()> {
+        forwarding::ensure(|change| self.change(|known| change(&mut known.routers))).await
     }
 
     /// Checks the rules, and forwarding, after each change that another program makes, without end.
@@ -137,7 +132,7 @@ impl Firewall {
         let mut rule_changes = Changes::other_than(&self.zones)?;
         let mut link_changes = forwarding::Changes::subscribe()?;
         // What changed before we listened.
-        let mut repaired = forwarding::ensure(self).await;
+        let mut repaired = self.ensure_forwarding().await;
         loop {
             if let Err(error) = repaired {
                 tracing::error!("cannot repair the firewall: {error:#}");
@@ -153,7 +148,7 @@ impl Firewall {
                 rule_changes.skip_pending();
                 repaired = self.ensure_loaded().await.and(passage::ensure().await);
             }
-            repaired = repaired.and(forwarding::ensure(self).await);
+            repaired = repaired.and(self.ensure_forwarding().await);
         }
     }
 
@@ -172,7 +167,8 @@ impl Firewall {
             format!("{{ {} }}", Vec::from_iter(ranges.iter().map(Ipv4Net::to_string)).join(", "))
         };
         let definitions = [
-            ("dns_port", dns::PORT.to_string()),
+            ("relay_port", RELAY_PORT.to_string()),
+            ("dns_port", NAMES_PORT.to_string()),
             ("vxlan", format!("\"{}*\"", overlay::CLEAR.link)),
             ("vxlan_port", overlay::CLEAR.port.to_string()),
             ("tunnel", format!("\"{}\"", tunnel::LINK)),
@@ -206,9 +202,6 @@ impl Firewall {
 }
 
 fn tag_commands(Slot { zone, tag, .. }: Slot) -> String {
-    if tag == 0 {
-        return String::new();
-    }
     format!(
         "add element inet hearth tags {{ {zone} : {tag} }}\nadd element inet hearth homes {{ {tag} . {zone} }}\n"
     )

@@ -14,7 +14,6 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::firewall::Firewall;
 use super::links::PREFIX;
 
 const SETTINGS: &str = "/proc/sys/net/ipv4/conf";
@@ -22,8 +21,8 @@ const SETTINGS: &str = "/proc/sys/net/ipv4/conf";
 const ALL: &str = "all";
 /// What a new link starts with.
 const DEFAULT: &str = "default";
-/// Their programs may start while no agent is there to notice.
-const OTHERS_BRIDGES: [&str; 4] = ["docker*", "br-*", "virbr*", "podman*"];
+
+type RoutersChange = Box<dyn FnOnce(&mut Option<BTreeSet<String>>) + Send>;
 
 fn setting(link: &str) -> PathBuf {
     Path::new(SETTINGS).join(link).join("forwarding")
@@ -41,37 +40,23 @@ fn links() -> Vec<String> {
         .collect()
 }
 
-/// The rules for other people's packets. `routers` are the links that forwarded before Hearth came.
-pub(super) fn stranger_commands(routers: Option<&BTreeSet<String>>) -> String {
-    let mut script = String::from("flush chain inet hearth from_stranger\n");
-    let Some(routers) = routers else { return script };
-    let mut add = |rule: String| script += &format!("add rule inet hearth from_stranger {rule}\n");
-    for name in OTHERS_BRIDGES {
-        add(format!("iifname \"{name}\" accept"));
-        add(format!("oifname \"{name}\" accept"));
-    }
-    for name in routers.iter().filter(|name| !name.contains(['"', '*', '\\'])) {
-        add(format!("iifname \"{name}\" accept"));
-    }
-    add("meta nfproto ipv4 drop".into());
-    script
-}
-
-/// Safe to repeat.
-pub(super) async fn ensure(firewall: &Firewall) -> Result<()> {
+/// Safe to repeat. `tell_firewall` puts in force a change of which links forwarded before Hearth came.
+pub(super) async fn ensure<Told: Future<Output = Result<()>>>(
+    tell_firewall: impl FnOnce(RoutersChange) -> Told,
+) -> Result<()> {
     if forwards(ALL) {
-        return firewall.change(|known| known.routers = None).await;
+        return tell_firewall(Box::new(|routers| *routers = None)).await;
     }
     // So it is after a boot, and after someone has turned forwarding off.
     let is_untouched = !forwards(DEFAULT);
-    let note_routers = |routers: &mut Option<BTreeSet<String>>| {
+    let note_routers = move |routers: &mut Option<BTreeSet<String>>| {
         if is_untouched {
             *routers = Some(links().into_iter().filter(|link| forwards(link)).collect());
         }
         routers.get_or_insert_default();
     };
     // The rules first, so that nothing else is forwarded for a moment.
-    firewall.change(|known| note_routers(&mut known.routers)).await?;
+    tell_firewall(Box::new(note_routers)).await?;
     if is_untouched {
         fs::write(setting(DEFAULT), "1").context("cannot turn on IP forwarding")?;
     }

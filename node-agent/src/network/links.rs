@@ -17,7 +17,7 @@ use rtnetlink::{Error, Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Namespace, Slot};
-use crate::ledger::Uid;
+use crate::uid::Uid;
 
 /// How the name of each machine's link starts. The firewall goes by it.
 pub const PREFIX: &str = "hth";
@@ -71,7 +71,8 @@ impl Links {
         namespace: &Namespace,
         owner: &str,
     ) -> Result<()> {
-        let (name, inside) = (name(uid), &namespace.links);
+        let name = name(uid);
+        let inside = &namespace.links;
         let peer = LinkUnspec::new_with_name("eth0")
             .address(hardware_address(slot.address))
             .setns_by_fd(namespace.descriptor());
@@ -96,8 +97,9 @@ impl Links {
         tap: &str,
         owner: &str,
     ) -> Result<()> {
-        let (name, inside, here) =
-            (name(uid), &namespace.links, std::fs::File::open("/proc/thread-self/ns/net")?);
+        let name = name(uid);
+        let inside = &namespace.links;
+        let here = std::fs::File::open("/proc/thread-self/ns/net")?;
         // Named before it moves, so that it is never here under a name that the firewall does not know.
         let link = || LinkUnspec::new_with_name(&name);
         let named = link()

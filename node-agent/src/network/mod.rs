@@ -14,6 +14,7 @@ mod overlay;
 mod passage;
 mod peers;
 pub mod policy;
+pub mod ports;
 mod services;
 mod surroundings;
 pub mod tap;
@@ -44,11 +45,18 @@ use self::surroundings::Surroundings;
 use self::tunnel::Tunnel;
 pub use self::tunnel::{TUNNEL_COMMAND, run_tunnel};
 use crate::Config;
-use crate::ledger::{Record, Uid};
 use crate::rootless::is_rootless;
+use crate::uid::Uid;
 
 const DEPARTURE_CHECKS: usize = 40;
 const DEPARTURE_PAUSE: std::time::Duration = std::time::Duration::from_millis(50);
+
+/// A machine that an earlier agent has given an address.
+pub struct Placed {
+    pub namespace: String,
+    pub slot: Slot,
+    pub policy: Policy,
+}
 
 pub struct Network {
     pub links: Links,
@@ -63,8 +71,9 @@ pub struct Network {
 }
 
 impl Network {
-    pub async fn open(config: &Config, records: &[(Uid, Record)]) -> Result<Self> {
-        let (agent_folder, ranges) = (&config.folder, &config.cluster_ranges);
+    pub async fn open(config: &Config, placed: Vec<Placed>) -> Result<Self> {
+        let agent_folder = &config.folder;
+        let ranges = &config.cluster_ranges;
         let lock =
             lock()?.context("another Hearth is running machines on this host; stop it with `hearth down`")?;
         let links = Links::open()?;
@@ -76,12 +85,11 @@ impl Network {
                 "machines of another data folder are still running; stop them with `hearth down --data-dir {other}`"
             );
         }
-        let placed = records.iter().filter_map(|(_, record)| Some((record, record.slot?)));
         let mut addresses =
-            Addresses::new(placed.clone().map(|(record, slot)| (record.namespace.as_str(), slot)));
+            Addresses::new(placed.iter().map(|machine| (machine.namespace.as_str(), machine.slot)));
         addresses.withheld = links.routed_addresses().await?;
-        for (_, slot) in placed.clone() {
-            addresses.withheld.remove(&slot.address);
+        for machine in &placed {
+            addresses.withheld.remove(&machine.slot.address);
         }
         // Through pasta, the host's own addresses look like the outside.
         let host = if is_rootless() {
@@ -95,17 +103,17 @@ impl Network {
             surroundings.peers.insert(peer);
             surroundings.clear_peers.insert(peer);
         }
-        let admitted = placed.map(|(record, slot)| (slot, record.policy.clone())).collect();
+        let admitted = placed.into_iter().map(|machine| (machine.slot, machine.policy)).collect();
         let firewall =
             Firewall::open(agent_folder.clone(), ranges.clone(), host, surroundings, admitted).await?;
         links.ensure_sinks(ranges).await?;
         // Last, so that nothing is forwarded before the rules are in place.
-        forwarding::ensure(&firewall).await?;
+        firewall.ensure_forwarding().await?;
         Ok(Self {
             links,
             owner,
             addresses: Mutex::new(addresses),
-            own_address: Default::default(),
+            own_address: config.own_address.clone(),
             firewall,
             tunnel: Tunnel::open(agent_folder, !config.trusts_network)?,
             _lock: lock,
@@ -121,12 +129,6 @@ impl Network {
         self.addresses.lock().subnet = subnet;
         let address = subnet.and_then(|subnet| subnet.hosts().next());
         self.own_address.send_if_modified(|known| std::mem::replace(known, address) != address);
-    }
-
-    /// The namespace and the rules of the machine that has this address. The firewall has checked that it is its own.
-    pub fn identify(&self, address: Ipv4Addr) -> Option<(String, Policy)> {
-        let (namespace, slot) = self.addresses.lock().holder(address)?;
-        Some((namespace, self.firewall.policy(slot)?))
     }
 
     pub fn reserve(&self, namespace: &str, tag: u16) -> Result<Slot> {

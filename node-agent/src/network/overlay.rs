@@ -159,7 +159,8 @@ async fn entries(links: &Links, index: u32) -> Result<Vec<(NeighbourMessage, Ipv
     let mut request = links.handle.neighbours().get();
     request.message_mut().header.family = AddressFamily::Bridge;
     let read = |entry: NeighbourMessage| {
-        let (mut gateway, mut address) = (None, None);
+        let mut gateway = None;
+        let mut address = None;
         for attribute in &entry.attributes {
             match attribute {
                 NeighbourAttribute::LinkLayerAddress(bytes) => gateway = bytes.last_chunk::<4>().copied(),

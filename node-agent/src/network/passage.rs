@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::commands::try_run;
 use super::links::PREFIX;
+use super::ports::{NAMES_PORT, RELAY_PORT};
 use super::{overlay, tunnel};
-use crate::dns;
 
 pub async fn ensure() -> Result<()> {
     ensure_in_iptables().await.and(ensure_in_firewalld().await)
@@ -29,11 +29,12 @@ pub async fn remove() -> Result<()> {
 
 fn iptables_rules() -> [(&'static str, Vec<String>); 2] {
     let for_names =
-        |protocol| format!("-i {PREFIX}+ -p {protocol} -m {protocol} --dport {} -j ACCEPT", dns::PORT);
+        |protocol| format!("-i {PREFIX}+ -p {protocol} -m {protocol} --dport {} -j ACCEPT", NAMES_PORT);
     let for_hosts = |port| format!("-p udp -m udp --dport {port} -j ACCEPT");
     let input = vec![
         for_names("udp"),
         for_names("tcp"),
+        format!("-i {}+ -p tcp -m tcp --dport {RELAY_PORT} -j ACCEPT", overlay::CLEAR.link),
         for_hosts(overlay::CLEAR.port),
         for_hosts(tunnel::PORT),
         format!("-i {} -j ACCEPT", tunnel::LINK),

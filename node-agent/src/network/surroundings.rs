@@ -7,7 +7,6 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::forwarding;
 use crate::files::{self, Survives};
 
 const FILE: &str = "surroundings.json";
@@ -45,7 +44,7 @@ impl Surroundings {
 
     /// The `nft` commands that put it in force.
     pub fn commands(&self) -> String {
-        let mut script = forwarding::stranger_commands(self.routers.as_ref());
+        let mut script = stranger_commands(self.routers.as_ref());
         let mut fill = |set: &str, elements: BTreeSet<String>| {
             script += &format!("flush set inet hearth {set}\n");
             for element in elements {
@@ -61,4 +60,23 @@ impl Surroundings {
         fill("service_hosts", self.services.iter().map(|service| service.ip().to_string()).collect());
         script
     }
+}
+
+/// Their programs may start while no agent is there to notice.
+const OTHERS_BRIDGES: [&str; 4] = ["docker*", "br-*", "virbr*", "podman*"];
+
+/// The rules for other people's packets. `routers` are the links that forwarded before Hearth came.
+fn stranger_commands(routers: Option<&BTreeSet<String>>) -> String {
+    let mut script = String::from("flush chain inet hearth from_stranger\n");
+    let Some(routers) = routers else { return script };
+    let mut add = |rule: String| script += &format!("add rule inet hearth from_stranger {rule}\n");
+    for name in OTHERS_BRIDGES {
+        add(format!("iifname \"{name}\" accept"));
+        add(format!("oifname \"{name}\" accept"));
+    }
+    for name in routers.iter().filter(|name| !name.contains(['"', '*', '\\'])) {
+        add(format!("iifname \"{name}\" accept"));
+    }
+    add("meta nfproto ipv4 drop".into());
+    script
 }

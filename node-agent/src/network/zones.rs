@@ -52,12 +52,12 @@ impl Set {
 }
 
 /// The socket stays open, because closing one that has changed nftables waits for the kernel to settle.
-pub struct Zones {
+pub struct FirewallSets {
     socket: Arc<Socket>,
     port: u32,
 }
 
-impl Zones {
+impl FirewallSets {
     pub fn open() -> Result<Self> {
         let mut socket = Socket::new(NETLINK_NETFILTER).context("this kernel has no nftables")?;
         let port = socket.bind_auto()?.port_number();
@@ -130,7 +130,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn other_than(ours: &Zones) -> io::Result<Self> {
+    pub fn other_than(ours: &FirewallSets) -> io::Result<Self> {
         let mut socket = Socket::new(NETLINK_NETFILTER)?;
         socket.bind_auto()?;
         socket.add_membership(libc::NFNLGRP_NFTABLES as u32)?;

@@ -63,6 +63,18 @@ impl Holder {
         Ok(Self { pid, network: network? })
     }
 
+    /// For a process that is in the holder's user namespace already.
+    pub fn find(agent_folder: &Path) -> Result<Self> {
+        let lock = File::open(agent_folder.join(LOCK))?;
+        let held = fcntl_getlk(&lock, &Flock::from(FlockType::WriteLock))?;
+        let pid = held.and_then(|held| held.pid).context("the holder of Hearth's namespaces has ended")?;
+        Ok(Self { pid, network: File::open(format!("/proc/{pid}/ns/net"))? })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid.as_raw_pid()
+    }
+
     /// Moves the calling thread to the network that machines are on. There is no way back.
     pub fn enter_network(&self) -> io::Result<()> {
         Ok(move_into_link_name_space(self.network.as_fd(), Some(LinkNameSpaceType::Network))?)
@@ -78,8 +90,8 @@ fn spawn(agent_folder: &Path) -> Result<Pid> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("hearth").arg(HOLD_COMMAND).arg(agent_folder).current_dir("/").process_group(0);
     let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let (mut to, mut from) =
-        (holder.stdin.take().context("no pipe")?, holder.stdout.take().context("no pipe")?);
+    let mut to = holder.stdin.take().context("no pipe")?;
+    let mut from = holder.stdout.take().context("no pipe")?;
     from.read_exact(&mut [0]).context("cannot make a user namespace; see `hearth doctor`")?;
     for (program, file, own) in
         [("newuidmap", SUBUID, geteuid().as_raw()), ("newgidmap", SUBGID, getegid().as_raw())]

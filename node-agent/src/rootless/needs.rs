@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use crate::doctor::Check;
+use crate::check::Check;
 use crate::programs::is_on_path;
 
 pub const SUBUID: &str = "/etc/subuid";
@@ -91,7 +91,8 @@ pub fn checks() -> Vec<Check> {
             .flat_map(ranges)
             .map(|(_, first, count)| u64::from(first) + u64::from(count));
         let first = taken.max().unwrap_or(0).max(100_000);
-        let (range, user) = (format!("{first}-{}", first + 65_535), user_name());
+        let range = format!("{first}-{}", first + 65_535);
+        let user = user_name();
         let detail = format!("{SUBUID} or {SUBGID} has no range of 65,536 IDs for {user}");
         Check::failed(
             "subordinate IDs",

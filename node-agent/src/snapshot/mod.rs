@@ -1,276 +1,35 @@
-//! Takes the Snapshots that are handed to this host, and starts machines' disks from Snapshots.
+//! The forms in which Snapshots are stored, this host's cache of them, and how their data is fetched.
 
-mod capture;
+pub mod cache;
 pub mod pack;
-mod shelf;
 
-use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, ErrorKind, Seek};
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::io::Seek;
 
-use anyhow::{Result, ensure};
-use futures::StreamExt;
-use hearth_client::retry::Backoff;
-use hearth_client::watch::{Change, changes};
-use hearth_client::write;
+use anyhow::Result;
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
-use hearth_types::snapshot::{Content, DATA_LOST, MACHINE_DELETED, PATH_TOO_LONG, SAVE_FAILED, TOO_LARGE};
-use hearth_types::{Outcome, Snapshot, SnapshotStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::api::{ListParams, PartialObjectMeta};
-use kube::runtime::watcher::Config;
-use kube::{Api, ResourceExt};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
-use self::capture::{Captured, capture};
-pub use self::shelf::Shelf;
-use crate::chores::keep_current;
-use crate::disk::Opened;
+pub use self::cache::SnapshotCache;
+use crate::disk::generation::Generation;
 use crate::disk::room::WhileRoom;
-use crate::image::ImageError;
-use crate::image::unpack::{self, Dialect};
-use crate::ledger::Folder;
-use crate::microvm::Generation;
 use crate::{Node, files, threads};
 
-/// Packing a microVM can wait for the forks that start from it.
-const LOWEST_PRIORITY: i32 = 19;
-const SHOWN_PATH_CHARS: usize = 120;
-
-/// Runs without end.
-pub async fn supervise(node: Arc<Node>) {
-    tokio::join!(take_ours(&node), tidy_shelf(&node));
-}
-
-async fn take_ours(node: &Arc<Node>) {
-    let ours = Config::default().fields(&format!("status.host={}", node.name));
-    let mut changes = changes::<Snapshot>(Api::all(node.client.kube()), ours);
-    let mut takers: HashMap<Option<String>, AbortOnDropHandle<()>> = HashMap::new();
-    while let Some(change) = changes.next().await {
-        for snapshot in keep_current(&mut takers, change) {
-            if snapshot.needed_host().is_none() {
-                takers.remove(&snapshot.uid());
-            } else {
-                takers
-                    .entry(snapshot.uid())
-                    .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(take(node.clone(), snapshot))));
-            }
-        }
-    }
-}
-
-/// This host may have any Snapshot on its shelf, and so follows the metadata of all.
-async fn tidy_shelf(node: &Node) {
-    let api = || Api::<PartialObjectMeta<Snapshot>>::all(node.client.kube());
-    let mut changes = changes::<PartialObjectMeta<Snapshot>>(Api::all(node.client.kube()), Config::default());
-    while let Some(change) = changes.next().await {
-        let tidy = async {
-            let gone = match change {
-                Change::Put(_) => HashSet::new(),
-                Change::Gone(gone) => HashSet::from_iter(gone.uid()),
-                Change::Reset(_) => {
-                    // The shelf first, and then a list of our own: what is there now is of a Snapshot that is older than the list.
-                    let mut shelved = node.snapshots.uids();
-                    if !shelved.is_empty() {
-                        api()
-                            .list(&Default::default())
-                            .await?
-                            .iter()
-                            .filter_map(ResourceExt::uid)
-                            .for_each(|uid| _ = shelved.remove(&uid));
-                    }
-                    shelved
-                }
-            };
-            futures::future::try_join_all(gone.iter().map(|uid| node.snapshots.remove(uid))).await
-        };
-        if let Err(error) = tidy.await {
-            tracing::warn!("the files of a deleted Snapshot stay for now: {error:#}");
-        }
-    }
-}
-
-/// One Snapshot on its way to the blob store. Its machine is copied only once, since a later try would show
-/// a later moment.
-struct Taker {
-    node: Arc<Node>,
-    api: Api<Snapshot>,
-    /// With the status that it is to have so far.
-    snapshot: Snapshot,
-    archive: Option<File>,
-    cancelled: CancellationToken,
-}
-
-/// Tries until the Snapshot is stored.
-async fn take(node: Arc<Node>, snapshot: Snapshot) {
-    let api = node.client.api(&snapshot.namespace().unwrap_or_default());
-    let mut taker = Taker { node, api, snapshot, archive: None, cancelled: CancellationToken::new() };
-    let _on_deletion = taker.cancelled.clone().drop_guard();
-    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-    while let Err(error) = taker.attempt().await {
-        // Each try may freeze the machine, so one that cannot work is not repeated.
-        let failure = final_failure(&error);
-        let is_final = failure.is_some();
-        let outcome = failure
-            .unwrap_or_else(|| Outcome::stalled(SAVE_FAILED, format!("{error:#}; it is being tried again")));
-        let current = taker.api.get(&taker.snapshot.name_any()).await.ok();
-        let mut is_reported = false;
-        if let Some(current) =
-            current.filter(|current| current.uid() == taker.snapshot.uid() && !current.is_stored())
-        {
-            is_reported =
-                write::status(&taker.api, &current.metadata, &current.status_with(&outcome)).await.is_ok();
-        }
-        // Unreported, it would look like work in progress for ever.
-        if is_final && is_reported {
-            return;
-        }
-        backoff.wait().await;
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("its host no longer has the files that it had saved")]
-struct Unshelved;
-
-/// What to report of an error that trying again cannot mend.
-fn final_failure(error: &anyhow::Error) -> Option<Outcome> {
-    if error.is::<Unshelved>() {
-        return Some(Outcome::stalled(DATA_LOST, format!("{error}; take another Snapshot")));
-    }
-    // The server checks a Snapshot's source against the Machine's Placement.
-    if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403) {
-        return Some(Outcome::stalled(MACHINE_DELETED, "its Machine was deleted before it could be stored"));
-    }
-    match error.downcast_ref::<io::Error>()?.kind() {
-        ErrorKind::FileTooLarge => {
-            Some(Outcome::stalled(TOO_LARGE, format!("{error:#}; remove files, and take another Snapshot")))
-        }
-        ErrorKind::InvalidFilename => {
-            let start: String = error.to_string().chars().take(SHOWN_PATH_CHARS).collect();
-            let advice = "remove or move those folders, and take another Snapshot";
-            Some(Outcome::stalled(
-                PATH_TOO_LONG,
-                format!("a path is longer than 4,095 bytes; {advice} ({start}…)"),
-            ))
-        }
-        _ => None,
-    }
-}
-
-fn describe(status: &SnapshotStatus) -> String {
-    let held = if status.holds.contains(&Content::Memory) {
-        "it holds the machine's disk and its processes"
-    } else {
-        "it holds the machine's disk, and not its processes"
-    };
-    if status.omitted_volumes.is_empty() {
-        return held.into();
-    }
-    format!("{held}; it has no data of its Volumes ({})", status.omitted_volumes.join(", "))
-}
-
-/// The Snapshots on the shelf that the blob store has too, each with when it was last used.
-pub async fn evictable(node: &Node) -> Result<Vec<(SystemTime, String)>> {
-    // The shelf first: a Snapshot that is put there is known by then to be this host's.
-    let mut shelved = node.snapshots.uids();
-    if shelved.is_empty() {
-        return Ok(Vec::new());
-    }
-    // Those of other hosts came from the blob store.
-    let ours = ListParams::default().fields(&format!("status.host={}", node.name));
-    for snapshot in Api::<Snapshot>::all(node.client.kube()).list(&ours).await? {
-        if !snapshot.is_stored() {
-            shelved.remove(&snapshot.uid().unwrap_or_default());
-        }
-    }
-    let with_time =
-        |uid: String| Some((node.snapshots.place_of(&uid).ok()?.0.metadata().ok()?.modified().ok()?, uid));
-    Ok(shelved.into_iter().filter_map(with_time).collect())
-}
-
-impl Taker {
-    async fn attempt(&mut self) -> Result<()> {
-        let (node, uid) = (self.node.clone(), self.snapshot.uid().unwrap_or_default());
-        if self.snapshot.source().is_none() {
-            // On a task of its own, so that deleting the Snapshot cannot leave the machine frozen.
-            let captured =
-                tokio::spawn(capture(node.clone(), self.snapshot.clone(), self.cancelled.clone())).await??;
-            let Some(Captured { archive, platform, source, at }) = captured else { return Ok(()) };
-            let status = self.snapshot.status.get_or_insert_default();
-            status.holds =
-                platform.is_some().then_some(Content::Memory).into_iter().chain([Content::Disk]).collect();
-            status.platform = platform;
-            (status.source, status.taken_at, self.archive) = (Some(source), Some(Time(at)), archive);
-        }
-        let mut file = match &self.archive {
-            Some(file) => file.try_clone()?,
-            None => {
-                ensure!(node.snapshots.place_of(&uid)?.0.try_exists()?, Unshelved);
-                let storing = Outcome::reconciling(
-                    "Storing",
-                    "Machines can start from it on its host, while it goes to the blob store",
-                );
-                self.write(&self.snapshot.status_with(&storing)).await?;
-                let (place, file, cancelled) =
-                    (node.snapshots.place_of(&uid)?, node.images.scratch_file()?, self.cancelled.clone());
-                let packing = threads::on_own_thread(move || {
-                    // On Linux this is the priority of one thread.
-                    let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
-                    pack::compress(file, &cancelled, |out| shelf::pack(&place, out))
-                });
-                self.archive.insert(packing.await?).try_clone()?
-            }
-        };
-        let bytes = Some(file.metadata()?.len());
-        let data =
-            pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
-        let namespace = self.snapshot.namespace().unwrap_or_default();
-        node.client.put_snapshot(&namespace, &self.snapshot.name_any(), &uid, data.boxed()).await?;
-        let held = describe(self.snapshot.status.get_or_insert_default());
-        self.write(&SnapshotStatus { bytes, ..self.snapshot.status_with(&Outcome::ready("Ready", held)) })
-            .await
-    }
-
-    async fn write(&self, status: &SnapshotStatus) -> Result<()> {
-        let any_version = ObjectMeta { resource_version: None, ..self.snapshot.metadata.clone() };
-        Ok(write::unless_gone(write::status(&self.api, &any_version, status).await)?)
-    }
-}
-
-pub enum Fetched {
-    /// A container's.
-    Archive(File),
-    /// A microVM's.
-    Shelved(Generation),
-}
-
-/// `None` if the Snapshot has been deleted.
-pub async fn fetch(
-    node: &Node,
-    namespace: &str,
-    origin: &Origin,
-    is_microvm: bool,
-) -> Result<Option<Fetched>> {
-    if !is_microvm {
-        return Ok(download(node, namespace, origin).await?.map(Fetched::Archive));
-    }
+/// A microVM's Snapshot in this host's cache. `None` if it has been deleted.
+pub async fn cached(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<Generation>> {
     let place = node.snapshots.place_of(&origin.uid)?;
     let _alone = if place.0.exists() { None } else { Some(node.snapshots.fetching.lock().await) };
     // Its time says when it was last used, which keeps it from being evicted.
     if !files::touch(&place.0) {
         let Some(data) = download(node, namespace, origin).await? else { return Ok(None) };
         let place = place.clone();
-        threads::blocking(move || shelf::unpack(data, &place)).await?;
+        threads::blocking(move || cache::unpack(data, &place)).await?;
     }
-    Ok(Some(Fetched::Shelved(place)))
+    Ok(Some(place))
 }
 
-async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<File>> {
+/// A Snapshot's data from the blob store. `None` if it has been deleted.
+pub async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<File>> {
     let data = match node.client.get_snapshot(namespace, &origin.name, &origin.uid).await {
         Err(error) if error.code() == "not_found" => return Ok(None),
         data => data?,
@@ -284,32 +43,4 @@ async fn download(node: &Node, namespace: &str, origin: &Origin) -> Result<Optio
         })
         .await?,
     ))
-}
-
-/// Makes a container's disk from a Snapshot's data. It is on disk when this returns.
-pub async fn restore(node: &Node, folder: &Folder, size: u64, data: File) -> Result<()> {
-    let storage = folder.storage();
-    storage.erase().await?;
-    let disk = node.disks.open_for_use(&storage, size).await?;
-    match unpack_into(disk, data.try_clone()?).await {
-        // It is of a machine that was not held to its size. Its start moves the folder to a filesystem that is large enough.
-        Err(error) if storage.has_limit() && matches!(error.downcast_ref(), Some(ImageError::NoRoom)) => {
-            storage.erase().await?;
-            files::private_folder(&folder.disk())?;
-            unpack_into(storage.open()?, data).await
-        }
-        unpacked => unpacked,
-    }
-}
-
-async fn unpack_into(disk: Opened, mut data: File) -> Result<()> {
-    threads::on_own_thread(move || {
-        data.rewind()?;
-        let on_host = data.try_clone()?;
-        threads::confine_thread(&disk.files())?;
-        unpack::apply(&mut WhileRoom::new(zstd::Decoder::new(data)?, on_host), Dialect::Disk)?;
-        rustix::fs::syncfs(File::open("/")?)?;
-        Ok(())
-    })
-    .await
 }

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Node;
 use crate::chores::keep_current;
-use crate::ledger::Uid;
+use crate::uid::Uid;
 
 const PRESSURE_INTERVAL: Duration = Duration::from_secs(1);
 

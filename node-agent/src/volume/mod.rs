@@ -4,7 +4,7 @@
 //! cluster does not know stays until a person removes it.
 
 pub mod deleted;
-mod shelf;
+mod store;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -24,10 +24,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::shelf::Volumes;
+pub use self::store::Volumes;
 use crate::Node;
 use crate::chores::keep_current;
-use crate::ledger::Uid;
+use crate::uid::Uid;
 
 const MEASURE_INTERVAL: Duration = Duration::from_secs(30);
 /// Between two measurements it rests this many times as long as the last one took.
@@ -119,11 +119,12 @@ async fn keep_measuring(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
     let mut reported =
         volume.status.as_ref().and_then(|status| status.used.as_ref()).map_or(0, Quantity::bytes);
     loop {
-        let (was_held, start) = (node.volumes.is_held(uid), Instant::now());
+        let was_held = node.volumes.is_held(uid);
+        let start = Instant::now();
         if node.volumes.folder(uid).exists() {
             let used = node.volumes.measure(uid).await?;
             if used.abs_diff(reported) > reported / NOTABLE_SHARE {
-                report_use(node, volume, used).await?;
+                report_use(&node.client, volume, used).await?;
                 reported = used;
             }
         }
@@ -140,9 +141,11 @@ async fn keep_measuring(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
 }
 
 /// From the first time, the cluster knows that the Volume has been made, and that a blank one must never stand in for it.
-pub async fn report_use(node: &Node, volume: &Volume, bytes: u64) -> Result<()> {
+pub async fn report_use(client: &hearth_client::Client, volume: &Volume, bytes: u64) -> Result<()> {
     let patch = Patch::Merge(
         json!({"metadata": {"uid": volume.uid()}, "status": {"used": Quantity::from_bytes(bytes)}}),
     );
-    Ok(api(node, volume).patch_status(&volume.name_any(), &PatchParams::default(), &patch).await.map(drop)?)
+    let api: Api<Volume> = client.api(&volume.namespace().unwrap_or_default());
+    api.patch_status(&volume.name_any(), &PatchParams::default(), &patch).await?;
+    Ok(())
 }

@@ -25,7 +25,8 @@ pub fn measure() {
     );
     println!("|---|---|---|---|---|---|---|");
     block_on(async {
-        let (mut runner, mut busy) = (Runner::new(&cluster.kubeconfig(), workload).await, Duration::ZERO);
+        let mut runner = Runner::new(&cluster.kubeconfig(), workload).await;
+        let mut busy = Duration::ZERO;
         for done in (AT_ONCE..=MARKS[MARKS.len() - 1]).step_by(AT_ONCE) {
             let start = Instant::now();
             runner.start(&format!("wave-{done}"), AT_ONCE).await;

@@ -13,7 +13,8 @@ const IDLING: Duration = Duration::from_secs(20);
 
 pub fn measure() {
     let registry = Registry::start(None);
-    let (workload, before) = (Workload::Machine(registry.push_built("busybox")), Processes::all());
+    let workload = Workload::Machine(registry.push_built("busybox"));
+    let before = Processes::all();
     let cluster = Cluster::up_with(Store::Embedded, super::ROOMY_HOST);
     block_on(async {
         let mut runner = Runner::new(&cluster.kubeconfig(), workload).await;

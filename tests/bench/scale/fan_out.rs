@@ -19,7 +19,8 @@ pub fn measure() {
                 let lines = Client::new(&cluster.kubeconfig()).lines(CONFIG_MAPS, "").await.unwrap();
                 watchers.push(tokio::spawn(lines.take(writes).map(|_| Instant::now()).collect::<Vec<_>>()));
             }
-            let (writer, mut sent) = (Client::new(&cluster.kubeconfig()), Vec::new());
+            let writer = Client::new(&cluster.kubeconfig());
+            let mut sent = Vec::new();
             for index in 0..writes {
                 sent.push(Instant::now());
                 writer.try_send("POST", CONFIG_MAPS, config_map(index)).await.unwrap();

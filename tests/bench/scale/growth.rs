@@ -35,9 +35,12 @@ pub fn measure() {
 
 async fn grow(size: usize) -> [f64; 4] {
     let mut cluster = Cluster::server_with(Store::Embedded, WIDE_RANGE);
-    let (kubeconfig, workload) = (cluster.kubeconfig(), Workload::Machine("busybox:1".into()));
-    let (empty, crowd) = (cluster.itself().memory("Rss:"), Crowd::new(&kubeconfig, CLIENTS).await);
-    let (mut hosts, machines) = (Hosts::default(), size * MACHINES_PER_HOST);
+    let kubeconfig = cluster.kubeconfig();
+    let workload = Workload::Machine("busybox:1".into());
+    let empty = cluster.itself().memory("Rss:");
+    let crowd = Crowd::new(&kubeconfig, CLIENTS).await;
+    let mut hosts = Hosts::default();
+    let machines = size * MACHINES_PER_HOST;
     hosts.add(&kubeconfig, &workload, size, Duty::Report).await;
     let micros_each = |start: Instant| start.elapsed().as_secs_f64() * 1e6 / STEP as f64;
 
@@ -47,7 +50,8 @@ async fn grow(size: usize) -> [f64; 4] {
         if is_measured {
             tokio::time::sleep(SETTLING).await;
         }
-        let (workload, start) = (workload.clone(), Instant::now());
+        let workload = workload.clone();
+        let start = Instant::now();
         crowd.create(MACHINES, STEP, move |index| workload.manifest(&format!("web-{}", first + index))).await;
         hosts.until_placed(first + STEP).await;
         placements.extend(is_measured.then(|| micros_each(start)));

@@ -63,7 +63,8 @@ pub fn measure() {
 
 async fn fill(kubeconfig: &Path, processes: Processes, results: &mut Results) {
     tokio::time::sleep(SETTLING / 2).await;
-    let (crowd, client) = (Crowd::new(kubeconfig, CLIENTS).await, Client::new(kubeconfig));
+    let crowd = Crowd::new(kubeconfig, CLIENTS).await;
+    let client = Client::new(kubeconfig);
     let start = Instant::now();
     let times = crowd.create(CONFIG_MAPS, OBJECTS, config_map).await;
     results.add(CREATES, OBJECTS as f64 / start.elapsed().as_secs_f64());
@@ -83,7 +84,8 @@ async fn fill(kubeconfig: &Path, processes: Processes, results: &mut Results) {
 
 /// Its scheduler is paused while they are created.
 async fn place_pods() -> f64 {
-    let (plane, workload) = (ControlPlane::up(), Workload::Pod(reference::IMAGE.into()));
+    let plane = ControlPlane::up();
+    let workload = Workload::Pod(reference::IMAGE.into());
     let mut kubectl = std::process::Command::new("kubectl");
     kubectl.env("KUBECONFIG", plane.kubeconfig()).args([
         "get",
@@ -116,7 +118,8 @@ async fn place_machines(store: Store) -> f64 {
 }
 
 async fn place(kubeconfig: &Path, workload: Workload, hosts: &Hosts, release: impl FnOnce()) -> f64 {
-    let (crowd, path) = (Crowd::new(kubeconfig, CLIENTS).await, workload.path());
+    let crowd = Crowd::new(kubeconfig, CLIENTS).await;
+    let path = workload.path();
     crowd.create(path, WAITING, move |index| workload.manifest(&format!("web-{index}"))).await;
     tokio::time::sleep(SETTLING / 2).await;
     release();

@@ -51,10 +51,12 @@ enum Round {
 pub fn measure() {
     let registry = Registry::start(None);
     let image = registry.push_built("busybox");
-    let (mut theirs, mut ours) = (Results::default(), Results::default());
+    let mut theirs = Results::default();
+    let mut ours = Results::default();
     for round in [Round::Burst, Round::Burst, Round::Burst, Round::Serial] {
         if has_rival() {
-            let (before, node) = (Processes::all(), Node::up());
+            let before = Processes::all();
+            let node = Node::up();
             theirs.add(START, millis(node.start_time));
             let mut exec = Command::new("kubectl");
             exec.env("KUBECONFIG", node.kubeconfig()).env("KUBECACHEDIR", scratch("kubectl"));
@@ -69,8 +71,8 @@ pub fn measure() {
             });
         }
         block_on(async {
-            let (before, mut cluster) =
-                (Processes::all(), Cluster::new(Store::Embedded, 7443, "up --name host-1"));
+            let before = Processes::all();
+            let mut cluster = Cluster::new(Store::Embedded, 7443, "up --name host-1");
             ours.add(START, millis(cluster.launch().await));
             let runner = Runner::new(&cluster.kubeconfig(), Workload::Machine(image.clone())).await;
             Trial { runner, before, results: &mut ours }
@@ -123,7 +125,8 @@ impl Trial<'_> {
     /// It is asked for a page as soon as its address is known, from `address_of` or from the watch.
     async fn start_one(&mut self, name: &str, address_of: impl Fn(&str) -> Option<String>) {
         let Runner { workload, client, events, .. } = &mut self.runner;
-        let ((shown, mut showing), start) = (watch::channel(None), Instant::now());
+        let (shown, mut showing) = watch::channel(None);
+        let start = Instant::now();
         let ready = async {
             loop {
                 let object = events.next().await.unwrap().object;
@@ -155,7 +158,8 @@ impl Trial<'_> {
 }
 
 async fn get(address: &str) -> std::io::Result<String> {
-    let (mut stream, mut answer) = (TcpStream::connect((address, PORT)).await?, String::new());
+    let mut stream = TcpStream::connect((address, PORT)).await?;
+    let mut answer = String::new();
     stream.write_all(format!("GET {PAGE} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     stream.read_to_string(&mut answer).await.map(|_| answer)
 }

@@ -61,8 +61,8 @@ pub struct Node {
 
 impl Node {
     pub fn up() -> Self {
-        let (folder, start) =
-            (scratch("kubernetes"), SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64());
+        let folder = scratch("kubernetes");
+        let start = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
         run(&[NODE, "up", folder.to_str().unwrap()]);
         let log = fs::read_to_string(folder.join("node.log")).unwrap();
         let at = |step: &str| {

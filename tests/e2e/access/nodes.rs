@@ -19,15 +19,15 @@ fn a_node_reaches_only_its_own_and_what_its_placements_name() {
         cluster.create_sandbox("box", json!({"envFrom": [{"secretRef": {"name": "named"}}]}));
         cluster.create_machine("elsewhere", json!({"command": ["true"], "hostSelector": {"a": "b"}, "envFrom": [{"secretRef": {"name": "other"}}]}));
         cluster.hearth("deploy manifests --name web --image host --port 3000 -- python3 -m http.server 3000");
-        let (built, stray) =
-            (cluster.kubectl("get image web -o jsonpath={.status.digest}"), Digest::of(b"stray"));
+        let built = cluster.kubectl("get image web -o jsonpath={.status.digest}");
+        let stray = Digest::of(b"stray");
         cluster.api().write("PUT", &format!("{OURS}/images/web/blobs/{stray}"), "stray");
         cluster.create("Snapshot", "box", json!({"machine": "box"}));
         cluster.wait_until("snapshots", "box", "Ready");
         let node = Caller::new(&cluster.kubeconfig_of("hearth:node:host-1 --group hearth:nodes"));
 
-        let (hosts, leases) =
-            ("/apis/hearth.dev/v1/hosts", "/apis/coordination.k8s.io/v1/namespaces/hearth-hosts/leases");
+        let leases = "/apis/coordination.k8s.io/v1/namespaces/hearth-hosts/leases";
+        let hosts = "/apis/hearth.dev/v1/hosts";
         let table = [
             (200, "GET", format!("{CORE}/secrets/named"), Value::Null),
             (200, "GET", format!("{CORE}/secrets?fieldSelector=metadata.name%3Dnamed"), Value::Null),

@@ -85,7 +85,8 @@ fn exec_files_and_logs_are_rights_of_their_own_and_the_audit_log_says_who_used_t
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         cluster.create_sandbox("box", json!({"command": ["echo", "logged"]}));
-        let (bo, folder) = (cluster.kubeconfig_of("bo"), scratch("project"));
+        let bo = cluster.kubeconfig_of("bo");
+        let folder = scratch("project");
         let by_hearth = |command: &str| output(cluster.hearth_command(command).env("KUBECONFIG", &bo));
         let by_kubectl = |command: &str| output(cluster.kubectl_command(command).env("KUBECONFIG", &bo));
         let copy = format!("cp box:/etc/passwd {}/", folder.display());

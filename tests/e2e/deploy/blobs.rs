@@ -27,8 +27,8 @@ impl Cluster {
 #[test]
 fn a_blob_is_sent_once_and_no_other_namespace_gets_it_even_from_a_cache() {
     isolated(|| {
-        let (cluster, folder) =
-            (Cluster::up(Store::Embedded), project(&[("hearth.build", SERVE), ("index.html", "one")]));
+        let cluster = Cluster::up(Store::Embedded);
+        let folder = project(&[("hearth.build", SERVE), ("index.html", "one")]);
         let mut random = fastrand::Rng::with_seed(3);
         fs::write(folder.join("video"), Vec::from_iter((0..3 << 20).map(|_| random.u8(..)))).unwrap();
         let deploy = |flags: &str| {
@@ -69,7 +69,8 @@ fn a_made_up_layer_cannot_show_the_hosts_files() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         let put = |bytes: &[u8]| {
-            let (digest, file) = (Digest::of(bytes), cluster.file(bytes));
+            let digest = Digest::of(bytes);
+            let file = cluster.file(bytes);
             output(
                 cluster
                     .api()
@@ -81,7 +82,8 @@ fn a_made_up_layer_cannot_show_the_hosts_files() {
             .unwrap();
             digest
         };
-        let (mut archive, mut link) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+        let mut archive = tar::Builder::new(Vec::new());
+        let mut link = tar::Header::new_gnu();
         link.set_entry_type(tar::EntryType::Symlink);
         link.set_size(0);
         archive.append_link(&mut link, "usr", &cluster.data).unwrap();
@@ -107,7 +109,8 @@ fn blobs_and_layers_go_once_nothing_needs_them_and_not_before() {
         write(&folder, &[("index.html", "two")]);
         cluster.deploy(&folder, "");
         cluster.settled_machines();
-        let (needed, layers) = (cluster.stored_blobs(), cluster.layers().len());
+        let needed = cluster.stored_blobs();
+        let layers = cluster.layers().len();
         cluster.api().write("PUT", &format!("{IMAGES}/web/blobs/{}", Digest::of(b"stray")), "stray");
         until("the stray blob has gone", || cluster.stored_blobs(), |stored| *stored == needed);
         assert_eq!((cluster.layers().len(), layers), (3, 3), "the disk has room");

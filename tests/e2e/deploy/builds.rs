@@ -38,7 +38,8 @@ fn cluster_on(image: &str) -> (Cluster, &'static str) {
 }
 
 fn a_python_app_installs_its_packages_once_and_an_unchanged_redeploy_does_nothing() {
-    let (mirror, (cluster, isolation)) = (Mirror::start(), cluster_on("debian"));
+    let mirror = Mirror::start();
+    let (cluster, isolation) = cluster_on("debian");
     cluster.create_mirrored_base();
     let build_file = "\u{feff}# Saved on Windows\r\nbase: image/debian\r\n\r\npackages: python3\r\n\
         run: python3 -c \"print(open('word.txt').read().upper(), end='')\" >shout.txt\r\n\
@@ -57,7 +58,8 @@ fn a_python_app_installs_its_packages_once_and_an_unchanged_redeploy_does_nothin
     let served = mirror.packages_served();
     assert!(served > 5);
 
-    let (machines, version) = (cluster.settled_machines(), cluster.api().version());
+    let machines = cluster.settled_machines();
+    let version = cluster.api().version();
     assert_eq!(cluster.deploy(&folder, ""), "web has not changed, and is serving revision 1\n");
     assert_eq!(
         [cluster.api().history(MACHINES, version), cluster.api().history(IMAGES, version)].concat(),
@@ -124,8 +126,10 @@ fn a_node_app_runs_on_the_host_with_what_its_steps_put_in_usr() {
 #[test]
 fn without_a_build_file_no_machine_builds_and_the_printed_manifests_follow_the_image() {
     isolated(|| {
-        let (cluster, folder) = (Cluster::up(Store::Embedded), project(&[("index.html", "one")]));
-        let (version, flags) = (cluster.api().version(), "--port 3000 -- python3 -m http.server 3000");
+        let cluster = Cluster::up(Store::Embedded);
+        let folder = project(&[("index.html", "one")]);
+        let version = cluster.api().version();
+        let flags = "--port 3000 -- python3 -m http.server 3000";
         let manifests = cluster.hearth(&format!("deploy {} --dry-run -o yaml {flags}", folder.display()));
         assert_eq!(cluster.api().items(IMAGES).len(), 0);
         cluster.apply(&manifests);

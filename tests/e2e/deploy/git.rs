@@ -33,8 +33,10 @@ pub fn git(repository: &Path, script: &str) {
 #[test]
 fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
     isolated(|| {
-        let (mirror, cluster) = (Mirror::start(), Cluster::up(Store::Embedded));
-        let (repository, url) = (mirror.folder.join("private"), format!("http://{OUTSIDE}/private/.git"));
+        let mirror = Mirror::start();
+        let cluster = Cluster::up(Store::Embedded);
+        let repository = mirror.folder.join("private");
+        let url = format!("http://{OUTSIDE}/private/.git");
         let first = commit(&repository, &[("site/index.html", "one"), ("README", "")]);
         let folder =
             project(&[("hearth.build", &format!("run: echo $(ls -A /app /run /tmp) >seen\n{SERVE}"))]);
@@ -75,11 +77,9 @@ fn a_private_repository_is_built_and_its_credentials_reach_no_step() {
 #[ignore = "slow: hack/test --full runs it"]
 fn a_base_without_git_gets_it_for_a_checkout_over_ssh_and_does_not_keep_it() {
     isolated(|| {
-        let (mirror, cluster, keys) = (
-            Mirror::start(),
-            Cluster::up_on("debian", Store::Embedded, "--vmm none"),
-            scratch("keys").join("key"),
-        );
+        let mirror = Mirror::start();
+        let cluster = Cluster::up_on("debian", Store::Embedded, "--vmm none");
+        let keys = scratch("keys").join("key");
         cluster.create_mirrored_base();
         run(&["sh", "-c", "openssl genrsa 2048 >$0", keys.to_str().unwrap()]);
         let key = std::fs::read_to_string(keys).unwrap();

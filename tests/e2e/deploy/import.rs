@@ -12,10 +12,9 @@ use crate::harness::{Cluster, Store, guest_kernel};
 
 /// A folder with `root`, which is a small root filesystem, and with whatever the script makes.
 fn made(script: &str) -> PathBuf {
-    let (folder, root) = (
-        scratch("import"),
-        "mkdir -p root/bin; cp /bin/busybox root/bin; ln -s busybox root/bin/cat; echo here >root/note",
-    );
+    let folder = scratch("import");
+    let root =
+        "mkdir -p root/bin; cp /bin/busybox root/bin; ln -s busybox root/bin/cat; echo here >root/note";
     output(
         Command::new("sh")
             .args(["-ec", &format!("{root}; {script}")])
@@ -99,10 +98,8 @@ fn a_dockerfile_is_built_by_the_users_own_builder() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         let dockerfile = "FROM scratch\nCOPY busybox /\nCOPY index.html /www/\nWORKDIR /www\nCMD [\"/busybox\", \"httpd\", \"-f\", \"-p\", \"8080\"]\n";
-        let (folder, storage) = (
-            project(&[("Dockerfile", dockerfile), ("index.html", "from a Dockerfile")]),
-            scratch("containers"),
-        );
+        let folder = project(&[("Dockerfile", dockerfile), ("index.html", "from a Dockerfile")]);
+        let storage = scratch("containers");
         std::fs::copy("/bin/busybox", folder.join("busybox")).unwrap();
         let settings = format!(
             "[storage]\ndriver = \"vfs\"\ngraphroot = \"{0}/graph\"\nrunroot = \"{0}/run\"\n",

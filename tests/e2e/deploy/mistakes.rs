@@ -54,8 +54,8 @@ fn what_can_be_seen_beforehand_is_refused_before_the_upload() {
 #[test]
 fn a_version_that_does_not_build_or_start_is_explained_and_the_old_one_serves_on() {
     isolated(|| {
-        let (cluster, folder) =
-            (Cluster::up(Store::Embedded), project(&[("hearth.build", SERVE), ("index.html", "old")]));
+        let cluster = Cluster::up(Store::Embedded);
+        let folder = project(&[("hearth.build", SERVE), ("index.html", "old")]);
         cluster.deploy(&folder, "");
         let machines = cluster.settled_machines();
         let fails = |build_file: &str, flags: &str, causes: &[&str]| {

@@ -61,7 +61,8 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn start() -> Self {
-        let (host, folder) = (outside_host(), scratch("mirror"));
+        let host = outside_host();
+        let folder = scratch("mirror");
         std::os::unix::fs::symlink(built_images().join("packages"), folder.join("packages")).unwrap();
         let mut command = Command::new("nsenter");
         command.args(["--net", "--target", &host.pid().to_string(), "/usr/bin/python3", "-c", FILE_SERVER]);

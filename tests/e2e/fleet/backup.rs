@@ -14,8 +14,10 @@ use crate::harness::{Cluster, Store, binary, http_get, until};
 #[test]
 fn a_backup_of_the_embedded_store_restores_onto_etcd_and_s3_with_everything_in_it() {
     isolated(|| {
-        let (mut cluster, file) = (Cluster::up(Store::Embedded), scratch("backup").join("cluster.backup"));
-        let (etcd, bucket) = (EtcdServer::start(), Bucket::start("127.0.0.1"));
+        let file = scratch("backup").join("cluster.backup");
+        let mut cluster = Cluster::up(Store::Embedded);
+        let etcd = EtcdServer::start();
+        let bucket = Bucket::start("127.0.0.1");
         cluster.kubectl("create secret generic key --from-literal KEY=hunter2");
         cluster.hearth("deploy manifests --name web --image host --port 8080 -- busybox httpd -f -p 8080");
         cluster.create_sandbox("box", serde_json::json!({}));
@@ -86,7 +88,8 @@ fn a_backup_of_the_embedded_store_restores_onto_etcd_and_s3_with_everything_in_i
 #[test]
 fn a_damaged_or_newer_backup_and_a_newer_store_are_refused_untouched() {
     isolated(|| {
-        let (mut cluster, folder) = (Cluster::server(Store::Embedded), scratch("backup"));
+        let mut cluster = Cluster::server(Store::Embedded);
+        let folder = scratch("backup");
         cluster.hearth(&format!("backup {}/good", folder.display()));
         let script = "cd $0; head -c -9 good >short; mkdir x; tar -C x -xaf good --zstd; sed -i s/:1,/:2,/ x/backup.json; tar -C x --zstd -cf newer backup.json end";
         run(&["sh", "-ec", script, &folder.display().to_string()]);
@@ -104,8 +107,8 @@ fn a_damaged_or_newer_backup_and_a_newer_store_are_refused_untouched() {
         }
 
         cluster.kill();
-        let (path, runtime) =
-            (cluster.data.join("store.redb"), tokio::runtime::Builder::new_current_thread().build().unwrap());
+        let path = cluster.data.join("store.redb");
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let contents = || runtime.block_on(Embedded::open(&path).unwrap().snapshot()).unwrap();
         for (format, words) in [("2", "run a newer Hearth"), ("restoring", "run `hearth restore` again")] {
             runtime

@@ -29,7 +29,8 @@ struct Promises {
 }
 
 fn work(kubeconfig: &Path, mut random: Rng, end: Instant) -> Promises {
-    let (api, mut promises) = (Caller::new(kubeconfig), Promises::default());
+    let api = Caller::new(kubeconfig);
+    let mut promises = Promises::default();
     let send = |method, path: &str, body: Value| {
         api.try_send(
             method,
@@ -79,7 +80,8 @@ fn work(kubeconfig: &Path, mut random: Rng, end: Instant) -> Promises {
 
 /// One fault, and its mending.
 fn strike(fleet: &mut Fleet, random: &mut Rng, end: Instant) {
-    let (index, fault) = (random.usize(..3), random.u8(..9));
+    let index = random.usize(..3);
+    let fault = random.u8(..9);
     // Some last long enough for a host to be taken for lost.
     let length = Duration::from_millis(if random.u8(..6) == 0 { 22_000 } else { random.u64(..4000) })
         .min(end.saturating_duration_since(Instant::now()));
@@ -117,18 +119,22 @@ fn after_kills_partitions_and_restarts_the_fleet_has_lost_and_doubled_and_leaked
         else {
             panic!("SEED,SECONDS")
         };
-        let (mut fleet, mut random) = (Fleet::start_with("", "--vmm none --cpu 1"), Rng::with_seed(seed));
-        let (listener, (started, starts)) = (TcpListener::bind((TESTER, 9999)).unwrap(), mpsc::channel());
+        let mut fleet = Fleet::start_with("", "--vmm none --cpu 1");
+        let mut random = Rng::with_seed(seed);
+        let listener = TcpListener::bind((TESTER, 9999)).unwrap();
+        let (started, starts) = mpsc::channel();
         spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let (started, mut name) = (started.clone(), String::new());
+                let started = started.clone();
+                let mut name = String::new();
                 spawn(move || stream.read_to_string(&mut name).map(|_| started.send(name)));
             }
         });
         fleet.create("App", "web", web(3));
 
-        let (kubeconfig, end, work_seed) =
-            (fleet.kubeconfig.clone(), Instant::now() + Duration::from_secs(seconds), random.fork());
+        let kubeconfig = fleet.kubeconfig.clone();
+        let end = Instant::now() + Duration::from_secs(seconds);
+        let work_seed = random.fork();
         let worker = spawn(move || work(&kubeconfig, work_seed, end));
         while Instant::now() < end {
             strike(&mut fleet, &mut random, end);

@@ -47,7 +47,8 @@ impl Computer {
         });
         let computer =
             Self { address: format!("198.51.100.{number}"), cable: format!("cable{number}"), network };
-        let (cable, pid) = (&computer.cable, computer.network.pid());
+        let cable = &computer.cable;
+        let pid = computer.network.pid();
         run(&[
             "sh",
             "-ec",

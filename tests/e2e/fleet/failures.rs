@@ -57,7 +57,9 @@ fn a_lost_hosts_work_goes_elsewhere_and_it_stops_that_when_it_returns() {
         fleet.wait_for("apps", "db", "Running");
         cordon(false);
 
-        let (db, load, start) = (fleet.replicas("db"), Load::through(&fleet.nodes[..2]), Instant::now());
+        let db = fleet.replicas("db");
+        let load = Load::through(&fleet.nodes[..2]);
+        let start = Instant::now();
         fleet.nodes[2].computer.cut_off();
         until(
             "its replica serves elsewhere",
@@ -106,7 +108,8 @@ fn losing_a_server_or_a_member_of_etcd_fails_no_request_and_replaces_nothing() {
     isolated(|| {
         let mut fleet = with_web();
         fleet.sandbox("box", "b", json!({}));
-        let (replicas, load) = (fleet.replicas("web"), Load::through(&fleet.nodes));
+        let replicas = fleet.replicas("web");
+        let load = Load::through(&fleet.nodes);
         let mut counting = Daemon::spawn(
             fleet
                 .hearth_command("exec box -- sh -c")
@@ -150,7 +153,8 @@ fn losing_a_server_or_a_member_of_etcd_fails_no_request_and_replaces_nothing() {
 fn apps_serve_through_a_minute_without_the_control_plane_and_nothing_is_replaced() {
     isolated(|| {
         let mut fleet = with_web();
-        let (replicas, load) = (fleet.replicas("web"), Load::through(&fleet.nodes));
+        let replicas = fleet.replicas("web");
+        let load = Load::through(&fleet.nodes);
         // Time has to pass here: what is tested is that nothing happens in it.
         let wait = |seconds| std::thread::sleep(Duration::from_secs(seconds));
         fleet.servers.iter_mut().chain(&mut fleet.etcd).for_each(|program| program.kill());

@@ -13,7 +13,8 @@ use crate::harness::until;
 /// The name of the replica of `web` that answers.
 pub fn ask(gateway: &str) -> Result<String, String> {
     let exchange = || {
-        let (mut stream, mut answer) = (TcpStream::connect((gateway, 7080))?, String::new());
+        let mut stream = TcpStream::connect((gateway, 7080))?;
+        let mut answer = String::new();
         stream.set_read_timeout(Some(Duration::from_secs(30)))?;
         stream.write_all(
             b"GET /hostname HTTP/1.1\r\nHost: web.default.localhost\r\nConnection: close\r\n\r\n",
@@ -36,9 +37,12 @@ pub struct Load {
 
 impl Load {
     pub fn through<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Self {
-        let (is_over, sent) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
+        let is_over = Arc::<AtomicBool>::default();
+        let sent = Arc::<AtomicUsize>::default();
         let send = |node: &Node| {
-            let (gateway, is_over, sent) = (node.computer.address.clone(), is_over.clone(), sent.clone());
+            let gateway = node.computer.address.clone();
+            let is_over = is_over.clone();
+            let sent = sent.clone();
             hearth_testbed::eventually("it has a route", || ask(&gateway));
             std::thread::spawn(move || {
                 let failure = |_| {

@@ -2,7 +2,7 @@
 
 mod backup;
 mod chaos;
-mod computer;
+pub mod computer;
 mod failures;
 mod load;
 mod rig;

@@ -50,8 +50,9 @@ impl Fleet {
     pub fn start_with(server_flags: &str, node_flags: &str) -> Self {
         let lan = Lan::new();
         let control = Vec::from_iter((1..=3).map(|number| Computer::new(&lan, number)));
-        let ((etcd, etcd_flags), bucket, folders) =
-            (services::etcd(&control), Bucket::start(TESTER), [(); 3].map(|()| scratch("server")));
+        let (etcd, etcd_flags) = services::etcd(&control);
+        let bucket = Bucket::start(TESTER);
+        let folders = [(); 3].map(|()| scratch("server"));
         let start = |(computer, data): (&Computer, &PathBuf)| {
             if *data != folders[0] {
                 run(&[
@@ -70,8 +71,8 @@ impl Fleet {
             until("the server is up", || server.log(), |log| log.contains("API server is at"));
             server
         };
-        let (servers, kubeconfig) =
-            (control.iter().zip(&folders).map(start).collect(), scratch("admin").join("kubeconfig"));
+        let servers = control.iter().zip(&folders).map(start).collect();
+        let kubeconfig = scratch("admin").join("kubeconfig");
         let config = until(
             "it lists every server",
             || fs::read_to_string(folders[0].join("kubeconfig")).unwrap(),
@@ -92,7 +93,8 @@ impl Fleet {
         let [node, gateway] = ["", "--gateway"]
             .map(|flag| fleet.hearth(&format!("token create {flag}")).replacen("hearth ", "", 1));
         for (number, name) in (11..).zip(["a", "b", "c"]) {
-            let (computer, data) = (Computer::new(&fleet.lan, number), scratch("node"));
+            let computer = Computer::new(&fleet.lan, number);
+            let data = scratch("node");
             let agent =
                 Program::start(hearth_on(&computer, &data, &format!("{node} --name {name} {node_flags}")));
             until(

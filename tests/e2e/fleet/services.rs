@@ -18,7 +18,8 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn start(address: &str) -> Self {
-        let (home, endpoint) = (scratch("minio"), format!("http://{address}:9000"));
+        let home = scratch("minio");
+        let endpoint = format!("http://{address}:9000");
         std::fs::create_dir_all(home.join("data/blobs")).unwrap();
         let mut minio = Command::new("minio");
         minio.envs([
@@ -54,13 +55,13 @@ impl Bucket {
 
 /// One member on each computer, and the flags with which Hearth reaches them.
 pub fn etcd(computers: &[Computer]) -> (Vec<Program>, String) {
-    let (folder, addresses) =
-        (scratch("etcd"), Vec::from_iter(computers.iter().map(|computer| &computer.address)));
+    let folder = scratch("etcd");
+    let addresses = Vec::from_iter(computers.iter().map(|computer| &computer.address));
     let listed = |each: &dyn Fn(&String) -> String| {
         Vec::from_iter(addresses.iter().map(|address| each(address))).join(",")
     };
-    let (at, key) =
-        (folder.display(), "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes");
+    let at = folder.display();
+    let key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
     let names = listed(&|address| format!("IP:{address}"));
     let script = format!(
         "cd {at}; {key} -subj /CN=etcd-ca -keyout ca.key -out ca.crt
@@ -68,8 +69,8 @@ pub fn etcd(computers: &[Computer]) -> (Vec<Program>, String) {
     );
     run(&["sh", "-ec", &script]);
     let member = |computer: &Computer| {
-        let (address, all) =
-            (&computer.address, listed(&|address| format!("{address}=http://{address}:2380")));
+        let all = listed(&|address| format!("{address}=http://{address}:2380"));
+        let address = &computer.address;
         let flags = format!(
             "--name {address} --data-dir {at}/{address} --initial-cluster {all} --logger=zap --log-level=error \
              --listen-peer-urls http://{address}:2380 --initial-advertise-peer-urls http://{address}:2380 \

@@ -200,13 +200,10 @@ fn the_kernels_wireguard_is_used_where_there_is_one() {
             json!({"command": serve, "port": 80, "hostSelector": {"kubernetes.io/hostname": "host-1"}}),
         );
         let address = cluster.wait_for("web", "Running")["address"].as_str().unwrap().to_owned();
-        let fetch =
-            format!("{on_a} timeout 10 wget -qO- http://{address}/big | wc -c; tail -n 5 /tmp/node.log");
-        until(
-            "it is reached from the other host",
-            || cluster.on_host(&fetch),
-            |said| said.starts_with("300000\n"),
-        );
+        let get =
+            format!("exec 3<>/dev/tcp/{address}/80; printf 'GET /big HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3");
+        let fetch = format!("{on_a} bash -c \"{get}\" | tail -c 300000 | wc -c");
+        until("it is reached from the other host", || cluster.on_host(&fetch), |said| said == "300000\n");
         let seen = cluster
             .on_host("ip -d link show hearth-wg; ip route; pgrep -xf 'hearth wireguard' || echo no process");
         crate::deploy::assert_says(&seen, &["wireguard", "hearth-vxw", "no process"]);

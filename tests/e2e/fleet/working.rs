@@ -27,8 +27,8 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
         with(json!({"command": ["sh", "-c", SERVE], "port": 8080, "network": {"ingress": ingress}}))
     };
     fleet.create_namespace("other");
-    let (open, closed) =
-        (fleet.sandbox("open", "b", serving("Namespace")), fleet.sandbox("closed", "b", serving("None")));
+    let open = fleet.sandbox("open", "b", serving("Namespace"));
+    let closed = fleet.sandbox("closed", "b", serving("None"));
     let neighbour = fleet.sandbox("box", "a", with(json!({})));
     fleet.sandbox("other/box", "a", with(json!({})));
     let reaches =
@@ -209,7 +209,8 @@ fn microvms_are_held_to_their_namespace_across_hosts_and_fork_onto_another() {
 fn a_node_outlasts_many_lifetimes_of_its_certificate() {
     isolated(|| {
         let lan = super::computer::Lan::new();
-        let (computer, data) = (Computer::new(&lan, 11), scratch("node"));
+        let computer = Computer::new(&lan, 11);
+        let data = scratch("node");
         let cluster = Cluster::up_at(
             "0.0.0.0",
             Store::Embedded,
@@ -248,7 +249,9 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
         let [first, second] = [11, 12].map(|number| Computer::new(&lan, number));
         let cluster = Cluster::up_at("0.0.0.0", Store::Embedded, &format!("--advertise {TESTER}"));
         let line = |flags: &str| cluster.hearth(&format!("token create {flags}")).replacen("hearth ", "", 1);
-        let (brief, good, data) = (line("--for 1s"), line(""), scratch("node"));
+        let brief = line("--for 1s");
+        let good = line("");
+        let data = scratch("node");
         let mut node = Program::start(hearth_on(&first, &data, &format!("{good} --name a --vmm none")));
         until("it has joined", || node.log(), |log| log.contains("has joined"));
 

@@ -37,7 +37,8 @@ configMapGenerator: [{name: settings, envs: [settings.env]}]
 #[test]
 fn its_transformers_find_our_fields_and_it_reads_only_the_repository() {
     isolated(|| {
-        let (mirror, cluster) = (Mirror::start(), Cluster::server_with(Store::Embedded, "--local-git"));
+        let mirror = Mirror::start();
+        let cluster = Cluster::server_with(Store::Embedded, "--local-git");
         let folder = repository(&[
             ("base/web.yaml", BASE),
             ("base/kustomization.yaml", "resources: [web.yaml]"),
@@ -48,10 +49,8 @@ fn its_transformers_find_our_fields_and_it_reads_only_the_repository() {
         ]);
         cluster.sync_from(&folder);
         cluster.hearth("sync shop");
-        let (app, maps) = (
-            cluster.api().get("/apis/hearth.dev/v1/namespaces/default/apps/live-web"),
-            cluster.config_maps(),
-        );
+        let app = cluster.api().get("/apis/hearth.dev/v1/namespaces/default/apps/live-web");
+        let maps = cluster.config_maps();
         let template = &app["spec"]["template"];
         assert_eq!(
             json!([
@@ -75,8 +74,8 @@ fn its_transformers_find_our_fields_and_it_reads_only_the_repository() {
             &[("a.yaml", &config_map("outside", "x")), ("kustomization.yaml", "resources: [a.yaml]")],
         );
         write(&mirror.folder, &[("a.yaml", &config_map("outside", "x"))]);
-        let (above, url) =
-            (format!("{}{}", "../".repeat(20), outside.display()), format!("http://{OUTSIDE}/a.yaml"));
+        let above = format!("{}{}", "../".repeat(20), outside.display());
+        let url = format!("http://{OUTSIDE}/a.yaml");
         for (text, why) in [
             (format!("\nResources: [{above}]"), ":2: "),
             (format!("components: [{above}]"), "leads out of the repository"),

@@ -53,7 +53,8 @@ impl Cluster {
 #[test]
 fn a_private_repository_is_followed_by_branch_tag_or_commit() {
     isolated(|| {
-        let (mirror, cluster) = (Mirror::start(), Cluster::server(Store::Embedded));
+        let mirror = Mirror::start();
+        let cluster = Cluster::server(Store::Embedded);
         let folder = mirror.folder.join("private");
         let first = commit(&folder, &[("deploy/a.yaml", &config_map("a", "one"))]);
         commit(&folder, &[("deploy/a.yaml", &config_map("a", "two"))]);
@@ -90,15 +91,16 @@ fn a_private_repository_is_followed_by_branch_tag_or_commit() {
 #[test]
 fn over_https_and_ssh_the_server_must_be_the_one_that_the_secret_names() {
     isolated(|| {
-        let (cluster, keys) = (Cluster::server_with(Store::Embedded, "--local-git"), scratch("keys"));
+        let cluster = Cluster::server_with(Store::Embedded, "--local-git");
+        let keys = scratch("keys");
         let folder = repository(&[("deploy/a.yaml", &config_map("a", "one"))]);
         let script = "cd $0; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \
             -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt; dropbearkey -t ed25519 -f host | grep ^ssh- >host.pub
             ssh-keygen -qN '' -t ed25519 -f user; mkdir -m 700 .ssh; cp user.pub .ssh/authorized_keys
             echo root:x:0:0::$0:/bin/sh >passwd; mount --bind passwd /etc/passwd";
         run(&["sh", "-ec", script, keys.to_str().unwrap()]);
-        let (read, port) =
-            (|name: &str| fs::read_to_string(keys.join(name)).unwrap(), free_port().to_string());
+        let read = |name: &str| fs::read_to_string(keys.join(name)).unwrap();
+        let port = free_port().to_string();
         let _https = started(
             Command::new("/usr/bin/python3")
                 .args(["-c", SMART_SERVER, &port])

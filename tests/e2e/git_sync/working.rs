@@ -12,8 +12,10 @@ use crate::network::OUTSIDE;
 #[test]
 fn a_push_is_built_and_rolled_out_and_a_revert_brings_the_old_version_back() {
     isolated(|| {
-        let (mirror, cluster) = (Mirror::start(), Cluster::up(Store::Embedded));
-        let (folder, url) = (mirror.folder.join("shop"), format!("http://{OUTSIDE}/shop/.git"));
+        let mirror = Mirror::start();
+        let cluster = Cluster::up(Store::Embedded);
+        let folder = mirror.folder.join("shop");
+        let url = format!("http://{OUTSIDE}/shop/.git");
         let image = json!({"from": "host", "source": {"git": {"url": url, "path": "site"}}, "run": ["tr a-z A-Z <text >index.html"]});
         let app = json!({"expose": {}, "template": {"imageRef": "web", "port": 80, "command": ["busybox", "httpd", "-f"]}});
         let manifests = format!("{}\n{}", object("App", "web", app), object("Image", "web", image));
@@ -61,7 +63,8 @@ fn drift_is_repaired_and_nothing_else_is_written(store: Store) {
     cluster.arguments.push("--local-git".into());
     cluster.start();
     cluster.hearth("sync shop");
-    let (api, path) = (cluster.api(), format!("{CONFIG_MAPS}/a"));
+    let api = cluster.api();
+    let path = format!("{CONFIG_MAPS}/a");
     assert_eq!(api.get(&path)["data"], json!({"value": "one"}));
 
     api.write("PATCH", &path, json!({"metadata": {"labels": {"theirs": "x"}}, "data": {"value": "edited"}}));
@@ -85,7 +88,8 @@ fn drift_is_repaired_and_nothing_else_is_written(store: Store) {
     cluster.hearth("sync shop");
     assert_eq!(cluster.kubectl("get secret keys -o jsonpath={.data}"), r#"{"kept":"eTI="}"#);
 
-    let (version, before) = (api.version(), api.get(&format!("{SYNCS}/shop"))["status"].take());
+    let version = api.version();
+    let before = api.get(&format!("{SYNCS}/shop"))["status"].take();
     cluster.kill();
     cluster.start();
     cluster.hearth("sync shop");

@@ -43,7 +43,8 @@ impl Api {
 
     /// The status code, and the body as JSON or else as text. A PATCH of a list is a JSON patch, and of a map a merge.
     pub fn send(&self, method: &str, path: &str, body: impl ToString) -> (u16, Value) {
-        let (body, file) = (body.to_string(), scratch("request").join("body"));
+        let file = scratch("request").join("body");
+        let body = body.to_string();
         let media_type = match method {
             "PATCH" if body.starts_with('[') => "json-patch+json",
             "PATCH" => "merge-patch+json",

@@ -94,20 +94,23 @@ impl Cluster {
 
     /// With one of the built images for its Machines, and with no flags but these.
     pub fn up_on(image: &str, store: Store, flags: &str) -> Self {
-        let (registry, mut cluster) =
-            (Registry::start(None), Self::new(store, 7443, &format!("up --name host-1 {flags}")));
-        (cluster.image, cluster.registry) = (registry.push_built(image), Some(registry));
+        let registry = Registry::start(None);
+        let mut cluster = Self::new(store, 7443, &format!("up --name host-1 {flags}"));
+        cluster.image = registry.push_built(image);
+        cluster.registry = Some(registry);
         cluster.started()
     }
 
     /// The same, on another host.
     pub fn up_in(host: EmulatedHost, image: &str, flags: &str) -> Self {
-        let (registry, mut cluster) = (Registry::start(None), Self::new(Store::Embedded, 7443, ""));
+        let registry = Registry::start(None);
+        let mut cluster = Self::new(Store::Embedded, 7443, "");
         let as_seen = |text: &str| text.replace("127.0.0.1", emulated_host::OUR_LOOPBACK);
         cluster.arguments =
             vec![format!("up --name host-1 --insecure-registry {} {flags}", as_seen(&registry.address))];
-        (cluster.image, cluster.registry, cluster.host) =
-            (as_seen(&registry.push_built(image)), Some(registry), Some(host));
+        cluster.image = as_seen(&registry.push_built(image));
+        cluster.registry = Some(registry);
+        cluster.host = Some(host);
         cluster.started()
     }
 
@@ -316,7 +319,8 @@ impl Cluster {
     /// Waits until a Machine's STATUS column says `reason`, and returns its status.
     #[track_caller]
     pub fn wait_for(&self, name: &str, reason: &str) -> Value {
-        let (api, (namespace, name)) = (self.api(), name.split_once('/').unwrap_or(("default", name)));
+        let api = self.api();
+        let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
         let status = || {
             api.get(&format!("/apis/hearth.dev/v1/namespaces/{namespace}/machines/{name}"))["status"].take()
         };
@@ -348,7 +352,8 @@ impl Cluster {
     #[track_caller]
     pub fn run(&self, name: &str, spec: Value) -> String {
         self.create_machine(name, spec);
-        let (api, (namespace, name)) = (self.api(), name.split_once('/').unwrap_or(("default", name)));
+        let api = self.api();
+        let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
         let status = || {
             api.get(&format!("/apis/hearth.dev/v1/namespaces/{namespace}/machines/{name}"))["status"].take()
         };
@@ -368,7 +373,8 @@ impl Cluster {
 
     /// Puts the machines' folders on a filesystem of this size, until the result is dropped.
     pub fn limit_disk(&self, size: &str) -> Mounted {
-        let (machines, image) = (self.data.join("node/machines"), scratch("disk").join("image"));
+        let machines = self.data.join("node/machines");
+        let image = scratch("disk").join("image");
         let script = "truncate -s $2 $0; mkfs.ext4 -q -m 0 $0; mount -o loop $0 \"$1\"";
         output(Command::new("sh").args(["-ec", script]).args([&image, &machines]).arg(size))
             .expect("a small filesystem");

@@ -136,7 +136,8 @@ impl EmulatedHost {
 
 fn shell(port: u16, script: &str) -> Result<String, String> {
     let exchange = || {
-        let (mut stream, mut printed) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+        let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+        let mut printed = String::new();
         write!(
             stream,
             "({script}\n) </dev/null >/tmp/$$ 2>&1; code=$?; cat /tmp/$$; echo \"exit $code\"; exit\n"

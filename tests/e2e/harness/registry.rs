@@ -17,7 +17,8 @@ pub struct Registry {
 impl Registry {
     /// With a `USER:PASSWORD`, it lets nobody else in.
     pub fn start(login: Option<&'static str>) -> Self {
-        let (folder, address) = (scratch("registry"), format!("127.0.0.1:{}", free_port()));
+        let folder = scratch("registry");
+        let address = format!("127.0.0.1:{}", free_port());
         let mut config = json!({
             "version": 0.1,
             "log": {"level": "error", "accesslog": {"disabled": true}},

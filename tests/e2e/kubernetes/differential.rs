@@ -152,7 +152,8 @@ fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
                 if request.method == "PUT" && ours.live(request.name)["uid"].is_null() {
                     return None;
                 }
-                let (found, wanted) = (ours.send(&request), theirs.send(&request));
+                let found = ours.send(&request);
+                let wanted = theirs.send(&request);
                 codes.extend(found["code"].as_u64());
                 (found != wanted).then(|| {
                     format!(
@@ -205,10 +206,8 @@ fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
 }
 
 fn protobuf_reads_as_kubernetes_wrote_it(hearth: &Caller, reference: &Caller) {
-    let (time, about) = (
-        "2030-01-02T03:04:05.678901Z",
-        json!({"kind": "App", "namespace": "default", "name": "a", "uid": "1", "apiVersion": "v1", "resourceVersion": "2", "fieldPath": "f"}),
-    );
+    let time = "2030-01-02T03:04:05.678901Z";
+    let about = json!({"kind": "App", "namespace": "default", "name": "a", "uid": "1", "apiVersion": "v1", "resourceVersion": "2", "fieldPath": "f"});
     let event = json!({
         "involvedObject": about, "related": about, "reason": "R", "message": "m", "source": {"component": "c", "host": "h"}, "count": 2, "type": "Normal", "action": "A",
         "firstTimestamp": "2030-01-02T03:04:05Z", "eventTime": time, "series": {"count": 2, "lastObservedTime": time}, "reportingComponent": "c", "reportingInstance": "i",

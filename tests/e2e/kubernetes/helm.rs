@@ -30,7 +30,8 @@ spec:
 #[test]
 fn helm_installs_upgrades_rolls_back_and_uninstalls() {
     isolated(|| {
-        let (cluster, home) = (Cluster::up(Store::Embedded), scratch("helm"));
+        let cluster = Cluster::up(Store::Embedded);
+        let home = scratch("helm");
         cluster.create("NamespacePolicy", "shop", serde_json::json!({"hostImage": true}));
         fs::create_dir_all(home.join("chart/templates")).unwrap();
         fs::write(home.join("chart/Chart.yaml"), "apiVersion: v2\nname: web\nversion: 1.0.0\n").unwrap();

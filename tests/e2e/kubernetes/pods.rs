@@ -81,7 +81,8 @@ fn kubectl_logs_execs_and_copies_in_a_machine(store: Store) {
         Ok("9\n".into())
     );
 
-    let (folder, mut random) = (scratch("copy"), fastrand::Rng::with_seed(1));
+    let folder = scratch("copy");
+    let mut random = fastrand::Rng::with_seed(1);
     let bytes = Vec::from_iter((0..3 << 20).map(|_| random.u8(..)));
     fs::create_dir(folder.join("sent")).unwrap();
     fs::write(folder.join("sent/data"), &bytes).unwrap();

@@ -19,7 +19,9 @@ pub struct Reference {
 
 impl Reference {
     pub fn start() -> Self {
-        let (etcd, folder, port) = (EtcdServer::start(), scratch("reference"), free_port());
+        let etcd = EtcdServer::start();
+        let folder = scratch("reference");
+        let port = free_port();
         let [key, tokens, kubeconfig] =
             ["key", "tokens", "kubeconfig"].map(|name| folder.join(name).display().to_string());
         run(&["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", &key]);

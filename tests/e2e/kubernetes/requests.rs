@@ -125,8 +125,9 @@ impl Kind {
 
     fn object(&self, name: &str, random: &mut Rng) -> Value {
         let mut object = (self.content)(random);
-        (object["apiVersion"], object["kind"], object["metadata"]) =
-            (self.api_version.into(), self.name.into(), json!({"name": name}));
+        object["apiVersion"] = self.api_version.into();
+        object["kind"] = self.name.into();
+        object["metadata"] = json!({"name": name});
         if random.bool() {
             object["metadata"]["labels"] = map(random, &["1", "2"]);
         }
@@ -149,10 +150,12 @@ impl Kind {
 
     pub fn request(&self, random: &mut Rng) -> Request {
         let name = pick(random, &["a", "a", "b", "c"]);
-        let (mut object, manager) = (self.object(name, random), pick(random, &["one", "two", "three"]));
+        let mut object = self.object(name, random);
+        let manager = pick(random, &["one", "two", "three"]);
         let options =
             format!("?fieldManager={manager}{}", if random.u8(..10) == 0 { "&dryRun=All" } else { "" });
-        let (one, version) = (format!("/{name}{options}"), pick(random, &[VERSION, VERSION, VERSION, "1"]));
+        let one = format!("/{name}{options}");
+        let version = pick(random, &[VERSION, VERSION, VERSION, "1"]);
         let (method, rest, media_type, body) = match random.u8(..32) {
             0..3 => ("POST", options, "json", object),
             3 => {

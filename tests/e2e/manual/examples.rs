@@ -21,7 +21,8 @@ fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 fn follow(names: &[&str], before: &str) -> String {
     // For the default data folder.
     run(&["mount", "--bind", scratch("lib").to_str().unwrap(), "/var/lib"]);
-    let (_mounted, folder) = (Mounted("/var/lib".into()), scratch("home"));
+    let _mounted = Mounted("/var/lib".into());
+    let folder = scratch("home");
     run(&["cp", "-r", "manifests", folder.to_str().unwrap()]);
     let pages =
         Vec::from_iter(names.iter().map(|name| fs::read_to_string(format!("docs/{name}.md")).unwrap()));
@@ -66,7 +67,8 @@ fn the_examples_of_sandboxes_and_the_api_work_as_they_are_written() {
 #[test]
 fn the_server_accepts_every_manifest() {
     isolated(|| {
-        let (cluster, pages) = (Cluster::server(Store::Embedded), pages());
+        let cluster = Cluster::server(Store::Embedded);
+        let pages = pages();
         let yaml = pages.iter().flat_map(|(_, text)| blocks(text, "yaml"));
         let manifests = Vec::from_iter(yaml.filter(|block| block.starts_with("apiVersion")));
         let said = cluster.kubectl(&format!(
@@ -80,7 +82,8 @@ fn the_server_accepts_every_manifest() {
 /// For the examples that need a fleet, a registry or a VMM, and for the commands that are named in passing.
 #[test]
 fn every_command_and_flag_that_is_named_exists() {
-    let (manifest, mut unknown) = (manifest(), Vec::new());
+    let manifest = manifest();
+    let mut unknown = Vec::new();
     for (page, text) in pages() {
         let scripts = String::from_iter(blocks(&text, "sh")).replace("\\\n", " ");
         let prose = String::from_iter(text.split("```").step_by(2));

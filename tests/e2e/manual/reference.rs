@@ -94,13 +94,15 @@ fn type_of(schema: &Value) -> String {
 }
 
 fn commands() -> String {
-    let (manifest, mut page) = (manifest(), format!("{HEADER}\n# Commands\n\n"));
+    let manifest = manifest();
+    let mut page = format!("{HEADER}\n# Commands\n\n");
     page += "Each takes `--json` and `--help`. `hearth manifest` prints all this as JSON, with exit codes.\n";
     let mut seen: Vec<(&Value, &str)> = Vec::new();
     for command in items(&manifest["commands"]) {
         let name = text(&command["name"]);
         page += &format!("\n## hearth {name}\n\n{}.\n", text(&command["about"]));
-        let (mut rows, mut repeated) = (String::new(), BTreeMap::<&str, Vec<&Value>>::new());
+        let mut rows = String::new();
+        let mut repeated = BTreeMap::<&str, Vec<&Value>>::new();
         for this in items(&command["arguments"]).chain(items(&command["flags"])) {
             match seen.iter().find(|(known, _)| *known == this && text(&this["name"]).starts_with('-')) {
                 _ if this["name"] == "--json" || this["name"] == "--help" => {}

@@ -79,7 +79,9 @@ fn a_full_disk_during_suspend_is_named_and_leaves_the_guest_running() {
         let mut cluster = emulating("");
         let disk = cluster.limit_disk("600M");
         cluster.create_counter("box");
-        let (number, vmms, ballast) = (cluster.counts_past("box", 0), cluster.vmms(), disk.0.join("ballast"));
+        let number = cluster.counts_past("box", 0);
+        let vmms = cluster.vmms();
+        let ballast = disk.0.join("ballast");
         let script = "fallocate -l $(($(df -m --output=avail \"$0\" | tail -n 1) - 20))M \"$0/ballast\"";
         output(Command::new("sh").args(["-ec", script]).arg(&disk.0)).unwrap();
 
@@ -104,7 +106,8 @@ fn a_full_disk_during_suspend_is_named_and_leaves_the_guest_running() {
 #[test]
 fn an_image_for_another_processor_and_a_size_that_cannot_boot_are_named() {
     in_microvms(|| {
-        let (cluster, registry) = (emulating(""), Registry::start(None));
+        let cluster = emulating("");
+        let registry = Registry::start(None);
         registry.push_layers("arm", "1", "arm64", &[(&[0; 1024], "gzip")]);
         cluster
             .create_machine("arm", json!({"image": format!("{}/arm:1", registry.address), "sandbox": true}));
@@ -122,7 +125,8 @@ fn an_image_for_another_processor_and_a_size_that_cannot_boot_are_named() {
 #[test]
 fn a_kernel_that_cannot_serve_is_named() {
     in_microvms(|| {
-        let (folder, kernel) = (scratch("kernel"), guest_kernel());
+        let folder = scratch("kernel");
+        let kernel = guest_kernel();
         let script = "cd $1; mkdir boot; cp $0 boot/vmlinuz; cp -rs $(realpath $(dirname $0)/../lib) lib; find lib -name 'virtio_blk.ko*' -delete; \
                       echo text > notes";
         run(&["sh", "-ec", script, &kernel, folder.to_str().unwrap()]);

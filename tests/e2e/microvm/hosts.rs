@@ -37,8 +37,8 @@ fn with_firecracker() -> Cluster {
 }
 
 fn serve(cluster: &Cluster, mut template: serde_json::Value) {
-    (template["command"], template["port"]) =
-        (json!(["sh", "-c", "hostname > /index.html; exec httpd -f -h /"]), json!(80));
+    template["command"] = json!(["sh", "-c", "hostname > /index.html; exec httpd -f -h /"]);
+    template["port"] = json!(80);
     cluster.apply(app("web", 1, cluster.filled(template)));
     cluster.kubectl("wait --for=condition=Ready app/web --timeout=120s");
     assert!(eventually("it serves", || http_get(URL)).starts_with("web-"));
@@ -52,7 +52,8 @@ fn firecracker_boots_serves_and_outlives_its_agent() {
         serve(&cluster, small());
         println!("boot and HTTP through the gateway: passed");
         cluster.create_counter("box");
-        let (vmms, number) = (cluster.vmms(), cluster.counts_past("box", 0));
+        let vmms = cluster.vmms();
+        let number = cluster.counts_past("box", 0);
         assert_eq!(vmms.len(), 2);
         let jail = cluster.on_host(&format!(
             "cd /proc/{}; ls root | xargs; awk '/^(Uid|NSpid)/ {{print $NF}}' status; wc -l < net/dev",

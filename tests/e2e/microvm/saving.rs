@@ -19,7 +19,8 @@ const AGE: &str = "date -s @$(($(date +%s) - 300000)) >/dev/null";
 fn assert_right_time(cluster: &Cluster, name: &str) {
     let seconds = |text: String| text.trim().parse::<i64>().unwrap();
     let before = seconds(cluster.on_host("date +%s"));
-    let (its, after) = (seconds(cluster.exec(name, "date +%s")), seconds(cluster.on_host("date +%s")));
+    let its = seconds(cluster.exec(name, "date +%s"));
+    let after = seconds(cluster.on_host("date +%s"));
     assert!((before - 30..=after + 30).contains(&its), "{its} is not from {before} to {after}");
 }
 
@@ -57,7 +58,8 @@ pub fn count_in_ten_forks(cluster: &Cluster, number: usize) {
         let script = "hostname; ip -o -4 address show eth0 | awk '{print $4}'; cat /etc/machine-id; head -c 16 /dev/urandom | md5sum; \
                       hostname >> /mine; cat /mine /dev/shm/rounds | xargs";
         let said = cluster.exec(name, script);
-        let (lines, status) = (said.lines().collect::<Vec<_>>(), cluster.wait_for(name, "Running"));
+        let lines = said.lines().collect::<Vec<_>>();
+        let status = cluster.wait_for(name, "Running");
         let address = format!("{}/32", status["address"].as_str().unwrap());
         assert_eq!([lines[0], lines[1], lines[4]], [name, &address, &format!("{name} 1 2 3 4 5")]);
         assert!(lines.into_iter().all(|line| seen.insert(line.to_owned())), "{said} is not all its own");
@@ -101,8 +103,8 @@ fn one_template_serves_many_machines_and_no_other_kernel() {
         let sandbox = |cluster: &Cluster, name: &str| {
             cluster.kubectl(&format!("create secret generic {name} --from-literal=key=secret-of-{name}"));
             let mut spec = small();
-            (spec["env"], spec["files"]) =
-                (json!([{"name": "WHO", "value": name}]), json!([{"path": "/keys", "secret": name}]));
+            spec["env"] = json!([{"name": "WHO", "value": name}]);
+            spec["files"] = json!([{"path": "/keys", "secret": name}]);
             cluster.create_sandbox(name, spec);
             assert_eq!(
                 cluster.exec(name, "echo $WHO $(cat /keys/key)"),
@@ -110,7 +112,8 @@ fn one_template_serves_many_machines_and_no_other_kernel() {
             );
             cluster.exec(name, "cat /etc/machine-id; head -c 16 /dev/urandom | md5sum")
         };
-        let (first, templates) = (sandbox(&cluster, "first"), cluster.templates());
+        let first = sandbox(&cluster, "first");
+        let templates = cluster.templates();
         assert!(sandbox(&cluster, "second").lines().all(|line| !first.contains(line)));
         assert_eq!((templates.len(), cluster.templates()), (1, templates.clone()));
         let (path, inode) = templates[0].split_once(' ').unwrap();
@@ -197,7 +200,8 @@ pub fn survive_kills_while_suspending_and_resuming(
     rounds: usize,
     most_millis: u64,
 ) {
-    let (mut random, mut number) = (fastrand::Rng::with_seed(4), cluster.counts_past(name, 0));
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut number = cluster.counts_past(name, 0);
     for state in ["Suspended", "Running"].repeat(rounds) {
         cluster.api().write("PATCH", &format!("{MACHINES}/{name}"), json!({"spec": {"state": state}}));
         // This chooses the step at which the agent dies. Any must do.
@@ -241,7 +245,8 @@ fn the_example_manifest_gets_ready() {
 #[test]
 fn a_probe_does_not_count_the_time_that_a_guest_is_frozen() {
     in_microvms(|| {
-        let (cluster, mut spec) = (emulating(""), small());
+        let cluster = emulating("");
+        let mut spec = small();
         spec["command"] = json!(["sh", "-c", "echo up > /index.html; exec httpd -f -h /"]);
         spec["liveness"] = json!({"httpGet": {"port": 80}, "initialDelaySeconds": 6, "periodSeconds": 1, "timeoutSeconds": 2});
         spec["port"] = json!(80);
@@ -305,10 +310,8 @@ fn memory_that_cannot_be_restored_is_kept_and_the_disk_still_boots() {
         cluster.exec("box", "echo kept > /file; touch /dev/shm/mark");
         cluster.hearth("suspend box");
         let saved = cluster.disks()[0].join("disk/saved");
-        let (manifest, state) = (
-            fs::read_to_string(saved.join("manifest.json")).unwrap(),
-            fs::read(saved.join("state")).unwrap(),
-        );
+        let manifest = fs::read_to_string(saved.join("manifest.json")).unwrap();
+        let state = fs::read(saved.join("state")).unwrap();
 
         fs::write(saved.join("state"), &state[..state.len() / 2]).unwrap();
         assert!(cluster.try_hearth("resume box").unwrap_err().contains("cannot be restored"));

@@ -182,11 +182,15 @@ fn flood(cluster: &Cluster) -> Vec<Child> {
             });
             curl
         };
-        held.extend((0..count).map(|index| {
+        let hold = |index| {
             start(index).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
-        }));
-        let one_more =
-            || output(accounts[0].curl(method, &path).args(["--max-time", "2"])).unwrap_or_else(|said| said);
+        };
+        held.extend((0..count).map(hold));
+        let one_more = || {
+            // The last try may have had a place when the others asked for it.
+            held.push(hold(0));
+            output(accounts[0].curl(method, &path).args(["--max-time", "2"])).unwrap_or_else(|said| said)
+        };
         until(&format!("its share of {path} is used up"), one_more, |answer| {
             answer.contains("TooManyRequests")
         });

@@ -95,6 +95,7 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
             ("exec box", "usage"),
             ("get --no-such-flag", "usage"),
             ("up --detach", "failed"),
+            ("restart", "failed"),
             ("server", "failed"),
             ("down", ""),
             ("get machines", "unreachable"),

@@ -33,21 +33,21 @@ crate::in_both_isolations!(
 
 /// `hearth ARGUMENTS` through a link that breaks each connection after a random number of bytes.
 fn over_flaky_link(cluster: &Cluster, arguments: &str, most_bytes: u64) -> (Command, Arc<AtomicUsize>) {
-    let (listener, cuts) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let cuts = Arc::new(AtomicUsize::new(0));
     let kubeconfig = fs::read_to_string(cluster.kubeconfig())
         .unwrap()
         .replace("127.0.0.1:7443", &listener.local_addr().unwrap().to_string());
-    let (mut random, counter) = (fastrand::Rng::with_seed(11), cuts.clone());
+    let mut random = fastrand::Rng::with_seed(11);
+    let counter = cuts.clone();
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let Ok(server) = TcpStream::connect("127.0.0.1:7443") else { continue };
             for (from, to) in [(&client, &server), (&server, &client)] {
-                let (from, mut to, allowance, counter) = (
-                    from.try_clone().unwrap(),
-                    to.try_clone().unwrap(),
-                    random.u64(..most_bytes),
-                    counter.clone(),
-                );
+                let from = from.try_clone().unwrap();
+                let mut to = to.try_clone().unwrap();
+                let allowance = random.u64(..most_bytes);
+                let counter = counter.clone();
                 std::thread::spawn(move || {
                     let passed = io::copy(&mut (&from).take(allowance), &mut to);
                     counter.fetch_add(usize::from(passed.is_ok_and(|passed| passed == allowance)), Relaxed);
@@ -73,7 +73,8 @@ fn two_hundred_megabytes_arrive_whole_through_cuts_restarts_and_suspensions() {
     assert!(original.len() > 200_000_000);
     let (mut command, cuts) = over_flaky_link(&cluster, "exec box --replay-bytes 256Mi -- sh -c", 20 << 20);
     let mut reader = command.arg(script).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut stdout, mut copy) = (reader.stdout.take().unwrap(), Vec::new());
+    let mut stdout = reader.stdout.take().unwrap();
+    let mut copy = Vec::new();
     for part in 0..5 {
         cluster.exec("box", &format!("touch /go{part}"));
         (&mut stdout)
@@ -106,7 +107,9 @@ fn with_little_replay_the_gaps_are_exactly_the_bytes_that_are_missing() {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    let (envelope, mut cursor, mut lost) = (events.pop().unwrap(), 0, 0);
+    let envelope = events.pop().unwrap();
+    let mut cursor = 0;
+    let mut lost = 0;
     for event in &events[1..] {
         if let Some(text) = event["text"].as_str() {
             assert!(
@@ -135,7 +138,8 @@ fn a_slow_reader_slows_the_command_and_gets_every_byte() {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut stdout, mut copy) = (reader.stdout.take().unwrap(), Vec::new());
+    let mut stdout = reader.stdout.take().unwrap();
+    let mut copy = Vec::new();
     stdout.read_exact(&mut [0; 6]).unwrap();
     reader.stdin.take().unwrap().write_all(b"go\n").unwrap();
 

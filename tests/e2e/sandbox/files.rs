@@ -20,7 +20,9 @@ crate::in_both_isolations!(
 );
 
 fn a_folder_goes_in_and_comes_out_the_same_with_no_tar_in_the_image() {
-    let (registry, cluster, here) = (Registry::start(None), Cluster::up(Store::Embedded), scratch("files"));
+    let registry = Registry::start(None);
+    let cluster = Cluster::up(Store::Embedded);
+    let here = scratch("files");
     cluster.create_sandbox(
         "box",
         json!({"image": registry.push_built("static"), "user": 1000, "workingDir": "/work"}),
@@ -48,7 +50,8 @@ fn a_folder_goes_in_and_comes_out_the_same_with_no_tar_in_the_image() {
 }
 
 fn an_escaping_archive_is_refused() {
-    let (cluster, here) = (with_box(json!({})), scratch("archive"));
+    let cluster = with_box(json!({}));
+    let here = scratch("archive");
     run(&[
         "sh",
         "-ec",
@@ -83,14 +86,12 @@ fn peak_memory(status: &str) -> u64 {
 }
 
 fn copy_with_flat_memory(mebibytes: u32) {
-    let (cluster, here) = (
-        with_box(
-            json!({"resources": {"memory": if in_microvm() { "128Mi" } else { "64Mi" }, "disk": "5Gi"}}),
-        ),
-        scratch("large"),
+    let cluster = with_box(
+        json!({"resources": {"memory": if in_microvm() { "128Mi" } else { "64Mi" }, "disk": "5Gi"}}),
     );
-    let (original, copy) =
-        (here.join("original").display().to_string(), here.join("copy").display().to_string());
+    let here = scratch("large");
+    let original = here.join("original").display().to_string();
+    let copy = here.join("copy").display().to_string();
     run(&["sh", "-c", &format!("head -c {mebibytes}M /dev/urandom > {original}")]);
     let hearth =
         || fs::read_to_string(format!("/proc/{}/status", cluster.process.as_ref().unwrap().pid())).unwrap();

@@ -39,7 +39,8 @@ fn a_suspended_machine_stands_still_also_over_a_restart_and_goes_on_where_it_was
         format!("/proc/{}/root/count", run(&["pgrep", "-x", "guest"]).trim()).into()
     };
     let written = || fs::metadata(&file).map(|file| (file.len(), file.modified().unwrap())).unwrap();
-    let (frozen, status) = (written(), cluster.wait_for("box", "Suspended"));
+    let frozen = written();
+    let status = cluster.wait_for("box", "Suspended");
     assert_eq!(
         json!([status["phase"], status["suspendedBy"], status["memoryResident"]]),
         json!(["Suspended", "User", !in_microvm()])
@@ -115,7 +116,8 @@ fn teardown_goes_on_past_a_failed_step_and_says_what_is_left() {
         .to_string();
     run(&["touch", &file]);
     run(&["chattr", "+i", &file]);
-    let (said, links) = (cluster.try_hearth("delete machine box"), run(&["ip", "link"]));
+    let said = cluster.try_hearth("delete machine box");
+    let links = run(&["ip", "link"]);
     let refused = cluster.try_hearth("suspend box");
     run(&["chattr", "-i", &file]);
     assert!(said.as_ref().is_err_and(|said| said.contains("its disk (") && said.contains(&file)), "{said:?}");

@@ -41,13 +41,11 @@ fn a_server_on_localhost_answers_with_the_token_only_and_wakes_from_idle() {
     let link = cluster.hearth("url box").trim().to_owned();
     assert!(http_get(&link).unwrap_err().contains("nothing listens on port 3000"));
     output(cluster.hearth_command("exec box -d --background -- python3 -c").arg(SERVER)).unwrap();
-    let (token, seen) = (
-        link.rsplit('=').next().unwrap(),
-        until(
-            "it listens",
-            || http_get(&link).unwrap_or_default(),
-            |seen| seen.starts_with("GET / HTTP/1.1"),
-        ),
+    let token = link.rsplit('=').next().unwrap();
+    let seen = until(
+        "it listens",
+        || http_get(&link).unwrap_or_default(),
+        |seen| seen.starts_with("GET / HTTP/1.1"),
     );
     assert!(!seen.contains(token));
     for wrong in [URL.to_owned(), format!("{URL}/?hearth_token={}", &token[1..])] {
@@ -60,7 +58,8 @@ fn a_server_on_localhost_answers_with_the_token_only_and_wakes_from_idle() {
 
     let mut socket = TcpStream::connect("127.0.0.1:7080").unwrap();
     write!(socket, "GET /?hearth_token={token} HTTP/1.1\r\nHost: 3000--box.default.localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").unwrap();
-    let (mut head, mut echo) = ([0; 999], [0; 4]);
+    let mut head = [0; 999];
+    let mut echo = [0; 4];
     assert!(socket.read(&mut head).unwrap() > 0 && head.starts_with(b"HTTP/1.1 101"));
     // A second sandbox that goes idle twice shows that enough time has passed for this one to.
     cluster.patch_machine("box", json!({"lifetime": {"suspendAfterIdle": "1s"}}));
@@ -83,7 +82,8 @@ fn a_server_on_localhost_answers_with_the_token_only_and_wakes_from_idle() {
 }
 
 fn sandboxes_cannot_reach_each_other_and_can_go_offline_while_they_run() {
-    let (_outside, mut cluster) = (outside_host(), with_box(json!({})));
+    let _outside = outside_host();
+    let mut cluster = with_box(json!({}));
     cluster.create_sandbox("other", json!({"command": ["python3", "-c", MIRROR], "port": 8000}));
     cluster.create_machine("service", json!({"command": ["python3", "-c", MIRROR], "port": 8000}));
     cluster.wait_for("service", "Running");

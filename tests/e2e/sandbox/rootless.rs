@@ -20,7 +20,8 @@ struct Ada {
 
 impl Ada {
     fn new() -> Self {
-        let (home, setup) = (scratch("ada"), scratch("setup"));
+        let home = scratch("ada");
+        let setup = scratch("setup");
         // The build folder may be in a home that only root can enter.
         fs::copy(binary().get_program(), home.join("hearth")).unwrap();
         let script = r#"chmod 755 "$0/.."; cp manifests/hello.yaml manifests/volume.yaml "$0"; chown -R 4242:4242 "$0"; cd "$1"
@@ -49,9 +50,11 @@ impl Ada {
 #[test]
 fn an_ordinary_user_runs_apps_and_sandboxes() {
     isolated(|| {
-        let (_etc, _stub) =
-            (resolve_through_a_stub(), upstream(std::process::id(), "127.0.0.53", "192.0.2.1"));
-        let (ada, registry, _outside) = (Ada::new(), Registry::start(None), outside_host());
+        let _etc = resolve_through_a_stub();
+        let _stub = upstream(std::process::id(), "127.0.0.53", "192.0.2.1");
+        let ada = Ada::new();
+        let registry = Registry::start(None);
+        let _outside = outside_host();
         let said = output(&mut ada.command("up")).unwrap_err();
         assert!(
             said.contains("sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 ada"),
@@ -107,7 +110,8 @@ fn an_ordinary_user_runs_apps_and_sandboxes() {
 #[test]
 fn an_ordinary_user_suspends_and_forks_a_microvm() {
     isolated(|| {
-        let (ada, registry) = (Ada::new(), Registry::start(None));
+        let ada = Ada::new();
+        let registry = Registry::start(None);
         OVERLAID[1..].iter().for_each(|file| fs::write(file, "ada:100000:65536\n").unwrap());
         let script = "cp -r $(realpath $(dirname $0)/../lib) $1/lib; cp $0 $1/vmlinuz; chmod -R a+rX $1/lib $1/vmlinuz";
         run(&["sh", "-ec", script, &guest_kernel(), ada.home.to_str().unwrap()]);

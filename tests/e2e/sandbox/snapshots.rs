@@ -24,7 +24,8 @@ fn blobs(cluster: &Cluster) -> String {
 #[test]
 fn a_machine_from_a_snapshot_has_the_same_files_without_its_source_or_its_registry() {
     isolated(|| {
-        let (registry, cluster) = (Registry::start(None), Cluster::up(Store::Embedded));
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
         let env = json!([{"name": "A", "value": "old"}, {"name": "B", "value": "old"}]);
         let offline = json!({"egress": {"default": "Deny"}});
         cluster.create_sandbox("box", json!({"image": registry.push_built("debian"), "user": "root", "env": env, "network": offline, "resources": {"memory": "100Mi"}}));

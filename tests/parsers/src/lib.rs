@@ -28,7 +28,7 @@ pub const TARGETS: [Target; 8] = [
     Target { name: "selector", check: hearth_server::fuzz::selector, samples: samples::selector },
     Target { name: "archive", check: archive::check, samples: archive::samples },
     Target { name: "guest", check: guest::check, samples: guest::samples },
-    Target { name: "dns", check: hearth_agent::fuzz::dns, samples: samples::dns },
+    Target { name: "dns", check: hearth_edge::fuzz::dns, samples: samples::dns },
 ];
 
 pub fn target(name: &str) -> Option<&'static Target> {

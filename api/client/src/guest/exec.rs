@@ -71,13 +71,15 @@ impl Exec {
     /// Writes `data` at `offset` of its input, which is how much has been written so far. It waits for as
     /// long as the command does not read, or the Machine is suspended. With `is_last`, the input is then closed.
     pub async fn write(&self, mut offset: u64, mut data: &[u8], is_last: bool) -> Result<()> {
-        let (mut backoff, mut is_repeat) = (Backoff::default(), false);
+        let mut backoff = Backoff::default();
+        let mut is_repeat = false;
         loop {
             let (piece, rest) = data.split_at(data.len().min(STDIN_WRITE_BYTES));
             let signal = (is_last && rest.is_empty()).then(|| "eof".into());
             let request =
                 Stdin { data_b64: Some(BASE64_STANDARD.encode(piece)), signal, offset: Some(offset) };
-            let (target, body) = (self.target("/stdin"), to_json(&request)?);
+            let target = self.target("/stdin");
+            let body = to_json(&request)?;
             let mut attempts = 0;
             let send = || {
                 attempts += 1;

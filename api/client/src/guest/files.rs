@@ -98,7 +98,8 @@ impl Guest {
         progress: &Progress,
     ) -> Result<()> {
         // Files in /proc say that they are empty.
-        let (size, local) = (Some(local.metadata()?.len()).filter(|size| *size > 0), local.to_owned());
+        let size = Some(local.metadata()?.len()).filter(|size| *size > 0);
+        let local = local.to_owned();
         let write = move |out: &mut dyn io::Write| match pipe::copy(&mut File::open(&local)?, out)? {
             copied if size.is_some_and(|size| size != copied) => {
                 Err(io::Error::other("it changed while it was being read"))

@@ -83,8 +83,8 @@ impl Follower {
     }
 
     async fn connect(&mut self) -> Result<Connection> {
-        let (guest, target) =
-            (&self.exec.guest, self.exec.target(&format!("/stream?offset={}", self.cursor)));
+        let guest = &self.exec.guest;
+        let target = self.exec.target(&format!("/stream?offset={}", self.cursor));
         loop {
             match guest
                 .client
@@ -116,7 +116,8 @@ fn advance(cursor: u64, event: &Event) -> Result<u64> {
 
 /// `None` if the connection ends first. Half an event is dropped, and comes again on the next connection.
 async fn read_event(connection: &mut Connection) -> Result<Option<Event>> {
-    let (mut name, mut line) = (String::new(), Vec::new());
+    let mut name = String::new();
+    let mut line = Vec::new();
     loop {
         line.clear();
         let read =

@@ -65,7 +65,8 @@ struct Extraction<'a> {
 
 impl Extraction<'_> {
     fn add(&mut self, path: &Path, entry: &mut Entry<'_, impl Read>) -> io::Result<()> {
-        let (kind, path) = (entry.header().entry_type(), inside(path)?);
+        let kind = entry.header().entry_type();
+        let path = inside(path)?;
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
         if kind == EntryType::XGlobalHeader {
             return Ok(());
@@ -78,7 +79,8 @@ impl Extraction<'_> {
                 self.folders.push((path, mode));
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let (folder, size) = (self.ensure_folder(parent)?, entry.size());
+                let folder = self.ensure_folder(parent)?;
+                let size = entry.size();
                 let mut staged = Staged::new(folder.as_fd(), mode, self.policy)?;
                 staged.fill(entry, Some(size))?;
                 if let Some(time) = entry
@@ -152,8 +154,8 @@ impl Extraction<'_> {
     }
 
     fn open(&self, folder: &Path) -> io::Result<OwnedFd> {
-        let (flags, confined) =
-            (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         openat2(self.root, Path::new(".").join(folder), flags, Mode::empty(), confined).map_err(|error| {
             match error {
                 Errno::LOOP | Errno::NOTDIR => broken("a link or a file is where its path needs a folder"),

@@ -31,7 +31,8 @@ pub fn pack(root: &Path, out: &mut dyn Write) -> io::Result<()> {
     // A builder that is dropped ends its archive, which would pass a failure off as a success.
     let mut archive = std::mem::ManuallyDrop::new(Builder::new(out));
     walk(root, |name, metadata| {
-        let (path, mut header) = (root.join(name), Header::new_gnu());
+        let path = root.join(name);
+        let mut header = Header::new_gnu();
         header.set_metadata(metadata);
         if metadata.is_dir() {
             return archive.append_data(&mut header, name, io::empty());
@@ -52,7 +53,8 @@ pub fn pack(root: &Path, out: &mut dyn Write) -> io::Result<()> {
 fn walk(root: &Path, mut visit: impl FnMut(&Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
     let mut pending = vec![PathBuf::new()];
     while let Some(name) = pending.pop() {
-        let (path, is_root) = (root.join(&name), name.as_os_str().is_empty());
+        let path = root.join(&name);
+        let is_root = name.as_os_str().is_empty();
         let mut step = || {
             let metadata = path.symlink_metadata()?;
             if !is_root && (metadata.is_dir() || metadata.is_file() || metadata.is_symlink()) {

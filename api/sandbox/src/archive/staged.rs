@@ -29,8 +29,8 @@ pub struct Policy {
 pub fn ensure_room(place: impl AsFd, bytes: u64, reserve_bytes: u64) -> io::Result<()> {
     let Some(disk) = fstatvfs(place).ok().filter(|disk| disk.f_blocks > 0) else { return Ok(()) };
     // On a small tmpfs the usual reserve would be all of it.
-    let (free, reserve) =
-        (disk.f_bavail * disk.f_frsize, reserve_bytes.min(disk.f_blocks * disk.f_frsize / 8));
+    let free = disk.f_bavail * disk.f_frsize;
+    let reserve = reserve_bytes.min(disk.f_blocks * disk.f_frsize / 8);
     if free < bytes.saturating_add(reserve) {
         let why = format!("the disk is full: {free} bytes are free, and {reserve} must stay so");
         return Err(io::Error::new(ErrorKind::StorageFull, why));
@@ -78,7 +78,8 @@ impl<'a> Staged<'a> {
         }
         ensure_room(&self.file, size.unwrap_or(0), self.reserve_bytes)?;
         let mut buffer = vec![0; size.map_or(CHUNK_BYTES, |size| (size as usize).clamp(1, CHUNK_BYTES))];
-        let (mut total, mut checked) = (0, 0);
+        let mut total = 0;
+        let mut checked = 0;
         while let count @ 1.. = from.read(&mut buffer)? {
             total += count as u64;
             if total > TRANSFER_BYTES {

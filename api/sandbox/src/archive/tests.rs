@@ -10,7 +10,8 @@ use super::{Links, Policy, extract, measure, pack};
 fn archive(members: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut archive = Builder::new(Vec::new());
     for (kind, name, target) in members {
-        let (mut header, text) = (Header::new_gnu(), if kind.is_file() { "new" } else { "" });
+        let mut header = Header::new_gnu();
+        let text = if kind.is_file() { "new" } else { "" };
         // Byte for byte, because the crate would refuse names that climb.
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
@@ -45,10 +46,12 @@ fn tree(folder: &Path) -> Vec<(PathBuf, u32, u64, String)> {
 
 #[test]
 fn no_archive_touches_anything_outside_its_folder() {
-    let (mut random, mut unpacked) = (fastrand::Rng::with_seed(9), 0);
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut unpacked = 0;
     for _ in 0..3000 {
         let world = tempfile::tempdir().unwrap();
-        let (root, outside) = (world.path().join("root"), world.path().join("outside"));
+        let root = world.path().join("root");
+        let outside = world.path().join("outside");
         [&root, &outside].iter().for_each(|folder| fs::create_dir(folder).unwrap());
         fs::write(outside.join("a"), "kept").unwrap();
         symlink(&outside, root.join("door")).unwrap();
@@ -120,7 +123,8 @@ fn a_file_that_is_cut_short_leaves_the_old_one() {
 
 #[test]
 fn a_folder_arrives_whole_with_its_modes_masked() {
-    let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let from = tempfile::tempdir().unwrap();
+    let to = tempfile::tempdir().unwrap();
     let long = "n".repeat(150);
     fs::create_dir(from.path().join(&long)).unwrap();
     fs::write(from.path().join(&long).join("tool"), "text").unwrap();

@@ -9,6 +9,7 @@ pub mod data;
 mod decode;
 mod lists;
 pub mod metadata;
+pub mod reader;
 
 use std::sync::Arc;
 

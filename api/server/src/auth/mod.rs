@@ -60,7 +60,8 @@ pub fn require(state: &State, identity: &Identity, access: &Access<'_>) -> Resul
 
 /// Whether `real` may act as `wanted`.
 pub fn may_impersonate(state: &State, real: &Identity, wanted: &Identity) -> Result<()> {
-    let (name, groups) = (wanted.to_string(), wanted.claimed_groups());
+    let name = wanted.to_string();
+    let groups = wanted.claimed_groups();
     let ask = |resource, namespace, name| Access {
         verb: "impersonate",
         resource,

@@ -44,7 +44,8 @@ pub fn rules<'a>(
     let groups = user.groups();
     let everywhere = state.table(&Names::of::<ClusterRoleBinding>()).objects();
     everywhere.chain(state.table(&Names::of::<RoleBinding>()).within(namespace)).filter_map(move |object| {
-        let (binding, home) = (object.parsed::<Binding>()?, object.key.namespace());
+        let binding = object.parsed::<Binding>()?;
+        let home = object.key.namespace();
         let is_user = |subject: &Subject| match subject.kind.as_str() {
             "User" => subject.name == user.name,
             "Group" => groups.contains(&subject.name),

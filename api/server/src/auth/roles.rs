@@ -45,7 +45,8 @@ pub fn of_everyone() -> &'static [PolicyRule] {
 }
 
 pub fn everything() -> Vec<PolicyRule> {
-    let (all, verbs) = (|| Some(vec!["*".to_owned()]), vec!["*".to_owned()]);
+    let all = || Some(vec!["*".to_owned()]);
+    let verbs = vec!["*".to_owned()];
     vec![
         PolicyRule { verbs: verbs.clone(), api_groups: all(), resources: all(), ..Default::default() },
         PolicyRule { verbs, non_resource_urls: all(), ..Default::default() },

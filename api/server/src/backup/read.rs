@@ -49,12 +49,15 @@ fn each_member(file: &Path, mut visit: impl FnMut(&str, &mut dyn Read) -> Result
 
 /// Reads all of it, and fails unless it is whole and of a format that this release has.
 pub fn verify(file: &Path) -> Result<Summary> {
-    let (mut summary, mut format, mut has_end) = (Summary::default(), None, false);
+    let mut summary = Summary::default();
+    let mut format = None;
+    let mut has_end = false;
     let read = each_member(file, |name, member| {
         match name.split_once('/').unwrap_or((name, "")) {
             (MANIFEST, _) => {
                 let manifest: Manifest = serde_json::from_reader(member)?;
-                (summary.revision, format) = (manifest.revision, Some(manifest.format));
+                summary.revision = manifest.revision;
+                format = Some(manifest.format);
             }
             ("keys", name) => summary.keys.extend(
                 KEY_FILES.into_iter().find(|known| *known == name).zip(Some(io::read_to_string(member)?)),
@@ -122,7 +125,9 @@ pub fn restore(
     }
 
     let now = Timestamp::now();
-    let (mut batch, mut keys, mut bytes) = (Txn::default(), 0, 0);
+    let mut batch = Txn::default();
+    let mut keys = 0;
+    let mut bytes = 0;
     each_member(file, |name, member| {
         match name.split_once('/') {
             // A backup may hold other people's files from the same bucket, which are not ours to put back.
@@ -135,9 +140,11 @@ pub fn restore(
                 let value = restored::marked(&key, &value, now).unwrap_or(value);
                 if keys == BATCH_KEYS || (keys > 0 && bytes + value.len() > BATCH_BYTES) {
                     runtime.block_on(store.commit(std::mem::take(&mut batch)))?;
-                    (keys, bytes) = (0, 0);
+                    keys = 0;
+                    bytes = 0;
                 }
-                (keys, bytes) = (keys + 1, bytes + value.len());
+                keys += 1;
+                bytes += value.len();
                 batch = std::mem::take(&mut batch).put(key, value);
             }
             _ => {}

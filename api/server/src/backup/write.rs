@@ -22,7 +22,9 @@ use crate::error::Result;
 
 pub(crate) async fn stream(api: Arc<Api>) -> Result<Body> {
     // The objects first: a blob exists before any object names it.
-    let (started, snapshot, runtime) = (Instant::now(), api.store.snapshot().await?, Handle::current());
+    let started = Instant::now();
+    let snapshot = api.store.snapshot().await?;
+    let runtime = Handle::current();
     Ok(Body::from_stream(pipe::produce(move |out| {
         let mut compressed = zstd::Encoder::new(out, 1)?;
         compressed.include_checksum(true)?;
@@ -54,7 +56,8 @@ fn copy_blobs(
     started: Instant,
     archive: &mut tar::Builder<impl Write>,
 ) -> io::Result<HashSet<String>> {
-    let (store, mut copied) = (api.blobs.store(), HashSet::new());
+    let store = api.blobs.store();
+    let mut copied = HashSet::new();
     for ObjectMeta { location, .. } in runtime.block_on(api.blobs.all()).map_err(io::Error::other)? {
         let blob = match runtime.block_on(store.get(&location)) {
             // No object of this backup needs content that has been unused since before it began.

@@ -101,8 +101,8 @@ impl Blobs {
             self.delete(&mark.location).await?;
         }
         for (name, blob) in unneeded {
-            let (mark, is_due) =
-                (space.key(&[UNUSED, &name]), |mark: &ObjectMeta| is_older(mark, self.retention.content));
+            let is_due = |mark: &ObjectMeta| is_older(mark, self.retention.content);
+            let mark = space.key(&[UNUSED, &name]);
             match marks.get(&name) {
                 None => drop(self.store.put(&mark, PutPayload::new()).await.map_err(failed)?),
                 Some(listed) if is_due(listed) => {

@@ -158,7 +158,8 @@ impl Blobs {
         body: &mut Body,
         expected: Option<&Digest>,
     ) -> Result<()> {
-        let (mut chunks, mut total) = (http_body_util::BodyDataStream::new(body), 0);
+        let mut chunks = http_body_util::BodyDataStream::new(body);
+        let mut total = 0;
         let mut hasher = expected.map(|_| Hasher::default());
         let (mut sealer, start) = Sealer::new(&self.seal, key.as_ref()).map_err(ApiError::internal)?;
         upload.put(start);

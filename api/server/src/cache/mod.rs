@@ -129,7 +129,8 @@ impl Cache {
 
     /// Keeps the cache current. It returns only if the store has gone back in time.
     pub async fn follow(&self) {
-        let (mut reported, mut is_cut_off) = (None, false);
+        let mut reported = None;
+        let mut is_cut_off = false;
         loop {
             let from = self.read().revision;
             let failure = match self.watch(from).await {

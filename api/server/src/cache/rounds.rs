@@ -26,7 +26,8 @@ impl Rounds {
         let mut latest = self.0.lock();
         let earlier = latest.take_if(|round| round.is_asked.load(SeqCst));
         let next = || {
-            let (store, is_asked) = (store.clone(), Arc::new(AtomicBool::new(false)));
+            let store = store.clone();
+            let is_asked = Arc::new(AtomicBool::new(false));
             let flag = is_asked.clone();
             let ask = async move {
                 if let Some(earlier) = earlier {

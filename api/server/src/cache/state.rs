@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hearth_store::{Revision, Snapshot};
+use hearth_store::Revision;
 use hearth_types::placement::Load;
 
 use super::kinds::{ByKind, Index};
@@ -45,7 +45,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn from_snapshot(snapshot: Snapshot, layout: &Layout, indexes: &ByKind<Index>) -> Self {
+    pub fn from_snapshot(snapshot: hearth_store::Snapshot, layout: &Layout, indexes: &ByKind<Index>) -> Self {
         let mut state = Self { revision: snapshot.revision, ..Self::default() };
         for index in indexes.values() {
             for preset in (index.presets)() {

@@ -66,7 +66,8 @@ pub fn wants_aggregated(accept: &str) -> bool {
 pub fn aggregated(groups: &[Group<'_>], is_core: bool) -> Value {
     let resource = |resource: &Resource| {
         let subresources = resource.subresources.iter().map(|subresource| {
-            let (kind, verbs) = (answer(resource, Some(*subresource)), names(subresource.verbs()));
+            let kind = answer(resource, Some(*subresource));
+            let verbs = names(subresource.verbs());
             json!({"subresource": subresource.name(), "responseKind": kind, "verbs": verbs})
         });
         json!({

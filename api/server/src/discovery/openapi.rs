@@ -24,7 +24,8 @@ pub fn document(groups: &[Group<'_>], path: &str) -> Option<Value> {
 
 fn of_version(version: &Version<'_>) -> Value {
     let mut generator = SchemaSettings::openapi3().into_generator();
-    let (mut paths, mut schemas) = (Map::new(), Map::new());
+    let mut paths = Map::new();
+    let mut schemas = Map::new();
     for resource in &version.resources {
         let kind = json!({"group": resource.group, "version": resource.version, "kind": resource.kind});
         let mut schema = (resource.schema)(&mut generator);

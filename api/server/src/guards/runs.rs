@@ -49,7 +49,8 @@ pub struct Ticket {
 impl Runs {
     /// For a claim that fits in `room`, which is what `state` shows to be free on the Host.
     pub fn enter(&self, txn: Txn, state: &State, host: &Object, room: Load, wanted: Load) -> (Txn, Ticket) {
-        let (name, mut runs) = (host.key.name(), self.0.lock());
+        let name = host.key.name();
+        let mut runs = self.0.lock();
         let guard = layout::host_guard(name);
         let (txn, run, is_first) = match runs.get_mut(name) {
             Some((run, left))

@@ -56,8 +56,9 @@ pub fn announce_user(txn: Txn, change: &Change<'_>) -> Txn {
 /// For a new Placement. A Volume that is on no host yet gets the Placement's in the same transaction. Gives what those add to the host.
 pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Result<(Txn, Load)> {
     let refuse = |why: String| ApiError::conflict(&Names::of::<Placement>(), key.name(), why);
-    let (volumes, isolation, mut added) =
-        (&Names::of::<Volume>(), spec.machine.isolation.unwrap_or_default(), Load::default());
+    let volumes = &Names::of::<Volume>();
+    let isolation = spec.machine.isolation.unwrap_or_default();
+    let mut added = Load::default();
     for (index, Mount { name, .. }) in spec.machine.volumes.iter().enumerate() {
         let gone = || refuse(format!("the Volume {name} is gone"));
         let cached = state

@@ -127,10 +127,13 @@ impl Authority {
         purpose: ExtendedKeyUsagePurpose,
         lifetime: Duration,
     ) -> Result<Renewing> {
-        let (authority, lifetime) = (self.clone(), lifetime.min(LIFETIME));
+        let authority = self.clone();
+        let lifetime = lifetime.min(LIFETIME);
         let issue = move || {
-            let (mut params, now) = (params.clone(), OffsetDateTime::now_utc());
-            (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
+            let mut params = params.clone();
+            let now = OffsetDateTime::now_utc();
+            params.not_before = now - BACKDATING;
+            params.not_after = now + lifetime;
             authority.issue(params, purpose.clone()).map(|credentials| (credentials, now))
         };
         let last = Mutex::new(issue()?);
@@ -177,7 +180,8 @@ fn params(common_name: &str, names: Vec<String>, lifetime: Duration) -> Result<C
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
+    params.not_before = now - BACKDATING;
+    params.not_after = now + lifetime;
     Ok(params)
 }
 
@@ -187,7 +191,8 @@ mod tests {
 
     #[test]
     fn an_ageing_authority_is_signed_again_with_its_key_when_it_is_opened() {
-        let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let key = KeyPair::generate().unwrap();
         let old =
             params("Hearth CA", Vec::new(), Duration::days(30)).unwrap().self_signed(&key).unwrap().pem();
         std::fs::create_dir(folder.path().join("pki")).unwrap();

@@ -35,6 +35,11 @@ impl Seal {
         hex::encode(&hmac::sign(&self.signer, label.as_bytes()).as_ref()[..20])
     }
 
+    /// What a gateway shows a Machine's host, to reach that Machine's exposed ports.
+    pub(crate) fn relay_key(&self, uid: &str) -> String {
+        hex::encode(&hmac::sign(&self.signer, format!("relay {uid}").as_bytes()).as_ref()[..20])
+    }
+
     /// The key of one blob.
     pub(crate) fn blob_key(&self, path: &str, salt: &[u8]) -> std::io::Result<LessSafeKey> {
         let derived = hmac::sign(&self.signer, format!("blob {path} {}", hex::encode(salt)).as_bytes());

@@ -6,7 +6,7 @@ use hearth_types::labels::MACHINE_FINALIZER;
 use hearth_types::machine::Phase;
 use hearth_types::name::Verdict;
 use hearth_types::validation::Problems;
-use hearth_types::{Host, Machine, MachineStatus, Outcome, machine, name};
+use hearth_types::{Host, Machine, MachineStatus, Outcome, Reason, name};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -79,9 +79,10 @@ impl Admit for Machine {
             status.phase = Phase::Terminating;
             status.observed_generation = self.metadata.generation.unwrap_or_default();
             let trouble = Outcome::of(&status.conditions)
-                .filter(|outcome| [machine::TEARDOWN_FAILED, machine::HOST_LOST].contains(&&*outcome.reason));
-            let outcome = trouble
-                .unwrap_or_else(|| Outcome::reconciling("Terminating", "waiting for its host to stop it"));
+                .filter(|outcome| [Reason::TeardownFailed, Reason::HostLost].contains(&outcome.reason));
+            let outcome = trouble.unwrap_or_else(|| {
+                Outcome::reconciling(Reason::Terminating, "waiting for its host to stop it")
+            });
             status.conditions =
                 outcome.conditions(&status.conditions, status.observed_generation, clock::now());
         }
@@ -142,7 +143,7 @@ fn is_own_status(state: &State, host: &str, write: &Write<'_>) -> Result<(), Str
 /// A Machine is marked as lost only while its Host is unreachable. An agent that returns makes its Host ready first, and then
 /// reports on its Machines, so no mark comes after that report.
 fn host_is_still_lost(txn: Txn, state: &State, key: &Key, machine: &Value, stored: &Value) -> Result<Txn> {
-    let is_lost = |machine: &Value| machine["status"]["conditions"][0]["reason"] == machine::HOST_LOST;
+    let is_lost = |machine: &Value| machine["status"]["conditions"][0]["reason"] == Reason::HostLost.as_str();
     if !is_lost(machine) || is_lost(stored) {
         return Ok(txn);
     }

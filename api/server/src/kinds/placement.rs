@@ -83,6 +83,7 @@ impl Strategy for PlacementStrategy {
     }
 
     fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
+        note_relay_key(change);
         if change.stored.is_some() {
             if !change.changes_spec() {
                 return Ok(txn);
@@ -97,6 +98,14 @@ impl Strategy for PlacementStrategy {
     }
 }
 
+fn note_relay_key(change: &mut Change<'_>) {
+    let spec = &mut change.object["spec"];
+    if spec["machine"]["expose"].is_object() {
+        let key = change.settings.seal.relay_key(spec["machineUid"].as_str().unwrap_or_default());
+        spec["relayKeyDigest"] = hearth_types::Digest::of(key.as_bytes()).to_string().into();
+    }
+}
+
 /// No Host is oversubscribed, and only a Machine that still waits for a host gets one.
 fn claim_fits(
     txn: Txn,
@@ -106,7 +115,8 @@ fn claim_fits(
     placement: &Value,
     stored: Option<&Object>,
 ) -> Result<(Txn, Option<Box<dyn Turn>>)> {
-    let refuse = |why: String| ApiError::conflict(&Names::of::<Placement>(), key.name(), why);
+    let refuse =
+        |why: String| ApiError::conflict(&Names::of::<Placement>(), key.name(), &why).with_cause(&why);
     let spec = PlacementSpec::deserialize(&placement["spec"]).map_err(ApiError::internal)?;
     let wanted = Load::of(&spec.claim);
     let held = stored.and_then(|stored| stored.claim.as_ref()).map(|claim| claim.1);

@@ -108,7 +108,8 @@ fn of(object: &Value) -> Value {
     });
     let since = &status["conditions"][0]["lastTransitionTime"];
     let condition = |kind: &str, holds: bool| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": since});
-    let (is_ready, is_placed) = (machine.is_ready(), !status["host"].is_null());
+    let is_ready = machine.is_ready();
+    let is_placed = !status["host"].is_null();
     let state = state(&machine, since);
     let container_status = json!({
         "name": POD_CONTAINER,
@@ -145,7 +146,8 @@ fn of(object: &Value) -> Value {
 }
 
 fn state(machine: &Machine, since: &Value) -> Value {
-    let (reason, message) = machine.outcome().map(|outcome| (outcome.reason, outcome.message)).unzip();
+    let (reason, message) =
+        machine.outcome().map(|outcome| (outcome.reason.to_string(), outcome.message)).unzip();
     let code = machine.status.as_ref().and_then(|status| status.exit_code);
     match machine.phase() {
         Phase::Running | Phase::Terminating => json!({"running": {"startedAt": since}}),

@@ -70,8 +70,8 @@ impl Difference {
             let changed = Fields::all(shape, after);
             return Self { removed: Fields::all(shape, before).without(&changed), changed };
         };
-        let (mut old, mut difference) =
-            (BTreeMap::from_iter(old.into_iter().map(|part| (part.step.clone(), part))), Self::default());
+        let mut old = BTreeMap::from_iter(old.into_iter().map(|part| (part.step.clone(), part)));
+        let mut difference = Self::default();
         for Part { step, shape, value } in new {
             let Self { changed, removed } = match old.remove(&step) {
                 Some(old) => Self::between(shape, old.value, value),

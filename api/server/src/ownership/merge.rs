@@ -26,11 +26,10 @@ pub fn overlay(shape: &Shape, live: &Value, wanted: &Value) -> Value {
 
 /// The manifest's items come in its order. Each other item stays ahead of the shared one that it was ahead of.
 fn interleave(old: &[Part<'_>], new: &[Part<'_>]) -> Vec<Value> {
-    let (live, wanted): (HashMap<_, _>, HashSet<_>) = (
-        old.iter().map(|part| (&part.step, part.value)).collect(),
-        new.iter().map(|part| &part.step).collect(),
-    );
-    let (mut merged, mut rest) = (Vec::new(), old.iter());
+    let live: HashMap<_, _> = old.iter().map(|part| (&part.step, part.value)).collect();
+    let wanted: HashSet<_> = new.iter().map(|part| &part.step).collect();
+    let mut merged = Vec::new();
+    let mut rest = old.iter();
     let mut shared = new.iter().map(|part| &part.step).filter(|step| live.contains_key(step));
     let mut catch_up = |merged: &mut Vec<Value>| {
         let next = shared.next();

@@ -82,6 +82,12 @@ impl<'a> Ownership<'a> {
         let mut changed = self.hand_over(admitted, None);
         if self.resource.style == Style::Hearth {
             changed = changed.shared_with(&Fields::all(self.resource.shape(), sent));
+        } else if self.subresource == Some(Subresource::Scale) {
+            // In Kubernetes, scaling takes the count only from a manager that has had it.
+            let had_it = |entry: &managers::Entry| !entry.fields.shared_with(&changed).is_empty();
+            if !self.recorded.0.iter().any(had_it) {
+                return;
+            }
         }
         if let Some(name) = name.filter(|_| !changed.is_empty()) {
             let manager = self.manager(name, Operation::Update);
@@ -101,13 +107,12 @@ impl<'a> Ownership<'a> {
             Intent { manager: self.manager(name, Operation::Apply), fields: self.in_scope(declared.clone()) };
         let Some(stored) = self.stored else { return Ok((manifest.clone(), intent)) };
         if self.managers.0.is_empty() {
-            let (manager, fields) = (
-                self.manager("before-first-apply", Operation::Update),
-                Difference::between(shape, &self.blank(), stored).changed,
-            );
+            let manager = self.manager("before-first-apply", Operation::Update);
+            let fields = Difference::between(shape, &self.blank(), stored).changed;
             self.managers.entry(&manager).fields = self.in_scope(fields);
         }
-        let (mut merged, mut kept) = (merge::overlay(shape, stored, manifest), declared);
+        let mut merged = merge::overlay(shape, stored, manifest);
+        let mut kept = declared;
         self.managers
             .0
             .iter()

@@ -38,11 +38,15 @@ fn manifest(random: &mut fastrand::Rng) -> Value {
 
 #[test]
 fn an_apply_gets_its_way_leaves_other_managers_theirs_and_changes_nothing_the_second_time() {
-    let (mut random, shape, mut conflicts) = (fastrand::Rng::with_seed(1), APP.shape(), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let shape = APP.shape();
+    let mut conflicts = 0;
     let mut live = json!({"metadata": {"name": "web"}});
     let mut last = [json!({}), json!({}), json!({})];
     for _ in 0..2000 {
-        let (who, manifest, is_forced) = (random.usize(..3), manifest(&mut random), random.u8(..4) == 0);
+        let who = random.usize(..3);
+        let manifest = manifest(&mut random);
+        let is_forced = random.u8(..4) == 0;
         let Ok(next) = applied(&live, &who.to_string(), &manifest, is_forced) else {
             assert!(!is_forced);
             conflicts += 1;
@@ -51,7 +55,8 @@ fn an_apply_gets_its_way_leaves_other_managers_theirs_and_changes_nothing_the_se
         if is_forced {
             last = [json!({}), json!({}), json!({})];
         }
-        (live, last[who]) = (next, manifest);
+        live = next;
+        last[who] = manifest;
         for manifest in &last {
             let Difference { changed, removed } = Difference::between(shape, manifest, &live);
             let declared = Fields::declared(shape, manifest).unwrap();

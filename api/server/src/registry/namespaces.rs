@@ -10,7 +10,8 @@ use crate::names::{Key, Names};
 
 /// Nothing is created in a namespace that is missing or being deleted.
 pub fn require_open(txn: Txn, state: &State, resource: &Names, key: &Key) -> Result<Txn> {
-    let (namespaces, name) = (&Names::of::<Namespace>(), key.namespace());
+    let namespaces = &Names::of::<Namespace>();
+    let name = key.namespace();
     let namespace =
         state.get(namespaces, &Key::new("", name)).ok_or_else(|| ApiError::not_found(namespaces, name))?;
     if namespace.is_deleting {

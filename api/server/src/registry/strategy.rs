@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::auth::{Access, Identity};
 use crate::cache::{Object, State};
 use crate::error::Result;
+use crate::keys::Seal;
 use crate::names::{Key, Names};
 use crate::verb::{Subresource, Verb};
 
@@ -43,9 +44,10 @@ pub trait Strategy: Send + Sync {
     }
 }
 
-/// The flags of the server that guards go by.
+/// What guards go by, beside the objects.
 pub struct Settings {
     pub site: Site,
+    pub seal: Seal,
     /// The ranges from which Hosts get their subnets.
     pub cluster_ranges: Vec<Ipv4Net>,
 }

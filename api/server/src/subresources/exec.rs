@@ -197,10 +197,8 @@ fn exited(code: i32) -> Value {
     if code == 0 {
         return json!({"metadata": {}, "status": "Success"});
     }
-    let (message, cause) = (
-        format!("command terminated with exit code {code}"),
-        json!({"reason": "ExitCode", "message": code.to_string()}),
-    );
+    let cause = json!({"reason": "ExitCode", "message": code.to_string()});
+    let message = format!("command terminated with exit code {code}");
     json!({"metadata": {}, "status": "Failure", "reason": "NonZeroExitCode", "message": message, "details": {"causes": [cause]}})
 }
 

@@ -17,6 +17,7 @@ use kube::ResourceExt;
 
 use super::locate::{self, Located};
 use crate::api::Api;
+use crate::auth::Identity;
 use crate::authorise::authorise;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
@@ -33,8 +34,8 @@ pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Res
         Ok(located) => located,
         Err(refusal) => return Ok(refusal.into_response()),
     };
-    let (body, query) =
-        (std::mem::take(body), head.uri.query().map(|query| format!("?{query}")).unwrap_or_default());
+    let body = std::mem::take(body);
+    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let first = guest_request::Part::Head(RequestHead {
         machine_uid: located.uid.clone(),
         method: head.method.to_string(),
@@ -146,7 +147,9 @@ pub async fn preview(api: &Api, call: &Call, query: &Query) -> Result<Response> 
     if let Some(seconds) = query.number::<u32>("expirationSeconds")? {
         token = preview::expiring(&token, std::time::Duration::from_secs(seconds.into()));
     }
-    Ok(Json(Preview { urls, token, uid, rotation }).into_response())
+    let is_gateway = matches!(call.identity, Identity::Part("gateway"));
+    let relay_key = if is_gateway { api.keys.seal.relay_key(&uid) } else { String::new() };
+    Ok(Json(Preview { urls, token, uid, rotation, relay_key }).into_response())
 }
 
 type Refused = (StatusCode, Json<Refusal>);
@@ -156,8 +159,8 @@ fn refuse(status: StatusCode, error: &str, detail: String) -> Refused {
 }
 
 fn reach(api: &Api, machine: &Machine) -> Result<Located, Refused> {
-    let (name, why) =
-        (machine.name_any(), machine.outcome().map(|outcome| outcome.message).unwrap_or_default());
+    let name = machine.name_any();
+    let why = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
     let conflict = |error, detail| Err(refuse(StatusCode::CONFLICT, error, detail));
     if machine.metadata.deletion_timestamp.is_some() {
         return conflict("terminating", format!("the Machine {name} is being deleted"));

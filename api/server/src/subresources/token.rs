@@ -20,7 +20,8 @@ pub async fn issue(api: &Api, call: &Call, request: &Value, is_dry: bool) -> Res
         .unwrap_or_default();
     api.cache.catch_up().await?;
     let claims = Claims::new(&api.cache.read(), &call.namespace, &call.name, &spec)?;
-    (spec.audiences, spec.expiration_seconds) = (claims.aud.clone(), Some(claims.exp - claims.iat));
+    spec.audiences = claims.aud.clone();
+    spec.expiration_seconds = Some(claims.exp - claims.iat);
     let status = json!({"token": if is_dry { String::new() } else { claims.sign(&api.keys.seal) }, "expirationTimestamp": Timestamp::from_second(claims.exp).ok().map(Time)});
     let metadata = json!({"name": call.name, "namespace": call.namespace});
     let answer = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "metadata": metadata, "spec": spec, "status": status});

@@ -118,6 +118,7 @@ pub fn plan<'a>(
         return Ok(Plan::keep(object).with_warnings(warnings));
     }
     if write::is_released(&object) {
+        count_generation(call, &mut object, &stored);
         return Ok(Plan::remove(api, Txn::default(), resource, &cached, object));
     }
     let mut change = Change {
@@ -127,14 +128,18 @@ pub fn plan<'a>(
     };
     let txn = resource.strategy.guard(Txn::default(), &api.cache.read(), &mut change)?;
     let turn = change.turn;
-    if resource.has_generation && !intent(call, &object).eq(intent(call, &stored)) {
-        object["metadata"]["generation"] =
-            (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
-    }
+    count_generation(call, &mut object, &stored);
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.remove("resourceVersion");
     }
     Ok(Plan::put(api, txn, call, &key, Some(&cached), object)?.with_warnings(warnings).with_turn(turn))
+}
+
+fn count_generation(call: &Call, object: &mut Value, stored: &Value) {
+    if call.resource.has_generation && !intent(call, object).eq(intent(call, stored)) {
+        object["metadata"]["generation"] =
+            (stored["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
+    }
 }
 
 /// The parts of an object whose change makes a new generation.

@@ -105,7 +105,8 @@ impl Form {
         };
         let head =
             format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","metadata":{metadata},{items}:["#);
-        let (mut pending, mut objects) = (Some(head.into_bytes()), objects.into_iter().enumerate());
+        let mut pending = Some(head.into_bytes());
+        let mut objects = objects.into_iter().enumerate();
         let next_chunk = move || {
             let mut chunk = pending.take()?;
             while chunk.len() < CHUNK_BYTES {

@@ -120,15 +120,14 @@ mod tests {
     #[test]
     fn any_patch_gives_an_object_or_is_refused_as_the_clients_fault() {
         use crate::wire::random::{value, word};
-        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut taken = 0;
         for _ in 0..10_000 {
             let mut pointer =
                 || String::from_iter((0..random.usize(..3)).map(|_| format!("/{}", word(&mut random))));
-            let (path, from, verb) = (
-                pointer(),
-                pointer(),
-                ["add", "remove", "replace", "move", "copy", "test"][random.usize(..6)],
-            );
+            let path = pointer();
+            let from = pointer();
+            let verb = ["add", "remove", "replace", "move", "copy", "test"][random.usize(..6)];
             let operations =
                 json!([{"op": verb, "path": path, "from": from, "value": value(&mut random, 2)}]);
             let patches = [

@@ -74,7 +74,8 @@ fn in_order(items: Vec<Value>, order: &[Value], before: &[Value], key: &Items) -
     let (mut named, others): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| place(order, item).is_some());
     named.sort_by_cached_key(|item| place(order, item));
-    let (mut others, mut merged) = (others.into_iter().peekable(), Vec::new());
+    let mut others = others.into_iter().peekable();
+    let mut merged = Vec::new();
     for item in named {
         let was_at = place(before, &item);
         merged.extend(std::iter::from_fn(|| {

@@ -61,13 +61,15 @@ impl File {
         let mut started_at = None;
         let committed = self.with(|database| {
             let write = database.begin_write()?;
-            let (mut entries, mut counter) = (write.open_table(ENTRIES)?, write.open_table(REVISION)?);
+            let mut entries = write.open_table(ENTRIES)?;
+            let mut counter = write.open_table(REVISION)?;
             let mut revision = current(&counter)?;
             // An attempt that ran out of room may have reached the disk all the same, and must not be made twice.
             if *started_at.get_or_insert(revision) != revision {
                 return Err(std::io::Error::other("the disk filled up during a commit").into());
             }
-            let (mut outcomes, mut batches) = (Vec::new(), Vec::new());
+            let mut outcomes = Vec::new();
+            let mut batches = Vec::new();
             for txn in txns {
                 if !holds(&entries, txn)? {
                     outcomes.push(Commit::Conflict(revision));

@@ -70,7 +70,8 @@ fn closed() -> StoreError {
 fn serve(mut file: File, mut inbox: mpsc::Receiver<Request>, history: &watch::Sender<History>) {
     let mut requests = Vec::new();
     while inbox.blocking_recv_many(&mut requests, GROUP) > 0 {
-        let (mut txns, mut replies) = (Vec::new(), Vec::new());
+        let mut txns = Vec::new();
+        let mut replies = Vec::new();
         // A caller that has gone away needs no answer, so failed sends are ignored.
         for request in requests.drain(..) {
             match request {

@@ -161,7 +161,8 @@ impl Store for Etcd {
 
     async fn snapshot(&self) -> Result<Snapshot> {
         let revision = self.revision().await?;
-        let (mut entries, mut start) = (Vec::new(), PREFIX.as_bytes().to_vec());
+        let mut entries = Vec::new();
+        let mut start = PREFIX.as_bytes().to_vec();
         loop {
             let options = GetOptions::new().with_range(PREFIX_END).with_limit(PAGE_ENTRIES);
             let mut page = self.range(&start, options.with_revision(revision.0 as i64)).await?;

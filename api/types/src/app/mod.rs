@@ -112,7 +112,8 @@ pub fn replica_name(app: &str, template_hash: &str, index: usize) -> String {
 /// The hash in `machine`, if [`replica_name`] could have given that name.
 pub fn template_of_replica<'a>(app: &str, machine: &'a str) -> Option<&'a str> {
     let mut parts = machine.rsplitn(3, '-');
-    let (index, hash) = (parts.next()?.parse().ok()?, parts.next()?);
+    let index = parts.next()?.parse().ok()?;
+    let hash = parts.next()?;
     let is_hash = hash.len() == 8 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
     (is_hash && replica_name(app, hash, index) == machine).then_some(hash)
 }

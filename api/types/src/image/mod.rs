@@ -15,7 +15,7 @@ pub use self::build_file::BuildFile;
 pub use self::reference::ImageRef;
 use crate::condition::{Condition, Standing};
 use crate::machine::{EnvVar, Isolation, Resources};
-use crate::{Digest, Duration, Outcome};
+use crate::{Digest, Duration, Outcome, Reason};
 
 /// Where an Image has its source.
 pub const SOURCE_FOLDER: &str = "/app";
@@ -210,17 +210,18 @@ impl Image {
 
     /// A reference to what its latest spec gave, or what those who need that are to say meanwhile.
     pub fn pinned(&self) -> Result<ImageRef, Outcome> {
-        let (name, digest) = (self.name_any(), self.status.as_ref().and_then(|status| status.digest.clone()));
+        let name = self.name_any();
+        let digest = self.status.as_ref().and_then(|status| status.digest.clone());
         match self.outcome() {
             Some(outcome) if outcome.standing == Standing::Ready && digest.is_some() => {
                 Ok(ImageRef { name, digest })
             }
             Some(outcome) if outcome.standing == Standing::Stalled => Err(Outcome::stalled(
-                "ImageFailed",
+                Reason::ImageFailed,
                 format!("the Image {name} is not built: {}", outcome.message),
             )),
             _ => Err(Outcome::reconciling(
-                "ImageBuilding",
+                Reason::ImageBuilding,
                 format!("waiting for the Image {name} to be built"),
             )),
         }

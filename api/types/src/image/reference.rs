@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Image;
-use crate::{Digest, Outcome, name};
+use crate::{Digest, Outcome, Reason, name};
 
 /// `NAME`, which follows the Image, or `NAME@DIGEST`, which is one build and outlasts it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ impl ImageRef {
     /// The latest build of `found`, which is the Image called `name` if there is one.
     pub fn latest(name: &str, found: Option<&Image>) -> Result<Self, Outcome> {
         let message = || format!("the Image {name} does not exist; it is used as soon as it has been built");
-        found.ok_or_else(|| Outcome::stalled("ImageNotFound", message()))?.pinned()
+        found.ok_or_else(|| Outcome::stalled(Reason::ImageNotFound, message()))?.pinned()
     }
 }
 

@@ -25,23 +25,12 @@ pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::Resources;
 pub use self::status::{MachineStatus, Phase, SuspendedBy};
 pub use self::template::MachineTemplate;
-use crate::{Duration, Outcome, condition};
+use crate::{Duration, Outcome, Reason, condition};
 
 /// The image that stands for the host's own programs and libraries.
 pub const HOST_IMAGE: &str = "host";
 /// The name of the one container that a Machine has when it is shown as a Pod.
 pub const POD_CONTAINER: &str = "main";
-
-/// The reason of a deleted Machine of which its host could not remove everything.
-pub const TEARDOWN_FAILED: &str = "TeardownFailed";
-/// The reason of a Machine whose host is unreachable, also while it is being deleted.
-pub const HOST_LOST: &str = "HostLost";
-/// The reason of a Machine whose host could not make its container or microVM, and keeps trying.
-pub const START_FAILED: &str = "StartFailed";
-/// The reason of a Machine that has run, and whose disk its host does not have.
-pub const DISK_MISSING: &str = "DiskMissing";
-/// The reason of a Machine whose record on its host is damaged, or is from a newer release.
-pub const RECORD_UNREADABLE: &str = "RecordUnreadable";
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
@@ -272,7 +261,7 @@ impl Machine {
 
     /// Whether its host is unreachable. It may still be running there.
     pub fn is_lost(&self) -> bool {
-        self.has_reason(HOST_LOST)
+        self.has_reason(Reason::HostLost)
     }
 
     /// Whether no host has reported on it, or the one that had has handed it back.
@@ -281,7 +270,7 @@ impl Machine {
     }
 
     /// Whether its conditions give this reason.
-    pub fn has_reason(&self, reason: &str) -> bool {
+    pub fn has_reason(&self, reason: Reason) -> bool {
         self.outcome().is_some_and(|outcome| outcome.reason == reason)
     }
 

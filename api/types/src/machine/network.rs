@@ -73,4 +73,7 @@ pub struct Preview {
     /// The annotation `hearth.dev/token-rotated-at` that the token is for.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub rotation: String,
+    /// Only for a gateway: what lets it reach a Machine's exposed ports through that one's host.
+    #[serde(skip_serializing_if = "String::is_empty", rename = "relayKey")]
+    pub relay_key: String,
 }

@@ -86,7 +86,9 @@ impl Resources {
     }
 
     pub(crate) fn validate(&self, is_microvm: bool, problems: &mut Problems) {
-        let (cpu, memory, disk) = (self.cpu(), self.memory(), self.disk());
+        let cpu = self.cpu();
+        let memory = self.memory();
+        let disk = self.disk();
         if cpu.millis() == 0 {
             problems.invalid("cpu", &cpu, "must be at least 1m");
         }

@@ -54,8 +54,8 @@ mod tests {
 
     /// In UTC, as `MM-DDThh:mm`.
     fn ticks<const N: usize>(pattern: &str, from: &str) -> [String; N] {
-        let (schedule, mut time) =
-            (Schedule::parse(pattern, Some("Europe/Berlin")).unwrap(), from.parse().unwrap());
+        let schedule = Schedule::parse(pattern, Some("Europe/Berlin")).unwrap();
+        let mut time = from.parse().unwrap();
         std::array::from_fn(|_| {
             time = schedule.next(time).unwrap();
             time.to_string()[5..16].into()

@@ -158,8 +158,8 @@ impl Deploy {
         }
         let is_changed = stored.is_none_or(|stored| stored.metadata.generation != app.metadata.generation);
         let app = wait::until_serving(&cluster, &app).await?;
-        let (revision, url) =
-            (app.history().last().map(|current| current.number), app.status.and_then(|status| status.url));
+        let revision = app.history().last().map(|current| current.number);
+        let url = app.status.and_then(|status| status.url);
         let state = if is_changed { "is serving" } else { "has not changed, and is serving" };
         let state = if app.spec.replicas() == 0 { "is scaled to 0, at" } else { state };
         remark(format_args!("{name} {state} revision {}", revision.unwrap_or_default()));
@@ -271,11 +271,11 @@ impl Deploy {
     }
 
     fn print(&self, project: &Project) -> Result<Value> {
-        let (mut image, mut app) =
-            (self.image(project, None, None), self.app(project, None, project.name.clone()));
+        let mut image = self.image(project, None, None);
+        let mut app = self.app(project, None, project.name.clone());
         objects::validate(&image, &app)?;
-        (image.metadata.namespace, app.metadata.namespace) =
-            (self.connection.namespace.clone(), self.connection.namespace.clone());
+        image.metadata.namespace = self.connection.namespace.clone();
+        app.metadata.namespace = self.connection.namespace.clone();
         let objects = [json!(image), json!(app)];
         match self.output {
             Format::Yaml => say(objects.each_ref().map(manifest::to_yaml).join("---\n").trim_end())?,

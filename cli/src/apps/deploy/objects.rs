@@ -118,9 +118,13 @@ impl Deploy {
         }
         image.metadata.owner_references = app.and_then(|app| app.owner_ref(&())).map(|owner| vec![owner]);
 
-        let (spec, BuildFile { base, packages, run, start }) = (&mut image.spec, project.file.clone());
-        (spec.source, spec.archive) = (project.source.clone(), project.archive.clone());
-        (spec.packages, spec.run, spec.start) = (packages, run, start);
+        let spec = &mut image.spec;
+        let BuildFile { base, packages, run, start } = project.file.clone();
+        spec.source = project.source.clone();
+        spec.archive = project.archive.clone();
+        spec.packages = packages;
+        spec.run = run;
+        spec.start = start;
         match self.image.clone().or(base) {
             _ if spec.archive.is_some() => (spec.from, spec.from_ref) = (None, None),
             // The checks say what is wrong with it.
@@ -143,8 +147,8 @@ impl Deploy {
     pub(super) fn app(&self, project: &Project, stored: Option<App>, image_ref: String) -> App {
         let mut app = stored.unwrap_or_else(|| {
             let mut app = App::new(&project.name, Default::default());
-            (app.spec.expose, app.spec.rollout.deadline) =
-                (Some(Default::default()), Some(Duration::from_secs(DEFAULT_DEADLINE_SECONDS)));
+            app.spec.expose = Some(Default::default());
+            app.spec.rollout.deadline = Some(Duration::from_secs(DEFAULT_DEADLINE_SECONDS));
             app
         });
         set(&mut app.spec.replicas, &self.replicas.map(i32::from));
@@ -152,9 +156,12 @@ impl Deploy {
         set(&mut app.spec.rollout.deadline, &self.deadline);
 
         let spec = &mut app.spec.template.spec;
-        (spec.image, spec.snapshot_ref, spec.image_ref) = (None, None, Some(image_ref));
+        spec.image = None;
+        spec.snapshot_ref = None;
+        spec.image_ref = Some(image_ref);
         if !self.command.is_empty() || project.file.start.is_some() || project.is_first_dockerfile {
-            (spec.command, spec.args) = (self.command.iter().map(|word| literal(word)).collect(), Vec::new());
+            spec.command = self.command.iter().map(|word| literal(word)).collect();
+            spec.args = Vec::new();
         }
         set(&mut spec.isolation, &self.isolation);
         set(&mut spec.resources.cpu, &self.cpu);

@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, future};
 use hearth_client::logs::Selection;
 use hearth_client::watch::{Change, changes};
 use hearth_types::app::HOPELESS_RESTARTS;
-use hearth_types::{App, Machine, labels};
+use hearth_types::{App, Machine, Reason, labels};
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
@@ -16,7 +16,7 @@ use crate::objects::Cluster;
 use crate::output::{self, Coded, remark};
 
 const SHOWN_LINES: u64 = 20;
-const UNEVENTFUL: [&str; 4] = ["Pending", "Starting", "Updating", "ScalingDown"];
+const UNEVENTFUL: [Reason; 4] = [Reason::Pending, Reason::Starting, Reason::Updating, Reason::ScalingDown];
 
 pub async fn until_serving(cluster: &Cluster, asked: &App) -> Result<App> {
     let spinner = output::spinner("The controllers have not looked at the App yet");
@@ -30,7 +30,7 @@ pub async fn until_serving(cluster: &Cluster, asked: &App) -> Result<App> {
     let rollout = completion::until_complete(
         cluster,
         &app,
-        output::waiting(&spinner, "Starting", |reason| !UNEVENTFUL.contains(&reason)),
+        output::waiting(&spinner, "Starting", |reason| !UNEVENTFUL.contains(reason)),
     );
     // One with a Volume gives up by itself, and goes back to its last good version.
     let goes_back =
@@ -93,8 +93,8 @@ async fn show_log(cluster: &Cluster, selector: &str) -> Result<()> {
         return Ok(());
     };
     let previous = has_restarted(machine);
-    let (name, selection) =
-        (machine.name_any(), Selection { tail_lines: Some(SHOWN_LINES), previous, ..Default::default() });
+    let name = machine.name_any();
+    let selection = Selection { tail_lines: Some(SHOWN_LINES), previous, ..Default::default() };
     let lines: Vec<_> = cluster.hearth.log_lines(&cluster.namespace, &name, selection).try_collect().await?;
     if !lines.is_empty() {
         remark(format_args!("The last lines of {name}:"));

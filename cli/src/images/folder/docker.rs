@@ -7,7 +7,14 @@ use anyhow::{Context, Result};
 use regex::{Regex, RegexSet};
 
 use super::rules;
-use super::walk::Reader;
+
+/// Whose view of the folder is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    Hearth,
+    /// A Dockerfile's builder, which heeds only Docker's rules.
+    Builder,
+}
 
 /// The first of these that a folder has is read.
 const NAMES: [&str; 3] = ["Dockerfile.dockerignore", ".containerignore", ".dockerignore"];

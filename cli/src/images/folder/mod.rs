@@ -25,11 +25,12 @@ use hearth_types::image::BuildFile;
 use hearth_types::limits;
 use indicatif::HumanBytes;
 
+use self::docker::Reader;
 use self::link::Link;
 use self::notes::{Note, Notes};
 pub use self::notes::{listed, note};
 use self::suspect::Suspect;
-use self::walk::{Reader, Walk};
+use self::walk::Walk;
 use crate::output::Coded;
 
 pub const IGNORE_FILE: &str = ".hearthignore";

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use hearth_sandbox::limits::ARCHIVE_MEMBERS;
 use ignore::Match;
 
-use super::docker::{DockerRules, Verdict};
+use super::docker::{DockerRules, Reader, Verdict};
 use super::git::{self, Index};
 use super::notes::{Note, Notes};
 use super::rules::Stack;
@@ -19,14 +19,6 @@ use super::{IGNORE_FILE, Member};
 use crate::output::Coded;
 
 const GIT_FILE: &str = ".gitignore";
-
-/// Whose view of the folder is wanted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
-    Hearth,
-    /// A Dockerfile's builder, which heeds only Docker's rules.
-    Builder,
-}
 
 /// What holds for the entries of one folder.
 #[derive(Clone, Default)]

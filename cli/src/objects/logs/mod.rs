@@ -267,7 +267,8 @@ impl Reading<'_> {
 
     /// In the order of time. One replica that has no log must not hide the others'.
     async fn merge(&mut self, sources: Vec<Source>) -> Result<()> {
-        let (count, mut failures) = (sources.len(), 0);
+        let count = sources.len();
+        let mut failures = 0;
         let mut heads = futures::future::join_all(sources.into_iter().map(StreamExt::into_future)).await;
         let time = |head: &Option<(String, hearth_client::Result<Part>)>| {
             head.as_ref().map(|(_, line)| line.as_ref().ok().map(|line| line.time))
@@ -313,7 +314,8 @@ impl Reading<'_> {
         });
         let mut deleted =
             std::pin::pin!(cluster.hearth.until(app, |found| found.is_none().then_some(Ok(()))));
-        let (mut sources, mut is_there) = (SelectAll::from_iter(sources), true);
+        let mut sources = SelectAll::from_iter(sources);
+        let mut is_there = true;
         while is_there || !sources.is_empty() {
             let _waiting = sources
                 .is_empty()

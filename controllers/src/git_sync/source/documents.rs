@@ -6,14 +6,13 @@ use std::path::Path;
 use hearth_manifests::Origin;
 use hearth_types::git_sync::Failure;
 use hearth_types::manifest::{self, ManifestError};
-use hearth_types::{limits, text};
+use hearth_types::{Reason, limits, text};
 use serde_json::Value;
 
 use super::tree::{Tree, join};
 use super::{Documents, kustomize};
 use crate::git_sync::trouble::{Trouble, failure, tidy};
 
-const UNREADABLE: &str = "InvalidManifest";
 /// The least that a map takes.
 const MAP_BYTES: usize = 640;
 
@@ -25,11 +24,13 @@ pub async fn under(
     lists: kustomize::Lists,
 ) -> Result<Documents, Trouble> {
     let broken = |error: anyhow::Error| {
-        Trouble::stalled(UNREADABLE, format!("cannot read the path {path:?}: {error:#}"))
+        Trouble::stalled(Reason::InvalidManifest, format!("cannot read the path {path:?}: {error:#}"))
     };
     let top = tree.resolve("", path.trim_start_matches('/')).map_err(broken)?;
     let (files, built) = survey(tree, &top);
-    let (mut names, mut targets, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut targets = Vec::new();
+    let mut failures = Vec::new();
     for file in files {
         let origin = Origin { file, line: 1 };
         match tree.resolve("", &origin.file) {
@@ -51,8 +52,8 @@ pub async fn under(
             failures.push(failure(&Origin { file: file.clone(), line: 1 }, why));
         }
     }
-    let (contents, mut found) =
-        (tree.read(&targets).await.map_err(broken)?, Found { failures, ..Default::default() });
+    let contents = tree.read(&targets).await.map_err(broken)?;
+    let mut found = Found { failures, ..Default::default() };
     let parse = move || {
         names
             .iter()
@@ -64,7 +65,7 @@ pub async fn under(
     for (number, folder) in built.iter().enumerate() {
         found.add(kustomize::build(tree, folder, &tree.scratch().join(number.to_string()), lists).await)?;
     }
-    Trouble::check(UNREADABLE, found.failures).map(|()| found.documents)
+    Trouble::check(Reason::InvalidManifest, found.failures).map(|()| found.documents)
 }
 
 /// What has been read so far. Through aliases, small files can stand for any amount.
@@ -112,7 +113,8 @@ fn weight(value: &Value) -> usize {
 
 /// The files to read, and the folders to build.
 fn survey(tree: &Tree, top: &str) -> (Vec<String>, BTreeSet<String>) {
-    let (mut files, mut built) = (Vec::from_iter(tree.is_file(top).then(|| top.to_owned())), BTreeSet::new());
+    let mut files = Vec::from_iter(tree.is_file(top).then(|| top.to_owned()));
+    let mut built = BTreeSet::new();
     // Editors and forges keep files with the same extensions under hidden names.
     for path in tree.under(top).filter(|path| !path[top.len()..].split('/').any(|name| name.starts_with('.')))
     {
@@ -169,7 +171,7 @@ mod tests {
             format!("apiVersion: v1\nkind: Secret\na: &a {}\nb: [{}]", "x".repeat(1000), "*a,".repeat(2000));
         let mut found = Found::default();
         let refusal = (0..1000).find_map(|_| found.add(read("a.yaml", text.as_bytes(), false)).err());
-        assert_eq!((&*refusal.unwrap().outcome.reason, found.failures), ("TooLarge", vec![]));
+        assert_eq!((refusal.unwrap().outcome.reason, found.failures), (Reason::TooLarge, vec![]));
     }
 
     #[test]

@@ -102,7 +102,8 @@ pub async fn build(tree: &Tree, folder: &str, scratch: &Path, lists: Lists) -> R
 
 /// Visits every kustomization that the one in `top` includes.
 async fn gather(tree: &Tree, top: &str) -> Result<Stage, Failure> {
-    let (mut stage, mut folders) = (Stage::default(), vec![top.to_owned()]);
+    let mut stage = Stage::default();
+    let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
         let Some(file) = file_in(tree, &folder).filter(|file| !stage.kustomizations.contains_key(file))
         else {
@@ -207,7 +208,8 @@ fn command() -> Result<Command> {
         .into_iter()
         .find_map(|(name, verb)| Some((find(name)?, verb)))
         .context("the server has neither `kustomize` nor `kubectl`; install one there")?;
-    let (refusal, sockets) = (SeccompAction::Errno(libc::EPERM as u32), [(libc::SYS_socket, Vec::new())]);
+    let refusal = SeccompAction::Errno(libc::EPERM as u32);
+    let sockets = [(libc::SYS_socket, Vec::new())];
     let filter: BpfProgram =
         SeccompFilter::new(sockets.into(), SeccompAction::Allow, refusal, env::consts::ARCH.try_into()?)?
             .try_into()?;

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_manifests::Origin;
-use hearth_types::GitSync;
 use hearth_types::git_sync::Commit;
+use hearth_types::{GitSync, Reason};
 use serde_json::Value;
 
 use self::access::Access;
@@ -47,7 +47,7 @@ pub async fn fetch(
     unmerged: Option<String>,
 ) -> Result<Option<Fetched>, Trouble> {
     let failed = |error: anyhow::Error| {
-        Trouble::stalled("FetchFailed", format!("cannot fetch {}: {error:#}", sync.spec.url))
+        Trouble::stalled(Reason::FetchFailed, format!("cannot fetch {}: {error:#}", sync.spec.url))
     };
     let work = async {
         let git = sync.spec.git();

@@ -50,7 +50,8 @@ pub async fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), mut stderr) = pipes.context("it has no pipes")?;
-    let (mut printed, mut said) = (Vec::new(), Vec::new());
+    let mut printed = Vec::new();
+    let mut said = Vec::new();
     tokio::try_join!(
         async move { stdin.write_all(input).await.or(Ok(())) },
         async {

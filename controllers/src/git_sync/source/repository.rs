@@ -127,7 +127,8 @@ impl Repository {
     }
 
     pub async fn git(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let (mut command, home) = (Command::new("git"), self.folder.path());
+        let mut command = Command::new("git");
+        let home = self.folder.path();
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(home);
         command
             .env("HOME", home)

@@ -28,7 +28,8 @@ pub struct Tree {
 impl Tree {
     pub async fn of(repository: Repository, commit: &str) -> Result<Self> {
         let listing = repository.git(&["ls-tree", "-r", "-z", commit], b"").await?;
-        let (mut tree, mut links) = (Self { repository, nodes: BTreeMap::new() }, Vec::new());
+        let mut tree = Self { repository, nodes: BTreeMap::new() };
+        let mut links = Vec::new();
         for row in listing.split(|byte| *byte == 0).map(String::from_utf8_lossy) {
             let Some((about, path)) = row.split_once('\t') else { continue };
             ensure!(path.len() <= PATH_BYTES, "it has a path of more than {PATH_BYTES} bytes");
@@ -124,7 +125,8 @@ fn resolve(nodes: &BTreeMap<String, Node>, folder: &str, path: &str) -> Result<S
     const OUTSIDE: &str = "it leads out of the repository";
     ensure!(!path.starts_with('/'), OUTSIDE);
     let mut ahead = Vec::from_iter(folder.split('/').chain(path.split('/')).rev());
-    let (mut reached, mut links) = (Vec::new(), 0);
+    let mut reached = Vec::new();
+    let mut links = 0;
     while let Some(name) = ahead.pop() {
         match name {
             "" | "." => continue,

@@ -89,40 +89,41 @@ pub async fn run(shared: Arc<Shared>, sync: Arc<GitSync>) {
         let may_fetch = worker.fetching.is_empty() && worker.is_active();
         let due = next_round.into_iter().chain(worker.next_try).min();
         let is_news = tokio::select! {
-            biased;
-            Ok(()) = syncs.changed() => {
-                let latest = syncs.borrow_and_update().get(&key(&worker.sync)).cloned();
-                latest.is_some_and(|latest| worker.see(latest))
-            }
-            Some(Ok((request, result))) = worker.fetching.join_next() => {
-                worker.take(request, result);
-                earliest = Instant::now();
-                true
-            }
-            Some(Ok(recalled)) = worker.recalling.join_next() => worker.take_recalled(recalled),
-            () = sleep_until(worker.next_fetch), if may_fetch => {
-                worker.start_fetch();
-                false
-            }
-            () = sleep_until(due.unwrap_or(earliest)), if due.is_some() => {
-                let start = Instant::now();
-                worker.round().await;
-                (next_round, earliest) = (None, Instant::now() + start.elapsed().clamp(*PAUSE.start(), *PAUSE.end()));
-                false
-            }
-            Ok((finder, commit)) = commits.recv() => {
-                worker.hear_of(&finder, &commit);
-                false
-            }
-            // The commit may have failed for the want of a kind.
-            Ok(()) = kinds.changed() => {
-                if worker.fetched.as_ref().is_some_and(Result::is_err) {
-                    worker.next_fetch = Instant::now();
-                }
-                false
-            }
-            () = worker.live.change() => true,
-        };
+                    biased;
+                    Ok(()) = syncs.changed() => {
+                        let latest = syncs.borrow_and_update().get(&key(&worker.sync)).cloned();
+                        latest.is_some_and(|latest| worker.see(latest))
+                    }
+                    Some(Ok((request, result))) = worker.fetching.join_next() => {
+                        worker.take(request, result);
+                        earliest = Instant::now();
+                        true
+                    }
+                    Some(Ok(recalled)) = worker.recalling.join_next() => worker.take_recalled(recalled),
+                    () = sleep_until(worker.next_fetch), if may_fetch => {
+                        worker.start_fetch();
+                        false
+                    }
+                    () = sleep_until(due.unwrap_or(earliest)), if due.is_some() => {
+                        let start = Instant::now();
+                        worker.round().await;
+        next_round = None;
+        earliest = Instant::now() + start.elapsed().clamp(*PAUSE.start(), *PAUSE.end());
+                        false
+                    }
+                    Ok((finder, commit)) = commits.recv() => {
+                        worker.hear_of(&finder, &commit);
+                        false
+                    }
+                    // The commit may have failed for the want of a kind.
+                    Ok(()) = kinds.changed() => {
+                        if worker.fetched.as_ref().is_some_and(Result::is_err) {
+                            worker.next_fetch = Instant::now();
+                        }
+                        false
+                    }
+                    () = worker.live.change() => true,
+                };
         next_round = is_news.then_some(earliest).or(next_round);
     }
 }
@@ -163,7 +164,8 @@ impl Worker {
     }
 
     fn start_fetch(&mut self) {
-        let (request, known) = (self.sync.request().cloned(), self.fetched.clone().and_then(Result::ok));
+        let request = self.sync.request().cloned();
+        let known = self.fetched.clone().and_then(Result::ok);
         let held = self.status.inventory.iter().map(|entry| entry.file.clone()).collect();
         let fetch =
             source::fetch(self.shared.clone(), self.sync.clone(), known, held, self.unmerged_commit());
@@ -207,7 +209,8 @@ impl Worker {
 
     fn take(&mut self, request: Option<String>, result: Result<Option<Fetched>, Trouble>) {
         self.may_recall = true;
-        (self.status.handled_request, self.refused) = (request, None);
+        self.status.handled_request = request;
+        self.refused = None;
         let Fetched { listing, commit, documents } = match result {
             Ok(Some(fetched)) => fetched,
             Ok(None) => return,

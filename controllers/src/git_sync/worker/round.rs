@@ -7,7 +7,7 @@ use hearth_client::write;
 use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::labels::SYNC_FINALIZER;
-use hearth_types::{GitSync, GitSyncStatus, Outcome};
+use hearth_types::{GitSync, GitSyncStatus, Outcome, Reason};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
@@ -35,11 +35,12 @@ impl Worker {
         let result = match () {
             () if self.sync.metadata.deletion_timestamp.is_some() => self.wind_up().await.map(|()| None),
             () if self.sync.spec.suspend => {
-                Ok(Some(Outcome::resting("Suspended", "nothing is fetched or repaired").into()))
+                Ok(Some(Outcome::resting(Reason::Suspended, "nothing is fetched or repaired").into()))
             }
             () => self.advance().await,
         };
-        let (has_failed, standing) = (result.is_err() || self.refused.is_some(), result.unwrap_or_else(Some));
+        let has_failed = result.is_err() || self.refused.is_some();
+        let standing = result.unwrap_or_else(Some);
         let reported = match standing {
             Some(standing) => self.report(standing).await,
             None => Ok(()),
@@ -57,7 +58,7 @@ impl Worker {
         let Some(fetched) = self.fetched.clone() else {
             let is_told = Some(self.status.observed_generation) == self.sync.metadata.generation;
             return Ok((!is_told).then(|| {
-                Outcome::reconciling("Fetching", format!("fetching {}", self.sync.spec.url)).into()
+                Outcome::reconciling(Reason::Fetching, format!("fetching {}", self.sync.spec.url)).into()
             }));
         };
         self.live.catch_up();
@@ -66,7 +67,8 @@ impl Worker {
             self.start_recall();
             return Ok(fetched.err().or(blocker));
         };
-        let (is_latest, mut changed) = (fetched.is_ok() && self.candidate.is_none(), Vec::new());
+        let is_latest = fetched.is_ok() && self.candidate.is_none();
+        let mut changed = Vec::new();
         let is_repair = self.status.revision.as_ref() == Some(&current.commit.id);
         let mut result = self.converge(&mut current, &mut changed).await;
         if !changed.is_empty() {
@@ -86,7 +88,7 @@ impl Worker {
                 health
             }
             _ => Outcome::reconciling(
-                "Progressing",
+                Reason::Progressing,
                 format!("{} is applied; waiting for its Apps", current.commit.short_id()),
             ),
         };
@@ -141,7 +143,7 @@ impl Worker {
                 || self.status.applying != self.written.applying
             {
                 self.report(
-                    Outcome::reconciling("Applying", format!("applying {}", current.commit.short_id()))
+                    Outcome::reconciling(Reason::Applying, format!("applying {}", current.commit.short_id()))
                         .into(),
                 )
                 .await?;
@@ -191,9 +193,10 @@ impl Worker {
         }
         let stored = self.api().get(&self.sync.name_any()).await?;
         if (stored.uid(), stored.metadata.generation) != (self.sync.uid(), self.sync.metadata.generation) {
-            return Err(Outcome::reconciling("Retrying", "it has been changed meanwhile").into());
+            return Err(Outcome::reconciling(Reason::Retrying, "it has been changed meanwhile").into());
         }
-        let (account, mut done) = (Account::of(&self.sync, &self.shared.client).await?, Vec::new());
+        let account = Account::of(&self.sync, &self.shared.client).await?;
+        let mut done = Vec::new();
         let result = prune::remove(stale, &self.sync, &account, &mut done).await;
         let settled = HashSet::<&Id>::from_iter(done.iter().map(|(id, _)| id));
         self.status.inventory.retain(|entry| !settled.contains(&Id::of(entry)));
@@ -244,7 +247,8 @@ impl Worker {
 
     async fn report(&mut self, Trouble { outcome, failures }: Trouble) -> kube::Result<()> {
         let generation = self.sync.metadata.generation.unwrap_or_default();
-        (self.status.observed_generation, self.status.failures) = (generation, failures);
+        self.status.observed_generation = generation;
+        self.status.failures = failures;
         self.status.conditions = outcome.conditions(&self.written.conditions, generation, clock::now());
         if self.status == self.written {
             return Ok(());
@@ -256,7 +260,7 @@ impl Worker {
         if outcome.standing == Standing::Stalled
             && Outcome::of(&self.written.conditions).as_ref() != Some(&outcome)
         {
-            self.shared.events.warning(self.sync.object_ref(&()), &outcome.reason, outcome.message);
+            self.shared.events.warning(self.sync.object_ref(&()), outcome.reason.as_str(), outcome.message);
         }
         self.written = self.status.clone();
         Ok(())

@@ -40,7 +40,7 @@ const MAX_OPEN_FILES: u64 = 1 << 20;
 pub struct Job {
     pub hostname: String,
     /// The files through which a process joins its cgroup.
-    pub cgroup_doors: Vec<PathBuf>,
+    pub cgroup_join_files: Vec<PathBuf>,
     /// Each folder of its cgroup, by its name under `/sys/fs/cgroup`. With v2 there is one, whose name is empty.
     pub cgroup_folders: Vec<(String, PathBuf)>,
     /// With no cgroup: where to record which process is PID 1.
@@ -97,7 +97,7 @@ pub fn launch(job: &Path) -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     close_inherited()?;
     let job: Job = serde_json::from_slice(&doing("read its job", fs::read(job))?)?;
-    job.cgroup_doors.iter().try_for_each(|door| doing("join its cgroup", fs::write(door, "0")))?;
+    job.cgroup_join_files.iter().try_for_each(|file| doing("join its cgroup", fs::write(file, "0")))?;
     let users = doing("make its user namespace", job.ids.as_ref().map(IdMap::create_namespace).transpose())?;
     enter_namespaces(&job)?;
     rustix::process::umask(Mode::from_raw_mode(0o022));

@@ -193,7 +193,8 @@ async fn main_segment(
     State(daemon): Shared,
     query: Result<Query<SegmentQuery>, QueryRejection>,
 ) -> Answer<Vec<u8>> {
-    let (Query(after), mut grew) = (query?, daemon.log_grew.subscribe());
+    let Query(after) = query?;
+    let mut grew = daemon.log_grew.subscribe();
     let next = || log::mirror::next_piece(Path::new(STATE_PATH), after).map_err(unreadable);
     let piece = next()?;
     if piece.is_empty()

@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Gid, Uid, setsid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
-use super::user::User;
+use super::user::{Unknown, User};
 use crate::protocol::{Bootstrap, Cause, Exit};
 
 /// Who a process runs as, where, and with which variables.
@@ -21,7 +21,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(bootstrap: &Bootstrap, user: &str) -> Result<Self, String> {
+    pub fn new(bootstrap: &Bootstrap, user: &str) -> Result<Self, Unknown> {
         Ok(Self {
             user: User::find(user)?,
             env: bootstrap.env.clone(),
@@ -43,7 +43,8 @@ impl Context {
         command.env_clear().env("HOME", &self.user.home).envs(&self.env);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
 
-        let (uid, gid) = (Uid::from_raw(self.user.uid), Gid::from_raw(self.user.gid));
+        let uid = Uid::from_raw(self.user.uid);
+        let gid = Gid::from_raw(self.user.gid);
         let groups: Vec<Gid> = self.user.groups.iter().copied().map(Gid::from_raw).collect();
         let enter = move || {
             setsid()?;

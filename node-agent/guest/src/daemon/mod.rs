@@ -5,10 +5,10 @@
 mod api;
 mod children;
 mod descriptor;
-mod door;
 mod exec;
 mod files;
 mod launch;
+mod listener;
 mod probe;
 mod refusal;
 mod relay;
@@ -34,9 +34,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use self::children::Children;
-use self::door::Door;
 use self::exec::Execs;
 use self::launch::Context;
+use self::listener::Listener;
 use self::refusal::{Answer, Refused};
 use crate::protocol::{Bootstrap, MainState, MainStatus};
 
@@ -51,6 +51,7 @@ struct Daemon {
     children: Children,
     execs: Execs,
     traffic: traffic::Traffic,
+    relays: Arc<relay::Relays>,
     main: watch::Sender<MainStatus>,
     log: parking_lot::Mutex<Option<crate::log::Writer>>,
     log_grew: watch::Sender<()>,
@@ -84,15 +85,18 @@ impl Daemon {
         if let Some(group) = group {
             who = format!("{}:{group}", who.split(':').next().unwrap_or_default());
         }
-        Context::new(&bootstrap, &who).map_err(|detail| {
-            let error = if detail.contains("no group") { "unknown_group" } else { "unknown_user" };
-            Refused::new(StatusCode::BAD_REQUEST, error, detail)
+        Context::new(&bootstrap, &who).map_err(|unknown| {
+            let error = match unknown {
+                user::Unknown::User(_) => "unknown_user",
+                user::Unknown::Group(_) => "unknown_group",
+            };
+            Refused::new(StatusCode::BAD_REQUEST, error, unknown.to_string())
         })
     }
 
-    /// How long it has had no foreground exec and, in an App, no traffic. `None` while it is busy.
+    /// How long it has had no foreground exec, no relay and, in an App, no traffic. `None` while it is busy.
     fn idle_for(&self) -> Option<Duration> {
-        let execs = self.execs.idle_for()?;
+        let execs = self.execs.idle_for()?.min(self.relays.idle_for()?);
         let Some(port) = self.bootstrap().ok().and_then(|bootstrap| bootstrap.main.served_port) else {
             return Some(execs);
         };
@@ -144,7 +148,8 @@ fn serve(listener: Option<UnixListener>) -> io::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().on_thread_start(crate::state::give_up_access).build()?.block_on(async {
         let daemon = Arc::new(Daemon::default());
-        let (exits, mut termination) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        let exits = signal(SignalKind::child())?;
+        let mut termination = signal(SignalKind::terminate())?;
         // SAFETY: the handler only stores to an atomic.
         unsafe { signal_hook_registry::register(libc::SIGTERM, || IS_TERMINATED.store(true, SeqCst)) }?;
         let stopper = daemon.clone();
@@ -152,7 +157,7 @@ fn serve(listener: Option<UnixListener>) -> io::Result<()> {
             termination.recv().await;
             stopper.stop().await;
         };
-        let server = axum::serve(Door::open(listener)?, api::router(daemon.clone()));
+        let server = axum::serve(Listener::open(listener)?, api::router(daemon.clone()));
         tokio::select! {
             result = server.with_graceful_shutdown(stopped) => result,
             () = daemon.children.reap(exits) => Ok(()),

@@ -36,9 +36,12 @@ impl Prober<'_> {
     /// Reports each verdict of a readiness probe, without end.
     pub async fn watch_readiness(&self, probe: &Probe, report: impl Fn(MainState)) {
         sleep(Duration::from_millis(probe.initial_delay_ms)).await;
-        let (started, period) = (Instant::now(), Duration::from_millis(probe.period_ms));
+        let started = Instant::now();
+        let period = Duration::from_millis(probe.period_ms);
         let shortest = if matches!(probe.check, Check::Exec { .. }) { FIRST_EXEC_PAUSE } else { FIRST_PAUSE };
-        let (mut passes, mut failures, mut was_ready) = (0u32, 0u32, false);
+        let mut passes = 0u32;
+        let mut failures = 0u32;
+        let mut was_ready = false;
         loop {
             let verdict = self.check(probe).await;
             (passes, failures) =

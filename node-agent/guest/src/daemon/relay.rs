@@ -2,7 +2,8 @@
 //! it, the response's is what comes back, and the end of either is the end of that direction.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
@@ -10,6 +11,7 @@ use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use http::{StatusCode, header};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -25,12 +27,46 @@ pub struct Target {
     port: u16,
 }
 
+/// The connections that are passed on. The host's agent may know nothing of them.
+#[derive(Default)]
+pub struct Relays(Mutex<Activity>);
+
+#[derive(Default)]
+struct Activity {
+    open: usize,
+    last_closed: Option<Instant>,
+}
+
+struct Open(Arc<Relays>);
+
+impl Relays {
+    /// `None` while one is open.
+    pub fn idle_for(&self) -> Option<Duration> {
+        let activity = self.0.lock();
+        (activity.open == 0).then(|| activity.last_closed.map_or(Duration::MAX, |time| time.elapsed()))
+    }
+
+    fn open(self: Arc<Self>) -> Open {
+        self.0.lock().open += 1;
+        Open(self)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let mut activity = self.0.0.lock();
+        activity.open -= 1;
+        activity.last_closed = Some(Instant::now());
+    }
+}
+
 pub async fn open(
     State(daemon): Shared,
     target: Result<Query<Target>, QueryRejection>,
     body: Body,
 ) -> Answer<Response> {
     let port = target?.port;
+    let open = daemon.relays.clone().open();
     // Development servers listen on either kind of localhost, and some only on the machine's own address.
     let addresses =
         [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into(), daemon.bootstrap()?.address.into()];
@@ -57,9 +93,9 @@ pub async fn open(
             && writer.write_all(&chunk).await.is_ok()
         {}
     });
-    let chunks = stream::try_unfold(reader, |mut reader| async {
+    let chunks = stream::try_unfold((reader, open), |(mut reader, open)| async {
         let mut chunk = Vec::with_capacity(READ_BYTES);
-        std::io::Result::Ok((reader.read_buf(&mut chunk).await? > 0).then_some((chunk, reader)))
+        std::io::Result::Ok((reader.read_buf(&mut chunk).await? > 0).then_some((chunk, (reader, open))))
     });
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(chunks)).into_response())
 }

@@ -30,7 +30,8 @@ const SANDBOX_DRAIN: Duration = Duration::from_millis(100);
 
 pub async fn run(daemon: Arc<Daemon>) {
     let Ok(bootstrap) = daemon.bootstrap() else { return };
-    let (spec, mut stopping) = (&bootstrap.main, daemon.is_stopping.subscribe());
+    let spec = &bootstrap.main;
+    let mut stopping = daemon.is_stopping.subscribe();
     let mut supervisor = Supervisor { daemon: &daemon, first: bootstrap.clone(), probation: Duration::ZERO };
     daemon.main.send_modify(|main| main.restarts = spec.restarts);
     if !spec.is_sandbox && spec.restart != Restart::Always {
@@ -79,7 +80,8 @@ impl Supervisor<'_> {
 
     /// Runs the command until its policy has it end, or the machine is told to stop.
     async fn run_by_policy(&mut self) -> Exit {
-        let (mut stopping, mut quick_ends) = (self.daemon.is_stopping.subscribe(), 0);
+        let mut stopping = self.daemon.is_stopping.subscribe();
+        let mut quick_ends = 0;
         loop {
             let started = Instant::now();
             let exit = self.run_once().await.unwrap_or_else(|not_started| not_started);
@@ -87,7 +89,8 @@ impl Supervisor<'_> {
                 return exit;
             }
             publish(self.daemon, |main| {
-                (main.state, main.last_exit) = (MainState::BackingOff, Some(exit.clone()))
+                main.state = MainState::BackingOff;
+                main.last_exit = Some(exit.clone());
             });
             let lasted = started.elapsed();
             quick_ends = if lasted < STABLE_RUN { quick_ends + 1 } else { 0 };
@@ -103,7 +106,8 @@ impl Supervisor<'_> {
 
     fn prepare(&self) -> Result<Context, Exit> {
         let bootstrap = self.bootstrap();
-        let context = Context::new(&bootstrap, &bootstrap.main.user).map_err(cannot_start)?;
+        let context = Context::new(&bootstrap, &bootstrap.main.user)
+            .map_err(|unknown| cannot_start(unknown.to_string()))?;
         let prepare = || {
             state::give_up_access();
             setup::prepare(&bootstrap, &context.user)
@@ -164,8 +168,8 @@ impl Supervisor<'_> {
 
     /// Probes the command until it ends, or has to be stopped and its grace period is over.
     async fn attend(&self, child: &Child, context: &Context) -> Cause {
-        let (mut stopping, mut forks) =
-            (self.daemon.is_stopping.subscribe(), self.daemon.bootstrap.subscribe());
+        let mut stopping = self.daemon.is_stopping.subscribe();
+        let mut forks = self.daemon.bootstrap.subscribe();
         let cause = loop {
             tokio::select! {
                 // A shutdown may signal every process at once, and then the command has not come to its own end.

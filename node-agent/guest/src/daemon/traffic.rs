@@ -81,8 +81,8 @@ pub struct Traffic(Mutex<Option<(String, Instant)>>);
 impl Traffic {
     /// `None` while a gateway is connected. Packets count from when they are noticed, so this errs on the short side.
     pub fn idle_for(&self, port: u16) -> Option<Duration> {
-        let (packets, mut last) =
-            (fs::read_to_string("/sys/class/net/eth0/statistics/rx_packets").ok()?, self.0.lock());
+        let packets = fs::read_to_string("/sys/class/net/eth0/statistics/rx_packets").ok()?;
+        let mut last = self.0.lock();
         last.take_if(|(seen, _)| *seen != packets);
         let (_, since) = last.get_or_insert_with(|| (packets, Instant::now()));
         (!has_connections(port)).then(|| since.elapsed())

@@ -1,5 +1,6 @@
 //! Finds a user in the image's own `/etc/passwd` and `/etc/group`. A static program cannot ask the C library.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 
@@ -13,8 +14,24 @@ pub struct User {
     pub home: String,
 }
 
+/// The image does not have it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unknown {
+    User(String),
+    Group(String),
+}
+
+impl fmt::Display for Unknown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "the image has no user {name:?}"),
+            Self::Group(name) => write!(f, "the image has no group {name:?}"),
+        }
+    }
+}
+
 impl User {
-    pub fn find(wanted: &str) -> Result<Self, String> {
+    pub fn find(wanted: &str) -> Result<Self, Unknown> {
         let read = |path: &str| {
             let mut bytes = Vec::new();
             // An image may have neither file, and numbers work without them.
@@ -24,7 +41,7 @@ impl User {
         Self::resolve(wanted, &read("/etc/passwd"), &read("/etc/group"))
     }
 
-    fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<Self, String> {
+    fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<Self, Unknown> {
         let (user, wanted_group) = wanted.split_once(':').unwrap_or((wanted, ""));
         let user = if user.is_empty() { "0" } else { user };
         // The kernel reads the highest ID as "leave it as it is", which would leave the command as root.
@@ -32,7 +49,7 @@ impl User {
         let account =
             rows(passwd, 6).find(|row| if id(user).is_some() { row[2] == user } else { row[0] == user });
         let uid = id(account.as_ref().map_or(user, |row| row[2])).or((user == "root").then_some(0));
-        let uid = uid.ok_or_else(|| format!("the image has no user {user:?}"))?;
+        let uid = uid.ok_or_else(|| Unknown::User(user.into()))?;
 
         let (gid, mut groups) = if wanted_group.is_empty() {
             let is_member = |row: &Vec<&str>| {
@@ -42,7 +59,7 @@ impl User {
             (gid, rows(group, 4).filter(is_member).filter_map(|row| id(row[2])).collect())
         } else {
             let gid = id(wanted_group).or_else(|| id(rows(group, 4).find(|row| row[0] == wanted_group)?[2]));
-            (gid.ok_or_else(|| format!("the image has no group {wanted_group:?}"))?, Vec::new())
+            (gid.ok_or_else(|| Unknown::Group(wanted_group.into()))?, Vec::new())
         };
         groups.retain(|other| *other != gid);
         groups.insert(0, gid);
@@ -62,6 +79,7 @@ mod tests {
         let passwd = "# users\nroot:x:0:0:root:/root:/bin/sh\r\nweb:x:33:34::/srv:/bin/false\nodd:x:4294967295:0::/:\n";
         User::resolve(wanted, passwd, "web:x:34:\nssl:x:101:db,web\n")
             .map(|user| (user.uid, user.groups, user.home))
+            .map_err(|unknown| unknown.to_string())
     }
 
     #[test]

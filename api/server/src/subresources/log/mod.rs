@@ -175,7 +175,8 @@ pub async fn keep(api: &Api, call: &Call, query: &Query, payload: Payload) -> Re
 /// An App's subresource `logs`: which of its Machines have a log in the blob store. The App may be gone too.
 pub async fn of_replicas(api: &Api, call: &Call) -> Result<Response> {
     api.cache.catch_up().await?;
-    let (space, mut kept) = (Space::of(&api.cache.read(), &call.namespace)?, Vec::new());
+    let space = Space::of(&api.cache.read(), &call.namespace)?;
+    let mut kept = Vec::new();
     for machine in api.blobs.logged_machines(&space).await? {
         let Some(template) = app::template_of_replica(&call.name, &machine) else { continue };
         for (uid, written) in api.blobs.logs_of(&space, &machine).await? {

@@ -73,7 +73,8 @@ pub async fn ack(
     Path(id): Id,
     query: Result<Query<AckQuery>, QueryRejection>,
 ) -> Answer<Response> {
-    let (exec, wants_output) = (daemon.execs.get(&id)?, query?.output != Some(false));
+    let exec = daemon.execs.get(&id)?;
+    let wants_output = query?.output != Some(false);
     let conflict = |error, detail| Refused::new(StatusCode::CONFLICT, error, detail);
     let finished =
         Finished::of(&exec).ok_or_else(|| conflict("still_running", "the command is still running"))?;
@@ -91,14 +92,16 @@ pub async fn kill(State(daemon): Shared, Path(id): Id) -> Answer<Json<Killed>> {
 }
 
 pub async fn send_signal(State(daemon): Shared, Path(id): Id, body: Payload) -> Answer<Json<Killed>> {
-    let (exec, exec::Signal { signal: name }) = (daemon.execs.get(&id)?, json_body(body)?);
+    let exec = daemon.execs.get(&id)?;
+    let exec::Signal { signal: name } = json_body(body)?;
     let signal = signal::parse(&name)
         .ok_or_else(|| Refused::malformed(format_args!("there is no signal {name:?}")))?;
     Ok(Json(Killed { exec_id: id, killed: exec.ending.get().is_none() && exec.child.signal_group(signal) }))
 }
 
 pub async fn resize(State(daemon): Shared, Path(id): Id, body: Payload) -> Answer<StatusCode> {
-    let (exec, size) = (daemon.execs.get(&id)?, json_body(body)?);
+    let exec = daemon.execs.get(&id)?;
+    let size = json_body(body)?;
     if !exec.input.as_ref().is_some_and(|input| input.resize(size)) {
         return Err(Refused::new(
             StatusCode::CONFLICT,
@@ -143,7 +146,8 @@ pub async fn stream(
     Path(id): Id,
     query: Result<Query<StreamQuery>, QueryRejection>,
 ) -> Answer<Response> {
-    let (exec, offset) = (daemon.execs.get(&id)?, query?.offset.unwrap_or(0));
+    let exec = daemon.execs.get(&id)?;
+    let offset = query?.offset.unwrap_or(0);
     let mut replay = exec.replay.lock();
     if offset > replay.end() {
         return Err(Refused::malformed(format_args!(
@@ -210,8 +214,9 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let (exec, id, pause) =
-            (self.exec.clone(), self.id, if self.is_done { Duration::ZERO } else { COMEBACK });
+        let exec = self.exec.clone();
+        let id = self.id;
+        let pause = if self.is_done { Duration::ZERO } else { COMEBACK };
         exec.replay.lock().depart(id);
         tokio::spawn(async move {
             tokio::time::sleep(pause).await;

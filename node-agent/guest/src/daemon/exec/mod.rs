@@ -52,7 +52,8 @@ impl Exec {
     }
 
     fn summary(&self) -> Summary {
-        let (offset, stdin_offset) = (self.replay.lock().end(), self.input.as_ref().map(Input::offset));
+        let stdin_offset = self.input.as_ref().map(Input::offset);
+        let offset = self.replay.lock().end();
         Summary { phase: self.phase(), offset, stdin_offset, ..self.facts.clone() }
     }
 }

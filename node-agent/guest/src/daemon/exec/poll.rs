@@ -28,7 +28,8 @@ impl Finished {
 
     pub fn into_body(self, phase: Phase) -> Body {
         let mut fields = json!(self.ending);
-        (fields["exec_id"], fields["phase"]) = (self.id.into(), json!(phase));
+        fields["exec_id"] = self.id.into();
+        fields["phase"] = json!(phase);
         Body::from_stream(pipe::produce(move |out| {
             out.write_all(fields.to_string().trim_end_matches('}').as_bytes())?;
             for (name, head) in ["stdout", "stderr"].iter().zip(self.heads) {
@@ -64,7 +65,8 @@ mod tests {
     #[test]
     fn a_character_that_spans_two_chunks_stays_whole() {
         let bytes = ["\"\n".as_bytes(), "€".repeat(50_000).as_bytes(), b"\xff"].concat();
-        let (file, mut out) = (tempfile::tempfile().unwrap(), b"\"".to_vec());
+        let file = tempfile::tempfile().unwrap();
+        let mut out = b"\"".to_vec();
         file.write_all_at(&bytes, 0).unwrap();
         write_escaped(&file, bytes.len() as u64, &mut out).unwrap();
         out.push(b'"');

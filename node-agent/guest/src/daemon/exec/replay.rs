@@ -113,7 +113,8 @@ impl Replay {
     }
 
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) {
-        let (offset, head) = (self.end, &mut self.heads[stream as usize]);
+        let offset = self.end;
+        let head = &mut self.heads[stream as usize];
         self.end += bytes.len() as u64;
         head.append(bytes, self.make_file);
         if self.spill.is_none() {
@@ -203,7 +204,9 @@ impl Replay {
 
     fn free_if_unread(&mut self) {
         if self.is_released && self.cursors.is_empty() {
-            (self.disk, self.spill, self.floor) = (Ring::new(self.make_file, 0, 1), None, self.end);
+            self.disk = Ring::new(self.make_file, 0, 1);
+            self.spill = None;
+            self.floor = self.end;
         }
     }
 }
@@ -240,7 +243,8 @@ mod tests {
     }
 
     fn write(replay: &mut Replay, most: usize) {
-        let (start, stream) = (replay.end(), expected(replay.end()).0);
+        let start = replay.end();
+        let stream = expected(replay.end()).0;
         let run =
             (start..).map(expected).take_while(|(other, _)| *other == stream).take(most.min(replay.room()));
         replay.append(stream, &run.map(|(_, byte)| byte).collect::<Vec<u8>>());
@@ -293,7 +297,8 @@ mod tests {
     #[test]
     fn only_the_reader_that_holds_up_the_writer_is_evicted() {
         let mut replay = Replay::new(8, in_memory);
-        let (stalled, lively) = (replay.attach(0), replay.attach(0));
+        let stalled = replay.attach(0);
+        let lively = replay.attach(0);
         write(&mut replay, 4);
         replay.take(lively);
         assert_eq!(replay.room(), 0);

@@ -42,7 +42,8 @@ impl Ring {
     /// Between one and `most` bytes from `offset`, all of one stream. They must have been written, and still be there.
     pub fn read(&self, offset: u64, most: usize) -> io::Result<(Stream, Vec<u8>)> {
         let (place, room) = self.locate(offset);
-        let (mut length, mut stream) = (most.min(room), Stream::Stdout);
+        let mut length = most.min(room);
+        let mut stream = Stream::Stdout;
         if let Some(file) = &self.marks {
             let mut marks = vec![0; length];
             file.read_at(&mut marks, place)?;

@@ -138,7 +138,8 @@ fn on_disk() -> io::Result<File> {
 type Ends = (Option<Input>, Vec<(Stream, Descriptor)>);
 
 fn on_pipes(command: &mut Command, context: &Context, has_input: bool) -> io::Result<Ends> {
-    let ((stdout, theirs), (stderr, their_errors)) = (context.pipe()?, context.pipe()?);
+    let (stdout, theirs) = context.pipe()?;
+    let (stderr, their_errors) = context.pipe()?;
     command.stdout(theirs).stderr(their_errors);
     let mut input = None;
     if has_input {

@@ -54,7 +54,7 @@ async fn on_path<T: Send + 'static>(
 
 pub fn disk() -> Option<Disk> {
     let root = rustix::fs::statvfs("/").ok().filter(|root| root.f_blocks > 0)?;
-    let (available_bytes, reserve_bytes) =
-        (root.f_bavail * root.f_frsize, DISK_RESERVE_BYTES.min(root.f_blocks * root.f_frsize / 8));
+    let available_bytes = root.f_bavail * root.f_frsize;
+    let reserve_bytes = DISK_RESERVE_BYTES.min(root.f_blocks * root.f_frsize / 8);
     Some(Disk { available_bytes, reserve_bytes, under_pressure: available_bytes < reserve_bytes })
 }

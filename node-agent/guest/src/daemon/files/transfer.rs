@@ -26,7 +26,8 @@ fn not_a_file() -> io::Error {
 
 pub async fn get_file(State(daemon): Shared, asked: Asked) -> Answer<Response> {
     let (path, Parameters { start_line, end_line, .. }) = read_request(&daemon, asked).await?;
-    let (first, last) = (start_line.unwrap_or(1), end_line.unwrap_or(u64::MAX));
+    let first = start_line.unwrap_or(1);
+    let last = end_line.unwrap_or(u64::MAX);
     if first == 0 || last < first {
         return Err(Refused::malformed("lines count from 1, and end_line must not come before start_line"));
     }
@@ -43,7 +44,8 @@ pub async fn get_file(State(daemon): Shared, asked: Asked) -> Answer<Response> {
 }
 
 fn copy_lines(from: impl Read, first: u64, last: u64, out: &mut dyn Write) -> io::Result<()> {
-    let (mut from, mut line) = (BufReader::new(from), 1);
+    let mut from = BufReader::new(from);
+    let mut line = 1;
     while line <= last {
         let Some(piece) = from.fill_buf()?.split_inclusive(|byte| *byte == b'\n').next() else { break };
         if line >= first {
@@ -66,7 +68,9 @@ pub async fn put_file(State(daemon): Shared, asked: Asked, body: Body) -> Answer
         .mode
         .as_deref()
         .map(|text| octal(text).ok_or_else(|| Refused::malformed("mode must be octal, such as 0644")));
-    let (mode, policy, size) = (mode.transpose()?, policy(&daemon, &parameters)?, body.size_hint().exact());
+    let mode = mode.transpose()?;
+    let policy = policy(&daemon, &parameters)?;
+    let size = body.size_hint().exact();
     let target = path.clone();
     upload(&path, body, move |from| {
         // Through a link, as a shell would write.
@@ -108,7 +112,9 @@ pub async fn put_tar(State(daemon): Shared, asked: Asked, body: Body) -> Answer<
         Some("keep") => Links::Keep,
         Some(_) => return Err(Refused::malformed("links must be keep or refuse")),
     };
-    let (policy, size, root) = (policy(&daemon, &parameters)?, body.size_hint().lower(), path.clone());
+    let policy = policy(&daemon, &parameters)?;
+    let size = body.size_hint().lower();
+    let root = path.clone();
     upload(&path, body, move |from| {
         archive::ensure_room(ensure_folder(&root, policy)?, size, policy.reserve_bytes)?;
         archive::extract(from, &root, links, policy)

@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::super::descriptor::Descriptor;
-use super::super::door::Connection;
+use super::super::listener::Connection;
 use crate::failure::doing;
 use crate::mux;
 use crate::protocol::VSOCK_PORT;
@@ -71,7 +71,8 @@ fn listen_on_vsock() -> io::Result<OwnedFd> {
 /// The workload can connect too, where the kernel has vsock loopback.
 fn accept_from_host(listener: &impl std::os::fd::AsFd) -> io::Result<UnixStream> {
     let mut peer = vsock_address(0, 0);
-    let (mut length, flags) = (size_of_val(&peer) as u32, libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
+    let mut length = size_of_val(&peer) as u32;
+    let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: the pointer and the length are those of `peer`, and a new descriptor has no other owner.
     let socket = unsafe {
         match libc::accept4(listener.as_fd().as_raw_fd(), (&raw mut peer).cast(), &mut length, flags) {

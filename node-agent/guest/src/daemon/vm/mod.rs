@@ -64,7 +64,8 @@ pub async fn freeze(State(daemon): Shared) -> Answer<StatusCode> {
 /// The workload goes on only when its clock, entropy and identity are right. Safe to repeat.
 pub async fn renew(State(daemon): Shared, body: Result<Json<Renewal>, JsonRejection>) -> Answer<StatusCode> {
     daemon.bootstrap()?.vm.as_ref().ok_or_else(not_a_vm)?;
-    let (Renewal { moment, identity }, was_frozen) = (body?.0, daemon.is_frozen.send_replace(false));
+    let Renewal { moment, identity } = body?.0;
+    let was_frozen = daemon.is_frozen.send_replace(false);
     let mut steps = vec![moment::catch_up(&moment, was_frozen)];
     if let Some(identity) = identity {
         steps.extend(identity.vm.as_ref().map(|vm| take_name_and_address(&identity, vm)));

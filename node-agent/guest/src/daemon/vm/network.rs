@@ -37,8 +37,10 @@ pub fn configure(address: Ipv4Addr, gateway: Ipv4Addr) -> io::Result<()> {
 fn add_route(socket: &OwnedFd, to: Ipv4Addr, by: Ipv4Addr, kind: libc::c_ushort) -> io::Result<()> {
     // SAFETY: it is a C structure, for which all zeros are a valid value.
     let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
-    (route.rt_dst, route.rt_gateway) = (socket_address(to), socket_address(by));
-    (route.rt_flags, route.rt_dev) = (libc::RTF_UP | kind, LINK.as_ptr().cast_mut());
+    route.rt_dst = socket_address(to);
+    route.rt_gateway = socket_address(by);
+    route.rt_flags = libc::RTF_UP | kind;
+    route.rt_dev = LINK.as_ptr().cast_mut();
     ask(socket, libc::SIOCADDRT, &route)
 }
 

@@ -32,8 +32,8 @@ pub fn find_disks() -> Vec<PathBuf> {
 fn open_volume(disk: &Path) -> io::Result<OwnedFd> {
     const EXT4_IOC_RESIZE_FS: libc::Ioctl = 0x4008_6610;
     const BLOCK_BYTES: u64 = 4096;
-    let (root, blocks) =
-        (format!("/volumes{}", disk.display()), File::open(disk)?.seek(SeekFrom::End(0))? / BLOCK_BYTES);
+    let root = format!("/volumes{}", disk.display());
+    let blocks = File::open(disk)?.seek(SeekFrom::End(0))? / BLOCK_BYTES;
     mount_from(disk, "ext4", &root, MountFlags::NOSUID | MountFlags::NODEV, c"noinit_itable")?;
     // The Volume may have grown. If the filesystem cannot, it serves as it is.
     // SAFETY: this request reads one u64, from a pointer that is valid throughout.

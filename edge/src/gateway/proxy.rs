@@ -1,0 +1,213 @@
+//! Passes one request to a Machine, and its answer back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hearth_client::Client;
+use http::header::{self, HeaderValue};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+use hyper::body::{Body as _, Incoming};
+use hyper::upgrade::OnUpgrade;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::TaskTracker;
+
+use super::answers::{abandoned, hand_back, page};
+use super::backend::{Backend, Lease};
+use super::body::Body;
+use super::headers::{self, Peer};
+use super::preview;
+use super::replicas::SLOW_WAKE;
+use super::routes::{Route, Routes};
+use crate::relay::Relay;
+
+/// On how many Machines one request may fail.
+const ATTEMPTS: usize = 3;
+/// How long a request is held for a Machine to resume.
+const HOLD: Duration = Duration::from_secs(30);
+/// A Machine that does not answer may have just been suspended or replaced, and word of that takes a moment.
+const WORD: Duration = Duration::from_secs(2);
+
+pub struct Proxy {
+    pub routes: Arc<RwLock<Routes>>,
+    /// Told whenever a Machine has changed.
+    pub changes: watch::Sender<()>,
+    pub cluster: Client,
+    pub relay: Relay,
+    /// The connections, and what they have been upgraded to.
+    pub open: TaskTracker,
+    pub clients: hearth_listener::Connections,
+}
+
+/// Why an attempt gave no answer.
+enum Miss {
+    /// The Machine never saw the request, so it may go to another, whatever it is.
+    Unsent(Option<Incoming>),
+    /// The Machine may have acted on it.
+    Broken {
+        was_reused: bool,
+    },
+    Late,
+    /// The client has stopped in the middle of its body.
+    Abandoned,
+}
+
+impl Proxy {
+    pub async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+        let (mut head, body) = request.into_parts();
+        let Some(authority) = headers::authority(&head) else {
+            return page(StatusCode::BAD_REQUEST, "The request has no valid Host header.");
+        };
+        if head.method == http::Method::CONNECT {
+            return page(StatusCode::METHOD_NOT_ALLOWED, "The gateway makes no tunnels.");
+        }
+        let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
+        headers::prepare(&mut head, &authority, peer);
+        let route = self.routes.read().app(&host).cloned();
+        if let Some(route) = route {
+            if let Some(gate) = &route.gate
+                && let Some(answer) = Box::pin(gate.stop(&mut head, &self.cluster)).await
+            {
+                return answer;
+            }
+            let answer = self.pass(&route, &host, head, body).await;
+            route.tally.count(answer.status());
+            return answer;
+        }
+        let port = self.routes.read().port(&host);
+        match port {
+            Some(port) => {
+                Box::pin(preview::answer(&self.cluster, &self.relay, &port, head, body, self.open.token()))
+                    .await
+            }
+            None if hearth_types::site::is_preview_name(&host) => page(
+                StatusCode::NOT_FOUND,
+                &format!("No Machine exposes {host}. Is the port in its `expose.ports`?"),
+            ),
+            None => {
+                let hint = "An App with `expose: {}` is at the URL that `hearth get apps` shows.";
+                page(StatusCode::NOT_FOUND, &format!("No App is served at {host}. {hint}"))
+            }
+        }
+    }
+
+    async fn pass(&self, route: &Route, host: &str, mut head: Parts, body: Incoming) -> Response<Body> {
+        let client_side = head.extensions.remove::<OnUpgrade>();
+        let mut body = (!body.is_end_stream()).then_some(body);
+        let mut failed = Vec::new();
+        let mut stale_connections = 0;
+        // A body can be read only once.
+        let is_repeatable = body.is_none() && head.method.is_safe();
+        while failed.len() < ATTEMPTS {
+            let mut lease = match self.choose(route, &failed).await {
+                Ok(lease) => lease,
+                Err(_) if !failed.is_empty() => break,
+                Err(is_waking) => return unavailable(host, is_waking || route.app.is_starting),
+            };
+            match attempt(&mut lease, &head, body.take(), route.app.timeout).await {
+                Ok(response) => return hand_back(response, client_side, (lease, self.open.token())),
+                Err(Miss::Late) => {
+                    let seconds = route.app.timeout.as_secs();
+                    return page(
+                        StatusCode::GATEWAY_TIMEOUT,
+                        &format!("The App at {host} did not answer within {seconds} s."),
+                    );
+                }
+                Err(Miss::Abandoned) => return abandoned(),
+                Err(Miss::Unsent(unread)) => body = unread,
+                Err(Miss::Broken { .. }) if !is_repeatable => break,
+                // It may only have closed an idle connection as we used it.
+                Err(Miss::Broken { was_reused: true }) if stale_connections < ATTEMPTS => {
+                    stale_connections += 1;
+                    continue;
+                }
+                Err(Miss::Broken { .. }) => {}
+            }
+            failed.push(lease.backend.clone());
+        }
+        page(StatusCode::BAD_GATEWAY, &format!("The App at {host} did not answer."))
+    }
+
+    /// Waits for a Machine if there is reason to expect one. The error says whether one is being woken.
+    async fn choose(&self, route: &Route, failed: &[Arc<Backend>]) -> Result<Lease, bool> {
+        let mut waiting: Option<(Instant, watch::Receiver<()>)> = None;
+        loop {
+            let (lease, sleeper) = self
+                .routes
+                .read()
+                .replicas(&route.id)
+                .map(|replicas| replicas.pick(failed))
+                .unwrap_or_default();
+            let is_waking = sleeper.map(|sleeper| sleeper.wake(&self.cluster)).is_some();
+            let patience = match lease {
+                Some(lease) => return Ok(lease),
+                None if is_waking => HOLD,
+                None if failed.is_empty() => return Err(false),
+                None => WORD,
+            };
+            // Once more after subscribing, so that no change in between is missed.
+            match &mut waiting {
+                None => waiting = Some((Instant::now(), self.changes.subscribe())),
+                Some((since, _)) if since.elapsed() >= patience => return Err(is_waking),
+                Some((since, changes)) => drop(
+                    timeout_at((*since + patience).min(Instant::now() + SLOW_WAKE / 2), changes.changed())
+                        .await,
+                ),
+            }
+        }
+    }
+}
+
+async fn attempt(
+    lease: &mut Lease,
+    head: &Parts,
+    mut body: Option<Incoming>,
+    limit: Duration,
+) -> Result<Response<Incoming>, Miss> {
+    let backend = lease.backend.clone();
+    // A connection that is found closed before it has taken the request costs only the making of another.
+    loop {
+        let Some((connection, was_reused)) = lease.connection().await else { return Err(Miss::Unsent(body)) };
+        let (upload, mut given_up) = body.map(|body| Body::of_client(body, limit)).unzip();
+        let request = Request::from_parts(head.clone(), upload.unwrap_or_default());
+        let late = async {
+            if let Some(given_up) = &mut given_up
+                && given_up.await.is_ok()
+            {
+                return Miss::Abandoned;
+            }
+            sleep(limit).await;
+            Miss::Late
+        };
+        let mut error = tokio::select! {
+            biased;
+            answer = connection.try_send_request(request) => match answer {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            },
+            miss = late => return Err(miss),
+            () = backend.vanishes() => return Err(Miss::Broken { was_reused: false }),
+        };
+        if given_up.is_some_and(|mut given_up| given_up.try_recv().is_ok()) {
+            return Err(Miss::Abandoned);
+        }
+        body = error.take_message().ok_or(Miss::Broken { was_reused })?.into_body().into_stream();
+        if !was_reused {
+            return Err(Miss::Unsent(body));
+        }
+    }
+}
+
+fn unavailable(host: &str, is_starting: bool) -> Response<Body> {
+    let state = if is_starting { "is starting" } else { "is down" };
+    let mut response = page(
+        StatusCode::SERVICE_UNAVAILABLE,
+        &format!("The App at {host} {state}, and has no ready Machine."),
+    );
+    response
+        .headers_mut()
+        .extend(is_starting.then_some((header::RETRY_AFTER, HeaderValue::from_static("1"))));
+    response
+}

@@ -1,0 +1,270 @@
+//! From a host name to an App and its Machines, or to a Machine's exposed port.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use hearth_client::watch::Change;
+use hearth_types::{App, Machine, Site};
+use kube::ResourceExt;
+
+use super::counts::Tally;
+use super::replicas::{Replicas, Sleeper};
+use super::table::{AppEntry, Identity, MachineEntry, Table};
+use super::token::Gate;
+
+/// An App's namespace and UID. With the namespace in it, a Machine elsewhere gains nothing by naming the App as its owner.
+pub type AppId = (String, String);
+
+/// An App that is exposed.
+pub struct Route {
+    pub id: AppId,
+    pub app: AppEntry,
+    /// `None` if anyone may call.
+    pub gate: Option<Arc<Gate>>,
+    pub tally: Arc<Tally>,
+}
+
+/// One exposed port of a Machine.
+#[derive(Clone)]
+pub struct Port {
+    pub number: u16,
+    pub address: Option<Ipv4Addr>,
+    pub needs_token: bool,
+    pub gate: Arc<Gate>,
+}
+
+pub struct Routes {
+    site: Site,
+    /// Both by UID.
+    apps: BTreeMap<String, Arc<Route>>,
+    machines: BTreeMap<String, MachineEntry>,
+    /// Both by host name.
+    routes: HashMap<String, Arc<Route>>,
+    ports: HashMap<String, Port>,
+    replicas: HashMap<AppId, Replicas>,
+    /// By UID.
+    gates: BTreeMap<String, Arc<Gate>>,
+    has_apps: bool,
+    has_machines: bool,
+}
+
+impl Routes {
+    pub fn new(site: Site) -> Self {
+        Self {
+            site,
+            apps: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            routes: HashMap::new(),
+            ports: HashMap::new(),
+            replicas: HashMap::new(),
+            gates: BTreeMap::new(),
+            has_apps: false,
+            has_machines: false,
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.has_apps && self.has_machines
+    }
+
+    pub fn app(&self, host: &str) -> Option<&Arc<Route>> {
+        self.routes.get(host)
+    }
+
+    pub fn apps(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.apps.values()
+    }
+
+    /// The host names that are served with a Secret.
+    pub fn names_with(&self, namespace: &str, tls_secret: &str) -> Vec<String> {
+        let has_it = |route: &&Arc<Route>| {
+            route.app.id.namespace == namespace && route.app.tls_secret.as_deref() == Some(tls_secret)
+        };
+        self.apps().filter(has_it).flat_map(|route| route.app.hosts.clone()).collect()
+    }
+
+    pub fn replicas(&self, app: &AppId) -> Option<&Replicas> {
+        self.replicas.get(app)
+    }
+
+    pub fn port(&self, host: &str) -> Option<Port> {
+        self.ports.get(host).cloned()
+    }
+
+    pub fn gates_without_keys(&self) -> Vec<Arc<Gate>> {
+        self.gates.values().filter(|gate| gate.known_keys().is_none()).cloned().collect()
+    }
+
+    /// Closes the connections that have been idle too long.
+    pub fn sweep(&self) {
+        self.replicas.values().for_each(Replicas::sweep);
+    }
+
+    /// Without the certificates.
+    pub fn table(&self) -> Table {
+        Table {
+            apps: self.apps().map(|route| route.app.clone()).collect(),
+            machines: self.machines.values().cloned().collect(),
+            tokens: self.gates.values().filter_map(|gate| gate.known_keys().cloned()).collect(),
+            certificates: Vec::new(),
+        }
+    }
+
+    /// Takes from a saved table what has not been listed.
+    pub fn restore(&mut self, table: &Table) {
+        if !std::mem::replace(&mut self.has_apps, true) {
+            table.apps.iter().for_each(|app| self.set_app(&app.id.uid, Some(app.clone())));
+        }
+        if !std::mem::replace(&mut self.has_machines, true) {
+            table
+                .machines
+                .iter()
+                .for_each(|machine| drop(self.set_machine(&machine.id.uid, Some(machine.clone()))));
+        }
+        for keys in &table.tokens {
+            if let Some(gate) = self.gates.get(&keys.uid) {
+                gate.restore(keys.clone());
+            }
+        }
+    }
+
+    pub fn see_app(&mut self, change: Change<App>) {
+        self.has_apps |= matches!(change, Change::Reset(_));
+        let (gone, current) = split(change, self.apps.keys());
+        gone.iter().for_each(|uid| self.set_app(uid, None));
+        for app in current {
+            self.set_app(&app.uid().unwrap_or_default(), AppEntry::of(&app, &self.site));
+        }
+    }
+
+    /// Gives the Machines that have fallen asleep on a request.
+    pub fn see_machine(&mut self, change: Change<Machine>) -> Vec<Arc<Sleeper>> {
+        self.has_machines |= matches!(change, Change::Reset(_));
+        let (gone, current) = split(change, self.machines.keys());
+        gone.iter().for_each(|uid| drop(self.set_machine(uid, None)));
+        let update = |machine: Machine| {
+            self.set_machine(&machine.uid().unwrap_or_default(), MachineEntry::of(&machine, &self.site))
+        };
+        current.into_iter().filter_map(update).collect()
+    }
+
+    /// An object keeps its gate for as long as it keeps its token.
+    fn set_gate(&mut self, uid: &str, id: Option<&Identity>, is_of_app: bool) -> Option<Arc<Gate>> {
+        let earlier = self.gates.remove(uid);
+        let id = id?;
+        let gate = earlier
+            .filter(|gate| gate.id == *id)
+            .unwrap_or_else(|| Arc::new(Gate::new(id.clone(), is_of_app)));
+        self.gates.insert(uid.into(), gate.clone());
+        Some(gate)
+    }
+
+    /// The server has made sure that no other App has its names.
+    fn set_app(&mut self, uid: &str, app: Option<AppEntry>) {
+        let earlier = self.apps.remove(uid);
+        for host in earlier.iter().flat_map(|route| &route.app.hosts) {
+            // A list can show the App that has the name now before the one that had it.
+            if self.routes.get(host).is_some_and(|route| route.app.id.uid == uid) {
+                self.routes.remove(host);
+            }
+        }
+        let gate = self.set_gate(uid, app.as_ref().filter(|app| app.needs_token).map(|app| &app.id), true);
+        let Some(app) = app else { return };
+        let tally = earlier.map(|earlier| earlier.tally.clone()).unwrap_or_default();
+        let route = Arc::new(Route { id: (app.id.namespace.clone(), uid.into()), app, gate, tally });
+        self.routes.extend(route.app.hosts.iter().map(|host| (host.clone(), route.clone())));
+        self.apps.insert(uid.into(), route);
+    }
+
+    fn set_machine(&mut self, uid: &str, machine: Option<MachineEntry>) -> Option<Arc<Sleeper>> {
+        let app_of = |machine: &MachineEntry| Some((machine.id.namespace.clone(), machine.app.clone()?));
+        let app = machine.as_ref().and_then(app_of);
+        if let Some(earlier) = self.machines.remove(uid) {
+            for (_, host) in &earlier.ports {
+                self.ports.remove(host);
+            }
+            if let Some(left) = app_of(&earlier).filter(|left| Some(left) != app.as_ref()) {
+                self.leave(&left, uid);
+            }
+        }
+        let gate = self.set_gate(
+            uid,
+            machine.as_ref().filter(|machine| !machine.ports.is_empty()).map(|machine| &machine.id),
+            false,
+        );
+        let machine = machine?;
+        if let Some(gate) = gate {
+            for (number, host) in &machine.ports {
+                let port = Port {
+                    number: *number,
+                    address: machine.address,
+                    needs_token: machine.needs_token,
+                    gate: gate.clone(),
+                };
+                self.ports.insert(host.clone(), port);
+            }
+        }
+        let sleeper = app.and_then(|app| self.replicas.entry(app).or_default().update(&machine));
+        self.machines.insert(uid.into(), machine);
+        sleeper
+    }
+
+    fn leave(&mut self, app: &AppId, uid: &str) {
+        let Some(replicas) = self.replicas.get_mut(app) else { return };
+        replicas.remove(uid);
+        if replicas.is_empty() {
+            self.replicas.remove(app);
+        }
+    }
+}
+
+/// The UIDs that a change takes away from those that are `known`, and the objects that it brings.
+fn split<'a, K: ResourceExt>(
+    change: Change<K>,
+    known: impl Iterator<Item = &'a String>,
+) -> (Vec<String>, Vec<K>) {
+    match change {
+        Change::Reset(all) => {
+            let listed: HashSet<String> = all.iter().filter_map(ResourceExt::uid).collect();
+            (known.filter(|uid| !listed.contains(*uid)).cloned().collect(), all)
+        }
+        Change::Put(object) => (Vec::new(), vec![object]),
+        Change::Gone(object) => (Vec::from_iter(object.uid()), Vec::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::gateway::replicas::tests::machine;
+
+    #[test]
+    fn only_an_apps_own_ready_machines_get_its_requests() {
+        let mut routes = Routes::new(Site { domain: "localhost".into(), port: 80 });
+        let app = json!({"metadata": {"name": "web", "namespace": "default", "uid": "app"}, "spec": {"expose": {}, "template": {}}});
+        routes.see_app(Change::Put(serde_json::from_value(app).unwrap()));
+        let picked = |routes: &Routes| {
+            let replicas = routes.replicas(&routes.app("web.default.localhost").unwrap().id);
+            let addresses =
+                (0..4).filter_map(|_| Some(replicas?.pick(&[]).0?.backend.address.ip().to_string()));
+            Vec::from_iter(addresses.collect::<std::collections::BTreeSet<_>>())
+        };
+        let all = [
+            ("default", 1, "Running"),
+            ("default", 2, "Running"),
+            ("default", 3, "Starting"),
+            ("other", 4, "Running"),
+        ];
+        routes.see_machine(Change::Reset(
+            all.map(|(namespace, number, phase)| machine(namespace, number, phase)).into(),
+        ));
+        assert_eq!(picked(&routes), ["10.0.0.1", "10.0.0.2"]);
+        routes.see_machine(Change::Put(machine("default", 1, "Starting")));
+        assert_eq!(picked(&routes), ["10.0.0.2"]);
+        routes.see_machine(Change::Reset(vec![]));
+        assert!(picked(&routes).is_empty() && routes.app("other.default.localhost").is_none());
+    }
+}

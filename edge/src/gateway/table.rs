@@ -1,0 +1,115 @@
+//! All that the gateway knows of Apps and Machines, in the form in which it is saved.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use hearth_types::machine::{Auth, Preview, State};
+use hearth_types::{App, Machine, Site, preview};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Table {
+    pub apps: Vec<AppEntry>,
+    pub machines: Vec<MachineEntry>,
+    pub tokens: Vec<Preview>,
+    pub certificates: Vec<Secret>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// What tells its token from its earlier ones.
+    pub rotation: String,
+}
+
+impl Identity {
+    fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+            uid: metadata.uid.clone().unwrap_or_default(),
+            rotation: preview::rotation(metadata).into(),
+        }
+    }
+}
+
+/// An App that is exposed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AppEntry {
+    pub id: Identity,
+    pub hosts: Vec<String>,
+    pub needs_token: bool,
+    pub timeout: Duration,
+    pub tls_secret: Option<String>,
+    /// With no ready Machine, whether one is on its way for the first time.
+    pub is_starting: bool,
+}
+
+impl AppEntry {
+    pub fn of(app: &App, site: &Site) -> Option<Self> {
+        let expose = app.spec.expose.as_ref()?;
+        let is_stalled = app.status.as_ref().is_some_and(|status| {
+            hearth_types::condition::is_true(&status.conditions, hearth_types::condition::STALLED)
+        });
+        // `--domain` may have changed since a name was claimed.
+        let own_names = expose.hosts.iter().filter(|name| !site.owns(name)).cloned();
+        Some(Self {
+            id: Identity::of(&app.metadata),
+            hosts: own_names.chain([site.host_name(app)]).collect(),
+            needs_token: expose.auth == Some(Auth::Token),
+            timeout: expose.timeout(),
+            tls_secret: expose.tls_secret.clone(),
+            is_starting: !is_stalled
+                && app.spec.replicas() > 0
+                && app.history().last().is_none_or(|current| !current.completed),
+        })
+    }
+}
+
+/// A Machine that exposes a port, or that can take its App's requests.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MachineEntry {
+    pub id: Identity,
+    /// Each exposed port, with its host name.
+    pub ports: Vec<(u16, String)>,
+    pub needs_token: bool,
+    /// While a request can reach it, or would wake it.
+    pub address: Option<Ipv4Addr>,
+    /// The UID of its owner, while it is ready or asleep.
+    pub app: Option<String>,
+    /// While it is ready.
+    pub backend: Option<SocketAddr>,
+    pub is_asleep: bool,
+}
+
+impl MachineEntry {
+    pub fn of(machine: &Machine, site: &Site) -> Option<Self> {
+        let owner = machine.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let app = owner.filter(|_| machine.is_ready() || machine.is_asleep()).map(|owner| owner.uid.clone());
+        let ports = site.previews(machine);
+        let is_stopped =
+            machine.metadata.deletion_timestamp.is_some() || machine.spec.state == Some(State::Suspended);
+        (app.is_some() || !ports.is_empty()).then(|| Self {
+            id: Identity::of(&machine.metadata),
+            ports,
+            needs_token: machine
+                .spec
+                .expose
+                .as_ref()
+                .is_none_or(|exposure| exposure.auth != Some(Auth::None)),
+            address: machine.address().filter(|_| !is_stopped && !machine.is_lost()),
+            app,
+            backend: machine
+                .address()
+                .filter(|_| machine.is_ready())
+                .zip(machine.spec.port)
+                .map(SocketAddr::from),
+            is_asleep: machine.is_asleep(),
+        })
+    }
+}

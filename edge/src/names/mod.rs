@@ -1,0 +1,177 @@
+//! The name server of this host's machines. It answers for Apps from a watch, and asks for all else as the host does.
+//!
+//! It keeps what it knows while the API server is away. It caches no other answer, so machines cannot affect each other's.
+
+mod answer;
+pub mod fuzz;
+mod wire;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::StreamExt;
+use hearth_agent::directory::Directory;
+use hearth_agent::resolver::Settings;
+use hearth_client::Client;
+use hearth_client::watch::changes;
+use hickory_proto::op::{Message, MessageType, ResponseCode};
+use kube::Api;
+use kube::runtime::watcher::Config;
+use parking_lot::RwLock;
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use self::answer::{Names, Verdict, reply};
+use self::wire::Transport;
+use crate::saved;
+
+/// Open questions and connections, of one machine and of all. More are dropped, and asked again.
+const MOST_OF_ONE: usize = 128;
+const MOST_OF_ALL: usize = 4096;
+/// Of those, the connections. They last longer, and must leave room for the rest.
+const MOST_CONNECTIONS: usize = 1024;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(20);
+
+pub struct Server {
+    directory: Directory,
+    names: RwLock<Names>,
+    /// Its threads are on the host's own network.
+    outside: Handle,
+    changes: watch::Sender<()>,
+}
+
+impl Server {
+    pub fn new(directory: Directory, outside: Handle) -> Arc<Self> {
+        Arc::new(Self { directory, names: RwLock::default(), outside, changes: watch::Sender::default() })
+    }
+
+    /// Runs without end.
+    pub async fn follow(&self, client: Client) {
+        let mut names = changes(Api::all(client.kube()), Config::default());
+        while let Some(change) = names.next().await {
+            self.names.write().see(change);
+            self.changes.send_replace(());
+        }
+    }
+
+    /// Waits a moment for the names, and then goes by those that were saved.
+    pub async fn prepare(&self, table: &std::path::Path) {
+        let mut changes = self.changes.subscribe();
+        let _ = timeout(saved::PATIENCE, changes.wait_for(|()| self.names.read().is_complete())).await;
+        let mut names = self.names.write();
+        if !names.is_complete() {
+            *names = saved::load(table).unwrap_or_default();
+        }
+    }
+
+    /// Runs without end.
+    pub async fn keep_saved(&self, table: PathBuf) {
+        let mut changes = self.changes.subscribe();
+        changes.mark_changed();
+        saved::keep(table, changes, || Some(self.names.read().clone()).filter(Names::is_complete)).await;
+    }
+
+    /// Runs without end. The questions that it has taken are answered also after it has been dropped.
+    pub async fn listen(self: &Arc<Self>, datagrams: UdpSocket, streams: TcpListener, tasks: &TaskTracker) {
+        let datagrams = Arc::new(datagrams);
+        let mut buffer = vec![0; wire::DATAGRAM_BYTES];
+        let mut shares = Shares::default();
+        let connections = Arc::new(());
+        loop {
+            tokio::select! {
+                biased;
+                received = datagrams.recv_from(&mut buffer) => {
+                    let Ok((length, from)) = received else { continue };
+                    let Some(share) = shares.take(from.ip()) else { continue };
+                    let server = self.clone();
+                    let socket = datagrams.clone();
+                    let question = buffer[..length].to_vec();
+                    tasks.spawn(async move {
+                        if let Some(answer) = server.answer(question, from.ip(), Transport::Udp).await {
+                            let _ = socket.send_to(&answer, from).await;
+                        }
+                        drop(share);
+                    });
+                }
+                accepted = streams.accept() => {
+                    let Ok((stream, from)) = accepted else {
+                        // Descriptors have run out, and would have again at once.
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                        continue;
+                    };
+                    let share = shares.take(from.ip()).filter(|_| Arc::strong_count(&connections) <= MOST_CONNECTIONS);
+                    let Some(share) = share else { continue };
+                    let server = self.clone();
+                    let connection = connections.clone();
+                    tasks.spawn(async move {
+                        let _ = timeout(CONNECTION_LIFETIME, server.converse(stream, from.ip())).await;
+                        drop((share, connection));
+                    });
+                }
+            }
+        }
+    }
+
+    async fn converse(&self, mut stream: TcpStream, from: IpAddr) -> Option<()> {
+        loop {
+            let question = wire::read(&mut stream).await.ok()?;
+            let answer = self.answer(question, from, Transport::Tcp).await?;
+            wire::write(&mut stream, &answer).await.ok()?;
+        }
+    }
+
+    /// `None` for what is no question, or is not from one of our machines.
+    async fn answer(&self, question: Vec<u8>, from: IpAddr, transport: Transport) -> Option<Vec<u8>> {
+        let IpAddr::V4(from) = from else { return None };
+        let asker = self.directory.get(from)?;
+        let request = Message::from_vec(&question)
+            .ok()
+            .filter(|request| request.metadata.message_type == MessageType::Query)?;
+        let verdict =
+            self.names.read().decide(&request, &asker.namespace, &asker.policy, &Settings::current());
+        let forward = async |question, servers| {
+            AbortOnDropHandle::new(self.outside.spawn(wire::forward(question, servers, transport)))
+                .await
+                .ok()?
+        };
+        let answer = match verdict {
+            Verdict::Answer(answer) => answer.to_vec().ok(),
+            Verdict::Forward(servers) => forward(question, servers).await,
+            Verdict::ForwardAs(name, servers) => {
+                let mut renamed = request.clone();
+                renamed.queries[0].name = name.clone();
+                let found = forward(renamed.to_vec().ok()?, servers).await;
+                found.and_then(|found| {
+                    answer::by_alias(&request, name, Message::from_vec(&found).ok()?, transport)
+                })
+            }
+        };
+        answer.or_else(|| reply(&request, ResponseCode::ServFail).to_vec().ok())
+    }
+}
+
+/// How much is open, of each asker and of all, as the count of a token's clones.
+#[derive(Default)]
+struct Shares {
+    of_each: HashMap<IpAddr, Weak<()>>,
+    of_all: Arc<()>,
+}
+
+impl Shares {
+    fn take(&mut self, asker: IpAddr) -> Option<[Arc<()>; 2]> {
+        if self.of_each.len() > 2 * MOST_OF_ALL {
+            self.of_each.retain(|_, token| token.strong_count() > 0);
+        }
+        let token = self.of_each.get(&asker).and_then(Weak::upgrade).unwrap_or_default();
+        self.of_each.insert(asker, Arc::downgrade(&token));
+        let has_room =
+            Arc::strong_count(&token) <= MOST_OF_ONE && Arc::strong_count(&self.of_all) <= MOST_OF_ALL;
+        has_room.then(|| [token, self.of_all.clone()])
+    }
+}

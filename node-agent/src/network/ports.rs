@@ -1,0 +1,6 @@
+//! The ports of the edge, on the address that this host has among its machines.
+
+/// The firewall brings machines' questions here from port 53.
+pub const NAMES_PORT: u16 = 7053;
+/// Other hosts' gateways reach this one's machines here.
+pub const RELAY_PORT: u16 = 7054;

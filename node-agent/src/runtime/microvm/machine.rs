@@ -1,0 +1,476 @@
+//! Starts, finds and suspends one microVM.
+//!
+//! Its folder says which state it is in. Suspending commits by making `saved`, and resuming by taking that away
+//! before the guest may run. So after a crash, a VMM beside `saved` is ended, and one without is let go on.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use futures::{FutureExt, TryStreamExt};
+use hearth_guest::protocol::{self, Bootstrap};
+use hearth_sandbox::pipe;
+use hearth_types::image::SOURCE_FOLDER;
+use hearth_types::machine::{Isolation, Resources};
+use hearth_types::placement::Origin;
+use hearth_types::{MachineSpec, Outcome, Reason, platform};
+use http::StatusCode;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::room::DiskFull;
+use super::template::Recipe;
+use super::toolkit::Toolkit;
+use super::vm::Vm;
+use super::vmm::TAP;
+use super::{capture, disk};
+use crate::disk::generation;
+use crate::disk::generation::{DISK, Generation};
+use crate::folder::Folder;
+use crate::guest::{self, Guest};
+use crate::handle::MachineHandle;
+use crate::ledger::{Life, Record};
+use crate::network::Namespace;
+use crate::runner::Runner;
+use crate::runtime::{
+    self, Capture, Found, GuestFailure, Memory, News, NotSuspended, Runtime, SavedMemory, SlowWork, Start,
+    Suspend, Suspended, Unrestorable, Work,
+};
+use crate::snapshot::{self, pack};
+use crate::uid::Uid;
+use crate::{Node, files, threads};
+
+pub struct MicroVm {
+    node: Arc<Node>,
+    uid: Uid,
+    folder: Folder,
+    handle: Arc<MachineHandle>,
+    /// What [`Runtime::check_host`] found last.
+    toolkit: Mutex<Option<Arc<Toolkit>>>,
+    /// Its guest is known to be neither paused nor frozen.
+    is_awake: Arc<AtomicBool>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a request has come in")]
+struct NotIdle;
+
+fn unrestorable(why: impl Into<String>) -> anyhow::Error {
+    Unrestorable { why: why.into(), is_final: true }.into()
+}
+
+impl MicroVm {
+    pub fn new(node: Arc<Node>, uid: Uid, handle: Arc<MachineHandle>) -> Self {
+        let folder = node.ledger.folder(&uid);
+        Self { node, uid, folder, handle, toolkit: Mutex::default(), is_awake: Arc::default() }
+    }
+
+    fn toolkit(&self) -> Result<Arc<Toolkit>> {
+        self.toolkit.lock().clone().context("its host has no VMM")
+    }
+
+    /// The VMM that a start has reserved.
+    fn reserved(&self, record: &Record) -> Result<Vm> {
+        let mut vm = Vm::of(&self.folder, record).context("it has no VMM")?;
+        for volume in &record.volumes {
+            vm.volumes.push(self.node.volumes.path(volume, Isolation::MicroVM));
+        }
+        Ok(vm)
+    }
+
+    fn template(&self, record: &Record, resources: &Resources) -> Result<Generation> {
+        let volume_sizes = self.reserved(record)?.volume_sizes()?;
+        Ok(self.toolkit()?.template(&record.namespace, record.image()?, resources, &volume_sizes))
+    }
+
+    /// Has the VMM load `source`, with a blank disk if the machine has none yet. Gives the VMM's network namespace.
+    async fn load(
+        &self,
+        record: &Record,
+        vm: &Vm,
+        resources: &Resources,
+        source: &Generation,
+    ) -> Result<Namespace> {
+        let toolkit = self.toolkit()?;
+        let folder = self.folder.clone();
+        let blank = (!record.is_restored).then(|| source.file(DISK));
+        let make_disk = threads::blocking(move || {
+            files::private_folder(&folder.state())?;
+            match blank {
+                Some(blank) => disk::replace(&folder, &blank),
+                None => Ok(()),
+            }
+        });
+        let (namespace, ()) = tokio::try_join!(Namespace::create(), make_disk)?;
+        let folder = self.folder.clone();
+        tokio::try_join!(
+            self.handle.unless_removed(vm.restore(&toolkit, resources, source, &namespace)),
+            threads::blocking(move || disk::sync(&folder))
+        )?;
+        Ok(namespace)
+    }
+
+    /// A guest has no time server, and its clock drifts. Runs without end.
+    async fn keep_clock_right(&self, guest: &Guest) -> Infallible {
+        loop {
+            tokio::time::sleep(self.node.microvms.deadline()).await;
+            // Setting it also thaws the guest, which a Snapshot may have frozen.
+            let _turn = self.handle.turn.lock().await;
+            let _ = guest.renew(None).await;
+        }
+    }
+
+    /// Saves a running guest. After an error it runs on.
+    async fn save(&self, vm: &Vm, guest: &Guest, request: Suspend<'_>) -> Result<(), NotSuspended> {
+        let room = self.node.microvms.room.reserve(&self.folder, request.resources, false);
+        let _room = self.handle.unless_removed(room).await.map_err(|error| self.classify(error))?;
+        (request.on_save)();
+        self.is_awake.store(false, Ordering::Relaxed);
+        let may_go_on = async {
+            // Gateways reach a replica past us, so only its guest knows of their requests.
+            if let Some(has_had_a_request) = request.has_had_a_request
+                && (has_had_a_request() || guest.health().await?.busy)
+            {
+                bail!(NotIdle);
+            }
+            Ok(())
+        };
+        let saving = async {
+            generation::sweep(&self.folder.disk()).await?;
+            vm.save_if(Some(guest), may_go_on).await
+        };
+        let saved = async {
+            let next = self.handle.unless_removed(saving).await?;
+            let folder = self.folder.clone();
+            let commit =
+                move || folder.saved().create(|to| disk::sync(&folder).and(Ok(next.share_with(to)?)));
+            threads::blocking(commit).await
+        };
+        let Err(error) = saved.await else { return Ok(()) };
+        if self.has_saved_memory() {
+            return Ok(());
+        }
+        // While what was written still takes its room.
+        let refusal = self.classify(error);
+        let _ = vm.drop_save().await;
+        let is_awake = self.handle.unless_removed(vm.go_on(guest)).await.is_ok();
+        self.is_awake.store(is_awake, Ordering::Relaxed);
+        Err(refusal)
+    }
+
+    /// A VMM says only in words that it has run out of room, so the disk is asked.
+    fn classify(&self, error: anyhow::Error) -> NotSuspended {
+        if error.is::<NotIdle>() {
+            return NotSuspended::Busy;
+        }
+        let is_full = error.is::<DiskFull>()
+            || error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::StorageFull)
+            || hearth_disk::Space::of(&self.folder.0).is_ok_and(|space| space.is_full());
+        NotSuspended::Refused(if is_full { Reason::DiskFull } else { Reason::SuspendFailed }, error)
+    }
+}
+
+#[async_trait]
+impl Runtime for MicroVm {
+    async fn observe(&self, record: &Record, spec: &MachineSpec) -> Result<Found> {
+        if self.has_saved_memory() {
+            return Ok(Found::Saved);
+        }
+        let Some(vm) = Vm::of(&self.folder, record) else { return Ok(Found::Down(None)) };
+        let guest = self.guest(record);
+        if !guest.is_up().await? {
+            let last = runtime::last_status(&self.folder);
+            return Ok(Found::Down(last.or_else(|| vm.ending().map(GuestFailure::into_status))));
+        }
+        if self.is_awake.load(Ordering::Relaxed) {
+            return Ok(Found::Running);
+        }
+        let Err(error) = self.handle.unless_removed(vm.go_on(&guest)).await else {
+            // An earlier agent may not have got to these.
+            vm.cgroup.limit_cpu(&spec.resources)?;
+            vm.drop_save().await?;
+            self.is_awake.store(true, Ordering::Relaxed);
+            return Ok(Found::Running);
+        };
+        match guest::refusal(&error) {
+            Some(StatusCode::SERVICE_UNAVAILABLE) => Ok(Found::Blank),
+            // A fork that still has its parent's token was never thawed.
+            Some(StatusCode::UNAUTHORIZED) if record.is_new_fork => Ok(Found::UnstartedFork),
+            _ if guest::is_silence(&error) || !guest.is_up().await? => {
+                Ok(Found::Down(Some(vm.failure(&error).await.into_status())))
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn has_lost_disk(&self, record: &Record) -> bool {
+        record.is_restored && matches!(self.folder.vm_disk().try_exists(), Ok(false))
+    }
+
+    fn unenforced(&self, _record: &Record) -> Vec<&'static str> {
+        self.node.cgroups.unenforced(Isolation::MicroVM).to_vec()
+    }
+
+    fn guest(&self, record: &Record) -> Guest {
+        Guest::new(self.folder.clone(), &record.token).within(self.node.microvms.deadline())
+    }
+
+    async fn check_host(&self) -> Result<(), Outcome> {
+        let toolkit = self.node.microvms.toolkit().await.map_err(|why| {
+            Outcome::stalled(
+                Reason::NoVmm,
+                format!("its host no longer runs microVMs: {why}; see `hearth doctor`"),
+            )
+        })?;
+        *self.toolkit.lock() = Some(toolkit);
+        Ok(())
+    }
+
+    async fn fetch_snapshot(
+        &self,
+        namespace: &str,
+        origin: &Origin,
+        _spec: &MachineSpec,
+    ) -> Result<Option<Work>> {
+        let cached = snapshot::cached(&self.node, namespace, origin).await?;
+        Ok(cached.map(|cached| disk::inherit(self.folder.clone(), cached).boxed()))
+    }
+
+    fn has_saved_memory(&self) -> bool {
+        self.folder.saved().exists()
+    }
+
+    fn saved_memory(&self) -> Result<Option<SavedMemory>> {
+        let is_damage = |error: &io::Error| error.raw_os_error().is_none();
+        let saved = match self.folder.saved().manifest() {
+            Ok(Some(saved)) => saved,
+            Ok(None) if self.has_saved_memory() => {
+                return Err(unrestorable("what was saved has no manifest"));
+            }
+            Ok(None) => return Ok(None),
+            Err(error) if error.downcast_ref().is_some_and(is_damage) => {
+                return Err(unrestorable(format!("{error:#}")));
+            }
+            Err(error) => return Err(error),
+        };
+        let ours = &self.toolkit()?.platform;
+        if !platform::can_restore(ours, &saved.platform) {
+            return Err(unrestorable(format!("it was saved by {}, and its host has {ours}", saved.platform)));
+        }
+        Ok(Some(SavedMemory { token: saved.token }))
+    }
+
+    fn discard_memory(&self) -> Result<()> {
+        self.folder.saved().retire()?;
+        Ok(())
+    }
+
+    async fn provide_volume(&self, volume: &Uid, bytes: u64, must_exist: bool) -> Result<bool> {
+        let volumes = &self.node.volumes;
+        if !volumes.path(volume, Isolation::MicroVM).exists() {
+            if must_exist {
+                return Ok(false);
+            }
+            volumes.make(volume, Isolation::MicroVM, bytes, false).await?;
+        }
+        volumes.grow(volume, bytes)?;
+        volumes.note_writer(volume, &self.uid).await?;
+        Ok(true)
+    }
+
+    async fn reserve(&self, record: &mut Record, _start: &Start<'_>) -> Result<()> {
+        // Saved memory has the Volumes' filesystems cached, and would ruin one that another machine has had since.
+        if record.volumes.iter().any(|volume| !self.node.volumes.was_last_written_by(volume, &self.uid)) {
+            return Err(unrestorable("another Machine has had its Volume since"));
+        }
+        record.cgroup = Some(self.node.cgroups.of(&self.uid.to_string(), &self.folder));
+        record.vm = Some(Runner::new(&*self.toolkit()?, record.slot));
+        Ok(())
+    }
+
+    fn slow_work(&self, record: &Record, start: &Start<'_>) -> Result<Option<SlowWork>> {
+        if start.memory.is_some() || self.template(record, &start.placement.spec.machine.resources)?.exists()
+        {
+            return Ok(None);
+        }
+        Ok(Some(SlowWork {
+            doing: "booting the first guest of this image and size".into(),
+            may_be_cancelled: true,
+        }))
+    }
+
+    async fn prepare(&self, record: &Record, start: &Start<'_>) -> Result<Vec<Outcome>> {
+        if start.memory.is_none() {
+            let toolkit = self.toolkit()?;
+            let resources = &start.placement.spec.machine.resources;
+            let recipe = Recipe {
+                toolkit: &toolkit,
+                images: &self.node.images,
+                image: record.image()?,
+                resources,
+                deadline: self.node.microvms.deadline(),
+            };
+            let template = self.template(record, resources)?;
+            self.node.microvms.templates.ensure(&template, recipe, &self.reserved(record)?).await?;
+        }
+        Ok(Vec::new())
+    }
+
+    async fn create(
+        &self,
+        record: &Record,
+        start: &Start<'_>,
+        mut bootstrap: Option<Bootstrap>,
+    ) -> Result<Work> {
+        let placement = &start.placement.spec;
+        let resources = placement.machine.resources.clone();
+        let vm = self.reserved(record)?;
+        let source = match start.memory {
+            Some(_) => self.folder.saved(),
+            None => self.template(record, &resources)?,
+        };
+        let namespace = match self.load(record, &vm, &resources, &source).await {
+            Err(error) if error.is::<GuestFailure>() && start.memory.is_some() => {
+                vm.kill().await?;
+                bail!(Unrestorable { why: error.to_string(), is_final: false });
+            }
+            Err(error) if error.is::<GuestFailure>() => {
+                source.retire()?;
+                bail!("its template does not load, and is made again: {error}");
+            }
+            loaded => loaded?,
+        };
+        let slot = record.slot()?;
+        let connected = self.node.network.connect_tap(&self.uid, slot, &record.policy, &namespace, TAP).await;
+        connected.context("cannot connect it to the network")?;
+
+        let machine_id = placement.machine_uid.replace('-', "");
+        let memory_folders = placement.machine.files.iter().map(|files| files.path.clone()).collect();
+        let has_memory = start.memory.is_some();
+        let token = start.memory.as_ref().map_or(&record.token, |memory| &memory.token);
+        let guest = Guest::new(self.folder.clone(), token).within(self.node.microvms.deadline());
+        let handle = self.handle.clone();
+        let is_awake = self.is_awake.clone();
+        Ok(Box::pin(async move {
+            if has_memory {
+                threads::blocking(move || source.retire().map(drop)).await?;
+            }
+            vm.run().await?;
+            if let Some(bootstrap) = &mut bootstrap {
+                bootstrap.vm = Some(protocol::Vm {
+                    gateway: slot.gateway(),
+                    machine_id,
+                    memory_folders,
+                    moment: guest::moment()?,
+                    first_log_segment: hearth_guest::log::next_segment(&vm.folder.state())?,
+                });
+            }
+            let greeting = async {
+                match bootstrap {
+                    Some(bootstrap) if !has_memory => guest.bootstrap(&bootstrap).await,
+                    identity => guest.renew(identity).await,
+                }
+            };
+            let greeted = handle.unless_removed(greeting).await;
+            // Only now, so that a low ceiling does not slow the start.
+            vm.cgroup.limit_cpu(&resources)?;
+            is_awake.store(greeted.is_ok(), Ordering::Relaxed);
+            greeted
+        }))
+    }
+
+    async fn news(&self, record: &Record, version: u64) -> Result<News> {
+        let guest = self.guest(record);
+        tokio::select! {
+            answer = guest.main_after(version) => if let Ok(status) = answer {
+                return Ok(News::Status(status));
+            },
+            _ = guest.keep_copying_log() => {}
+            never = self.keep_clock_right(&guest) => match never {},
+        }
+        self.is_awake.store(false, Ordering::Relaxed);
+        Ok(News::Disconnected)
+    }
+
+    async fn suspend(&self, record: &Record, request: Suspend<'_>) -> Result<Suspended, NotSuspended> {
+        let has_started = record.life == Life::Started;
+        if let Some(vm) = Vm::of(&self.folder, record) {
+            if has_started && !self.has_saved_memory() {
+                self.save(&vm, &self.guest(record), request).await?;
+            }
+            vm.cgroup.remove().await.map_err(NotSuspended::Unfinished)?;
+        }
+        Ok(Suspended { memory: if has_started { Memory::OnDisk } else { Memory::Nothing }, frees_room: true })
+    }
+
+    /// One that was saved is started from its memory, and one that was not has never stopped.
+    async fn resume(&self, _record: &Record) -> Result<()> {
+        Ok(())
+    }
+
+    async fn flush_volumes(&self, record: &Record) -> Result<()> {
+        let guest = self.guest(record);
+        if !guest.is_up().await? {
+            return Ok(());
+        }
+        // Freezing writes everything out.
+        let frozen = guest.freeze().await;
+        let thawed = guest.renew(None).await;
+        if let Err(error) = frozen.and(thawed) {
+            bail!(GuestFailure(format!("its Volumes cannot be written out: {error:#}")));
+        }
+        Ok(())
+    }
+
+    async fn pack_layer(&self, record: &Record, is_source: bool) -> Result<File> {
+        let file = self.node.images.scratch_file()?;
+        let cancelled = CancellationToken::new();
+        let _when_dropped = cancelled.clone().drop_guard();
+        let archive = self.guest(record).changes(is_source.then_some(SOURCE_FOLDER)).await?;
+        let compress = move |from: &mut dyn io::Read| {
+            Ok(pack::compress(file, &cancelled, |out| Ok(pipe::copy(from, out).map(drop)?)))
+        };
+        pipe::consume(archive.into_data_stream().map_err(io::Error::other), compress).await?
+    }
+
+    async fn capture(
+        &self,
+        record: &Record,
+        spec: &MachineSpec,
+        snapshot: &str,
+        cancelled: CancellationToken,
+    ) -> Result<Option<Capture>> {
+        if !record.is_restored || !self.folder.vm_disk().exists() {
+            return Ok(None);
+        }
+        let place = self.node.snapshots.place_of(snapshot)?;
+        // From an attempt that no status tells of.
+        files::remove_tree(&place.0).await?;
+        let source = capture::Source {
+            folder: self.folder.clone(),
+            record,
+            spec,
+            guest: self.guest(record),
+            handle: &self.handle,
+        };
+        capture::copy(source, &self.node.microvms.room, place.clone()).await?;
+        if cancelled.is_cancelled() {
+            files::remove_tree(&place.0).await?;
+            return Ok(Some(Capture::default()));
+        }
+        Ok(Some(Capture { archive: None, platform: place.manifest()?.map(|manifest| manifest.platform) }))
+    }
+
+    async fn stop(&self, record: &Record, linger: Duration, keeps_files: bool) -> Result<()> {
+        runtime::halt(&self.node.network.links, &self.uid, &self.folder, record, linger, keeps_files).await?;
+        Ok(())
+    }
+}
