@@ -71,9 +71,9 @@ impl Run {
             let outcome = task.outcome()?;
             let created =
                 |run: &hearth_types::task::Run| run.machines.len().saturating_sub(run.awaits_machine.into());
-            run.into_iter()
-                .flat_map(|run| &run.machines[..created(run)])
-                .for_each(|machine| relay.add(machine));
+            for machine in run.into_iter().flat_map(|run| &run.machines[..created(run)]) {
+                relay.add(machine);
+            }
             explain(&outcome);
             // Until ours has begun, a failure is an earlier run's.
             let is_stuck = outcome.standing == Standing::Stalled

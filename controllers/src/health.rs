@@ -141,9 +141,9 @@ impl Controller for Health {
                 let message = format!(
                     "{silent} of {all} hosts are silent at once, so nothing is replaced; delete the Hosts that will not return"
                 );
-                hosts
-                    .iter()
-                    .for_each(|host| self.events.warning(host.object_ref(&()), "MostHostsSilent", &message));
+                for host in hosts.iter() {
+                    self.events.warning(host.object_ref(&()), "MostHostsSilent", &message);
+                }
             }
         }
         Ok(Next::After(Duration::ZERO))

@@ -18,9 +18,10 @@ const UNFIT_FILESYSTEMS: [u32; 4] = [0x794c_7630, 0x6969, 0x6573_5546, 0xff53_4d
 /// For running machines as the calling user, with this data folder.
 pub fn examine(data_folder: &Path) -> Vec<Check> {
     let is_root = rustix::process::geteuid().is_root();
-    let nft = match is_on_path("nft") {
-        true => Check::passed("nftables", "it is installed"),
-        false => Check::failed("nftables", "nft is not installed", "sudo apt-get install nftables"),
+    let nft = if is_on_path("nft") {
+        Check::passed("nftables", "it is installed")
+    } else {
+        Check::failed("nftables", "nft is not installed", "sudo apt-get install nftables")
     };
     let disk = match disk::check_support() {
         Ok(()) => Check::passed("disk limits", "containers and their Volumes are held to their sizes"),

@@ -255,9 +255,12 @@ impl<'a> Vm<'a> {
         let saved = self.path("saved");
         fs::create_dir(&saved).unwrap();
         self.ask("POST", "/v1/freeze", Value::Null);
-        let keep = |name: &str| match is_copied {
-            true => copy(&self.path(name), &saved.join(name)),
-            false => fs::hard_link(self.path(name), saved.join(name)).unwrap(),
+        let keep = |name: &str| {
+            if is_copied {
+                copy(&self.path(name), &saved.join(name))
+            } else {
+                fs::hard_link(self.path(name), saved.join(name)).unwrap()
+            }
         };
         if self.is_qemu() {
             let devices = json!({"execute": "xen-save-devices-state", "arguments": {"filename": "saved/state", "live": false}});
@@ -315,9 +318,9 @@ pub fn measure(setup: &Setup) -> Timings {
         let mut vm = Vm::start(setup, template, Start::RestoreAlone).first_exec();
         rustix::fs::sync();
         timings.suspend.push(timed(|| {
-            fs::read_dir(vm.save(false))
-                .unwrap()
-                .for_each(|file| File::open(file.unwrap().path()).unwrap().sync_all().unwrap());
+            for file in fs::read_dir(vm.save(false)).unwrap() {
+                File::open(file.unwrap().path()).unwrap().sync_all().unwrap();
+            }
             vm.end();
         }));
 

@@ -146,7 +146,9 @@ fn no_acknowledged_write_is_lost_and_no_watch_skips_or_repeats(store: Store) {
     let run = &Run::default();
     let api = cluster.api();
     let kubeconfig = &cluster.file(std::fs::read(cluster.kubeconfig()).unwrap());
-    SHARED.iter().for_each(|name| drop(api.write("POST", MAPS, object(name, 0, ""))));
+    for name in SHARED.iter() {
+        api.write("POST", MAPS, object(name, 0, ""));
+    }
     let (written, stretches): (Vec<Written>, Vec<Stretch>) = scope(|scope| {
         let writers = [1, 2, 3, 4].map(|seed| scope.spawn(move || write(kubeconfig, seed, run)));
         let watchers = [0, 0, 2500]
@@ -158,7 +160,9 @@ fn no_acknowledged_write_is_lost_and_no_watch_skips_or_repeats(store: Store) {
                 until("writes flow", || run.writes.load(Relaxed), |count| *count > before + 100);
                 if kill < KILLS {
                     cluster.kill();
-                    cluster.etcd.iter_mut().filter(|_| kill == 1).for_each(|etcd| etcd.restart());
+                    for etcd in cluster.etcd.iter_mut().filter(|_| kill == 1) {
+                        etcd.restart();
+                    }
                     cluster.start();
                 }
             }

@@ -13,11 +13,10 @@ const SAVED: &str = "tests/stored/rollouts.backup";
 
 /// The App `web`, which reads one key of a Secret and all of a ConfigMap, and the Task `migrate`.
 fn apply(cluster: &Cluster, is_respelt: bool) {
-    let mut template = match is_respelt {
-        false => json!({"resources": {"cpu": 0.05, "disk": "1024Mi"}, "gracePeriod": 60}),
-        true => {
-            json!({"resources": {"cpu": "50m", "memory": "256Mi"}, "gracePeriod": "1m", "isolation": "Container"})
-        }
+    let mut template = if is_respelt {
+        json!({"resources": {"cpu": "50m", "memory": "256Mi"}, "gracePeriod": "1m", "isolation": "Container"})
+    } else {
+        json!({"resources": {"cpu": 0.05, "disk": "1024Mi"}, "gracePeriod": 60})
     };
     template["image"] = json!("host");
     template["command"] = json!(["true"]);
@@ -112,10 +111,14 @@ fn taking_replicas_out_keeps_the_count_and_undo_drops_a_template_that_never_ran(
         let files = [&with, &without].map(|app| cluster.file(app.to_string()).display().to_string());
         let count = || cluster.kubectl("get app web -o jsonpath={.spec.replicas}");
         for tool in ["apply --server-side", "apply", "replace"] {
-            files.iter().for_each(|file| drop(cluster.kubectl(&format!("{tool} -f {file}"))));
+            for file in files.iter() {
+                cluster.kubectl(&format!("{tool} -f {file}"));
+            }
             assert_eq!(count(), "2", "kubectl {tool}");
         }
-        files.iter().for_each(|file| drop(cluster.hearth(&format!("apply -f {file}"))));
+        for file in files.iter() {
+            cluster.hearth(&format!("apply -f {file}"));
+        }
         assert_eq!(count(), "2");
 
         cluster.hearth("rollout status web");

@@ -81,7 +81,9 @@ fn an_apps_name_is_its_ready_machines_in_its_own_namespace_alone() {
         cluster.filled(json!({"command": ["sleep", "999"], "readiness": readiness})),
     ));
     cluster.create_namespace("other");
-    ["box", "other/box"].into_iter().for_each(|name| cluster.create_sandbox(name, json!({})));
+    for name in ["box", "other/box"] {
+        cluster.create_sandbox(name, json!({}));
+    }
     cluster.hearth("rollout status db");
     let [names, addresses] = ["metadata.name", "status.address"].map(|field| {
         cluster.kubectl(&format!("get machines -l hearth.dev/app=db -o jsonpath={{.items[*].{field}}}"))

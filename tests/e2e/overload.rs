@@ -52,7 +52,9 @@ fn a_flood_gets_429_and_holds_up_neither_leases_nor_the_administrator() {
             201
         );
         assert_eq!([cluster.api().send("GET", MAPS, "").0, user.send("GET", MAPS, "").0], [200, 429]);
-        flood.iter_mut().for_each(|request| drop((request.kill(), request.wait())));
+        for request in flood.iter_mut() {
+            (request.kill(), request.wait());
+        }
         until("it has room again", || user.send("GET", MAPS, "").0, |code| *code == 200);
     });
 }

@@ -137,9 +137,13 @@ fn what_depends_on_a_lost_host_says_so() {
             "/apis/hearth.dev/v1/hosts/far",
             json!({"conditions": conditions("False", "Unreachable", "True")}),
         );
-        reasons.iter().for_each(|(name, _)| drop(cluster.wait_until("snapshots", name, "HostLost")));
+        for (name, _) in reasons.iter() {
+            cluster.wait_until("snapshots", name, "HostLost");
+        }
         add_host(&api, "far", "4", "8Gi");
-        reasons.iter().for_each(|(name, reason)| drop(cluster.wait_until("snapshots", name, reason)));
+        for (name, reason) in reasons.iter() {
+            cluster.wait_until("snapshots", name, reason);
+        }
         assert_says(&cluster.try_hearth("drain far --timeout 1s").unwrap_err(), &["far is not drained"]);
 
         cluster.create("Volume", "data", json!({"size": "32Mi"}));
@@ -148,7 +152,9 @@ fn what_depends_on_a_lost_host_says_so() {
             json!({"host": "far", "isolation": "Container"}),
         );
         cluster.hearth("delete host far");
-        reasons.iter().for_each(|(name, _)| drop(cluster.wait_until("snapshots", name, "HostDeleted")));
+        for (name, _) in reasons.iter() {
+            cluster.wait_until("snapshots", name, "HostDeleted");
+        }
         cluster.hearth("delete snapshots --all");
         assert_eq!(drain.exit_code(), Some(0));
         let template =

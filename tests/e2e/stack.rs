@@ -87,7 +87,9 @@ fn survive(cluster: &mut Cluster, stack: &str) {
         has(&rows);
     };
     order("1 first");
-    ["db", "web", "worker"].into_iter().for_each(|app| cluster.trust_new_versions(app));
+    for app in ["db", "web", "worker"] {
+        cluster.trust_new_versions(app);
+    }
     cluster.hearth("rollout restart db");
     order("2 after a rollout");
     cluster.kill();

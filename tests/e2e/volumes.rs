@@ -126,9 +126,9 @@ fn a_volume_whose_host_or_folder_is_lost_is_never_replaced_by_a_blank_one() {
     isolated(|| {
         let mut cluster = Cluster::up_with(Store::Embedded, "--disk 5Gi");
         let with_volume = |name: &str, script: &str| json!({"command": ["sh", "-c", script], "volumes": [{"name": name, "path": "/data"}], "resources": {"disk": "1Mi"}});
-        ["data", "second"]
-            .into_iter()
-            .for_each(|name| cluster.create("Volume", name, json!({"size": "3Gi"})));
+        for name in ["data", "second"] {
+            cluster.create("Volume", name, json!({"size": "3Gi"}));
+        }
         cluster.run("writer", with_volume("data", "echo kept >/data/note"));
         cluster.create_machine("greedy", with_volume("second", "true"));
         assert_says(&cluster.wait_for("greedy", "Unplaceable").to_string(), &["disk free"]);

@@ -126,7 +126,9 @@ pub fn declarable(object: &Value) -> Value {
         if annotations.is_null() {
             *annotations = json!({});
         }
-        annotations.as_object_mut().map(|annotations| annotations.remove(LAST_APPLIED));
+        if let Some(annotations) = annotations.as_object_mut() {
+            annotations.remove(LAST_APPLIED);
+        }
     }
     object
 }

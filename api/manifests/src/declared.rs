@@ -90,7 +90,8 @@ impl Upcoming {
     /// Whether a dry run failed only for the want of one of these. The server looks for an object's namespace and
     /// role after it has found the object itself valid.
     pub fn excuses(&self, declared: &Declared, error: &kube::Error) -> bool {
-        let (kube::Error::Api(status), role) = (error, &declared.object["roleRef"]) else { return false };
+        let kube::Error::Api(status) = error else { return false };
+        let role = &declared.object["roleRef"];
         let has = |kind: Option<&str>, name: Option<&str>| {
             self.0.contains(&(kind.unwrap_or_default().into(), name.unwrap_or_default().into()))
         };

@@ -116,7 +116,9 @@ impl Sessions {
         let mut changes = kinds.map(|kind| cache.subscribe(kind));
         loop {
             let _ = future::select_all(changes.iter_mut().map(|changes| Box::pin(changes.changed()))).await;
-            changes.iter_mut().for_each(|changes| changes.mark_unchanged());
+            for changes in changes.iter_mut() {
+                changes.mark_unchanged();
+            }
             // The writer tells of a change before it lets go of this lock.
             drop(cache.read());
             let open = Vec::from_iter(self.open.lock().values().cloned());

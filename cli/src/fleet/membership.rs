@@ -175,10 +175,7 @@ impl Membership {
             let next = tokio::select! {
                 Some(servers) = lists.next() => Ok(Welcome { servers, ..self.welcome() }),
                 () = self.servers.refused() => self.renew().await,
-                () = tokio::time::sleep(LONGEST_SLEEP.min(Duration::from_secs(left.max(0) as u64))) => match left > 0 {
-                    true => continue,
-                    false => self.renew().await,
-                },
+                () = tokio::time::sleep(LONGEST_SLEEP.min(Duration::from_secs(left.max(0) as u64))) => if left > 0 { continue } else { self.renew().await },
             };
             match next {
                 Err(kube::Error::Api(refusal)) if refusal.code == 401 => {

@@ -33,7 +33,9 @@ pub fn spawn(folder: &Path, mut command: Command) -> Result<Value> {
         if let Some(message) = said["error"]["message"].as_str() {
             bail!("{message}");
         }
-        said.as_object_mut().map(|fields| fields.remove("event"));
+        if let Some(fields) = said.as_object_mut() {
+            fields.remove("event");
+        }
         return Ok(said);
     }
     if let Some(error) = String::from_utf8_lossy(&greeting).strip_prefix(ERROR_PREFIX) {

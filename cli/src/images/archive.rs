@@ -120,9 +120,12 @@ fn from_layout(layout: &Layout, tag: Option<&str>) -> Result<(Bundle, Contents)>
 
 fn add_layer(bundle: &mut Bundle, region: &Region, diff_id: Option<&str>) -> Result<Layer> {
     let mut archive = Hashed(decompressed(region)?, Hasher::default());
-    for_each_member(&mut archive, |entry| match io::copy(entry, &mut io::sink())? == entry.size() {
-        true => Ok(()),
-        false => Err(io::Error::other("it is cut short")),
+    for_each_member(&mut archive, |entry| {
+        if io::copy(entry, &mut io::sink())? == entry.size() {
+            Ok(())
+        } else {
+            Err(io::Error::other("it is cut short"))
+        }
     })?;
     let found = archive.1.finish();
     if diff_id.and_then(|wanted| wanted.parse::<Digest>().ok()).is_some_and(|wanted| wanted != found) {

@@ -58,7 +58,9 @@ pub async fn build(cluster: &Cluster, image: &Image) -> Result<ImageRef> {
         output::waiting(&spinner, "Building", |reason| !matches!(reason, Reason::Pending | Reason::Building));
     let building = cluster.hearth.until_built(image, move |image| {
         image.outcome().iter().for_each(&mut progress);
-        image.status.iter().flat_map(|status| &status.machines).for_each(|machine| relay.add(machine));
+        for machine in image.status.iter().flat_map(|status| &status.machines) {
+            relay.add(machine);
+        }
     });
     let has_run = |built: &hearth_client::Result<Image>| {
         built.as_ref().err().is_none_or(|error| ["build_failed", "deadline_exceeded"].contains(&error.code()))

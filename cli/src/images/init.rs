@@ -102,7 +102,9 @@ mod tests {
     fn what_is_written_parses_and_suits_the_folder() {
         let of = |files: &[(&str, &str)]| {
             let folder = tempfile::tempdir().unwrap();
-            files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+            for (name, text) in files.iter() {
+                fs::write(folder.path().join(name), text).unwrap();
+            }
             let BuildFile { base, run, start, .. } =
                 BuildFile::parse(render(guess(folder.path())).as_bytes()).unwrap();
             [base.unwrap(), run.join("; "), start.unwrap_or_default()]

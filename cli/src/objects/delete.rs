@@ -45,22 +45,22 @@ impl Delete {
         let kinds = Kinds::discover(&cluster.client).await?;
         let targets = self.targets(&cluster, &kinds)?;
         // All are looked up first, so that a misspelt name deletes nothing.
-        let mut doomed = Vec::new();
+        let mut to_delete = Vec::new();
         for target in &targets {
             match target.fetch(&cluster).await {
                 Err(kube::Error::Api(status)) if status.is_not_found() && self.ignore_not_found => {}
-                found => doomed.extend(found?.into_iter().map(|object| (target.kind.clone(), object))),
+                found => to_delete.extend(found?.into_iter().map(|object| (target.kind.clone(), object))),
             }
         }
-        if doomed.is_empty() && !self.ignore_not_found {
+        if to_delete.is_empty() && !self.ignore_not_found {
             report_nothing(&targets);
         }
         // A Volume is not deleted while something uses it, and that may be among these.
-        doomed.sort_by_key(|(kind, _)| kind.name() == "Volume");
+        to_delete.sort_by_key(|(kind, _)| kind.name() == "Volume");
         // One that fails does not stop the others, so each is either reported as deleted or named in the error.
         let mut failures = Vec::new();
         let mut marked = Vec::new();
-        for (kind, object) in &doomed {
+        for (kind, object) in &to_delete {
             match mark(&cluster, kind, object).await {
                 Ok(()) => marked.push((kind, object)),
                 Err(error) => failures.push(error),
@@ -87,7 +87,7 @@ impl Delete {
             return Err(last.context(format!("{}; also", others.join("; "))));
         }
         Ok(
-            json!({"objects": doomed.iter().map(|(kind, object)| json!({"kind": kind.resource.kind, "name": object.name_any()})).collect::<Vec<_>>()}),
+            json!({"objects": to_delete.iter().map(|(kind, object)| json!({"kind": kind.resource.kind, "name": object.name_any()})).collect::<Vec<_>>()}),
         )
     }
 

@@ -70,12 +70,15 @@ impl Selection {
 impl Target {
     pub async fn fetch(&self, cluster: &Cluster) -> kube::Result<Vec<DynamicObject>> {
         let api = self.kind.api(&cluster.client, self.namespace.as_deref());
-        let mut objects = match self.names.is_empty() {
-            true => api.list(&ListParams::default().labels(&self.selector)).await?.items,
-            false => futures::future::try_join_all(self.names.iter().map(|name| api.get(name))).await?,
+        let mut objects = if self.names.is_empty() {
+            api.list(&ListParams::default().labels(&self.selector)).await?.items
+        } else {
+            futures::future::try_join_all(self.names.iter().map(|name| api.get(name))).await?
         };
         // Like kubectl, since they would bury the rest.
-        objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+        for object in objects.iter_mut() {
+            object.metadata.managed_fields = None;
+        }
         Ok(objects)
     }
 }

@@ -69,7 +69,9 @@ impl Discovery {
                 let task = match earlier.remove(&kind.id()) {
                     Some((watched, task)) if watched == *version => task,
                     other => {
-                        other.iter().for_each(|(_, task)| task.abort());
+                        for (_, task) in other.iter() {
+                            task.abort();
+                        }
                         tasks.spawn(self.watch(kind))
                     }
                 };
@@ -77,7 +79,9 @@ impl Discovery {
             }
             for (id, (_, task)) in earlier {
                 task.abort();
-                self.listeners.iter().for_each(|listener| listener(&id, &Change::Reset(Vec::new())));
+                for listener in self.listeners.iter() {
+                    listener(&id, &Change::Reset(Vec::new()));
+                }
             }
             while tasks.try_join_next().is_some() {}
         }

@@ -40,7 +40,9 @@ impl<K: Indexed> Feed<K> {
     }
 
     fn tell(&self, change: &Change<Arc<K>>) {
-        self.listeners.iter().for_each(|listener| listener(change));
+        for listener in &self.listeners {
+            listener(change);
+        }
         match change {
             Change::Reset(objects) => objects.iter().for_each(|object| self.tell_of(object)),
             Change::Put(object) | Change::Gone(object) => self.tell_of(object),
@@ -48,11 +50,15 @@ impl<K: Indexed> Feed<K> {
     }
 
     fn tell_of(&self, object: &K) {
-        self.object_listeners.iter().for_each(|listener| listener(object));
+        for listener in &self.object_listeners {
+            listener(object);
+        }
     }
 
     fn tell_metadata(&self, change: &Change<&ObjectMeta>) {
-        self.metadata_listeners.iter().for_each(|listener| listener(&self.id, change));
+        for listener in self.metadata_listeners.iter() {
+            listener(&self.id, change);
+        }
     }
 
     fn decode(&self, json: &str) -> Result<Arc<K>, Option<Box<Undecodable>>> {
@@ -91,7 +97,9 @@ impl<K: Indexed> Sink for Feed<K> {
         let objects: Vec<Arc<K>> = listed.objects.values().cloned().collect();
         let unreadable: Vec<ObjectMeta> = listed.unreadable.values().cloned().collect();
         let earlier = self.index.change(|state| std::mem::replace(state, listed));
-        earlier.objects.values().for_each(|object| self.tell_of(object));
+        for object in earlier.objects.values() {
+            self.tell_of(object);
+        }
         self.tell_metadata(&Change::Reset(
             objects.iter().map(|object| object.meta()).chain(&unreadable).collect(),
         ));

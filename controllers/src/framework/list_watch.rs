@@ -71,7 +71,9 @@ impl Source {
             let request =
                 if self.only_metadata { requests.list_metadata(&params) } else { requests.list(&params) };
             let page: Page = self.client.request(request.map_err(Error::BuildRequest)?).await?;
-            page.items.iter().for_each(|item| sink.add_listed(item.get()));
+            for item in &page.items {
+                sink.add_listed(item.get());
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version =

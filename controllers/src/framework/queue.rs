@@ -101,7 +101,9 @@ mod tests {
         let now = Instant::now();
         let later = now + Duration::from_secs(1);
         let mut queue = Queue::new("test");
-        ["a", "b", "a"].into_iter().for_each(|key| queue.push(key));
+        for key in ["a", "b", "a"] {
+            queue.push(key);
+        }
         assert_eq!([queue.take(now), queue.take(now)], [Some("a"), Some("b")]);
 
         queue.push("a");

@@ -90,7 +90,9 @@ impl<K: Clone + Eq + Hash> Inbox<K> {
     pub fn wake(&self, keys: Vec<K>) {
         if !keys.is_empty() {
             let mut queue = self.queue.lock();
-            keys.into_iter().for_each(|key| queue.push(key));
+            for key in keys {
+                queue.push(key);
+            }
             self.bell.notify_one();
         }
     }

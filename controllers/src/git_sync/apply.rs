@@ -52,9 +52,9 @@ pub async fn rehearse(
 ) -> Result<(), Trouble> {
     let mut upcoming = Upcoming::default();
     let mut failures = Vec::new();
-    ids.iter()
-        .filter(|id| live.get(id).is_none() || id.kind == hearth_manifests::DEFINITION)
-        .for_each(|id| upcoming.add(&revision.objects[id].declared));
+    for id in ids.iter().filter(|id| live.get(id).is_none() || id.kind == hearth_manifests::DEFINITION) {
+        upcoming.add(&revision.objects[id].declared);
+    }
     let send = |id: &Id| {
         rehearse_one(&revision.objects[id], live.get(id).is_some_and(|seen| seen.is_kubectls), account)
     };

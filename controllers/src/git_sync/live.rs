@@ -84,7 +84,9 @@ impl Live {
                     let (events, watch) = stream::abortable(events);
                     self.events.push(events);
                     self.collections.insert(scope.clone(), Collection { objects: HashMap::new(), watch });
-                    objects.into_iter().for_each(|object| self.put(&scope, object));
+                    for object in objects {
+                        self.put(&scope, object);
+                    }
                 }
                 Err(Error::Api(status)) if status.code == 403 => {
                     failures.push(failure(&declared.origin, &status.message))
@@ -98,9 +100,9 @@ impl Live {
     /// Ends the watches that a revision does not need.
     pub fn narrow_to(&mut self, revision: &Revision) {
         let needed = std::collections::HashSet::<Scope>::from_iter(revision.objects.keys().map(scope));
-        self.collections
-            .extract_if(|scope, _| !needed.contains(scope))
-            .for_each(|(_, ended)| ended.watch.abort());
+        for (_, ended) in self.collections.extract_if(|scope, _| !needed.contains(scope)) {
+            ended.watch.abort();
+        }
     }
 
     /// Takes the answer to a write, which the watch may not show for a while.

@@ -54,11 +54,14 @@ fn suitable<'a>(
     let hosts = narrow(
         hosts,
         |host| host.offers(isolation),
-        |hosts| match hosts.iter().any(|host| host.is_checking_vmm()) {
-            true => wait("a host is finding out whether it can run microVMs".into()),
-            false => stall(format!(
-                "no host offers the isolation {isolation:?}; `hearth doctor` on a host says why"
-            )),
+        |hosts| {
+            if hosts.iter().any(|host| host.is_checking_vmm()) {
+                wait("a host is finding out whether it can run microVMs".into())
+            } else {
+                stall(format!(
+                    "no host offers the isolation {isolation:?}; `hearth doctor` on a host says why"
+                ))
+            }
         },
     )?;
     let is_selected =

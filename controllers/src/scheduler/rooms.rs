@@ -67,7 +67,9 @@ impl Rooms {
     }
 
     pub fn set_volumes<'a>(&mut self, volumes: impl Iterator<Item = &'a Volume>) {
-        self.hosts.values_mut().for_each(|room| room.stored = Load::default());
+        for room in self.hosts.values_mut() {
+            room.stored = Load::default();
+        }
         for (host, volume) in volumes.filter_map(|volume| Some((volume.host()?, volume))) {
             self.change(host, |room| room.stored = room.stored + Load::of_volume(&volume.spec.size));
         }

@@ -113,8 +113,12 @@ impl View {
         let before = stranded(self);
         match change {
             Change::Reset(hosts) => {
-                std::mem::take(&mut self.hosts).keys().for_each(|name| self.rooms.set_host(name, None));
-                hosts.into_iter().for_each(|host| self.set_host(host));
+                for name in std::mem::take(&mut self.hosts).keys() {
+                    self.rooms.set_host(name, None);
+                }
+                for host in hosts {
+                    self.set_host(host);
+                }
             }
             Change::Put(host) => self.set_host(host),
             Change::Gone(host) => {
@@ -171,7 +175,9 @@ impl View {
         let (mut keys, has_made_room) = match change {
             Change::Reset(placements) => {
                 let mut keys: Vec<Key> = self.claims.keys().cloned().collect();
-                keys.iter().for_each(|key| self.set_claim(key, None));
+                for key in keys.iter() {
+                    self.set_claim(key, None);
+                }
                 for placement in &placements {
                     self.assume(placement);
                     keys.push(Key::of(&placement.metadata));

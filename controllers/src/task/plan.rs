@@ -50,7 +50,9 @@ pub fn plan(
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     let planner = Planner { task, template: template.ok(), machines, awake, now };
     let mut status = task.status.clone().unwrap_or_default();
-    status.runs.iter_mut().filter(|run| !run.is_over()).for_each(|run| planner.advance(run));
+    for run in status.runs.iter_mut().filter(|run| !run.is_over()) {
+        planner.advance(run);
+    }
     planner.follow_schedule(&mut status);
     let is_held_up = planner.begin_if_due(&mut status);
 
@@ -76,9 +78,12 @@ pub fn plan(
     let unwanted = machines
         .iter()
         .filter(|machine| machine.metadata.deletion_timestamp.is_none() && !is_wanted(machine));
-    let timers = status.runs.iter().flat_map(|run| match run.is_over() {
-        true => [expiry(run), None],
-        false => [planner.deadline(run), run.retry_at.as_ref().map(|time| time.0)],
+    let timers = status.runs.iter().flat_map(|run| {
+        if run.is_over() {
+            [expiry(run), None]
+        } else {
+            [planner.deadline(run), run.retry_at.as_ref().map(|time| time.0)]
+        }
     });
     let awaiting = status.runs.iter().filter(|run| run.awaits_machine && template.is_ok());
     Plan {

@@ -56,9 +56,8 @@ fn outcome(task: &Task, status: &TaskStatus, is_held_up: bool, machines: &[Machi
     }
     let waiting = if is_held_up { "; the next waits for it, unless concurrency is Replace" } else { "" };
     // A schedule that is being kept is what a scheduled Task is for.
-    let under_way = |reason: Reason, message: String| match is_scheduled {
-        true => Outcome::ready(reason, message),
-        false => Outcome::reconciling(reason, message),
+    let under_way = |reason: Reason, message: String| {
+        if is_scheduled { Outcome::ready(reason, message) } else { Outcome::reconciling(reason, message) }
     };
     let next = status.next_run.as_ref().map(|tick| format!("the next run is at {}", tick.0));
     match status.runs.iter().rfind(|run| !run.is_over()).or(status.runs.last()) {

@@ -118,5 +118,7 @@ pub fn remove_hop_headers(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<HeaderName> =
         listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
-    listed.iter().chain(&HOP_HEADERS).for_each(|name| drop(headers.remove(name)));
+    for name in listed.iter().chain(&HOP_HEADERS) {
+        headers.remove(name);
+    }
 }

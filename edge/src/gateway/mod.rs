@@ -208,7 +208,9 @@ impl Shared {
                 biased;
                 Some(change) = machines.next() => {
                     let sleepers = routes.write().see_machine(change);
-                    sleepers.into_iter().for_each(|sleeper| sleeper.wake(&self.proxy.cluster));
+                    for sleeper in sleepers {
+                        sleeper.wake(&self.proxy.cluster);
+                    }
                     self.proxy.changes.send_replace(());
                 }
                 Some(change) = apps.next() => routes.write().see_app(change),

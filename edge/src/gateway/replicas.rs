@@ -91,7 +91,9 @@ impl Replicas {
     }
 
     pub fn sweep(&self) {
-        self.ready.iter().for_each(|(_, backend)| backend.sweep());
+        for (_, backend) in &self.ready {
+            backend.sweep();
+        }
     }
 
     /// The ready Machine with the fewest requests, but for those that `failed`; equals take turns. And one to wake, if more are needed.

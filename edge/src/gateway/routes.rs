@@ -114,13 +114,14 @@ impl Routes {
     /// Takes from a saved table what has not been listed.
     pub fn restore(&mut self, table: &Table) {
         if !std::mem::replace(&mut self.has_apps, true) {
-            table.apps.iter().for_each(|app| self.set_app(&app.id.uid, Some(app.clone())));
+            for app in &table.apps {
+                self.set_app(&app.id.uid, Some(app.clone()));
+            }
         }
         if !std::mem::replace(&mut self.has_machines, true) {
-            table
-                .machines
-                .iter()
-                .for_each(|machine| drop(self.set_machine(&machine.id.uid, Some(machine.clone()))));
+            for machine in &table.machines {
+                self.set_machine(&machine.id.uid, Some(machine.clone()));
+            }
         }
         for keys in &table.tokens {
             if let Some(gate) = self.gates.get(&keys.uid) {
@@ -132,7 +133,9 @@ impl Routes {
     pub fn see_app(&mut self, change: Change<App>) {
         self.has_apps |= matches!(change, Change::Reset(_));
         let (gone, current) = split(change, self.apps.keys());
-        gone.iter().for_each(|uid| self.set_app(uid, None));
+        for uid in gone.iter() {
+            self.set_app(uid, None);
+        }
         for app in current {
             self.set_app(&app.uid().unwrap_or_default(), AppEntry::of(&app, &self.site));
         }
@@ -142,7 +145,9 @@ impl Routes {
     pub fn see_machine(&mut self, change: Change<Machine>) -> Vec<Arc<Sleeper>> {
         self.has_machines |= matches!(change, Change::Reset(_));
         let (gone, current) = split(change, self.machines.keys());
-        gone.iter().for_each(|uid| drop(self.set_machine(uid, None)));
+        for uid in gone.iter() {
+            self.set_machine(uid, None);
+        }
         let update = |machine: Machine| {
             self.set_machine(&machine.uid().unwrap_or_default(), MachineEntry::of(&machine, &self.site))
         };

@@ -61,9 +61,9 @@ impl Cgroup {
                 if !frozen {
                     members.reverse();
                 }
-                members
-                    .into_iter()
-                    .for_each(|pid| _ = kill_process(pid, if frozen { Signal::STOP } else { Signal::CONT }));
+                for pid in members {
+                    kill_process(pid, if frozen { Signal::STOP } else { Signal::CONT });
+                }
             }),
         };
         match asked {

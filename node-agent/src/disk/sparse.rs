@@ -49,9 +49,9 @@ mod tests {
         let to = folder.path().join("to");
         let file = File::create(&from).unwrap();
         file.set_len(32 << 20).unwrap();
-        [5000, 9 << 20, (16 << 20) - 2]
-            .into_iter()
-            .for_each(|offset| file.write_all_at(b"data", offset).unwrap());
+        for offset in [5000, 9 << 20, (16 << 20) - 2] {
+            file.write_all_at(b"data", offset).unwrap();
+        }
         copy(&from, &to).unwrap();
         assert!(fs::read(&from).unwrap() == fs::read(&to).unwrap());
         assert!(to.metadata().unwrap().blocks() * 512 < 16 << 20);

@@ -118,7 +118,9 @@ impl Guard {
             }
             let files = files_of(node, &folder, &record);
             if is_pressed && files.iter().map(|file| self.growth(file, 0)).sum::<u64>() > excess {
-                files.iter().for_each(|file| _ = self.before.remove(file));
+                for file in files.iter() {
+                    self.before.remove(file);
+                }
                 culprits.push((uid, record, "it kept writing while its host's disk was nearly full"));
             } else if !is_pressed && files.iter().any(|file| broken.contains(file)) {
                 // The next start mends it, which needs room.

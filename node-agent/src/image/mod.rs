@@ -270,7 +270,9 @@ impl Images {
 
     /// Notes that it has been in use until now.
     pub fn touch(&self, image: &Image) {
-        image.layers.iter().for_each(|layer| _ = self.layers.has(layer));
+        for layer in &image.layers {
+            self.layers.has(layer);
+        }
     }
 
     /// A file with no name, on the filesystem of the data folder.

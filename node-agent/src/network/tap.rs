@@ -13,7 +13,9 @@ pub fn create(name: &str, owner: u32) -> io::Result<OwnedFd> {
         ifr_name: [0; libc::IFNAMSIZ],
         ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags },
     };
-    request.ifr_name.iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from as libc::c_char);
+    for (to, from) in request.ifr_name.iter_mut().zip(name.bytes()) {
+        *to = from as libc::c_char;
+    }
     let descriptor = device.as_raw_fd();
     // SAFETY: the first request takes an `ifreq`, and the others take a number.
     let is_made = unsafe {

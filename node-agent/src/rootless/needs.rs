@@ -100,9 +100,10 @@ pub fn checks() -> Vec<Check> {
             format!("sudo usermod --add-subuids {range} --add-subgids {range} {user}"),
         )
     };
-    let program = |name: &'static str, package: &str| match is_on_path(name) {
-        true => Check::passed(name, "it is installed"),
-        false => {
+    let program = |name: &'static str, package: &str| {
+        if is_on_path(name) {
+            Check::passed(name, "it is installed")
+        } else {
             Check::failed(name, format!("{name} is not installed"), format!("sudo apt-get install {package}"))
         }
     };

@@ -67,12 +67,10 @@ async fn tidy_cache(node: &Node) {
                     // The cache first, and then a list of our own: what is there now is of a Snapshot that is older than the list.
                     let mut cached = node.snapshots.uids();
                     if !cached.is_empty() {
-                        api()
-                            .list(&Default::default())
-                            .await?
-                            .iter()
-                            .filter_map(ResourceExt::uid)
-                            .for_each(|uid| _ = cached.remove(&uid));
+                        for uid in api().list(&Default::default()).await?.iter().filter_map(ResourceExt::uid)
+                        {
+                            cached.remove(&uid);
+                        }
                     }
                     cached
                 }

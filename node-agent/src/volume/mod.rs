@@ -81,12 +81,8 @@ async fn name_unknown(node: &Node, on_disk: Vec<Uid>, known: &[Volume]) {
 }
 
 async fn keep(node: Arc<Node>, volume: Volume) {
-    let (Some(uid), mut backoff) = (
-        volume.uid().as_deref().and_then(Uid::parse),
-        Backoff::new(Duration::from_millis(50), MEASURE_INTERVAL),
-    ) else {
-        return;
-    };
+    let Some(uid) = volume.uid().as_deref().and_then(Uid::parse) else { return };
+    let mut backoff = Backoff::new(Duration::from_millis(50), MEASURE_INTERVAL);
     loop {
         let result = if is_to_be_released(&volume) {
             release(&node, &volume, &uid).await

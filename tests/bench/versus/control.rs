@@ -68,7 +68,9 @@ async fn fill(kubeconfig: &Path, processes: Processes, results: &mut Results) {
     let start = Instant::now();
     let times = crowd.create(CONFIG_MAPS, OBJECTS, config_map).await;
     results.add(CREATES, OBJECTS as f64 / start.elapsed().as_secs_f64());
-    times.into_iter().for_each(|time| results.add(CREATE, millis(time)));
+    for time in times {
+        results.add(CREATE, millis(time));
+    }
     tokio::time::sleep(SETTLING).await;
     results.add(MEMORY, processes.memory("Rss:"));
 

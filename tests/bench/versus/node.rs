@@ -107,7 +107,9 @@ impl Trial<'_> {
             Round::Serial => {
                 cli.args(["exec", "first-0", "--", "true"]);
                 output(&mut cli).unwrap();
-                (0..EXECS).for_each(|_| self.results.add(EXEC, millis(timed(|| output(&mut cli).unwrap()))));
+                for _ in 0..EXECS {
+                    self.results.add(EXEC, millis(timed(|| output(&mut cli).unwrap())));
+                }
                 for index in 0..ONE_BY_ONE {
                     // Of random length, so that starts do not fall in step with the kubelet's timer.
                     sleep(Duration::from_millis(fastrand::u64(200..1200))).await;

@@ -24,16 +24,17 @@ http.server.HTTPServer(("", int(os.environ["PORT"])), Handler).serve_forever()
 
 /// A cluster with this image, and the flag for the test's isolation.
 fn cluster_on(image: &str) -> (Cluster, &'static str) {
-    match in_microvm() {
-        true => (
+    if in_microvm() {
+        (
             Cluster::up_on(
                 image,
                 Store::Embedded,
                 &format!("--vmm emulated --guest-kernel {}", guest_kernel()),
             ),
             "--isolation MicroVM",
-        ),
-        false => (Cluster::up_on(image, Store::Embedded, "--vmm none"), ""),
+        )
+    } else {
+        (Cluster::up_on(image, Store::Embedded, "--vmm none"), "")
     }
 }
 

@@ -37,7 +37,9 @@ fn only_an_empty_place_is_claimed_and_files_that_others_put_there_later_are_left
             Cluster::new(Store::Embedded, 7443, "up --name host-1 --vmm none --keep-blobs 1s --keep-logs 1s");
         let mut refused = cluster.hearth_command("up --detach --vmm none");
         assert_says(&output(bucket.for_blobs(&mut refused)).unwrap_err(), &["s3://blobs/fleet is not empty"]);
-        FOREIGN.iter().for_each(|key| drop(s3(&bucket, "DELETE", &format!("/fleet/{key}"), "").unwrap()));
+        for key in FOREIGN.iter() {
+            s3(&bucket, "DELETE", &format!("/fleet/{key}"), "").unwrap();
+        }
 
         // With nothing in the environment, as AWS's own programs are set up.
         let home = scratch("home");

@@ -108,7 +108,9 @@ fn an_etcd_that_went_back_is_named_and_refused_until_a_restart_takes_it_as_a_res
             etcd.kill();
             run(&["sh", "-ec", "rm -r $0; mv $0.old $0", &data]);
             etcd.restart();
-            (0..others_writes).for_each(|_| drop(etcd.control("put other value")));
+            for _ in 0..others_writes {
+                etcd.control("put other value");
+            }
             cluster.signal("CONT");
             until(
                 "it is not ready",

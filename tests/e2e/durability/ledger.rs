@@ -58,7 +58,9 @@ fn a_running_machine_with_a_damaged_record_keeps_its_address_and_can_still_be_st
         });
         let folders = cluster.disks();
         cluster.kill();
-        folders.iter().for_each(|folder| fs::write(folder.join("record.json"), "{\"namesp").unwrap());
+        for folder in folders.iter() {
+            fs::write(folder.join("record.json"), "{\"namesp").unwrap();
+        }
         cluster.start();
         cluster.wait_for("first", "RecordUnreadable");
         cluster.create_machine("third", server);
@@ -96,7 +98,9 @@ fn a_machine_whose_disk_is_gone_says_so_and_goes_on_once_it_is_back() {
         let aside = |index: usize| cluster.data.join(format!("aside-{index}"));
         let moves: Vec<_> = gone.iter().enumerate().map(|(index, path)| (path, aside(index))).collect();
         cluster.down();
-        moves.iter().for_each(|(path, aside)| fs::rename(path, aside).unwrap());
+        for (path, aside) in moves.iter() {
+            fs::rename(path, aside).unwrap();
+        }
 
         for _ in 0..2 {
             cluster.start();
@@ -110,7 +114,9 @@ fn a_machine_whose_disk_is_gone_says_so_and_goes_on_once_it_is_back() {
             cluster.down();
             assert!(!gone[0].exists() && !gone[1].exists());
         }
-        moves[..2].iter().for_each(|(path, aside)| fs::rename(aside, path).unwrap());
+        for (path, aside) in moves[..2].iter() {
+            fs::rename(aside, path).unwrap();
+        }
         cluster.start();
         for name in ["no-folder", "no-disk"] {
             cluster.wait_for(name, "Running");

@@ -65,12 +65,14 @@ fn work(kubeconfig: &Path, mut random: Rng, end: Instant) -> Promises {
         promises.writes += usize::from(answer.is_some());
         if let Some((200, list)) = api.try_send("GET", &format!("{OURS}/placements"), "json", "") {
             let mut load = BTreeMap::new();
-            list["items"]
+            for placement in list["items"]
                 .as_array()
                 .unwrap()
                 .iter()
                 .filter(|placement| placement["spec"]["claim"]["cpu"] != "0")
-                .for_each(|placement| *load.entry(placement["spec"]["host"].to_string()).or_insert(0) += 1);
+            {
+                *load.entry(placement["spec"]["host"].to_string()).or_insert(0) += 1;
+            }
             assert!(load.values().all(|count| *count <= ROOM), "a host is oversubscribed: {load:?}");
         }
         sleep(Duration::from_millis(random.u64(..200)));
@@ -101,13 +103,13 @@ fn strike(fleet: &mut Fleet, random: &mut Rng, end: Instant) {
 }
 
 fn heal(fleet: &mut Fleet) {
-    fleet
-        .control
-        .iter()
-        .chain(fleet.nodes.iter().map(|node| &node.computer))
-        .for_each(|computer| computer.reconnect());
+    for computer in fleet.control.iter().chain(fleet.nodes.iter().map(|node| &node.computer)) {
+        computer.reconnect();
+    }
     let on_nodes = fleet.nodes.iter_mut().flat_map(|node| [&mut node.agent, &mut node.gateway]);
-    on_nodes.chain(&mut fleet.etcd).chain(&mut fleet.servers).for_each(|program| program.revive());
+    for program in on_nodes.chain(&mut fleet.etcd).chain(&mut fleet.servers) {
+        program.revive();
+    }
 }
 
 #[test]

@@ -132,7 +132,9 @@ fn losing_a_server_or_a_member_of_etcd_fails_no_request_and_replaces_nothing() {
         fleet.servers[leader].kill();
         fleet.etcd[1].kill();
         scales_to(&fleet, 7);
-        fleet.nodes.iter_mut().for_each(|node| node.agent.restart());
+        for node in &mut fleet.nodes {
+            node.agent.restart();
+        }
         scales_to(&fleet, 3);
 
         fleet.exec("box", "touch /tmp/stop").unwrap();
@@ -157,9 +159,13 @@ fn apps_serve_through_a_minute_without_the_control_plane_and_nothing_is_replaced
         let load = Load::through(&fleet.nodes);
         // Time has to pass here: what is tested is that nothing happens in it.
         let wait = |seconds| std::thread::sleep(Duration::from_secs(seconds));
-        fleet.servers.iter_mut().chain(&mut fleet.etcd).for_each(|program| program.kill());
+        for program in fleet.servers.iter_mut().chain(&mut fleet.etcd) {
+            program.kill();
+        }
         wait(60);
-        fleet.etcd.iter_mut().for_each(|member| member.revive());
+        for member in &mut fleet.etcd {
+            member.revive();
+        }
         until(
             "a server answers",
             || {
@@ -176,14 +182,18 @@ fn apps_serve_through_a_minute_without_the_control_plane_and_nothing_is_replaced
 
         // Now it is the hosts that the servers cannot hear.
         let deafen = "nft 'add table ip test; add chain ip test in { type filter hook input priority 0; }; add rule ip test in ip saddr 198.51.100.11-198.51.100.12 drop'";
-        fleet.control.iter().for_each(|computer| drop(computer.shell(deafen)));
+        for computer in &fleet.control {
+            computer.shell(deafen);
+        }
         until(
             "it says so",
             || fleet.get("/api/v1/events").to_string(),
             |events| events.contains("2 of 3 hosts are silent at once"),
         );
         wait(20);
-        fleet.control.iter().for_each(|computer| drop(computer.shell("nft flush ruleset")));
+        for computer in &fleet.control {
+            computer.shell("nft flush ruleset");
+        }
         wait(20);
         assert_eq!(fleet.replicas("web"), replicas);
         assert!(!fleet.get("/api/v1/events").to_string().contains("Unreachable"));

@@ -46,9 +46,11 @@ impl Bucket {
             ("AWS_ACCESS_KEY_ID", "hearth"),
             ("AWS_SECRET_ACCESS_KEY", SECRET),
         ];
-        std::env::vars()
+        for (name, _) in std::env::vars()
             .filter(|(name, _)| name.starts_with("AWS_") || name.to_lowercase().ends_with("_proxy"))
-            .for_each(|(name, _)| _ = command.env_remove(name));
+        {
+            command.env_remove(name);
+        }
         command.envs(variables).args(["--blobs", "s3://blobs/fleet"])
     }
 }

@@ -280,7 +280,9 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name_and_ends_with_the_
             ),
             ("node".into(), "has not joined"),
         ];
-        cases.iter().for_each(|(line, words)| assert_says(&refusal(line), &[words]));
+        for (line, words) in cases.iter() {
+            assert_says(&refusal(line), &[words]);
+        }
         until(
             "the token has expired",
             || refusal(&format!("{brief} --name a")),

@@ -72,23 +72,19 @@ impl Cluster {
     }
 
     pub fn up_with(store: Store, flags: &str) -> Self {
-        match in_microvm() {
-            true => Self::up_on(
-                "tools",
-                store,
-                &format!("--vmm emulated --guest-kernel {} {flags}", guest_kernel()),
-            ),
-            false => Self::new(store, 7443, &format!("up --name host-1 --vmm none {flags}")).started(),
+        if in_microvm() {
+            Self::up_on("tools", store, &format!("--vmm emulated --guest-kernel {} {flags}", guest_kernel()))
+        } else {
+            Self::new(store, 7443, &format!("up --name host-1 --vmm none {flags}")).started()
         }
     }
 
     /// Listening on another address than loopback.
     pub fn up_at(address: &str, store: Store, flags: &str) -> Self {
         let mut cluster = Self::new(store, 7443, &format!("up --name host-1 --vmm none {flags}"));
-        cluster
-            .arguments
-            .iter_mut()
-            .for_each(|argument| *argument = argument.replace("127.0.0.1:7443", &format!("{address}:7443")));
+        for argument in &mut cluster.arguments {
+            *argument = argument.replace("127.0.0.1:7443", &format!("{address}:7443"));
+        }
         cluster.started()
     }
 

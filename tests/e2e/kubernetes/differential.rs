@@ -66,13 +66,11 @@ impl<'a> Side<'a> {
 
     fn even_out(&mut self, mut answer: Value) -> Value {
         if answer["kind"] == "Status" {
-            let causes =
-                BTreeSet::from_iter(answer["details"]["causes"].as_array().into_iter().flatten().map(
-                    |cause| match cause["reason"] == "FieldManagerConflict" {
-                        true => cause.to_string(),
-                        false => String::new(),
-                    },
-                ));
+            let causes = BTreeSet::from_iter(
+                answer["details"]["causes"].as_array().into_iter().flatten().map(|cause| {
+                    if cause["reason"] == "FieldManagerConflict" { cause.to_string() } else { String::new() }
+                }),
+            );
             let is_about_object =
                 ["NotFound", "AlreadyExists"].iter().any(|reason| answer["reason"] == *reason);
             let about = is_about_object
@@ -102,9 +100,9 @@ impl<'a> Side<'a> {
         }
         if let Some(Value::Array(entries)) = metadata.get_mut("managedFields") {
             // Scaling makes Kubernetes forget the times of an App's managers.
-            entries
-                .iter_mut()
-                .for_each(|entry| entry["time"] = (entry["time"].is_string() || can_scale).into());
+            for entry in entries.iter_mut() {
+                entry["time"] = (entry["time"].is_string() || can_scale).into();
+            }
             // Kubernetes goes on counting an emptied map or list as somebody's.
             for entry in entries.iter_mut() {
                 drop_containers(&mut entry["fieldsV1"]);
@@ -123,7 +121,9 @@ impl<'a> Side<'a> {
 
 fn drop_containers(fields: &mut Value) {
     let Some(Value::Object(metadata)) = fields.get_mut("f:metadata") else { return };
-    metadata.values_mut().filter_map(Value::as_object_mut).for_each(|items| drop(items.remove(".")));
+    for items in metadata.values_mut().filter_map(Value::as_object_mut) {
+        items.remove(".");
+    }
     metadata.retain(|_, items| *items != json!({}));
     fields.as_object_mut().unwrap().retain(|step, inner| step != "f:metadata" || *inner != json!({}));
 }

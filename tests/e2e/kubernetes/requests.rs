@@ -68,9 +68,12 @@ pub const KINDS: [Kind; 9] = [
 fn widget(random: &mut Rng) -> Value {
     let mut spec =
         json!({"color": pick(random, &["red", "red", "red", "blue", "blue", "blue", "blue", "green"])});
-    let port = |name: &str, random: &mut Rng| match random.bool() {
-        true => json!({"name": name, "port": random.u8(..2)}),
-        false => json!({"name": name, "protocol": "UDP"}),
+    let port = |name: &str, random: &mut Rng| {
+        if random.bool() {
+            json!({"name": name, "port": random.u8(..2)})
+        } else {
+            json!({"name": name, "protocol": "UDP"})
+        }
     };
     let optional = [
         ("replicas", pick(random, &[json!(2), json!(2), json!(3), json!(-1)])),

@@ -59,7 +59,9 @@ fn kinds() -> String {
                 "\n## {kind}\n\n{}\n\n| Field | Type | Meaning |\n|---|---|---|\n",
                 text(&schema["description"])
             );
-            ["spec", "status"].iter().for_each(|part| fields(part, &schema["properties"][part], &mut page));
+            for part in ["spec", "status"].iter() {
+                fields(part, &schema["properties"][part], &mut page);
+            }
         }
     }
     page

@@ -67,7 +67,9 @@ struct Ending<'a>(&'a [Routine]);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
-        self.0.iter().for_each(|routine| routine.is_over.store(true, Relaxed));
+        for routine in &self.0 {
+            routine.is_over.store(true, Relaxed);
+        }
     }
 }
 
@@ -102,7 +104,9 @@ fn a_tenant_that_uses_up_all_it_can_causes_another_not_one_failure() {
             routines.iter().for_each(Routine::go_on);
             drop(ending);
             let failures = workers.map(|worker| worker.join().unwrap()).concat();
-            flood.into_iter().for_each(|mut request| drop((request.kill(), request.wait())));
+            for mut request in flood {
+                (request.kill(), request.wait());
+            }
             failures
         });
         assert_eq!(failures, [""; 0]);

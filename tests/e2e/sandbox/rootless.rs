@@ -60,7 +60,9 @@ fn an_ordinary_user_runs_apps_and_sandboxes() {
             said.contains("sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 ada"),
             "{said}"
         );
-        OVERLAID[1..].iter().for_each(|file| fs::write(file, "ada:100000:65536\n").unwrap());
+        for file in OVERLAID[1..].iter() {
+            fs::write(file, "ada:100000:65536\n").unwrap();
+        }
         assert!(ada.hearth("doctor").contains("limits are not enforced"));
 
         ada.hearth("up --detach");
@@ -112,7 +114,9 @@ fn an_ordinary_user_suspends_and_forks_a_microvm() {
     isolated(|| {
         let ada = Ada::new();
         let registry = Registry::start(None);
-        OVERLAID[1..].iter().for_each(|file| fs::write(file, "ada:100000:65536\n").unwrap());
+        for file in OVERLAID[1..].iter() {
+            fs::write(file, "ada:100000:65536\n").unwrap();
+        }
         let script = "cp -r $(realpath $(dirname $0)/../lib) $1/lib; cp $0 $1/vmlinuz; chmod -R a+rX $1/lib $1/vmlinuz";
         run(&["sh", "-ec", script, &guest_kernel(), ada.home.to_str().unwrap()]);
         ada.hearth("up --detach --vmm emulated --guest-kernel vmlinuz");

@@ -49,8 +49,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let exec = session.run(script("stream", "read count; seq $count").with_stdin(true)).await?;
     exec.write_stdin(b"100000\n", true).await?;
-let mut printed = Vec::new();
-let mut exit_code = None;
+    let mut printed = Vec::new();
+    let mut exit_code = None;
     for event in exec.stream().try_collect::<Vec<_>>().await? {
         match event {
             ExecEvent::Output { data, .. } => printed.extend(data),

@@ -54,7 +54,9 @@ impl TestCgroup {
             found.push(folder.into());
         }
         let mut found = Vec::new();
-        self.0.iter().for_each(|folder| walk(folder, &mut found));
+        for folder in &self.0 {
+            walk(folder, &mut found);
+        }
         found
     }
 

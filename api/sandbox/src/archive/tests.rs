@@ -52,7 +52,9 @@ fn no_archive_touches_anything_outside_its_folder() {
         let world = tempfile::tempdir().unwrap();
         let root = world.path().join("root");
         let outside = world.path().join("outside");
-        [&root, &outside].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        for folder in [&root, &outside].iter() {
+            fs::create_dir(folder).unwrap();
+        }
         fs::write(outside.join("a"), "kept").unwrap();
         symlink(&outside, root.join("door")).unwrap();
         let elsewhere =

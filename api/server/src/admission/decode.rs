@@ -65,7 +65,9 @@ fn drop_nulls(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => fields.retain(|name, value| {
             if let Some(texts) = value.as_object_mut().filter(|_| TEXT_MAPS.contains(&name.as_str())) {
-                texts.values_mut().filter(|text| text.is_null()).for_each(|text| *text = "".into());
+                for text in texts.values_mut().filter(|text| text.is_null()) {
+                    *text = "".into();
+                }
             }
             drop_nulls(value);
             !value.is_null()

@@ -82,7 +82,9 @@ fn admit<K: Admit>(object: &mut Value, stored: Option<&Value>) -> Result<Admitte
     let before = stored.and_then(|stored| K::deserialize(stored).ok());
     let checked = match (typed, stored) {
         (Ok(typed), _) => judge(typed, before.as_ref()).map(|mut written| {
-            inherited.iter().for_each(|path| path.copy(object, &mut written));
+            for path in inherited.iter() {
+                path.copy(object, &mut written);
+            }
             written
         }),
         (Err(_), Some(stored)) if keeps_content && before.is_none() => judge_metadata::<K>(object, stored),

@@ -169,7 +169,9 @@ impl Blobs {
             if total > limits::BLOB_BYTES {
                 return Err(too_large());
             }
-            hasher.iter_mut().for_each(|hasher| hasher.update(&chunk));
+            if let Some(hasher) = &mut hasher {
+                hasher.update(&chunk);
+            }
             upload.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(failed)?;
             for sealed in sealer.add(&chunk).map_err(ApiError::internal)? {
                 self.require_room()?;

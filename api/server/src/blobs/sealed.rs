@@ -119,7 +119,9 @@ mod tests {
     fn sealed(text: &[u8]) -> Vec<u8> {
         let (mut sealer, start) = Sealer::new(&seal(), "a").unwrap();
         let mut parts = vec![start];
-        text.chunks(50_000).for_each(|part| parts.extend(sealer.add(part).unwrap()));
+        for part in text.chunks(50_000) {
+            parts.extend(sealer.add(part).unwrap());
+        }
         parts.push(sealer.finish().unwrap());
         parts.concat()
     }

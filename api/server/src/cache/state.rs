@@ -109,7 +109,9 @@ impl State {
     }
 
     pub fn forget_through(&mut self, revision: Revision) {
-        self.tables.values_mut().for_each(|table| table.forget_through(revision));
+        for table in self.tables.values_mut() {
+            table.forget_through(revision);
+        }
     }
 
     pub fn table(&self, kind: &Names) -> &Table {

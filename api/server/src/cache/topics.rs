@@ -43,7 +43,9 @@ impl Topics {
     /// The state must be locked for writing.
     pub fn tell<'a>(&self, names: impl Iterator<Item = &'a str>, revision: Revision) {
         let topics = self.0.lock();
-        names.filter_map(|name| topics.get(name)).flatten().for_each(|news| news.tell(revision));
+        for news in names.filter_map(|name| topics.get(name)).flatten() {
+            news.tell(revision);
+        }
     }
 
     /// Wakes all. After a gap, anything may have happened.

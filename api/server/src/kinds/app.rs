@@ -99,9 +99,10 @@ fn host_names_are_free(
     }
     for other in state.table(apps).objects() {
         if let Some(name) = names_of(&other.value()).into_iter().find(|name| wanted.contains(name)) {
-            return refuse(match other.key.namespace() == key.namespace() {
-                true => format!("{name} belongs to the App {}; remove it there first", other.key.name()),
-                false => format!("{name} belongs to an App in another namespace"),
+            return refuse(if other.key.namespace() == key.namespace() {
+                format!("{name} belongs to the App {}; remove it there first", other.key.name())
+            } else {
+                format!("{name} belongs to an App in another namespace")
             });
         }
     }

@@ -40,7 +40,9 @@ impl Admit for GitSync {
             ..Default::default()
         });
         if self.spec.deletion_policy != Some(DeletionPolicy::Delete) {
-            self.metadata.finalizers.iter_mut().for_each(|held| held.retain(|name| name != SYNC_FINALIZER));
+            if let Some(held) = &mut self.metadata.finalizers {
+                held.retain(|name| name != SYNC_FINALIZER);
+            }
             self.metadata.finalizers.take_if(|held| held.is_empty());
         } else if self.metadata.deletion_timestamp.is_none() {
             hold(&mut self.metadata, SYNC_FINALIZER);

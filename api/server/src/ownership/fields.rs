@@ -80,8 +80,9 @@ impl Difference {
             difference.removed.insert(step.clone(), removed);
             difference.changed.insert(step, changed);
         }
-        old.into_values()
-            .for_each(|part| difference.removed.insert(part.step, Fields::all(part.shape, part.value)));
+        for part in old.into_values() {
+            difference.removed.insert(part.step, Fields::all(part.shape, part.value));
+        }
         difference
     }
 }
@@ -129,7 +130,9 @@ impl Fields {
 
     pub fn add(&mut self, other: &Self) {
         self.is_member |= other.is_member;
-        other.steps.iter().for_each(|(step, fields)| self.steps.entry(step.clone()).or_default().add(fields));
+        for (step, fields) in &other.steps {
+            self.steps.entry(step.clone()).or_default().add(fields);
+        }
     }
 
     pub fn without(&self, other: &Self) -> Self {

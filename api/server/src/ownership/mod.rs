@@ -113,21 +113,18 @@ impl<'a> Ownership<'a> {
         }
         let mut merged = merge::overlay(shape, stored, manifest);
         let mut kept = declared;
-        self.managers
-            .0
-            .iter()
-            .filter(|entry| entry.manager != intent.manager)
-            .for_each(|entry| kept.add(&entry.fields));
+        for entry in self.managers.0.iter().filter(|entry| entry.manager != intent.manager) {
+            kept.add(&entry.fields);
+        }
         merge::prune(shape, &mut merged, &self.managers.entry(&intent.manager).fields, &kept);
         if name == KUBECTL
             && self.last_applied().is_some()
             && merged["metadata"].get("annotations").is_none_or(Value::is_object)
         {
             let mut record = manifest.clone();
-            record
-                .pointer_mut("/metadata/annotations")
-                .and_then(Value::as_object_mut)
-                .map(|annotations| annotations.remove(LAST_APPLIED));
+            if let Some(Value::Object(annotations)) = record.pointer_mut("/metadata/annotations") {
+                annotations.remove(LAST_APPLIED);
+            }
             merged["metadata"]["annotations"][LAST_APPLIED] = format!("{record}\n").into();
         }
         Ok((merged, intent))
@@ -135,7 +132,8 @@ impl<'a> Ownership<'a> {
 
     /// Refuses an apply that would change a field of another manager's.
     pub fn check(&self, intent: &Intent, result: &Value) -> Result<()> {
-        let (Some(stored), shape) = (self.stored, self.resource.shape()) else { return Ok(()) };
+        let Some(stored) = self.stored else { return Ok(()) };
+        let shape = self.resource.shape();
         // Admission drops what is null or empty, so to declare that is to remove what is there.
         let Difference { mut changed, removed } = Difference::between(shape, stored, result);
         changed.add(&removed);

@@ -116,7 +116,7 @@ impl Session {
                 }
             }
         };
-        let farewell = async {
+        let closing = async {
             send(&mut out, STATUS, status.to_string().as_bytes()).await?;
             out.send(Message::Close(Some(axum::extract::ws::CloseFrame {
                 code: axum::extract::ws::close_code::NORMAL,
@@ -127,7 +127,7 @@ impl Session {
             // Closing with input unread would reset the connection, and lose the result.
             Some(input.count().await)
         };
-        let _ = timeout(LAST_WAIT, farewell).await;
+        let _ = timeout(LAST_WAIT, closing).await;
     }
 
     /// Gives the exit code, or `None` if the client has gone.

@@ -51,7 +51,9 @@ impl Progress {
         self.others_have_written.fetch_or(batch.changes.is_empty(), Relaxed);
         // A compaction at this revision would have swallowed its deletes.
         let mut hasher = DefaultHasher::new();
-        batch.changes.iter().filter(|change| change.value.is_some()).for_each(|put| put.hash(&mut hasher));
+        for put in batch.changes.iter().filter(|change| change.value.is_some()) {
+            put.hash(&mut hasher);
+        }
         let fingerprint = hasher.finish();
         match self.last.lock().replace((batch.revision, fingerprint)) {
             Some((revision, known)) if revision == batch.revision && known != fingerprint => {

@@ -40,9 +40,12 @@ impl Expose {
         if self.hosts.len() > MAX_HOSTS {
             problems.invalid("hosts", self.hosts.len(), format_args!("must be at most {MAX_HOSTS} names"));
         }
-        problems.each("hosts", &self.hosts, |host, problems| match host.contains([':', '/']) {
-            true => problems.invalid("", host, "must be a host name alone, with no scheme, port or path"),
-            false => problems.name("", host, name::dns_subdomain),
+        problems.each("hosts", &self.hosts, |host, problems| {
+            if host.contains([':', '/']) {
+                problems.invalid("", host, "must be a host name alone, with no scheme, port or path")
+            } else {
+                problems.name("", host, name::dns_subdomain)
+            }
         });
         if let Some(secret) = &self.tls_secret {
             problems.name("tlsSecret", secret, name::dns_subdomain);

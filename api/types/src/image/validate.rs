@@ -34,11 +34,15 @@ impl ImageSpec {
         if let Some(source) = &self.source {
             problems.within("source", |problems| {
                 exactly_one("blob and git", &[source.blob.is_some(), source.git.is_some()], problems);
-                source.git.iter().for_each(|git| problems.within("git", |problems| git.validate(problems)));
+                if let Some(git) = &source.git {
+                    problems.within("git", |problems| git.validate(problems));
+                }
             });
         }
         problems.each("run", &self.run, |step, problems| command("", step, problems));
-        self.start.iter().for_each(|start| command("start", start, problems));
+        if let Some(start) = &self.start {
+            command("start", start, problems);
+        }
         problems.each("env", &self.env, EnvVar::validate);
         problems.within("resources", |problems| self.resources().validate(is_microvm, problems));
         problems.at_least_a_second("deadline", self.deadline.as_ref());

@@ -178,10 +178,7 @@ pub type User = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 /// Text as a word of `command` or the value of a variable, where it would otherwise be expanded.
 pub fn literal(text: &str) -> String {
-    match text.contains("$(") || text.contains("$$") {
-        true => text.replace('$', "$$"),
-        false => text.into(),
-    }
+    if text.contains("$(") || text.contains("$$") { text.replace('$', "$$") } else { text.into() }
 }
 
 impl MachineSpec {

@@ -217,10 +217,9 @@ impl TaskSpec {
                     "set the Task's own deadline and keepFor instead",
                 ),
             ];
-            unfit
-                .into_iter()
-                .filter(|(_, is_set, _)| *is_set)
-                .for_each(|(field, _, why)| problems.forbidden(field, why));
+            for (field, _, why) in unfit.into_iter().filter(|(_, is_set, _)| *is_set) {
+                problems.forbidden(field, why);
+            }
         });
     }
 }

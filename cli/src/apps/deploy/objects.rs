@@ -88,7 +88,9 @@ impl Deploy {
     /// The flags for a Dockerfile's builder.
     pub(super) fn builder_flags(&self, project: &Project) -> Vec<String> {
         let mut env = project.build_env.clone();
-        self.build_env.iter().for_each(|variable| variable.apply(&mut env));
+        for variable in &self.build_env {
+            variable.apply(&mut env);
+        }
         let mut flags = Vec::new();
         for EnvVar { name, value, .. } in env {
             if let Some(value) = value {
@@ -138,7 +140,9 @@ impl Deploy {
             self.isolation.or(app.map_or(spec.isolation, |app| app.spec.template.spec.isolation));
         set(&mut spec.deadline, &self.build_deadline);
         set(&mut spec.image_pull_secret, &self.image_pull_secret);
-        self.build_env.iter().for_each(|variable| variable.apply(&mut spec.env));
+        for variable in &self.build_env {
+            variable.apply(&mut spec.env);
+        }
         spec.attempt = attempt.wrapping_add(is_on_branch.into());
         spec.rebuild = spec.rebuild.wrapping_add(self.rebuild.into());
         image
@@ -170,7 +174,9 @@ impl Deploy {
         set(&mut spec.port, &self.port);
         spec.port = spec.port.or(app.spec.expose.as_ref().map(|_| DEFAULT_PORT));
         let port = spec.port.map(|port| Variable("PORT".into(), Some(port.to_string())));
-        port.iter().chain(&self.env).for_each(|variable| variable.apply(&mut spec.env));
+        for variable in port.iter().chain(&self.env) {
+            variable.apply(&mut spec.env);
+        }
         app
     }
 }

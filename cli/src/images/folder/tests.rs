@@ -171,8 +171,12 @@ fn times_and_permissions_do_not_count_and_an_edit_changes_one_part() {
     );
     let first = made("mkdir lib");
     let second = made("mkdir lib");
-    files.iter().for_each(|(name, bytes)| fs::write(first.path().join(name), bytes).unwrap());
-    files.iter().rev().for_each(|(name, bytes)| fs::write(second.path().join(name), bytes).unwrap());
+    for (name, bytes) in files.iter() {
+        fs::write(first.path().join(name), bytes).unwrap();
+    }
+    for (name, bytes) in files.iter().rev() {
+        fs::write(second.path().join(name), bytes).unwrap();
+    }
     File::open(second.path().join("lib/7")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     fs::set_permissions(second.path().join("lib/8"), PermissionsExt::from_mode(0o600)).unwrap();
     let before = digests(first.path());

@@ -227,7 +227,9 @@ impl Worker {
         let kinds = self.shared.kinds.borrow().clone();
         match documents.and_then(|documents| Revision::new(&self.sync, commit, documents, &kinds)) {
             Ok(mut revision) => {
-                self.current.iter().for_each(|current| revision.learn_from(current));
+                if let Some(current) = &self.current {
+                    revision.learn_from(current);
+                }
                 self.candidate = Some(revision);
                 self.fetched = Some(Ok(listing));
             }

@@ -70,11 +70,12 @@ fn routes() -> Vec<Route> {
 }
 
 pub fn router(daemon: Arc<Daemon>) -> Router {
-    let add = |router: Router<Arc<Daemon>>, Route { path, is_guarded, handler, .. }| match is_guarded {
-        true => {
+    let add = |router: Router<Arc<Daemon>>, Route { path, is_guarded, handler, .. }| {
+        if is_guarded {
             router.route(path, handler.route_layer(middleware::from_fn_with_state(daemon.clone(), guard)))
+        } else {
+            router.route(path, handler)
         }
-        false => router.route(path, handler),
     };
     let stamp = async |mut response: Response| {
         response.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static(VERSION));

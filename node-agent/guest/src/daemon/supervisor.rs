@@ -37,9 +37,10 @@ pub async fn run(daemon: Arc<Daemon>) {
     if !spec.is_sandbox && spec.restart != Restart::Always {
         let _ = state::make_room_for_result(Path::new(STATE_PATH));
     }
-    let mut last_exit = match spec.command.is_empty() && spec.is_sandbox {
-        true => supervisor.prepare().err(),
-        false => Some(supervisor.run_by_policy().await),
+    let mut last_exit = if spec.command.is_empty() && spec.is_sandbox {
+        supervisor.prepare().err()
+    } else {
+        Some(supervisor.run_by_policy().await)
     };
     if spec.is_sandbox && last_exit.as_ref().is_none_or(|exit| exit.cause.has_run()) {
         publish(&daemon, |main| (main.state, main.last_exit) = (MainState::Ready, last_exit));

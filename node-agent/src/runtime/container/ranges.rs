@@ -40,7 +40,9 @@ impl Ranges {
             Some(holding) => holding.range,
             None => {
                 let mut is_taken = vec![false; RANGES as usize];
-                holdings.values().for_each(|other| is_taken[(other.range % RANGES) as usize] = true);
+                for other in holdings.values() {
+                    is_taken[(other.range % RANGES) as usize] = true;
+                }
                 is_taken
                     .iter()
                     .position(|is_taken| !is_taken)

@@ -86,7 +86,7 @@ pub async fn ack(
 
 pub async fn kill(State(daemon): Shared, Path(id): Id) -> Answer<Json<Killed>> {
     let exec = daemon.execs.get(&id)?;
-    exec.doomed.notify_one();
+    exec.must_end.notify_one();
     let killed = exec.ending.get().is_none_or(|ending| ending.writers_may_be_alive && exec.child.has_group());
     Ok(Json(Killed { exec_id: id, killed }))
 }

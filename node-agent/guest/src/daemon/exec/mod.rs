@@ -39,7 +39,7 @@ pub struct Exec {
     /// The writer waits on this for room.
     read: Notify,
     /// Asks for its process group to be ended.
-    doomed: Notify,
+    must_end: Notify,
 }
 
 impl Exec {
@@ -161,7 +161,9 @@ impl Execs {
     /// Ends every command, and waits until each has.
     pub async fn end_all(&self) {
         let all = self.all();
-        all.iter().for_each(|exec| exec.doomed.notify_one());
+        for exec in all.iter() {
+            exec.must_end.notify_one();
+        }
         for exec in all {
             exec.child.wait().await;
         }

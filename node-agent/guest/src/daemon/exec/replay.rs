@@ -136,7 +136,9 @@ impl Replay {
     /// `offset` must not be past the end.
     pub fn attach(&mut self, offset: u64) -> ReaderId {
         // Most likely it is one of them, coming back.
-        self.departed.drain(..).for_each(|reader| _ = self.cursors.remove(&reader));
+        for reader in self.departed.drain(..) {
+            self.cursors.remove(&reader);
+        }
         self.next_reader += 1;
         self.cursors.insert(self.next_reader, offset);
         self.next_reader
@@ -161,7 +163,9 @@ impl Replay {
             .filter(|(_, cursor)| self.room_with(**cursor) == 0)
             .map(|(id, _)| *id)
             .collect();
-        stalled.into_iter().for_each(|reader| self.detach(reader));
+        for reader in stalled {
+            self.detach(reader);
+        }
     }
 
     /// Gives a reader its next piece, and moves it on.
@@ -198,7 +202,9 @@ impl Replay {
     /// Frees the output, as soon as no reader is attached.
     pub fn release(&mut self) {
         self.is_released = true;
-        self.heads.iter_mut().for_each(|head| head.file = None);
+        for head in &mut self.heads {
+            head.file = None;
+        }
         self.free_if_unread();
     }
 
@@ -316,7 +322,9 @@ mod tests {
         write(&mut replay, 4);
         replay.take(broken);
         replay.depart(broken);
-        (0..9).for_each(|_| write(&mut replay, 4));
+        for _ in 0..9 {
+            write(&mut replay, 4);
+        }
         let back = replay.attach(0);
         assert!(matches!(replay.take(back), Piece::Output { offset: 0, .. }));
     }

@@ -39,7 +39,9 @@ impl Watcher {
             truncated: exec.replay.lock().is_truncated(),
             writers_may_be_alive: have_ended.contains(&false),
         };
-        exec.input.iter().for_each(|input| input.close());
+        if let Some(input) = &exec.input {
+            input.close();
+        }
         daemon.execs.finish(&exec, ending);
 
         // Whatever it left in the background would die of SIGPIPE if we stopped reading.
@@ -53,7 +55,7 @@ impl Watcher {
             }
         }));
         let killing = async {
-            exec.doomed.notified().await;
+            exec.must_end.notified().await;
             exec.child.end_group();
             pending().await
         };
@@ -73,7 +75,7 @@ impl Watcher {
                 }
                 return false;
             }
-            () = exec.doomed.notified() => false,
+            () = exec.must_end.notified() => false,
             () = sleep_while_awake(self.timeout.unwrap_or_default()), if self.timeout.is_some() => true,
         };
         exec.child.end_group();

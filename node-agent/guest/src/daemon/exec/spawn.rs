@@ -73,7 +73,7 @@ pub fn spawn(daemon: &Daemon, request: &Start) -> Answer<(Arc<Exec>, Watcher)> {
         acked_at: Default::default(),
         grew: Default::default(),
         read: Default::default(),
-        doomed: Default::default(),
+        must_end: Default::default(),
     };
     Ok((Arc::new(exec), Watcher { outputs, timeout, reaps_group: request.reap_group_on_exit }))
 }

@@ -14,7 +14,9 @@ pub fn configure(address: Ipv4Addr, gateway: Ipv4Addr) -> io::Result<()> {
     let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let set = |link: &CStr, request, value| {
         let mut name = [0; libc::IFNAMSIZ];
-        name.iter_mut().zip(link.to_bytes()).for_each(|(to, from)| *to = *from as libc::c_char);
+        for (to, from) in name.iter_mut().zip(link.to_bytes()) {
+            *to = *from as libc::c_char;
+        }
         ask(&socket, request, &libc::ifreq { ifr_name: name, ifr_ifru: value })
     };
     let up =
