@@ -53,7 +53,8 @@ fn a_flood_gets_429_and_holds_up_neither_leases_nor_the_administrator() {
         );
         assert_eq!([cluster.api().send("GET", MAPS, "").0, user.send("GET", MAPS, "").0], [200, 429]);
         for request in flood.iter_mut() {
-            (request.kill(), request.wait());
+            request.kill().unwrap();
+            request.wait().unwrap();
         }
         until("it has room again", || user.send("GET", MAPS, "").0, |code| *code == 200);
     });

@@ -62,7 +62,7 @@ impl Cgroup {
                     members.reverse();
                 }
                 for pid in members {
-                    kill_process(pid, if frozen { Signal::STOP } else { Signal::CONT });
+                    let _ = kill_process(pid, if frozen { Signal::STOP } else { Signal::CONT });
                 }
             }),
         };

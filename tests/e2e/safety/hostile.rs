@@ -67,7 +67,7 @@ struct Ending<'a>(&'a [Routine]);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
-        for routine in &self.0 {
+        for routine in self.0 {
             routine.is_over.store(true, Relaxed);
         }
     }
@@ -105,7 +105,8 @@ fn a_tenant_that_uses_up_all_it_can_causes_another_not_one_failure() {
             drop(ending);
             let failures = workers.map(|worker| worker.join().unwrap()).concat();
             for mut request in flood {
-                (request.kill(), request.wait());
+                request.kill().unwrap();
+                request.wait().unwrap();
             }
             failures
         });
