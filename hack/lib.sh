@@ -98,14 +98,14 @@ need_page_tools() {
     [[ $page/node_modules/.package-lock.json -nt $page/package-lock.json ]] || npm ci --prefix $page --silent --ignore-scripts
 }
 
-# Python's kopf, for the test of an operator, and the linter of that operator.
+# Python's kopf, for the test of an operator, protobuf for hack/generate, and their linter.
 need_python_tools() {
     local folder=$tools/python
     export HEARTH_TEST_KOPF=$folder/bin/kopf
     [[ ! -x $HEARTH_TEST_KOPF ]] || return 0
     need_packages python3-venv
     python3 -m venv "$folder"
-    "$folder/bin/pip" install --quiet kopf==1.45.2 pykube-ng ruff
+    "$folder/bin/pip" install --quiet kopf==1.45.2 protobuf pykube-ng ruff
 }
 
 # Fetches a URL to a file, which must match the checksum that is published beside it.

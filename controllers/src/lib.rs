@@ -3,7 +3,9 @@
 //! Every one observes, decides in a pure `plan`, and then acts with preconditions. Before anything is deleted, the reason is read
 //! again from the server: a copy that lags never justifies a delete. `framework` has what they all run on.
 
+mod account;
 mod app;
+mod claim;
 mod collector;
 mod definition;
 mod event_expiry;
@@ -14,14 +16,18 @@ mod image;
 pub mod leader;
 mod lifetime;
 mod lost;
+mod lost_pods;
 mod namespace;
 mod peers;
 mod policy;
+mod rollout;
 mod scheduler;
+mod services;
 mod snapshot;
 mod task;
 mod template;
 mod volume;
+mod workloads;
 
 use hearth_types::Site;
 
@@ -38,6 +44,8 @@ pub async fn run(
     let mut manager = Manager::new(client_of);
     scheduler::add(&mut manager, site.clone());
     app::add(&mut manager, site);
+    account::add(&mut manager);
+    claim::add(&mut manager);
     collector::add(&mut manager);
     definition::add(&mut manager);
     event_expiry::add(&mut manager);
@@ -46,11 +54,14 @@ pub async fn run(
     image::add(&mut manager);
     lifetime::add(&mut manager);
     lost::add(&mut manager);
+    lost_pods::add(&mut manager);
     namespace::add(&mut manager);
     peers::add(&mut manager);
     policy::add(&mut manager);
+    services::add(&mut manager);
     snapshot::add(&mut manager);
     task::add(&mut manager);
     volume::add(&mut manager);
+    workloads::add(&mut manager);
     manager.run().await;
 }

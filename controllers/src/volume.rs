@@ -123,14 +123,16 @@ fn plan(volume: &Volume, host: Option<&Host>, placements: &[Arc<Placement>], now
     let uid = volume.uid().unwrap_or_default();
     let holder = placements.iter().find(|placement| placement.spec.volumes.contains(&uid));
     let machine = holder.map(|placement| placement.name_any());
+    let holder = holder.map(|placement| {
+        format!("the {} {}", if placement.spec.pod { "Pod" } else { "Machine" }, placement.name_any())
+    });
     let before = volume.status.clone().unwrap_or_default();
     let generation = volume.metadata.generation.unwrap_or_default();
-    let conditions =
-        outcome(volume, host, machine.as_deref()).conditions(&before.conditions, generation, now);
+    let conditions = outcome(volume, host, holder.as_deref()).conditions(&before.conditions, generation, now);
     VolumeStatus { observed_generation: generation, machine, conditions, ..before }
 }
 
-fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outcome {
+fn outcome(volume: &Volume, host: Option<&Host>, holder: Option<&str>) -> Outcome {
     let used = volume.status.as_ref().and_then(|status| status.used.as_ref()).map_or(0, |used| used.bytes());
     // Beside its files it has the journal and the tables of its filesystem.
     let size = volume.spec.size.bytes();
@@ -139,7 +141,7 @@ fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outco
     } else {
         ""
     };
-    match (volume.loss(host), machine) {
+    match (volume.loss(host), holder) {
         (Some(loss), _) => loss,
         _ if volume.metadata.deletion_timestamp.is_some() && !volume.held_by_others().is_empty() => {
             let message = format!(
@@ -152,9 +154,7 @@ fn outcome(volume: &Volume, host: Option<&Host>, machine: Option<&str>) -> Outco
             Reason::Terminating,
             "it goes once no Machine has it, and its data is kept for 7 days",
         ),
-        (None, Some(machine)) => {
-            Outcome::ready(Reason::InUse, format!("the Machine {machine} has it{excess}"))
-        }
+        (None, Some(holder)) => Outcome::ready(Reason::InUse, format!("{holder} has it{excess}")),
         (None, None) if volume.host().is_some() => {
             Outcome::ready(Reason::Free, format!("no Machine has it{excess}"))
         }

@@ -37,6 +37,15 @@ impl Folder {
         Generation(self.disk().join("saved"))
     }
 
+    /// A Pod's `emptyDir` volumes that are on disk.
+    pub fn empty_dirs(&self) -> PathBuf {
+        self.0.join("volumes")
+    }
+
+    pub fn empty_dir(&self, name: &str) -> Storage {
+        Storage { home: self.empty_dirs().join(name), name: hearth_guest::container::VOLUME_FILES }
+    }
+
     /// What belongs to one run of its container or VMM.
     pub fn run(&self) -> PathBuf {
         self.0.join("run")

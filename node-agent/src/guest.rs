@@ -10,6 +10,7 @@ use bytes::Bytes;
 use hearth_guest::log::{self, mirror};
 use hearth_guest::protocol::{Bootstrap, LogQuery, MainStatus, Moment, Renewal, SegmentQuery};
 use hearth_sandbox::Health;
+use hearth_sandbox::exec::{Poll, PollResult, Start};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -123,6 +124,33 @@ impl Guest {
     pub async fn stop(&self, grace_seconds: u64) -> Result<MainStatus> {
         let deadline = 2 * Duration::from_secs(grace_seconds) + STOP_MARGIN;
         within(deadline, self.ask(Method::POST, "/v1/main/stop", Vec::new())).await
+    }
+
+    /// Runs a command of a probe or a hook. It fails unless that exits with 0.
+    pub async fn run(&self, command: &[String], limit: Option<Duration>) -> Result<()> {
+        let start = Start {
+            exec_id: format!("check-{:016x}", fastrand::u64(..)),
+            command: command.into(),
+            timeout_sec: limit.map(|limit| limit.as_secs_f64()),
+            background: true,
+            ..Default::default()
+        };
+        let path = format!("/v1/exec/{}", start.exec_id);
+        let run = async {
+            drop(self.send(Method::POST, "/v1/exec/start", serde_json::to_vec(&start)?).await?);
+            let mut output = self.send(Method::GET, &format!("{path}/stream"), Vec::new()).await?;
+            while output.frame().await.transpose()?.is_some() {}
+            self.ask::<Poll>(Method::POST, &format!("{path}/ack"), Vec::new()).await
+        };
+        let poll = within(limit.map_or(Duration::MAX, |limit| limit + self.deadline), run).await?;
+        let Some(PollResult { ending, stdout, stderr }) = poll.result else {
+            bail!("its command gave no result")
+        };
+        match ending.code() {
+            0 => Ok(()),
+            _ if ending.timed_out => bail!("its command timed out"),
+            code => bail!("its command exited with {code}: {:.500}", (stdout + &stderr).trim()),
+        }
     }
 
     pub async fn freeze(&self) -> Result<()> {

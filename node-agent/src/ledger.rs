@@ -20,10 +20,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::cgroup::Cgroup;
+use crate::disk::Storage;
 use crate::files::{self, Survives};
 use crate::folder::Folder;
 use crate::image::Image;
 use crate::network::{Placed, Policy, Slot};
+use crate::pod_record::{Part, Runs};
 use crate::runner::Runner;
 use crate::threads;
 use crate::uid::Uid;
@@ -60,11 +62,19 @@ pub struct Record {
     pub restarts: u32,
     /// Since when the cluster has not known this machine.
     pub disowned_at: Option<Timestamp>,
+    /// If it is that of a Pod, or of one of a Pod's containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Part>,
 }
 
 impl Record {
     pub fn isolation(&self) -> Isolation {
         if self.vm.is_some() { Isolation::MicroVM } else { Isolation::Container }
+    }
+
+    /// If it is that of a container of a Pod.
+    pub fn runs(&self) -> Option<&Runs> {
+        if let Some(Part::Container(runs)) = &self.pod { Some(runs) } else { None }
     }
 
     pub fn image(&self) -> Result<&Image> {
@@ -167,6 +177,13 @@ impl Ledger {
 
     pub fn folder(&self, uid: &Uid) -> Folder {
         Folder(self.root.join(uid.to_string()))
+    }
+
+    /// The `emptyDir` volumes on disk that a container of a Pod writes to.
+    pub fn empty_dirs(&self, record: &Record) -> Vec<Storage> {
+        let of =
+            |runs: &Runs| runs.empty_dirs.iter().map(|name| self.folder(&runs.pod).empty_dir(name)).collect();
+        record.runs().map(of).unwrap_or_default()
     }
 
     pub fn inspect(&self, uid: &Uid) -> Entry {

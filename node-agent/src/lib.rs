@@ -21,6 +21,8 @@ mod image;
 mod ledger;
 mod logs;
 mod network;
+mod pod;
+mod pod_record;
 pub mod ports;
 mod programs;
 mod random;
@@ -35,6 +37,7 @@ pub mod sockets;
 mod threads;
 mod uid;
 mod usage;
+mod variables;
 mod volume;
 mod worker;
 
@@ -46,10 +49,12 @@ use anyhow::{Context, Result, bail};
 use hearth_client::Client;
 use hearth_client::events::Recorder;
 use hearth_proto::Renewing;
+use hearth_types::host::Capacity;
 use hearth_types::{Host, Quantity};
 use ipnet::Ipv4Net;
 use kube::{Api, Resource};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use self::cgroup::Cgroups;
 use self::directory::Directory;
@@ -99,6 +104,12 @@ pub struct Config {
 /// What the work on every machine shares.
 struct Node {
     name: String,
+    /// That under which others reach this host.
+    address: IpAddr,
+    capacity: Capacity,
+    credentials: Renewing,
+    /// More starts at once than this has room for would only make each one slower.
+    starts: Arc<Semaphore>,
     client: Client,
     events: Recorder,
     ledger: Ledger,
@@ -161,6 +172,10 @@ pub async fn run(
         handles: Arc::default(),
         outside: config.outside,
         name: config.name,
+        address: config.advertise,
+        capacity: facts.status.capacity.clone(),
+        credentials: credentials.clone(),
+        starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()).into(),
         client,
         events,
         ledger,
@@ -188,10 +203,13 @@ pub async fn run(
     tasks.spawn(disk_guard::pressure::run(node.clone()));
     tasks.spawn(disk_guard::sizes::run(node.clone()));
     tasks.spawn(eviction::run(node.clone(), config.eviction));
-    tasks.spawn(worker::supervise(
-        worker::Shared::on(node.clone())?.into(),
-        records.into_iter().map(|(uid, _)| uid).collect(),
-    ));
+    tasks.spawn(network::balancer::follow(node.clone()));
+    tasks.spawn(network::api_relay::run(node.clone()));
+    let known =
+        records.into_iter().filter(|(_, record)| record.runs().is_none()).map(|(uid, _)| uid).collect();
+    let host = node.clone();
+    let run_pod: worker::RunPod = Box::new(move |uid, orders| Box::pin(pod::run(host.clone(), uid, orders)));
+    tasks.spawn(worker::supervise(worker::Shared::on(node.clone()).into(), known, run_pod));
     tokio::select! {
         ended = tasks.join_next() => bail!("a part of the node agent ended: {ended:?}"),
         result = ports::serve_visits(&config.folder, node.handles.clone()) => result,
@@ -209,7 +227,9 @@ pub async fn down(folder: &Path) -> Result<usize> {
     }
     let ledger = Ledger::open(folder)?;
     let links = network::Links::open()?;
-    let records = ledger.inspect_all()?;
+    let is_sandbox =
+        |(_, record): &(uid::Uid, ledger::Record)| matches!(record.pod, Some(pod_record::Part::Sandbox(_)));
+    let (sandboxes, records): (Vec<_>, Vec<_>) = ledger.inspect_all()?.into_iter().partition(is_sandbox);
     let stop = async |(uid, record): &(uid::Uid, ledger::Record)| {
         let halted =
             runtime::halt(&links, uid, &ledger.folder(uid), record, worker::BRIEF_LINGER, true).await;
@@ -217,6 +237,11 @@ pub async fn down(folder: &Path) -> Result<usize> {
     };
     let results = futures::future::join_all(records.iter().map(stop)).await;
     let stopped = results.into_iter().collect::<Result<Vec<bool>>>()?;
+    // Only now, since a Pod's containers may need their network to end.
+    for (uid, _) in sandboxes {
+        links.remove(&uid).await?;
+        pod::sandbox::remove(&ledger.folder(&uid)).await?;
+    }
     microvm::down(folder).await?;
     // Only now: a machine that would not stop must not lose the rules that confine it.
     network::dismantle(&links, folder).await?;

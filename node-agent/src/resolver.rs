@@ -29,8 +29,13 @@ pub struct Settings {
 /// A machine's `/etc/resolv.conf`.
 pub(crate) fn resolv_conf(slot: Slot, namespace: &str) -> String {
     let mut search = vec![format!("{namespace}.{ZONE}")];
-    search.extend(Settings::current().search.iter().map(|domain| format!("{domain}{SEARCHED}")));
+    search.extend(search_domains());
     format!("nameserver {}\nsearch {}\n", slot.gateway(), search.join(" "))
+}
+
+/// The host's own, as a machine has them in its list.
+pub(crate) fn search_domains() -> Vec<String> {
+    Settings::current().search.iter().map(|domain| format!("{domain}{SEARCHED}")).collect()
 }
 
 /// A line that cannot be read is passed over, as the C library does.
@@ -84,6 +89,9 @@ impl Settings {
 
     /// A question can carry data out, so a machine whose egress is limited gets only those that it could ask itself.
     pub fn servers_for(&self, policy: &Policy) -> Vec<IpAddr> {
+        if !policy.may_call(53) {
+            return Vec::new();
+        }
         if !policy.is_sealed() {
             return self.servers.clone();
         }

@@ -74,7 +74,9 @@ impl Collector for Machines {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
         let records = self.0.upgrade().and_then(|node| node.ledger.inspect_all().ok()).unwrap_or_default();
         let used = Vec::from_iter(records.into_iter().filter_map(|(_, record)| {
-            Some((of(&record.cgroup?), [("namespace", record.namespace), ("machine", record.name)]))
+            let name =
+                record.runs().map_or(record.name.clone(), |runs| format!("{}/{}", record.name, runs.name));
+            Some((of(&record.cgroup?), [("namespace", record.namespace), ("machine", name)]))
         }));
         let mut cpu = encoder.encode_descriptor(
             "machine_cpu_seconds",

@@ -43,3 +43,4 @@ mod tasks;
 mod upgrade;
 mod versions;
 mod volumes;
+mod workloads;

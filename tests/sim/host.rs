@@ -1,6 +1,6 @@
 //! A host that runs nothing. It has a node agent's rights, and reports as one does.
 //!
-//! A Machine whose command is `true` succeeds, one whose command is `false` fails, and any other runs on.
+//! A Machine or a Pod whose command is `true` succeeds, one whose command is `false` fails, and any other runs on.
 
 use std::sync::Arc;
 
@@ -8,6 +8,8 @@ use futures::StreamExt;
 use hearth_client::watch::{Change, changes};
 use hearth_client::{Client, write};
 use hearth_types::host::LEASE_RENEWAL;
+use hearth_types::kubernetes::Pod;
+use hearth_types::kubernetes::condition::{self, Condition, stored_time};
 use hearth_types::labels::{HOST_LEASE_NAMESPACE, PLACEMENT_FINALIZER};
 use hearth_types::machine::Phase;
 use hearth_types::{Host, Machine, Outcome, Placement, Reason, clock, labels};
@@ -36,6 +38,7 @@ impl Agent {
             "address": format!("192.0.2.{number}"),
             "capacity": {"cpu": "4", "memory": "8Gi", "disk": "1Ti"},
             "isolations": ["Container"],
+            "runsPods": true,
             "conditions": Outcome::ready(Reason::Ready, "").conditions(&[], 1, clock::now()),
         });
         hosts
@@ -82,17 +85,16 @@ impl Agent {
             let placements: Api<Placement> = self.client.api(&namespace);
             return write::release(&placements, &placement.metadata, PLACEMENT_FINALIZER).await;
         }
+        if placement.spec.pod {
+            return self.run_pod(host, placement).await;
+        }
         let machines: Api<Machine> = self.client.api(&namespace);
         let machine = machines.get(&placement.name_any()).await?;
         let mut status = machine.status.clone().unwrap_or_default();
         if status.host.is_some() {
             return Ok(());
         }
-        let count = {
-            let mut started = self.started.lock();
-            started.push(machine.name_any());
-            started.len()
-        };
+        let count = self.count_start(placement);
         let command = placement.spec.machine.command.first().map_or("", String::as_str);
         let (phase, exit_code, outcome) = match command {
             "true" => (Phase::Succeeded, Some(0), Outcome::resting(Reason::Succeeded, "")),
@@ -109,5 +111,39 @@ impl Agent {
             status.image = Some(format!("registry.test/base@sha256:{}", "0".repeat(64)));
         }
         write::status(&machines, &machine.metadata, &status).await.map(drop)
+    }
+
+    async fn run_pod(&self, host: &Host, placement: &Placement) -> kube::Result<()> {
+        let pods: Api<Pod> = Api::namespaced(self.client.kube(), &placement.namespace().unwrap());
+        let pod = pods.get(&placement.name_any()).await?;
+        if pod.status.start_time.is_some() {
+            return Ok(());
+        }
+        let address = host.spec.subnet.unwrap().hosts().nth(self.count_start(placement));
+        let now = stored_time(clock::now());
+        let ended = |code| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
+        let container = &pod.spec.containers[0];
+        let (phase, state) = match container.command[0].as_str() {
+            "true" => ("Succeeded", ended(0)),
+            "false" => ("Failed", ended(1)),
+            _ => ("Running", json!({"running": {"startedAt": now}})),
+        };
+        let is_ready = phase == "Running";
+        let mut conditions = pod.status.conditions.clone();
+        condition::set(&mut conditions, Condition::new("Ready", is_ready), clock::now());
+        let status = json!({
+            "phase": phase,
+            "podIP": address,
+            "startTime": now,
+            "conditions": conditions,
+            "containerStatuses": [{"name": container.name, "image": "host", "imageID": "", "restartCount": 0, "ready": is_ready, "state": state}],
+        });
+        write::status(&pods, &pod.metadata, &status).await.map(drop)
+    }
+
+    fn count_start(&self, placement: &Placement) -> usize {
+        let mut started = self.started.lock();
+        started.push(placement.name_any());
+        started.len()
     }
 }

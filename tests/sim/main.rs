@@ -9,3 +9,4 @@ mod crashes;
 mod host;
 mod scenarios;
 mod sim;
+mod workloads;

@@ -48,7 +48,7 @@ pub struct Sim {
 /// What a run has led to, without the UIDs, versions and times that differ between runs.
 #[derive(Debug, PartialEq)]
 pub struct End {
-    /// Each as `KIND/NAME` with its summary, in order. A hash in a name, which comes from a UID, is `#`.
+    /// Each as `KIND/NAME` with its summary, in order. A hash or a random part of a name is `#`.
     pub objects: Vec<(String, Value)>,
     /// How many Machines have been started.
     pub started: usize,
@@ -62,6 +62,11 @@ impl End {
     pub fn reason(&self, object: &str) -> &str {
         let found = self.objects.iter().find(|(name, _)| name == object);
         found.map_or("gone", |(_, summary)| reason_in(summary))
+    }
+
+    pub fn phases(&self, kind: &str) -> Vec<&str> {
+        let of_kind = self.objects.iter().filter(|(name, _)| name.starts_with(&format!("{kind}/")));
+        of_kind.map(|(_, summary)| summary["phase"].as_str().unwrap()).collect()
     }
 
     /// The reasons of all objects of a kind.
@@ -175,7 +180,7 @@ impl Sim {
 
     async fn end(&self) -> End {
         let mut objects = Vec::new();
-        let hash = Regex::new(r"-[0-9a-f]{6,}\b").unwrap();
+        let hash = Regex::new(r"-([0-9a-f]{6,}|[b-df-hj-np-tv-z0-9]{5,})\b").unwrap();
         let kinds = self.kinds().await;
         let left_out = ["Event", "Lease", "ClusterRole"];
         for kind in kinds.iter().filter(|kind| kind.is_stored && !left_out.contains(&kind.name().as_str())) {
@@ -194,6 +199,10 @@ impl Sim {
                     "addresses": object["spec"]["addresses"].as_array().map(Vec::len),
                     "policy": object["spec"]["policy"],
                     "data": object["data"],
+                    "ready": status["readyReplicas"],
+                    "succeeded": status["succeeded"],
+                    "failed": status["failed"],
+                    "endpoints": object["endpoints"].as_array().map(Vec::len),
                 });
                 let name = hash.replace_all(metadata["name"].as_str().unwrap(), "-#");
                 objects.push((format!("{}/{name}", kind.resource.kind), summary));

@@ -30,6 +30,12 @@ impl Client {
         Guest::new(self.clone(), path_of("machines", namespace, name))
     }
 
+    /// The same for one container of a Pod.
+    pub fn container(&self, namespace: &str, pod: &str, container: &str) -> Guest {
+        let [namespace, pod, container] = [namespace, pod, container].map(crate::transport::encoded);
+        Guest::new(self.clone(), format!("/api/v1/namespaces/{namespace}/pods/{pod}/containers/{container}"))
+    }
+
     /// The URL of an App, and the token that it asks for with `expose.auth: Token`.
     pub async fn app_preview(&self, namespace: &str, name: &str) -> Result<hearth_types::machine::Preview> {
         let target = format!("{}/preview", path_of("apps", namespace, name));

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use hearth_types::NamespacePolicy;
-use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE, POLICIES_SINCE};
+use hearth_types::kubernetes::claim::{DEFAULT_CLASS, PROVISIONER};
+use hearth_types::kubernetes::service::{API_ADDRESS, API_SERVICE};
+use hearth_types::kubernetes::{Service, StorageClass};
+use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE, POLICIES_SINCE, SYSTEM_NAMESPACE};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::jiff::Timestamp;
@@ -42,7 +45,20 @@ pub async fn ensure_all(api: &Api) -> Result<()> {
         vec![(namespaces, json!({"metadata": {"name": DEFAULT_NAMESPACE}})), (namespaces, own_namespace)];
     let cluster_roles = &Names::of::<ClusterRole>();
     objects.extend(default_roles(&api.registry).map(|role| (cluster_roles, role)));
-    try_join_all(objects.into_iter().map(|(resource, object)| ensure(api, resource, object))).await.map(drop)
+    objects.push((namespaces, json!({"metadata": {"name": SYSTEM_NAMESPACE}})));
+    let classes = &Names::of::<StorageClass>();
+    let metadata = json!({"name": DEFAULT_CLASS, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
+    objects.push((
+        classes,
+        json!({"metadata": metadata, "provisioner": PROVISIONER, "allowVolumeExpansion": true}),
+    ));
+    try_join_all(objects.into_iter().map(|(resource, object)| ensure(api, resource, object))).await?;
+
+    let service = json!({
+        "metadata": {"name": API_SERVICE, "namespace": DEFAULT_NAMESPACE},
+        "spec": {"clusterIP": API_ADDRESS, "ports": [{"name": "https", "port": 443}]},
+    });
+    ensure(api, &Names::of::<Service>(), service).await
 }
 
 /// A server writes them anew as it starts, so that they cover the kinds of its release.
@@ -86,7 +102,8 @@ fn users_of_host_image(state: &State, registry: &Registry) -> BTreeSet<String> {
 async fn ensure(api: &Api, kind: &Names, object: Value) -> Result<()> {
     let resource = api.registry.find_built_in(kind).ok_or_else(ApiError::no_route)?;
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    let call = Call::new(Identity::Part("server"), Verb::Patch, resource, "", name);
+    let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
+    let call = Call::new(Identity::Part("server"), Verb::Patch, resource, namespace, name);
     let options = Options::default();
     let planned = || {
         let found = api.cache.read().get(kind, &call.key());

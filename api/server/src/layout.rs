@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `objects/RESOURCE/NAMESPACE/NAME` | the object as JSON, without `resourceVersion`; a Secret is sealed |
 //! | `guards/hosts/HOST` | nothing, or the token of a run of claims, which means something only to the process that wrote it |
-//! | `guards/subnets`, `guards/host-names`, `guards/zones`, `guards/volumes/NAMESPACE` | nothing: only the revision matters |
+//! | `guards/subnets`, `guards/host-names`, `guards/zones`, `guards/services`, `guards/volumes/NAMESPACE`, `guards/evictions/NAMESPACE` | nothing: only the revision matters |
 //! | `zones/NAMESPACE` | its number in packets between hosts |
 //! | `base` | after a restore, what is added to the store's revisions |
 //! | `store-id` | what the blob store knows this store by |
@@ -27,6 +27,7 @@ pub const SUBNET_GUARD: &str = "guards/subnets";
 /// Rewritten by every write that gives an App a host name.
 pub const HOST_NAME_GUARD: &str = "guards/host-names";
 /// Rewritten by every write that gives a namespace its zone.
+pub const SERVICE_GUARD: &str = "guards/services";
 pub const ZONE_GUARD: &str = "guards/zones";
 /// Rewritten by every write that gives a kind a name.
 pub const DEFINITION_GUARD: &str = "guards/definitions";
@@ -40,6 +41,10 @@ pub fn host_guard(host: &str) -> String {
 /// Rewritten by every write of an App, a Task or a Machine that names a Volume in this namespace.
 pub fn volume_guard(namespace: &str) -> String {
     format!("guards/volumes/{namespace}")
+}
+
+pub fn eviction_guard(namespace: &str) -> String {
+    format!("guards/evictions/{namespace}")
 }
 
 pub fn zone_key(namespace: &str) -> String {

@@ -159,6 +159,12 @@ impl Server {
         mut names: Vec<String>,
     ) -> Result<impl Future<Output = ()> + use<>> {
         names.push(hearth_types::fleet::TLS_NAME.into());
+        // Those under which Pods call it.
+        names.push(hearth_types::kubernetes::service::API_ADDRESS.to_string());
+        names.extend(
+            ["", ".default", ".default.svc", ".default.svc.cluster.local"]
+                .map(|domain| format!("kubernetes{domain}")),
+        );
         let credentials = self.api.keys.authority.for_server(names, self.api.certificate_lifetime)?;
         Ok(listen::serve(
             listener,

@@ -127,7 +127,8 @@ impl Call {
         let is_plain = |step: &&str| {
             step.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte)) && *step != ".."
         };
-        if matches!(subresource, Some(Subresource::Guest | Subresource::Blobs)) == tail.is_empty()
+        if matches!(subresource, Some(Subresource::Guest | Subresource::Containers | Subresource::Blobs))
+            == tail.is_empty()
             || !tail.iter().all(is_plain)
         {
             return None;
@@ -149,6 +150,7 @@ impl Call {
     pub fn access(&self) -> Access<'_> {
         let (verb, subresource) = match self.subresource {
             Some(Subresource::Guest) => in_guest(self),
+            Some(Subresource::Containers) => (Verb::Create, "exec"),
             // Over WebSocket these are a GET, and must not pass for a read.
             Some(stream @ (Subresource::Exec | Subresource::Attach | Subresource::PortForward)) => {
                 (Verb::Create, stream.name())

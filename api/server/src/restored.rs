@@ -3,6 +3,8 @@
 
 use std::time::SystemTime;
 
+use hearth_types::kubernetes::pod::RestartPolicy;
+use hearth_types::kubernetes::{Job, Pod};
 use hearth_types::labels::{APP, IMAGE, RESTORED_AT, RESTORED_OWING, RUN_REQUEST};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -26,6 +28,11 @@ pub fn marked(key: &str, value: &[u8], now: Timestamp) -> Option<Vec<u8>> {
         json_patch::merge(&mut deleted, &json!({"spec": {"expiresAt": expires_at}}));
         return Some(deleted.to_string().into());
     }
+    if let Some(change) = of_pods(key, value, now) {
+        let mut object: Value = serde_json::from_slice(value).ok()?;
+        json_patch::merge(&mut object, &change);
+        return Some(object.to_string().into());
+    }
     let is_task = key.starts_with("objects/tasks.hearth.dev/");
     if !is_task && !key.starts_with("objects/machines.hearth.dev/") {
         return None;
@@ -43,6 +50,24 @@ pub fn marked(key: &str, value: &[u8], now: Timestamp) -> Option<Vec<u8>> {
     }
     json_patch::merge(&mut object, &change);
     Some(object.to_string().into())
+}
+
+/// A Job that had not finished is suspended, a CronJob owes no run, and a Pod that is to run once is marked.
+fn of_pods(key: &str, value: &[u8], now: Timestamp) -> Option<Value> {
+    let mark = json!({"annotations": {RESTORED_AT: now.to_string()}});
+    match key.strip_prefix("objects/")?.split('/').next()? {
+        "cronjobs.batch" => Some(json!({"status": {"lastScheduleTime": Time(now)}})),
+        "jobs.batch" => {
+            let job: Job = serde_json::from_slice(value).ok()?;
+            job.status.result().is_none().then(|| json!({"metadata": mark, "spec": {"suspend": true}}))
+        }
+        "pods" => {
+            let pod: Pod = serde_json::from_slice(value).ok()?;
+            (pod.spec.restart_policy != RestartPolicy::Always && !pod.is_finished())
+                .then(|| json!({"metadata": mark}))
+        }
+        _ => None,
+    }
 }
 
 /// The run that a Task without a schedule had not begun yet, if there may have been one.

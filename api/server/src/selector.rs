@@ -15,6 +15,8 @@ use crate::request::Call;
 pub struct Selector {
     resource: Arc<Resource>,
     pub namespace: String,
+    /// Hearth's own parts see each object only as the kind that it is.
+    skips_other_kinds: bool,
     labels: Vec<(String, Test)>,
     fields: Vec<(Field, Test)>,
 }
@@ -53,6 +55,7 @@ impl Selector {
         Ok(Self {
             resource: call.resource.clone(),
             namespace: call.namespace.clone(),
+            skips_other_kinds: call.resource.also_lists.is_some() && call.identity.is_ours(),
             labels: labels.collect::<Result<_>>()?,
             fields: fields.collect::<Result<_>>()?,
         })
@@ -74,6 +77,9 @@ impl Selector {
     }
 
     pub fn matches(&self, object: &Object) -> bool {
+        if self.skips_other_kinds && object.is_listed_twice {
+            return false;
+        }
         let field = |field: &Field| match field {
             Field::Name => object.key.name().into(),
             Field::Namespace => object.key.namespace().into(),

@@ -78,8 +78,9 @@ impl Sessions {
     ) -> Result<Arc<Session>> {
         // Under this lock, so that each change of rights is either seen here or in the next round.
         let state = cache.read();
-        let into_machine =
-            call.filter(|call| matches!(call.subresource, Some(Subresource::Guest | Subresource::Exec)));
+        let into_machine = call.filter(|call| {
+            matches!(call.subresource, Some(Subresource::Guest | Subresource::Containers | Subresource::Exec))
+        });
         let placement = into_machine.and_then(|call| state.get(&Names::of::<Placement>(), &call.key()));
         let host = placement.as_ref().and_then(|placement| placement.host());
         let grounds = Grounds {

@@ -44,6 +44,8 @@ pub enum Subresource {
     Attach,
     PortForward,
     Usage,
+    Eviction,
+    Containers,
 }
 
 impl Subresource {
@@ -60,6 +62,8 @@ impl Subresource {
             Self::Logs => "logs",
             Self::Token => "token",
             Self::Usage => "usage",
+            Self::Eviction => "eviction",
+            Self::Containers => "containers",
             Self::Exec => "exec",
             Self::Attach => "attach",
             Self::PortForward => "portforward",
@@ -70,8 +74,8 @@ impl Subresource {
         match self {
             Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
             Self::Usage | Self::Logs | Self::Preview => &[Verb::Get],
-            Self::Guest => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
-            Self::Wake | Self::Token => &[Verb::Create],
+            Self::Guest | Self::Containers => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
+            Self::Wake | Self::Token | Self::Eviction => &[Verb::Create],
             Self::Log | Self::Data | Self::Blobs => &[Verb::Get, Verb::Update],
             Self::Exec | Self::Attach | Self::PortForward => &[Verb::Create, Verb::Get],
         }
@@ -80,10 +84,11 @@ impl Subresource {
     /// Whether it leads to a Machine or the blob store, and not to the object.
     pub fn is_stream(self) -> bool {
         match self {
-            Self::Status | Self::Scale | Self::Preview | Self::Token => false,
+            Self::Status | Self::Scale | Self::Preview | Self::Token | Self::Eviction => false,
             Self::Log
             | Self::Logs
             | Self::Guest
+            | Self::Containers
             | Self::Wake
             | Self::Data
             | Self::Blobs

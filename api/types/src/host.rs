@@ -65,6 +65,9 @@ pub struct HostStatus {
     pub capacity: Capacity,
     /// The isolations that it offers.
     pub isolations: Vec<Isolation>,
+    /// Whether its agent runs Pods.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub runs_pods: bool,
     /// What runs its microVMs, or why nothing does.
     pub vmm: Vmm,
     /// Its own address.

@@ -24,6 +24,8 @@ pub const RESTORES: &str = "hearth.dev/restores";
 pub const TOKEN_ROTATED_AT: &str = "hearth.dev/token-rotated-at";
 /// An annotation of the namespace [`HOST_LEASE_NAMESPACE`]: the cluster has had NamespacePolicies from then on.
 pub const POLICIES_SINCE: &str = "hearth.dev/policies-since";
+/// On a Volume: it is that of a PersistentVolumeClaim. Its size is then only a limit, and nothing is reserved for it.
+pub const OF_CLAIM: &str = "hearth.dev/of-claim";
 /// On a Placement whose Machine has Volumes.
 pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 /// An annotation of a Machine: the Hosts that could not start it, with commas between.
@@ -57,7 +59,7 @@ pub const OS: &str = "kubernetes.io/os";
 /// On a Host: its processor architecture, as OCI images spell it.
 pub const ARCH: &str = "kubernetes.io/arch";
 
-/// Keeps a Machine until its Placement is gone.
+/// Keeps a Machine, or a Pod that is being deleted, until its Placement is gone.
 pub const MACHINE_FINALIZER: &str = "hearth.dev/placement";
 /// Keeps a Placement until its host has removed the machine.
 pub const PLACEMENT_FINALIZER: &str = "hearth.dev/teardown";
@@ -76,6 +78,8 @@ pub const ORPHAN_FINALIZER: &str = "orphan";
 
 /// The namespace of objects that name none.
 pub const DEFAULT_NAMESPACE: &str = "default";
+/// Charts expect this namespace.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 /// The namespace that holds one Lease for each Host.
 pub const HOST_LEASE_NAMESPACE: &str = "hearth-hosts";
 

@@ -14,6 +14,8 @@ pub mod fleet;
 pub mod git_sync;
 pub mod host;
 pub mod image;
+#[doc(hidden)]
+pub mod kubernetes;
 pub mod labels;
 pub mod limits;
 pub mod machine;

@@ -36,6 +36,9 @@ pub struct NamespacePolicySpec {
     /// rules are, so `{}` is the internet and no more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,
+    /// Its Pods neither reach those of other namespaces nor are reached by them, as with Machines.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub closed: bool,
     /// The longest `lifetime.max` of a new Machine, and that of one which sets none. It is not for the replicas of Apps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lifetime: Option<Duration>,

@@ -17,7 +17,7 @@ use crate::{MachineSpec, Quantity};
     group = "hearth.dev",
     version = "v1",
     kind = "Placement",
-    doc = "A host's work order for the Machine of the same name. The scheduler writes it.",
+    doc = "A host's work order for the Machine or the Pod of the same name. The scheduler writes it.",
     namespaced,
     derive = "Default",
     derive = "PartialEq",
@@ -45,6 +45,12 @@ pub struct PlacementSpec {
     pub claim: Capacity,
     /// What to run. It names Secrets, and never holds their values.
     pub machine: MachineSpec,
+    /// It is for the Pod of its name. `machineUid` is then the Pod's, and `machine` has only the Volumes of its claims.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub pod: bool,
+    /// For a Pod that a NetworkPolicy selects: all that those allow.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub allowed: Allowed,
     /// The Snapshot that its disk starts as. What it inherits from that is in `machine` already.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
@@ -60,6 +66,38 @@ pub struct PlacementSpec {
     /// The policy of its namespace, which its host holds it to. The server sets it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub policy: crate::NamespacePolicySpec,
+}
+
+/// The connections that a Pod may have. A direction that has no list is open.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Allowed {
+    /// Who may connect to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<Vec<Passage>>,
+    /// What it may connect to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Vec<Passage>>,
+}
+
+/// Some addresses at the other end, and some ports.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Passage {
+    /// Ranges in CIDR notation, with spaces between.
+    pub peers: String,
+    /// With none, every port and protocol.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortRange>,
+}
+
+/// Ports of one protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct PortRange {
+    /// They are UDP's, and not TCP's.
+    pub udp: bool,
+    /// The lowest.
+    pub first: u16,
+    /// The highest.
+    pub last: u16,
 }
 
 /// One Snapshot.

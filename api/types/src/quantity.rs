@@ -39,6 +39,25 @@ impl Quantity {
         Self { written: text.into(), thousandths: u128::from(bytes) * 1000 }
     }
 
+    /// As Kubernetes writes it: with the largest suffix of its own sort that loses nothing.
+    pub fn canonical(&self) -> String {
+        let is_whole = self.thousandths.is_multiple_of(1000);
+        if is_whole && self.to_string().ends_with('i') {
+            return Self::from_bytes(self.bytes()).to_string();
+        }
+        let mut amount = self.thousandths;
+        for suffix in ["m", "", "k", "M", "G", "T", "P"] {
+            if amount == 0 {
+                return "0".into();
+            }
+            if !amount.is_multiple_of(1000) {
+                return format!("{amount}{suffix}");
+            }
+            amount /= 1000;
+        }
+        format!("{amount}E")
+    }
+
     /// The amount in thousandths, rounded up.
     pub fn millis(&self) -> u64 {
         u64::try_from(self.thousandths).unwrap_or(u64::MAX)

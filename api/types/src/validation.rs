@@ -129,6 +129,11 @@ impl Problems {
         }
     }
 
+    /// Adds one whose path is relative to the current one.
+    pub fn add(&mut self, problem: Problem) {
+        self.push(problem.field, problem.fault, problem.message);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.found.is_empty()
     }

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
 use crate::machine::Isolation;
+use crate::placement::Load;
 use crate::validation::Problems;
 use crate::{Host, Outcome, Quantity, Reason};
 
 /// A filesystem with a journal needs about this much.
-const MIN_BYTES: u64 = 16 << 20;
+pub const MIN_BYTES: u64 = 16 << 20;
 
 /// How large it is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +81,15 @@ impl VolumeSpec {
 impl Volume {
     pub fn host(&self) -> Option<&str> {
         self.status.as_ref()?.host.as_deref()
+    }
+
+    /// What is reserved for it on its host.
+    pub fn load(&self) -> Load {
+        if self.is_of_claim() { Load::default() } else { Load::of_volume(&self.spec.size) }
+    }
+
+    pub fn is_of_claim(&self) -> bool {
+        self.labels().contains_key(crate::labels::OF_CLAIM)
     }
 
     /// The finalizers of other programs. Its data is erased only once they have all let go.

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 
 use super::replica::Replica;
 use super::target::Target;
+use crate::rollout::Rollout;
 
 /// So that a pass over a huge App ends, and sees a change of mind.
 const MOST_CREATED: usize = 512;
@@ -37,11 +38,11 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
     let surplus = current.split_off(wanted.min(current.len()));
     let (surge, unavailable) = app.spec.leeway();
     let proven = current.iter().filter(|replica| replica.is_proven).count();
-    let retired = old.split_off(wanted.saturating_sub(unavailable + proven).min(old.len()));
+    let rollout = Rollout { wanted, surge, unavailable, current: current.len(), proven };
+    let retired = old.split_off(rollout.old_to_keep().min(old.len()));
 
-    // Old Machines that are not ready may yet recover, but must not keep a mended template from starting.
     let old_and_ready = old.iter().filter(|replica| replica.is_ready).count();
-    let room = (wanted + surge).saturating_sub(current.len() + old_and_ready);
+    let room = rollout.room(old_and_ready);
     let due = if target.awaits_digest { wanted.min(1) } else { wanted };
     Plan {
         create: free_names(target, taken_names, due.saturating_sub(current.len()).min(room)),

@@ -3,6 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use hearth_types::kubernetes::{
+    Claim, ControllerRevision, CronJob, DaemonSet, Deployment, DisruptionBudget, EndpointSlice, Job,
+    NetworkPolicy, Pod, ReplicaSet, Service, StatefulSet, StorageClass, controller_of,
+};
 use hearth_types::{
     App, DeletedVolume, GitSync, Host, Image, Machine, NamespacePolicy, Placement, ServiceName, Snapshot,
     Task, Volume, labels,
@@ -22,6 +26,9 @@ const INDEXED_LABELS: [&str; 4] = [labels::APP, labels::TASK, labels::IMAGE, lab
 
 /// A kind that controllers read.
 pub trait Indexed: Resource + DeserializeOwned + Send + Sync + 'static {
+    /// Whether it can be looked up by its controller.
+    const HAS_CONTROLLER: bool = false;
+
     /// The Host that it can be looked up by.
     fn on_host(&self) -> Option<&str> {
         None
@@ -33,6 +40,36 @@ impl Indexed for Placement {
         Some(&self.spec.host)
     }
 }
+
+impl Indexed for ControllerRevision {
+    const HAS_CONTROLLER: bool = true;
+}
+
+impl Indexed for EndpointSlice {
+    const HAS_CONTROLLER: bool = true;
+}
+
+impl Indexed for Job {
+    const HAS_CONTROLLER: bool = true;
+}
+
+impl Indexed for Pod {
+    const HAS_CONTROLLER: bool = true;
+}
+
+impl Indexed for ReplicaSet {
+    const HAS_CONTROLLER: bool = true;
+}
+
+impl Indexed for Claim {}
+impl Indexed for CronJob {}
+impl Indexed for DaemonSet {}
+impl Indexed for Deployment {}
+impl Indexed for DisruptionBudget {}
+impl Indexed for NetworkPolicy {}
+impl Indexed for Service {}
+impl Indexed for StatefulSet {}
+impl Indexed for StorageClass {}
 
 impl Indexed for App {}
 impl Indexed for DeletedVolume {}
@@ -51,6 +88,8 @@ impl<K: Resource + Send + Sync + 'static> Indexed for PartialObjectMeta<K> {}
 #[derive(PartialEq, Eq, Hash)]
 enum Lookup {
     Host(String),
+    /// A namespace, and the UID of a controller. That is empty for the objects that have none.
+    Controller(Key),
     /// A label, and the namespace and value of it.
     Label(&'static str, Key),
 }
@@ -78,7 +117,13 @@ fn lookups_of<K: Indexed>(object: &K) -> impl Iterator<Item = Lookup> {
     let by_label = INDEXED_LABELS
         .into_iter()
         .filter_map(|label| Some(Lookup::Label(label, Key::in_label(object.meta(), label)?)));
-    by_label.chain(object.on_host().map(|host| Lookup::Host(host.into())))
+    let by_controller = K::HAS_CONTROLLER.then(|| by_controller_of(object.meta()));
+    by_label.chain(object.on_host().map(|host| Lookup::Host(host.into()))).chain(by_controller)
+}
+
+fn by_controller_of(meta: &ObjectMeta) -> Lookup {
+    let controller = controller_of(meta).map_or("", |owner| &owner.uid);
+    Lookup::Controller(Key::new(meta.namespace.as_deref().unwrap_or_default(), controller))
 }
 
 impl<K: Indexed> State<K> {
@@ -121,6 +166,27 @@ impl<K> Default for Index<K> {
 impl<K: Indexed> Index<K> {
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.state.read().objects.get(key).cloned()
+    }
+
+    /// Unless it is being deleted.
+    pub fn get_lasting(&self, key: &Key) -> Option<Arc<K>> {
+        self.get(key).filter(|object| object.meta().deletion_timestamp.is_none())
+    }
+
+    pub fn controlled_by(&self, owner: &ObjectMeta) -> Vec<Arc<K>> {
+        let key =
+            owner.namespace.as_ref().zip(owner.uid.as_ref()).map(|(namespace, uid)| Key::new(namespace, uid));
+        key.map(|key| self.look_up(&Lookup::Controller(key))).unwrap_or_default()
+    }
+
+    /// Those that have the same controller as this object, if it has one.
+    pub fn siblings(&self, meta: &ObjectMeta) -> Vec<Arc<K>> {
+        controller_of(meta).map(|_| self.look_up(&by_controller_of(meta))).unwrap_or_default()
+    }
+
+    /// Those that have no controller.
+    pub fn orphans(&self, namespace: &str) -> Vec<Arc<K>> {
+        self.look_up(&Lookup::Controller(Key::new(namespace, "")))
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
@@ -182,6 +248,16 @@ impl<K: Indexed> Index<K> {
         };
         let mut changes = self.version.subscribe();
         while is_alive() && changes.changed().await.is_ok() {}
+    }
+
+    /// Waits until the object is no longer at the version in `meta`.
+    pub async fn see_changed(&self, meta: &ObjectMeta) {
+        let is_same = || {
+            self.get(&Key::of(meta))
+                .is_some_and(|found| found.meta().resource_version == meta.resource_version)
+        };
+        let mut changes = self.version.subscribe();
+        while is_same() && changes.changed().await.is_ok() {}
     }
 
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut State<K>) -> T) -> T {

@@ -15,7 +15,7 @@ mod manager;
 mod queue;
 mod runner;
 
-pub use self::collection::Collection;
+pub use self::collection::{Collection, Member};
 pub use self::discovery::{Any, is_never_owned, list_metadata, metadata_api};
 pub use self::index::{Index, Indexed};
 pub use self::key::Key;

@@ -197,6 +197,8 @@ pub fn placement(
             host_uid: host.uid().unwrap_or_default(),
             machine_uid: machine.uid().unwrap_or_default(),
             machine_generation: machine.metadata.generation.unwrap_or_default(),
+            pod: false,
+            allowed: Default::default(),
             zone: 0,
             claim: (&spec.resources).into(),
             policy: Default::default(),

@@ -1,4 +1,4 @@
-//! Gives each Machine a Placement, and takes it away when the Machine or its Host goes.
+//! Gives each Machine and each Pod a Placement, and takes it away when that or its Host goes.
 //!
 //! The scheduler only proposes. The server checks each claim in the transaction that stores it, so any
 //! number of schedulers can race, and one whose view lags merely gets a conflict.
@@ -6,6 +6,7 @@
 mod act;
 mod fit;
 mod plan;
+mod pods;
 mod recall;
 mod resolve;
 mod rooms;
@@ -19,16 +20,19 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
+use hearth_types::kubernetes::{Claim, Pod};
 use hearth_types::{App, Host, Image, Machine, Placement, Site, Snapshot, Volume};
 use parking_lot::Mutex;
 
 use self::act::Actor;
 use self::plan::Step;
+use self::pods::Pods;
 use self::view::View;
 use crate::framework::{Controller, Inbox, Index, Key, Manager, Next, Pass};
 
 struct Scheduler {
     actor: Actor,
+    pods: Pods,
     placements: Arc<Index<Placement>>,
     inbox: Arc<Inbox<Key>>,
     state: Mutex<State>,
@@ -46,12 +50,21 @@ struct State {
 pub fn add(manager: &mut Manager, site: Site) {
     let actor =
         Actor { client: manager.client("scheduler").kube(), events: manager.events_of("scheduler"), site };
+    let pods = Pods::new(manager, actor.events.clone());
     let placements = manager.index();
     manager
-        .add_with_inbox("scheduler", |inbox| Scheduler { actor, placements, inbox, state: Mutex::default() })
+        .add_with_inbox("scheduler", |inbox| Scheduler {
+            actor,
+            pods,
+            placements,
+            inbox,
+            state: Mutex::default(),
+        })
         .on_change::<Host>(|this, change| this.state.lock().view.see_host(change.clone()))
         .on_change::<Placement>(|this, change| this.state.lock().view.see_placement(change.clone()))
         .on_change::<Machine>(|this, change| this.state.lock().view.see_machine(change.clone()))
+        .on_change::<Pod>(|this, change| this.state.lock().view.see_pod(change))
+        .on_change::<Claim>(|this, _| this.state.lock().view.stuck_pods())
         .on_change::<Snapshot>(|this, change| this.state.lock().view.see_snapshot(change.clone()))
         .on_change::<Image>(|this, change| this.state.lock().view.see_image(change.clone()))
         .on_change::<Volume>(|this, change| this.state.lock().view.see_volume(change.clone()))
@@ -67,6 +80,13 @@ impl Controller for Scheduler {
     /// Decisions are made here, one by one. Only carrying them out happens side by side.
     fn reconcile(self: Arc<Self>, key: Key) -> impl Future<Output = Pass> + Send + 'static {
         let mut state = self.state.lock();
+        let is_pod = match state.view.claims.get(&key) {
+            Some(claim) => claim.is_of_pod,
+            None => self.pods.all.get(&key).is_some(),
+        };
+        if is_pod {
+            return self.clone().reconcile_pod(&mut state, key);
+        }
         let step = plan::next_step(&state.view, &key);
         if !matches!(step, Step::Place { .. }) && state.proposals > 0 && state.view.is_unplaced(&key) {
             state.crowded_out.insert(key.clone());
@@ -79,7 +99,7 @@ impl Controller for Scheduler {
                 // The next decision must count this claim.
                 state.view.assume(&placement);
                 state.proposals += 1;
-                this.place(key, machine, placement).boxed()
+                async move { this.settle(key, this.actor.place(&machine, placement).await).await }.boxed()
             }
             step => async move {
                 this.actor.take(&key, step).await?;
@@ -92,8 +112,24 @@ impl Controller for Scheduler {
 }
 
 impl Scheduler {
-    async fn place(self: Arc<Self>, key: Key, machine: Arc<Machine>, placement: Placement) -> Pass {
-        let placed = self.actor.place(&machine, placement).await;
+    fn reconcile_pod(self: Arc<Self>, state: &mut State, key: Key) -> BoxFuture<'static, Pass> {
+        match pods::plan::next_step(&self.pods, &state.view, &key) {
+            pods::plan::Step::Place { pod, placement } => {
+                state.view.assume(&placement);
+                state.proposals += 1;
+                async move { self.settle(key, self.pods.place(&pod, *placement).await).await }.boxed()
+            }
+            step => {
+                if state.proposals > 0 && state.view.is_unplaced(&key) {
+                    state.crowded_out.insert(key.clone());
+                }
+                async move { Ok(self.pods.take(&key, step).await?) }.boxed()
+            }
+        }
+    }
+
+    /// Takes the server's answer to a proposal.
+    async fn settle(&self, key: Key, placed: kube::Result<Placement>) -> Pass {
         if let Ok(placement) = &placed {
             self.placements.reach(&placement.metadata).await;
         }

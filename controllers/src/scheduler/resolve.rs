@@ -10,7 +10,7 @@ use hearth_types::restored::restored_at;
 use hearth_types::{Machine, MachineSpec, Outcome, Reason, labels};
 use kube::ResourceExt;
 
-use super::view::View;
+use super::view::{Claim, View};
 use crate::framework::Key;
 use crate::volume;
 
@@ -55,6 +55,15 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
             );
             return Err(Outcome::stalled(Reason::VolumeInUse, message));
         }
+        let is_with_pod = |claim: &Claim| {
+            claim.is_of_pod && claim.volumes.iter().any(|held| Some(held) == volume.metadata.uid.as_ref())
+        };
+        if volume.is_of_claim() && view.claims.values().any(is_with_pod) {
+            return Err(Outcome::stalled(
+                Reason::VolumeInUse,
+                format!("Pods have the Volume {name}; it starts once they are gone"),
+            ));
+        }
         match view.holder(volume) {
             Some((holder, true)) => {
                 return Err(Outcome::reconciling(
@@ -71,7 +80,7 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
             None => volumes.uids.extend(volume.uid()),
         }
         match (volume.host(), &volumes.home) {
-            (None, _) => volumes.new = volumes.new + Load::of_volume(&volume.spec.size),
+            (None, _) => volumes.new = volumes.new + volume.load(),
             (Some(host), Some((first, home))) if host != home => {
                 let message = format!(
                     "the Volume {first} is on {home} and {name} is on {host}; copy one to a new Volume"

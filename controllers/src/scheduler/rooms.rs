@@ -71,7 +71,7 @@ impl Rooms {
             room.stored = Load::default();
         }
         for (host, volume) in volumes.filter_map(|volume| Some((volume.host()?, volume))) {
-            self.change(host, |room| room.stored = room.stored + Load::of_volume(&volume.spec.size));
+            self.change(host, |room| room.stored = room.stored + volume.load());
         }
         self.hosts.retain(|_, room| *room != Room::default());
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hearth_client::watch::Change;
+use hearth_types::kubernetes::Pod;
 use hearth_types::machine::Phase;
 use hearth_types::placement::Load;
 use hearth_types::{App, Host, Image, Machine, Placement, Reason, Snapshot, Volume, labels};
@@ -35,6 +36,7 @@ pub struct Claim {
     pub load: Load,
     pub is_deleting: bool,
     pub is_recalled: bool,
+    pub is_of_pod: bool,
     pub volumes: Vec<String>,
     /// The App of which it counts as a replica.
     app: Option<Key>,
@@ -55,6 +57,10 @@ pub struct View {
     holders: HashMap<String, Key>,
     waiting: BTreeSet<Key>,
     unstarted: BTreeSet<Key>,
+    /// The Pods that have been told why they have no host.
+    stuck_pods: BTreeSet<Key>,
+    /// Those that keep others away.
+    pub exclusive_pods: BTreeSet<Key>,
     pub rooms: Rooms,
 }
 
@@ -82,7 +88,7 @@ impl View {
     }
 
     pub fn is_unplaced(&self, key: &Key) -> bool {
-        self.waiting.contains(key) && !self.claims.contains_key(key)
+        (self.waiting.contains(key) || self.stuck_pods.contains(key)) && !self.claims.contains_key(key)
     }
 
     /// The Machine that has a Volume, and whether it is about to give that up.
@@ -192,7 +198,9 @@ impl View {
                         || !old.volumes.is_empty()
                 });
                 self.assume(&placement);
-                (vec![key], is_lowered)
+                // Another Pod may want to be near this one.
+                let near = self.stuck_pods.iter().filter(|_| placement.spec.pod).cloned();
+                (near.chain([key]).collect(), is_lowered)
             }
             Change::Gone(placement) => {
                 let key = Key::of(&placement.metadata);
@@ -228,6 +236,7 @@ impl View {
             load: Load::of(&placement.spec.claim),
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
             is_recalled: placement.annotations().contains_key(labels::RECALLED),
+            is_of_pod: placement.spec.pod,
             app: app_of(&placement.metadata).filter(|_| placement.metadata.deletion_timestamp.is_none()),
             volumes: placement.spec.volumes.clone(),
         };
@@ -245,9 +254,51 @@ impl View {
         }
         if let Some(new) = claim {
             self.rooms.add(&new.host, new.load, new.app.clone());
-            self.holders.extend(new.volumes.iter().map(|volume| (volume.clone(), key.clone())));
+            // Pods share theirs.
+            if !new.is_of_pod {
+                self.holders.extend(new.volumes.iter().map(|volume| (volume.clone(), key.clone())));
+            }
             self.claims.insert(key.clone(), new);
         }
+    }
+
+    pub fn see_pod(&mut self, change: &Change<Arc<Pod>>) -> Vec<Key> {
+        match change {
+            Change::Reset(pods) => {
+                self.stuck_pods.clear();
+                self.exclusive_pods.clear();
+                let mut keys = Vec::from_iter(pods.iter().map(|pod| self.set_pod(pod, true)));
+                keys.extend(
+                    self.claims.iter().filter(|(_, claim)| claim.is_of_pod).map(|(key, _)| key.clone()),
+                );
+                keys
+            }
+            Change::Put(pod) => vec![self.set_pod(pod, true)],
+            Change::Gone(pod) => vec![self.set_pod(pod, false)],
+        }
+    }
+
+    fn set_pod(&mut self, pod: &Pod, exists: bool) -> Key {
+        let key = Key::of(&pod.metadata);
+        self.stuck_pods.remove(&key);
+        self.exclusive_pods.remove(&key);
+        if exists && pod.waits_for_host() && !pod.status.conditions.is_empty() {
+            self.stuck_pods.insert(key.clone());
+        }
+        if exists
+            && pod
+                .spec
+                .affinity
+                .as_ref()
+                .is_some_and(|affinity| !affinity.pod_anti_affinity.required.is_empty())
+        {
+            self.exclusive_pods.insert(key.clone());
+        }
+        key
+    }
+
+    pub fn stuck_pods(&self) -> Vec<Key> {
+        self.stuck_pods.iter().cloned().collect()
     }
 
     pub fn see_machine(&mut self, change: Change<Arc<Machine>>) -> Vec<Key> {
@@ -300,7 +351,7 @@ impl View {
         key
     }
 
-    /// The Machines that have no Placement, longest waiting first, and then those that want another host.
+    /// The Machines that have no Placement, longest waiting first, then those that want another host, and the Pods that fit nowhere.
     fn waiting_in_order(&self) -> Vec<Key> {
         let mut keys: Vec<Key> =
             self.waiting.iter().filter(|key| !self.claims.contains_key(key)).cloned().collect();
@@ -308,7 +359,7 @@ impl View {
             Some((_, MachineState::Waiting(machine))) => machine.creation_timestamp(),
             _ => None,
         });
-        keys.extend(self.unstarted.iter().cloned());
+        keys.extend(self.unstarted.iter().chain(&self.stuck_pods).cloned());
         keys
     }
 }

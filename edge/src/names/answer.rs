@@ -1,4 +1,4 @@
-//! Decides who answers a question, and answers those about Apps.
+//! Decides who answers a question, and answers those about Apps and Services.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -7,6 +7,7 @@ use hearth_agent::Policy;
 use hearth_agent::resolver::{SEARCHED, Settings};
 use hearth_client::watch::Change;
 use hearth_types::ServiceName;
+use hearth_types::kubernetes::service::{DOMAIN, RANGE};
 use hearth_types::service_name::ZONE;
 use hickory_proto::op::{Message, Metadata, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::CNAME;
@@ -14,6 +15,7 @@ use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use super::services::{Found, Services};
 use super::wire::Transport;
 
 /// A Machine's address is gone a moment after a rollout has withdrawn it.
@@ -21,9 +23,12 @@ const TTL_SECONDS: u32 = 1;
 /// With the longest name, this many fit in the 512 bytes that every client takes.
 const MOST_ADDRESSES: usize = 12;
 
-/// The addresses of each App, by `NAMESPACE/NAME`. `None` until they have been listed.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Names(Option<BTreeMap<String, Vec<Ipv4Addr>>>);
+pub struct Names {
+    /// The addresses of each App, by `NAMESPACE/NAME`. `None` until they have been listed.
+    apps: Option<BTreeMap<String, Vec<Ipv4Addr>>>,
+    pub services: Services,
+}
 
 pub enum Verdict {
     Answer(Message),
@@ -34,7 +39,15 @@ pub enum Verdict {
 
 impl Names {
     pub fn is_complete(&self) -> bool {
-        self.0.is_some()
+        self.apps.is_some() && self.services.is_complete()
+    }
+
+    /// Takes from a saved table what has not been listed.
+    pub fn fall_back_on(&mut self, saved: Self) {
+        self.apps = self.apps.take().or(saved.apps);
+        if !self.services.is_complete() && saved.services.is_complete() {
+            self.services = saved.services;
+        }
     }
 
     pub fn see(&mut self, change: Change<ServiceName>) {
@@ -42,9 +55,9 @@ impl Names {
             (format!("{}/{}", name.namespace().unwrap_or_default(), name.name_any()), name.spec.addresses)
         };
         match change {
-            Change::Reset(all) => self.0 = Some(all.into_iter().map(entry).collect()),
-            Change::Put(name) => self.0.get_or_insert_default().extend([entry(name)]),
-            Change::Gone(name) => drop(self.0.get_or_insert_default().remove(&entry(name).0)),
+            Change::Reset(all) => self.apps = Some(all.into_iter().map(entry).collect()),
+            Change::Put(name) => self.apps.get_or_insert_default().extend([entry(name)]),
+            Change::Gone(name) => drop(self.apps.get_or_insert_default().remove(&entry(name).0)),
         }
     }
 
@@ -62,18 +75,28 @@ impl Names {
         let asked = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
         let meant = asked.strip_suffix(SEARCHED);
         let name = meant.unwrap_or(&asked);
-        let app = |app: &str| self.0.as_ref()?.get(&format!("{namespace}/{app}")).cloned();
+        let in_cluster =
+            name.strip_suffix(DOMAIN).and_then(|rest| rest.strip_suffix('.')).filter(|_| meant.is_none());
+        let name = in_cluster.unwrap_or(name);
+        if meant.is_none()
+            && let Some(verdict) =
+                self.about_service(request, name, in_cluster.is_some(), namespace, policy, host)
+        {
+            return verdict;
+        }
+        let app = |app: &str| self.apps.as_ref()?.get(&format!("{namespace}/{app}")).cloned();
         let is_guess_at_ours = |domain: &String| {
             let short = meant.and_then(|name| {
                 name.strip_suffix(&format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase()))
             });
             short.is_some_and(|short| {
-                self.0.is_none() || app(short).is_some() || short.ends_with(&format!(".{ZONE}"))
+                self.apps.is_none() || app(short).is_some() || short.ends_with(&format!(".{ZONE}"))
             })
         };
         let (found, is_ours) = match name.split('.').collect::<Vec<_>>()[..] {
             _ if host.search.iter().any(is_guess_at_ours) => (None, true),
             [name, asked, ZONE] if asked == namespace => (app(name), true),
+            _ if in_cluster.is_some() => (None, true),
             [.., ZONE] => (None, true),
             // For programs that pay no heed to the search list.
             [name] => (app(name), false),
@@ -83,7 +106,9 @@ impl Names {
             found.or_else(|| Some(host.listed(name)).filter(|listed| !listed.is_empty() && !is_ours))
         else {
             return match host.servers_for(policy) {
-                _ if is_ours && self.0.is_none() => Verdict::Answer(reply(request, ResponseCode::ServFail)),
+                _ if is_ours && (self.apps.is_none() || (in_cluster.is_some() && !self.is_complete())) => {
+                    Verdict::Answer(reply(request, ResponseCode::ServFail))
+                }
                 _ if is_ours => Verdict::Answer(reply(request, ResponseCode::NXDomain)),
                 servers if servers.is_empty() => Verdict::Answer(reply(request, ResponseCode::Refused)),
                 servers => match meant.and_then(|name| Name::from_ascii(format!("{name}.")).ok()) {
@@ -103,6 +128,74 @@ impl Names {
         answer.add_answers(addresses.into_iter().take(MOST_ADDRESSES).map(record));
         Verdict::Answer(answer)
     }
+
+    /// `None` if the name is no Service's. A name that is `in_cluster` had `cluster.local` after it.
+    fn about_service(
+        &self,
+        request: &Message,
+        name: &str,
+        in_cluster: bool,
+        namespace: &str,
+        policy: &Policy,
+        host: &Settings,
+    ) -> Option<Verdict> {
+        let query = request.queries.first()?;
+        let may_see = |other: &str| {
+            other == namespace
+                || policy.is_open_pod()
+                || (policy.pod.is_some() && name.starts_with("kubernetes.default."))
+        };
+        let labels = Vec::from_iter(name.split('.'));
+        let found = match &labels[..] {
+            [fourth, third, second, first, "in-addr", "arpa"] if query.query_type == RecordType::PTR => {
+                let address = [*first, second, third, fourth].join(".").parse().ok()?;
+                match self.services.reverse(address, &may_see) {
+                    None if RANGE.contains(&address) => {
+                        return Some(Verdict::Answer(reply(request, ResponseCode::NXDomain)));
+                    }
+                    found => found?,
+                }
+            }
+            [.., "pod"] if !in_cluster => return None,
+            _ => self.services.find(&labels, query.query_type, &may_see)?,
+        };
+        let mut answer = reply(request, ResponseCode::NoError);
+        answer.metadata.authoritative = true;
+        let (owner, mut records) = match found {
+            Found::Records(records) => (query.name.clone(), records),
+            Found::Alias(alias) => {
+                let target = Name::from_ascii(format!("{alias}.")).ok()?;
+                let own = alias.strip_suffix(&format!(".{DOMAIN}")).map(|own| Vec::from_iter(own.split('.')));
+                let servers = host.servers_for(policy);
+                let listed = host.listed(&alias);
+                if own.is_none()
+                    && listed.is_empty()
+                    && !servers.is_empty()
+                    && query.query_type != RecordType::CNAME
+                {
+                    return Some(Verdict::ForwardAs(target, servers));
+                }
+                answer.add_answer(Record::from_rdata(
+                    query.name.clone(),
+                    TTL_SECONDS,
+                    RData::CNAME(CNAME(target.clone())),
+                ));
+                match own.and_then(|own| self.services.find(&own, query.query_type, &may_see)) {
+                    Some(Found::Records(records)) => (target, records),
+                    _ if query.query_type == RecordType::A => {
+                        (target, listed.into_iter().map(|address| RData::A(address.into())).collect())
+                    }
+                    _ => (target, Vec::new()),
+                }
+            }
+        };
+        records.retain(|record| !matches!(record, RData::A(address) if !policy.may_learn(address.0)));
+        fastrand::shuffle(&mut records);
+        answer.add_answers(
+            records.into_iter().map(|record| Record::from_rdata(owner.clone(), TTL_SECONDS, record)),
+        );
+        Some(Verdict::Answer(answer))
+    }
 }
 
 /// The answer to `request`, from what was `found` for the name that it meant.
@@ -117,6 +210,11 @@ pub fn by_alias(request: &Message, meant: Name, found: Message, transport: Trans
         ));
         answer.add_answers(found.answers);
     }
+    encode(request, answer, transport)
+}
+
+/// One that is too large for a datagram tells the client to ask again by TCP.
+pub fn encode(request: &Message, answer: Message, transport: Transport) -> Option<Vec<u8>> {
     let bytes = answer.to_vec().ok()?;
     let fits = matches!(transport, Transport::Tcp) || bytes.len() <= request.max_payload().into();
     if fits { Some(bytes) } else { answer.truncate().to_vec().ok() }

@@ -1,9 +1,10 @@
-//! The name server of this host's machines. It answers for Apps from a watch, and asks for all else as the host does.
+//! The name server of this host's machines. It answers for Apps and Services from watches, and asks for all else as the host does.
 //!
 //! It keeps what it knows while the API server is away. It caches no other answer, so machines cannot affect each other's.
 
 mod answer;
 pub mod fuzz;
+mod services;
 mod wire;
 
 use std::collections::HashMap;
@@ -54,8 +55,15 @@ impl Server {
     /// Runs without end.
     pub async fn follow(&self, client: Client) {
         let mut names = changes(Api::all(client.kube()), Config::default());
-        while let Some(change) = names.next().await {
-            self.names.write().see(change);
+        let mut services = changes(Api::all(client.kube()), Config::default());
+        let mut slices = changes(Api::all(client.kube()), Config::default());
+        loop {
+            tokio::select! {
+                Some(change) = names.next() => self.names.write().see(change),
+                Some(change) = services.next() => self.names.write().services.see_service(change),
+                Some(change) = slices.next() => self.names.write().services.see_slice(change),
+                else => return,
+            }
             self.changes.send_replace(());
         }
     }
@@ -66,7 +74,7 @@ impl Server {
         let _ = timeout(saved::PATIENCE, changes.wait_for(|()| self.names.read().is_complete())).await;
         let mut names = self.names.write();
         if !names.is_complete() {
-            *names = saved::load(table).unwrap_or_default();
+            names.fall_back_on(saved::load(table).unwrap_or_default());
         }
     }
 
@@ -141,7 +149,7 @@ impl Server {
                 .ok()?
         };
         let answer = match verdict {
-            Verdict::Answer(answer) => answer.to_vec().ok(),
+            Verdict::Answer(answer) => answer::encode(&request, answer, transport),
             Verdict::Forward(servers) => forward(question, servers).await,
             Verdict::ForwardAs(name, servers) => {
                 let mut renamed = request.clone();

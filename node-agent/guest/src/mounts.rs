@@ -42,7 +42,7 @@ pub fn copy_of(source: impl AsRef<Path>, added: MountAttrFlags) -> io::Result<Ow
     if added.is_empty() {
         return Ok(copy);
     }
-    set_attributes(&copy, added, None).map(|()| copy)
+    set_attributes(&copy, added, None, libc::AT_RECURSIVE).map(|()| copy)
 }
 
 /// The same, without what is mounted beneath it. Its files have the IDs in the user namespace `users` that they are stored with.
@@ -53,13 +53,24 @@ pub fn mapped_copy_of(
 ) -> io::Result<OwnedFd> {
     let copy =
         open_tree(CWD, source.as_ref(), OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
-    set_attributes(&copy, added | MountAttrFlags::MOUNT_ATTR_IDMAP, Some(users)).map(|()| copy)
+    set_attributes(&copy, added | MountAttrFlags::MOUNT_ATTR_IDMAP, Some(users), libc::AT_RECURSIVE)
+        .map(|()| copy)
 }
 
-fn set_attributes(copy: &OwnedFd, added: MountAttrFlags, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
+/// What is mounted beneath it stays as it is.
+pub fn make_read_only(mount: &OwnedFd) -> io::Result<()> {
+    set_attributes(mount, MountAttrFlags::MOUNT_ATTR_RDONLY, None, 0)
+}
+
+fn set_attributes(
+    copy: &OwnedFd,
+    added: MountAttrFlags,
+    users: Option<BorrowedFd<'_>>,
+    flags: i32,
+) -> io::Result<()> {
     let userns_fd = users.map_or(0, |users| users.as_raw_fd() as u64);
     let change = libc::mount_attr { attr_set: added.bits().into(), attr_clr: 0, propagation: 0, userns_fd };
-    let whole = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let whole = libc::AT_EMPTY_PATH | flags;
     let size = size_of_val(&change);
     // SAFETY: the path is a C string, and the kernel only reads the `size` bytes of `change`.
     let result = unsafe {

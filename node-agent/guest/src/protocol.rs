@@ -108,6 +108,30 @@ pub struct Main {
     pub served_port: Option<u16>,
     pub readiness: Option<Probe>,
     pub liveness: Option<Probe>,
+    /// For a container of a Pod. Its files in `/etc` are mounted, and so are not written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<InPod>,
+}
+
+/// The security context, which holds for the command and for every exec.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct InPod {
+    /// Beside those that the image gives its user.
+    pub groups: Vec<u32>,
+    /// Such as `CHOWN`.
+    pub dropped_capabilities: Vec<String>,
+    pub may_gain_privileges: bool,
+    pub may_be_root: bool,
+    pub fs_group: Option<FsGroup>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FsGroup {
+    pub id: u32,
+    /// Where they are mounted.
+    pub volumes: Vec<String>,
+    /// A volume whose top is the group's is not looked into.
+    pub checks_only_top: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

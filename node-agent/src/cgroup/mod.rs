@@ -28,6 +28,8 @@ const CPU_PERIOD_MICROS: u64 = 100_000;
 const BYTES_PER_TASK: u64 = 256 << 10;
 const MIN_TASKS: u64 = 128;
 const MAX_TASKS: u64 = 8192;
+/// The kernel takes no quota under 1 ms in each period.
+const LEAST_CPU_MILLIS: u64 = 10;
 const KILL_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Held while the folder that all machines share is made or removed.
@@ -46,6 +48,24 @@ pub enum Cgroup {
     V2(PathBuf),
     /// There is none, and nothing is limited. This file says which process all the others descend from.
     Absent(PathBuf),
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Its share, when the host has none to spare.
+    pub cpu_millis: u64,
+    pub most_cpu_millis: Option<u64>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl From<&Resources> for Limits {
+    fn from(resources: &Resources) -> Self {
+        Self {
+            cpu_millis: resources.cpu().millis(),
+            most_cpu_millis: resources.cpu_limit.as_ref().map(|limit| limit.millis()),
+            memory_bytes: Some(resources.memory().bytes()),
+        }
+    }
 }
 
 /// Where one agent's cgroups are. `None` for an ordinary user who has been given none.
@@ -176,7 +196,7 @@ impl Cgroup {
     }
 
     /// Makes it, with every limit but the CPU ceiling.
-    pub fn create(&self, resources: &Resources) -> Result<()> {
+    pub fn create(&self, limits: Limits) -> Result<()> {
         let held = SHARED_PARENT.lock();
         for (_, folder) in self.folders() {
             fs::create_dir_all(folder)
@@ -185,15 +205,18 @@ impl Cgroup {
                 .with_context(|| format!("cannot make the cgroup {}", folder.display()))?;
         }
         drop(held);
-        let bytes = resources.memory().bytes();
-        let millis = resources.cpu().millis();
-        let tasks = (bytes / BYTES_PER_TASK).clamp(MIN_TASKS, MAX_TASKS);
+        let millis = limits.cpu_millis;
+        let tasks = limits
+            .memory_bytes
+            .map_or(MAX_TASKS, |bytes| (bytes / BYTES_PER_TASK).clamp(MIN_TASKS, MAX_TASKS));
         match self {
             Self::Absent(_) => Ok(()),
             Self::V1 { cpu, memory, pids, .. } => {
                 set(cpu, "cpu.shares", (millis.saturating_mul(1024) / 1000).clamp(2, 262_144))?;
-                set(memory, "memory.limit_in_bytes", bytes)?;
-                set_if_present(memory, "memory.memsw.limit_in_bytes", bytes)?;
+                if let Some(bytes) = limits.memory_bytes {
+                    set(memory, "memory.limit_in_bytes", bytes)?;
+                    set_if_present(memory, "memory.memsw.limit_in_bytes", bytes)?;
+                }
                 set(memory, "memory.swappiness", 0)?;
                 limit_tasks_of_all(pids);
                 set(pids, "pids.max", tasks)
@@ -206,7 +229,9 @@ impl Cgroup {
                     enable_controllers(ancestor);
                 }
                 set_if_delegated(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
-                set(folder, "memory.max", bytes)?;
+                if let Some(bytes) = limits.memory_bytes {
+                    set(folder, "memory.max", bytes)?;
+                }
                 set_if_present(folder, "memory.swap.max", 0)?;
                 limit_tasks_of_all(folder);
                 set_if_delegated(folder, "pids.max", tasks)
@@ -214,10 +239,10 @@ impl Cgroup {
         }
     }
 
-    pub fn limit_cpu(&self, resources: &Resources) -> Result<()> {
+    pub fn limit_cpu(&self, limits: Limits) -> Result<()> {
         // A ceiling above what we may use ourselves is no ceiling, and v1 would refuse it.
         let most = std::thread::available_parallelism()?.get() as u64 * 1000;
-        let Some(millis) = resources.cpu_limit.as_ref().map(|limit| limit.millis().min(most)) else {
+        let Some(millis) = limits.most_cpu_millis.map(|millis| millis.clamp(LEAST_CPU_MILLIS, most)) else {
             return Ok(());
         };
         let quota = millis * CPU_PERIOD_MICROS / 1000;

@@ -140,7 +140,9 @@ fn files_of(node: &Node, folder: &Folder, record: &Record) -> Vec<PathBuf> {
             .chain([folder.vm_disk()])
             .collect()
     } else {
-        volumes.map(|volume| node.volumes.storage(volume).file()).chain([folder.storage().file()]).collect()
+        let storages =
+            volumes.map(|volume| node.volumes.storage(volume)).chain(node.ledger.empty_dirs(record));
+        storages.chain([folder.storage()]).map(|storage| storage.file()).collect()
     };
     files.into_iter().filter_map(|file| file.canonicalize().ok()).collect()
 }

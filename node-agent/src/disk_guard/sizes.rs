@@ -46,7 +46,14 @@ async fn stop_those_over(node: &Arc<Node>) -> Result<()> {
             .volumes
             .iter()
             .map(|volume| (node.volumes.storage(volume), "a Volume of its holds more than its size"));
-        for (storage, why) in volumes.chain([(folder.storage(), "it has written more than its `disk`")]) {
+        let empty_dirs = node
+            .ledger
+            .empty_dirs(&record)
+            .into_iter()
+            .map(|storage| (storage, "an emptyDir of its holds more than its limit"));
+        for (storage, why) in
+            volumes.chain(empty_dirs).chain([(folder.storage(), "it has written more than its `disk`")])
+        {
             let Some(limit) = limit_of(&storage) else { continue };
             node.disks.may_have_folders.store(true, Relaxed);
             if !can_stop(&folder, &record) {

@@ -47,6 +47,7 @@ impl Facts {
             arch,
             os_image: distribution(),
             kernel: rustix::system::uname().release().to_string_lossy().into(),
+            runs_pods: true,
             version: env!("CARGO_PKG_VERSION").into(),
             ..Default::default()
         };

@@ -23,6 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hearth_disk::Space;
 use hearth_guest::container::IdMap;
 use hearth_types::image::contents::{Execution, Form};
+use hearth_types::kubernetes::container::PullPolicy;
 use hearth_types::machine::HOST_IMAGE;
 use hearth_types::{Outcome, Reason};
 use oci_client::Reference;
@@ -138,11 +139,15 @@ impl ImageError {
     }
 }
 
-/// What a tag other than `latest` stands for, if it has been pulled before.
+/// What a tag stands for, if it has been pulled before.
 #[derive(Clone, Copy, PartialEq)]
 enum Tags {
     AsKept,
     LookedUp,
+    /// It stands for what it did, and so does `latest`.
+    AlwaysAsKept,
+    /// The same, and nothing is pulled.
+    OnlyAsKept,
 }
 
 type Attempt = Option<(Instant, Result<Image, ImageError>)>;
@@ -197,6 +202,20 @@ impl Images {
         Ok(image)
     }
 
+    pub async fn ensure_for_pod(
+        &self,
+        reference: &str,
+        login: Option<Login<'_>>,
+        policy: PullPolicy,
+    ) -> Result<Image, ImageError> {
+        let tags = match policy {
+            PullPolicy::Always => Tags::LookedUp,
+            PullPolicy::IfNotPresent => Tags::AlwaysAsKept,
+            PullPolicy::Never => Tags::OnlyAsKept,
+        };
+        self.get(reference, login, tags).await
+    }
+
     async fn get(&self, reference: &str, login: Option<Login<'_>>, tags: Tags) -> Result<Image, ImageError> {
         if reference == HOST_IMAGE {
             return Ok(host::image(&self.layers).await?);
@@ -215,7 +234,7 @@ impl Images {
         };
         let name = files::digest_name(&[scope.as_bytes(), reference.whole().as_bytes()]);
         let path = self.pulled.join(&name);
-        let is_latest = reference.tag() == Some("latest");
+        let is_latest = reference.tag() == Some("latest") && matches!(tags, Tags::AsKept | Tags::LookedUp);
         let is_floating = is_latest || (tags == Tags::LookedUp && reference.digest().is_none());
         let kept = || {
             let image: Image = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
@@ -223,6 +242,11 @@ impl Images {
         };
         if let Some(image) = kept().filter(|_| !is_floating) {
             return Ok(image);
+        }
+        if tags == Tags::OnlyAsKept {
+            return Err(ImageError::Invalid(
+                "it is not on this host, and its imagePullPolicy is Never".into(),
+            ));
         }
 
         let attempt = self.attempt(name.clone());

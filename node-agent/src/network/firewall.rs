@@ -8,17 +8,22 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hearth_types::kubernetes::service::{API_ADDRESS, NAME_SERVER_ADDRESS, RANGE};
 use hearth_types::machine::{METADATA_RANGES, PRIVATE_RANGES};
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
+use super::balancer::Rules;
 use super::commands::{nft, try_run};
-use super::ports::{NAMES_PORT, RELAY_PORT};
+use super::ports::{API_PORT, NAMES_PORT, RELAY_PORT};
 use super::surroundings::Surroundings;
 use super::zones::{Changes, FirewallSets, Set};
 use super::{Policy, Slot, forwarding, overlay, passage, tunnel};
+use crate::files::{self, Survives};
 
 const RULES: &str = include_str!("rules.nft");
+/// In the agent's folder: the rules for Services.
+const BALANCING: &str = "balancing.json";
 /// Legacy iptables gives no word of its changes.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(300);
 /// Lets a program that is rewriting its own rules finish.
@@ -36,6 +41,7 @@ pub struct Firewall {
 struct State {
     admitted: HashMap<Slot, Policy>,
     surroundings: Surroundings,
+    balancing: Rules,
 }
 
 impl State {
@@ -54,12 +60,15 @@ impl Firewall {
         surroundings: Surroundings,
         admitted: HashMap<Slot, Policy>,
     ) -> Result<Self> {
+        let saved = std::fs::read(agent_folder.join(BALANCING))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let firewall = Self {
             agent_folder,
             ranges,
             host_addresses,
             zones: FirewallSets::open()?,
-            state: Mutex::new(State { admitted, surroundings }),
+            state: Mutex::new(State { admitted, surroundings, balancing: saved.unwrap_or_default() }),
         };
         firewall.load().await?;
         passage::ensure().await?;
@@ -77,6 +86,11 @@ impl Firewall {
         self.zones.add(Set::Members, slot).await.context("cannot add it to the firewall")?;
         if policy.is_sandbox {
             self.zones.add(Set::Sandboxes, slot).await?;
+        }
+        if policy.is_open_pod() {
+            self.zones.add(Set::Pods, slot).await?;
+        } else if old.is_some_and(Policy::is_open_pod) {
+            self.zones.remove(Set::Pods, slot).await?;
         }
         if policy.is_closed {
             self.zones.remove(Set::Zones, slot).await?;
@@ -100,7 +114,7 @@ impl Firewall {
     /// It skips nothing for a machine that it does not know, whose admission may have failed halfway.
     pub async fn expel(&self, slot: Slot) -> Result<()> {
         let mut state = self.state.lock().await;
-        for set in [Set::Zones, Set::Sandboxes, Set::Members] {
+        for set in [Set::Pods, Set::Zones, Set::Sandboxes, Set::Members] {
             self.zones.remove(set, slot).await?;
         }
         let script = state.admitted.get(&slot).map(|old| old.delete_commands(slot)).unwrap_or_default();
@@ -119,6 +133,21 @@ impl Firewall {
             changed.save(&self.agent_folder);
             nft(&(changed.commands() + &state.tag_commands(&changed))).await?;
             state.surroundings = changed;
+        }
+        Ok(())
+    }
+
+    /// Puts these rules for Services in the place of the earlier ones.
+    pub async fn balance(&self, rules: Rules) -> Result<()> {
+        let mut state = self.state.lock().await;
+        if rules != state.balancing {
+            // What cannot be brought up to date must not be started from.
+            let path = self.agent_folder.join(BALANCING);
+            if files::replace(&path, &serde_json::to_vec(&rules)?, 0o600, Survives::Kill).is_err() {
+                let _ = std::fs::remove_file(&path);
+            }
+            nft(&rules.commands_after(&state.balancing)).await?;
+            state.balancing = rules;
         }
         Ok(())
     }
@@ -168,6 +197,10 @@ impl Firewall {
         };
         let definitions = [
             ("relay_port", RELAY_PORT.to_string()),
+            ("api_port", API_PORT.to_string()),
+            ("api_address", API_ADDRESS.to_string()),
+            ("dns_address", NAME_SERVER_ADDRESS.to_string()),
+            ("cluster_ips", RANGE.to_string()),
             ("dns_port", NAMES_PORT.to_string()),
             ("vxlan", format!("\"{}*\"", overlay::CLEAR.link)),
             ("vxlan_port", overlay::CLEAR.port.to_string()),
@@ -181,7 +214,8 @@ impl Firewall {
         script += RULES;
         script += &state.surroundings.commands();
         script += &state.tag_commands(&state.surroundings);
-        for range in &self.ranges {
+        script += &state.balancing.commands_after(&Rules::default());
+        for range in self.ranges.iter().chain([&RANGE]) {
             script += &format!("add element inet hearth cluster {{ {range} }}\n");
         }
         for address in &self.host_addresses {
@@ -195,6 +229,9 @@ impl Firewall {
             if policy.is_sandbox {
                 script += &Set::Sandboxes.add_command(*slot);
             }
+            if policy.is_open_pod() {
+                script += &Set::Pods.add_command(*slot);
+            }
             script += &policy.add_commands(*slot);
         }
         nft(&script).await
@@ -207,7 +244,8 @@ fn tag_commands(Slot { zone, tag, .. }: Slot) -> String {
     )
 }
 
-pub async fn remove() -> Result<()> {
+pub async fn remove(agent_folder: &std::path::Path) -> Result<()> {
+    let _ = std::fs::remove_file(agent_folder.join(BALANCING));
     passage::remove().await?;
     nft("table inet hearth\ndelete table inet hearth\n").await
 }

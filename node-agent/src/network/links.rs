@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
+use hearth_types::kubernetes::service::RANGE;
 use ipnet::Ipv4Net;
 use rtnetlink::packet_route::address::AddressAttribute;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkMessage};
@@ -209,14 +210,23 @@ impl Links {
             // The lowest priority, so that it never replaces a route that the host has for the same range.
             self.add_route(sink.protocol(SINK_PROTOCOL).priority(u32::MAX - 1).build()).await?;
         }
-        Ok(())
+        // Without a route, the host's own connection to a Service would fail before the firewall has seen it.
+        let services =
+            route().destination_prefix(RANGE.network(), RANGE.prefix_len()).output_interface(LOOPBACK_INDEX);
+        self.add_route(
+            services.scope(RouteScope::Link).protocol(SINK_PROTOCOL).priority(u32::MAX - 1).build(),
+        )
+        .await
     }
 
     pub(super) async fn remove_sinks(&self) -> Result<()> {
         let routes: Vec<RouteMessage> =
             self.handle.route().get(route().build()).execute().try_collect().await?;
         let is_sink = |route: &RouteMessage| {
-            route.header.protocol == SINK_PROTOCOL && route.header.kind == RouteType::Unreachable
+            let is_for_services =
+                route.attributes.contains(&RouteAttribute::Destination(RouteAddress::Inet(RANGE.network())));
+            route.header.protocol == SINK_PROTOCOL
+                && (route.header.kind == RouteType::Unreachable || is_for_services)
         };
         for sink in routes.into_iter().filter(is_sink) {
             self.handle.route().del(sink).execute().await.context("cannot remove a route")?;

@@ -4,6 +4,8 @@
 //! the firewall, and the link that it came in on says whose it is.
 
 mod addresses;
+pub mod api_relay;
+pub mod balancer;
 mod commands;
 mod firewall;
 mod forwarding;
@@ -28,6 +30,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use hearth_types::kubernetes::Service;
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -67,6 +70,8 @@ pub struct Network {
     pub own_address: watch::Sender<Option<Ipv4Addr>>,
     firewall: Firewall,
     tunnel: Tunnel,
+    /// `None` until they have been listed.
+    services: Mutex<Option<balancer::Objects<Service>>>,
     _lock: UnixDatagram,
 }
 
@@ -116,6 +121,7 @@ impl Network {
             own_address: config.own_address.clone(),
             firewall,
             tunnel: Tunnel::open(agent_folder, !config.trusts_network)?,
+            services: Mutex::default(),
             _lock: lock,
         })
     }
@@ -123,6 +129,12 @@ impl Network {
     /// This host's public WireGuard key, unless it trusts its network.
     pub fn tunnel_key(&self) -> Option<String> {
         self.tunnel.public_key()
+    }
+
+    pub fn services_in(&self, namespace: &str) -> Vec<Service> {
+        let services = self.services.lock();
+        let from_first = services.iter().flat_map(|all| all.range((namespace.to_owned(), String::new())..));
+        from_first.take_while(|(key, _)| key.0 == namespace).map(|(_, service)| service.clone()).collect()
     }
 
     pub fn set_subnet(&self, subnet: Option<Ipv4Net>) {
@@ -191,7 +203,7 @@ pub async fn dismantle(links: &Links, agent_folder: &Path) -> Result<()> {
         // Before the rules go that keep others' packets out.
         forwarding::restore(Surroundings::load(agent_folder).routers.as_ref());
         links.remove_sinks().await?;
-        firewall::remove().await?;
+        firewall::remove(agent_folder).await?;
     }
     Ok(())
 }

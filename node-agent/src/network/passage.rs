@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::commands::try_run;
 use super::links::PREFIX;
-use super::ports::{NAMES_PORT, RELAY_PORT};
+use super::ports::{API_PORT, NAMES_PORT, RELAY_PORT};
 use super::{overlay, tunnel};
 
 pub async fn ensure() -> Result<()> {
@@ -34,6 +34,7 @@ fn iptables_rules() -> [(&'static str, Vec<String>); 2] {
     let input = vec![
         for_names("udp"),
         for_names("tcp"),
+        format!("-i {PREFIX}+ -p tcp -m tcp --dport {API_PORT} -j ACCEPT"),
         format!("-i {}+ -p tcp -m tcp --dport {RELAY_PORT} -j ACCEPT", overlay::CLEAR.link),
         for_hosts(overlay::CLEAR.port),
         for_hosts(tunnel::PORT),

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use hearth_types::Placement;
 use hearth_types::labels::DEFAULT_NAMESPACE;
 use hearth_types::machine::{Destination, Egress, Ingress, Opens, Rule, Verdict};
+use hearth_types::placement::{Allowed, Passage};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,17 @@ pub struct Policy {
     pub limit: Option<Egress>,
     /// Its rules can open the cluster's own services, and metadata services.
     pub may_open_guarded: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodRules>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodRules {
+    /// It and the open Pods of other namespaces reach each other.
+    pub is_open: bool,
+    /// By its NetworkPolicies.
+    pub allowed: Allowed,
 }
 
 /// A [`Policy`] as any release has recorded it.
@@ -35,14 +47,17 @@ struct Recorded {
     rules: Option<Egress>,
     limit: Option<Egress>,
     may_open_guarded: bool,
+    pod: Option<PodRules>,
     /// The first release had this for its rules: the only ranges that it may reach.
     allowed: Option<Vec<Ipv4Net>>,
 }
 
 impl From<Recorded> for Policy {
-    fn from(Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, allowed }: Recorded) -> Self {
+    fn from(
+        Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, allowed }: Recorded,
+    ) -> Self {
         let rules = rules.or(allowed.map(|ranges| only(&ranges)));
-        Self { is_closed, is_sandbox, rules, limit, may_open_guarded }
+        Self { is_closed, is_sandbox, rules, limit, may_open_guarded, pod }
     }
 }
 
@@ -69,8 +84,35 @@ impl Policy {
             // A limit says itself how far that goes.
             may_open_guarded: limit.is_some()
                 || placement.metadata.namespace.as_deref() == Some(DEFAULT_NAMESPACE),
+            pod: placement.spec.pod.then(|| PodRules {
+                is_open: !placement.spec.policy.closed && limit.is_none(),
+                allowed: placement.spec.allowed.clone(),
+            }),
             limit,
         }
+    }
+
+    pub fn is_open_pod(&self) -> bool {
+        self.pod.as_ref().is_some_and(|pod| pod.is_open)
+    }
+
+    /// Whether its NetworkPolicies let it connect to this port anywhere.
+    pub fn may_call(&self, port: u16) -> bool {
+        let has_it = |passage: &Passage| {
+            passage.ports.is_empty()
+                || passage.ports.iter().any(|range| (range.first..=range.last).contains(&port))
+        };
+        self.pod
+            .as_ref()
+            .and_then(|pod| pod.allowed.egress.as_ref())
+            .is_none_or(|passages| passages.iter().any(has_it))
+    }
+
+    /// Each map of the firewall in which it has a chain for those, with the end of a packet that is the other's.
+    fn passages(&self) -> Vec<(&'static str, &'static str, &[Passage])> {
+        let Some(PodRules { allowed, .. }) = &self.pod else { return Vec::new() };
+        let both = [("into_pods", "saddr", &allowed.ingress), ("out_of_pods", "daddr", &allowed.egress)];
+        both.into_iter().filter_map(|(map, end, passages)| Some((map, end, passages.as_deref()?))).collect()
     }
 
     /// Whether it reaches only what a list names.
@@ -100,14 +142,18 @@ impl Policy {
             lines.extend(statements(limit, true, Opens::Everything));
             script += &add_chain("limits", slot.address, &lines);
         }
+        for (map, end, passages) in self.passages() {
+            script += &add_chain(map, slot.address, &only_through(passages, end));
+        }
         script
     }
 
     pub(super) fn delete_commands(&self, Slot { address, .. }: Slot) -> String {
         let mut script = String::new();
-        for (map, _) in
-            [("rules", &self.rules), ("limits", &self.limit)].iter().filter(|(_, egress)| egress.is_some())
-        {
+        let own = [("rules", &self.rules), ("limits", &self.limit)]
+            .into_iter()
+            .filter(|(_, egress)| egress.is_some());
+        for map in own.map(|(map, _)| map).chain(self.passages().into_iter().map(|(map, ..)| map)) {
             let chain = chain_name(map, address);
             script += &format!("delete element inet hearth {map} {{ {address} }}\n");
             script += &format!("flush chain inet hearth {chain}\ndelete chain inet hearth {chain}\n");
@@ -149,6 +195,37 @@ fn statements(egress: &Egress, is_sandbox: bool, most: Opens) -> Vec<String> {
         }
     }
     lines.push(if egress.denies_by_default() { REFUSE } else { allow(Opens::Internet) }.into());
+    lines
+}
+
+fn only_through(passages: &[Passage], end: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for passage in passages {
+        let peers: Vec<Ipv4Net> = passage.peers.split(' ').filter_map(|range| range.parse().ok()).collect();
+        if peers.is_empty() {
+            continue;
+        }
+        let peers = format!(
+            "ip {end} {{ {} }}",
+            Vec::from_iter(Ipv4Net::aggregate(&peers).iter().map(Ipv4Net::to_string)).join(", ")
+        );
+        if passage.ports.is_empty() {
+            lines.push(format!("{peers} return"));
+        }
+        for (protocol, is_udp) in [("tcp", false), ("udp", true)] {
+            let ranges = Vec::from_iter(
+                passage
+                    .ports
+                    .iter()
+                    .filter(|range| range.udp == is_udp)
+                    .map(|range| range.first..=range.last),
+            );
+            if !ranges.is_empty() {
+                lines.push(format!("{peers} {protocol} dport {{ {} }} return", port_list(ranges)));
+            }
+        }
+    }
+    lines.push(REFUSE.into());
     lines
 }
 

@@ -4,3 +4,5 @@
 pub const NAMES_PORT: u16 = 7053;
 /// Other hosts' gateways reach this one's machines here.
 pub const RELAY_PORT: u16 = 7054;
+/// The firewall brings Pods' calls of the API here. It is the agent's.
+pub const API_PORT: u16 = 7055;

@@ -25,6 +25,7 @@ pub enum Set {
     Members,
     Zones,
     Sandboxes,
+    Pods,
 }
 
 impl Set {
@@ -33,6 +34,7 @@ impl Set {
             Self::Members => "members",
             Self::Zones => "zones",
             Self::Sandboxes => "sandboxes",
+            Self::Pods => "pods",
         }
     }
 
@@ -40,7 +42,7 @@ impl Set {
     fn group(self, slot: Slot) -> Option<u32> {
         match self {
             Self::Members | Self::Zones => Some(slot.zone),
-            Self::Sandboxes => None,
+            Self::Sandboxes | Self::Pods => None,
         }
     }
 

@@ -31,7 +31,13 @@ pub struct Volumes {
     root: PathBuf,
     /// What each machine holds. The scheduler gives a Volume to one Machine at a time, but only here is it known
     /// when the last one's processes have really ended.
-    holdings: watch::Sender<HashMap<Uid, Vec<Uid>>>,
+    holdings: watch::Sender<HashMap<Uid, Holding>>,
+}
+
+struct Holding {
+    volumes: Vec<Uid>,
+    /// It is a Pod's, and other Pods may have the same.
+    is_shared: bool,
 }
 
 impl Volumes {
@@ -41,8 +47,10 @@ impl Volumes {
         generation::sweep(&root).await?;
         let holdings = records
             .iter()
-            .filter(|(_, record)| !record.volumes.is_empty())
-            .map(|(uid, record)| (uid.clone(), record.volumes.clone()));
+            .filter(|(_, record)| !record.volumes.is_empty() && record.runs().is_none())
+            .map(|(uid, record)| {
+                (uid.clone(), Holding { volumes: record.volumes.clone(), is_shared: record.pod.is_some() })
+            });
         Ok(Self { root, holdings: watch::Sender::new(holdings.collect()) })
     }
 
@@ -109,11 +117,24 @@ impl Volumes {
 
     /// All of them, or none.
     pub fn try_take(&self, holder: &Uid, wanted: &[Uid]) -> bool {
+        self.try_hold(holder, Holding { volumes: wanted.into(), is_shared: false })
+    }
+
+    /// The same for a Pod.
+    pub fn try_share(&self, holder: &Uid, wanted: &[Uid]) -> bool {
+        wanted.is_empty() || self.try_hold(holder, Holding { volumes: wanted.into(), is_shared: true })
+    }
+
+    fn try_hold(&self, holder: &Uid, wanted: Holding) -> bool {
         self.holdings.send_if_modified(|holdings| {
-            let is_free = holdings
-                .iter()
-                .all(|(other, held)| other == holder || !held.iter().any(|volume| wanted.contains(volume)));
-            holdings.extend(is_free.then(|| (holder.clone(), wanted.into())));
+            let is_in_the_way = |held: &Holding| {
+                !(held.is_shared && wanted.is_shared)
+                    && held.volumes.iter().any(|volume| wanted.volumes.contains(volume))
+            };
+            let is_free = holdings.iter().all(|(other, held)| other == holder || !is_in_the_way(held));
+            if is_free {
+                holdings.insert(holder.clone(), wanted);
+            }
             is_free
         })
     }
@@ -134,7 +155,7 @@ impl Volumes {
     }
 
     pub fn is_held(&self, volume: &Uid) -> bool {
-        self.holdings.borrow().values().flatten().any(|held| held == volume)
+        self.holdings.borrow().values().flat_map(|holding| &holding.volumes).any(|held| held == volume)
     }
 
     /// It appears whole and on disk, or not at all.
@@ -177,7 +198,9 @@ impl Volumes {
         let _ = self
             .holdings
             .subscribe()
-            .wait_for(|holdings| !holdings.values().flatten().any(|held| held == volume))
+            .wait_for(|holdings| {
+                !holdings.values().flat_map(|holding| &holding.volumes).any(|held| held == volume)
+            })
             .await;
     }
 

@@ -1,7 +1,5 @@
 //! Works out, from a spec, its image and its inputs, what the guest daemon is told. A runtime may add to it.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_client::inputs::{Inputs, Need};
@@ -13,13 +11,7 @@ use kube::ResourceExt;
 use crate::image::Image;
 use crate::ledger::Record;
 use crate::network::Slot;
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Variables that name each other can double in size at each step. The kernel takes 128 KiB for one
-/// variable, so a command that reaches this fails to start, and is never run with text cut short.
-const EXPANSION_BYTES: usize = 8 << 20;
-
-type Variables = BTreeMap<String, String>;
+use crate::variables::Scope;
 
 /// The facts that a `fieldRef` can name.
 pub struct Identity<'a> {
@@ -45,8 +37,8 @@ pub fn compose(
 ) -> Bootstrap {
     let spec = &identity.placement.spec.machine;
     let hostname = identity.placement.name_any();
-    let mut scope = Scope { variables: Variables::new(), budget: EXPANSION_BYTES };
-    scope.declare(identity, inputs);
+    let mut scope = Scope::default();
+    declare(&mut scope, identity, inputs);
     let command = match (scope.expand_all(&spec.command), scope.expand_all(&spec.args)) {
         (command, args) if !command.is_empty() => [command, args].concat(),
         _ if spec.sandbox => Vec::new(),
@@ -73,18 +65,10 @@ pub fn compose(
             .or(implied.as_ref())
             .map(|given| probe(given, spec.port, &mut scope)),
         liveness: spec.liveness.as_ref().map(|given| probe(given, spec.port, &mut scope)),
+        pod: None,
     };
 
-    let mut env =
-        Variables::from([("PATH".into(), DEFAULT_PATH.into()), ("HOSTNAME".into(), hostname.clone())]);
-    env.extend(
-        image
-            .env
-            .iter()
-            .filter_map(|pair| pair.split_once('='))
-            .map(|(name, value)| (name.into(), value.into())),
-    );
-    env.extend(scope.variables);
+    let env = scope.into_environment(&hostname, &image.env);
     let files = spec.files.iter().flat_map(|folder| {
         let data = Need::of_files(folder).and_then(|need| inputs.sources.get(&need.source));
         data.into_iter().flatten().map(|(key, value)| File {
@@ -134,70 +118,41 @@ fn probe(probe: &Probe, port: Option<u16>, scope: &mut Scope) -> protocol::Probe
     }
 }
 
-/// The variables that the spec declares. Only these can be named with `$(NAME)`, and not the image's.
-struct Scope {
-    variables: Variables,
-    budget: usize,
+fn declare(scope: &mut Scope, identity: &Identity<'_>, inputs: &Inputs) {
+    let spec = &identity.placement.spec.machine;
+    for from in &spec.env_from {
+        let data = Need::of_variables(from).and_then(|need| inputs.sources.get(&need.source));
+        for (key, value) in data.into_iter().flatten() {
+            let name = format!("{}{key}", from.prefix.as_deref().unwrap_or_default());
+            scope.variables.insert(name, String::from_utf8_lossy(value).into());
+        }
+    }
+    for variable in &spec.env {
+        if let Some(value) = value_of(scope, variable, identity, inputs) {
+            scope.variables.insert(variable.name.clone(), value);
+        }
+    }
 }
 
-impl Scope {
-    fn declare(&mut self, identity: &Identity<'_>, inputs: &Inputs) {
-        let spec = &identity.placement.spec.machine;
-        for from in &spec.env_from {
-            let data = Need::of_variables(from).and_then(|need| inputs.sources.get(&need.source));
-            for (key, value) in data.into_iter().flatten() {
-                let name = format!("{}{key}", from.prefix.as_deref().unwrap_or_default());
-                self.variables.insert(name, String::from_utf8_lossy(value).into());
-            }
-        }
-        for variable in &spec.env {
-            if let Some(value) = self.value_of(variable, identity, inputs) {
-                self.variables.insert(variable.name.clone(), value);
-            }
-        }
+fn value_of(
+    scope: &mut Scope,
+    variable: &EnvVar,
+    identity: &Identity<'_>,
+    inputs: &Inputs,
+) -> Option<String> {
+    let Some(source) = &variable.value_from else {
+        return Some(scope.expand(variable.value.as_deref().unwrap_or_default()));
+    };
+    if let Some(need) = Need::of_variable(source) {
+        return Some(String::from_utf8_lossy(inputs.sources.get(&need.source)?.get(need.key?)?).into());
     }
-
-    fn value_of(&mut self, variable: &EnvVar, identity: &Identity<'_>, inputs: &Inputs) -> Option<String> {
-        let Some(source) = &variable.value_from else {
-            return Some(self.expand(variable.value.as_deref().unwrap_or_default()));
-        };
-        if let Some(need) = Need::of_variable(source) {
-            return Some(String::from_utf8_lossy(inputs.sources.get(&need.source)?.get(need.key?)?).into());
-        }
-        match source.field_ref.as_ref()?.field_path.as_str() {
-            "metadata.name" => Some(identity.placement.name_any()),
-            "metadata.namespace" => identity.placement.namespace(),
-            "metadata.uid" => Some(identity.placement.spec.machine_uid.clone()),
-            "status.host" | "spec.nodeName" => Some(identity.host.into()),
-            "status.address" | "status.podIP" => Some(identity.slot.address.to_string()),
-            _ => None,
-        }
-    }
-
-    fn expand_all(&mut self, words: &[String]) -> Vec<String> {
-        words.iter().map(|word| self.expand(word)).collect()
-    }
-
-    /// `$(NAME)` becomes the variable if there is one, and `$$` becomes `$`.
-    fn expand(&mut self, mut text: &str) -> String {
-        let mut expanded = String::new();
-        while let Some((before, after)) = text.split_once('$') {
-            expanded.push_str(before);
-            let reference = after.strip_prefix('(').and_then(|rest| rest.split_once(')'));
-            let value = reference
-                .and_then(|(name, _)| self.variables.get(name))
-                .filter(|value| value.len() <= self.budget);
-            match (reference, value) {
-                (Some(_), Some(value)) => {
-                    self.budget -= value.len();
-                    expanded.push_str(value);
-                }
-                (Some((name, _)), None) => expanded.extend(["$(", name, ")"]),
-                (None, _) => expanded.push('$'),
-            }
-            text = reference.map_or(after.strip_prefix('$').unwrap_or(after), |(_, rest)| rest);
-        }
-        expanded + text
+    match source.field_ref.as_ref()?.field_path.as_str() {
+        "metadata.name" => Some(identity.placement.name_any()),
+        "metadata.namespace" => identity.placement.namespace(),
+        "metadata.uid" => Some(identity.placement.spec.machine_uid.clone()),
+        "status.host" | "spec.nodeName" => Some(identity.host.into()),
+        "status.address" | "status.podIP" => Some(identity.slot.address.to_string()),
+        _ => None,
     }
 }
 
@@ -256,6 +211,6 @@ mod tests {
     #[test]
     fn variables_that_double_cannot_exhaust_the_agent() {
         let doubling: Vec<Value> = (0..64).map(|_| json!({"name": "X", "value": "$(X)$(X)"})).collect();
-        assert!(composed(json!({"env": doubling})).env["X"].len() <= EXPANSION_BYTES);
+        assert!(composed(json!({"env": doubling})).env["X"].len() <= crate::variables::EXPANSION_BYTES);
     }
 }

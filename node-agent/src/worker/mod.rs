@@ -24,6 +24,7 @@ mod teardown;
 mod tests;
 mod volumes;
 
+pub use self::plan::Order;
 pub use self::shared::Shared;
-pub use self::supervisor::supervise;
+pub use self::supervisor::{RunPod, supervise};
 pub use self::teardown::BRIEF_LINGER;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use hearth_client::Client;
 use hearth_client::events::Recorder;
 use tokio::sync::{Semaphore, watch};
@@ -23,7 +22,7 @@ pub struct Shared {
     pub handles: Arc<Handles>,
     pub host: Arc<dyn HostResources>,
     /// More starts at once than this has room for would only make each one slower.
-    pub starts: Semaphore,
+    pub starts: Arc<Semaphore>,
     /// Told whenever a claim on this host may have gone or shrunk.
     pub room_made: watch::Sender<()>,
     /// Told when this host has been taken for lost, and is ready again.
@@ -31,18 +30,18 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn on(node: Arc<Node>) -> Result<Self> {
-        Ok(Self {
+    pub(crate) fn on(node: Arc<Node>) -> Self {
+        Self {
             name: node.name.clone(),
             client: node.client.clone(),
             events: node.events.clone(),
             ledger: node.ledger.clone(),
             volumes: node.volumes.clone(),
             handles: node.handles.clone(),
-            starts: Semaphore::new(2 * std::thread::available_parallelism()?.get()),
+            starts: node.starts.clone(),
             room_made: Default::default(),
             returned: node.returned.clone(),
             host: node,
-        })
+        }
     }
 }

@@ -1,10 +1,11 @@
-//! Gives each machine on this host a worker, and passes it the latest word on its Placement.
+//! Gives each machine and each Pod on this host a worker, and passes it the latest word on its Placement.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use hearth_client::watch::{Change, changes};
 use hearth_types::Placement;
 use kube::runtime::watcher::Config;
@@ -18,11 +19,15 @@ use super::run;
 use super::shared::Shared;
 use crate::uid::Uid;
 
-/// `known` is what the ledger held at the start. Runs without end.
-pub async fn supervise(shared: Arc<Shared>, known: HashSet<Uid>) {
+/// The worker of a Pod.
+pub type RunPod = Box<dyn Fn(Uid, watch::Receiver<Order>) -> BoxFuture<'static, ()> + Send>;
+
+/// `known` are the machines and the Pods that the ledger held at the start. Runs without end.
+pub async fn supervise(shared: Arc<Shared>, known: HashSet<Uid>, run_pod: RunPod) {
     let ours = Config::default().fields(&format!("spec.host={}", shared.name));
     let mut placements = changes::<Placement>(Api::all(shared.client.kube()), ours);
-    let mut workers = Workers { shared, unvisited: known, orders: HashMap::new(), tasks: JoinSet::new() };
+    let mut workers =
+        Workers { shared, run_pod, unvisited: known, orders: HashMap::new(), tasks: JoinSet::new() };
     loop {
         tokio::select! {
             Some(change) = placements.next() => workers.see(change),
@@ -36,6 +41,7 @@ pub async fn supervise(shared: Arc<Shared>, known: HashSet<Uid>) {
 
 struct Workers {
     shared: Arc<Shared>,
+    run_pod: RunPod,
     /// The machines in the ledger that have no worker yet.
     unvisited: HashSet<Uid>,
     orders: HashMap<Uid, watch::Sender<Order>>,
@@ -107,9 +113,18 @@ impl Workers {
             }
             return;
         }
+        let is_pod = match &order {
+            Order::Run(placement) | Order::Remove(placement) => placement.spec.pod,
+            Order::Unknown => self.shared.ledger.inspect(&uid).into_record().pod.is_some(),
+        };
         let (sender, orders) = watch::channel(order);
         self.unvisited.remove(&uid);
-        self.tasks.spawn(run::worker(self.shared.clone(), uid.clone(), origin, orders));
+        if is_pod {
+            let ended = uid.clone();
+            self.tasks.spawn((self.run_pod)(uid.clone(), orders).map(|()| ended));
+        } else {
+            self.tasks.spawn(run::worker(self.shared.clone(), uid.clone(), origin, orders));
+        }
         self.orders.insert(uid, sender);
     }
 }

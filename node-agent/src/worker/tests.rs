@@ -99,7 +99,7 @@ impl Story {
                 volumes: Volumes::open(self.agent_folder.path(), &records).await.unwrap().into(),
                 handles: self.handles.clone(),
                 host: self.host.clone(),
-                starts: Semaphore::new(1),
+                starts: Semaphore::new(1).into(),
                 room_made: Default::default(),
                 returned: Default::default(),
             };

@@ -105,14 +105,11 @@ fn kubectl_logs_execs_and_copies_in_a_machine(store: Store) {
         ("exec box -- absent", "absent"),
         ("port-forward box :80", "hearth port-forward box"),
         ("attach box", "kubectl logs -f"),
-        ("run other --image host", "declare a Machine"),
-        ("label pod box a=b", "declare a Machine"),
+        ("label pod box a=b", "Machine"),
     ];
     for (command, words) in refused {
         assert_says(&cluster.try_kubectl(command).unwrap_err(), &[words]);
     }
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
-    assert_says(&cluster.try_apply(pod).unwrap_err(), &["declare a Machine", "an App"]);
     cluster.hearth("suspend box");
     assert_says(&cluster.try_kubectl("exec box -- true").unwrap_err(), &["suspended by its user"]);
     cluster.kubectl("delete pod box");

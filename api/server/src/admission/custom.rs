@@ -11,9 +11,9 @@ use super::{Admitted, Refused, metadata, unless_known};
 use crate::schema::Schema;
 
 #[derive(Deserialize)]
-struct Head {
+pub(super) struct Head {
     #[serde(default)]
-    metadata: ObjectMeta,
+    pub metadata: ObjectMeta,
 }
 
 pub fn admit(schema: &Schema, sent: &mut Value, stored: Option<&Value>) -> Result<Admitted, Refused> {
@@ -30,7 +30,7 @@ pub fn admit(schema: &Schema, sent: &mut Value, stored: Option<&Value>) -> Resul
     schema.fill_defaults(&mut object);
 
     let judged = typed.map_err(|problem| vec![problem]).and_then(|head| {
-        object["metadata"] = json!(admit_metadata(head.metadata, stored)?);
+        object["metadata"] = json!(admit_metadata(head.metadata, stored, name::dns_subdomain)?);
         let mut problems = Problems::default();
         require_plain_names(&object, &mut problems);
         schema.validate(&object, stored, &mut problems);
@@ -42,13 +42,15 @@ pub fn admit(schema: &Schema, sent: &mut Value, stored: Option<&Value>) -> Resul
     }
 }
 
-fn admit_metadata(mut meta: ObjectMeta, stored: Option<&Value>) -> Result<ObjectMeta, Vec<Problem>> {
+pub(super) fn admit_metadata(
+    mut meta: ObjectMeta,
+    stored: Option<&Value>,
+    name_rule: fn(&str) -> name::Verdict,
+) -> Result<ObjectMeta, Vec<Problem>> {
     let before = stored.and_then(|stored| ObjectMeta::deserialize(&stored["metadata"]).ok());
     let problems_of = |meta: &mut ObjectMeta| {
         let mut problems = Problems::default();
-        problems.within("metadata", |problems| {
-            metadata::admit(meta, before.as_ref(), name::dns_subdomain, problems)
-        });
+        problems.within("metadata", |problems| metadata::admit(meta, before.as_ref(), name_rule, problems));
         problems.into_result()
     };
     unless_known(problems_of(&mut meta), || {

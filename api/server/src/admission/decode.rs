@@ -39,7 +39,7 @@ pub fn typed<K: DeserializeOwned>(object: &mut Value, stored: Option<&Value>) ->
 }
 
 impl FieldPath {
-    fn find<'a>(&self, object: &'a Value) -> Option<&'a Value> {
+    pub fn find<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(object, |value, step| match step {
             Step::Key(key) => value.get(key),
             Step::Index(index) => value.get(index),

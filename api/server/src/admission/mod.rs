@@ -4,11 +4,16 @@
 //! leaves alone is stored again exactly as it was, a field that we do not know stays unless the write touches it, and a
 //! problem that the stored object already has refuses nothing.
 
+mod conform;
 pub mod custom;
 pub mod data;
 mod decode;
+pub mod defaults;
 mod lists;
 pub mod metadata;
+pub mod native;
+pub mod pod_spec;
+pub mod pod_template;
 pub mod reader;
 
 use std::sync::Arc;

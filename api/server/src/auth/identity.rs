@@ -68,7 +68,7 @@ impl Identity {
         Self::named(name, vec![MASTERS.into()])
     }
 
-    fn named(name: &str, groups: Vec<String>) -> Self {
+    pub(crate) fn named(name: &str, groups: Vec<String>) -> Self {
         match name
             .strip_prefix(NODE_PREFIX)
             .filter(|host| !host.is_empty() && groups.iter().any(|group| group == NODES))

@@ -20,6 +20,17 @@ const PARTS: &[(&str, &[Grant])] = &[
             ("patch", "apps.hearth.dev/status"),
         ],
     ),
+    ("accounts", &[("create", "serviceaccounts")]),
+    ("budgets", &[("patch", "poddisruptionbudgets.policy/status")]),
+    (
+        "claims",
+        &[
+            ("list", "pods"),
+            ("get patch", "persistentvolumeclaims"),
+            ("patch", "persistentvolumeclaims/status"),
+            ("create patch delete", "volumes.hearth.dev"),
+        ],
+    ),
     ("definitions", &[("patch", "customresourcedefinitions.apiextensions.k8s.io")]),
     ("events", &[("create patch", "events")]),
     ("expiry", &[("list delete", "events")]),
@@ -43,7 +54,23 @@ const PARTS: &[(&str, &[Grant])] = &[
     ),
     ("health", &[("patch", "hosts.hearth.dev/status")]),
     ("join", &[("get create patch", "hosts.hearth.dev")]),
-    ("lost", &[("patch", "machines.hearth.dev/status")]),
+    (
+        "jobs",
+        &[
+            ("get create patch delete", "jobs.batch pods"),
+            ("get", "cronjobs.batch"),
+            ("patch", "jobs.batch/status cronjobs.batch/status"),
+        ],
+    ),
+    (
+        "lost",
+        &[
+            ("patch", "machines.hearth.dev/status pods/status"),
+            ("get", "hosts.hearth.dev"),
+            ("delete", "pods"),
+        ],
+    ),
+    ("network-policy", &[("patch", "placements.hearth.dev")]),
     (
         "image",
         &[
@@ -57,7 +84,7 @@ const PARTS: &[(&str, &[Grant])] = &[
     ("lifetime", &[("delete", "machines.hearth.dev snapshots.hearth.dev deletedvolumes.hearth.dev")]),
     ("namespace", &[("get patch", "namespaces"), ("patch", "namespaces/status")]),
     ("policy", &[("get", "namespacepolicies.hearth.dev"), ("patch", "placements.hearth.dev")]),
-    ("pod-exec", &[("create", "machines.hearth.dev/exec machines.hearth.dev/wake")]),
+    ("pod-exec", &[("create", "machines.hearth.dev/exec machines.hearth.dev/wake pods/exec")]),
     (
         "scheduler",
         &[
@@ -67,10 +94,12 @@ const PARTS: &[(&str, &[Grant])] = &[
             ),
             ("list", "volumes.hearth.dev"),
             ("create update patch delete", "placements.hearth.dev"),
-            ("patch", "machines.hearth.dev machines.hearth.dev/status"),
+            ("patch", "machines.hearth.dev machines.hearth.dev/status pods pods/status"),
+            ("get", "pods"),
         ],
     ),
     ("server", &[("escalate", "clusterroles.rbac.authorization.k8s.io")]),
+    ("services", &[("create patch delete", "endpointslices.discovery.k8s.io"), ("patch", "services/status")]),
     (
         "snapshot",
         &[
@@ -94,6 +123,20 @@ const PARTS: &[(&str, &[Grant])] = &[
         ],
     ),
     ("webhook", &[("patch", "gitsyncs.hearth.dev")]),
+    (
+        "workloads",
+        &[
+            (
+                "get create patch delete",
+                "pods persistentvolumeclaims replicasets.apps controllerrevisions.apps",
+            ),
+            ("get patch", "deployments.apps statefulsets.apps daemonsets.apps"),
+            (
+                "patch",
+                "deployments.apps/status replicasets.apps/status statefulsets.apps/status daemonsets.apps/status",
+            ),
+        ],
+    ),
 ];
 
 pub fn allows(part: &str, access: &Access<'_>) -> bool {

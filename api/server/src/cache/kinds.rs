@@ -21,6 +21,8 @@ pub struct Index {
     pub claim: Option<ReadClaim>,
     /// Objects that are always there, and are not in the store.
     pub presets: fn() -> Vec<Value>,
+    /// Another kind whose table has these objects too.
+    pub also_listed_in: Option<Names>,
 }
 
 /// A value for each group and plural.

@@ -182,7 +182,7 @@ impl Cache {
     fn apply(&self, Batch { revision, changes }: &Batch) {
         let stored = changes.iter().map(|change| self.layout.decode(&change.key, change.value.as_deref()));
         let changes: Vec<Change<'_>> =
-            stored.map(|stored| Change::decode(&self.indexes, *revision, stored)).collect();
+            stored.flat_map(|stored| Change::decode(&self.indexes, *revision, stored)).collect();
         let mut state = self.state.write();
         for change in changes {
             if let Change::Object { group, plural, key, after } = &change
@@ -191,7 +191,7 @@ impl Cache {
                 // Those who wake here wait for the lock, and so see the whole revision.
                 signals.changes.send_replace(());
                 let before = state.table_named(group, plural).get(key).map(Arc::as_ref);
-                let hosts = before.into_iter().chain(after).filter_map(Object::host);
+                let hosts = before.into_iter().chain(after.as_deref()).filter_map(Object::host);
                 signals.topics.tell(hosts.chain([key.name()]), *revision);
             }
             state.apply(*revision, change);

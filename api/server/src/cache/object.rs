@@ -26,6 +26,8 @@ pub struct Object {
     pub is_deleting: bool,
     /// False for the stand-in of a stored object that cannot be read.
     pub is_readable: bool,
+    /// The table of another kind has it too.
+    pub is_listed_twice: bool,
     /// For one that is on a Host: that Host, and what it takes of it.
     pub claim: Option<Box<(String, Load)>>,
     labels: Box<[(Box<str>, Box<str>)]>,
@@ -49,6 +51,7 @@ impl Object {
                 json: json.to_string().into(),
                 is_deleting: false,
                 is_readable: false,
+                is_listed_twice: index.is_some_and(|index| index.also_listed_in.is_some()),
                 claim: None,
                 labels: Box::default(),
                 fields: Box::default(),
@@ -76,6 +79,7 @@ impl Object {
             json: object.with_version(&metadata, revision).map_err(why)?.into(),
             is_deleting: metadata.get::<IgnoredAny>("deletionTimestamp").is_some(),
             is_readable: metadata.get::<IgnoredAny>("uid").is_some(),
+            is_listed_twice: index.is_some_and(|index| index.also_listed_in.is_some()),
             claim: index.and_then(|index| index.claim?(&object)).map(Box::new),
             labels: metadata.get::<BTreeMap<_, _>>("labels").into_iter().flatten().collect(),
             fields: paths.map(|path| object.at(path).unwrap_or_default()).collect(),

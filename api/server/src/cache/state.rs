@@ -17,17 +17,29 @@ const PRESET: Revision = Revision(1);
 
 /// A change in the store, with its object decoded.
 pub enum Change<'a> {
-    Object { group: &'a str, plural: &'a str, key: Key, after: Option<Object> },
+    Object { group: &'a str, plural: &'a str, key: Key, after: Option<Arc<Object>> },
     Other(Stored<'a>),
 }
 
 impl<'a> Change<'a> {
-    pub fn decode(indexes: &ByKind<Index>, revision: Revision, stored: Stored<'a>) -> Self {
-        let Stored::Object { group, plural, key, json } = stored else { return Self::Other(stored) };
+    /// There is one for each table that has the object.
+    pub fn decode(indexes: &'a ByKind<Index>, revision: Revision, stored: Stored<'a>) -> Vec<Self> {
+        let Stored::Object { group, plural, key, json } = stored else { return vec![Self::Other(stored)] };
         let index = indexes.get(group, plural);
-        let after = json
-            .map(|json| Object::decode(index, key.clone(), revision, json.as_deref().map_err(|why| *why)));
-        Self::Object { group, plural, key, after }
+        let after = json.map(|json| {
+            Arc::new(Object::decode(index, key.clone(), revision, json.as_deref().map_err(|why| *why)))
+        });
+        let mut changes = Vec::new();
+        if let Some(other) = index.and_then(|index| index.also_listed_in.as_ref()) {
+            changes.push(Self::Object {
+                group: &other.group,
+                plural: &other.plural,
+                key: key.clone(),
+                after: after.clone(),
+            });
+        }
+        changes.push(Self::Object { group, plural, key, after });
+        changes
     }
 }
 
@@ -50,8 +62,10 @@ impl State {
         for index in indexes.values() {
             for preset in (index.presets)() {
                 let key = Key::new("", preset["metadata"]["name"].as_str().unwrap_or_default());
-                let after =
-                    Some(Object::decode(Some(index), key.clone(), PRESET, Ok(preset.to_string().as_bytes())));
+                let after = Some(
+                    Object::decode(Some(index), key.clone(), PRESET, Ok(preset.to_string().as_bytes()))
+                        .into(),
+                );
                 state.apply(
                     PRESET,
                     Change::Object { group: &index.names.group, plural: &index.names.plural, key, after },
@@ -60,7 +74,9 @@ impl State {
         }
         for entry in snapshot.entries {
             let stored = layout.decode(&entry.key, Some(&entry.value));
-            state.apply(entry.revision, Change::decode(indexes, entry.revision, stored));
+            for change in Change::decode(indexes, entry.revision, stored) {
+                state.apply(entry.revision, change);
+            }
         }
         for table in state.tables.values_mut().chain([&mut state.empty]) {
             table.start_history_at(snapshot.revision);
@@ -71,7 +87,6 @@ impl State {
     pub fn apply(&mut self, revision: Revision, change: Change<'_>) {
         match change {
             Change::Object { group, plural, key, after } => {
-                let after = after.map(Arc::new);
                 let table = self.tables.get_or_insert_with(group, plural, || {
                     let mut table = Table::default();
                     table.start_history_at(self.empty.changed_at);

@@ -98,6 +98,7 @@ fn names(verbs: &[Verb]) -> Value {
 fn answer(resource: &Resource, subresource: Option<Subresource>) -> Value {
     match subresource {
         Some(Subresource::Scale) => json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}),
+        Some(Subresource::Eviction) => json!({"group": "policy", "version": "v1", "kind": "Eviction"}),
         Some(Subresource::Token) => {
             json!({"group": "authentication.k8s.io", "version": "v1", "kind": "TokenRequest"})
         }
@@ -165,7 +166,7 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
             "kind": resource.kind,
             "verbs": names(subresource.verbs()),
         });
-        if matches!(subresource, Subresource::Scale | Subresource::Token) {
+        if matches!(subresource, Subresource::Scale | Subresource::Token | Subresource::Eviction) {
             json_patch::merge(&mut entry, &answer(resource, Some(*subresource)));
         }
         entry

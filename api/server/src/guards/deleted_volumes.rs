@@ -104,7 +104,8 @@ pub fn restore(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> 
             "its data is on the Host {host}, which was deleted; let that join again first"
         ));
     };
-    if !Load::of_volume(&size).fits_in(home.typed::<Host>()?.capacity() - state.load(&host)) {
+    let is_reserved = volume["metadata"]["labels"][hearth_types::labels::OF_CLAIM].is_null();
+    if is_reserved && !Load::of_volume(&size).fits_in(home.typed::<Host>()?.capacity() - state.load(&host)) {
         return refuse(format!("its host {host} does not have {size} of disk unreserved"));
     }
     let change =

@@ -1,11 +1,13 @@
 //! The rules that span objects, as far as several kinds share them. Each makes sure that it still holds at the moment of the commit.
 
 pub mod deleted_volumes;
+pub mod disruptions;
 pub mod escalation;
 pub mod nodes;
 pub mod policy;
 pub mod reads;
 mod runs;
+pub mod service_addresses;
 pub mod volumes;
 pub mod zones;
 

@@ -2,6 +2,7 @@
 
 use hearth_client::inputs::{Kind, Need};
 use hearth_types::image::ImageRef;
+use hearth_types::kubernetes::Pod;
 use hearth_types::{Digest, Placement};
 use serde_json::Value;
 
@@ -9,10 +10,16 @@ use crate::auth::Identity;
 use crate::cache::State;
 use crate::names::{Key, Names};
 use crate::registry::{NodeRequest, NodeVerdict, Write};
+use crate::verb::Verb;
 
 /// A list or a watch of only those objects that have its Host's name in this field.
 pub fn if_selects(request: &NodeRequest<'_>, field: &str) -> NodeVerdict {
     NodeVerdict::only_if(request.access.field_selector == format!("{field}={}", request.host))
+}
+
+/// For a kind that every host needs all of.
+pub fn if_follows_all(request: &NodeRequest<'_>) -> NodeVerdict {
+    NodeVerdict::only_if(matches!(request.verb, Verb::List | Verb::Watch))
 }
 
 /// The Placement of the Machine with this key, if that is on this host.
@@ -40,6 +47,14 @@ pub fn placements<'a>(
 ) -> impl Iterator<Item = Placement> + use<'a> {
     let table = state.table(&Names::of::<Placement>());
     table.on_host(request.host, request.key.namespace()).filter_map(|placement| placement.typed().ok())
+}
+
+/// The Pods of its host, in the namespace of the request.
+pub fn pods<'a>(state: &'a State, request: &'a NodeRequest<'_>) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let placements = state.table(&Names::of::<Placement>()).on_host(request.host, request.key.namespace());
+    let pods = placements.filter_map(|placement| state.table(&Names::of::<Pod>()).get(&placement.key));
+    let pods = pods.filter(|pod| !pod.is_listed_twice).filter_map(|pod| pod.parsed::<Pod>());
+    pods.filter(|pod| pod.spec.node_name.as_deref() == Some(request.host))
 }
 
 /// The builds that those run.

@@ -56,13 +56,7 @@ pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> 
     let writer = &Writer { identity: change.identity, kind: change.kind, namespace: change.key.namespace() };
     let stored = change.stored;
     let object = &mut *change.object;
-    let policies = &Names::of::<NamespacePolicy>();
-    let key = Key::new("", writer.namespace);
-    let found = state.get(policies, &key);
-    let policy = match &found {
-        Some(found) => found.typed::<NamespacePolicy>()?.spec,
-        None => NamespacePolicySpec::default(),
-    };
+    let (txn, policy) = read(txn, state, writer.namespace)?;
     let mut problems = Problems::default();
     if writer.kind.is::<Placement>() && policy != NamespacePolicySpec::default() {
         object["spec"]["policy"] = json!(policy);
@@ -75,7 +69,49 @@ pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> 
     }
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     problems.into_result().map_err(|problems| ApiError::invalid(writer.kind, name, &problems))?;
-    Ok(txn.check(layout::object_key(policies, &key), found.map(|found| found.revision)))
+    Ok(txn)
+}
+
+/// The same for a Pod or a template of one, whose spec is at this JSON pointer. Hearth's own writes are judged too, since
+/// a template can be older than the policy.
+pub fn enforce_on_pods(txn: Txn, state: &State, change: &Change<'_>, pointer: &str) -> Result<Txn> {
+    let namespace = change.key.namespace();
+    let (txn, policy) = read(txn, state, namespace)?;
+    let spec = change.object.pointer(pointer).unwrap_or(&Value::Null);
+    let mut problems = Problems::default();
+    problems.within(pointer[1..].replace('/', "."), |problems| {
+        if let Err(why) = policy.check_isolation(namespace, Isolation::Container) {
+            problems.forbidden("runtimeClassName", why);
+        }
+        for list in ["initContainers", "containers"] {
+            problems.each(
+                list,
+                spec[list].as_array().map_or(&[], Vec::as_slice),
+                |container: &Value, problems| {
+                    if container["image"] == HOST_IMAGE
+                        && let Err(why) = policy.check_host_image(namespace)
+                    {
+                        problems.forbidden("image", why);
+                    }
+                },
+            );
+        }
+    });
+    problems
+        .into_result()
+        .map_err(|problems| ApiError::invalid(change.kind, change.key.name(), &problems))?;
+    Ok(txn)
+}
+
+fn read(txn: Txn, state: &State, namespace: &str) -> Result<(Txn, NamespacePolicySpec)> {
+    let policies = &Names::of::<NamespacePolicy>();
+    let key = Key::new("", namespace);
+    let found = state.get(policies, &key);
+    let policy = match &found {
+        Some(found) => found.typed::<NamespacePolicy>()?.spec,
+        None => NamespacePolicySpec::default(),
+    };
+    Ok((txn.check(layout::object_key(policies, &key), found.map(|found| found.revision)), policy))
 }
 
 fn judge_template(

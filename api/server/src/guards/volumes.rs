@@ -1,4 +1,4 @@
-//! A Volume is on one host, has one writer, and is not deleted while something uses it.
+//! A Volume is on one host, has one Machine or else any number of Pods, and is not deleted while something uses it.
 //!
 //! All Placements that hold a Volume are on its host, so that host's guard key makes them take turns. Whatever names a
 //! Volume rewrites its namespace's guard key, which the deletion of one checks.
@@ -6,6 +6,8 @@
 //! Objects are read as plain JSON here, so that one which this release cannot decode still counts.
 
 use hearth_store::Txn;
+use hearth_types::kubernetes::Claim;
+use hearth_types::kubernetes::claim::volume_name;
 use hearth_types::labels::ORPHAN_FINALIZER;
 use hearth_types::machine::{Mount, Phase};
 use hearth_types::placement::Load;
@@ -71,14 +73,18 @@ pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Res
             .get(index)
             .filter(|uid| volume.metadata.uid.as_ref() == Some(uid))
             .ok_or_else(gone)?;
-        let holds_it =
-            |other: &&Object| items(&other.value()["spec"]["volumes"]).iter().any(|held| held == uid);
+        let holds_it = |other: &&Object| {
+            let theirs = &other.value()["spec"];
+            let can_share = spec.pod && theirs["pod"] == true;
+            !can_share && items(&theirs["volumes"]).iter().any(|held| held == uid)
+        };
         if let Some(holder) =
             mentioning(state, &Names::of::<Placement>(), key.namespace(), uid).into_iter().find(holds_it)
         {
             return Err(refuse(format!("the Machine {} has the Volume {name}", holder.key.name())));
         }
         txn = unchanged(txn, volumes, &cached);
+        let load = volume.load();
         match volume.status.and_then(|status| status.host.zip(status.isolation)) {
             Some(home) if home == (spec.host.clone(), isolation) => {}
             Some((host, isolation)) => {
@@ -89,7 +95,7 @@ pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Res
                 let change = json!({"metadata": {"resourceVersion": null}, "status": {"host": spec.host, "isolation": isolation}});
                 json_patch::merge(&mut pinned, &change);
                 txn = txn.put(layout::object_key(volumes, &cached.key), pinned.to_string());
-                added = added + Load::of_volume(&volume.spec.size);
+                added = added + load;
             }
         }
     }
@@ -97,13 +103,15 @@ pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Res
 }
 
 pub fn growth_fits(txn: Txn, state: &State, volume: &Value, stored: &Object) -> Result<Txn> {
-    let size = Volume::deserialize(volume).map_err(ApiError::internal)?.spec.size;
-    let Some((host, held)) = stored.claim.as_deref().filter(|(_, held)| held.disk < size.bytes()) else {
+    let volume = Volume::deserialize(volume).map_err(ApiError::internal)?;
+    let size = &volume.spec.size;
+    let Some((host, held)) = stored.claim.as_deref().filter(|(_, held)| held.disk < volume.load().disk)
+    else {
         return Ok(txn);
     };
     let capacity =
         state.get(&Names::of::<Host>(), &Key::new("", host)).map(|host| host.typed::<Host>()).transpose()?;
-    if !Load::of_volume(&size).fits_in(capacity.unwrap_or_default().capacity() - (state.load(host) - *held)) {
+    if !volume.load().fits_in(capacity.unwrap_or_default().capacity() - (state.load(host) - *held)) {
         let why = format_args!("its host {host} has no room for it to grow to {size}");
         return Err(ApiError::forbidden(&Names::of::<Volume>(), stored.key.name(), why));
     }
@@ -134,6 +142,13 @@ pub fn is_unused(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
             let why = format_args!("the {} {} {does} it; delete that first", resource.kind, user.key.name());
             return Err(ApiError::forbidden(&Names::of::<Volume>(), key.name(), why));
         }
+    }
+    let claims = state.table(&Names::of::<Claim>()).within(key.namespace());
+    if let Some(claim) =
+        claims.filter(|claim| !claim.is_deleting).find(|claim| volume_name(claim.key.name()) == key.name())
+    {
+        let why = format_args!("the PersistentVolumeClaim {} uses it; delete that first", claim.key.name());
+        return Err(ApiError::forbidden(&Names::of::<Volume>(), key.name(), why));
     }
     let guard = layout::volume_guard(key.namespace());
     let last_written = state.guard(&guard);

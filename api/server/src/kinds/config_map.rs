@@ -57,7 +57,9 @@ impl Strategy for ConfigMapStrategy {
         match request.verb {
             Verb::List | Verb::Watch if describes_fleet => NodeVerdict::Allow,
             Verb::Get | Verb::List | Verb::Watch if !name.is_empty() => {
-                NodeVerdict::only_if(nodes::placements(state, request).any(needs_it))
+                let is_for_pod =
+                    nodes::pods(state, request).any(|pod| pod.spec.sources().config_maps.contains(name));
+                NodeVerdict::only_if(is_for_pod || nodes::placements(state, request).any(needs_it))
             }
             _ => NodeVerdict::Deny,
         }

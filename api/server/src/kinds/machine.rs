@@ -2,6 +2,7 @@
 
 use hearth_store::Txn;
 use hearth_types::clock;
+use hearth_types::kubernetes::Pod;
 use hearth_types::labels::MACHINE_FINALIZER;
 use hearth_types::machine::Phase;
 use hearth_types::name::Verdict;
@@ -17,6 +18,7 @@ use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::guards::reads::unchanged;
 use crate::guards::{nodes, policy, volumes};
+use crate::layout;
 use crate::names::{Key, Names};
 use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Write};
 use crate::verb::{Subresource, Verb};
@@ -113,8 +115,17 @@ impl Strategy for MachineStrategy {
         let txn = volumes::announce_user(txn, change);
         match change.stored {
             Some(stored) => host_is_still_lost(txn, state, change.key, change.object, stored),
-            None => Ok(txn),
+            None => has_no_namesake(txn, state, change.key),
         }
+    }
+}
+
+/// It is listed among the Pods.
+fn has_no_namesake(txn: Txn, state: &State, key: &Key) -> Result<Txn> {
+    let pods = &Names::of::<Pod>();
+    match state.get(pods, key) {
+        Some(pod) => Err(ApiError::already_exists(pods, key.name(), pod.is_deleting)),
+        None => Ok(txn.check(layout::object_key(pods, key), None)),
     }
 }
 

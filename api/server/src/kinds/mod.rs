@@ -1,18 +1,23 @@
 //! The kinds that are built in. All that is particular to one is in its module: its names, columns, rights, admission and guards.
 
 mod app;
+mod claim;
 mod config_map;
 mod custom;
 mod definition;
 mod deleted_volume;
+mod disruption_budget;
 mod event;
 mod git_sync;
 mod host;
 mod image;
+mod jobs;
 mod lease;
 mod machine;
 mod namespace;
 mod namespace_policy;
+mod network_policy;
+mod node;
 mod placement;
 mod pod;
 mod rbac;
@@ -25,6 +30,7 @@ mod service_name;
 mod snapshot;
 mod task;
 mod volume;
+mod workloads;
 
 use crate::registry::{Definer, Registry};
 
@@ -34,6 +40,8 @@ pub fn registry() -> Registry {
         config_map::resource(),
         event::resource(),
         namespace::resource(),
+        node::resource(host::resource()),
+        claim::resource(),
         pod::resource(machine::resource()),
         secret::resource(),
         service_account::resource(),
@@ -54,6 +62,14 @@ pub fn registry() -> Registry {
         task::resource(),
         volume::resource(),
     ];
+    kinds.extend(workloads::resources());
+    kinds.extend(jobs::resources());
+    kinds.extend([
+        service::slices(),
+        claim::classes(),
+        disruption_budget::resource(),
+        network_policy::resource(),
+    ]);
     kinds.extend(reviews::resources());
     kinds.extend(rbac::resources());
     Registry::new(kinds, Definer { kind: definition::resource().names, read: custom::resources })

@@ -71,6 +71,9 @@ impl Strategy for NamespaceStrategy {
     }
 
     fn on_removal(&self, txn: Txn, _: &State, object: &Object) -> Txn {
-        txn.delete(layout::zone_key(object.key.name())).delete(layout::volume_guard(object.key.name()))
+        let name = object.key.name();
+        txn.delete(layout::zone_key(name))
+            .delete(layout::volume_guard(name))
+            .delete(layout::eviction_guard(name))
     }
 }

@@ -1,13 +1,15 @@
 //! A Placement: the order to one Host to run one Machine, and that Machine's claim on the Host's room.
 
 use hearth_store::Txn;
+use hearth_types::kubernetes::pod::SCHEDULED;
+use hearth_types::kubernetes::{Condition, Pod, condition};
 use hearth_types::labels::PLACEMENT_FINALIZER;
 use hearth_types::name::Verdict;
 use hearth_types::placement::Load;
 use hearth_types::validation::Problems;
-use hearth_types::{Host, Machine, Placement, PlacementSpec, name};
+use hearth_types::{Host, Machine, Placement, PlacementSpec, clock, name};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::admission::Admit;
 use crate::admission::metadata::hold;
@@ -38,11 +40,12 @@ fn claim(placement: &Members<'_>) -> Option<(String, Load)> {
 }
 
 impl Admit for Placement {
-    const NAME: fn(&str) -> Verdict = name::dns_label;
+    const NAME: fn(&str) -> Verdict = name::dns_subdomain;
 
     fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
         problems.name("spec.host", &self.spec.host, name::dns_subdomain);
         match stored {
+            None if self.spec.pod => {}
             None => problems.within("spec.machine", |problems| self.spec.machine.validate(problems)),
             Some(stored) => {
                 if (&self.spec.host, &self.spec.machine_uid) != (&stored.spec.host, &stored.spec.machine_uid)
@@ -50,9 +53,13 @@ impl Admit for Placement {
                 {
                     problems.forbidden("spec", "host, machineUid and zone cannot change");
                 }
-                problems.within("spec.machine", |problems| {
-                    self.spec.machine.validate_change(&stored.spec.machine, problems)
-                });
+                if self.spec.pod != stored.spec.pod {
+                    problems.forbidden("spec.pod", "cannot change");
+                } else if !self.spec.pod {
+                    problems.within("spec.machine", |problems| {
+                        self.spec.machine.validate_change(&stored.spec.machine, problems)
+                    });
+                }
             }
         }
         if self.metadata.deletion_timestamp.is_none() {
@@ -124,16 +131,15 @@ fn claim_fits(
         return Ok((txn, None));
     }
 
-    let machines = &Names::of::<Machine>();
     let hosts = &Names::of::<Host>();
-    let machine = state.get(machines, key).ok_or_else(|| refuse("its Machine is gone".into()))?;
-    let typed: Machine = machine.typed()?;
-    if typed.metadata.uid.as_ref() != Some(&spec.machine_uid)
-        || machine.is_deleting
-        || (stored.is_none() && !typed.waits_for_host())
-    {
-        return Err(refuse("its Machine no longer waits for a host".into()));
-    }
+    let txn = if spec.pod {
+        bind_pod(txn, state, key, &spec)?
+    } else {
+        machine_waits(txn, state, key, &spec, stored)?
+    };
+    let txn = txn.ok_or_else(|| {
+        refuse(format!("its {} no longer waits for a host", if spec.pod { "Pod" } else { "Machine" }))
+    })?;
 
     let gone = || refuse(format!("the Host {} is gone", spec.host));
     let cached =
@@ -142,7 +148,8 @@ fn claim_fits(
         .parsed::<Host>()
         .filter(|host| host.metadata.uid.as_ref() == Some(&spec.host_uid))
         .ok_or_else(gone)?;
-    if stored.is_none() && host.spec.unschedulable {
+    // A Pod may tolerate that, which the scheduler judges.
+    if stored.is_none() && host.spec.unschedulable && !spec.pod {
         return Err(refuse(format!("the Host {} is drained", spec.host)));
     }
     if stored.is_none() && host.has_disk_pressure() {
@@ -156,11 +163,50 @@ fn claim_fits(
     if let Some((resource, amount)) = (wanted + new_volumes).shortage(room) {
         return Err(refuse(format!("the Host {} does not have {amount} {resource} free", spec.host)));
     }
-    let txn = unchanged(unchanged(txn, machines, &machine), hosts, &cached);
+    let txn = unchanged(txn, hosts, &cached);
     // Who holds a Volume is judged on the cache, which a run would let lag.
     if stored.is_some() || !spec.machine.volumes.is_empty() {
         return Ok((rewritten(txn, state, &layout::host_guard(&spec.host)), None));
     }
     let (txn, ticket) = runs.enter(txn, state, &cached, room, wanted);
     Ok((txn, Some(Box::new(ticket))))
+}
+
+/// `None` if it does not.
+fn machine_waits(
+    txn: Txn,
+    state: &State,
+    key: &Key,
+    spec: &PlacementSpec,
+    stored: Option<&Object>,
+) -> Result<Option<Txn>> {
+    let machines = &Names::of::<Machine>();
+    let Some(machine) = state.get(machines, key).filter(|machine| !machine.is_deleting) else {
+        return Ok(None);
+    };
+    let typed: Machine = machine.typed()?;
+    let waits = typed.metadata.uid.as_ref() == Some(&spec.machine_uid)
+        && (stored.is_some() || typed.waits_for_host());
+    Ok(waits.then(|| unchanged(txn, machines, &machine)))
+}
+
+/// Names the Host in the Pod, in the same transaction. `None` if the Pod has had a Placement, or is gone.
+fn bind_pod(txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Result<Option<Txn>> {
+    let pods = &Names::of::<Pod>();
+    let Some(cached) = state.get(pods, key).filter(|pod| !pod.is_listed_twice) else { return Ok(None) };
+    let mut pod: Pod = cached.typed()?;
+    let is_meant = pod.metadata.uid.as_ref() == Some(&spec.machine_uid)
+        && pod.spec.node_name.as_ref().is_none_or(|host| *host == spec.host);
+    if !is_meant || !pod.waits_for_host() {
+        return Ok(None);
+    }
+    condition::set(&mut pod.status.conditions, Condition::new(SCHEDULED, true), clock::now());
+    let mut bound = cached.value();
+    let change = json!({
+        "metadata": {"resourceVersion": null},
+        "spec": {"nodeName": spec.host},
+        "status": {"conditions": pod.status.conditions},
+    });
+    json_patch::merge(&mut bound, &change);
+    Ok(Some(unchanged(txn, pods, &cached).put(layout::object_key(pods, key), bound.to_string())))
 }

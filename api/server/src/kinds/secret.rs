@@ -73,7 +73,8 @@ impl Strategy for SecretStrategy {
             nodes::reads(&placement, Kind::Secret, name)
                 || placement.spec.machine.image_pull_secret.as_deref() == Some(name)
         };
-        if nodes::placements(state, request).any(needs_it) {
+        let is_for_pod = nodes::pods(state, request).any(|pod| pod.spec.sources().secrets.contains(name));
+        if is_for_pod || nodes::placements(state, request).any(needs_it) {
             NodeVerdict::Allow
         } else {
             NodeVerdict::IfNamedBy(nodes::builds(state, request))

@@ -7,7 +7,9 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 
 use crate::admission::Admit;
 use crate::auth::roles::{READ, WRITE};
-use crate::registry::{Resource, Rights};
+use crate::cache::State;
+use crate::guards::nodes;
+use crate::registry::{NodeRequest, NodeVerdict, Resource, Rights, Strategy};
 use crate::schema::Marker;
 use crate::verb::Subresource;
 
@@ -26,6 +28,7 @@ pub fn resource() -> Resource {
             ],
             admin: &[],
         },
+        strategy: Box::new(AccountStrategy),
         ..Resource::kubernetes::<ServiceAccount>()
     }
 }
@@ -36,5 +39,15 @@ impl Admit for ServiceAccount {
     fn admit(&mut self, _: Option<&Self>, _: &mut Problems) {
         self.secrets.take_if(|secrets| secrets.is_empty());
         self.image_pull_secrets.take_if(|secrets| secrets.is_empty());
+    }
+}
+
+struct AccountStrategy;
+
+impl Strategy for AccountStrategy {
+    fn authorise_node(&self, state: &State, request: &NodeRequest<'_>) -> NodeVerdict {
+        let is_used_here =
+            || nodes::pods(state, request).any(|pod| pod.spec.service_account_name == request.key.name());
+        NodeVerdict::only_if(request.subresource == Some(Subresource::Token) && is_used_here())
     }
 }

@@ -7,8 +7,8 @@ use hearth_types::{ServiceName, name};
 use crate::admission::Admit;
 use crate::auth::roles::READ;
 use crate::cache::State;
+use crate::guards::nodes;
 use crate::registry::{NodeRequest, NodeVerdict, Resource, Rights, Strategy};
-use crate::verb::Verb;
 
 pub fn resource() -> Resource {
     Resource {
@@ -28,6 +28,6 @@ struct ServiceNameStrategy;
 
 impl Strategy for ServiceNameStrategy {
     fn authorise_node(&self, _: &State, request: &NodeRequest<'_>) -> NodeVerdict {
-        NodeVerdict::only_if(matches!(request.verb, Verb::List | Verb::Watch))
+        nodes::if_follows_all(request)
     }
 }

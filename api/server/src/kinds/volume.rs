@@ -1,7 +1,8 @@
 //! A Volume: a disk that outlives the Machines which mount it.
 
 use hearth_store::Txn;
-use hearth_types::labels::VOLUME_FINALIZER;
+use hearth_types::kubernetes::Labels;
+use hearth_types::labels::{OF_CLAIM, VOLUME_FINALIZER};
 use hearth_types::name::Verdict;
 use hearth_types::placement::Load;
 use hearth_types::validation::Problems;
@@ -34,7 +35,13 @@ pub fn resource() -> Resource {
 }
 
 fn claim(volume: &Members<'_>) -> Option<(String, Load)> {
-    Some((volume.at("status.host")?, Load::of_volume(&volume.at("spec.size")?)))
+    let labels: Labels = volume.at("metadata.labels").unwrap_or_default();
+    let load = if labels.contains_key(OF_CLAIM) {
+        Load::default()
+    } else {
+        Load::of_volume(&volume.at("spec.size")?)
+    };
+    Some((volume.at("status.host")?, load))
 }
 
 impl Admit for Volume {

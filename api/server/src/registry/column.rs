@@ -22,6 +22,8 @@ enum Source {
     /// A JSONPath, which is parsed when it is first needed.
     Path(String, OnceLock<Option<JpQuery>>),
     Computed(fn(&Value) -> Value),
+    /// A JSON pointer to a number that is left out when it is zero.
+    Count(&'static str),
 }
 
 impl Column {
@@ -35,6 +37,10 @@ impl Column {
 
     pub fn computed(name: &str, kind: &str, compute: fn(&Value) -> Value) -> Self {
         Self::new(name, kind, Source::Computed(compute))
+    }
+
+    pub fn count(name: &str, pointer: &'static str) -> Self {
+        Self::new(name, "integer", Source::Count(pointer))
     }
 
     pub fn defined(column: CustomResourceColumnDefinition) -> Self {
@@ -74,6 +80,7 @@ impl Column {
         let value = match &self.source {
             Source::Path(path, query) => first_match(query.get_or_init(|| parse(path)).as_ref(), object),
             Source::Computed(compute) => compute(object),
+            Source::Count(pointer) => object.pointer(pointer).cloned().unwrap_or(0.into()),
         };
         match (self.kind.as_str(), value) {
             (_, Value::Null) => Value::Null,

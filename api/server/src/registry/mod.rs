@@ -14,7 +14,7 @@ use hearth_store::Revision;
 use parking_lot::Mutex;
 
 pub use self::column::Column;
-pub use self::resource::{Audited, Conversion, Definition, Nature, Resource, Rights, Scale, Style};
+pub use self::resource::{Audited, Conversion, Definition, Nature, Resource, Rights, Scale, Scope, Style};
 pub use self::strategy::{Change, NodeRequest, NodeVerdict, Settings, Strategy, Turn, Write};
 use crate::cache::{Index, Object, State};
 use crate::names::{Key, Names};
@@ -58,7 +58,15 @@ impl Registry {
     }
 
     pub fn indexes(&self) -> Vec<Index> {
-        self.built_in.iter().filter_map(|resource| resource.index()).collect()
+        let mut indexes = Vec::from_iter(self.built_in.iter().filter_map(|resource| resource.index()));
+        for resource in &self.built_in {
+            if let Some((shown, _)) = &resource.also_lists
+                && let Some(index) = indexes.iter_mut().find(|index| index.names == shown.names)
+            {
+                index.also_listed_in = Some(resource.names.clone());
+            }
+        }
+        indexes
     }
 
     pub fn find(&self, state: &State, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Deref;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use hearth_store::Revision;
 use hearth_types::limits;
@@ -14,15 +14,16 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::column::Column;
-use super::strategy::Strategy;
+use super::strategy::{Settings, Strategy};
+use crate::admission::native::{self, Native};
 use crate::admission::{Admit, Rules};
 use crate::auth::Identity;
 use crate::auth::roles::Grant;
 use crate::cache::{Index, Object, ReadClaim, State};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::names::{Key, Names};
 use crate::raw::Members;
-use crate::schema::{self, Marker, Shape};
+use crate::schema::{self, Marker, Shape, messages};
 use crate::verb::{Subresource, Verb};
 
 /// Gives a schema, and adds those that it refers to.
@@ -46,6 +47,11 @@ pub struct Resource {
     pub presets: fn() -> Vec<Value>,
     pub columns: Vec<Column>,
     pub nature: Nature,
+    /// Another kind whose objects are listed among its own, and what to tell someone who tries to write one of those.
+    /// No two of the two kinds have the same name.
+    pub also_lists: Option<(Arc<Resource>, &'static str)>,
+    /// The JSON pointer of the seconds that an object has to end in, once it is deleted.
+    pub grace_field: Option<&'static str>,
     pub style: Style,
     pub has_generation: bool,
     /// A delete that removes one answers with the object, and not with a Status.
@@ -75,11 +81,9 @@ pub struct Resource {
 pub enum Nature {
     Stored,
     /// They show those of another kind. The text tells someone who tries to write one what to do instead.
-    View(Box<Resource>, &'static str),
-    /// There are none, for this reason.
-    Empty(&'static str),
+    View(Arc<Resource>, &'static str),
     /// A question, which is created and answered but not kept. The function gives its status.
-    Review(fn(&State, &Identity, &Value) -> Result<Value>),
+    Review(fn(&State, &Settings, &Identity, &Value) -> Result<Value>),
 }
 
 /// Which of Kubernetes' habits a kind follows.
@@ -120,7 +124,17 @@ pub struct Scale {
 
 /// Between an object as it is stored and as it is served.
 pub trait Conversion: Send + Sync {
+    /// False if it is served just as it is stored.
+    fn changes(&self, _stored: &[u8]) -> bool {
+        true
+    }
+
     fn to_served(&self, stored: Value) -> Value;
+
+    /// For a view: what is to be stored, so that it shows what is `wanted`.
+    fn write_back(&self, _wanted: Value, _stored: Value) -> Result<Value> {
+        Err(ApiError::wrong_method())
+    }
 
     fn to_stored(&self, served: Value) -> Value {
         served
@@ -181,6 +195,8 @@ impl Resource {
             presets: Vec::new,
             columns: vec![Column::name(), Column::age()],
             nature: Nature::Stored,
+            also_lists: None,
+            grace_field: None,
             style: Style::Kubernetes,
             has_generation: false,
             returns_deleted: false,
@@ -207,6 +223,26 @@ impl Resource {
             rules: Rules::of::<K>(),
             schema: Box::new(|generator| K::json_schema(generator).to_value()),
             ..Self::new(Names::of::<K>(), "")
+        }
+    }
+
+    /// One of Kubernetes' kinds that has its schema in [`messages`].
+    pub fn by_messages(names: Names, description: &'static str) -> Self {
+        let kind = names.kind.clone();
+        let schema = move |generator: &mut SchemaGenerator| {
+            let mut own = messages::schema_of(&kind);
+            own["description"] = description.into();
+            schema::with_metadata(own, generator)
+        };
+        Self { schema: Box::new(schema), ..Self::new(names, description) }
+    }
+
+    /// One of those that is stored.
+    pub fn native<K: Native<Scope: Scope>>(description: &'static str) -> Self {
+        Self {
+            namespaced: K::Scope::IS_NAMESPACED,
+            rules: Rules::new(native::admit::<K>),
+            ..Self::by_messages(Names::of::<K>(), description)
         }
     }
 
@@ -243,6 +279,7 @@ impl Resource {
             fields: self.selectable.clone(),
             claim: self.claim,
             presets: self.presets,
+            also_listed_in: None,
         })
     }
 
@@ -255,12 +292,19 @@ impl Resource {
         if let Nature::View(source, _) = &self.nature { source } else { self }
     }
 
+    /// The kind that one of the objects which it shows is stored as.
+    pub fn home_of(&self, object: &Object) -> &Self {
+        match &self.also_lists {
+            Some((other, _)) if object.is_listed_twice => other,
+            _ => self.source(),
+        }
+    }
+
     pub fn verbs(&self) -> &'static [Verb] {
         use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
         match self.nature {
             Nature::Stored => &[Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch],
-            Nature::View(..) => &[Delete, Get, List, Watch],
-            Nature::Empty(_) => &[Get, List, Watch],
+            Nature::View(..) => &[Delete, Get, List, Patch, Watch],
             Nature::Review(_) => &[Create],
         }
     }

@@ -38,6 +38,11 @@ pub trait Strategy: Send + Sync {
         Ok(txn)
     }
 
+    /// The same again, if that is an eviction.
+    fn guard_eviction(&self, txn: Txn, _: &State, _: &Object) -> Result<Txn> {
+        Ok(txn)
+    }
+
     /// What else happens in the transaction that takes an object out of the store.
     fn on_removal(&self, txn: Txn, _: &State, _: &Object) -> Txn {
         txn

@@ -1,164 +1,118 @@
-//! The protobuf messages of the built-in kinds. The field numbers are those of Kubernetes' `generated.proto` files.
+//! The fields of Kubernetes' kinds: their types, their protobuf numbers, and how their lists merge.
+//!
+//! `hack/generate` writes `kubernetes.json`, from a real kube-apiserver.
 
-use self::Type::{Bool, Bytes, Integer, Json, List, Message, Pairs, Text, Time};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
-pub type Fields = &'static [(u32, &'static str, Type)];
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-#[derive(Clone, Copy)]
-pub enum Type {
-    Text,
-    Bytes,
-    Bool,
-    Integer,
-    Time,
-    /// A message whose one field is JSON text.
-    Json,
-    Message(Fields),
-    List(&'static Type),
-    Pairs(&'static Type),
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Field {
+    pub number: u32,
+    /// Empty for a message whose fields JSON has among those of the message around it.
+    pub name: &'static str,
+    #[serde(rename = "type", borrow)]
+    pub kind: Type<'static>,
+    #[serde(default)]
+    pub form: Form,
+    /// What tells the items of a list apart.
+    #[serde(default, borrow)]
+    keys: Vec<&'static str>,
+    #[serde(default)]
+    is_set: bool,
+    #[serde(default)]
+    is_atomic: bool,
 }
 
-const TEXTS: Type = List(&Text);
-const OWNER: Fields = &[
-    (1, "kind", Text),
-    (3, "name", Text),
-    (4, "uid", Text),
-    (5, "apiVersion", Text),
-    (6, "controller", Bool),
-    (7, "blockOwnerDeletion", Bool),
-];
-const MANAGER: Fields = &[
-    (1, "manager", Text),
-    (2, "operation", Text),
-    (3, "apiVersion", Text),
-    (4, "time", Time),
-    (6, "fieldsType", Text),
-    (7, "fieldsV1", Json),
-    (8, "subresource", Text),
-];
-const REFERENCE: Type = Message(&[
-    (1, "kind", Text),
-    (2, "namespace", Text),
-    (3, "name", Text),
-    (4, "uid", Text),
-    (5, "apiVersion", Text),
-    (6, "resourceVersion", Text),
-    (7, "fieldPath", Text),
-]);
-const RULE: Type = Message(&[
-    (1, "verbs", TEXTS),
-    (2, "apiGroups", TEXTS),
-    (3, "resources", TEXTS),
-    (4, "resourceNames", TEXTS),
-    (5, "nonResourceURLs", TEXTS),
-]);
-const SUBJECT: Type =
-    Message(&[(1, "kind", Text), (2, "apiGroup", Text), (3, "name", Text), (4, "namespace", Text)]);
-const ROLE: Type = Message(&[(1, "apiGroup", Text), (2, "kind", Text), (3, "name", Text)]);
-const LEASE: Type = Message(&[
-    (1, "holderIdentity", Text),
-    (2, "leaseDurationSeconds", Integer),
-    (3, "acquireTime", Time),
-    (4, "renewTime", Time),
-    (5, "leaseTransitions", Integer),
-]);
-const BOUND_OBJECT: Type =
-    Message(&[(1, "kind", Text), (2, "apiVersion", Text), (3, "name", Text), (4, "uid", Text)]);
-const TOKEN: Type = Message(&[
-    (1, "audiences", TEXTS),
-    (3, "boundObjectRef", BOUND_OBJECT),
-    (4, "expirationSeconds", Integer),
-]);
-const RESOURCE_ACCESS: Type = Message(&[
-    (1, "namespace", Text),
-    (2, "verb", Text),
-    (3, "group", Text),
-    (4, "version", Text),
-    (5, "resource", Text),
-    (6, "subresource", Text),
-    (7, "name", Text),
-]);
-const PATH_ACCESS: Type = Message(&[(1, "path", Text), (2, "verb", Text)]);
-const METADATA: (u32, &str, Type) = (
-    1,
-    "metadata",
-    Message(&[
-        (1, "name", Text),
-        (2, "generateName", Text),
-        (3, "namespace", Text),
-        (5, "uid", Text),
-        (6, "resourceVersion", Text),
-        (8, "creationTimestamp", Time),
-        (11, "labels", Pairs(&Text)),
-        (12, "annotations", Pairs(&Text)),
-        (13, "ownerReferences", List(&Message(OWNER))),
-        (14, "finalizers", List(&Text)),
-        (17, "managedFields", List(&Message(MANAGER))),
-    ]),
-);
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Type<'a> {
+    Text,
+    Bytes,
+    Boolean,
+    Int32,
+    Int64,
+    Time,
+    Quantity,
+    IntegerOrText,
+    /// A list of texts, in a message of its own.
+    Texts,
+    /// Any JSON, as text in a message of its own.
+    Json,
+    #[serde(untagged)]
+    Message(&'a str),
+}
 
-pub fn fields_of(kind: &str) -> Option<Fields> {
-    Some(match kind {
-        "Namespace" | "SelfSubjectReview" => &[METADATA],
-        "Event" => &[
-            METADATA,
-            (2, "involvedObject", REFERENCE),
-            (3, "reason", Text),
-            (4, "message", Text),
-            (5, "source", Message(&[(1, "component", Text), (2, "host", Text)])),
-            (6, "firstTimestamp", Time),
-            (7, "lastTimestamp", Time),
-            (8, "count", Integer),
-            (9, "type", Text),
-            (10, "eventTime", Time),
-            (11, "series", Message(&[(1, "count", Integer), (2, "lastObservedTime", Time)])),
-            (12, "action", Text),
-            (13, "related", REFERENCE),
-            (14, "reportingComponent", Text),
-            (15, "reportingInstance", Text),
-        ],
-        "Lease" => &[METADATA, (2, "spec", LEASE)],
-        "ServiceAccount" => &[
-            METADATA,
-            (2, "secrets", List(&REFERENCE)),
-            (3, "imagePullSecrets", List(&Message(&[(1, "name", Text)]))),
-            (4, "automountServiceAccountToken", Bool),
-        ],
-        "TokenRequest" => &[METADATA, (2, "spec", TOKEN)],
-        "Role" => &[METADATA, (2, "rules", List(&RULE))],
-        "ClusterRole" => &[METADATA, (2, "rules", List(&RULE)), (3, "aggregationRule", Message(&[]))],
-        "RoleBinding" | "ClusterRoleBinding" => {
-            &[METADATA, (2, "subjects", List(&SUBJECT)), (3, "roleRef", ROLE)]
-        }
-        "SelfSubjectAccessReview" => &[
-            METADATA,
-            (
-                2,
-                "spec",
-                Message(&[
-                    (1, "resourceAttributes", RESOURCE_ACCESS),
-                    (2, "nonResourceAttributes", PATH_ACCESS),
-                ]),
-            ),
-        ],
-        "SelfSubjectRulesReview" => &[METADATA, (2, "spec", Message(&[(1, "namespace", Text)]))],
-        "ConfigMap" => {
-            &[METADATA, (2, "data", Pairs(&Text)), (3, "binaryData", Pairs(&Bytes)), (4, "immutable", Bool)]
-        }
-        "Secret" => &[
-            METADATA,
-            (2, "data", Pairs(&Bytes)),
-            (3, "type", Text),
-            (4, "stringData", Pairs(&Text)),
-            (5, "immutable", Bool),
-        ],
-        "DeleteOptions" => &[
-            (1, "gracePeriodSeconds", Integer),
-            (2, "preconditions", Message(&[(1, "uid", Text), (2, "resourceVersion", Text)])),
-            (3, "orphanDependents", Bool),
-            (4, "propagationPolicy", Text),
-            (5, "dryRun", List(&Text)),
-        ],
-        _ => return None,
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Form {
+    #[default]
+    One,
+    List,
+    Map,
+}
+
+/// Those of a kind or of a part of one. There are none for any other name.
+pub fn fields_of(message: &str) -> &'static [Field] {
+    static MESSAGES: LazyLock<HashMap<&str, Vec<Field>>> =
+        LazyLock::new(|| serde_json::from_str(include_str!("kubernetes.json")).expect("it is generated"));
+    MESSAGES.get(message).map_or(&[], Vec::as_slice)
+}
+
+/// The field that JSON has under this name.
+pub fn field_named(message: &str, name: &str) -> Option<&'static Field> {
+    fields_of(message).iter().find_map(|field| match field.kind {
+        Type::Message(embedded) if field.name.is_empty() => field_named(embedded, name),
+        _ => (field.name == name).then_some(field),
     })
+}
+
+/// As an OpenAPI schema that refers to no other.
+pub fn schema_of(message: &str) -> Value {
+    let mut properties = Map::new();
+    add_properties(message, &mut properties);
+    json!({"type": "object", "properties": properties})
+}
+
+fn add_properties(message: &str, properties: &mut Map<String, Value>) {
+    for field in fields_of(message) {
+        match field.kind {
+            Type::Message(embedded) if field.name.is_empty() => add_properties(embedded, properties),
+            _ => drop(properties.insert(field.name.into(), field.schema())),
+        }
+    }
+}
+
+impl Field {
+    fn schema(&self) -> Value {
+        let mut one = match self.kind {
+            Type::Text if self.name == "protocol" => json!({"type": "string", "default": "TCP"}),
+            Type::Text | Type::Bytes | Type::Time => json!({"type": "string"}),
+            Type::Boolean => json!({"type": "boolean"}),
+            Type::Int32 | Type::Int64 => json!({"type": "integer"}),
+            Type::Quantity | Type::IntegerOrText => json!({"x-kubernetes-int-or-string": true}),
+            Type::Texts => json!({"type": "array", "items": {"type": "string"}}),
+            Type::Json => json!({"type": "object", "x-kubernetes-map-type": "atomic"}),
+            Type::Message(name) => schema_of(name),
+        };
+        if self.form == Form::Map {
+            one = json!({"type": "object", "additionalProperties": one});
+        }
+        if self.is_atomic {
+            one["x-kubernetes-map-type"] = "atomic".into();
+        }
+        match self.form {
+            Form::One | Form::Map => one,
+            Form::List if self.is_set => {
+                json!({"type": "array", "items": one, "x-kubernetes-list-type": "set"})
+            }
+            Form::List if self.keys.is_empty() => json!({"type": "array", "items": one}),
+            Form::List => {
+                json!({"type": "array", "items": one, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": self.keys})
+            }
+        }
+    }
 }

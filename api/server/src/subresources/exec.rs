@@ -18,7 +18,7 @@ use http::request::Parts;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::locate;
+use super::{container, locate};
 use crate::api::Api;
 use crate::auth::Identity;
 use crate::error::{ApiError, Result};
@@ -50,8 +50,15 @@ struct Session {
 }
 
 pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> Result<Response> {
-    locate::container(call, query)?;
-    locate::machine(api, call).await?;
+    let client = api.client(Identity::Part("pod-exec")).with_patience(PATIENCE);
+    let guest = match container::find(api, call, query.text("container")).await? {
+        Some(container) => client.container(&call.namespace, &call.name, &container.status.name),
+        None => {
+            locate::container(call, query)?;
+            locate::machine(api, call).await?;
+            client.guest(&call.namespace, &call.name)
+        }
+    };
     let start = Start {
         command: query.all("command"),
         stdin: query.flag("stdin"),
@@ -62,8 +69,6 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> 
         return Err(ApiError::bad_request("you must specify at least one command"));
     }
     // Before the upgrade is looked at: kubectl tries again without WebSocket, and shows only the second refusal.
-    let guest =
-        api.client(Identity::Part("pod-exec")).with_patience(PATIENCE).guest(&call.namespace, &call.name);
     guest.wake().await.map_err(ApiError::bad_request)?;
     let upgrade = WebSocketUpgrade::from_request_parts(&mut head.clone(), &())
         .await

@@ -30,16 +30,29 @@ const SAFE_TYPES: [&str; 4] = ["application/json", "application/x-tar", "text/ev
 /// Relays a request to the Machine's daemon. Once the Machine is found, refusals have the daemon's form.
 pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Result<Response> {
     let machine = locate::machine(api, call).await?;
-    let mut located = match reach(api, &machine) {
+    let located = match reach(api, &machine) {
         Ok(located) => located,
         Err(refusal) => return Ok(refusal.into_response()),
     };
+    Ok(pass_on(located, &call.tail, head, body)
+        .await
+        .map_err(|status| from_status(&machine, &status))
+        .into_response())
+}
+
+/// Sends a request to one of a daemon's routes, through its agent.
+pub async fn pass_on(
+    mut located: Located,
+    route: &str,
+    head: &Parts,
+    body: &mut Body,
+) -> Result<Response, tonic::Status> {
     let body = std::mem::take(body);
     let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let first = guest_request::Part::Head(RequestHead {
         machine_uid: located.uid.clone(),
         method: head.method.to_string(),
-        target: format!("/{}{query}", call.tail),
+        target: format!("/{route}{query}"),
         length: body.size_hint().exact(),
     });
     // The end is said aloud, so that an upload that breaks off cannot pass for a whole one.
@@ -49,16 +62,9 @@ pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Res
         .take_while(|part| future::ready(part.is_ok()));
     let parts = stream::iter([Some(first)]).chain(rest.map(Result::ok)).map(|part| GuestRequest { part });
 
-    let answer = async {
-        let mut parts = located.agent.guest(parts).await?.into_inner();
-        match parts.message().await?.and_then(|first| first.part) {
-            Some(guest_response::Part::Head(head)) => Ok((head, parts)),
-            _ => Err(tonic::Status::unavailable("its agent gave no answer")),
-        }
-    };
-    let (head, parts) = match answer.await {
-        Ok(answer) => answer,
-        Err(status) => return Ok(from_status(&machine, &status).into_response()),
+    let mut parts = located.agent.guest(parts).await?.into_inner();
+    let Some(guest_response::Part::Head(head)) = parts.message().await?.and_then(|first| first.part) else {
+        return Err(tonic::Status::unavailable("its agent gave no answer"));
     };
     let chunks = parts.map_ok(|response| match response.part {
         Some(guest_response::Part::Chunk(chunk)) => chunk,
@@ -152,9 +158,9 @@ pub async fn preview(api: &Api, call: &Call, query: &Query) -> Result<Response> 
     Ok(Json(Preview { urls, token, uid, rotation, relay_key }).into_response())
 }
 
-type Refused = (StatusCode, Json<Refusal>);
+pub type Refused = (StatusCode, Json<Refusal>);
 
-fn refuse(status: StatusCode, error: &str, detail: String) -> Refused {
+pub fn refuse(status: StatusCode, error: &str, detail: String) -> Refused {
     (status, Json(Refusal { error: error.into(), detail, exit_code: None }))
 }
 

@@ -20,7 +20,7 @@ pub async fn machine(api: &Api, call: &Call) -> Result<Machine> {
     object(api, call).await
 }
 
-/// Refuses a request for a container that a Pod here does not have.
+/// Refuses a request for a container that a Machine does not have.
 pub fn container(call: &Call, query: &Query) -> Result<()> {
     match query.text("container").filter(|name| *name != hearth_types::machine::POD_CONTAINER) {
         Some(name) => Err(ApiError::bad_request(format_args!(
@@ -40,18 +40,19 @@ pub async fn object<K: serde::de::DeserializeOwned>(api: &Api, call: &Call) -> R
 
 /// `None` if it has not been placed.
 pub fn agent(api: &Api, machine: &Machine) -> Result<Option<Located>> {
+    let key = Key::new(&machine.namespace().unwrap_or_default(), &machine.name_any());
+    agent_of(api, &key, &machine.uid().unwrap_or_default())
+}
+
+/// The same for the Machine or the Pod with this key and UID.
+pub fn agent_of(api: &Api, key: &Key, uid: &str) -> Result<Option<Located>> {
     let find = |resource: &Names, key: &Key| api.cache.read().get(resource, key);
-    let placement = find(
-        &Names::of::<Placement>(),
-        &Key::new(&machine.namespace().unwrap_or_default(), &machine.name_any()),
-    );
+    let placement = find(&Names::of::<Placement>(), key);
     let placement = placement
         .map(|placement| placement.typed::<Placement>())
         .transpose()?
         .map(|placement| placement.spec);
-    let Some(placement) =
-        placement.filter(|placement| Some(&placement.machine_uid) == machine.metadata.uid.as_ref())
-    else {
+    let Some(placement) = placement.filter(|placement| placement.machine_uid == uid) else {
         return Ok(None);
     };
     let unreachable =

@@ -1,5 +1,6 @@
 //! The parts of objects that lead elsewhere: to a Machine, to the blob store, or to the server's keys.
 
+mod container;
 mod content;
 mod data;
 mod exec;
@@ -12,7 +13,9 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::Response;
+use http::StatusCode;
 use http::request::Parts;
+use serde_json::json;
 
 use crate::api::Api;
 use crate::error::{ApiError, Result};
@@ -20,7 +23,9 @@ use crate::query::Query;
 use crate::request::Call;
 use crate::verb::{Subresource, Verb};
 use crate::verbs;
+use crate::verbs::delete::{self, Deletion};
 use crate::wire::body::Payload;
+use crate::wire::json_response;
 
 /// Answers any call that has been authorised. What is about the object itself goes to the verbs.
 pub async fn dispatch(
@@ -43,6 +48,13 @@ pub async fn dispatch(
         Some(Subresource::Logs) => log::of_replicas(api, call).await,
         Some(Subresource::Blobs) => content::transfer(api, call, head, body).await,
         Some(Subresource::Guest) => guest::relay(api, call, head, body).await,
+        Some(Subresource::Containers) => container::relay(api, call, head, body).await,
+        Some(Subresource::Eviction) => {
+            let deletion = Deletion::of_eviction(query, &payload(body).await?.object()?)?;
+            delete::one(api, call, &deletion).await?;
+            let done = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", "code": 201});
+            Ok(json_response(StatusCode::CREATED, done.to_string()))
+        }
         Some(Subresource::Usage) => guest::usage(api, call, query).await,
         Some(Subresource::Wake) => guest::wake(api, call).await,
         Some(Subresource::Preview) => guest::preview(api, call, query).await,
@@ -52,7 +64,7 @@ pub async fn dispatch(
         }
         Some(Subresource::Exec) => exec::start(api, call, query, head).await,
         Some(Subresource::Attach) => Err(ApiError::bad_request(
-            "a Machine's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
+            "a container's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
         )),
         Some(Subresource::PortForward) => Err(ApiError::bad_request(format_args!(
             "this needs SPDY, which Hearth does not speak; use `hearth port-forward {}`",

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::auth::Identity;
 use crate::auth::token::Claims;
 use crate::error::{ApiError, Result};
 use crate::request::Call;
@@ -20,6 +21,15 @@ pub async fn issue(api: &Api, call: &Call, request: &Value, is_dry: bool) -> Res
         .unwrap_or_default();
     api.cache.catch_up().await?;
     let claims = Claims::new(&api.cache.read(), &call.namespace, &call.name, &spec)?;
+    if let Identity::Node(host) = &call.identity
+        && claims.host_of_pod(&api.cache.read()).as_ref() != Some(host)
+    {
+        return Err(ApiError::forbidden(
+            &call.resource,
+            &call.name,
+            "a node gets only tokens that are bound to its own Pods",
+        ));
+    }
     spec.audiences = claims.aud.clone();
     spec.expiration_seconds = Some(claims.exp - claims.iat);
     let status = json!({"token": if is_dry { String::new() } else { claims.sign(&api.keys.seal) }, "expirationTimestamp": Timestamp::from_second(claims.exp).ok().map(Time)});

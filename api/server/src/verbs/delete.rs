@@ -6,6 +6,7 @@ use hearth_types::clock;
 use hearth_types::labels::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Time};
+use k8s_openapi::jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::write::{self, Plan, Written};
@@ -21,6 +22,7 @@ use crate::wire::json_response;
 
 /// How many deletions of a collection are in flight at once, so that they share syncs.
 const CONCURRENT_DELETIONS: usize = 32;
+const MOST_GRACE_SECONDS: i64 = i32::MAX as i64;
 
 /// What a client asked of a deletion.
 pub struct Deletion {
@@ -30,11 +32,20 @@ pub struct Deletion {
     selector: Option<Selector>,
     /// The finalizer that tells the garbage collector what to do with dependents.
     finalizer: Option<&'static str>,
+    grace_seconds: Option<i64>,
+    is_eviction: bool,
 }
 
 impl Deletion {
     pub fn parse(query: &Query, payload: &Payload) -> Result<Self> {
-        let mut body = if payload.bytes.is_empty() { json!({}) } else { payload.object()? };
+        Self::read(query, if payload.bytes.is_empty() { json!({}) } else { payload.object()? })
+    }
+
+    pub fn of_eviction(query: &Query, eviction: &Value) -> Result<Self> {
+        Ok(Self { is_eviction: true, ..Self::read(query, eviction["deleteOptions"].clone())? })
+    }
+
+    fn read(query: &Query, mut body: Value) -> Result<Self> {
         // Clients label this body with the group of whatever they delete.
         json_patch::merge(&mut body, &json!({"apiVersion": null, "kind": null}));
         let options: DeleteOptions = serde_json::from_value(body).map_err(ApiError::bad_request)?;
@@ -50,32 +61,43 @@ impl Deletion {
             }
         };
         let dry_run = query.dry_run()? || options.dry_run.is_some_and(|stages| !stages.is_empty());
-        Ok(Self { dry_run, preconditions: json!(options.preconditions), selector: None, finalizer })
+        let grace_seconds = options.grace_period_seconds.or(query.number("gracePeriodSeconds")?);
+        let preconditions = json!(options.preconditions);
+        Ok(Self { dry_run, preconditions, selector: None, finalizer, grace_seconds, is_eviction: false })
     }
 }
 
 pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written> {
-    let resource = call.resource.source();
     let key = call.key();
     write::commit(api, deletion.dry_run, || {
         let cached = api
             .cache
             .read()
-            .get(resource, &key)
+            .get(call.resource.source(), &key)
             .filter(|cached| deletion.selector.as_ref().is_none_or(|selector| selector.matches(cached)))
             .ok_or_else(|| ApiError::not_found(&call.resource, key.name()))?;
+        let resource = call.resource.home_of(&cached);
         let stored = resource.to_served(cached.value());
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
-        if cached.is_deleting {
+        let own_grace =
+            resource.grace_field.map(|field| stored.pointer(field).and_then(Value::as_i64).unwrap_or(0));
+        let grace_seconds =
+            own_grace.map_or(0, |own| deletion.grace_seconds.unwrap_or(own).clamp(0, MOST_GRACE_SECONDS));
+        let given = stored["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0);
+        // A second deletion can only make it go sooner.
+        if cached.is_deleting && grace_seconds >= given {
             return Ok(Plan::keep(stored));
         }
-        let txn =
+        let mut txn =
             resource.strategy.guard_delete(Txn::default(), &api.cache.read(), &call.identity, &cached)?;
+        if deletion.is_eviction && !cached.is_deleting {
+            txn = resource.strategy.guard_eviction(txn, &api.cache.read(), &cached)?;
+        }
         // It has no UID, so nothing can belong to it, and no write could ever release it.
         if !cached.is_readable {
             return Ok(Plan::remove(api, txn, resource, &cached, stored));
         }
-        let mut object = marked(&stored, deletion.finalizer);
+        let mut object = marked(&stored, deletion.finalizer, grace_seconds);
         // Admission may add a finalizer or a status here, but has no say.
         if let Ok(admitted) = resource.rules.admit(&mut object, Some(&stored)) {
             object = admitted.object;
@@ -88,12 +110,12 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
     .await
 }
 
-fn marked(stored: &Value, finalizer: Option<&str>) -> Value {
+fn marked(stored: &Value, finalizer: Option<&str>, grace_seconds: i64) -> Value {
     let mut object = stored.clone();
     let metadata = &mut object["metadata"];
     metadata["resourceVersion"] = Value::Null;
-    metadata["deletionTimestamp"] = json!(Time(clock::now()));
-    metadata["deletionGracePeriodSeconds"] = 0.into();
+    metadata["deletionTimestamp"] = json!(Time(clock::now() + SignedDuration::from_secs(grace_seconds)));
+    metadata["deletionGracePeriodSeconds"] = grace_seconds.into();
     metadata["generation"] = json!(metadata["generation"].as_i64().map(|generation| generation + 1));
     let mut finalizers = metadata["finalizers"].as_array().cloned().unwrap_or_default();
     finalizers.extend(finalizer.map(Value::from).filter(|finalizer| !finalizers.contains(finalizer)));

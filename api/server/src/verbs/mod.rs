@@ -1,7 +1,7 @@
 //! What each verb does. Reads come from the cache, and every write goes through [`write::commit`].
 
 pub mod create;
-mod delete;
+pub mod delete;
 pub mod options;
 mod read;
 pub mod revise;
@@ -51,11 +51,16 @@ pub async fn dispatch(
             let mut review = payload.object()?;
             write::identify(call, &mut review)?;
             review["metadata"] = json!({});
-            review["status"] = answer(&api.cache.read(), &call.identity, &review)?;
+            review["status"] = answer(&api.cache.read(), &api.settings, &call.identity, &review)?;
             return Ok(json_response(StatusCode::CREATED, review.to_string()));
         }
         Verb::Create => create::create(api, call, &payload, &options()?).await?,
         Verb::Update => update::replace(api, call, &payload.object()?, &options()?).await?,
+        Verb::Patch if let Nature::View(source, _) = &call.resource.nature => {
+            let on_source = Call { resource: source.clone(), ..call.clone() };
+            update::patch_view(api, call, &on_source, &Patch::parse(&call.resource, &payload)?, &options()?)
+                .await?
+        }
         Verb::Patch if payload.media_type == APPLY => {
             update::apply(api, call, payload.object()?, &options()?).await?
         }
@@ -75,7 +80,7 @@ pub fn require_served(call: &Call) -> Result<()> {
     };
     match call.resource.nature {
         _ if is_served => Ok(()),
-        Nature::View(_, why) | Nature::Empty(why) => Err(ApiError::not_allowed(why)),
+        Nature::View(_, why) => Err(ApiError::not_allowed(why)),
         Nature::Stored | Nature::Review(_) => Err(ApiError::wrong_method()),
     }
 }

@@ -1,5 +1,7 @@
 //! An object as the `autoscaling/v1` Scale that `kubectl scale` and autoscalers work on.
 
+use hearth_types::kubernetes::Selector;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::error::{ApiError, Result};
@@ -14,7 +16,8 @@ pub fn view(resource: &Resource, object: &Value) -> Value {
     let count = |path: &str| object.pointer(path).and_then(Value::as_i64).unwrap_or(0);
     let mut status = json!({"replicas": count(&paths.found)});
     if let Some(selector) = paths.selector.as_ref().and_then(|path| object.pointer(path)) {
-        status["selector"] = selector.clone();
+        let as_query = Selector::deserialize(selector).map(|selector| selector.to_string().into());
+        status["selector"] = as_query.unwrap_or_else(|_| selector.clone());
     }
     let spec = json!({"replicas": count(&paths.wanted)});
     json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata, "spec": spec, "status": status})

@@ -44,6 +44,24 @@ pub async fn patch(api: &Api, call: &Call, patch: &Patch, options: &Options) -> 
     .await
 }
 
+pub async fn patch_view(
+    api: &Api,
+    call: &Call,
+    on_source: &Call,
+    patch: &Patch,
+    options: &Options,
+) -> Result<Written> {
+    let view = &call.resource;
+    let conversion = view.conversion.as_ref().ok_or_else(ApiError::wrong_method)?;
+    write::commit(api, options.dry_run, || {
+        plan(api, on_source, options, |live| {
+            let wanted = patch.apply(view.shape(), conversion.to_served(live.clone()))?;
+            conversion.write_back(wanted, live.clone()).map(Wanted::Object)
+        })
+    })
+    .await
+}
+
 pub async fn apply(api: &Api, call: &Call, mut manifest: Value, options: &Options) -> Result<Written> {
     if ["apiVersion", "kind"].iter().any(|field| manifest[field].is_null())
         || !manifest["metadata"]["managedFields"].is_null()
@@ -101,6 +119,9 @@ pub fn plan<'a>(
     let key = call.key();
     let cached =
         api.cache.read().get(resource, &key).ok_or_else(|| ApiError::not_found(resource, &call.name))?;
+    if let Some((_, why)) = resource.also_lists.as_ref().filter(|_| cached.is_listed_twice) {
+        return Err(ApiError::not_allowed(why));
+    }
     // All that a patch would start from is the name, and so it would erase the rest.
     if !cached.is_readable && (call.verb == Verb::Patch || call.subresource.is_some()) {
         let why = "what is stored of it cannot be read, so it can only be replaced or deleted";

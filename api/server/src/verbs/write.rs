@@ -133,7 +133,7 @@ impl Plan {
         stored: Option<&Object>,
         object: Value,
     ) -> Result<Self> {
-        let resource = call.resource.source();
+        let resource = stored.map_or(call.resource.source(), |stored| call.resource.home_of(stored));
         let mut object = to_stored(resource, object, stored);
         let mut json = raw::encode(&object);
         // The record is not worth a refusal to those who do not apply.

@@ -126,7 +126,7 @@ impl Form {
 
     fn item(self, resource: &Resource, json: &Bytes) -> Bytes {
         let object = || shown(resource, json);
-        let is_converted = resource.conversion.is_some();
+        let is_converted = resource.conversion.as_ref().is_some_and(|conversion| conversion.changes(json));
         match self {
             Self::Whole if is_converted => object().to_string().into(),
             Self::Whole => json.clone(),

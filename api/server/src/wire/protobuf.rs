@@ -6,12 +6,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hearth_types::manifest::Budget;
 use k8s_openapi::jiff::Timestamp;
+use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use serde_json::{Map, Value};
 
 use crate::error::{ApiError, Result};
-use crate::schema::messages::Type::{self, Bool, Bytes, Integer, Json, List, Message, Pairs, Text, Time};
-use crate::schema::messages::{Fields, fields_of};
+use crate::schema::messages::{Field, Form, Type, fields_of};
 
 #[derive(prost::Message)]
 struct Envelope {
@@ -37,13 +37,40 @@ struct Pair {
     value: Vec<u8>,
 }
 
+#[derive(prost::Message)]
+struct Time {
+    #[prost(int64, optional, tag = "1")]
+    seconds: Option<i64>,
+    #[prost(int32, tag = "2")]
+    nanos: i32,
+}
+
+#[derive(prost::Message)]
+struct IntegerOrText {
+    #[prost(bool, tag = "1")]
+    is_text: bool,
+    #[prost(int32, tag = "2")]
+    integer: i32,
+    #[prost(string, tag = "3")]
+    text: String,
+}
+
+#[derive(prost::Message)]
+struct Wrapped {
+    #[prost(string, tag = "1")]
+    text: String,
+}
+
 pub fn decode(body: &[u8], budget: &Budget) -> Result<Value> {
     let malformed = || ApiError::bad_request("the body is not valid Kubernetes protobuf");
     let envelope = body.strip_prefix(b"k8s\0").and_then(|rest| prost::Message::decode(rest).ok());
     let Envelope { type_meta: TypeMeta { api_version, kind }, raw } = envelope.ok_or_else(malformed)?;
-    let fields = fields_of(&kind).ok_or_else(|| {
-        ApiError::unsupported_media(format_args!("send a {kind} as JSON; it is not read as protobuf"))
-    })?;
+    let fields = fields_of(&kind);
+    if fields.is_empty() {
+        return Err(ApiError::unsupported_media(format_args!(
+            "send a {kind} as JSON; it is not read as protobuf"
+        )));
+    }
     let object = message(fields, &raw, budget);
     budget.spend(0).map_err(ApiError::too_many_parts)?;
     let mut object = object.ok_or_else(malformed)?;
@@ -51,61 +78,68 @@ pub fn decode(body: &[u8], budget: &Budget) -> Result<Value> {
     Ok(object.into())
 }
 
-fn message(fields: Fields, mut input: &[u8], budget: &Budget) -> Option<Map<String, Value>> {
+fn message(fields: &[Field], mut input: &[u8], budget: &Budget) -> Option<Map<String, Value>> {
     let mut object = Map::new();
     while !input.is_empty() {
         let (tag, wire) = decode_key(&mut input).ok()?;
-        let Some(&(_, name, kind)) = fields.iter().find(|field| field.0 == tag) else {
+        let Some(field) = fields.iter().find(|field| field.number == tag) else {
             skip_field(wire, tag, &mut input, DecodeContext::default()).ok()?;
             continue;
         };
         budget.add_key(object.len()).and(budget.add_value()).ok()?;
         let number = decode_varint(&mut input).ok()?;
-        let value = match (kind, wire) {
-            (Bool, WireType::Varint) => Value::from(number != 0),
-            (Integer, WireType::Varint) => Value::from(number as i64),
-            (_, WireType::LengthDelimited) => {
-                delimited(kind, input.split_off(..usize::try_from(number).ok()?)?, budget)?
+        let mut value = match (field.kind, wire) {
+            (Type::Boolean, WireType::Varint) => Value::from(number != 0),
+            (Type::Int32 | Type::Int64, WireType::Varint) => Value::from(number as i64),
+            (kind, WireType::LengthDelimited) => {
+                let bytes = input.split_off(..usize::try_from(number).ok()?)?;
+                if field.form == Form::Map {
+                    let Pair { key, value } = Pair::decode(bytes).ok()?;
+                    Map::from_iter([(key, delimited(kind, &value, budget)?)]).into()
+                } else {
+                    delimited(kind, bytes, budget)?
+                }
             }
             _ => return None,
         };
-        match (object.get_mut(name), value) {
+        if field.form == Form::List {
+            value = vec![value].into();
+        }
+        match (object.get_mut(field.name), value) {
+            (_, Value::Object(embedded)) if field.name.is_empty() => object.extend(embedded),
             (Some(Value::Array(items)), Value::Array(more)) => items.extend(more),
             (Some(Value::Object(pairs)), Value::Object(more)) => pairs.extend(more),
-            (_, value) if value.is_null() || value == "" => {}
-            (_, value) => drop(object.insert(name.into(), value)),
+            (_, value) if value.is_null() || value == "" || (value == 0 && field.name == "generation") => {}
+            (_, value) => drop(object.insert(field.name.into(), value)),
         }
     }
     Some(object)
 }
 
-fn delimited(kind: Type, bytes: &[u8], budget: &Budget) -> Option<Value> {
+fn delimited(kind: Type<'_>, bytes: &[u8], budget: &Budget) -> Option<Value> {
     Some(match kind {
-        Text => str::from_utf8(bytes).ok()?.into(),
-        Bytes => BASE64_STANDARD.encode(bytes).into(),
-        Time => {
-            let time = message(&[(1, "seconds", Integer), (2, "nanos", Integer)], bytes, budget)?;
-            match ["seconds", "nanos"].map(|part| time.get(part).and_then(Value::as_i64)) {
-                [Some(seconds), nanos] => {
-                    Timestamp::new(seconds, nanos.unwrap_or(0).try_into().ok()?).ok()?.to_string().into()
-                }
-                [None, _] => Value::Null,
-            }
-        }
-        Json => {
-            let wrapper = message(&[(1, "raw", Text)], bytes, budget)?;
-            let text = wrapper.get("raw").and_then(Value::as_str).unwrap_or("{}");
+        Type::Text => str::from_utf8(bytes).ok()?.into(),
+        Type::Bytes => BASE64_STANDARD.encode(bytes).into(),
+        Type::Quantity => Wrapped::decode(bytes).ok()?.text.into(),
+        Type::IntegerOrText => match IntegerOrText::decode(bytes).ok()? {
+            IntegerOrText { is_text: true, text, .. } => text.into(),
+            IntegerOrText { integer, .. } => integer.into(),
+        },
+        Type::Time => match Time::decode(bytes).ok()? {
+            Time { seconds: Some(seconds), nanos } => Timestamp::new(seconds, nanos).ok()?.to_string().into(),
+            Time { seconds: None, .. } => Value::Null,
+        },
+        Type::Json => {
+            let text = Wrapped::decode(bytes).ok()?.text;
+            let text = if text.is_empty() { "{}" } else { &text };
             let value = hearth_types::manifest::Json::parse(text.as_bytes(), budget).ok()?.value;
             Some(value)
                 .filter(|value| hearth_types::manifest::depth(value) < hearth_types::limits::NESTING)?
         }
-        Message(fields) => message(fields, bytes, budget)?.into(),
-        List(item) => vec![delimited(*item, bytes, budget)?].into(),
-        Pairs(kind) => {
-            let Pair { key, value } = prost::Message::decode(bytes).ok()?;
-            Map::from_iter([(key, delimited(*kind, &value, budget)?)]).into()
-        }
-        Bool | Integer => return None,
+        // These are the extras of a user in a review, which nothing here goes by.
+        Type::Texts => Value::Array(Vec::new()),
+        Type::Message(name) => message(fields_of(name), bytes, budget)?.into(),
+        Type::Boolean | Type::Int32 | Type::Int64 => return None,
     })
 }
 

@@ -64,6 +64,10 @@ pub fn merge(shape: &Shape, target: &mut Value, patch: &Value) -> Result<()> {
                 in_order(std::mem::take(items), &order, &list(before.get(name)).unwrap_or_default(), key);
         }
     }
+    if let Some(Value::Array(kept)) = patch.get("$retainKeys") {
+        let kept: std::collections::HashSet<&str> = kept.iter().filter_map(Value::as_str).collect();
+        fields.retain(|name, _| kept.contains(name.as_str()));
+    }
     *target = fields.into();
     Ok(())
 }
@@ -97,7 +101,11 @@ fn merged_list<'a>(shape: &'a Shape, name: &str) -> Option<(&'a Shape, &'a Items
 
 fn same(a: &Value, b: &Value, key: &Items) -> bool {
     match key {
-        Items::ByFields(fields) => fields.iter().all(|field| a[&field.name] == b[&field.name]),
+        // A patch need name only the first key, such as a port's number without its protocol.
+        Items::ByFields(fields) => fields.iter().enumerate().all(|(index, field)| {
+            let [a, b] = [a, b].map(|item| &item[&field.name]);
+            a == b || (index > 0 && (a.is_null() || b.is_null()))
+        }),
         Items::Atomic | Items::ByValue => a == b,
     }
 }

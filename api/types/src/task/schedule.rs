@@ -39,6 +39,21 @@ impl Schedule {
         }
     }
 
+    /// The last tick that is after `time` and not after `now`.
+    pub fn latest(&self, time: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        // From ever further back, so that a long absence costs few steps.
+        let mut seconds = 60;
+        loop {
+            let from = Timestamp::from_second(now.as_second() - seconds).map_or(time, |from| from.max(time));
+            let ticks = std::iter::successors(self.next(from), |tick| self.next(*tick));
+            let latest = ticks.take_while(|tick| *tick <= now).last();
+            if latest.is_some() || from == time {
+                return latest;
+            }
+            seconds *= 8;
+        }
+    }
+
     /// The first tick after `time`.
     pub fn next(&self, time: Timestamp) -> Option<Timestamp> {
         let whole =

@@ -5,6 +5,7 @@
 
 mod ids;
 mod overlay;
+mod pod;
 mod privileges;
 mod root;
 mod seccomp;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::ids::{COMMON_IDS, IdMap, RANGES};
 pub use self::overlay::{Overlay, enter_private_mounts};
+pub use self::pod::{Bind, Sharing};
 pub use self::storage::{HOME, Source, VOLUME_FILES};
 use crate::failure::doing;
 use crate::mounts::furnish;
@@ -66,6 +68,8 @@ pub struct Job {
     pub volumes: Vec<(String, Source)>,
     /// The folders that are to be in memory only.
     pub memory_folders: Vec<String>,
+    /// For a container of a Pod.
+    pub sharing: Option<Sharing>,
 }
 
 /// How a host can give containers IDs of their own.
@@ -137,7 +141,14 @@ fn close_inherited() -> io::Result<()> {
 fn enter_namespaces(job: &Job) -> io::Result<()> {
     let network = doing("open its network", File::open(&job.network))?;
     move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-    let own = UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    let mut own = UnshareFlags::NEWPID | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    match &job.sharing {
+        Some(sharing) => {
+            let ipc = doing("open its Pod's IPC namespace", File::open(&sharing.ipc))?;
+            move_into_link_name_space(ipc.as_fd(), Some(LinkNameSpaceType::InterProcessCommunication))?;
+        }
+        None => own |= UnshareFlags::NEWIPC,
+    }
     // SAFETY: this process has one thread.
     doing("make its namespaces", unsafe { unshare_unsafe(own) })?;
     doing("set its host name", rustix::system::sethostname(job.hostname.as_bytes()))?;
@@ -152,7 +163,11 @@ fn become_init(job: &Job, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
     }
     rustix::process::setsid()?;
     let volumes = storage::open_volumes(job, users)?;
+    let binds = job.sharing.as_ref().map(|sharing| sharing.open(&job.run, users)).transpose()?;
     root::enter(job)?;
     furnish(volumes.into_iter(), &job.memory_folders)?;
+    if let Some((sharing, binds)) = job.sharing.as_ref().zip(binds) {
+        sharing.furnish(binds)?;
+    }
     doing("give up its privileges", privileges::confine(users))
 }

@@ -31,7 +31,7 @@ pub enum Source {
 
 impl Source {
     /// Its folder `name` as a mount that is nowhere yet. A device is first mounted on `place`.
-    fn open(
+    pub(super) fn open(
         &self,
         place: &Path,
         name: &str,

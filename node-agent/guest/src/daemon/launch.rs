@@ -8,7 +8,10 @@ use std::process::{Command, Stdio};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Gid, Uid, setsid};
-use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+use rustix::thread::{
+    CapabilitySet, remove_capability_from_bounding_set, set_no_new_privs, set_thread_gid, set_thread_groups,
+    set_thread_uid,
+};
 
 use super::user::{Unknown, User};
 use crate::protocol::{Bootstrap, Cause, Exit};
@@ -18,12 +21,20 @@ pub struct Context {
     pub user: User,
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
+    dropped_capabilities: CapabilitySet,
+    may_gain_privileges: bool,
 }
 
 impl Context {
     pub fn new(bootstrap: &Bootstrap, user: &str) -> Result<Self, Unknown> {
+        let pod = bootstrap.main.pod.as_ref();
+        let mut user = User::find(user)?;
+        user.groups.extend(pod.iter().flat_map(|pod| &pod.groups));
+        let dropped = pod.iter().flat_map(|pod| &pod.dropped_capabilities);
         Ok(Self {
-            user: User::find(user)?,
+            user,
+            dropped_capabilities: dropped.filter_map(|name| CapabilitySet::from_name(name)).collect(),
+            may_gain_privileges: pod.is_none_or(|pod| pod.may_gain_privileges),
             env: bootstrap.env.clone(),
             cwd: bootstrap.main.cwd.clone().into(),
         })
@@ -46,6 +57,8 @@ impl Context {
         let uid = Uid::from_raw(self.user.uid);
         let gid = Gid::from_raw(self.user.gid);
         let groups: Vec<Gid> = self.user.groups.iter().copied().map(Gid::from_raw).collect();
+        let dropped_capabilities = self.dropped_capabilities;
+        let may_gain_privileges = self.may_gain_privileges;
         let enter = move || {
             setsid()?;
             // When memory runs out, the kernel must pick the workload and not this daemon.
@@ -55,6 +68,13 @@ impl Context {
                 Mode::empty(),
             )?;
             rustix::io::write(score, b"1000")?;
+            // What the bounding set lacks, not even root has after the exec.
+            for capability in dropped_capabilities {
+                remove_capability_from_bounding_set(capability)?;
+            }
+            if !may_gain_privileges {
+                set_no_new_privs(true)?;
+            }
             set_thread_groups(&groups)?;
             set_thread_gid(gid)?;
             Ok(set_thread_uid(uid)?)

@@ -7,6 +7,7 @@ mod children;
 mod descriptor;
 mod exec;
 mod files;
+mod fs_group;
 mod launch;
 mod listener;
 mod probe;

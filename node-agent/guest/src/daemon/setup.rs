@@ -32,6 +32,12 @@ pub fn write_identity(
 
 /// Safe to repeat.
 pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
+    if let Some(pod) = &bootstrap.main.pod {
+        if user.uid == 0 && !pod.may_be_root {
+            return Err("container has runAsNonRoot and image will run as root".into());
+        }
+        return pod.fs_group.as_ref().map_or(Ok(()), super::fs_group::share);
+    }
     write_identity(bootstrap)?;
     for file in &bootstrap.files {
         let data = BASE64_STANDARD.decode(&file.data_b64).map_err(io::Error::other);

@@ -8,20 +8,18 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hearth_guest::container::{HOME, IdMap, Job, LAUNCHER, Overlay, PROBE, Source, Support};
-use hearth_types::MachineSpec;
+use hearth_guest::container::{HOME, IdMap, Job, LAUNCHER, Overlay, PROBE, Sharing, Source, Support};
 use http::StatusCode;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
 use super::ranges::Ranges;
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Limits};
 use crate::files::{self, Survives};
 use crate::folder::Folder;
 use crate::guest::{self, DAEMON, Guest};
 use crate::image::{self, Image};
 use crate::ledger::{Life, Record};
-use crate::network::Namespace;
 use crate::rootless::is_rootless;
 use crate::threads;
 use crate::uid::Uid;
@@ -39,15 +37,19 @@ const ERRORS: &str = "errors";
 /// What to run.
 pub struct Launch<'a> {
     pub uid: &'a Uid,
-    pub name: &'a str,
+    pub hostname: &'a str,
     pub folder: &'a Folder,
-    pub spec: &'a MachineSpec,
+    pub limits: Limits,
+    /// The file of its network namespace.
+    pub network: PathBuf,
     pub image: &'a Image,
     pub cgroup: &'a Cgroup,
     pub ids: Option<&'a IdMap>,
     pub disk: Source,
-    /// Each Volume in its spec.
-    pub volumes: Vec<Source>,
+    /// Each Volume, with its path in the container.
+    pub volumes: Vec<(String, Source)>,
+    pub memory_folders: Vec<String>,
+    pub sharing: Option<Sharing>,
 }
 
 /// What the operator has said about containers' user namespaces.
@@ -116,13 +118,13 @@ impl Containers {
     }
 
     /// Starts the daemon, which then waits for its bootstrap. After an error, [`halt`] clears up.
-    pub async fn launch(&self, container: &Launch<'_>, network: &Namespace) -> Result<()> {
+    pub async fn launch(&self, container: &Launch<'_>) -> Result<()> {
         let folder = container.folder.clone();
         let cgroup = container.cgroup.clone();
-        let resources = container.spec.resources.clone();
-        let job = serde_json::to_vec(&self.job(container, network))?;
+        let limits = container.limits;
+        let job = serde_json::to_vec(&self.job(container))?;
         let (listener, errors) = threads::blocking(move || {
-            cgroup.create(&resources)?;
+            cgroup.create(limits)?;
             files::open_folder(&folder.state())?;
             files::open_folder(&folder.run())?;
             fs::write(folder.run().join(JOB), job)?;
@@ -145,13 +147,13 @@ impl Containers {
         let status = timeout(LAUNCH_DEADLINE, launcher.wait()).await.context("the launcher hangs")??;
         ensure!(status.success(), "the launcher ended with {status}{}", last_words(container.folder));
         // Only now, so that a low ceiling does not slow the launcher.
-        container.cgroup.limit_cpu(&container.spec.resources)
+        container.cgroup.limit_cpu(limits)
     }
 
-    fn job(&self, container: &Launch<'_>, network: &Namespace) -> Job {
-        let Launch { name, folder, spec, image, cgroup, ids, .. } = *container;
+    fn job(&self, container: &Launch<'_>) -> Job {
+        let Launch { hostname, folder, image, cgroup, ids, .. } = *container;
         Job {
-            hostname: name.into(),
+            hostname: hostname.into(),
             cgroup_join_files: cgroup.join_files(),
             cgroup_folders: cgroup
                 .folders()
@@ -159,7 +161,7 @@ impl Containers {
                 .map(|(name, path)| (name.into(), path.into()))
                 .collect(),
             head: if let Cgroup::Absent(head) = cgroup { Some(head.clone()) } else { None },
-            network: network.path(),
+            network: container.network.clone(),
             ids: ids.cloned(),
             run: folder.run(),
             home: container.disk.clone(),
@@ -169,13 +171,9 @@ impl Containers {
             daemon: self.daemon.clone(),
             state: folder.state(),
             hidden: Vec::from_iter((!image.host_folders.is_empty()).then(|| "/usr/local/etc".into())),
-            volumes: spec
-                .volumes
-                .iter()
-                .map(|mount| mount.path.clone())
-                .zip(container.volumes.iter().cloned())
-                .collect(),
-            memory_folders: spec.files.iter().map(|files| files.path.clone()).collect(),
+            volumes: container.volumes.clone(),
+            memory_folders: container.memory_folders.clone(),
+            sharing: container.sharing.clone(),
         }
     }
 }

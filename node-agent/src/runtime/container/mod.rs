@@ -4,7 +4,7 @@
 //! is all that has to be found and removed. A suspended one is frozen.
 
 mod archive;
-mod identity;
+pub mod identity;
 mod launcher;
 mod ranges;
 
@@ -21,8 +21,7 @@ use hearth_types::placement::Origin;
 use hearth_types::{MachineSpec, Outcome, Reason};
 use tokio_util::sync::CancellationToken;
 
-use self::launcher::Launch;
-pub use self::launcher::{Containers, Options, ROOT_UPPER, Users, halt, probe};
+pub use self::launcher::{Containers, Launch, Options, ROOT_UPPER, Users, halt, probe};
 use super::{Capture, Found, Memory, News, NotSuspended, Runtime, SlowWork, Start, Suspend, Suspended, Work};
 use crate::cgroup::Cgroup;
 use crate::disk::{Opened, Storage, meter};
@@ -89,13 +88,7 @@ impl Runtime for Container {
                 Err(_) => {}
             }
         }
-        let mut last = super::last_status(&self.folder);
-        // The daemon is killed last, but it is killed when what fills the memory is not a process.
-        if last.is_none() && record.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory) {
-            last =
-                Some(MainStatus { last_exit: Some(super::killed(Cause::OutOfMemory)), ..Default::default() });
-        }
-        Ok(Found::Down(last))
+        Ok(Found::Down(last_result(&self.folder, record)))
     }
 
     fn has_lost_disk(&self, record: &Record) -> bool {
@@ -195,17 +188,25 @@ impl Runtime for Container {
 
         let launch = Launch {
             uid: &self.uid,
-            name: &record.name,
+            hostname: &record.name,
             folder: &self.folder,
-            spec,
+            limits: (&spec.resources).into(),
+            network: namespace.path(),
             image,
             cgroup: record.cgroup.as_ref().context("it has no cgroup")?,
             ids: record.ids.as_ref(),
             disk: disk.source(),
-            volumes: volumes.iter().map(Opened::source).collect(),
+            volumes: spec
+                .volumes
+                .iter()
+                .map(|mount| mount.path.clone())
+                .zip(volumes.iter().map(Opened::source))
+                .collect(),
+            memory_folders: spec.files.iter().map(|files| files.path.clone()).collect(),
+            sharing: None,
         };
         let (launched, connected) = tokio::join!(
-            node.containers.launch(&launch, &namespace),
+            node.containers.launch(&launch),
             node.network.connect(&self.uid, record.slot()?, &record.policy, &namespace)
         );
         launched.context("cannot start its container")?;
@@ -276,4 +277,12 @@ impl Runtime for Container {
     fn release(&self) {
         self.node.containers.ranges.free(&self.uid);
     }
+}
+
+/// What is known of the command of a container whose daemon has ended.
+pub fn last_result(folder: &Folder, record: &Record) -> Option<MainStatus> {
+    // The daemon is killed last, but it is killed when what fills the memory is not a process.
+    let was_starved = || record.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
+    let starved = || MainStatus { last_exit: Some(super::killed(Cause::OutOfMemory)), ..Default::default() };
+    super::last_status(folder).or_else(|| was_starved().then(starved))
 }

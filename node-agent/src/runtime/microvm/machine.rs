@@ -195,7 +195,7 @@ impl Runtime for MicroVm {
         }
         let Err(error) = self.handle.unless_removed(vm.go_on(&guest)).await else {
             // An earlier agent may not have got to these.
-            vm.cgroup.limit_cpu(&spec.resources)?;
+            vm.cgroup.limit_cpu((&spec.resources).into())?;
             vm.drop_save().await?;
             self.is_awake.store(true, Ordering::Relaxed);
             return Ok(Found::Running);
@@ -381,7 +381,7 @@ impl Runtime for MicroVm {
             };
             let greeted = handle.unless_removed(greeting).await;
             // Only now, so that a low ceiling does not slow the start.
-            vm.cgroup.limit_cpu(&resources)?;
+            vm.cgroup.limit_cpu((&resources).into())?;
             is_awake.store(greeted.is_ok(), Ordering::Relaxed);
             greeted
         }))

@@ -159,7 +159,7 @@ impl Vm {
         let limits = Resources { memory: Some(memory), ..resources.clone() };
         let (listener, errors) = threads::blocking(move || {
             let jail = this.jail();
-            this.cgroup.create(&limits)?;
+            this.cgroup.create((&limits).into())?;
             files::private_folder(&jail.run)?;
             let invocation = vmm.prepare(&toolkit, &jail, shape, start)?;
             this.furnish(&toolkit, shape, &source, &disk)?;

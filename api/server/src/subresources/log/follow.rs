@@ -11,6 +11,7 @@ use futures::{StreamExt, stream};
 use hearth_client::retry::Backoff;
 use hearth_sandbox::log::{Part, Printer, Query, Resume};
 use hearth_types::Machine;
+use hearth_types::kubernetes::Pod;
 use kube::ResourceExt;
 
 use super::{from_blobs, from_host};
@@ -18,13 +19,15 @@ use crate::api::Api;
 use crate::error::{ApiError, Result};
 use crate::names::Names;
 use crate::request::Call;
+use crate::subresources::container::Container;
+use crate::subresources::locate;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub fn until_finished(api: Arc<Api>, call: Call, machine: Machine, query: Query) -> Body {
+pub fn until_finished(subject: Subject, query: Query) -> Body {
     let follower = Follower {
-        subject: Subject { api, call, uid: machine.uid().unwrap_or_default() },
+        subject,
         resume: Resume::new(query),
         source: Source::Closed,
         backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
@@ -37,36 +40,67 @@ pub fn until_finished(api: Arc<Api>, call: Call, machine: Machine, query: Query)
     Body::from_stream(chunks)
 }
 
-/// The Machine that is followed, and no later one of its name.
+/// The Machine or the Pod that is followed, and no later one of its name.
 #[derive(Clone)]
-struct Subject {
+pub struct Subject {
     api: Arc<Api>,
     call: Call,
     uid: String,
+    /// Of a Pod: the container, as it was when the following began.
+    container: Option<Arc<Container>>,
 }
 
 impl Subject {
-    fn find(&self) -> Result<Option<Machine>> {
-        let object = self.api.cache.read().get(&Names::of::<Machine>(), &self.call.key());
-        let machine = object.map(|object| object.typed::<Machine>()).transpose()?;
-        Ok(machine.filter(|machine| machine.metadata.uid.as_ref() == Some(&self.uid)))
+    pub fn machine(api: &Arc<Api>, call: &Call, machine: &Machine) -> Self {
+        Self { api: api.clone(), call: call.clone(), uid: machine.uid().unwrap_or_default(), container: None }
+    }
+
+    pub fn container(api: &Arc<Api>, call: &Call, container: Container) -> Self {
+        Self {
+            api: api.clone(),
+            call: call.clone(),
+            uid: container.pod_uid.clone(),
+            container: Some(container.into()),
+        }
+    }
+
+    fn kind(&self) -> Names {
+        if self.container.is_some() { Names::of::<Pod>() } else { Names::of::<Machine>() }
+    }
+
+    fn has_finished(&self) -> Result<bool> {
+        let Some(object) = self.api.cache.read().get(&self.kind(), &self.call.key()) else { return Ok(true) };
+        let Some(container) = &self.container else {
+            let machine: Machine = object.typed()?;
+            return Ok(machine.metadata.uid.as_ref() != Some(&self.uid) || machine.phase().is_finished());
+        };
+        let pod: Pod = object.typed()?;
+        let has_run_ended = pod.status.of_container(&container.status.name).is_some_and(|now| {
+            now.state.terminated.is_some() || now.last_state != container.status.last_state
+        });
+        Ok(pod.metadata.uid.as_ref() != Some(&self.uid) || pod.is_finished() || has_run_ended)
     }
 
     async fn finished(&self) -> Result<()> {
-        let (_topic, mut changes) = self.api.cache.subscribe_to(&Names::of::<Machine>(), &self.call.name);
-        while self.find()?.is_some_and(|machine| !machine.phase().is_finished()) {
+        let (_topic, mut changes) = self.api.cache.subscribe_to(&self.kind(), &self.call.name);
+        while !self.has_finished()? {
             changes.changed().await.map_err(ApiError::unavailable)?;
         }
         Ok(())
     }
 
-    /// All that is left of the log of a Machine that prints no more.
-    async fn rest(&self, machine: Option<&Machine>, query: Query) -> Result<Option<Body>> {
-        let query = Query { follow: false, ..query };
-        let on_host = match machine {
-            Some(machine) => from_host(&self.api, machine, query).await,
-            None => Ok(None),
+    async fn on_host(&self, query: Query) -> Result<Option<Body>> {
+        let located = match &self.container {
+            Some(container) => container.agent(&self.api, &self.call)?,
+            None => locate::agent_of(&self.api, &self.call.key(), &self.uid)?,
         };
+        from_host(located, query).await
+    }
+
+    /// All that is left of the log of one that prints no more.
+    async fn rest(&self, query: Query) -> Result<Option<Body>> {
+        let query = Query { follow: false, ..query };
+        let on_host = self.on_host(query).await;
         if let Ok(Some(body)) = on_host {
             return Ok(Some(body));
         }
@@ -132,13 +166,12 @@ impl Follower {
 
     async fn open(&mut self) -> Result<Vec<Part>> {
         let query = self.resume.next_query();
-        let machine = self.subject.find()?;
-        let Some(live) = machine.as_ref().filter(|machine| !machine.phase().is_finished()) else {
-            let rest = self.subject.rest(machine.as_ref(), query).await?;
+        if self.subject.has_finished()? {
+            let rest = self.subject.rest(query).await?;
             self.source = Source::Last(rest.unwrap_or_default().into_data_stream());
             return Ok(Vec::new());
-        };
-        match from_host(&self.subject.api, live, query).await {
+        }
+        match self.subject.on_host(query).await {
             Ok(Some(body)) => {
                 self.has_read = true;
                 let subject = self.subject.clone();
@@ -160,7 +193,7 @@ impl Follower {
     }
 
     async fn shipped(&mut self, query: Query) -> Result<Vec<Part>> {
-        let Subject { api, call, uid } = &self.subject;
+        let Subject { api, call, uid, .. } = &self.subject;
         let mut parts = Vec::new();
         let Ok(Some(body)) = from_blobs(api, call, uid, query).await else { return Ok(parts) };
         let mut chunks = body.into_data_stream();

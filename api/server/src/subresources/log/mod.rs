@@ -18,6 +18,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
+use self::follow::Subject;
+use super::container::{self, Container};
 use super::locate::{self, Located};
 use crate::api::Api;
 use crate::blobs::Space;
@@ -28,7 +30,6 @@ use crate::request::Call;
 use crate::wire::body::Payload;
 
 pub async fn stream(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Response> {
-    locate::container(call, query)?;
     let Some(limit) = query.number::<usize>("limitBytes")? else {
         return Ok(text(whole(api, call, query).await?));
     };
@@ -45,6 +46,10 @@ pub async fn stream(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Respon
 }
 
 async fn whole(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Body> {
+    if let Some(container) = container::find(api, call, query.text("container")).await? {
+        return of_container(api, call, container, parse(query)?).await;
+    }
+    locate::container(call, query)?;
     let meant = query.text("uid").map(String::from);
     let mut query = parse(query)?;
     let follows = std::mem::take(&mut query.follow) && !query.previous;
@@ -64,9 +69,9 @@ async fn whole(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Body> {
         }
         Some(machine) if follows && !machine.phase().is_finished() => {
             let query = log::Query { follow: true, ..query };
-            return Ok(follow::until_finished(api.clone(), call.clone(), machine, query));
+            return Ok(follow::until_finished(Subject::machine(api, call, &machine), query));
         }
-        Some(machine) => match from_host(api, &machine, query).await {
+        Some(machine) => match async { from_host(locate::agent(api, &machine)?, query).await }.await {
             Ok(Some(body)) => return Ok(body),
             Ok(None) => (machine.uid(), not_started(&machine)),
             Err(refusal) => (machine.uid(), refusal),
@@ -78,6 +83,30 @@ async fn whole(api: &Arc<Api>, call: &Call, query: &Query) -> Result<Body> {
     // Of a Machine that is gone, all is previous.
     query.previous &= has_restarted;
     from_blobs(api, call, &uid, query).await?.ok_or(refusal)
+}
+
+/// A container's log is only on its host, and goes with its Pod.
+async fn of_container(
+    api: &Arc<Api>,
+    call: &Call,
+    container: Container,
+    mut query: log::Query,
+) -> Result<Body> {
+    let status = &container.status;
+    let has_ended_before = status.last_state.terminated.is_some();
+    if query.previous && !has_ended_before {
+        let message =
+            format!("previous terminated container {:?} in pod {:?} not found", status.name, call.name);
+        return Err(ApiError::bad_request(message));
+    }
+    let is_between_runs = status.state.waiting.is_some() && has_ended_before;
+    query.previous &= !is_between_runs;
+    query.follow &= !query.previous && !is_between_runs && status.state.terminated.is_none();
+    if query.follow {
+        return Ok(follow::until_finished(Subject::container(api, call, container), query));
+    }
+    let log = from_host(container.agent(api, call)?, query).await?;
+    log.ok_or_else(|| ApiError::bad_request(container.not_running(call)))
 }
 
 /// `None` if nothing of it has been shipped.
@@ -129,8 +158,8 @@ fn not_started(machine: &Machine) -> ApiError {
 }
 
 /// `None` if no host has a log of it.
-async fn from_host(api: &Api, machine: &Machine, query: log::Query) -> Result<Option<Body>> {
-    let Some(Located { mut agent, uid }) = locate::agent(api, machine)? else { return Ok(None) };
+async fn from_host(located: Option<Located>, query: log::Query) -> Result<Option<Body>> {
+    let Some(Located { mut agent, uid }) = located else { return Ok(None) };
     let log::Query { follow, tail_lines, timestamps, since_micros, previous, positions } = query;
     let request =
         LogsRequest { machine_uid: uid, follow, tail_lines, timestamps, since_micros, previous, positions };

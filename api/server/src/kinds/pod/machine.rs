@@ -1,70 +1,25 @@
-//! A Machine as a `v1/Pod` with one container, for the clients that know only Pods.
+//! A Machine as a `v1/Pod` with one container.
 
 use hearth_types::Machine;
 use hearth_types::machine::{POD_CONTAINER, Phase};
-use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::auth::roles::{READ, WRITE};
-use crate::names::Names;
-use crate::registry::{Column, Conversion, Nature, Resource, Rights};
-use crate::verb::Subresource;
+use crate::raw::Members;
+use crate::registry::Conversion;
 
-const DESCRIPTION: &str = "A read-only view of the Machine of the same name, for `kubectl logs`, `exec` and `cp`. Deleting it deletes the Machine.";
-const READ_ONLY: &str = "a Pod here only shows a Machine: declare a Machine for one container or microVM, or an App for a service (`kubectl explain app`)";
 /// Each stands for the Machine's selectable field in the same place.
-const SELECTABLE: [&str; 2] = ["spec.nodeName", "status.phase"];
+pub const SELECTABLE: [&str; 2] = ["spec.nodeName", "status.phase"];
 
-pub fn resource(machines: Resource) -> Resource {
-    Resource {
-        short_names: vec!["po".into()],
-        selectable: SELECTABLE.map(String::from).into(),
-        columns: columns(),
-        subresources: vec![
-            Subresource::Log,
-            Subresource::Exec,
-            Subresource::Attach,
-            Subresource::PortForward,
-        ],
-        nature: Nature::View(Box::new(machines), READ_ONLY),
-        conversion: Some(Box::new(FromMachine)),
-        rights: Rights {
-            view: &[(READ, "pods"), ("get", "pods/log")],
-            edit: &[(WRITE, "pods"), ("create", "pods/exec pods/attach pods/portforward")],
-            admin: &[],
-        },
-        ..Resource::new(Names::of::<Pod>(), DESCRIPTION)
-    }
-}
-
-fn columns() -> Vec<Column> {
-    vec![
-        Column::name(),
-        Column::computed("Ready", "string", |pod| {
-            if pod["status"]["containerStatuses"][0]["ready"] == true { "1/1" } else { "0/1" }.into()
-        }),
-        Column::computed("Status", "string", |pod| match &pod["status"]["containerStatuses"][0]["state"] {
-            _ if !pod["metadata"]["deletionTimestamp"].is_null() => "Terminating".into(),
-            state => state
-                .get("waiting")
-                .or(state.get("terminated"))
-                .map_or("Running".into(), |state| state["reason"].clone()),
-        }),
-        Column::computed("Restarts", "string", |pod| {
-            pod["status"]["containerStatuses"][0]["restartCount"].clone()
-        }),
-        Column::age(),
-        Column::path("IP", "string", ".status.podIP").wide(),
-        Column::path("Node", "string", ".spec.nodeName").wide(),
-    ]
-}
-
-struct FromMachine;
+pub struct FromMachine;
 
 impl Conversion for FromMachine {
-    fn to_served(&self, machine: Value) -> Value {
-        of(&machine)
+    fn changes(&self, stored: &[u8]) -> bool {
+        Members::of(stored).is_ok_and(|members| members.get::<&str>("kind") != Some("Pod"))
+    }
+
+    fn to_served(&self, stored: Value) -> Value {
+        if stored["kind"] == "Pod" { stored } else { of(&stored) }
     }
 
     fn field<'a>(&self, index: usize, stored: &'a str) -> &'a str {
@@ -78,7 +33,7 @@ fn phase(of_machine: &str) -> &'static str {
         "" | "Pending" | "Starting" => "Pending",
         "Succeeded" => "Succeeded",
         "Failed" => "Failed",
-        "Lost" => "Unknown",
+        "Lost" | "Unknown" => "Unknown",
         _ => "Running",
     }
 }

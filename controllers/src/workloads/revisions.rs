@@ -1,0 +1,86 @@
+//! The history of a StatefulSet or a DaemonSet, as the ControllerRevisions that `kubectl rollout` reads.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hearth_types::kubernetes::workload::REVISION_HASH;
+use hearth_types::kubernetes::{ControllerRevision, Pod, Selector};
+use kube::{ResourceExt, Result};
+use serde_json::{Value, json};
+
+use super::members;
+use crate::framework::{Collection, Member};
+
+const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+
+pub struct History {
+    /// The name of the one with the owner's template.
+    pub latest: String,
+    /// From the oldest to the newest.
+    all: Vec<Arc<ControllerRevision>>,
+}
+
+/// The name of the revision that a Pod was made from.
+pub fn revision_of(pod: &Pod) -> &str {
+    pod.labels().get(REVISION_HASH).map_or("", String::as_str)
+}
+
+fn data_of(template: &Value) -> Value {
+    let mut data = json!({"spec": {"template": template}});
+    data["spec"]["template"]["$patch"] = "replace".into();
+    data
+}
+
+/// Makes sure that the owner's template is its newest revision.
+pub async fn record<O: Member>(
+    owners: &Collection<O>,
+    owner: &O,
+    selector: &Selector,
+    template: &Value,
+    revisions: &Collection<ControllerRevision>,
+) -> Result<History> {
+    let mut all = members::claim(owners, owner, selector, revisions).await?;
+    all.sort_by_key(|each| each.revision);
+    let data = data_of(template);
+    let next = all.last().map_or(0, |last| last.revision) + 1;
+    let latest = match all.iter().position(|each| each.data == data).map(|place| all.remove(place)) {
+        Some(same) if same.revision + 1 == next => same,
+        Some(same) => revisions.merge(&same.metadata, json!({"revision": next})).await?.into(),
+        None => {
+            let hash = members::short_hash(&format!("{}{data}", O::kind(&())), 10);
+            let metadata = json!({
+                // It is also the value of a label.
+                "name": hearth_types::name::derive(&owner.name_any().replace('.', "-"), &hash),
+                "labels": template["metadata"]["labels"],
+                "annotations": owner.annotations().get(CHANGE_CAUSE).map(|cause| json!({CHANGE_CAUSE: cause})),
+                "ownerReferences": [members::reference_to(owner)],
+            });
+            let new = json!({"metadata": metadata, "data": data, "revision": next});
+            revisions.create_from(&owner.namespace().unwrap_or_default(), &new).await?.into()
+        }
+    };
+    let name = latest.name_any();
+    all.push(latest);
+    Ok(History { latest: name, all })
+}
+
+impl History {
+    pub fn template(&self, revision: &str) -> Option<&Value> {
+        self.all.iter().find(|each| each.name_any() == revision).map(|each| &each.data["spec"]["template"])
+    }
+
+    /// Deletes all but the newest `limit` of those that are not in use.
+    pub async fn trim(
+        &self,
+        in_use: BTreeSet<&str>,
+        limit: u32,
+        revisions: &Collection<ControllerRevision>,
+    ) -> Result<()> {
+        let is_unused = |name: String| name != self.latest && !in_use.contains(name.as_str());
+        let unused = Vec::from_iter(self.all.iter().rev().filter(|each| is_unused(each.name_any())));
+        for revision in unused.into_iter().skip(limit as usize) {
+            revisions.delete(&revision.metadata).await?;
+        }
+        Ok(())
+    }
+}

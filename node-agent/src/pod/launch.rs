@@ -1,0 +1,180 @@
+//! Gathers what one run of a container needs, and makes that run.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use hearth_client::inputs::Kind;
+use hearth_guest::container::{IdMap, Sharing};
+use hearth_guest::protocol::{Bootstrap, FsGroup, InPod, Main, Restart};
+use hearth_types::kubernetes::container::Container;
+use hearth_types::kubernetes::pod::ChangePolicy;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::context::Context;
+use super::volumes::{self, Mounts};
+use super::{names, sandbox, sources};
+use crate::cgroup::Limits;
+use crate::image::{Image, Login};
+use crate::ledger::Record;
+use crate::runtime::container::{Launch, identity};
+use crate::uid::Uid;
+use crate::variables::Scope;
+
+/// It may be cancelled. Each of the Pod's pull secrets is tried in turn, and one that does not exist is passed over.
+pub async fn image(context: &Arc<Context>, container: &Container) -> Result<Image> {
+    let mut logins = Vec::new();
+    for secret in &context.spec.image_pull_secrets {
+        let data = sources::fetch(context, &(Kind::Secret, secret.name.clone())).await?;
+        logins.extend(data.and_then(|mut data| data.remove(".dockerconfigjson")).map(Some));
+    }
+    logins.push(None);
+    let pod = context.clone();
+    let name = container.image.clone();
+    let policy = container.image_pull_policy;
+    let pull = async move {
+        let mut first_error = None;
+        for config in &logins {
+            let login = config.as_deref().map(|config| Login { namespace: &pod.namespace, config });
+            match pod.node.images.ensure_for_pod(&name, login, policy).await {
+                Ok(image) => return Ok(image),
+                Err(error) => drop(first_error.get_or_insert(error)),
+            }
+        }
+        bail!("{}", first_error.map(|error| error.outcome(&name).message).unwrap_or_default())
+    };
+    AbortOnDropHandle::new(context.node.outside.spawn(pull)).await?
+}
+
+/// As an image's configuration would write it.
+pub fn user(context: &Context, container: &Container, image: &Image) -> Result<String> {
+    let own = &container.security_context;
+    let of_pod = &context.spec.security_context;
+    let mut user = own.run_as_user.or(of_pod.run_as_user).map_or(image.user.clone(), |id| id.to_string());
+    let name = user.split(':').next().unwrap_or_default().to_owned();
+    if own.run_as_non_root.or(of_pod.run_as_non_root) == Some(true)
+        && ["", "0", "root"].contains(&name.as_str())
+    {
+        bail!("container has runAsNonRoot and image will run as root");
+    }
+    if let Some(group) = own.run_as_group.or(of_pod.run_as_group) {
+        user = format!("{name}:{group}");
+    }
+    Ok(user)
+}
+
+/// The Pod's, and any that only this image has.
+pub async fn ids(context: &Context, image: &Image) -> Result<Option<IdMap>> {
+    let node = &context.node;
+    let home = context.home()?;
+    let Some(mut ids) = home.ids.clone() else { return Ok(None) };
+    ids.add(image.user.split(':').filter_map(|part| part.parse().ok()));
+    ids.add(node.images.high_ids(image).await?);
+    for (volume, _) in home.claims.values() {
+        node.volumes.note_high_ids(volume, &ids.extra).await?;
+    }
+    Ok(Some(ids))
+}
+
+fn work_folder(container: &Container, image: &Image) -> String {
+    format!("/{}", container.working_dir.as_ref().unwrap_or(&image.working_dir).trim_start_matches('/'))
+}
+
+/// Starts its daemon, on a new disk. The record must name its cgroup and its IDs.
+pub async fn create(
+    context: &Context,
+    container: &Container,
+    uid: &Uid,
+    record: &Record,
+    mounts: &Mounts,
+) -> Result<()> {
+    let node = &context.node;
+    let folder = node.ledger.folder(uid);
+    let image = record.image()?;
+    let resources = &container.resources;
+    let size = volumes::disk_bytes(resources.limits.get("ephemeral-storage"));
+    let disk = node.disks.open_for_use(&folder.storage(), size).await.context("cannot make its disk")?;
+    identity::shift_files(node, folder.storage(), record, image).await?;
+    let shared = sandbox::path(&context.folder());
+    let launch = Launch {
+        uid,
+        hostname: &names::hostname(&context.pod()),
+        folder: &folder,
+        image,
+        cgroup: record.cgroup.as_ref().context("it has no cgroup")?,
+        limits: Limits {
+            cpu_millis: resources.requests.get("cpu").map_or(0, |cpu| cpu.millis()),
+            most_cpu_millis: resources.limits.get("cpu").map(|cpu| cpu.millis()),
+            memory_bytes: resources.limits.get("memory").map(|memory| memory.bytes()),
+        },
+        ids: record.ids.as_ref(),
+        network: shared.join(sandbox::NETWORK),
+        disk: disk.source(),
+        volumes: Vec::new(),
+        memory_folders: Vec::new(),
+        sharing: Some(Sharing {
+            ipc: shared.join(sandbox::IPC),
+            binds: mounts.binds.clone(),
+            work_folder: work_folder(container, image),
+            has_read_only_root: container.security_context.read_only_root_filesystem,
+        }),
+    };
+    node.containers.launch(&launch).await?;
+    node.disks.restock(size);
+    Ok(())
+}
+
+/// The daemon runs the command once. Probes, hooks and restarts are the agent's.
+pub fn bootstrap(
+    context: &Context,
+    container: &Container,
+    record: &Record,
+    mut scope: Scope,
+    mounts: &Mounts,
+) -> Result<Bootstrap> {
+    let image = record.image()?;
+    let command = match (scope.expand_all(&container.command), scope.expand_all(&container.args)) {
+        (command, args) if !command.is_empty() => [command, args].concat(),
+        (_, args) if !args.is_empty() => [image.entrypoint.clone(), args].concat(),
+        _ => [image.entrypoint.clone(), image.cmd.clone()].concat(),
+    };
+    let own = &container.security_context;
+    let of_pod = &context.spec.security_context;
+    let in_pod = InPod {
+        groups: of_pod.supplemental_groups.iter().copied().chain(of_pod.fs_group).collect(),
+        dropped_capabilities: own.capabilities.dropped(),
+        may_gain_privileges: own.allow_privilege_escalation != Some(false),
+        may_be_root: own.run_as_non_root.or(of_pod.run_as_non_root) != Some(true),
+        fs_group: of_pod.fs_group.map(|id| FsGroup {
+            id,
+            volumes: mounts.writable.clone(),
+            checks_only_top: of_pod.fs_group_change_policy == ChangePolicy::OnRootMismatch
+                || record.restarts > 0,
+        }),
+    };
+    let stop_signal = container.lifecycle.as_ref().and_then(|lifecycle| lifecycle.stop_signal.clone());
+    let hostname = names::hostname(&context.pod());
+    Ok(Bootstrap {
+        token: record.token.clone(),
+        address: context.home()?.slot.address,
+        resolv_conf: String::new(),
+        env: scope.into_environment(&hostname, &image.env),
+        hostname,
+        files: Vec::new(),
+        volumes: Vec::new(),
+        main: Main {
+            command,
+            is_sandbox: false,
+            cwd: work_folder(container, image),
+            user: user(context, container, image)?,
+            restart: Restart::Never,
+            restarts: record.restarts,
+            stop_signal: stop_signal.unwrap_or_else(|| image.stop_signal.clone()),
+            grace_ms: record.grace_seconds * 1000,
+            served_port: None,
+            readiness: None,
+            liveness: None,
+            pod: Some(in_pod),
+        },
+        vm: None,
+    })
+}
