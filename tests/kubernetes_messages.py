@@ -17,7 +17,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import (
+    DescriptorProto,
+    FieldDescriptorProto,
+    FileDescriptorProto,
+)
 
 KINDS = {
     "core.v1": "ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolumeClaim Pod ResourceQuota Secret "
@@ -171,6 +175,8 @@ def main() -> None:
         for kind in kinds.split():
             name = f".k8s.io.api.{package}.{kind}"
             table.add(name, table.schemas[schema_name(name)]["properties"])
+    # A StatefulSet holds whole claims. These two fields are only in JSON, so they have no number.
+    table.fields["PersistentVolumeClaim"] += [{"number": 0, "name": name, "type": "text"} for name in ("apiVersion", "kind")]
     entries = []
     for name, fields in sorted(table.fields.items()):
         lines = ",\n".join(f"  {json.dumps(field, separators=(',', ':'))}" for field in fields)

@@ -20,6 +20,8 @@ mod lost_pods;
 mod namespace;
 mod peers;
 mod policy;
+mod quota;
+mod roles;
 mod rollout;
 mod scheduler;
 mod services;
@@ -58,6 +60,8 @@ pub async fn run(
     namespace::add(&mut manager);
     peers::add(&mut manager);
     policy::add(&mut manager);
+    quota::add(&mut manager);
+    roles::add(&mut manager);
     services::add(&mut manager);
     snapshot::add(&mut manager);
     task::add(&mut manager);

@@ -167,6 +167,9 @@ spec:
                 default: ""
                 description: Its distribution.
                 type: string
+              runsPods:
+                description: Whether its agent runs Pods.
+                type: boolean
               tunnelKey:
                 description: Its public WireGuard key. With none, its traffic with other hosts is not encrypted.
                 nullable: true

@@ -32,6 +32,9 @@ spec:
           spec:
             description: What the namespace may do.
             properties:
+              closed:
+                description: Its Pods neither reach those of other namespaces nor are reached by them, as with Machines.
+                type: boolean
               egress:
                 description: |-
                   The most that its Machines may reach outside the namespace, whatever their own rules say. It is read as a sandbox's

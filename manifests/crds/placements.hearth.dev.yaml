@@ -30,11 +30,93 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A host's work order for the Machine of the same name. The scheduler writes it.
+        description: A host's work order for the Machine or the Pod of the same name. The scheduler writes it.
         properties:
           spec:
             description: One Machine's spec, and its claim on one Host.
             properties:
+              allowed:
+                description: "For a Pod that a NetworkPolicy selects: all that those allow."
+                properties:
+                  egress:
+                    description: What it may connect to.
+                    items:
+                      description: Some addresses at the other end, and some ports.
+                      properties:
+                        peers:
+                          description: Ranges in CIDR notation, with spaces between.
+                          type: string
+                        ports:
+                          description: With none, every port and protocol.
+                          items:
+                            description: Ports of one protocol.
+                            properties:
+                              first:
+                                description: The lowest.
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                              last:
+                                description: The highest.
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                              udp:
+                                description: They are UDP's, and not TCP's.
+                                type: boolean
+                            required:
+                            - first
+                            - last
+                            - udp
+                            type: object
+                          type: array
+                      required:
+                      - peers
+                      type: object
+                    nullable: true
+                    type: array
+                  ingress:
+                    description: Who may connect to it.
+                    items:
+                      description: Some addresses at the other end, and some ports.
+                      properties:
+                        peers:
+                          description: Ranges in CIDR notation, with spaces between.
+                          type: string
+                        ports:
+                          description: With none, every port and protocol.
+                          items:
+                            description: Ports of one protocol.
+                            properties:
+                              first:
+                                description: The lowest.
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                              last:
+                                description: The highest.
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                              udp:
+                                description: They are UDP's, and not TCP's.
+                                type: boolean
+                            required:
+                            - first
+                            - last
+                            - udp
+                            type: object
+                          type: array
+                      required:
+                      - peers
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
               claim:
                 description: What is reserved on the Host. Every Placement also holds one address.
                 properties:
@@ -709,9 +791,15 @@ spec:
                 - name
                 - uid
                 type: object
+              pod:
+                description: It is for the Pod of its name. `machineUid` is then the Pod's, and `machine` has only the Volumes of its claims.
+                type: boolean
               policy:
                 description: The policy of its namespace, which its host holds it to. The server sets it.
                 properties:
+                  closed:
+                    description: Its Pods neither reach those of other namespaces nor are reached by them, as with Machines.
+                    type: boolean
                   egress:
                     description: |-
                       The most that its Machines may reach outside the namespace, whatever their own rules say. It is read as a sandbox's

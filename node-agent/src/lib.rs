@@ -81,6 +81,8 @@ pub struct Config {
     pub folder: PathBuf,
     /// The address under which others reach this host.
     pub advertise: IpAddr,
+    /// The URLs of the API servers, until the cluster lists them. The one server of an embedded store lists none.
+    pub servers: Vec<String>,
     /// What to offer in place of what is discovered.
     pub cpu: Option<Quantity>,
     pub memory: Option<Quantity>,
@@ -204,7 +206,7 @@ pub async fn run(
     tasks.spawn(disk_guard::sizes::run(node.clone()));
     tasks.spawn(eviction::run(node.clone(), config.eviction));
     tasks.spawn(network::balancer::follow(node.clone()));
-    tasks.spawn(network::api_relay::run(node.clone()));
+    tasks.spawn(network::api_relay::run(node.clone(), config.servers));
     let known =
         records.into_iter().filter(|(_, record)| record.runs().is_none()).map(|(uid, _)| uid).collect();
     let host = node.clone();

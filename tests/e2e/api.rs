@@ -329,7 +329,10 @@ fn input_past_a_limit_is_refused_with_that_limit() {
 fn kubectl_discovers_explains_and_edits() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
-        let resources = "apps configmaps deletedvolumes events gitsyncs images leases machines placements pods rolebindings roles secrets serviceaccounts servicenames services snapshots tasks volumes";
+        let resources = "apps configmaps controllerrevisions cronjobs daemonsets deletedvolumes deployments endpointslices events gitsyncs \
+            images ingresses jobs leases limitranges machines networkpolicies persistentvolumeclaims placements poddisruptionbudgets \
+            pods replicasets resourcequotas rolebindings roles secrets serviceaccounts servicenames services snapshots statefulsets \
+            tasks volumes";
         let listed = cluster.kubectl("api-resources --namespaced -o name --sort-by=name");
         assert_eq!(
             Vec::from_iter(listed.lines().filter_map(|name| name.split('.').next())).join(" "),

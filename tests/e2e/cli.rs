@@ -27,7 +27,9 @@ fn the_daily_verbs_work_without_kubectl() {
             cluster.hearth("apply -f manifests/hello.yaml"),
             "configmap/hello unchanged\napp.hearth.dev/hello unchanged\n"
         );
-        assert_eq!(cluster.hearth("get all -o name").lines().count(), 3);
+        let all = cluster.hearth("get all -o name");
+        let kinds = Vec::from_iter(all.lines().filter_map(|name| name.split(['.', '/']).next()));
+        assert_eq!(kinds, ["pod", "pod", "service", "app", "machine", "machine"]);
 
         let from_kubectl: Value = serde_json::from_str(&cluster.kubectl("get app hello -o json")).unwrap();
         assert_eq!(
@@ -62,7 +64,7 @@ fn the_daily_verbs_work_without_kubectl() {
             cluster.hearth("delete -f manifests/hello.yaml"),
             "configmap/hello deleted\napp.hearth.dev/hello deleted\n"
         );
-        assert_eq!((servers().len(), cluster.hearth("get all -o name")), (0, String::new()));
+        assert_eq!((servers().len(), cluster.hearth("get all -o name")), (0, "service/kubernetes\n".into()));
     });
 }
 
@@ -98,8 +100,8 @@ fn one_bad_document_stores_none_and_is_named_by_its_line() {
                 r#"unknown field "spec.imgae""#,
             ),
             ("apiVersion: apps/v1\nkind: App\nmetadata: {name: m}", "write `apiVersion: hearth.dev/v1`"),
-            ("apiVersion: v1\nkind: Pod\nmetadata: {name: m}", "declare a Machine"),
-            ("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: m}", "there are App, "),
+            ("apiVersion: v1\nkind: Pod\nmetadata: {name: m}", "spec.containers"),
+            ("apiVersion: apps/v1\nkind: Gadget\nmetadata: {name: m}", "there are App, "),
             ("apiVersion: v1\nkind: Secret\nmetadata: {name: ../x}", "metadata.name"),
             ("apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}", "declared twice"),
             ("a: b: c", "mapping values are not allowed"),

@@ -15,7 +15,16 @@ const STAGES: [&[&str]; 4] = [
     &["Namespace", "ClusterRole", DEFINITION],
     &["Role", "ServiceAccount"],
     &["ClusterRoleBinding", "RoleBinding"],
-    &["Secret", "ConfigMap", "Volume", "Image"],
+    &[
+        "Secret",
+        "ConfigMap",
+        "Volume",
+        "Image",
+        "PersistentVolumeClaim",
+        "Service",
+        "LimitRange",
+        "ResourceQuota",
+    ],
 ];
 
 /// Objects are applied from the lowest stage to the highest.

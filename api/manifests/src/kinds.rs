@@ -134,6 +134,11 @@ impl Kinds {
 }
 
 impl Kind {
+    /// Whether deleting one of its objects deletes users' files.
+    pub fn holds_data(&self) -> bool {
+        ["Volume", "PersistentVolumeClaim"].contains(&self.name().as_str())
+    }
+
     fn new(group_version: &str, entry: APIResource) -> Self {
         let (group, version) = group_version.split_once('/').unwrap_or(("", group_version));
         let resource = ApiResource::from_gvk_with_plural(

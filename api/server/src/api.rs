@@ -1,7 +1,7 @@
 //! What every request has at hand.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hearth_store::Store;
@@ -41,10 +41,11 @@ pub struct Api {
     pub sessions: Sessions,
     /// Makes a client whose requests come back to this server.
     pub connect: fn(&Arc<Api>, Identity) -> hearth_client::Client,
+    pub this: Weak<Api>,
 }
 
 impl Api {
-    pub fn client(self: &Arc<Self>, identity: Identity) -> hearth_client::Client {
-        (self.connect)(self, identity)
+    pub fn client(&self, identity: Identity) -> hearth_client::Client {
+        (self.connect)(&self.this.upgrade().expect("it is only ever used through its Arc"), identity)
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use hearth_types::NamespacePolicy;
 use hearth_types::kubernetes::claim::{DEFAULT_CLASS, PROVISIONER};
-use hearth_types::kubernetes::service::{API_ADDRESS, API_SERVICE};
+use hearth_types::kubernetes::ingress::{self, IngressClass};
+use hearth_types::kubernetes::service::api_service;
 use hearth_types::kubernetes::{Service, StorageClass};
 use hearth_types::labels::{DEFAULT_NAMESPACE, HOST_LEASE_NAMESPACE, POLICIES_SINCE, SYSTEM_NAMESPACE};
 use k8s_openapi::api::core::v1::Namespace;
@@ -44,7 +45,13 @@ pub async fn ensure_all(api: &Api) -> Result<()> {
     let mut objects =
         vec![(namespaces, json!({"metadata": {"name": DEFAULT_NAMESPACE}})), (namespaces, own_namespace)];
     let cluster_roles = &Names::of::<ClusterRole>();
-    objects.extend(default_roles(&api.registry).map(|role| (cluster_roles, role)));
+    let roles = default_roles(&api.registry, &api.cache.read());
+    objects.extend(roles.into_iter().map(|role| (cluster_roles, role)));
+    let ingress_classes = &Names::of::<IngressClass>();
+    objects.push((
+        ingress_classes,
+        json!({"metadata": {"name": ingress::CLASS}, "spec": {"controller": ingress::CONTROLLER}}),
+    ));
     objects.push((namespaces, json!({"metadata": {"name": SYSTEM_NAMESPACE}})));
     let classes = &Names::of::<StorageClass>();
     let metadata = json!({"name": DEFAULT_CLASS, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
@@ -54,15 +61,12 @@ pub async fn ensure_all(api: &Api) -> Result<()> {
     ));
     try_join_all(objects.into_iter().map(|(resource, object)| ensure(api, resource, object))).await?;
 
-    let service = json!({
-        "metadata": {"name": API_SERVICE, "namespace": DEFAULT_NAMESPACE},
-        "spec": {"clusterIP": API_ADDRESS, "ports": [{"name": "https", "port": 443}]},
-    });
-    ensure(api, &Names::of::<Service>(), service).await
+    ensure(api, &Names::of::<Service>(), api_service()).await
 }
 
-/// A server writes them anew as it starts, so that they cover the kinds of its release.
-fn default_roles(registry: &Registry) -> [Value; 4] {
+/// A server writes their rules anew as it starts, so that they cover the kinds of its release. `view`, `edit` and `admin` then
+/// get theirs by aggregation, with whatever users' roles add.
+fn default_roles(registry: &Registry, state: &State) -> Vec<Value> {
     let rules = |grants_of: fn(Rights) -> Vec<roles::Grant>| {
         let mut rules = Vec::new();
         for resource in registry.built_in() {
@@ -76,13 +80,30 @@ fn default_roles(registry: &Registry) -> [Value; 4] {
         }
         rules
     };
-    let all = [
-        ("cluster-admin", roles::everything()),
-        ("admin", rules(|rights| [rights.view, rights.edit, rights.admin].concat())),
-        ("edit", rules(|rights| [rights.view, rights.edit].concat())),
-        ("view", rules(|rights| rights.view.into())),
+    let levels = [
+        ("view", rules(|rights| rights.view.into()), Some("edit")),
+        ("edit", rules(|rights| rights.edit.into()), Some("admin")),
+        ("admin", rules(|rights| rights.admin.into()), None),
     ];
-    all.map(|(name, rules)| json!({"metadata": {"name": name}, "rules": rules}))
+    let label = |level: &str| json!({format!("rbac.authorization.k8s.io/aggregate-to-{level}"): "true"});
+    let mut all = vec![json!({"metadata": {"name": "cluster-admin"}, "rules": roles::everything()})];
+    let mut below = Vec::new();
+    for (name, own, above) in levels {
+        let part = format!("system:aggregate-to-{name}");
+        all.push(json!({"metadata": {"name": part, "labels": label(name)}, "rules": own}));
+        // In the order of their roles' names, as the controller would have them.
+        below = if name == "admin" { [below, own].concat() } else { [own, below].concat() };
+        let mut role = json!({
+            "metadata": {"name": name, "labels": above.map_or(json!({}), label)},
+            "aggregationRule": {"clusterRoleSelectors": [{"matchLabels": label(name)}]},
+        });
+        let found = state.get(&Names::of::<ClusterRole>(), &Key::new("", name));
+        if found.is_none_or(|found| found.value()["aggregationRule"].is_null()) {
+            role["rules"] = json!(below);
+        }
+        all.push(role);
+    }
+    all
 }
 
 fn users_of_host_image(state: &State, registry: &Registry) -> BTreeSet<String> {
@@ -115,5 +136,5 @@ async fn ensure(api: &Api, kind: &Names, object: Value) -> Result<()> {
             None => create::plan(api, &call, &options, Wanted::Object(object.clone())),
         }
     };
-    write::commit(api, false, planned).await.map(drop)
+    write::commit(api, &call, false, planned).await.map(drop)
 }

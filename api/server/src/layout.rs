@@ -43,6 +43,11 @@ pub fn volume_guard(namespace: &str) -> String {
     format!("guards/volumes/{namespace}")
 }
 
+/// Rewritten by every write of a ResourceQuota or a LimitRange, and by every write that takes more of a quota.
+pub fn quota_guard(namespace: &str) -> String {
+    format!("guards/quotas/{namespace}")
+}
+
 pub fn eviction_guard(namespace: &str) -> String {
     format!("guards/evictions/{namespace}")
 }

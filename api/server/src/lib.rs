@@ -34,6 +34,7 @@ mod raw;
 mod registry;
 mod request;
 mod restored;
+mod reviews;
 mod route;
 mod schema;
 mod selector;
@@ -47,11 +48,12 @@ mod verb;
 mod verbs;
 mod watermark;
 mod webhook;
+mod webhooks;
 mod wire;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use hearth_proto::tls;
@@ -89,7 +91,8 @@ impl Server {
         let layout = Arc::new(layout);
         let services = services::of(&config);
         let registry = kinds::registry();
-        let api = Arc::new(Api {
+        let parts = Api {
+            this: Weak::new(),
             cache: Cache::load(store.clone(), layout.clone(), registry.indexes()).await?,
             registry,
             connect: route::client,
@@ -115,7 +118,8 @@ impl Server {
             limits: config.limits,
             store,
             layout,
-        });
+        };
+        let api = Arc::new_cyclic(|this| Api { this: this.clone(), ..parts });
         let mut tasks = JoinSet::new();
         let background = api.clone();
         tasks.spawn(async move {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use http::Method;
 use http::request::Parts;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +14,7 @@ use crate::error::{ApiError, Result};
 use crate::names::Key;
 use crate::query::Query;
 use crate::registry::Resource;
+use crate::reviews::Reviews;
 use crate::verb::{Subresource, Verb};
 use crate::wire::form::Form;
 
@@ -47,6 +49,7 @@ pub struct Call {
     pub wants_metadata: bool,
     /// For a stream of a client on the network.
     pub standing: Option<Standing>,
+    pub reviews: Arc<Mutex<Reviews>>,
 }
 
 impl Call {
@@ -63,6 +66,7 @@ impl Call {
             field_selector: String::new(),
             wants_metadata: false,
             standing: None,
+            reviews: Arc::default(),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::request::Call;
 pub struct Selector {
     resource: Arc<Resource>,
     pub namespace: String,
-    /// Hearth's own parts see each object only as the kind that it is.
+    /// Hearth's own parts, and those who ask for that, see each object only as the kind that it is.
     skips_other_kinds: bool,
     labels: Vec<(String, Test)>,
     fields: Vec<(Field, Test)>,
@@ -55,7 +55,8 @@ impl Selector {
         Ok(Self {
             resource: call.resource.clone(),
             namespace: call.namespace.clone(),
-            skips_other_kinds: call.resource.also_lists.is_some() && call.identity.is_ours(),
+            skips_other_kinds: call.resource.also_lists.is_some()
+                && (call.identity.is_ours() || query.flag("ownKindOnly")),
             labels: labels.collect::<Result<_>>()?,
             fields: fields.collect::<Result<_>>()?,
         })

@@ -61,7 +61,13 @@ impl Node {
                 .await
                 .context("there is no IPv4 route to any server; give this host's address with --advertise")?,
         };
-        let config = self.agent.config(&folder, advertise, welcome.cluster_ranges, metrics.clone())?;
+        let config = self.agent.config(
+            &folder,
+            advertise,
+            welcome.servers,
+            welcome.cluster_ranges,
+            metrics.clone(),
+        )?;
         let mut edge = Edge::find(&folder, agent_folder(&folder), None)?;
         edge.start(Clients { node: membership.client(), gateway: None }, None).await?;
         let edge = edge.supervise(config.own_address.subscribe());

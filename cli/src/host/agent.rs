@@ -58,6 +58,7 @@ impl Agent {
         &self,
         folder: &Path,
         advertise: IpAddr,
+        servers: Vec<String>,
         cluster_ranges: Vec<Ipv4Net>,
         metrics: SharedMetrics,
     ) -> Result<hearth_agent::Config> {
@@ -65,6 +66,7 @@ impl Agent {
             name: self.name(folder),
             folder: agent_folder(folder),
             advertise,
+            servers,
             cpu: self.cpu.clone(),
             memory: self.memory.clone(),
             disk: self.disk.clone(),

@@ -90,6 +90,7 @@ impl Up {
         let config = self.agent.config(
             &folder,
             self.server.advertise(),
+            vec![plane.url.clone()],
             self.server.cluster_cidr.clone(),
             plane.metrics.clone(),
         )?;

@@ -26,7 +26,7 @@ pub struct Delete {
     /// Delete every object of the kind in the namespace
     #[arg(long)]
     all: bool,
-    /// With -f, delete the Volumes in the manifests too
+    /// With -f, delete the Volumes and claims in the manifests too
     #[arg(long, requires = "paths")]
     volumes: bool,
     /// Count an object that does not exist as deleted
@@ -56,7 +56,7 @@ impl Delete {
             report_nothing(&targets);
         }
         // A Volume is not deleted while something uses it, and that may be among these.
-        to_delete.sort_by_key(|(kind, _)| kind.name() == "Volume");
+        to_delete.sort_by_key(|(kind, _)| kind.holds_data());
         // One that fails does not stop the others, so each is either reported as deleted or named in the error.
         let mut failures = Vec::new();
         let mut marked = Vec::new();
@@ -101,8 +101,7 @@ impl Delete {
                 "give either -f, or a kind"
             );
             let mut declared = files::resolve(self.files.read()?, &self.connection, cluster, kinds)?;
-            for kept in declared.extract_if(.., |declared| declared.kind.name() == "Volume" && !self.volumes)
-            {
+            for kept in declared.extract_if(.., |declared| declared.kind.holds_data() && !self.volumes) {
                 say(format_args!("{} kept; --volumes deletes it", kept.kind.label(&kept.name)))?;
             }
             return Ok(declared

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use hearth_types::kubernetes::quota::ResourceQuota;
 use hearth_types::kubernetes::{
     Claim, ControllerRevision, CronJob, DaemonSet, Deployment, DisruptionBudget, EndpointSlice, Job,
     NetworkPolicy, Pod, ReplicaSet, Service, StatefulSet, StorageClass, controller_of,
@@ -12,6 +13,7 @@ use hearth_types::{
     Task, Volume, labels,
 };
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use kube::api::PartialObjectMeta;
@@ -62,11 +64,13 @@ impl Indexed for ReplicaSet {
 }
 
 impl Indexed for Claim {}
+impl Indexed for ClusterRole {}
 impl Indexed for CronJob {}
 impl Indexed for DaemonSet {}
 impl Indexed for Deployment {}
 impl Indexed for DisruptionBudget {}
 impl Indexed for NetworkPolicy {}
+impl Indexed for ResourceQuota {}
 impl Indexed for Service {}
 impl Indexed for StatefulSet {}
 impl Indexed for StorageClass {}

@@ -70,7 +70,7 @@ impl Source {
         loop {
             let request =
                 if self.only_metadata { requests.list_metadata(&params) } else { requests.list(&params) };
-            let page: Page = self.client.request(request.map_err(Error::BuildRequest)?).await?;
+            let page: Page = self.client.request(of_own_kind(request.map_err(Error::BuildRequest)?)?).await?;
             for item in &page.items {
                 sink.add_listed(item.get());
             }
@@ -93,8 +93,10 @@ impl Source {
         } else {
             requests.watch(&params, &from)
         };
-        let events =
-            self.client.request_events::<Box<RawValue>>(request.map_err(Error::BuildRequest)?).await?;
+        let events = self
+            .client
+            .request_events::<Box<RawValue>>(of_own_kind(request.map_err(Error::BuildRequest)?)?)
+            .await?;
         let mut events = std::pin::pin!(events);
         while let Some(event) = events.try_next().await? {
             let reached = match event {
@@ -107,4 +109,11 @@ impl Source {
         }
         Ok(())
     }
+}
+
+/// Machines are listed among the Pods, and a controller must never take one for a Pod, whatever its credentials are.
+fn of_own_kind(mut request: http::Request<Vec<u8>>) -> Result<http::Request<Vec<u8>>> {
+    let target = format!("{}&ownKindOnly=true", request.uri());
+    *request.uri_mut() = target.parse().map_err(|error| Error::HttpError(http::Error::from(error)))?;
+    Ok(request)
 }

@@ -19,6 +19,6 @@ pub use self::collection::{Collection, Member};
 pub use self::discovery::{Any, is_never_owned, list_metadata, metadata_api};
 pub use self::index::{Index, Indexed};
 pub use self::key::Key;
-pub use self::manager::Manager;
+pub use self::manager::{Known, Manager};
 pub use self::queue::register_metrics;
 pub use self::runner::{Controller, Inbox, Next, Pass};

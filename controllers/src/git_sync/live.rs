@@ -171,6 +171,7 @@ impl Live {
                 Outcome::of(&conditions).filter(|_| Some(observed) >= metadata["generation"].as_i64());
             current.unwrap_or_else(|| Outcome::reconciling(Reason::Pending, ""))
         });
+        let outcome = outcome.or_else(|| super::workloads::outcome(&object, &status));
         let has_manager = |name: &str| {
             metadata["managedFields"].as_array().into_iter().flatten().any(|entry| entry["manager"] == name)
         };

@@ -13,6 +13,7 @@ mod revision;
 mod source;
 mod trouble;
 mod worker;
+mod workloads;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

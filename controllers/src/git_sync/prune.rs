@@ -3,6 +3,7 @@
 use hearth_client::write;
 use hearth_manifests::{DEFINITION, Kinds, Origin};
 use hearth_types::git_sync::Entry;
+use hearth_types::kubernetes::pod::DEFAULT_ACCOUNT;
 use hearth_types::{GitSync, Reason, labels};
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Error, Result};
@@ -13,7 +14,7 @@ use super::revision::{Id, mark};
 use super::trouble::{Trouble, failure};
 
 /// These keep no Namespace from being pruned.
-const INCIDENTAL: [&str; 4] = ["Event", "Pod", "Placement", "ServiceName"];
+const INCIDENTAL: [&str; 3] = ["Event", "Placement", "ServiceName"];
 
 #[derive(Debug, PartialEq)]
 pub enum Fate {
@@ -35,6 +36,7 @@ fn plan(entry: &Entry, found: &ObjectMeta, own_mark: &str) -> Fate {
     match &*Id::of(entry).kind {
         _ if !is_ours => Fate::NotOurs,
         "Volume" => Fate::Kept("a Volume is never pruned"),
+        "PersistentVolumeClaim" => Fate::Kept("a claim is never pruned"),
         _ if annotation(labels::PRUNE) == Some("false") => Fate::Kept("its annotation says so"),
         _ => Fate::Deleted,
     }
@@ -113,7 +115,9 @@ async fn may_hold_more(namespace: &str, kinds: &Kinds, account: &Account) -> Res
     for kind in kinds.iter().filter(|kind| kind.is_namespaced && !INCIDENTAL.contains(&&*kind.name())) {
         // What is being deleted, or goes with its owner, does not count.
         let counts = |meta: &ObjectMeta| {
-            meta.deletion_timestamp.is_none() && (meta.owner_references.is_none() || kind.name() == "Volume")
+            let is_given = kind.name() == "ServiceAccount" && meta.name.as_deref() == Some(DEFAULT_ACCOUNT);
+            let stands_alone = meta.owner_references.is_none() || kind.holds_data();
+            meta.deletion_timestamp.is_none() && stands_alone && !is_given
         };
         match account.api(kind, namespace).list_metadata(&ListParams::default()).await {
             Ok(list) if list.iter().any(|object| counts(&object.metadata)) => return Ok(true),
@@ -150,7 +154,9 @@ mod tests {
             [fate("App", None, ours.clone()), fate("App", None, json!({}))],
             [Fate::Deleted, Fate::NotOurs]
         );
-        assert!(matches!(fate("Volume", Some("1"), ours), Fate::Kept(_)));
+        for kind in ["Volume", "PersistentVolumeClaim"] {
+            assert!(matches!(fate(kind, Some("1"), ours.clone()), Fate::Kept(_)));
+        }
         assert!(matches!(fate("App", Some("1"), json!({labels::PRUNE: "false"})), Fate::Kept(_)));
     }
 }

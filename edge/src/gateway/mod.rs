@@ -1,5 +1,5 @@
-//! The HTTP load balancer. It sends each request, by its host name, to a ready Machine of an App, or to a port that a Machine
-//! exposes.
+//! The HTTP load balancer. It sends each request, by its host name, to a ready Machine of an App, to a port that a Machine
+//! exposes, or to a ready Pod behind an Ingress.
 //!
 //! One task keeps the routes from watches, and requests only read them. So traffic goes on while the API server is away, and
 //! never passes through a node agent.
@@ -10,6 +10,7 @@ mod body;
 mod connection;
 mod counts;
 mod headers;
+mod ingresses;
 mod preview;
 mod proxy;
 mod replicas;
@@ -198,6 +199,9 @@ impl Shared {
         let routes = &self.proxy.routes;
         let mut apps = changes(Api::all(client.kube()), Config::default());
         let mut machines = changes(Api::all(client.kube()), Config::default());
+        let mut ingresses = changes(Api::all(client.kube()), Config::default());
+        let mut services = changes(Api::all(client.kube()), Config::default());
+        let mut slices = changes(Api::all(client.kube()), Config::default());
         let mut secrets = changes(
             Api::all(client.kube()),
             Config::default().fields(&format!("type={}", Expose::SECRET_TYPE)),
@@ -214,6 +218,12 @@ impl Shared {
                     self.proxy.changes.send_replace(());
                 }
                 Some(change) = apps.next() => routes.write().see_app(change),
+                Some(change) = slices.next() => {
+                    routes.write().ingresses.see_slice(change);
+                    self.proxy.changes.send_replace(());
+                }
+                Some(change) = services.next() => routes.write().ingresses.see_service(change),
+                Some(change) = ingresses.next() => routes.write().ingresses.see_ingress(change),
                 // A certificate is judged by the names that it has to serve.
                 Some(change) = secrets.next(), if has_tls && routes.read().is_complete() => {
                     for (secret, why) in self.certificates.see(change) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_client::Client;
+use hearth_types::app::Expose;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
@@ -19,7 +20,7 @@ use super::backend::{Backend, Lease};
 use super::body::Body;
 use super::headers::{self, Peer};
 use super::preview;
-use super::replicas::SLOW_WAKE;
+use super::replicas::{Replicas, SLOW_WAKE};
 use super::routes::{Route, Routes};
 use crate::relay::Relay;
 
@@ -39,6 +40,46 @@ pub struct Proxy {
     /// The connections, and what they have been upgraded to.
     pub open: TaskTracker,
     pub clients: hearth_listener::Connections,
+}
+
+/// Where a request is to go.
+#[derive(Clone, Copy)]
+enum Target<'a> {
+    App(&'a Route),
+    /// The backend of an Ingress.
+    Service(&'a str),
+}
+
+impl Target<'_> {
+    fn timeout(self) -> Duration {
+        match self {
+            Self::App(route) => route.app.timeout,
+            Self::Service(_) => Expose::default().timeout(),
+        }
+    }
+
+    fn kind(self) -> &'static str {
+        match self {
+            Self::App(_) => "App",
+            Self::Service(_) => "Service",
+        }
+    }
+
+    fn replicas(self, routes: &Routes) -> Option<&Replicas> {
+        match self {
+            Self::App(route) => routes.replicas(&route.id),
+            Self::Service(backend) => routes.ingresses.replicas(backend),
+        }
+    }
+
+    fn unavailable(self, host: &str, is_waking: bool) -> Response<Body> {
+        match self {
+            Self::App(route) => unavailable(host, is_waking || route.app.is_starting),
+            Self::Service(_) => {
+                page(StatusCode::SERVICE_UNAVAILABLE, &format!("The Service at {host} has no ready Pod."))
+            }
+        }
+    }
 }
 
 /// Why an attempt gave no answer.
@@ -72,15 +113,22 @@ impl Proxy {
             {
                 return answer;
             }
-            let answer = self.pass(&route, &host, head, body).await;
+            let answer = self.pass(Target::App(&route), &host, head, body).await;
             route.tally.count(answer.status());
             return answer;
         }
         let port = self.routes.read().port(&host);
+        let backend = self.routes.read().ingress_backend(&host, head.uri.path());
         match port {
             Some(port) => {
                 Box::pin(preview::answer(&self.cluster, &self.relay, &port, head, body, self.open.token()))
                     .await
+            }
+            None if backend.is_some() && has_dot_segment(head.uri.path()) => {
+                page(StatusCode::BAD_REQUEST, "The path has a step that is `.` or `..`.")
+            }
+            None if let Some(backend) = backend => {
+                Box::pin(self.pass(Target::Service(&backend), &host, head, body)).await
             }
             None if hearth_types::site::is_preview_name(&host) => page(
                 StatusCode::NOT_FOUND,
@@ -93,7 +141,7 @@ impl Proxy {
         }
     }
 
-    async fn pass(&self, route: &Route, host: &str, mut head: Parts, body: Incoming) -> Response<Body> {
+    async fn pass(&self, target: Target<'_>, host: &str, mut head: Parts, body: Incoming) -> Response<Body> {
         let client_side = head.extensions.remove::<OnUpgrade>();
         let mut body = (!body.is_end_stream()).then_some(body);
         let mut failed = Vec::new();
@@ -101,18 +149,18 @@ impl Proxy {
         // A body can be read only once.
         let is_repeatable = body.is_none() && head.method.is_safe();
         while failed.len() < ATTEMPTS {
-            let mut lease = match self.choose(route, &failed).await {
+            let mut lease = match self.choose(target, &failed).await {
                 Ok(lease) => lease,
                 Err(_) if !failed.is_empty() => break,
-                Err(is_waking) => return unavailable(host, is_waking || route.app.is_starting),
+                Err(is_waking) => return target.unavailable(host, is_waking),
             };
-            match attempt(&mut lease, &head, body.take(), route.app.timeout).await {
+            match attempt(&mut lease, &head, body.take(), target.timeout()).await {
                 Ok(response) => return hand_back(response, client_side, (lease, self.open.token())),
                 Err(Miss::Late) => {
-                    let seconds = route.app.timeout.as_secs();
+                    let seconds = target.timeout().as_secs();
                     return page(
                         StatusCode::GATEWAY_TIMEOUT,
-                        &format!("The App at {host} did not answer within {seconds} s."),
+                        &format!("The {} at {host} did not answer within {seconds} s.", target.kind()),
                     );
                 }
                 Err(Miss::Abandoned) => return abandoned(),
@@ -127,17 +175,15 @@ impl Proxy {
             }
             failed.push(lease.backend.clone());
         }
-        page(StatusCode::BAD_GATEWAY, &format!("The App at {host} did not answer."))
+        page(StatusCode::BAD_GATEWAY, &format!("The {} at {host} did not answer.", target.kind()))
     }
 
     /// Waits for a Machine if there is reason to expect one. The error says whether one is being woken.
-    async fn choose(&self, route: &Route, failed: &[Arc<Backend>]) -> Result<Lease, bool> {
+    async fn choose(&self, target: Target<'_>, failed: &[Arc<Backend>]) -> Result<Lease, bool> {
         let mut waiting: Option<(Instant, watch::Receiver<()>)> = None;
         loop {
-            let (lease, sleeper) = self
-                .routes
-                .read()
-                .replicas(&route.id)
+            let (lease, sleeper) = target
+                .replicas(&self.routes.read())
                 .map(|replicas| replicas.pick(failed))
                 .unwrap_or_default();
             let is_waking = sleeper.map(|sleeper| sleeper.wake(&self.cluster)).is_some();
@@ -198,6 +244,12 @@ async fn attempt(
             return Err(Miss::Unsent(body));
         }
     }
+}
+
+/// A server that resolves those could be led to a path that its Ingress does not lead to.
+fn has_dot_segment(path: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    decoded.split(['/', '\\', ';']).any(|step| step == "." || step == "..")
 }
 
 fn unavailable(host: &str, is_starting: bool) -> Response<Body> {

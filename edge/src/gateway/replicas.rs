@@ -1,5 +1,7 @@
 //! The Machines of one App, and the choice among them.
 
+use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -75,6 +77,15 @@ impl Replicas {
         });
         self.asleep.push((uid.clone(), sleeper.clone()));
         had_requests.then_some(sleeper)
+    }
+
+    /// For the Pods of a Service, which are known by their addresses.
+    pub fn set_addresses(&mut self, addresses: &[SocketAddr]) {
+        let mut new: HashSet<SocketAddr> = addresses.iter().copied().collect();
+        for (_, backend) in self.ready.extract_if(.., |(_, backend)| !new.remove(&backend.address)) {
+            backend.withdraw();
+        }
+        self.ready.extend(new.into_iter().map(|address| (String::new(), Backend::new(address))));
     }
 
     /// Returns whether it still has requests.

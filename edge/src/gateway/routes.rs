@@ -9,6 +9,7 @@ use hearth_types::{App, Machine, Site};
 use kube::ResourceExt;
 
 use super::counts::Tally;
+use super::ingresses::Ingresses;
 use super::replicas::{Replicas, Sleeper};
 use super::table::{AppEntry, Identity, MachineEntry, Table};
 use super::token::Gate;
@@ -45,6 +46,7 @@ pub struct Routes {
     replicas: HashMap<AppId, Replicas>,
     /// By UID.
     gates: BTreeMap<String, Arc<Gate>>,
+    pub ingresses: Ingresses,
     has_apps: bool,
     has_machines: bool,
 }
@@ -59,13 +61,14 @@ impl Routes {
             ports: HashMap::new(),
             replicas: HashMap::new(),
             gates: BTreeMap::new(),
+            ingresses: Ingresses::default(),
             has_apps: false,
             has_machines: false,
         }
     }
 
     pub fn is_complete(&self) -> bool {
-        self.has_apps && self.has_machines
+        self.has_apps && self.has_machines && self.ingresses.is_complete()
     }
 
     pub fn app(&self, host: &str) -> Option<&Arc<Route>> {
@@ -81,7 +84,25 @@ impl Routes {
         let has_it = |route: &&Arc<Route>| {
             route.app.id.namespace == namespace && route.app.tls_secret.as_deref() == Some(tls_secret)
         };
-        self.apps().filter(has_it).flat_map(|route| route.app.hosts.clone()).collect()
+        let of_apps = self.apps().filter(has_it).flat_map(|route| route.app.hosts.clone());
+        of_apps.chain(self.ingresses.names_with(namespace, tls_secret)).collect()
+    }
+
+    /// The namespace and name of the Secret that a host name is served with.
+    pub fn tls_secret(&self, host: &str) -> Option<(String, String)> {
+        match self.app(host) {
+            Some(route) => Some((route.id.0.clone(), route.app.tls_secret.clone()?)),
+            None => self.ingresses.tls_secret(host, self.is_free(host)),
+        }
+    }
+
+    pub fn ingress_backend(&self, host: &str, path: &str) -> Option<String> {
+        self.ingresses.backend(host, path, self.is_free(host))
+    }
+
+    /// Whether a rule with no host may have it. Requests for an App or a port that has gone may carry its token.
+    fn is_free(&self, host: &str) -> bool {
+        host == self.site.domain || !self.site.owns(host)
     }
 
     pub fn replicas(&self, app: &AppId) -> Option<&Replicas> {
@@ -99,6 +120,7 @@ impl Routes {
     /// Closes the connections that have been idle too long.
     pub fn sweep(&self) {
         self.replicas.values().for_each(Replicas::sweep);
+        self.ingresses.sweep();
     }
 
     /// Without the certificates.
@@ -108,6 +130,7 @@ impl Routes {
             machines: self.machines.values().cloned().collect(),
             tokens: self.gates.values().filter_map(|gate| gate.known_keys().cloned()).collect(),
             certificates: Vec::new(),
+            ingresses: self.ingresses.known(),
         }
     }
 
@@ -123,6 +146,7 @@ impl Routes {
                 self.set_machine(&machine.id.uid, Some(machine.clone()));
             }
         }
+        self.ingresses.restore(table.ingresses.clone());
         for keys in &table.tokens {
             if let Some(gate) = self.gates.get(&keys.uid) {
                 gate.restore(keys.clone());

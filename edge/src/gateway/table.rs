@@ -1,8 +1,11 @@
-//! All that the gateway knows of Apps and Machines, in the form in which it is saved.
+//! All that the gateway knows of Apps, Machines and Ingresses, in the form in which it is saved.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use hearth_types::kubernetes::ingress::{Path, ServiceBackend};
+use hearth_types::kubernetes::service::EndpointPort;
 use hearth_types::machine::{Auth, Preview, State};
 use hearth_types::{App, Machine, Site, preview};
 use k8s_openapi::api::core::v1::Secret;
@@ -16,6 +19,8 @@ pub struct Table {
     pub machines: Vec<MachineEntry>,
     pub tokens: Vec<Preview>,
     pub certificates: Vec<Secret>,
+    #[serde(default)]
+    pub ingresses: Known,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -112,4 +117,31 @@ impl MachineEntry {
             is_asleep: machine.is_asleep(),
         })
     }
+}
+
+/// What Ingresses lead to. Each part is `None` until it has been listed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Known {
+    /// By namespace, age and name.
+    pub ingresses: Option<BTreeMap<String, Vec<Host>>>,
+    /// The name of each TCP port, by `NAMESPACE/SERVICE`.
+    pub services: Option<BTreeMap<String, Vec<(u16, String)>>>,
+    /// By `NAMESPACE/SERVICE/NAME`.
+    pub slices: Option<BTreeMap<String, Slice>>,
+}
+
+/// What one Ingress says of one host name.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Host {
+    pub namespace: String,
+    pub name: String,
+    pub paths: Vec<Path>,
+    pub fallback: Option<ServiceBackend>,
+    pub tls_secret: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Slice {
+    pub ports: Vec<EndpointPort>,
+    pub ready: Vec<Ipv4Addr>,
 }

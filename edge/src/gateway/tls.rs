@@ -208,9 +208,9 @@ impl Certificates {
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name()?;
-        let route = self.routes.read().app(name)?.clone();
+        let secret = self.routes.read().tls_secret(name)?;
         let all = self.versions.read();
-        let versions = all.get(&(route.id.0.clone(), route.app.tls_secret.clone()?))?;
+        let versions = all.get(&secret)?;
         let place = if versions.len() > 1 { choose(versions, name, Timestamp::now()) } else { None };
         Some(versions.get(place.unwrap_or(0))?.key.clone())
     }

@@ -11,6 +11,8 @@ use hickory_proto::rr::{Name, RData, RecordType};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use crate::mirror::mirror;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Services {
     /// By `NAMESPACE/NAME`. `None` until they have been listed.
@@ -43,18 +45,6 @@ pub enum Found {
 
 fn dashed(address: Ipv4Addr) -> String {
     address.to_string().replace('.', "-")
-}
-
-fn mirror<K, T>(
-    known: &mut Option<BTreeMap<String, T>>,
-    change: Change<K>,
-    entry: impl Fn(K) -> (String, T),
-) {
-    match change {
-        Change::Reset(all) => *known = Some(all.into_iter().map(entry).collect()),
-        Change::Put(object) => known.get_or_insert_default().extend([entry(object)]),
-        Change::Gone(object) => drop(known.get_or_insert_default().remove(&entry(object).0)),
-    }
 }
 
 impl Services {

@@ -26,13 +26,13 @@ const RETRY: Duration = Duration::from_secs(5);
 const USUAL_PORTS: [u16; 2] = [443, 6443];
 
 /// Runs without end.
-pub async fn run(node: Arc<Node>) {
+pub async fn run(node: Arc<Node>, servers: Vec<String>) {
     let mut addresses = node.network.own_address.subscribe();
     loop {
         let address = *addresses.borrow_and_update();
         let serving = async {
             match address.map(listen) {
-                Some(Ok(listener)) => serve(&node, listener).await,
+                Some(Ok(listener)) => serve(&node, listener, servers.clone()).await,
                 Some(Err(error)) => {
                     tracing::warn!("Pods cannot reach the API, since port {API_PORT} cannot be had: {error}");
                     sleep(RETRY).await;
@@ -56,19 +56,20 @@ fn listen(address: Ipv4Addr) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn serve(node: &Arc<Node>, listener: TcpListener) {
+async fn serve(node: &Arc<Node>, listener: TcpListener, mut servers: Vec<String>) {
     let mut lists = std::pin::pin!(lists::follow(node, fleet::SERVERS));
-    let mut servers: Vec<String> = Vec::new();
     let mut shares: HashMap<String, Weak<()>> = HashMap::new();
     let mut relays = JoinSet::new();
     loop {
         let accepted = tokio::select! {
             Some(list) = lists.next() => {
-                servers = list.values().filter_map(|url| url.strip_prefix("https://")).map(String::from).collect();
+                if !list.is_empty() {
+                    servers = list.into_values().collect();
+                }
                 continue;
             }
             Some(_) = relays.join_next() => continue,
-            accepted = listener.accept(), if !servers.is_empty() => accepted,
+            accepted = listener.accept() => accepted,
         };
         let Ok((client, from)) = accepted else {
             // Descriptors have run out, and would have again at once.
@@ -96,7 +97,8 @@ async fn relay(
     _share: Arc<()>,
 ) -> io::Result<()> {
     fastrand::shuffle(&mut servers);
-    for server in servers {
+    for url in servers {
+        let server = url.trim_start_matches("https://").trim_end_matches('/').to_owned();
         if let Ok(Ok(mut server)) =
             node.outside.spawn(async { timeout(CONNECT_DEADLINE, TcpStream::connect(server)).await }).await?
         {

@@ -210,6 +210,8 @@ impl Links {
             // The lowest priority, so that it never replaces a route that the host has for the same range.
             self.add_route(sink.protocol(SINK_PROTOCOL).priority(u32::MAX - 1).build()).await?;
         }
+        // It is down in the network that an agent without root makes for itself.
+        self.handle.link().set(LinkUnspec::new_with_index(LOOPBACK_INDEX).up().build()).execute().await?;
         // Without a route, the host's own connection to a Service would fail before the firewall has seen it.
         let services =
             route().destination_prefix(RANGE.network(), RANGE.prefix_len()).output_interface(LOOPBACK_INDEX);

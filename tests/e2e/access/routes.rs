@@ -28,10 +28,30 @@ const VIEWER: &[(&str, &str)] = &[
     ),
     ("get", "apps/scale apps/logs machines/log pods/log"),
     ("get", "machines/usage gitsyncs/status namespacepolicies"),
+    (
+        "get list watch",
+        "deployments replicasets statefulsets daemonsets controllerrevisions jobs cronjobs poddisruptionbudgets",
+    ),
+    (
+        "get list watch",
+        "endpointslices ingresses networkpolicies persistentvolumeclaims resourcequotas limitranges",
+    ),
+    (
+        "get",
+        "deployments/status replicasets/status statefulsets/status daemonsets/status jobs/status cronjobs/status",
+    ),
+    (
+        "get",
+        "pods/status services/status ingresses/status persistentvolumeclaims/status poddisruptionbudgets/status",
+    ),
+    ("get", "resourcequotas/status deployments/scale replicasets/scale statefulsets/scale"),
 ];
 /// What it creates is judged by its content too, which `nodes` tests.
-const NODE: &[(&str, &str)] =
-    &[("list watch list-all", "servicenames"), ("create", "hosts events"), ("patch", "events")];
+const NODE: &[(&str, &str)] = &[
+    ("list watch list-all", "servicenames services endpointslices"),
+    ("create", "hosts events"),
+    ("patch", "events"),
+];
 
 /// A name for it, its method, and its path.
 type Route = (String, &'static str, String);
@@ -58,10 +78,12 @@ fn routes(admin: &Caller) -> Vec<Route> {
                 "hosts" => "host-1",
                 _ => "box",
             };
-            let one = format!(
-                "{all}/{object}/{part}{}",
-                if part == "blobs" { format!("/sha256:{}", "0".repeat(64)) } else { String::new() }
-            );
+            let tail = match part {
+                "blobs" => format!("/sha256:{}", "0".repeat(64)),
+                "containers" => "/main/guest/v1/health".into(),
+                _ => String::new(),
+            };
+            let one = format!("{all}/{object}/{part}{tail}");
             for verb in entry["verbs"]
                 .as_array()
                 .unwrap()

@@ -43,8 +43,8 @@ fn a_failed_fetch_or_a_bad_commit_changes_nothing_and_the_last_good_one_stays_in
             ("a: 1\nb: [", &["deploy/c.yaml:"][..]),
             (&misspelt, &["deploy/c.yaml:3:", "replicas"]),
             (
-                "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}",
-                &["deploy/c.yaml:1: there is no kind \"Deployment\""],
+                "apiVersion: apps/v1\nkind: Gadget\nmetadata: {name: web}",
+                &["deploy/c.yaml:1: there is no kind \"Gadget\""],
             ),
             (&config_map("a", "again"), &["ConfigMap default/a is also declared at deploy/a.yaml:1"]),
         ] {

@@ -57,10 +57,17 @@ impl<'a> Side<'a> {
     }
 
     fn events(&mut self, selector: &str) -> Vec<Value> {
-        let events = self.caller().watch(&format!(
+        let mut events = self.caller().watch(&format!(
             "{}?watch=true&timeoutSeconds=1&resourceVersion={}&labelSelector={selector}",
             self.path, self.start
         ));
+        // The objects of a collection are deleted at once, in no order.
+        let is_deletion = |event: &Value| {
+            event["type"] == "DELETED" || event["object"]["metadata"]["deletionTimestamp"].is_string()
+        };
+        for deletions in events.chunk_by_mut(|one, next| is_deletion(one) && is_deletion(next)) {
+            deletions.sort_by_key(|event| event["object"]["metadata"]["name"].to_string());
+        }
         events.iter().map(|event| json!([event["type"], self.even_out(event["object"].clone())])).collect()
     }
 

@@ -157,7 +157,7 @@ fn kubectl_reads_edits_waits_and_deletes() {
             ("describe ns team", "Active"),
             ("describe sa robot", "robot"),
             ("describe clusterrole view", "machines.hearth.dev/log"),
-            ("explain pod", "read-only view"),
+            ("explain pod.spec.containers", "livenessProbe"),
             ("explain rolebinding.roleRef", "RoleRef"),
         ];
         for (command, words) in works {
@@ -170,7 +170,6 @@ fn kubectl_reads_edits_waits_and_deletes() {
             ("rollout status app/web", "no kind"),
             ("create -f manifests/crds/apps.hearth.dev.yaml", "kept for kinds that are built in"),
             ("delete crd apps.hearth.dev", "cannot be changed or deleted"),
-            ("create service clusterip web --tcp 80", "an App's own name resolves"),
         ];
         for (command, words) in refused {
             assert_says(&cluster.try_kubectl(command).unwrap_err(), &[words]);

@@ -103,7 +103,6 @@ fn kubectl_logs_execs_and_copies_in_a_machine(store: Store) {
 
     let refused = [
         ("exec box -- absent", "absent"),
-        ("port-forward box :80", "hearth port-forward box"),
         ("attach box", "kubectl logs -f"),
         ("label pod box a=b", "Machine"),
     ];

@@ -75,7 +75,10 @@ fn the_server_accepts_every_manifest() {
             "apply --dry-run=server -f {}",
             cluster.file(manifests.join("---\n")).display()
         ));
-        assert_eq!(said.matches("created (server dry run)").count(), manifests.len());
+        assert_eq!(
+            said.matches("created (server dry run)").count(),
+            manifests.concat().matches("\nkind: ").count()
+        );
     });
 }
 

@@ -250,7 +250,9 @@ fn a_request_that_comes_as_a_microvm_falls_asleep_is_not_cut() {
         spec["expose"] = json!({"ports": [80], "auth": "None"});
         let script = "mkdir /cgi-bin; printf '#!/bin/sh\\nsleep $QUERY_STRING; echo; echo done' > /cgi-bin/wait; chmod +x /cgi-bin/wait; exec httpd -f";
         spec["command"] = json!(["sh", "-c", script]);
-        cluster.create_sandbox("box", spec);
+        // It may fall asleep before it is seen to run.
+        spec["sandbox"] = json!(true);
+        cluster.create_machine("box", spec);
         let ask = |seconds: u8| {
             crate::harness::http_get(&format!("http://80--box.default.localhost:7080/cgi-bin/wait?{seconds}"))
         };

@@ -2,6 +2,9 @@
 
 mod claims;
 mod controllers;
+mod ingress;
+mod limits;
+mod operators;
 mod pods;
 mod services;
 

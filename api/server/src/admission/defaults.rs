@@ -77,12 +77,23 @@ fn of(message: &str, fields: &Map<String, Value>) -> Value {
         }),
         "ServiceSpec" => json!({"type": "ClusterIP", "sessionAffinity": "None"}),
         "ServicePort" => json!({"protocol": "TCP", "targetPort": fields.get("port")}),
+        "PersistentVolumeClaim" => json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim"}),
         "PersistentVolumeClaimSpec" => json!({"volumeMode": "Filesystem"}),
         "StorageClass" => json!({"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"}),
         "NetworkPolicySpec" if fields.contains_key("egress") => {
             json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]})
         }
         "NetworkPolicySpec" => json!({"podSelector": {}, "policyTypes": ["Ingress"]}),
+        "MutatingWebhook" | "ValidatingWebhook" => json!({
+            "failurePolicy": "Fail",
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {},
+            "objectSelector": {},
+            "timeoutSeconds": 10,
+            "reinvocationPolicy": (message == "MutatingWebhook").then_some("Never"),
+        }),
+        "RuleWithOperations" => json!({"scope": "*"}),
+        "ServiceReference" => json!({"port": 443}),
         _ => Value::Null,
     }
 }

@@ -38,6 +38,7 @@ const PARTS: &[(&str, &[Grant])] = &[
         "gateway",
         &[
             (READ, "apps.hearth.dev machines.hearth.dev"),
+            (READ, "ingresses.networking.k8s.io services endpointslices.discovery.k8s.io"),
             ("get", "apps.hearth.dev/preview machines.hearth.dev/preview"),
             ("create", "machines.hearth.dev/portforward machines.hearth.dev/wake"),
             ("create patch", "events"),
@@ -84,7 +85,15 @@ const PARTS: &[(&str, &[Grant])] = &[
     ("lifetime", &[("delete", "machines.hearth.dev snapshots.hearth.dev deletedvolumes.hearth.dev")]),
     ("namespace", &[("get patch", "namespaces"), ("patch", "namespaces/status")]),
     ("policy", &[("get", "namespacepolicies.hearth.dev"), ("patch", "placements.hearth.dev")]),
-    ("pod-exec", &[("create", "machines.hearth.dev/exec machines.hearth.dev/wake pods/exec")]),
+    (
+        "pod-exec",
+        &[
+            ("create", "machines.hearth.dev/exec machines.hearth.dev/portforward machines.hearth.dev/wake"),
+            ("create", "pods/exec pods/portforward"),
+        ],
+    ),
+    ("quotas", &[("patch", "resourcequotas/status")]),
+    ("roles", &[("patch escalate", "clusterroles.rbac.authorization.k8s.io")]),
     (
         "scheduler",
         &[
@@ -99,7 +108,14 @@ const PARTS: &[(&str, &[Grant])] = &[
         ],
     ),
     ("server", &[("escalate", "clusterroles.rbac.authorization.k8s.io")]),
-    ("services", &[("create patch delete", "endpointslices.discovery.k8s.io"), ("patch", "services/status")]),
+    (
+        "services",
+        &[
+            ("create patch delete", "endpointslices.discovery.k8s.io"),
+            ("patch", "services/status"),
+            ("create", "services"),
+        ],
+    ),
     (
         "snapshot",
         &[

@@ -15,8 +15,9 @@ const MOST_COMPARISONS: usize = 1_000_000;
 /// For a write of one of the four kinds.
 pub fn forbid(state: &State, write: &Write<'_>) -> Result<(), String> {
     let Write { stored, object, .. } = *write;
-    let is_same =
-        |stored: &Value| ["rules", "subjects", "roleRef"].iter().all(|field| stored[field] == object[field]);
+    let is_same = |stored: &Value| {
+        ["rules", "aggregationRule", "subjects", "roleRef"].iter().all(|field| stored[field] == object[field])
+    };
     let may = |verb, resource: &str, name: &str| {
         allows(
             state,
@@ -52,6 +53,8 @@ pub fn forbid(state: &State, write: &Write<'_>) -> Result<(), String> {
         {
             Ok(())
         }
+        // It can come to have any right.
+        Err(_) if !object["aggregationRule"].is_null() => holds_all(state, write, &roles::everything()),
         Err(_) => {
             holds_all(state, write, &Rules::deserialize(object).map_err(|error| error.to_string())?.rules)
         }

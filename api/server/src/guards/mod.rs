@@ -3,8 +3,11 @@
 pub mod deleted_volumes;
 pub mod disruptions;
 pub mod escalation;
+pub mod host_names;
+mod limit_range;
 pub mod nodes;
 pub mod policy;
+pub mod quota;
 pub mod reads;
 mod runs;
 pub mod service_addresses;

@@ -3,18 +3,13 @@
 use hearth_store::Txn;
 use hearth_types::name::Verdict;
 use hearth_types::validation::Problems;
-use hearth_types::{App, AppStatus, Outcome, Site, name, site};
-use serde::Deserialize;
-use serde_json::Value;
+use hearth_types::{App, AppStatus, Outcome, name, site};
 
 use crate::admission::Admit;
 use crate::auth::roles::{READ, WRITE};
-use crate::cache::{Object, State};
-use crate::error::{ApiError, Result};
-use crate::guards::reads::rewritten;
-use crate::guards::{policy, volumes};
-use crate::layout::HOST_NAME_GUARD;
-use crate::names::{Key, Names};
+use crate::cache::State;
+use crate::error::Result;
+use crate::guards::{host_names, policy, volumes};
 use crate::registry::{Change, Resource, Rights, Scale, Strategy};
 use crate::verb::Subresource;
 
@@ -68,43 +63,9 @@ impl Strategy for AppStrategy {
     fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
         let txn = policy::enforce(txn, state, change)?;
         let txn = volumes::announce_user(txn, change);
-        host_names_are_free(txn, state, &change.settings.site, change.key, change.object, change.cached)
+        let held = change.stored.map(host_names::of_app).unwrap_or_default();
+        let names = host_names::of_app(change.object);
+        let wanted = Vec::from_iter(names.iter().filter(|name| !held.contains(name)).map(String::as_str));
+        host_names::claim(txn, state, change, "spec.expose.hosts", &wanted)
     }
-}
-
-/// A host name belongs to the App that claimed it first, and none is under the gateway's own domain.
-fn host_names_are_free(
-    txn: Txn,
-    state: &State,
-    site: &Site,
-    key: &Key,
-    app: &Value,
-    stored: Option<&Object>,
-) -> Result<Txn> {
-    let names_of =
-        |app: &Value| Vec::<String>::deserialize(&app["spec"]["expose"]["hosts"]).unwrap_or_default();
-    let apps = &Names::of::<App>();
-    let mut wanted = names_of(app);
-    if let Some(stored) = stored.filter(|_| !wanted.is_empty()) {
-        let held = names_of(&stored.value());
-        wanted.retain(|name| !held.contains(name));
-    }
-    if wanted.is_empty() {
-        return Ok(txn);
-    }
-    let refuse =
-        |why: String| Err(ApiError::forbidden(apps, key.name(), format_args!("spec.expose.hosts: {why}")));
-    if let Some(name) = wanted.iter().find(|name| site.owns(name)) {
-        return refuse(format!("{name} is under {}, whose names the gateway gives out itself", site.domain));
-    }
-    for other in state.table(apps).objects() {
-        if let Some(name) = names_of(&other.value()).into_iter().find(|name| wanted.contains(name)) {
-            return refuse(if other.key.namespace() == key.namespace() {
-                format!("{name} belongs to the App {}; remove it there first", other.key.name())
-            } else {
-                format!("{name} belongs to an App in another namespace")
-            });
-        }
-    }
-    Ok(rewritten(txn, state, HOST_NAME_GUARD))
 }

@@ -11,6 +11,7 @@ mod event;
 mod git_sync;
 mod host;
 mod image;
+mod ingress;
 mod jobs;
 mod lease;
 mod machine;
@@ -20,6 +21,7 @@ mod network_policy;
 mod node;
 mod placement;
 mod pod;
+mod quota;
 mod rbac;
 mod reviews;
 mod revocation;
@@ -30,6 +32,7 @@ mod service_name;
 mod snapshot;
 mod task;
 mod volume;
+mod webhook;
 mod workloads;
 
 use crate::registry::{Definer, Registry};
@@ -69,7 +72,11 @@ pub fn registry() -> Registry {
         claim::classes(),
         disruption_budget::resource(),
         network_policy::resource(),
+        ingress::resource(),
+        ingress::classes(),
     ]);
+    kinds.extend(quota::resources());
+    kinds.extend(webhook::resources());
     kinds.extend(reviews::resources());
     kinds.extend(rbac::resources());
     Registry::new(kinds, Definer { kind: definition::resource().names, read: custom::resources })

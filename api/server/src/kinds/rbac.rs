@@ -1,10 +1,12 @@
 //! Roles and their bindings.
 
+use hearth_types::kubernetes::Selector;
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use k8s_openapi::api::rbac::v1::{
     ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
 };
+use serde::Deserialize;
 
 use crate::admission::Admit;
 use crate::auth::rbac::GROUP;
@@ -77,8 +79,14 @@ impl Admit for ClusterRole {
     const NAME: fn(&str) -> Verdict = name::path_step;
 
     fn admit(&mut self, _: Option<&Self>, problems: &mut Problems) {
-        if self.aggregation_rule.is_some() {
-            problems.forbidden("aggregationRule", "Hearth does not aggregate roles; list the rules");
+        if let Some(rule) = &self.aggregation_rule {
+            let field = "aggregationRule.clusterRoleSelectors";
+            match Vec::<Selector>::deserialize(serde_json::json!(rule.cluster_role_selectors)) {
+                Ok(selectors) if !selectors.is_empty() => {
+                    problems.each(field, &selectors, Selector::validate)
+                }
+                _ => problems.required(field, "list at least one valid selector"),
+            }
         }
         admit_rules(&mut self.rules, Scope::Cluster, problems);
     }

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use hearth_store::Txn;
-use hearth_types::kubernetes::service::{API_SERVICE, ServiceKind, TrafficPolicy};
+use hearth_types::kubernetes::service::{ServiceKind, TrafficPolicy};
 use hearth_types::kubernetes::{EndpointSlice, IntOrText, Service};
-use hearth_types::labels::DEFAULT_NAMESPACE;
 use hearth_types::name::{self, Verdict};
 use hearth_types::validation::Problems;
 use serde::Deserialize;
@@ -13,12 +12,10 @@ use serde_json::{Value, json};
 
 use crate::admission::defaults;
 use crate::admission::native::Native;
-use crate::auth::Identity;
 use crate::auth::roles::{READ, WRITE};
-use crate::cache::{Object, State};
+use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::guards::{nodes, service_addresses};
-use crate::names::{Key, Names};
 use crate::registry::{Change, Column, NodeRequest, NodeVerdict, Resource, Rights, Strategy};
 use crate::verb::Subresource;
 
@@ -230,17 +227,6 @@ impl Strategy for ServiceStrategy {
 
     fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
         if change.changes_spec() { service_addresses::assign(txn, state, change) } else { Ok(txn) }
-    }
-
-    fn guard_delete(&self, txn: Txn, _: &State, _: &Identity, service: &Object) -> Result<Txn> {
-        if service.key == Key::new(DEFAULT_NAMESPACE, API_SERVICE) {
-            return Err(ApiError::forbidden(
-                &Names::of::<Service>(),
-                API_SERVICE,
-                "Pods reach the API through it",
-            ));
-        }
-        Ok(txn)
     }
 }
 

@@ -7,6 +7,8 @@ mod exec;
 mod guest;
 mod locate;
 mod log;
+mod port_forward;
+mod spdy;
 mod token;
 
 use std::sync::Arc;
@@ -22,10 +24,10 @@ use crate::error::{ApiError, Result};
 use crate::query::Query;
 use crate::request::Call;
 use crate::verb::{Subresource, Verb};
-use crate::verbs;
 use crate::verbs::delete::{self, Deletion};
 use crate::wire::body::Payload;
 use crate::wire::json_response;
+use crate::{verbs, webhooks};
 
 /// Answers any call that has been authorised. What is about the object itself goes to the verbs.
 pub async fn dispatch(
@@ -62,13 +64,25 @@ pub async fn dispatch(
         Some(Subresource::Token) => {
             token::issue(api, call, &payload(body).await?.object()?, query.dry_run()?).await
         }
-        Some(Subresource::Exec) => exec::start(api, call, query, head).await,
+        Some(Subresource::Exec) => {
+            let options = json!({
+                "apiVersion": "v1",
+                "kind": "PodExecOptions",
+                "container": query.text("container"),
+                "command": query.all("command"),
+                "stdin": query.flag("stdin"),
+                "tty": query.flag("tty"),
+            });
+            webhooks::allow_connection(api, call, &options).await?;
+            exec::start(api, call, query, head).await
+        }
         Some(Subresource::Attach) => Err(ApiError::bad_request(
             "a container's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
         )),
-        Some(Subresource::PortForward) => Err(ApiError::bad_request(format_args!(
-            "this needs SPDY, which Hearth does not speak; use `hearth port-forward {}`",
-            call.name
-        ))),
+        Some(Subresource::PortForward) => {
+            let options = json!({"apiVersion": "v1", "kind": "PodPortForwardOptions"});
+            webhooks::allow_connection(api, call, &options).await?;
+            port_forward::start(api, call, head).await
+        }
     }
 }

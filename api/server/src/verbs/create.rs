@@ -8,6 +8,7 @@ use super::revise::{Revised, Wanted, revise};
 use super::write::{self, Plan, Written};
 use crate::api::Api;
 use crate::error::{ApiError, Result};
+use crate::guards::quota;
 use crate::names::Key;
 use crate::registry::namespaces;
 use crate::request::Call;
@@ -20,7 +21,8 @@ const NAME_ATTEMPTS: usize = 8;
 
 pub async fn create(api: &Api, call: &Call, payload: &Payload, options: &Options) -> Result<Written> {
     let mut first = Some(payload.object()?);
-    write::commit(api, options.dry_run, || {
+    let mut generated = None;
+    write::commit(api, call, options.dry_run, || {
         // A second try is rare, and reading again for it is cheaper than a copy each time.
         let mut object = first.take().map_or_else(|| payload.object(), Ok)?;
         let metadata = &object["metadata"];
@@ -28,7 +30,10 @@ pub async fn create(api: &Api, call: &Call, payload: &Payload, options: &Options
         if let Some(prefix) =
             metadata["generateName"].as_str().filter(|prefix| is_unnamed && !prefix.is_empty())
         {
-            object["metadata"]["name"] = free_name(api, call, prefix).into();
+            // Webhooks have been shown the name, so it stays for as long as it is free.
+            generated.take_if(|name: &mut String| !is_free(api, call, name));
+            let name = generated.get_or_insert_with(|| free_name(api, call, prefix));
+            object["metadata"]["name"] = name.as_str().into();
         }
         plan(api, call, options, Wanted::Object(object))
     })
@@ -50,6 +55,7 @@ pub fn plan(api: &Api, call: &Call, options: &Options, wanted: Wanted<'_>) -> Re
     }
     let mut change = write::change(api, call, &key, &mut object);
     txn = resource.strategy.guard(txn, &state, &mut change)?;
+    txn = quota::enforce(txn, &state, &mut change)?;
     let turn = change.turn;
     drop(state);
     Ok(Plan::put(api, txn, call, &key, None, object)?.with_warnings(warnings).with_turn(turn))
@@ -61,7 +67,10 @@ fn free_name(api: &Api, call: &Call, prefix: &str) -> String {
             (0..SUFFIX_LENGTH).map(|_| char::from(SUFFIX_LETTERS[fastrand::usize(..SUFFIX_LETTERS.len())]));
         prefix.chars().take(MAX_LABEL - SUFFIX_LENGTH).chain(suffix).collect::<String>()
     };
-    let is_free =
-        |name: &String| api.cache.read().get(&call.resource, &Key::new(&call.namespace, name)).is_none();
-    std::iter::repeat_with(candidate).take(NAME_ATTEMPTS).find(is_free).unwrap_or_else(candidate)
+    let mut candidates = std::iter::repeat_with(candidate).take(NAME_ATTEMPTS);
+    candidates.find(|name| is_free(api, call, name)).unwrap_or_else(candidate)
+}
+
+fn is_free(api: &Api, call: &Call, name: &str) -> bool {
+    api.cache.read().get(&call.resource, &Key::new(&call.namespace, name)).is_none()
 }

@@ -3,6 +3,7 @@
 use axum::response::Response;
 use hearth_store::Txn;
 use hearth_types::clock;
+use hearth_types::kubernetes::webhook::Operation;
 use hearth_types::labels::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Time};
@@ -16,6 +17,7 @@ use crate::query::Query;
 use crate::request::Call;
 use crate::selector::Selector;
 use crate::verb::Verb;
+use crate::webhooks::Review;
 use crate::wire::body::Payload;
 use crate::wire::form::Form;
 use crate::wire::json_response;
@@ -69,7 +71,7 @@ impl Deletion {
 
 pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written> {
     let key = call.key();
-    write::commit(api, deletion.dry_run, || {
+    write::commit(api, call, deletion.dry_run, || {
         let cached = api
             .cache
             .read()
@@ -79,6 +81,7 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
         let resource = call.resource.home_of(&cached);
         let stored = resource.to_served(cached.value());
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
+        review(api, call, deletion, &stored)?;
         let own_grace =
             resource.grace_field.map(|field| stored.pointer(field).and_then(Value::as_i64).unwrap_or(0));
         let grace_seconds =
@@ -108,6 +111,18 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
         Plan::put(api, txn, call, &key, Some(&cached), object)
     })
     .await
+}
+
+/// To webhooks, an eviction is the creation of an Eviction.
+fn review(api: &Api, call: &Call, deletion: &Deletion, stored: &Value) -> Result<()> {
+    let operation = if deletion.is_eviction { Operation::Create } else { Operation::Delete };
+    let earlier = || (!deletion.is_eviction).then(|| stored.clone());
+    let Some(mut review) = Review::of(api, call, operation, earlier, deletion.dry_run) else { return Ok(()) };
+    let metadata = json!({"name": call.name, "namespace": call.namespace});
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata});
+    let object = if deletion.is_eviction { eviction } else { Value::Null };
+    review.mutate(object.clone())?;
+    review.validate(&object)
 }
 
 fn marked(stored: &Value, finalizer: Option<&str>, grace_seconds: i64) -> Value {
@@ -146,6 +161,7 @@ pub async fn collection(
     let calls = Vec::from_iter(chosen.iter().filter(|object| !object.is_deleting).map(|object| Call {
         verb: Verb::Delete,
         name: object.key.name().into(),
+        reviews: Default::default(),
         ..call.clone()
     }));
     for calls in calls.chunks(CONCURRENT_DELETIONS) {

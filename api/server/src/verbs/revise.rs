@@ -1,10 +1,12 @@
 //! Works out the object that a write leads to: what was asked, what only the server sets, admission, and who owns what.
 
 use hearth_types::clock;
+use hearth_types::kubernetes::webhook::Operation;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::options::Options;
+use super::scale;
 use super::write::{self, SERVER_FIELDS};
 use crate::api::Api;
 use crate::error::{ApiError, Result};
@@ -12,6 +14,7 @@ use crate::ownership::{self, Ownership};
 use crate::registry::Write;
 use crate::request::Call;
 use crate::verb::Subresource;
+use crate::webhooks::Review;
 
 pub enum Wanted<'a> {
     /// The whole object.
@@ -48,18 +51,31 @@ pub fn revise(
             .merge(options.manager.as_deref().unwrap_or_default(), manifest)
             .map(|(merged, intent)| (merged, Some(intent)))?,
     };
-    write::identify(call, &mut sent)?;
-    match stored {
-        Some(stored) => as_successor(call, &mut sent, stored)?,
-        None => as_new(call, &mut sent),
+    pin(call, &mut sent, stored)?;
+    let operation = if stored.is_some() { Operation::Update } else { Operation::Create };
+    let is_scale = call.subresource == Some(Subresource::Scale);
+    let shown = |object: &Value| if is_scale { scale::view(&call.resource, object) } else { object.clone() };
+    let mut review = Review::of(api, call, operation, || stored.map(shown), options.dry_run);
+    if let Some(review) = &mut review {
+        // Webhooks see the defaults, and may be what makes the object valid.
+        let defaulted =
+            options.admit(&call.resource, &mut sent.clone(), stored).ok().map(|(object, _)| object);
+        if let Some(changed) = review.mutate(shown(defaulted.as_ref().unwrap_or(&sent)))? {
+            sent = if is_scale { scale::apply(&call.resource, &changed, &sent)? } else { changed };
+            pin(call, &mut sent, stored)?;
+        }
     }
 
     let admitted = options.admit(&call.resource, &mut sent, stored);
     if let Some(intent) = intent.as_ref().filter(|_| !options.force) {
         ownership.check(intent, admitted.as_ref().map_or(&sent, |(object, _)| object))?;
     }
-    let (mut object, warnings) = admitted?;
+    let (mut object, mut warnings) = admitted?;
     authorise(api, call, stored, &object)?;
+    if let Some(mut review) = review {
+        review.validate(&shown(&object))?;
+        warnings.extend(review.warnings);
+    }
     match intent {
         Some(intent) => ownership.apply(intent, &object),
         None => ownership.update(options.manager.as_deref(), &sent, &object),
@@ -69,6 +85,16 @@ pub fn revise(
     }
     ownership.write_to(&mut object);
     Ok(Revised { object, warnings, is_change: true })
+}
+
+/// Sets what no client chooses.
+fn pin(call: &Call, object: &mut Value, stored: Option<&Value>) -> Result<()> {
+    write::identify(call, object)?;
+    match stored {
+        Some(stored) => as_successor(call, object, stored)?,
+        None => as_new(call, object),
+    }
+    Ok(())
 }
 
 fn authorise(api: &Api, call: &Call, stored: Option<&Value>, object: &Value) -> Result<()> {

@@ -11,6 +11,7 @@ use super::{create, scale};
 use crate::api::Api;
 use crate::auth::{self, Access};
 use crate::error::{ApiError, Result};
+use crate::guards::quota;
 use crate::registry::{Change, Style};
 use crate::request::Call;
 use crate::verb::{Subresource, Verb};
@@ -29,14 +30,14 @@ pub async fn replace(api: &Api, call: &Call, body: &Value, options: &Options) ->
         problems.required("metadata.resourceVersion", "an update names the version that it replaces");
     }
     problems.into_result().map_err(|problems| ApiError::invalid(&call.resource, &call.name, &problems))?;
-    write::commit(api, options.dry_run, || {
+    write::commit(api, call, options.dry_run, || {
         plan(api, call, options, |live| through_url(call, live, |_| Ok(body.clone())))
     })
     .await
 }
 
 pub async fn patch(api: &Api, call: &Call, patch: &Patch, options: &Options) -> Result<Written> {
-    write::commit(api, options.dry_run, || {
+    write::commit(api, call, options.dry_run, || {
         plan(api, call, options, |live| {
             through_url(call, live, |shown| patch.apply(call.resource.shape(), shown))
         })
@@ -53,7 +54,7 @@ pub async fn patch_view(
 ) -> Result<Written> {
     let view = &call.resource;
     let conversion = view.conversion.as_ref().ok_or_else(ApiError::wrong_method)?;
-    write::commit(api, options.dry_run, || {
+    write::commit(api, on_source, options.dry_run, || {
         plan(api, on_source, options, |live| {
             let wanted = patch.apply(view.shape(), conversion.to_served(live.clone()))?;
             conversion.write_back(wanted, live.clone()).map(Wanted::Object)
@@ -78,7 +79,7 @@ pub async fn apply(api: &Api, call: &Call, mut manifest: Value, options: &Option
     if !has_spec && let Some(fields) = manifest.as_object_mut() {
         fields.remove("spec");
     }
-    write::commit(api, options.dry_run, || {
+    write::commit(api, call, options.dry_run, || {
         if call.subresource.is_some() || api.cache.read().get(&call.resource, &call.key()).is_some() {
             return plan(api, call, options, |_| Ok(Wanted::Manifest(&manifest)));
         }
@@ -148,6 +149,7 @@ pub fn plan<'a>(
         ..write::change(api, call, &key, &mut object)
     };
     let txn = resource.strategy.guard(Txn::default(), &api.cache.read(), &mut change)?;
+    let txn = quota::enforce(txn, &api.cache.read(), &mut change)?;
     let turn = change.turn;
     count_generation(call, &mut object, &stored);
     if let Some(metadata) = object["metadata"].as_object_mut() {

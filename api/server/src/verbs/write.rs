@@ -17,7 +17,7 @@ use crate::request::Call;
 use crate::verb::{Subresource, Verb};
 use crate::wire::form::Form;
 use crate::wire::{add_warning, json_response};
-use crate::{audit, layout, ownership, raw};
+use crate::{audit, layout, ownership, raw, webhooks};
 
 /// What a user may still add to an object while the disk is full: enough to scale it, suspend it or mend a field.
 const SMALL_GROWTH: usize = 1024;
@@ -204,12 +204,21 @@ fn to_stored(resource: &Resource, object: Value, stored: Option<&Object>) -> Val
     object
 }
 
-pub async fn commit(api: &Api, dry_run: bool, mut plan: impl FnMut() -> Result<Plan>) -> Result<Written> {
+pub async fn commit(
+    api: &Api,
+    call: &Call,
+    dry_run: bool,
+    mut plan: impl FnMut() -> Result<Plan>,
+) -> Result<Written> {
     // A commit that succeeds proves that the cache was current enough. Any other answer has no such
     // proof, and is given only once the cache has caught up.
     let mut is_current = false;
     loop {
-        match plan() {
+        let planned = plan();
+        if planned.is_err() && webhooks::ask_open_question(api, call).await {
+            continue;
+        }
+        match planned {
             Ok(Plan { txn: Some(txn), turn, mut written }) if !dry_run => {
                 let outcome = send(api, txn, turn).await;
                 api.store_health.note(&outcome);

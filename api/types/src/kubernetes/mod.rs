@@ -7,14 +7,17 @@ pub mod claim;
 pub mod condition;
 pub mod container;
 pub mod disruption;
+pub mod ingress;
 pub mod job;
 pub mod network_policy;
 pub mod pod;
 pub mod pod_status;
 pub mod pod_volume;
+pub mod quota;
 pub mod scheduling;
 pub mod selector;
 pub mod service;
+pub mod webhook;
 pub mod workload;
 
 use serde::{Deserialize, Deserializer, Serialize};

@@ -103,6 +103,14 @@ pub struct ServicePort {
     pub node_port: Option<u16>,
 }
 
+/// The Service through which Pods reach the API.
+pub fn api_service() -> Value {
+    serde_json::json!({
+        "metadata": {"name": API_SERVICE, "namespace": crate::labels::DEFAULT_NAMESPACE},
+        "spec": {"clusterIP": API_ADDRESS, "ports": [{"name": "https", "port": 443}]},
+    })
+}
+
 impl ServiceSpec {
     pub fn address(&self) -> Option<Ipv4Addr> {
         self.cluster_ip.parse().ok()
