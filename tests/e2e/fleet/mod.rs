@@ -5,6 +5,7 @@ mod chaos;
 pub mod computer;
 mod failures;
 mod load;
+mod pods;
 mod rig;
 pub mod services;
 mod tunnel;

@@ -50,7 +50,13 @@ pub async fn dispatch(
         Some(Subresource::Logs) => log::of_replicas(api, call).await,
         Some(Subresource::Blobs) => content::transfer(api, call, head, body).await,
         Some(Subresource::Guest) => guest::relay(api, call, head, body).await,
-        Some(Subresource::Containers) => container::relay(api, call, head, body).await,
+        Some(Subresource::Containers) => {
+            // It can do all that an exec can.
+            let as_exec = Call { subresource: Some(Subresource::Exec), ..call.clone() };
+            webhooks::allow_connection(api, &as_exec, &json!({"apiVersion": "v1", "kind": "PodExecOptions"}))
+                .await?;
+            container::relay(api, call, head, body).await
+        }
         Some(Subresource::Eviction) => {
             let deletion = Deletion::of_eviction(query, &payload(body).await?.object()?)?;
             delete::one(api, call, &deletion).await?;
