@@ -86,10 +86,11 @@ impl Joiner {
         // Before a link is made, so that no packet comes in that the rules do not know of.
         let addresses = peers.values().map(|peer| peer.address).collect();
         network.firewall.change(|known| known.peers = addresses).await?;
-        network.tunnel.ensure(&network.links, gateway, tunnel_mtu, &tunnelled).await?;
+        // Before the tunnel, since the others send machines' packets through that as soon as it answers.
         if !tunnelled.is_empty() {
             ENCRYPTED.ensure_link(&network.links, &tunnel_ends).await?;
         }
+        network.tunnel.ensure(&network.links, gateway, tunnel_mtu, &tunnelled).await?;
 
         let is_ready =
             async |subnet: Ipv4Net| !was_clear.contains_key(&subnet) || tunnel::reaches(subnet).await;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use hearth_testbed::{isolated, output, run, scratch};
+use hearth_testbed::{Daemon, isolated, output, run, scratch};
 use serde_json::json;
 
 use super::computer::{Computer, Lan, Program, TESTER};
@@ -162,6 +162,22 @@ fn a_host_leaves_a_trusted_network_without_loss_and_is_then_neither_overheard_no
         }
         pair.go_on();
         assert!(!pair.is_readable());
+    });
+}
+
+#[test]
+fn wireguard_starts_while_packets_are_coming_in() {
+    isolated(|| {
+        let flood = "import socket\nudp = socket.socket(type=socket.SOCK_DGRAM)\nwhile True: udp.sendto(b'early', ('127.0.0.1', 7790))";
+        let _flood = Daemon::spawn(Command::new("/usr/bin/python3").args(["-c", flood]));
+        let mut wireguard = Daemon::spawn(binary().arg("wireguard"));
+        let ask = "import json, socket
+agent = socket.socket(socket.AF_UNIX); agent.settimeout(10); agent.connect('\\0hearth/wireguard')
+agent.sendall(json.dumps({'private_key': [7] * 32, 'peers': []}).encode() + b'\\n'); print(agent.recv(1).decode()); agent.sendall(b'null\\n')";
+        let answer = wireguard
+            .wait_until("it takes a key", |_| output(Command::new("/usr/bin/python3").args(["-c", ask])));
+        assert_eq!(answer, ".\n");
+        assert!(wireguard.wait().success() && wireguard.log().is_empty(), "{}", wireguard.log());
     });
 }
 

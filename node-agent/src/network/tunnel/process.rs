@@ -46,6 +46,8 @@ pub fn run() -> Result<()> {
     let _threads =
         DeviceHandle::new(LINK, config).context("cannot make its link; is the module tun loaded?")?;
     let mut device = Device { api: BufReader::new(ours), private_key: None, peers: Vec::new() };
+    // BoringTun panics at a packet that comes before it has a key, and other hosts may be sending already.
+    device.apply(Config { private_key: crate::random::bytes()?, peers: Vec::new() })?;
     device
         .set(&format!("listen_port={PORT}\n"))
         .with_context(|| format!("cannot listen on UDP port {PORT}"))?;
