@@ -92,7 +92,8 @@ fn apply_keeps_what_others_set_and_removes_what_it_no_longer_says() {
 #[test]
 fn one_bad_document_stores_none_and_is_named_by_its_line() {
     isolated(|| {
-        let cluster = Cluster::server(Store::Embedded);
+        // Controllers write by themselves, which would move the store's version.
+        let cluster = Cluster::server_with(Store::Embedded, "--no-controllers");
         let good = "apiVersion: v1\nkind: Secret\nmetadata: {name: a, namespace: shop}\nstringData: {key: hunter2}\n--- # its home\napiVersion: v1\nkind: Namespace\nmetadata: {name: shop}\n---\n";
         let cases = [
             (
