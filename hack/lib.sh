@@ -73,12 +73,13 @@ need_kubernetes() {
     hash -r
 }
 
-# The rest of Kubernetes, for the benchmark. Only conda-forge's packages bring it along.
+# The rest of Kubernetes, to compare with. Only conda-forge's packages bring it along.
 need_kubelet() {
     local program
+    need_packages containerd containernetworking-plugins runc
     for program in kubelet kube-scheduler kube-controller-manager; do
         command -v "$program" >/dev/null ||
-            fail "there is no $program; install micromamba and remove $tools/kubernetes, or use --alone"
+            fail "there is no $program; install micromamba and remove $tools/kubernetes"
     done
 }
 
@@ -120,6 +121,14 @@ need_images() {
     HEARTH_TEST_IMAGES=$tools/images-$(sha256sum hack/build-images | cut -c 1-8)
     export HEARTH_TEST_IMAGES
     [[ -d $HEARTH_TEST_IMAGES ]] || as_root hack/build-images "$HEARTH_TEST_IMAGES"
+}
+
+# Adds an image with real software to those, for the slow lane.
+need_software_image() {
+    ! grep --quiet '"software"' "$HEARTH_TEST_IMAGES/index.json" || return 0
+    command -v micromamba >/dev/null || fail "the tests get Traefik from conda-forge; install micromamba"
+    [[ -d $tools/traefik ]] || micromamba create --quiet --yes --prefix "$tools/traefik" --channel conda-forge traefik >/dev/null
+    as_root hack/build-software-image "$HEARTH_TEST_IMAGES" "$tools/python/bin/pip" "$tools/traefik/bin/traefik"
 }
 
 # Unpacks Debian's cloud kernel for guests to boot. Installing it would change what this computer boots.

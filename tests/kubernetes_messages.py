@@ -31,6 +31,7 @@ KINDS = {
     "authentication.v1": "SelfSubjectReview TokenRequest TokenReview",
     "authorization.v1": "LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview",
     "autoscaling.v1": "Scale",
+    "autoscaling.v2": "HorizontalPodAutoscaler",
     "batch.v1": "CronJob Job",
     "coordination.v1": "Lease",
     "discovery.v1": "EndpointSlice",
@@ -96,7 +97,7 @@ def served_schemas(folder: Path) -> Json:
         for _ in range(120):
             time.sleep(1)
             try:
-                paths = [path for path in fetch("/openapi/v3")["paths"] if path.endswith("/v1")]
+                paths = [path for path in fetch("/openapi/v3")["paths"] if path.endswith(("/v1", "/v2"))]
             except OSError:
                 continue
             if "apis/storage.k8s.io/v1" in paths:

@@ -4,7 +4,6 @@
 //! from watches, so it goes on while every API server is away. It saves those tables, and hands its sockets to its successor.
 
 pub mod gateway;
-mod mirror;
 mod names;
 pub mod process;
 mod relay;

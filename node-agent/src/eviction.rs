@@ -31,6 +31,7 @@ enum Cached {
 pub async fn run(node: Arc<Node>, policy: Policy) {
     loop {
         tokio::time::sleep((policy.unused_for / 4).min(LONGEST_INTERVAL)).await;
+        node.images.attempts.forget_old();
         if let Err(error) = make_room(&node, policy).await {
             tracing::warn!("unused images stay for now: {error:#}");
         }

@@ -1,6 +1,7 @@
 //! A client for one machine's daemon. The workload may have taken the daemon over, so every answer is
 //! bounded, and is only believed about that machine.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
@@ -8,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use hearth_guest::log::{self, mirror};
+use hearth_guest::mux::Duplex;
+use hearth_guest::pod_protocol;
 use hearth_guest::protocol::{Bootstrap, LogQuery, MainStatus, Moment, Renewal, SegmentQuery};
 use hearth_sandbox::Health;
 use hearth_sandbox::exec::{Poll, PollResult, Start};
@@ -17,7 +20,6 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use tokio::net::UnixStream;
 
 use crate::folder::Folder;
 use crate::{random, sockets, threads};
@@ -40,6 +42,8 @@ pub struct Guest {
     folder: Folder,
     token: String,
     deadline: Duration,
+    /// For a container in a Pod's microVM: the folder of that Pod.
+    pod: Option<Folder>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +81,22 @@ pub fn listen(folder: &Folder) -> io::Result<UnixListener> {
 
 impl Guest {
     pub fn new(folder: Folder, token: &str) -> Self {
-        Self { folder, token: token.into(), deadline: DEADLINE }
+        Self { folder, token: token.into(), deadline: DEADLINE, pod: None }
+    }
+
+    /// For a container in the microVM of this Pod. Both daemons have the same token.
+    pub fn inside(self, pod: Folder) -> Self {
+        Self { pod: Some(pod), ..self }
+    }
+
+    pub fn is_inside(&self) -> bool {
+        self.pod.is_some()
+    }
+
+    /// The daemon of that microVM, and this container's path there.
+    fn outer(&self) -> Option<(Self, String)> {
+        let path = format!("/v1/pod/containers/{}", self.folder.0.file_name()?.display());
+        Some((Self::new(self.pod.clone()?, &self.token).within(self.deadline), path))
     }
 
     /// With another deadline for the requests that are answered at once.
@@ -89,8 +108,42 @@ impl Guest {
         &self.token
     }
 
-    async fn connect(&self) -> io::Result<UnixStream> {
-        sockets::connect(&self.folder.run(), SOCKET).await
+    async fn connect(&self) -> io::Result<Box<dyn Duplex>> {
+        let socket = sockets::connect(&self.pod.as_ref().unwrap_or(&self.folder).run(), SOCKET).await?;
+        let Some((_, path)) = self.outer() else { return Ok(Box::new(socket)) };
+        let request = Request::post(format!("{path}/connection"))
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, pod_protocol::CONNECTION)
+            .body(Default::default())
+            .map_err(io::Error::other)?;
+        let answer = within(self.deadline, self.exchange_on(Box::new(socket), request))
+            .await
+            .map_err(io::Error::other)?;
+        if answer.status() == StatusCode::NOT_FOUND {
+            return Err(ErrorKind::NotFound.into());
+        }
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(answer).await.map_err(io::Error::other)?)))
+    }
+
+    /// Has the Pod's microVM end this container, and erase its disk. Safe to repeat.
+    pub async fn remove_container(&self, linger: Duration) -> Result<()> {
+        let Some((outer, path)) = self.outer() else { return Ok(()) };
+        if outer.is_up().await? {
+            let path = format!("{path}?linger_ms={}", linger.as_millis());
+            outer.within(FREEZE_DEADLINE).call(Method::DELETE, &path, Vec::new()).await?;
+        }
+        Ok(())
+    }
+
+    /// For such a container: the files of its cgroup that say what it uses, by name.
+    pub async fn usage_files(&self) -> Result<HashMap<String, String>> {
+        let Some((outer, path)) = self.outer() else { bail!("it is not in a microVM") };
+        Ok(serde_json::from_slice(&outer.call(Method::GET, &format!("{path}/usage"), Vec::new()).await?)?)
+    }
+
+    /// Any request that is answered at once.
+    pub async fn call(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Bytes> {
+        within(self.deadline, async { read(self.send(method, path, body).await?).await }).await
     }
 
     /// Only the daemon, or its VM's shim, holds the listening socket, so this is false exactly when it has ended.
@@ -205,9 +258,7 @@ impl Guest {
         let after = mirror::position(&self.folder.state()).map_err(CopyFailed)?;
         let SegmentQuery { number, offset, .. } = after;
         let path = format!("/v1/main/segment?number={number}&offset={offset}&wait_ms={}", wait.as_millis());
-        let piece =
-            within(self.deadline, async { read(self.send(Method::GET, &path, Vec::new()).await?).await })
-                .await?;
+        let piece = self.call(Method::GET, &path, Vec::new()).await?;
         if piece.is_empty() {
             return Ok(false);
         }
@@ -239,13 +290,20 @@ impl Guest {
     }
 
     /// Sends any request, with the machine's token, and gives whatever comes back.
-    pub async fn exchange(&self, mut request: Request<hearth_client::Body>) -> Result<Response<Incoming>> {
+    pub async fn exchange(&self, request: Request<hearth_client::Body>) -> Result<Response<Incoming>> {
+        self.exchange_on(self.connect().await?, request).await
+    }
+
+    async fn exchange_on(
+        &self,
+        stream: Box<dyn Duplex>,
+        mut request: Request<hearth_client::Body>,
+    ) -> Result<Response<Incoming>> {
         request.headers_mut().insert(header::HOST, HeaderValue::from_static("guest"));
         request.headers_mut().insert(header::AUTHORIZATION, format!("Bearer {}", self.token).try_into()?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?)).await?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         // It ends when the answer has been read or dropped.
-        tokio::spawn(connection);
+        tokio::spawn(connection.with_upgrades());
         Ok(sender.send_request(request).await?)
     }
 

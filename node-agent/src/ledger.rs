@@ -23,6 +23,7 @@ use crate::cgroup::Cgroup;
 use crate::disk::Storage;
 use crate::files::{self, Survives};
 use crate::folder::Folder;
+use crate::guest::Guest;
 use crate::image::Image;
 use crate::network::{Placed, Policy, Slot};
 use crate::pod_record::{Part, Runs};
@@ -75,6 +76,21 @@ impl Record {
     /// If it is that of a container of a Pod.
     pub fn runs(&self) -> Option<&Runs> {
         if let Some(Part::Container(runs)) = &self.pod { Some(runs) } else { None }
+    }
+
+    pub fn is_in_pods_microvm(&self) -> bool {
+        self.runs().is_some_and(|runs| runs.is_in_microvm)
+    }
+
+    /// The way to its daemon. `folder` is its own.
+    pub fn guest(&self, folder: &Folder) -> Guest {
+        let guest = Guest::new(folder.clone(), &self.token);
+        match self.runs() {
+            Some(runs) if runs.is_in_microvm => {
+                guest.inside(Folder(folder.0.with_file_name(runs.pod.to_string())))
+            }
+            _ => guest,
+        }
     }
 
     pub fn image(&self) -> Result<&Image> {

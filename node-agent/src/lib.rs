@@ -26,6 +26,7 @@ mod pod_record;
 pub mod ports;
 mod programs;
 mod random;
+mod rates;
 pub mod resolver;
 pub mod rootless;
 mod runner;
@@ -63,6 +64,7 @@ use self::handle::Handles;
 use self::host::{Facts, Registration};
 pub use self::host::{default_name, has_joined};
 use self::image::Images;
+pub use self::image::{Mirror, Registries};
 use self::ledger::Ledger;
 use self::network::Network;
 pub use self::network::ports::{NAMES_PORT, RELAY_PORT};
@@ -89,8 +91,7 @@ pub struct Config {
     pub disk: Option<Quantity>,
     /// Every range from which machines get addresses, on any host.
     pub cluster_ranges: Vec<Ipv4Net>,
-    /// Registries, beside those on loopback, that may be spoken to without TLS.
-    pub insecure_registries: Vec<String>,
+    pub registries: Registries,
     /// Its traffic with other hosts is not encrypted.
     pub trusts_network: bool,
     pub containers: ContainerOptions,
@@ -162,7 +163,7 @@ pub async fn run(
     let (events, writing) = Recorder::on_host(client.kube(), "node-agent", Some(config.name.clone()));
     let facts = Facts::discover(&config, listener.local_addr()?.port(), network.tunnel_key())?;
     let node = Arc::new(Node {
-        images: Images::open(&config.folder, config.insecure_registries).await?,
+        images: Images::open(&config.folder, config.registries).await?,
         containers: container::Containers::open(&config.folder, config.containers, &records).await?,
         disks: disk::Disks::open(&config.folder).await?,
         snapshots: snapshot::SnapshotCache::open(&config.folder).await?,
@@ -240,9 +241,8 @@ pub async fn down(folder: &Path) -> Result<usize> {
     let results = futures::future::join_all(records.iter().map(stop)).await;
     let stopped = results.into_iter().collect::<Result<Vec<bool>>>()?;
     // Only now, since a Pod's containers may need their network to end.
-    for (uid, _) in sandboxes {
-        links.remove(&uid).await?;
-        pod::sandbox::remove(&ledger.folder(&uid)).await?;
+    for (uid, record) in sandboxes {
+        pod::remove_sandbox(&links, &uid, &ledger.folder(&uid), &record).await?;
     }
     microvm::down(folder).await?;
     // Only now: a machine that would not stop must not lose the rules that confine it.

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::folder::Folder;
 use crate::guest::{CopyFailed, Guest};
+use crate::ledger::Life;
 use crate::uid::Uid;
 use crate::{Node, threads};
 
@@ -42,7 +43,7 @@ pub async fn read(node: Arc<Node>, uid: Uid, query: Query) -> Result<BoxStream<'
     let state = folder.state();
     let follows = query.follow && !query.previous;
     let reading = Reading {
-        was_cut_off: !follows && was_cut_off(&folder).await,
+        was_cut_off: !follows && was_cut_off(&folder, microvm.as_ref()).await,
         reader: threads::blocking(move || Ok(log::open(&state, query)?)).await?,
         folder,
         microvm,
@@ -60,13 +61,18 @@ pub async fn read(node: Arc<Node>, uid: Uid, query: Query) -> Result<BoxStream<'
 fn running_microvm(node: &Node, uid: &Uid) -> Option<Guest> {
     // A log is still read when its machine's record cannot be.
     let record = node.ledger.load(uid).ok()?;
-    let is_running = record.vm.is_some() && record.suspension.is_none();
-    is_running.then(|| Guest::new(node.ledger.folder(uid), &record.token).within(GUEST_PATIENCE))
+    let is_running = if record.is_in_pods_microvm() {
+        record.life == Life::Started
+    } else {
+        record.vm.is_some() && record.suspension.is_none()
+    };
+    is_running.then(|| record.guest(&node.ledger.folder(uid)).within(GUEST_PATIENCE))
 }
 
-async fn was_cut_off(folder: &Folder) -> bool {
+async fn was_cut_off(folder: &Folder, microvm: Option<&Guest>) -> bool {
+    let guest = microvm.cloned().unwrap_or_else(|| Guest::new(folder.clone(), ""));
     // In this order: a daemon that ends in peace closes its log first.
-    let is_down = matches!(Guest::new(folder.clone(), "").is_up().await, Ok(false));
+    let is_down = matches!(guest.is_up().await, Ok(false));
     is_down && log::is_open(&folder.state())
 }
 

@@ -2,10 +2,13 @@
 //!
 //! A Pod has one record for what its containers share, under its own UID, and one for each container.
 
+use std::collections::BTreeMap;
+
 use hearth_types::kubernetes::pod_status::Terminated;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
+use crate::image::Image;
 use crate::uid::Uid;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,6 +28,9 @@ pub struct Sandbox {
     pub is_over: bool,
     /// Why it has failed as a whole: a reason and a message.
     pub failure: Option<(String, String)>,
+    /// The images that its microVM has, by the name of the container.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, Image>,
 }
 
 /// The runs of one container.
@@ -33,6 +39,8 @@ pub struct Sandbox {
 pub struct Runs {
     pub pod: Uid,
     pub name: String,
+    #[serde(default)]
+    pub is_in_microvm: bool,
     /// The Pod's volumes on the host's disk that it can write to, beside its claims.
     pub empty_dirs: Vec<String>,
     /// Of the latest run.

@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hearth_types::kubernetes::service::NAME_SERVER_ADDRESS;
 use hearth_types::service_name::ZONE;
 use parking_lot::Mutex;
 
-use crate::network::{Policy, Slot};
+use crate::network::Policy;
 
 /// Follows each of the host's domains in a machine's search list. A resolver goes on down that list when an App has no
 /// address, and this tells such a guess from a name that was given in full.
@@ -27,10 +28,10 @@ pub struct Settings {
 }
 
 /// A machine's `/etc/resolv.conf`.
-pub(crate) fn resolv_conf(slot: Slot, namespace: &str) -> String {
+pub(crate) fn resolv_conf(namespace: &str) -> String {
     let mut search = vec![format!("{namespace}.{ZONE}")];
     search.extend(search_domains());
-    format!("nameserver {}\nsearch {}\n", slot.gateway(), search.join(" "))
+    format!("nameserver {NAME_SERVER_ADDRESS}\nsearch {}\n", search.join(" "))
 }
 
 /// The host's own, as a machine has them in its list.

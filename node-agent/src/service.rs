@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt};
 use hearth_guest::protocol::{LogQuery, PRIVATE_PATHS, VERSION_HEADER};
 use hearth_proto::agent_server::{Agent, AgentServer};
 use hearth_proto::{
-    GuestRequest, GuestResponse, LogChunk, LogsRequest, Renewing, ResponseHead, SERVER_NAME, UsageRequest,
-    Used, WakeRequest, Woken, guest_request, guest_response, tls,
+    GuestRequest, GuestResponse, LogChunk, LogsRequest, Measured, RatesRequest, Renewing, ResponseHead,
+    SERVER_NAME, UsageRequest, Used, WakeRequest, Woken, guest_request, guest_response, tls,
 };
 use http::header;
 use http_body_util::{BodyExt, StreamBody};
@@ -23,6 +23,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::guest::Guest;
 use crate::handle::Visit;
+use crate::rates::Rates;
 use crate::uid::Uid;
 use crate::{Node, logs};
 
@@ -43,7 +44,10 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener, credentials: Renewing
         .max_frame_size(hearth_proto::FRAME_BYTES)
         // A server that vanishes must not keep its requests open, and their machines awake.
         .http2_keepalive_interval(Some(std::time::Duration::from_secs(15)))
-        .add_service(AgentServer::with_interceptor(Service { node }, only_the_api_server))
+        .add_service(AgentServer::with_interceptor(
+            Service { node, rates: Rates::default() },
+            only_the_api_server,
+        ))
         .serve_with_incoming(connections)
         .await
         .context("the agent's gRPC service failed")
@@ -62,6 +66,7 @@ fn only_the_api_server(request: Request<()>) -> Result<Request<()>, Status> {
 
 struct Service {
     node: Arc<Node>,
+    rates: Rates,
 }
 
 impl Service {
@@ -103,7 +108,7 @@ impl Agent for Service {
         else {
             return Err(Status::invalid_argument("a request starts with its head"));
         };
-        if PRIVATE_PATHS.iter().any(|private| head.target.split('?').next() == Some(private)) {
+        if PRIVATE_PATHS.iter().any(|private| head.target.starts_with(private)) {
             return Err(Status::permission_denied("that route is for the machine's host alone"));
         }
         let (guest, visit) = self.visit(&head.machine_uid).await?;
@@ -149,6 +154,12 @@ impl Agent for Service {
             .map(crate::usage::of)
             .unwrap_or_default();
         Ok(Response::new(Used { cpu_seconds: used.cpu_seconds, memory_bytes: used.memory_bytes }))
+    }
+
+    async fn rates(&self, request: Request<RatesRequest>) -> Result<Response<Measured>, Status> {
+        Ok(Response::new(Measured {
+            rates: self.rates.measure(&self.node.ledger, request.into_inner().ids).await,
+        }))
     }
 
     async fn wake(&self, request: Request<WakeRequest>) -> Result<Response<Woken>, Status> {

@@ -19,23 +19,32 @@ pub static START_SECONDS: LazyLock<Histogram> =
 
 /// Nothing for a cgroup that is gone.
 pub fn of(cgroup: &Cgroup) -> Usage {
-    let read = |folder: &Path, file: &str, key: &str| {
-        let text = fs::read_to_string(folder.join(file)).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok())
-    };
-    let (micros, memory, droppable) = match cgroup {
-        Cgroup::Absent(_) => (None, None, None),
-        Cgroup::V1 { cpu, memory, .. } => (
-            read(cpu, "cpuacct.usage", "").map(|nanos| nanos / 1000).or_else(|| of_processes(cpu)),
-            read(memory, "memory.usage_in_bytes", ""),
-            read(memory, "memory.stat", "total_inactive_file "),
+    let read = |folder: &Path, file: &str| fs::read_to_string(folder.join(file)).ok();
+    match cgroup {
+        Cgroup::Absent(_) => Usage::default(),
+        Cgroup::V1 { cpu, memory, .. } => in_use(
+            number(read(cpu, "cpuacct.usage"), "").map(|nanos| nanos / 1000).or_else(|| of_processes(cpu)),
+            number(read(memory, "memory.usage_in_bytes"), ""),
+            number(read(memory, "memory.stat"), "total_inactive_file "),
         ),
-        Cgroup::V2(folder) => (
-            read(folder, "cpu.stat", "usage_usec "),
-            read(folder, "memory.current", ""),
-            read(folder, "memory.stat", "inactive_file "),
-        ),
-    };
+        Cgroup::V2(folder) => of_v2(|file| read(folder, file)),
+    }
+}
+
+/// `read` gives the text of one of the cgroup's files.
+pub fn of_v2(read: impl Fn(&str) -> Option<String>) -> Usage {
+    in_use(
+        number(read("cpu.stat"), "usage_usec "),
+        number(read("memory.current"), ""),
+        number(read("memory.stat"), "inactive_file "),
+    )
+}
+
+fn number(text: Option<String>, key: &str) -> Option<u64> {
+    text?.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
+}
+
+fn in_use(micros: Option<u64>, memory: Option<u64>, droppable: Option<u64>) -> Usage {
     Usage {
         cpu_seconds: micros.unwrap_or(0) as f64 / 1e6,
         memory_bytes: memory.unwrap_or(0).saturating_sub(droppable.unwrap_or(0)),

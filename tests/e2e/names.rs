@@ -93,19 +93,24 @@ fn an_apps_name_is_its_ready_machines_in_its_own_namespace_alone() {
     sorted.sort();
     let look_up =
         |cluster: &Cluster, from: &str, names: &str| cluster.exec(from, &format!("{LOOK_UP} {names}"));
+    let lasting = cluster.kubectl("get servicename db -o jsonpath={.spec.clusterIP}");
     assert_eq!(
-        look_up(&cluster, "box", "db DB.default.svc. db.other.svc"),
-        format!("{0}\n{0}\nnone\n", sorted.join(" "))
+        look_up(&cluster, "box", "db DB.default.svc. replicas.db db.other.svc"),
+        format!("{lasting}\n{lasting}\n{}\nnone\n", sorted.join(" "))
     );
     assert_eq!(look_up(&cluster, "-n other box", "db db.default.svc"), "none\nnone\n");
 
     cluster.exec(names.split(' ').next().unwrap(), "touch /sick");
-    until("only the ready one is named", || look_up(&cluster, "box", "db"), |found| found.trim() == last);
+    until(
+        "only the ready one is named",
+        || look_up(&cluster, "box", "replicas.db"),
+        |found| found.trim() == last,
+    );
     cluster.kill();
     cluster.start();
     until(
         "it is known again",
-        || cluster.try_exec("box", &format!("{LOOK_UP} db")).unwrap_or_default(),
+        || cluster.try_exec("box", &format!("{LOOK_UP} replicas.db")).unwrap_or_default(),
         |found| found.trim() == last,
     );
     cluster.hearth("delete app db");
@@ -145,7 +150,7 @@ fn other_names_resolve_as_on_the_host_and_within_a_machines_egress_rules() {
         assert!(!(stub.log() + &behind.log()).contains("secret"));
         let allow = [format!("{OUTSIDE}/32"), "10.214.0.0/15".into()].map(|cidr| json!({"cidr": cidr}));
         cluster.patch_machine("box", json!({"network": {"egress": {"default": "Deny", "allow": allow}}}));
-        assert!(look_up("wiki db").starts_with("192.0.2.2\n10.214."));
+        assert!(look_up("wiki db").starts_with("192.0.2.2\n10.213."));
         drop(cluster);
         assert!(!run(&["iptables", "-S"]).contains("hth"));
         run(&["sh", "-ec", "iptables -P INPUT ACCEPT; iptables -F; nft flush ruleset"]);

@@ -1,6 +1,7 @@
 //! Watches that never end and never fail. They reconnect by themselves, and skip an object that does
 //! not decode, so that one bad object cannot hide the others.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use futures::stream::BoxStream;
@@ -110,4 +111,17 @@ pub fn gather<K: Send + 'static>(events: BoxStream<'static, Event<K>>) -> BoxStr
         Event::Delete(object) => Some(Change::Gone(object)),
     };
     events.map(step).filter_map(future::ready).boxed()
+}
+
+/// Keeps what is needed of each object. `known` is `None` until the kind has been listed. `entry` gives an object's key, and what to keep.
+pub fn mirror<K, Name: Ord, T>(
+    known: &mut Option<BTreeMap<Name, T>>,
+    change: Change<K>,
+    entry: impl Fn(K) -> (Name, T),
+) {
+    match change {
+        Change::Reset(all) => *known = Some(all.into_iter().map(entry).collect()),
+        Change::Put(object) => known.get_or_insert_default().extend([entry(object)]),
+        Change::Gone(object) => drop(known.get_or_insert_default().remove(&entry(object).0)),
+    }
 }

@@ -5,6 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// The ID under which the command of a Pod's container can be attached to, as if it were an exec.
+pub const MAIN_EXEC: &str = "main";
+
 /// `POST /v1/exec/start`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -28,6 +28,8 @@ pub const SUBNET_GUARD: &str = "guards/subnets";
 pub const HOST_NAME_GUARD: &str = "guards/host-names";
 /// Rewritten by every write that gives a namespace its zone.
 pub const SERVICE_GUARD: &str = "guards/services";
+/// Rewritten whenever an App gets its lasting address.
+pub const APP_ADDRESS_GUARD: &str = "guards/app-addresses";
 pub const ZONE_GUARD: &str = "guards/zones";
 /// Rewritten by every write that gives a kind a name.
 pub const DEFINITION_GUARD: &str = "guards/definitions";

@@ -15,6 +15,7 @@ mod blobs;
 mod built_ins;
 mod cache;
 mod config;
+mod conversions;
 mod discovery;
 mod error;
 #[doc(hidden)]

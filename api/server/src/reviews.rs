@@ -1,11 +1,11 @@
-//! What admission webhooks have said about one request.
+//! What webhooks have said about one request.
 //!
 //! A write is planned without waiting. When the plan needs an answer that is not here, it leaves its question here and gives up.
 //! The question is then asked, and the write is planned again.
 
 use std::collections::HashMap;
 
-use hearth_types::kubernetes::webhook::Webhook;
+use hearth_types::kubernetes::webhook::ClientConfig;
 use serde_json::Value;
 
 /// Which webhook is asked, in which round, and about which version of which object.
@@ -13,14 +13,18 @@ pub type Topic = String;
 
 pub struct Question {
     pub topic: Topic,
-    pub webhook: Webhook,
-    /// The `request` of an AdmissionReview.
+    pub client_config: ClientConfig,
+    pub timeout_seconds: u64,
+    /// Those of the review.
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    /// Its `request`.
     pub request: Value,
 }
 
 #[derive(Default)]
 pub struct Reviews {
     pub open: Option<Question>,
-    /// The `response` of each AdmissionReview, or why there is none.
+    /// The `response` of each review, or why there is none.
     pub answers: HashMap<Topic, Result<Value, String>>,
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use hearth_client::watch::{Change, changes};
+use hearth_client::watch::{Change, changes, mirror};
 use hearth_client::write;
+use hearth_types::kubernetes::{Pod, controller_of};
 use hearth_types::{Host, Machine, Placement, Reason, Snapshot, labels};
 use kube::api::{ListParams, ObjectMeta, Patch};
 use kube::runtime::watcher::Config;
@@ -17,6 +18,9 @@ use crate::flags::{dns_name, length};
 use crate::objects::{Cluster, Connection};
 use crate::output::{self, Coded, say};
 
+/// How soon an eviction is asked for again, once a PodDisruptionBudget has refused it.
+const EVICTION_RETRY: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 pub struct Drain {
     #[arg(value_parser = dns_name)]
@@ -24,7 +28,7 @@ pub struct Drain {
     /// Let Machines be placed on it again
     #[arg(long)]
     undo: bool,
-    /// How long to wait for its Apps' Machines to move, and its Snapshots to be stored
+    /// How long to wait for the replicas of its Apps and workloads to move, and its Snapshots to be stored
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = length)]
     timeout: Duration,
     #[command(flatten)]
@@ -33,15 +37,6 @@ pub struct Drain {
 
 fn full_name<K: Resource>(object: &K) -> String {
     format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
-}
-
-/// `None` for a replica that its App can replace on another host.
-fn why_it_stays(placement: &Placement) -> Option<String> {
-    match (placement.spec.machine.volumes.first(), placement.labels().contains_key(labels::APP)) {
-        (Some(mount), _) => Some(format!("its Volume {} is on this host", mount.name)),
-        (None, true) => None,
-        (None, false) => Some("it is no App's, so nothing replaces it; let it end, or snapshot it".into()),
-    }
 }
 
 impl Drain {
@@ -55,7 +50,9 @@ impl Drain {
                 .list(&ListParams::default().fields(&on_host))
                 .await?
             {
-                mark(&cluster, &placement, None).await?;
+                if !placement.spec.pod {
+                    mark(&cluster, &placement, None).await?;
+                }
             }
             say(format_args!("Machines are placed on {} again.", self.host))?;
             return Ok(json!({"host": self.host}));
@@ -91,13 +88,16 @@ impl Drain {
         let on_host = |field: &str| Config::default().fields(&format!("{field}={}", self.host));
         let mut placements = changes::<Placement>(Api::all(cluster.client.clone()), on_host("spec.host"));
         let mut snapshots = changes::<Snapshot>(Api::all(cluster.client.clone()), on_host("status.host"));
+        let mut pods = changes::<Pod>(Api::all(cluster.client.clone()), on_host("spec.nodeName"));
         let spinner = output::spinner(format_args!("Draining {}", self.host));
         loop {
             tokio::select! {
                 Some(change) = placements.next() => note(&mut state.placements, change),
                 Some(change) = snapshots.next() => note(&mut state.snapshots, change),
+                Some(change) = pods.next() => note(&mut state.pods, change),
+                () = tokio::time::sleep(EVICTION_RETRY) => {}
             }
-            if state.placements.is_none() || state.snapshots.is_none() {
+            if !state.is_known() {
                 continue;
             }
             if state.movable().is_empty() && state.unstored().is_empty() {
@@ -105,7 +105,11 @@ impl Drain {
             }
             spinner.set_message(format!("Draining {}: {}", self.host, state.what_is_left()));
             for placement in state.due() {
-                mark(cluster, &placement, Some("true")).await?;
+                if !placement.spec.pod {
+                    mark(cluster, &placement, Some("true")).await?;
+                } else if !evict(cluster, &placement).await? {
+                    continue;
+                }
                 state.evicted.insert(placement.spec.machine_uid.clone(), full_name(&placement));
             }
         }
@@ -116,12 +120,7 @@ impl Drain {
 type Listed<K> = Option<BTreeMap<String, K>>;
 
 fn note<K: Resource>(listed: &mut Listed<K>, change: Change<K>) {
-    let objects = listed.get_or_insert_default();
-    match change {
-        Change::Reset(all) => *objects = all.into_iter().map(|object| (full_name(&object), object)).collect(),
-        Change::Put(object) => drop(objects.insert(full_name(&object), object)),
-        Change::Gone(object) => drop(objects.remove(&full_name(&object))),
-    }
+    mirror(listed, change, |object| (full_name(&object), object));
 }
 
 /// What is on the host.
@@ -129,14 +128,42 @@ fn note<K: Resource>(listed: &mut Listed<K>, change: Change<K>) {
 struct State {
     placements: Listed<Placement>,
     snapshots: Listed<Snapshot>,
+    pods: Listed<Pod>,
     /// The full names of the Machines that have been told to move, by their UIDs.
     evicted: BTreeMap<String, String>,
 }
 
 impl State {
+    fn is_known(&self) -> bool {
+        self.placements.is_some() && self.snapshots.is_some() && self.pods.is_some()
+    }
+
+    fn pod_of(&self, placement: &Placement) -> Option<&Pod> {
+        self.pods.as_ref()?.get(&full_name(placement))
+    }
+
+    /// `None` for a replica that its owner can replace on another host.
+    fn why_it_stays(&self, placement: &Placement) -> Option<String> {
+        if let Some(mount) = placement.spec.machine.volumes.first() {
+            return Some(format!("its Volume {} is on this host", mount.name));
+        }
+        if !placement.spec.pod {
+            let is_replica = placement.labels().contains_key(labels::APP);
+            return (!is_replica)
+                .then(|| "it is no App's, so nothing replaces it; let it end, or snapshot it".into());
+        }
+        let owner = self.pod_of(placement).and_then(|pod| controller_of(&pod.metadata));
+        match owner.map(|owner| owner.kind.as_str()) {
+            None => Some("nothing replaces it; let it end, or delete it".into()),
+            Some("DaemonSet") => Some("its DaemonSet runs on every host".into()),
+            Some("Job") => Some("its Job would start its work again; let it end, or delete it".into()),
+            Some(_) => None,
+        }
+    }
+
     fn movable(&self) -> Vec<&Placement> {
         let all = self.placements.iter().flat_map(BTreeMap::values);
-        all.filter(|placement| why_it_stays(placement).is_none()).collect()
+        all.filter(|placement| self.why_it_stays(placement).is_none()).collect()
     }
 
     fn unstored(&self) -> Vec<&Snapshot> {
@@ -157,22 +184,23 @@ impl State {
     }
 
     fn staying(&self) -> BTreeMap<&String, String> {
-        let is_running = |placement: &Placement| {
-            placement.spec.claim.memory.bytes() > 0 || placement.spec.machine.is_microvm()
+        let is_running = |placement: &Placement| match self.pod_of(placement).filter(|_| placement.spec.pod) {
+            Some(pod) => !pod.is_finished(),
+            None => placement.spec.claim.memory.bytes() > 0 || placement.spec.machine.is_microvm(),
         };
         let running = self.placements.iter().flatten().filter(|(_, placement)| is_running(placement));
-        running.filter_map(|(name, placement)| Some((name, why_it_stays(placement)?))).collect()
+        running.filter_map(|(name, placement)| Some((name, self.why_it_stays(placement)?))).collect()
     }
 
     fn what_is_left(&self) -> String {
-        if self.placements.is_none() || self.snapshots.is_none() {
+        if !self.is_known() {
             return "the API server has not said what is on it".into();
         }
         let mut left = Vec::new();
         let machines = Vec::from_iter(self.movable().into_iter().map(full_name));
         if !machines.is_empty() {
             left.push(format!(
-                "{} have not moved yet, and go as soon as they are replaced",
+                "{} have not moved yet, and go as soon as they are replaced, or as their PodDisruptionBudgets allow",
                 machines.join(", ")
             ));
         }
@@ -193,4 +221,22 @@ async fn mark(cluster: &Cluster, placement: &Placement, eviction: Option<&str>) 
     Ok(write::unless_gone(
         write::merge(&api, &machine, json!({"metadata": {"annotations": {labels::EVICT: eviction}}})).await,
     )?)
+}
+
+/// False if a PodDisruptionBudget does not allow that yet.
+async fn evict(cluster: &Cluster, placement: &Placement) -> Result<bool> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": placement.name_any()},
+        "deleteOptions": {"preconditions": {"uid": placement.spec.machine_uid}},
+    });
+    let api = Api::<Pod>::namespaced(cluster.client.clone(), &placement.namespace().unwrap_or_default());
+    match api
+        .create_subresource::<_, Value>("eviction", &placement.name_any(), &Default::default(), &eviction)
+        .await
+    {
+        Err(kube::Error::Api(refusal)) if refusal.code == 429 => Ok(false),
+        evicted => Ok(write::unless_gone(evicted).map(|()| true)?),
+    }
 }

@@ -35,9 +35,12 @@ pub struct Agent {
     keep_images: std::time::Duration,
     #[command(flatten)]
     vmm: Vmm,
-    /// Registries that may be used without TLS. Those on loopback always may
+    /// Registries that may have no TLS, or any certificate. Those on loopback always may
     #[arg(long, env = "HEARTH_INSECURE_REGISTRY", value_name = "HOST:PORT,..", value_delimiter = ',')]
     insecure_registry: Vec<String>,
+    /// Mirrors that are asked for an image before its registry is. One with no REGISTRY stands for docker.io
+    #[arg(long, env = "HEARTH_REGISTRY_MIRROR", value_name = "[REGISTRY=]URL,..", value_delimiter = ',')]
+    registry_mirror: Vec<hearth_agent::Mirror>,
     /// Do not encrypt this host's traffic with the other hosts
     #[arg(long, env = "HEARTH_TRUSTED_NETWORK")]
     trusted_network: bool,
@@ -73,7 +76,10 @@ impl Agent {
             cluster_ranges,
             own_address: Default::default(),
             outside: Handle::current(),
-            insecure_registries: self.insecure_registry.clone(),
+            registries: hearth_agent::Registries {
+                insecure: self.insecure_registry.clone(),
+                mirrors: self.registry_mirror.clone(),
+            },
             trusts_network: self.trusted_network,
             containers: hearth_agent::ContainerOptions {
                 allows_host_root: self.containers_as_host_root,

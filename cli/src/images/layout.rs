@@ -162,7 +162,7 @@ impl Layout {
         for candidate in self.candidates()? {
             let config = self.json::<OciConfiguration>(&candidate.config)?;
             let tags = candidate.repo_tags.unwrap_or_default();
-            let platform = format!("{}/{}", config.os, config.architecture);
+            let platform = config.platform();
             seen.push(format!("{} for {platform}", tags.first().map_or("one", String::as_str)));
             let has_tag = |tag| tags.iter().any(|known| known == tag || known.ends_with(&format!("/{tag}")));
             if platform == ours && tag.is_none_or(has_tag) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use hearth_types::kubernetes::autoscaler::Autoscaler;
 use hearth_types::kubernetes::quota::ResourceQuota;
 use hearth_types::kubernetes::{
     Claim, ControllerRevision, CronJob, DaemonSet, Deployment, DisruptionBudget, EndpointSlice, Job,
@@ -65,6 +66,7 @@ impl Indexed for ReplicaSet {
 
 impl Indexed for Claim {}
 impl Indexed for ClusterRole {}
+impl Indexed for Autoscaler {}
 impl Indexed for CronJob {}
 impl Indexed for DaemonSet {}
 impl Indexed for Deployment {}

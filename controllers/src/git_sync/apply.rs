@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::Syncs;
 use super::account::{Account, together};
+use super::hooks::{self, Standings};
 use super::live::Live;
 use super::revision::{Id, Revision, Wanted, mark};
 use super::trouble::{Trouble, failure};
@@ -19,6 +20,19 @@ pub fn differing(revision: &Revision, live: &Live) -> Vec<Id> {
         live.get(id).is_none_or(|seen| !seen.is_deleting && Some(seen.fingerprint) != wanted.agreed)
     };
     revision.objects.iter().filter(differs).map(|(id, _)| id.clone()).collect()
+}
+
+/// Takes out of `ids`, which differ, those that have to wait for a chart's hooks. Gives why they wait.
+pub fn hold_back(revision: &Revision, ids: &mut Vec<Id>, live: &Live) -> Option<Outcome> {
+    let standing = |(id, wanted): (&Id, &Wanted)| Standings {
+        name: id.to_string(),
+        turn: hooks::turn_of(&wanted.declared.object),
+        outcome: live.get(id).filter(|_| ids.binary_search(id).is_err()).map(|seen| seen.outcome.as_ref()),
+    };
+    let objects = Vec::from_iter(revision.objects.iter().map(standing));
+    let (last, outcome) = hooks::barrier(&objects, revision.commit.short_id())?;
+    ids.retain(|id| hooks::turn_of(&revision.objects[id].declared.object) <= last);
+    Some(outcome)
 }
 
 /// Refuses objects that another GitSync has, since the two would undo each other's work without end.

@@ -6,6 +6,7 @@
 mod account;
 mod apply;
 mod dependencies;
+mod hooks;
 mod live;
 mod memory;
 mod prune;

@@ -37,6 +37,7 @@ pub struct Claim {
     pub is_deleting: bool,
     pub is_recalled: bool,
     pub is_of_pod: bool,
+    pub shares_volumes: bool,
     pub volumes: Vec<String>,
     /// The App of which it counts as a replica.
     app: Option<Key>,
@@ -91,7 +92,7 @@ impl View {
         (self.waiting.contains(key) || self.stuck_pods.contains(key)) && !self.claims.contains_key(key)
     }
 
-    /// The Machine that has a Volume, and whether it is about to give that up.
+    /// The Machine, or the Pod in a microVM, that has a Volume, and whether it is about to give that up.
     pub fn holder(&self, volume: &Volume) -> Option<(&str, bool)> {
         let key = self.holders.get(volume.metadata.uid.as_ref()?)?;
         let claim = self.claims.get(key)?;
@@ -237,6 +238,7 @@ impl View {
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
             is_recalled: placement.annotations().contains_key(labels::RECALLED),
             is_of_pod: placement.spec.pod,
+            shares_volumes: placement.spec.pod && !placement.spec.machine.is_microvm(),
             app: app_of(&placement.metadata).filter(|_| placement.metadata.deletion_timestamp.is_none()),
             volumes: placement.spec.volumes.clone(),
         };
@@ -254,8 +256,7 @@ impl View {
         }
         if let Some(new) = claim {
             self.rooms.add(&new.host, new.load, new.app.clone());
-            // Pods share theirs.
-            if !new.is_of_pod {
+            if !new.shares_volumes {
                 self.holders.extend(new.volumes.iter().map(|volume| (volume.clone(), key.clone())));
             }
             self.claims.insert(key.clone(), new);

@@ -1,5 +1,6 @@
 //! The controllers of Kubernetes' kinds that run Pods.
 
+mod autoscaler;
 mod budget;
 mod cron_job;
 mod daemon_set;
@@ -13,6 +14,7 @@ mod stateful_set;
 use crate::framework::Manager;
 
 pub fn add(manager: &mut Manager) {
+    autoscaler::add(manager);
     budget::add(manager);
     cron_job::add(manager);
     daemon_set::add(manager);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
-use hearth_client::watch::Change;
+use hearth_client::watch::{Change, mirror};
 use hearth_types::kubernetes::ingress::{Ingress, PathType, ServiceBackend, wildcard_of};
 use hearth_types::kubernetes::service::SERVICE_NAME;
 use hearth_types::kubernetes::{EndpointSlice, Protocol, Service};
@@ -12,7 +12,6 @@ use kube::ResourceExt;
 
 use super::replicas::Replicas;
 use super::table::{Host, Known, Slice};
-use crate::mirror::mirror;
 
 #[derive(Default)]
 pub struct Ingresses {

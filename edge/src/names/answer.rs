@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use hearth_agent::Policy;
 use hearth_agent::resolver::{SEARCHED, Settings};
-use hearth_client::watch::Change;
-use hearth_types::ServiceName;
+use hearth_client::watch::{Change, mirror};
 use hearth_types::kubernetes::service::{DOMAIN, RANGE};
-use hearth_types::service_name::ZONE;
+use hearth_types::service_name::{REPLICAS, ZONE};
+use hearth_types::{ServiceName, ServiceNameSpec};
 use hickory_proto::op::{Message, Metadata, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::CNAME;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
@@ -26,7 +26,7 @@ const MOST_ADDRESSES: usize = 12;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Names {
     /// The addresses of each App, by `NAMESPACE/NAME`. `None` until they have been listed.
-    apps: Option<BTreeMap<String, Vec<Ipv4Addr>>>,
+    apps: Option<BTreeMap<String, ServiceNameSpec>>,
     pub services: Services,
 }
 
@@ -51,18 +51,20 @@ impl Names {
     }
 
     pub fn see(&mut self, change: Change<ServiceName>) {
-        let entry = |name: ServiceName| {
-            (format!("{}/{}", name.namespace().unwrap_or_default(), name.name_any()), name.spec.addresses)
-        };
-        match change {
-            Change::Reset(all) => self.apps = Some(all.into_iter().map(entry).collect()),
-            Change::Put(name) => self.apps.get_or_insert_default().extend([entry(name)]),
-            Change::Gone(name) => drop(self.apps.get_or_insert_default().remove(&entry(name).0)),
-        }
+        mirror(&mut self.apps, change, |name| {
+            (format!("{}/{}", name.namespace().unwrap_or_default(), name.name_any()), name.spec)
+        });
     }
 
     /// For a machine of this namespace, with these rules. It learns no address that it could not reach.
-    pub fn decide(&self, request: &Message, namespace: &str, policy: &Policy, host: &Settings) -> Verdict {
+    pub fn decide(
+        &self,
+        request: &Message,
+        asker: Ipv4Addr,
+        namespace: &str,
+        policy: &Policy,
+        host: &Settings,
+    ) -> Verdict {
         let ([query], OpCode::Query) = (&request.queries[..], request.metadata.op_code) else {
             return Verdict::Answer(reply(request, ResponseCode::NotImp));
         };
@@ -84,7 +86,8 @@ impl Names {
         {
             return verdict;
         }
-        let app = |app: &str| self.apps.as_ref()?.get(&format!("{namespace}/{app}")).cloned();
+        let known = |app: &str| self.apps.as_ref()?.get(&format!("{namespace}/{app}"));
+        let app = |app: &str| Some(addresses_of(app, known(app)?, asker, policy));
         let is_guess_at_ours = |domain: &String| {
             let short = meant.and_then(|name| {
                 name.strip_suffix(&format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase()))
@@ -96,15 +99,20 @@ impl Names {
         let (found, is_ours) = match name.split('.').collect::<Vec<_>>()[..] {
             _ if host.search.iter().any(is_guess_at_ours) => (None, true),
             [name, asked, ZONE] if asked == namespace => (app(name), true),
+            [REPLICAS, name, asked, ZONE] if asked == namespace => {
+                (known(name).map(|app| reachable(&app.addresses, policy)), true)
+            }
             _ if in_cluster.is_some() => (None, true),
             [.., ZONE] => (None, true),
             // For programs that pay no heed to the search list.
             [name] => (app(name), false),
             _ => (None, false),
         };
-        let Some(mut addresses) =
-            found.or_else(|| Some(host.listed(name)).filter(|listed| !listed.is_empty() && !is_ours))
-        else {
+        let Some(mut addresses) = found.or_else(|| {
+            Some(host.listed(name))
+                .filter(|listed| !listed.is_empty() && !is_ours)
+                .map(|listed| reachable(&listed, policy))
+        }) else {
             return match host.servers_for(policy) {
                 _ if is_ours && (self.apps.is_none() || (in_cluster.is_some() && !self.is_complete())) => {
                     Verdict::Answer(reply(request, ResponseCode::ServFail))
@@ -117,10 +125,9 @@ impl Names {
                 },
             };
         };
-        addresses.retain(|address| {
-            policy.may_learn(*address) && matches!(query.query_type, RecordType::A | RecordType::ANY)
-        });
-        fastrand::shuffle(&mut addresses);
+        if !matches!(query.query_type, RecordType::A | RecordType::ANY) {
+            addresses.clear();
+        }
         let mut answer = reply(request, ResponseCode::NoError);
         let record =
             |address: Ipv4Addr| Record::from_rdata(query.name.clone(), TTL_SECONDS, RData::A(address.into()));
@@ -195,6 +202,29 @@ impl Names {
             records.into_iter().map(|record| Record::from_rdata(owner.clone(), TTL_SECONDS, record)),
         );
         Some(Verdict::Answer(answer))
+    }
+}
+
+/// In random order.
+fn reachable(addresses: &[Ipv4Addr], policy: &Policy) -> Vec<Ipv4Addr> {
+    let mut reachable =
+        Vec::from_iter(addresses.iter().copied().filter(|address| policy.may_learn(*address)));
+    fastrand::shuffle(&mut reachable);
+    reachable
+}
+
+/// What the name of an App stands for.
+fn addresses_of(name: &str, app: &ServiceNameSpec, asker: Ipv4Addr, policy: &Policy) -> Vec<Ipv4Addr> {
+    let mut replicas = reachable(&app.addresses, policy);
+    // One of its own replicas may want to listen on that name, or to find its peers.
+    if policy.app.as_deref() == Some(name) {
+        replicas.retain(|address| *address != asker);
+        replicas.insert(0, asker);
+        return replicas;
+    }
+    match app.cluster_ip {
+        Some(lasting) if !replicas.is_empty() && replicas.len() == app.addresses.len() => vec![lasting],
+        _ => replicas,
     }
 }
 

@@ -16,13 +16,18 @@ pub fn dns(bytes: &[u8]) {
     Settings::parse(&text, &text, &text).servers_for(&Policy::default());
 
     let Ok(request) = Message::from_vec(bytes) else { return };
-    let mut secret = ServiceName::new("web", ServiceNameSpec { addresses: vec![[10, 214, 0, 9].into()] });
+    let mut secret = ServiceName::new(
+        "web",
+        ServiceNameSpec { addresses: vec![[10, 214, 0, 9].into()], cluster_ip: None },
+    );
     secret.metadata.namespace = Some("theirs".into());
     let mut names = Names::default();
     names.see(Change::Put(secret));
     let host = Settings::parse("nameserver 192.0.2.53\nsearch lan", "", "");
     for namespace in ["ours", "theirs"] {
-        if let Verdict::Answer(answer) = names.decide(&request, namespace, &Policy::default(), &host) {
+        if let Verdict::Answer(answer) =
+            names.decide(&request, [10, 214, 0, 2].into(), namespace, &Policy::default(), &host)
+        {
             assert_eq!(answer.metadata.id, request.metadata.id);
             assert!(namespace == "theirs" || answer.answers.is_empty(), "it learns of another namespace");
             assert!(answer.to_vec().is_ok_and(|sent| sent.len() <= 512));

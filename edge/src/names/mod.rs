@@ -142,7 +142,7 @@ impl Server {
             .ok()
             .filter(|request| request.metadata.message_type == MessageType::Query)?;
         let verdict =
-            self.names.read().decide(&request, &asker.namespace, &asker.policy, &Settings::current());
+            self.names.read().decide(&request, from, &asker.namespace, &asker.policy, &Settings::current());
         let forward = async |question, servers| {
             AbortOnDropHandle::new(self.outside.spawn(wire::forward(question, servers, transport)))
                 .await

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use hearth_client::watch::Change;
+use hearth_client::watch::{Change, mirror};
 use hearth_types::kubernetes::service::{DOMAIN, EndpointPort, SERVICE_NAME, ServiceKind};
 use hearth_types::kubernetes::{EndpointSlice, Service};
 use hickory_proto::rr::rdata::{PTR, SRV};
 use hickory_proto::rr::{Name, RData, RecordType};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
-
-use crate::mirror::mirror;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Services {

@@ -10,6 +10,8 @@ mod folder;
 pub mod log;
 pub mod mounts;
 pub mod mux;
+pub mod pod_folder;
+pub mod pod_protocol;
 pub mod process;
 pub mod protocol;
 pub mod signal;

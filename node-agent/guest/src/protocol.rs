@@ -15,9 +15,16 @@ pub const SPOOL_PATH: &str = "/dev/.hearth/spool";
 /// Under `/proc/sys/net/ipv4` in every machine. With them any user may serve on port 80, and ping without NET_RAW.
 pub const IPV4_SETTINGS: [(&str, &str); 2] =
     [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];
-/// The routes that are the agent's alone, and that it does not pass on for users.
-pub const PRIVATE_PATHS: [&str; 6] =
-    ["/v1/bootstrap", "/v1/main/changes", "/v1/main/stop", "/v1/main/segment", "/v1/freeze", "/v1/renew"];
+/// The routes that are the agent's alone, with all beneath them. It does not pass those on for users.
+pub const PRIVATE_PATHS: [&str; 7] = [
+    "/v1/bootstrap",
+    "/v1/main/changes",
+    "/v1/main/stop",
+    "/v1/main/segment",
+    "/v1/freeze",
+    "/v1/renew",
+    "/v1/pod",
+];
 /// Where a microVM's daemon listens, if it has vsock.
 pub const VSOCK_PORT: u32 = 1024;
 /// The folder of the initramfs whose kernel modules are loaded, in the order of their names.
@@ -43,6 +50,16 @@ pub struct Bootstrap {
     pub vm: Option<Vm>,
 }
 
+impl Bootstrap {
+    pub fn first_log_segment(&self) -> u64 {
+        match (&self.vm, &self.main.pod) {
+            (Some(vm), _) => vm.first_log_segment,
+            (None, Some(pod)) => pod.first_log_segment,
+            (None, None) => 0,
+        }
+    }
+}
+
 /// What a microVM has to do for itself, and a container has done for it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Vm {
@@ -54,6 +71,9 @@ pub struct Vm {
     /// The first file of the log that the host has no copy of. After a crash that copy has more than the disk.
     #[serde(default)]
     pub first_log_segment: u64,
+    /// It runs the containers of a Pod.
+    #[serde(default)]
+    pub is_pod: bool,
 }
 
 /// What a guest that was saved has missed.
@@ -96,6 +116,9 @@ pub struct Main {
     #[serde(default)]
     pub is_sandbox: bool,
     pub cwd: String,
+    /// The folders that its image calls volumes. They are made if they are missing.
+    #[serde(default)]
+    pub folders: Vec<String>,
     /// `NAME` or `UID`, with an optional `:GROUP`.
     pub user: String,
     pub restart: Restart,
@@ -113,7 +136,7 @@ pub struct Main {
     pub pod: Option<InPod>,
 }
 
-/// The security context, which holds for the command and for every exec.
+/// The security context in this holds for the command and for every exec.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct InPod {
     /// Beside those that the image gives its user.
@@ -123,6 +146,11 @@ pub struct InPod {
     pub may_gain_privileges: bool,
     pub may_be_root: bool,
     pub fs_group: Option<FsGroup>,
+    /// Whoever attaches can write to the command's standard input.
+    pub has_stdin: bool,
+    pub has_terminal: bool,
+    /// As [`Vm::first_log_segment`], for a container in a microVM.
+    pub first_log_segment: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

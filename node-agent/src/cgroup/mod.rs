@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hearth_types::machine::{Isolation, Resources};
+use hearth_types::machine::{Isolation, MAX_VCPUS, Resources};
 use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,32 @@ pub struct Limits {
     pub cpu_millis: u64,
     pub most_cpu_millis: Option<u64>,
     pub memory_bytes: Option<u64>,
+}
+
+impl Limits {
+    fn tasks(self) -> u64 {
+        self.memory_bytes.map_or(MAX_TASKS, |bytes| (bytes / BYTES_PER_TASK).clamp(MIN_TASKS, MAX_TASKS))
+    }
+
+    fn weight(self) -> u64 {
+        (self.cpu_millis / 10).clamp(1, 10_000)
+    }
+
+    /// For a cgroup in a microVM: each file, and what to write to it.
+    pub fn as_v2_files(self) -> Vec<(String, String)> {
+        let mut files = vec![
+            ("cpu.weight".into(), self.weight().to_string()),
+            ("pids.max".into(), self.tasks().to_string()),
+        ];
+        if let Some(bytes) = self.memory_bytes {
+            files.push(("memory.max".into(), bytes.to_string()));
+        }
+        if let Some(millis) = self.most_cpu_millis {
+            let quota = millis.clamp(LEAST_CPU_MILLIS, MAX_VCPUS * 1000) * CPU_PERIOD_MICROS / 1000;
+            files.push(("cpu.max".into(), format!("{quota} {CPU_PERIOD_MICROS}")));
+        }
+        files
+    }
 }
 
 impl From<&Resources> for Limits {
@@ -206,9 +232,7 @@ impl Cgroup {
         }
         drop(held);
         let millis = limits.cpu_millis;
-        let tasks = limits
-            .memory_bytes
-            .map_or(MAX_TASKS, |bytes| (bytes / BYTES_PER_TASK).clamp(MIN_TASKS, MAX_TASKS));
+        let tasks = limits.tasks();
         match self {
             Self::Absent(_) => Ok(()),
             Self::V1 { cpu, memory, pids, .. } => {
@@ -228,7 +252,7 @@ impl Cgroup {
                 for ancestor in above.into_iter().rev() {
                     enable_controllers(ancestor);
                 }
-                set_if_delegated(folder, "cpu.weight", (millis / 10).clamp(1, 10_000))?;
+                set_if_delegated(folder, "cpu.weight", limits.weight())?;
                 if let Some(bytes) = limits.memory_bytes {
                     set(folder, "memory.max", bytes)?;
                 }

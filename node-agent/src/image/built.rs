@@ -56,7 +56,7 @@ impl Images {
                 files::digest_name(&[b"built", namespace.as_bytes(), below.as_bytes(), described.as_bytes()]);
             image.layers.push(name.clone());
             // The replicas of an App fetch it once.
-            let turn = self.attempt(name.clone());
+            let turn = self.attempts.of(name.clone());
             let _alone = turn.lock().await;
             if !self.layers.has(&name) {
                 let fetch = async {

@@ -1,5 +1,6 @@
 //! The folder of unpacked layers. A layer gets its name only once it is whole, verified and on disk.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
@@ -15,8 +16,8 @@ use hearth_types::image::contents::Form;
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::ImageError;
-use super::registry::Verifier;
 use super::unpack::{self, Dialect};
+use super::verifier::Verifier;
 use crate::compression::{self, Rest};
 use crate::disk::ext4;
 use crate::disk::room::WhileRoom;
@@ -27,6 +28,11 @@ use crate::{files, threads};
 pub const SCRATCH: &str = "scratch";
 const DISK: &str = "image.ext4";
 const DISK_PREFIX: &str = "disk-";
+
+/// A name that only this stack of layers has.
+pub fn stack_name(stack: &[String]) -> String {
+    files::digest_name(&[stack.join(":").as_bytes()])
+}
 
 pub struct Layers {
     root: PathBuf,
@@ -115,22 +121,40 @@ impl Layers {
 
     /// A read-only disk with all that `stack` shows. It is kept like a layer.
     pub async fn disk(&self, stack: &[String]) -> Result<PathBuf> {
-        let name = format!("{DISK_PREFIX}{}", files::digest_name(&[stack.join(":").as_bytes()]));
-        let lower = stack.to_vec();
-        if !self.has(&name) {
-            self.build(&name, move |root, built| {
-                enter_private_mounts()?;
-                std::env::set_current_dir(root)?;
-                let [upper, work, target] = ["upper", "work", "merged"].map(|part| format!("{built}-{part}"));
-                Overlay { lower, upper, work, target: target.clone().into(), is_rootless: is_rootless() }
-                    .mount()?;
-                let made = ext4::copy_of(Path::new(&target), &Path::new(built).join(DISK));
-                unmount(target, UnmountFlags::DETACH)?;
-                made
-            })
-            .await?;
-        }
+        let name = format!("{DISK_PREFIX}{}", stack_name(stack));
+        self.make_disk(&name, vec![(String::new(), stack.to_vec())]).await?;
         Ok(self.as_disk(&name))
+    }
+
+    /// The same with each stack in a folder that has its [`stack_name`]. Gives the disk's name among the layers.
+    pub async fn disk_of_several(&self, stacks: BTreeSet<Vec<String>>) -> Result<String> {
+        let folders = Vec::from_iter(stacks.into_iter().map(|stack| (stack_name(&stack), stack)));
+        let names = Vec::from_iter(folders.iter().map(|(name, _)| name.clone()));
+        let name = format!("{DISK_PREFIX}of-{}", stack_name(&names));
+        self.make_disk(&name, folders).await?;
+        Ok(name)
+    }
+
+    async fn make_disk(&self, name: &str, folders: Vec<(String, Vec<String>)>) -> Result<()> {
+        if self.has(name) {
+            return Ok(());
+        }
+        self.build(name, move |root, built| {
+            enter_private_mounts()?;
+            std::env::set_current_dir(root)?;
+            let tree = PathBuf::from(format!("{built}-merged"));
+            for (folder, lower) in folders.clone() {
+                let [upper, work] = ["upper", "work"].map(|part| format!("{built}-{part}{folder}"));
+                Overlay { lower, upper, work, target: tree.join(folder), is_rootless: is_rootless() }
+                    .mount()?;
+            }
+            let made = ext4::copy_of(&tree, &Path::new(built).join(DISK));
+            for (folder, _) in folders {
+                unmount(tree.join(folder), UnmountFlags::DETACH)?;
+            }
+            made
+        })
+        .await
     }
 
     /// The filesystem that a layer of the form [`Form::Ext4`] is.

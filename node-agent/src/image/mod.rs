@@ -3,43 +3,42 @@
 //! What was pulled with credentials is kept apart for each namespace. Knowing the name or the digest of
 //! a private image gets another namespace nothing, not even from the cache.
 
+mod attempts;
 pub mod built;
 mod credentials;
 pub mod for_machine;
 mod host;
 mod layer;
+mod manifest;
 mod owners;
+mod pull;
 mod registry;
 pub mod unpack;
+mod verifier;
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use hearth_disk::Space;
 use hearth_guest::container::IdMap;
-use hearth_types::image::contents::{Execution, Form};
+use hearth_types::image::contents::Execution;
 use hearth_types::kubernetes::container::PullPolicy;
 use hearth_types::machine::HOST_IMAGE;
 use hearth_types::{Outcome, Reason};
-use oci_client::Reference;
-use oci_client::secrets::RegistryAuth;
+use oci_spec::distribution::Reference;
 use serde::{Deserialize, Serialize};
 
+use self::attempts::Attempts;
 use self::layer::Layers;
-use self::registry::Remote;
-use crate::disk::room;
+pub use self::layer::stack_name;
+use self::pull::Pull;
+pub use self::pull::{Mirror, Registries};
 use crate::disk::shift;
 use crate::files::{self, Survives};
 use crate::threads;
-
-/// The replicas of an App ask within this time, and share one answer from the registry.
-const SHARED_FOR: Duration = Duration::from_secs(1);
-const CONCURRENT_DOWNLOADS: usize = 3;
 
 /// An image that is ready to be mounted, and how it asks to be run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +61,9 @@ pub struct Image {
     pub user: String,
     pub working_dir: String,
     pub stop_signal: String,
+    /// The folders that it expects to be writable, and may not have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<String>,
 }
 
 impl Image {
@@ -74,7 +76,8 @@ impl Image {
     }
 
     /// Takes over what is set in `execution`.
-    fn configure(&mut self, Execution { entrypoint, cmd, env, user, working_dir, stop_signal }: Execution) {
+    fn configure(&mut self, execution: Execution) {
+        let Execution { entrypoint, cmd, env, user, working_dir, stop_signal, volumes } = execution;
         fn set<T>(field: &mut T, value: Option<T>) {
             if let Some(value) = value {
                 *field = value;
@@ -86,6 +89,11 @@ impl Image {
         set(&mut self.user, user);
         set(&mut self.working_dir, working_dir);
         set(&mut self.stop_signal, stop_signal);
+        set(&mut self.volumes, volumes.map(|volumes| volumes.into_iter().map(|(path, _)| path).collect()));
+        // That is how a Dockerfile takes away the entrypoint of its base.
+        if self.entrypoint == [""] {
+            self.entrypoint.clear();
+        }
     }
 }
 
@@ -103,6 +111,8 @@ pub enum ImageError {
         "the registry refuses access: the name is wrong, or it is private and needs a valid imagePullSecret"
     )]
     Denied,
+    #[error("the registry refuses access, and the imagePullSecret has no login for it")]
+    NoLogin,
     #[error(
         "it is not in the namespace's blob store, which drops a build some time after nothing refers to it"
     )]
@@ -115,6 +125,9 @@ pub enum ImageError {
     /// It may work next time.
     #[error("{0}")]
     Failed(String),
+    /// The same, once this much time has passed.
+    #[error("{0}, and is left alone for {seconds} s", seconds = .1.as_secs())]
+    Throttled(String, Duration),
 }
 
 impl From<anyhow::Error> for ImageError {
@@ -126,15 +139,27 @@ impl From<anyhow::Error> for ImageError {
     }
 }
 
+impl From<hearth_registry::Error> for ImageError {
+    fn from(error: hearth_registry::Error) -> Self {
+        match error {
+            hearth_registry::Error::NotFound => Self::NotFound,
+            hearth_registry::Error::Denied => Self::Denied,
+            hearth_registry::Error::TooLarge(_) => Self::Invalid(error.to_string()),
+            hearth_registry::Error::Failed(why) => Self::Failed(why),
+            hearth_registry::Error::Throttled(why, wait) => Self::Throttled(why, wait),
+        }
+    }
+}
+
 impl ImageError {
     pub fn outcome(&self, reference: &str) -> Outcome {
         let message = format!("cannot get the image {reference}: {self}");
         match self {
             Self::NotFound | Self::Collected => Outcome::stalled(Reason::ImageNotFound, message),
-            Self::Denied => Outcome::stalled(Reason::ImageDenied, message),
+            Self::Denied | Self::NoLogin => Outcome::stalled(Reason::ImageDenied, message),
             Self::NoRoom => Outcome::stalled(Reason::ImageTooLarge, message),
             Self::Invalid(_) => Outcome::stalled(Reason::ImageInvalid, message),
-            Self::Failed(_) => Outcome::reconciling(Reason::ImagePullFailed, message),
+            Self::Failed(_) | Self::Throttled(..) => Outcome::reconciling(Reason::ImagePullFailed, message),
         }
     }
 }
@@ -150,16 +175,14 @@ enum Tags {
     OnlyAsKept,
 }
 
-type Attempt = Option<(Instant, Result<Image, ImageError>)>;
-
 pub struct Images {
     pub layers: Layers,
     /// One file for each reference that has been pulled.
     pulled: PathBuf,
-    insecure_registries: Vec<String>,
-    /// For each image that did not fit, by its name in `attempts`: how much the disk could spare before it was tried.
+    registries: Registries,
+    /// For each image that did not fit: how much the disk could spare before it was tried.
     misfits: parking_lot::Mutex<HashMap<String, u64>>,
-    attempts: parking_lot::Mutex<HashMap<String, Arc<tokio::sync::Mutex<Attempt>>>>,
+    pub attempts: Attempts,
 }
 
 pub fn layers_folder(agent_folder: &Path) -> PathBuf {
@@ -172,17 +195,11 @@ pub fn scratch_folder(agent_folder: &Path) -> PathBuf {
 }
 
 impl Images {
-    pub async fn open(agent_folder: &Path, insecure_registries: Vec<String>) -> Result<Self> {
+    pub async fn open(agent_folder: &Path, registries: Registries) -> Result<Self> {
         let pulled = agent_folder.join("images");
         files::private_folder(&pulled)?;
         let layers = Layers::open(layers_folder(agent_folder)).await?;
-        Ok(Self {
-            layers,
-            pulled,
-            insecure_registries,
-            misfits: Default::default(),
-            attempts: Default::default(),
-        })
+        Ok(Self { layers, pulled, registries, misfits: Default::default(), attempts: Default::default() })
     }
 
     /// An image that is here is used without asking its registry, unless its tag is `latest`.
@@ -226,12 +243,8 @@ impl Images {
         if let Some(digest) = reference.digest() {
             reference = reference.clone_with_digest(digest.into());
         }
-        let (scope, auth) = match login {
-            Some(Login { namespace, config }) => {
-                (namespace, credentials::find(config, reference.registry())?)
-            }
-            None => ("", RegistryAuth::Anonymous),
-        };
+        let scope = login.as_ref().map_or("", |login| login.namespace);
+        let config = login.as_ref().map(|login| login.config);
         let name = files::digest_name(&[scope.as_bytes(), reference.whole().as_bytes()]);
         let path = self.pulled.join(&name);
         let is_latest = reference.tag() == Some("latest") && matches!(tags, Tags::AsKept | Tags::LookedUp);
@@ -249,20 +262,33 @@ impl Images {
             ));
         }
 
-        let attempt = self.attempt(name.clone());
+        // A login that has been mended is tried at once.
+        let attempt = self.attempts.of(files::digest_name(&[name.as_bytes(), config.unwrap_or_default()]));
         let mut attempt = attempt.lock().await;
-        if let Some((_, result)) = attempt.as_ref().filter(|(when, _)| when.elapsed() < SHARED_FOR) {
-            return result.clone();
-        }
-        let result = match self.unless_misfit(&name, self.pull(reference, auth, scope, path.clone())).await {
-            Err(error @ ImageError::Failed(_)) => kept().ok_or(error),
-            // That is also how it looks when a public registry's token service is down.
+        let result = match attempt.standing() {
+            Some(result) => result,
+            None => {
+                let pull = Pull {
+                    reference: &reference,
+                    config,
+                    scope,
+                    kept: kept(),
+                    progress: attempt.progress.clone(),
+                };
+                let work = async { self.remember(self.pull(pull).await?, scope, &path).await };
+                let result = self.unless_misfit(&name, work).await;
+                attempt.record(result.clone());
+                result
+            }
+        };
+        match result {
+            Err(error @ (ImageError::Failed(_) | ImageError::Throttled(..))) => kept().ok_or(error),
+            // A public image that is here has been public.
             Err(error @ ImageError::Denied) if scope.is_empty() => kept().ok_or(error),
             // What is here is good enough for any other Machine.
             Err(error) if !is_latest => kept().ok_or(error),
             result => result,
-        };
-        attempt.insert((Instant::now(), result)).1.clone()
+        }
     }
 
     /// Does `work`, unless it has run out of room before and the disk has not much more now.
@@ -304,56 +330,13 @@ impl Images {
         self.layers.scratch_file()
     }
 
-    fn attempt(&self, name: String) -> Arc<tokio::sync::Mutex<Attempt>> {
-        let mut attempts = self.attempts.lock();
-        let is_fresh =
-            |attempt: &Attempt| attempt.as_ref().is_some_and(|(when, _)| when.elapsed() < SHARED_FOR);
-        attempts.retain(|_, attempt| {
-            Arc::strong_count(attempt) > 1 || attempt.try_lock().is_ok_and(|attempt| is_fresh(&attempt))
-        });
-        attempts.entry(name).or_default().clone()
-    }
-
-    /// `scope` is the namespace whose credentials are used, or empty for a public image.
-    async fn pull(
-        &self,
-        reference: Reference,
-        auth: RegistryAuth,
-        scope: &str,
-        path: PathBuf,
-    ) -> Result<Image, ImageError> {
-        let may_be_plain = self.insecure_registries.iter().any(|registry| registry == reference.registry());
-        let remote = &Remote::resolve(reference, &auth, may_be_plain).await?;
-        let mut image = remote.image.clone();
-        // A layer is unpacked onto those below it, so its name depends on theirs.
-        let mut chain = String::new();
-        for blob in &remote.blobs {
-            chain = files::digest_name(&[chain.as_bytes(), blob.diff_id.as_bytes()]);
-            let [public, own] =
-                ["", scope].map(|scope| files::digest_name(&[scope.as_bytes(), chain.as_bytes()]));
-            image.layers.push(if self.layers.has(&public) { public } else { own });
-        }
-
-        let missing: Vec<usize> =
-            (0..image.layers.len()).filter(|index| !self.layers.has(&image.layers[*index])).collect();
-        let download = |index: usize| async move {
-            room::require(self.layers.root(), remote.blobs[index].bytes()).map_err(anyhow::Error::from)?;
-            Ok::<_, ImageError>((index, remote.download(index, self.layers.scratch_file()?).await?))
-        };
-        let mut downloads = stream::iter(missing).map(download).buffered(CONCURRENT_DOWNLOADS);
-        while let Some((index, file)) = downloads.try_next().await? {
-            self.layers
-                .add(&image.layers[..=index], file, Form::Oci, Some(remote.blobs[index].diff_id.clone()))
-                .await?;
-        }
-        if image.layers.is_empty() {
-            return Err(ImageError::Invalid("it has no files".into()));
-        }
+    /// Writes it down at `path`, and under its digests.
+    async fn remember(&self, image: Image, scope: &str, path: &Path) -> Result<Image, ImageError> {
         let record = serde_json::to_vec(&image).map_err(anyhow::Error::from)?;
         let by_digest =
             |pinned: &String| self.pulled.join(files::digest_name(&[scope.as_bytes(), pinned.as_bytes()]));
         let paths: Vec<PathBuf> =
-            image.pinned.iter().chain(&image.index).map(by_digest).chain([path]).collect();
+            image.pinned.iter().chain(&image.index).map(by_digest).chain([path.into()]).collect();
         threads::blocking(move || {
             paths.iter().try_for_each(|path| files::replace(path, &record, 0o600, Survives::Kill))
         })

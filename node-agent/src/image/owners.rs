@@ -45,7 +45,7 @@ impl Images {
     pub async fn shift(&self, image: &Image, ids: &IdMap) -> Result<()> {
         for (layer, name) in image.layers.iter().zip(image.layers_for(Some(ids))) {
             // The machines of a namespace copy it once.
-            let turn = self.attempt(name.clone());
+            let turn = self.attempts.of(name.clone());
             let _alone = turn.lock().await;
             if self.layers.has(&name) {
                 continue;

@@ -1,235 +1,236 @@
-//! Talks to an OCI registry. Everything that it sends is checked against a digest.
+//! Reads an image from an OCI registry. Everything that it sends is checked against a digest.
+//!
+//! Docker Hub counts each GET of a manifest against a quota, and no HEAD. So a tag is looked up with HEAD, and nothing that
+//! has arrived is asked for again.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::net::IpAddr;
+use std::io::{self, Seek};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use futures::TryStreamExt;
+use bytes::Bytes;
+use hearth_registry::{Connection, MAX_DOCUMENT_BYTES};
+use hearth_types::Digest;
 use hearth_types::image::contents::OciConfiguration;
 use hearth_types::limits::LAYERS as MAX_LAYERS;
-use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::errors::{OciDistributionError, OciErrorCode};
-use oci_client::manifest::{ImageIndexEntry, OciDescriptor};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
-use oci_spec::image::{Arch, Os};
-use ring::digest;
+use http::header::{self, HeaderMap, HeaderValue};
+use http::{Method, StatusCode};
+use oci_spec::distribution::Reference;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
 
-use tokio::io::{AsyncWrite, AsyncWriteExt};
-
+use super::manifest::{self, Descriptor, Manifest};
+use super::verifier::Verifier;
 use super::{Image, ImageError};
+use crate::threads;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const SILENCE_DEADLINE: Duration = Duration::from_secs(60);
-const MAX_CONFIG_BYTES: i64 = 4 << 20;
+const MANIFEST_TYPES: HeaderValue = HeaderValue::from_static(
+    "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json",
+);
+const MOST_NESTED_INDEXES: usize = 4;
 
-/// An image in a registry, resolved for this host's platform.
+/// What the attempts to pull one image have brought so far, by digest.
+#[derive(Default)]
+pub struct Progress {
+    documents: Mutex<HashMap<String, Bytes>>,
+    downloads: Mutex<HashMap<String, Arc<File>>>,
+}
+
+impl Progress {
+    pub fn drop_downloads(&self) {
+        self.downloads.lock().clear();
+    }
+}
+
 pub struct Remote {
-    client: Client,
-    reference: Reference,
-    /// Without its layers.
-    pub image: Image,
-    pub blobs: Vec<Blob>,
+    pub connection: Connection,
+    pub progress: Arc<Progress>,
 }
 
 pub struct Blob {
-    descriptor: OciDescriptor,
+    descriptor: Descriptor,
     /// The digest of the archive once it is decompressed.
     pub diff_id: String,
 }
 
 impl Blob {
     pub fn bytes(&self) -> u64 {
-        u64::try_from(self.descriptor.size).unwrap_or(0)
+        self.descriptor.size
     }
+}
+
+fn invalid(why: impl Into<String>) -> ImageError {
+    ImageError::Invalid(why.into())
+}
+
+fn accepting_manifests() -> HeaderMap {
+    HeaderMap::from_iter([(header::ACCEPT, MANIFEST_TYPES)])
 }
 
 impl Remote {
-    /// A registry on loopback, or one that `may_be_plain`, is tried without TLS if TLS does not work.
-    pub async fn resolve(
-        reference: Reference,
-        auth: &RegistryAuth,
-        may_be_plain: bool,
-    ) -> Result<Self, ImageError> {
-        let lacks_our_platform = Arc::new(AtomicBool::new(false));
-        let fetch = async |protocol| {
-            let lacks_our_platform = lacks_our_platform.clone();
-            let resolver = move |entries: &[ImageIndexEntry]| {
-                let chosen = choose_platform(entries);
-                lacks_our_platform.store(chosen.is_none(), Ordering::Relaxed);
-                chosen
-            };
-            // A client of its own, because a client remembers the credentials that it has used.
-            let client = Client::try_from(ClientConfig {
-                protocol,
-                platform_resolver: Some(Box::new(resolver)),
-                connect_timeout: Some(CONNECT_DEADLINE),
-                read_timeout: Some(SILENCE_DEADLINE),
-                ..Default::default()
-            })?;
-            let found = client.pull_image_manifest_and_list_digest(&reference, auth).await?;
-            Ok((client, found))
-        };
-        let fetched = match fetch(ClientProtocol::Https).await {
-            Err(OciDistributionError::RequestError(_))
-                if may_be_plain || is_loopback(reference.registry()) =>
-            {
-                fetch(ClientProtocol::Http).await
-            }
-            result => result,
-        };
-        if lacks_our_platform.load(Ordering::Relaxed) {
-            return Err(ImageError::Invalid(format!("it has no build for {}", platform())));
+    /// The digest that a reference stands for now.
+    pub async fn look_up(&self, reference: &Reference) -> Result<String, ImageError> {
+        if let Some(digest) = reference.digest() {
+            return Ok(digest.into());
         }
-        let (client, (manifest, digest, index_digest)) = fetched.map_err(translate)?;
-        if manifest.layers.len() > MAX_LAYERS || manifest.config.size > MAX_CONFIG_BYTES {
-            return Err(ImageError::Invalid(format!(
+        let path = format!("manifests/{}", reference.tag().unwrap_or("latest"));
+        let head = self.connection.send(Method::HEAD, &path, accepting_manifests()).await?;
+        if let Some(digest) =
+            head.headers().get("docker-content-digest").and_then(|value| value.to_str().ok())
+        {
+            return Ok(digest.into());
+        }
+        // That header is optional.
+        let bytes = hearth_registry::read(
+            self.connection.send(Method::GET, &path, accepting_manifests()).await?,
+            MAX_DOCUMENT_BYTES,
+        )
+        .await?;
+        let digest = Digest::of(&bytes).to_string();
+        self.progress.documents.lock().insert(digest.clone(), bytes);
+        Ok(digest)
+    }
+
+    /// This host's build of what has that digest: the image without its layers, and their blobs.
+    pub async fn resolve(&self, reference: &Reference, top: &str) -> Result<(Image, Vec<Blob>), ImageError> {
+        let (digest, manifest) = self.own_manifest(top).await?;
+        let config = manifest
+            .config
+            .ok_or_else(|| invalid("it is not a container image, or is in Docker's first format"))?;
+        if manifest.layers.len() > MAX_LAYERS || config.size > MAX_DOCUMENT_BYTES as u64 {
+            return Err(invalid(format!(
                 "it has more than {MAX_LAYERS} layers, or a configuration over 4 MiB"
             )));
         }
-
-        let mut remote = Self { client, reference, image: Image::default(), blobs: Vec::new() };
-        let mut json = Vec::new();
-        remote.copy(&manifest.config, &mut json).await?;
+        let json = self.document("blobs", &config.digest).await?;
         let configuration: OciConfiguration = serde_json::from_slice(&json)
-            .map_err(|error| ImageError::Invalid(format!("it is not a container image: {error}")))?;
-        let found = format!("{}/{}", configuration.os, configuration.architecture);
-        let ours = platform();
+            .map_err(|error| invalid(format!("it is not a container image: {error}")))?;
+        let found = configuration.platform();
+        let ours = manifest::own_platform();
         if found != ours {
-            return Err(ImageError::Invalid(format!("it is built for {found}, and this host is {ours}")));
+            return Err(invalid(format!("it is built for {found}, and this host is {ours}")));
         }
         let diff_ids = configuration.rootfs.diff_ids.unwrap_or_default();
         if diff_ids.len() != manifest.layers.len() {
-            return Err(ImageError::Invalid(
-                "its manifest and its configuration list different layers".into(),
-            ));
+            return Err(invalid("its manifest and its configuration list different layers"));
         }
-        remote.blobs = manifest
+        let mut image = Image {
+            index: (digest != top).then(|| reference.clone_with_digest(top.into()).whole()),
+            pinned: Some(reference.clone_with_digest(digest).whole()),
+            ..Default::default()
+        };
+        image.configure(configuration.config.unwrap_or_default());
+        let blobs = manifest
             .layers
             .into_iter()
             .zip(diff_ids)
-            .map(|(descriptor, diff_id)| Blob { descriptor, diff_id })
-            .collect();
-        remote.image.pinned = Some(remote.reference.clone_with_digest(digest).whole());
-        remote.image.index = index_digest.map(|digest| remote.reference.clone_with_digest(digest).whole());
-        remote.image.configure(configuration.config.unwrap_or_default());
-        Ok(remote)
+            .map(|(descriptor, diff_id)| Blob { descriptor, diff_id });
+        Ok((image, blobs.collect()))
     }
 
-    pub async fn download(&self, index: usize, file: File) -> Result<File, ImageError> {
-        let mut file = tokio::fs::File::from_std(file);
-        self.copy(&self.blobs[index].descriptor, &mut file).await?;
-        Ok(file.into_std().await)
-    }
-
-    async fn copy(
-        &self,
-        blob: &OciDescriptor,
-        out: &mut (impl AsyncWrite + Unpin),
-    ) -> Result<(), ImageError> {
-        let failed =
-            |error: std::io::Error| ImageError::Failed(format!("{}: {}", blob.digest, root_cause(&error)));
-        let mut hash = Verifier::new(&blob.digest)?;
-        // By digest alone. A descriptor can also name URLs, and an image must not send us to just any host.
-        let mut chunks = self
-            .client
-            .pull_blob_stream(&self.reference, blob.digest.as_str())
-            .await
-            .map_err(translate)?
-            .stream;
-        let mut left = u64::try_from(blob.size).unwrap_or(0);
-        while left > 0
-            && let Some(chunk) = chunks.try_next().await.map_err(failed)?
-        {
-            left = left.saturating_sub(chunk.len() as u64);
-            hash.update(&chunk);
-            out.write_all(&chunk).await.map_err(failed)?;
+    async fn own_manifest(&self, top: &str) -> Result<(String, Manifest), ImageError> {
+        let mut digest = top.to_owned();
+        for _ in 0..=MOST_NESTED_INDEXES {
+            let manifest: Manifest = serde_json::from_slice(&self.document("manifests", &digest).await?)
+                .map_err(|error| invalid(format!("its manifest cannot be read: {error}")))?;
+            let Some(builds) = &manifest.manifests else { return Ok((digest, manifest)) };
+            let ours = manifest::choose(builds);
+            digest = ours
+                .ok_or_else(|| invalid(format!("it has no build for {}", manifest::own_platform())))?
+                .into();
         }
-        out.flush().await.map_err(failed)?;
-        hash.finish()
+        Err(invalid(format!("it has more than {MOST_NESTED_INDEXES} indexes within each other")))
     }
-}
 
-/// Checks bytes against a digest such as `sha256:…`.
-pub struct Verifier {
-    expected: String,
-    hash: digest::Context,
-}
+    async fn document(&self, kind: &str, digest: &str) -> Result<Bytes, ImageError> {
+        if let Some(known) = self.progress.documents.lock().get(digest) {
+            return Ok(known.clone());
+        }
+        let mut verifier = Verifier::new(digest)?;
+        let response =
+            self.connection.send(Method::GET, &format!("{kind}/{digest}"), accepting_manifests()).await?;
+        let bytes = hearth_registry::read(response, MAX_DOCUMENT_BYTES).await?;
+        verifier.update(&bytes);
+        verifier.finish()?;
+        self.progress.documents.lock().insert(digest.into(), bytes.clone());
+        Ok(bytes)
+    }
 
-impl Verifier {
-    pub fn new(expected: &str) -> Result<Self, ImageError> {
-        let algorithm = match expected
-            .split_once(':')
-            .filter(|(_, hex)| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        {
-            Some(("sha256", _)) => &digest::SHA256,
-            Some(("sha512", _)) => &digest::SHA512,
-            _ => return Err(ImageError::Invalid(format!("{expected:?} is not a SHA-256 or SHA-512 digest"))),
+    /// It goes on from where an earlier download broke off, and otherwise uses `blank`.
+    pub async fn download(&self, blob: &Blob, blank: File) -> Result<File, ImageError> {
+        let Descriptor { digest, size, .. } = &blob.descriptor;
+        let mut verifier = Verifier::new(digest)?;
+        // An image can have the same blob twice, and two downloads must not share a file.
+        let earlier = self.progress.downloads.lock().remove(digest);
+        let file = earlier.unwrap_or_else(|| blank.into());
+        let file = KeptOnFailure { progress: &self.progress, digest, file: Some(file) };
+        while file.length()? < *size {
+            let had = file.length()?;
+            let fetched = self.fetch_rest(digest, had, *size, file.copy()?).await;
+            if file.length()? <= had {
+                fetched?;
+                return Err(ImageError::Failed(format!("its registry has sent only a part of {digest}")));
+            }
+        }
+        let mut whole = file.finish()?;
+        let verify = move || {
+            whole.rewind()?;
+            io::copy(&mut whole, &mut verifier)?;
+            verifier.finish()?;
+            Ok(whole)
         };
-        Ok(Self { expected: expected.into(), hash: digest::Context::new(algorithm) })
+        Ok(threads::blocking(verify).await?)
     }
 
-    pub fn update(&mut self, bytes: &[u8]) {
-        self.hash.update(bytes);
+    /// By digest alone. A descriptor can also name URLs, and an image must not send us to just any host.
+    async fn fetch_rest(&self, digest: &str, had: u64, size: u64, mut file: File) -> Result<(), ImageError> {
+        let mut headers = HeaderMap::new();
+        if had > 0 {
+            headers
+                .extend(HeaderValue::try_from(format!("bytes={had}-")).map(|range| (header::RANGE, range)));
+        }
+        let mut response = self.connection.send(Method::GET, &format!("blobs/{digest}"), headers).await?;
+        // A server may ignore the range.
+        let mut offset = if response.status() == StatusCode::PARTIAL_CONTENT { had } else { 0 };
+        file.seek(io::SeekFrom::Start(offset)).map_err(anyhow::Error::from)?;
+        let mut file = tokio::fs::File::from_std(file);
+        while offset < size
+            && let Some(chunk) = hearth_registry::next_chunk(&mut response).await?
+        {
+            offset += chunk.len() as u64;
+            file.write_all(&chunk).await.map_err(anyhow::Error::from)?;
+            file.flush().await.map_err(anyhow::Error::from)?;
+        }
+        Ok(())
+    }
+}
+
+/// A download that is left for the next attempt if it fails or is cancelled.
+struct KeptOnFailure<'a> {
+    progress: &'a Progress,
+    digest: &'a str,
+    file: Option<Arc<File>>,
+}
+
+impl KeptOnFailure<'_> {
+    fn copy(&self) -> anyhow::Result<File> {
+        Ok(self.file.as_ref().ok_or(io::Error::from(io::ErrorKind::NotFound))?.try_clone()?)
     }
 
-    pub fn finish(self) -> Result<(), ImageError> {
-        if self.expected.ends_with(&format!(":{}", hex::encode(self.hash.finish()))) {
-            return Ok(());
-        }
-        Err(ImageError::Invalid(format!(
-            "what the registry sent does not match the digest {}",
-            self.expected
-        )))
+    fn length(&self) -> anyhow::Result<u64> {
+        Ok(self.copy()?.metadata()?.len())
+    }
+
+    fn finish(mut self) -> anyhow::Result<File> {
+        let whole = self.copy()?;
+        self.file = None;
+        Ok(whole)
     }
 }
 
-fn platform() -> String {
-    format!("{}/{}", Os::default(), Arch::default())
-}
-
-/// Of several variants for our architecture, the lowest runs on every processor.
-fn choose_platform(entries: &[ImageIndexEntry]) -> Option<String> {
-    let platforms = entries.iter().filter_map(|entry| Some((entry, entry.platform.as_ref()?)));
-    let ours = platforms.filter(|(_, found)| format!("{}/{}", found.os, found.architecture) == platform());
-    ours.min_by_key(|(_, found)| &found.variant).map(|(entry, _)| entry.digest.clone())
-}
-
-fn is_loopback(registry: &str) -> bool {
-    let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}
-
-fn translate(error: OciDistributionError) -> ImageError {
-    use OciDistributionError::{
-        AuthenticationFailure, DigestError, ImageManifestNotFoundError, RegistryError, RequestError,
-        ServerError, UnauthorizedError,
-    };
-    use OciErrorCode::{Denied, ManifestUnknown, NameUnknown, NotFound, Unauthorized};
-    match &error {
-        ImageManifestNotFoundError(_) | ServerError { code: 404, .. } => ImageError::NotFound,
-        UnauthorizedError { .. } | AuthenticationFailure(_) | ServerError { code: 401 | 403, .. } => {
-            ImageError::Denied
-        }
-        RegistryError { envelope, .. } => match envelope.errors.first().map(|first| &first.code) {
-            Some(ManifestUnknown | NameUnknown | NotFound) => ImageError::NotFound,
-            Some(Denied | Unauthorized) => ImageError::Denied,
-            _ => ImageError::Failed(error.to_string()),
-        },
-        DigestError(_) => {
-            ImageError::Invalid(format!("what the registry sent does not match its digest: {error}"))
-        }
-        // The answer may be from wherever the registry sent us, and its URL may be signed.
-        ServerError { code, .. } => {
-            ImageError::Failed(format!("its registry answered with the status {code}"))
-        }
-        RequestError(_) => ImageError::Failed(format!("cannot reach its registry: {}", root_cause(&error))),
-        _ => ImageError::Failed(error.to_string()),
+impl Drop for KeptOnFailure<'_> {
+    fn drop(&mut self) {
+        self.progress.downloads.lock().extend(self.file.take().map(|file| (self.digest.into(), file)));
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hearth_types::kubernetes::service::{API_ADDRESS, NAME_SERVER_ADDRESS, RANGE};
+use hearth_types::kubernetes::service::{API_ADDRESS, APP_RANGE, NAME_SERVER_ADDRESS, RANGE};
 use hearth_types::machine::{METADATA_RANGES, PRIVATE_RANGES};
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
@@ -138,8 +138,10 @@ impl Firewall {
     }
 
     /// Puts these rules for Services in the place of the earlier ones.
-    pub async fn balance(&self, rules: Rules) -> Result<()> {
+    /// Gives the endpoints that have gone.
+    pub async fn balance(&self, rules: Rules) -> Result<std::collections::BTreeSet<std::net::Ipv4Addr>> {
         let mut state = self.state.lock().await;
+        let gone = &state.balancing.endpoints() - &rules.endpoints();
         if rules != state.balancing {
             // What cannot be brought up to date must not be started from.
             let path = self.agent_folder.join(BALANCING);
@@ -149,7 +151,7 @@ impl Firewall {
             nft(&rules.commands_after(&state.balancing)).await?;
             state.balancing = rules;
         }
-        Ok(())
+        Ok(gone)
     }
 
     pub async fn ensure_forwarding(&self) -> Result<()> {
@@ -201,6 +203,7 @@ impl Firewall {
             ("api_address", API_ADDRESS.to_string()),
             ("dns_address", NAME_SERVER_ADDRESS.to_string()),
             ("cluster_ips", RANGE.to_string()),
+            ("app_ips", APP_RANGE.to_string()),
             ("dns_port", NAMES_PORT.to_string()),
             ("vxlan", format!("\"{}*\"", overlay::CLEAR.link)),
             ("vxlan_port", overlay::CLEAR.port.to_string()),

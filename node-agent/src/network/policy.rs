@@ -4,10 +4,11 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
 use hearth_types::Placement;
-use hearth_types::labels::DEFAULT_NAMESPACE;
+use hearth_types::labels::{APP, DEFAULT_NAMESPACE};
 use hearth_types::machine::{Destination, Egress, Ingress, Opens, Rule, Verdict};
 use hearth_types::placement::{Allowed, Passage};
 use ipnet::Ipv4Net;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::Slot;
@@ -27,6 +28,9 @@ pub struct Policy {
     pub may_open_guarded: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodRules>,
+    /// The App that it is a replica of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,16 +52,17 @@ struct Recorded {
     limit: Option<Egress>,
     may_open_guarded: bool,
     pod: Option<PodRules>,
+    app: Option<String>,
     /// The first release had this for its rules: the only ranges that it may reach.
     allowed: Option<Vec<Ipv4Net>>,
 }
 
 impl From<Recorded> for Policy {
     fn from(
-        Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, allowed }: Recorded,
+        Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, app, allowed }: Recorded,
     ) -> Self {
         let rules = rules.or(allowed.map(|ranges| only(&ranges)));
-        Self { is_closed, is_sandbox, rules, limit, may_open_guarded, pod }
+        Self { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, app }
     }
 }
 
@@ -88,6 +93,7 @@ impl Policy {
                 is_open: !placement.spec.policy.closed && limit.is_none(),
                 allowed: placement.spec.allowed.clone(),
             }),
+            app: placement.labels().get(APP).cloned(),
             limit,
         }
     }
@@ -184,14 +190,20 @@ fn statements(egress: &Egress, is_sandbox: bool, most: Opens) -> Vec<String> {
     let mut lines = Vec::new();
     for rule in egress.rules() {
         let verdict = if rule.verdict == Verdict::Allow { allow(rule.opens()) } else { REFUSE };
-        let destination = format!("ct original ip daddr {}", rule.range);
-        if rule.ports.is_empty() {
-            lines.push(format!("{destination} {verdict}"));
-        } else {
-            let ports = port_list(rule.ports);
-            lines.push(format!(
-                "{destination} meta l4proto {{ tcp, udp }} ct original proto-dst {{ {ports} }} {verdict}"
-            ));
+        // A rule holds for the address that was called, and for the endpoint which that led to.
+        for (address, port) in [
+            ("ct original ip daddr", "ct original proto-dst"),
+            ("ct status dnat ct reply ip saddr", "ct reply proto-src"),
+        ] {
+            let range = rule.range;
+            if rule.ports.is_empty() {
+                lines.push(format!("{address} {range} {verdict}"));
+            } else {
+                let ports = port_list(rule.ports.clone());
+                lines.push(format!(
+                    "{address} {range} meta l4proto {{ tcp, udp }} {port} {{ {ports} }} {verdict}"
+                ));
+            }
         }
     }
     lines.push(if egress.denies_by_default() { REFUSE } else { allow(Opens::Internet) }.into());

@@ -3,7 +3,6 @@
 //! Two writes of the record make a start safe to cut short, as for a machine. Only waiting is ever cancelled.
 
 use std::future::pending;
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use hearth_types::kubernetes::condition::stored_time;
 use hearth_types::kubernetes::container::{Container, MessagePolicy};
 use hearth_types::kubernetes::pod::{RestartPolicy, container_id};
 use hearth_types::kubernetes::pod_status::{ContainerStatus, Running, State, Terminated};
+use hearth_types::machine::Isolation;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -24,16 +24,16 @@ use tokio_util::sync::CancellationToken;
 use super::checks::Target;
 use super::context::{Context, at_least_briefly};
 use super::probes::Prober;
-use super::{environment, launch, volumes};
+use super::{environment, launch, runtime as pod_runtime, shared, volumes};
 use crate::folder::Folder;
 use crate::guest::Guest;
 use crate::handle::MachineHandle;
 use crate::ledger::{Life, Record};
 use crate::pod_record::{Part, Runs};
-use crate::runtime::{self, container as runtime_container};
+use crate::runtime::{self, container::last_result};
+use crate::threads;
 use crate::uid::Uid;
 use crate::worker::BRIEF_LINGER;
-use crate::{random, threads};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
@@ -71,6 +71,12 @@ fn config_error(error: anyhow::Error) -> Obstacle {
     Obstacle("CreateContainerConfigError", error)
 }
 
+async fn keep_copying_log(guest: &Guest) -> std::convert::Infallible {
+    loop {
+        guest.keep_copying_log().await;
+    }
+}
+
 impl Runner {
     /// It fails if the record cannot be read.
     pub fn load(context: &Arc<Context>, spec: &Container) -> Result<Self> {
@@ -81,6 +87,7 @@ impl Runner {
             Some(Part::Sandbox(_)) | None => Runs {
                 pod: context.uid.clone(),
                 name: spec.name.clone(),
+                is_in_microvm: context.spec.isolation() == Isolation::MicroVM,
                 empty_dirs: volumes::empty_dirs(context, spec),
                 started_at: None,
                 ended: None,
@@ -154,7 +161,7 @@ impl Runner {
             self.context.node.events.warning(self.about(), "Failed", format!("Error: {message}"));
             if self.record.life == Life::Due && !no_starts.is_cancelled() {
                 self.publish_waiting(reason, &message);
-                let pause = if reason == "ImagePullBackOff" {
+                let pause = if reason == launch::PULL_FAILED {
                     pull_backoff.delay()
                 } else {
                     backoff.delay().min(Duration::from_secs(5))
@@ -172,11 +179,12 @@ impl Runner {
         self.clear_away().await?;
         let gather = async {
             self.rest().await;
-            let image = match self.record.image.clone().filter(|image| image.host_folders.is_empty()) {
+            let earlier = self.record.image.clone().filter(|image| image.host_folders.is_empty());
+            let image = match context.home()?.images.get(&self.spec.name).cloned().or(earlier) {
                 Some(image) => image,
                 None => launch::image(&context, &self.spec)
                     .await
-                    .map_err(|error| Obstacle("ImagePullBackOff", error))?,
+                    .map_err(|error| Obstacle(launch::PULL_FAILED, error))?,
             };
             launch::user(&context, &self.spec, &image).map_err(config_error)?;
             context.until(|observed| observed.has_files).await;
@@ -187,20 +195,25 @@ impl Runner {
         let Some(gathered) = no_starts.run_until_cancelled(gather).await else { return Ok(()) };
         let (image, mut scope, _permit) = gathered?;
 
+        let runtime = pod_runtime::of(&context.spec);
         let mut record = self.record.clone();
-        record.token = random::token()?;
         record.grace_seconds = context.spec.termination_grace_period_seconds.into();
-        record.cgroup = Some(node.cgroups.of(&self.uid.to_string(), &self.folder()));
-        record.ids = launch::ids(&context, &image).await?;
-        record.volumes = context.home()?.claims.values().map(|(volume, _)| volume.clone()).collect();
         record.image = Some(image);
+        runtime.reserve_container(&context, &self.uid, &mut record).await?;
         self.save(record).await?;
         let mounts = volumes::mounts(&context, &self.spec, &mut scope).await?;
-        launch::create(&context, &self.spec, &self.uid, &self.record, &mounts).await?;
+        let sharing = launch::sharing(&self.spec, self.record.image()?, mounts.binds.clone());
+        runtime.launch(&context, &self.spec, &self.uid, &self.record, sharing).await?;
 
         let restarts = self.record.restarts + u32::from(self.runs.ended.is_some());
         let record = Record { life: Life::Started, restarts, ..self.record.clone() };
-        let bootstrap = launch::bootstrap(&context, &self.spec, &record, scope, &mounts)?;
+        let first_segment = if self.runs.is_in_microvm {
+            hearth_guest::log::next_segment(&self.folder().state()).context("cannot read its log")?
+        } else {
+            0
+        };
+        let bootstrap =
+            launch::bootstrap(&context, &self.spec, &record, scope, mounts.writable.clone(), first_segment)?;
         self.runs.started_at = Some(stored_time(Timestamp::now()));
         self.save(record).await?;
         self.guest().bootstrap(&bootstrap).await.context("cannot bootstrap it")?;
@@ -247,7 +260,11 @@ impl Runner {
             biased;
             exit = self.until_ended(&guest) => exit?,
             exit = self.stop_when_due(&target, is_new, stop) => exit?,
+            never = keep_copying_log(&guest), if guest.is_inside() => match never {},
         };
+        if guest.is_inside() {
+            let _ = guest.copy_whole_log().await;
+        }
         self.record_end(exit).await
     }
 
@@ -261,7 +278,7 @@ impl Runner {
                 Ok(status) => version = status.version,
                 Err(error) if guest.is_up().await? => return Err(error),
                 Err(_) => {
-                    let last = runtime_container::last_result(&self.folder(), &self.record);
+                    let last = last_result(&self.folder(), &self.record);
                     return Ok(last
                         .and_then(|last| last.last_exit)
                         .unwrap_or_else(|| runtime::killed(Cause::Stopped)));
@@ -320,6 +337,9 @@ impl Runner {
         let _ = timeout_at(at_least_briefly(deadline), stopping).await;
         if let Some(cgroup) = &self.record.cgroup {
             cgroup.signal_and_wait(rustix::process::Signal::KILL).await?;
+        } else {
+            let _ = target.guest.copy_whole_log().await;
+            target.guest.remove_container(Duration::ZERO).await?;
         }
         Ok(runtime::killed(Cause::Stopped))
     }
@@ -366,8 +386,9 @@ impl Runner {
 
     async fn last_words(&self, exit: &Exit) -> String {
         let mut message = exit.cause.detail().as_bytes().to_vec();
-        let file = std::fs::File::open(volumes::message_file(&self.context, &self.spec));
-        let _ = file.and_then(|file| file.take(MESSAGE_BYTES as u64).read_to_end(&mut message));
+        let file = shared::message_file(&self.spec);
+        let left = pod_runtime::of(&self.context.spec).read_shared(&self.context, &file, MESSAGE_BYTES).await;
+        message.extend(left.unwrap_or_default());
         if message.is_empty()
             && exit.code != 0
             && self.spec.termination_message_policy == MessagePolicy::FallbackToLogsOnError
@@ -387,21 +408,26 @@ impl Runner {
 
     async fn halt(&self) -> Result<()> {
         self.handle.guest.send_replace(None);
-        runtime_container::halt(&self.folder(), &self.record, BRIEF_LINGER).await.map(drop)
+        runtime::halt_container(&self.folder(), &self.whole(self.record.clone()), BRIEF_LINGER)
+            .await
+            .map(drop)
     }
 
     /// Removes all that is left of its last run but the log. Each run starts from the image.
     async fn clear_away(&self) -> Result<()> {
-        if self.record.cgroup.is_some() {
+        if !self.record.token.is_empty() {
             self.halt().await?;
             self.context.node.ledger.erase_disk(&self.uid).await?;
         }
         Ok(())
     }
 
+    fn whole(&self, record: Record) -> Record {
+        Record { pod: Some(Part::Container(self.runs.clone().into())), ..record }
+    }
+
     async fn save(&mut self, record: Record) -> Result<()> {
-        let whole = Record { pod: Some(Part::Container(self.runs.clone().into())), ..record.clone() };
-        self.context.node.ledger.save(&self.uid, &whole).await?;
+        self.context.node.ledger.save(&self.uid, &self.whole(record.clone())).await?;
         self.record = record;
         Ok(())
     }
@@ -460,6 +486,6 @@ impl Runner {
     }
 
     fn guest(&self) -> Guest {
-        Guest::new(self.folder(), &self.record.token)
+        self.whole(self.record.clone()).guest(&self.folder())
     }
 }

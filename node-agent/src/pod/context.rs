@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use crate::Node;
 use crate::folder::Folder;
+use crate::image::Image;
 use crate::network::Slot;
 use crate::uid::Uid;
 
@@ -42,6 +43,10 @@ pub struct Context {
 pub struct Home {
     pub slot: Slot,
     pub ids: Option<IdMap>,
+    /// That of its microVM.
+    pub token: String,
+    /// The images that its microVM has, by the name of the container.
+    pub images: BTreeMap<String, Image>,
     /// By the name of the claim: its Volume, and the size of that.
     pub claims: BTreeMap<String, (Uid, u64)>,
 }

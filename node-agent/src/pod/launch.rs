@@ -1,24 +1,23 @@
-//! Gathers what one run of a container needs, and makes that run.
+//! Gathers what one run of a container needs.
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use hearth_client::inputs::Kind;
-use hearth_guest::container::{IdMap, Sharing};
+use hearth_guest::container::{Bind, Sharing};
 use hearth_guest::protocol::{Bootstrap, FsGroup, InPod, Main, Restart};
 use hearth_types::kubernetes::container::Container;
 use hearth_types::kubernetes::pod::ChangePolicy;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::context::Context;
-use super::volumes::{self, Mounts};
-use super::{names, sandbox, sources};
+use super::{names, sources};
 use crate::cgroup::Limits;
 use crate::image::{Image, Login};
 use crate::ledger::Record;
-use crate::runtime::container::{Launch, identity};
-use crate::uid::Uid;
 use crate::variables::Scope;
+
+pub const PULL_FAILED: &str = "ImagePullBackOff";
 
 /// It may be cancelled. Each of the Pod's pull secrets is tried in turn, and one that does not exist is passed over.
 pub async fn image(context: &Arc<Context>, container: &Container) -> Result<Image> {
@@ -62,74 +61,38 @@ pub fn user(context: &Context, container: &Container, image: &Image) -> Result<S
     Ok(user)
 }
 
-/// The Pod's, and any that only this image has.
-pub async fn ids(context: &Context, image: &Image) -> Result<Option<IdMap>> {
-    let node = &context.node;
-    let home = context.home()?;
-    let Some(mut ids) = home.ids.clone() else { return Ok(None) };
-    ids.add(image.user.split(':').filter_map(|part| part.parse().ok()));
-    ids.add(node.images.high_ids(image).await?);
-    for (volume, _) in home.claims.values() {
-        node.volumes.note_high_ids(volume, &ids.extra).await?;
-    }
-    Ok(Some(ids))
-}
-
 fn work_folder(container: &Container, image: &Image) -> String {
     format!("/{}", container.working_dir.as_ref().unwrap_or(&image.working_dir).trim_start_matches('/'))
 }
 
-/// Starts its daemon, on a new disk. The record must name its cgroup and its IDs.
-pub async fn create(
-    context: &Context,
-    container: &Container,
-    uid: &Uid,
-    record: &Record,
-    mounts: &Mounts,
-) -> Result<()> {
-    let node = &context.node;
-    let folder = node.ledger.folder(uid);
-    let image = record.image()?;
+pub fn limits(container: &Container) -> Limits {
     let resources = &container.resources;
-    let size = volumes::disk_bytes(resources.limits.get("ephemeral-storage"));
-    let disk = node.disks.open_for_use(&folder.storage(), size).await.context("cannot make its disk")?;
-    identity::shift_files(node, folder.storage(), record, image).await?;
-    let shared = sandbox::path(&context.folder());
-    let launch = Launch {
-        uid,
-        hostname: &names::hostname(&context.pod()),
-        folder: &folder,
-        image,
-        cgroup: record.cgroup.as_ref().context("it has no cgroup")?,
-        limits: Limits {
-            cpu_millis: resources.requests.get("cpu").map_or(0, |cpu| cpu.millis()),
-            most_cpu_millis: resources.limits.get("cpu").map(|cpu| cpu.millis()),
-            memory_bytes: resources.limits.get("memory").map(|memory| memory.bytes()),
-        },
-        ids: record.ids.as_ref(),
-        network: shared.join(sandbox::NETWORK),
-        disk: disk.source(),
-        volumes: Vec::new(),
-        memory_folders: Vec::new(),
-        sharing: Some(Sharing {
-            ipc: shared.join(sandbox::IPC),
-            binds: mounts.binds.clone(),
-            work_folder: work_folder(container, image),
-            has_read_only_root: container.security_context.read_only_root_filesystem,
-        }),
-    };
-    node.containers.launch(&launch).await?;
-    node.disks.restock(size);
-    Ok(())
+    Limits {
+        cpu_millis: resources.requests.get("cpu").map_or(0, |cpu| cpu.millis()),
+        most_cpu_millis: resources.limits.get("cpu").map(|cpu| cpu.millis()),
+        memory_bytes: resources.limits.get("memory").map(|memory| memory.bytes()),
+    }
 }
 
-/// The daemon runs the command once. Probes, hooks and restarts are the agent's.
+pub fn sharing(container: &Container, image: &Image, binds: Vec<Bind>) -> Sharing {
+    Sharing {
+        ipc: None,
+        binds,
+        work_folder: work_folder(container, image),
+        image_volumes: image.volumes.clone(),
+        has_read_only_root: container.security_context.read_only_root_filesystem,
+        may_lock_memory: container.security_context.capabilities.may_lock_memory(),
+    }
+}
+
+/// `writable` are the paths on which `fsGroup` has a bearing. The daemon runs the command once. Probes, hooks and restarts are the agent's.
 pub fn bootstrap(
     context: &Context,
     container: &Container,
     record: &Record,
     mut scope: Scope,
-    mounts: &Mounts,
+    writable: Vec<String>,
+    first_log_segment: u64,
 ) -> Result<Bootstrap> {
     let image = record.image()?;
     let command = match (scope.expand_all(&container.command), scope.expand_all(&container.args)) {
@@ -144,20 +107,27 @@ pub fn bootstrap(
         dropped_capabilities: own.capabilities.dropped(),
         may_gain_privileges: own.allow_privilege_escalation != Some(false),
         may_be_root: own.run_as_non_root.or(of_pod.run_as_non_root) != Some(true),
+        has_stdin: container.stdin,
+        has_terminal: container.tty,
+        first_log_segment,
         fs_group: of_pod.fs_group.map(|id| FsGroup {
             id,
-            volumes: mounts.writable.clone(),
+            volumes: writable,
             checks_only_top: of_pod.fs_group_change_policy == ChangePolicy::OnRootMismatch
                 || record.restarts > 0,
         }),
     };
+    let mut image_env = image.env.clone();
+    if container.tty {
+        image_env.insert(0, "TERM=xterm".into());
+    }
     let stop_signal = container.lifecycle.as_ref().and_then(|lifecycle| lifecycle.stop_signal.clone());
     let hostname = names::hostname(&context.pod());
     Ok(Bootstrap {
         token: record.token.clone(),
         address: context.home()?.slot.address,
         resolv_conf: String::new(),
-        env: scope.into_environment(&hostname, &image.env),
+        env: scope.into_environment(&hostname, &image_env),
         hostname,
         files: Vec::new(),
         volumes: Vec::new(),
@@ -165,6 +135,7 @@ pub fn bootstrap(
             command,
             is_sandbox: false,
             cwd: work_folder(container, image),
+            folders: Vec::new(),
             user: user(context, container, image)?,
             restart: Restart::Never,
             restarts: record.restarts,

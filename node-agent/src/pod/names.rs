@@ -27,14 +27,14 @@ pub fn hostname(pod: &Pod) -> String {
     full_name(pod).filter(|_| pod.spec.set_hostname_as_fqdn).unwrap_or_else(|| short_name(pod))
 }
 
-pub fn files(pod: &Pod, address: Ipv4Addr) -> Vec<(&'static str, String)> {
+pub fn files(pod: &Pod, address: Ipv4Addr) -> Vec<(String, String)> {
     let own_names = Vec::from_iter(full_name(pod).into_iter().chain([short_name(pod)])).join("\t");
     let mut hosts =
         format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{address}\t{own_names}\n");
     for alias in &pod.spec.host_aliases {
         hosts += &format!("{}\t{}\n", alias.ip, alias.hostnames.join("\t"));
     }
-    FILES.into_iter().zip([hostname(pod) + "\n", hosts, resolv_conf(pod)]).collect()
+    FILES.into_iter().map(String::from).zip([hostname(pod) + "\n", hosts, resolv_conf(pod)]).collect()
 }
 
 fn resolv_conf(pod: &Pod) -> String {

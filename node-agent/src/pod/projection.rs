@@ -1,11 +1,7 @@
 //! Writes the volumes that are made of ConfigMaps, Secrets, tokens and facts about the Pod, and keeps them current.
-//!
-//! They are in memory only. All files of a volume change at once, through the link `..data`, which programs watch for.
+//! They are in memory only.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
@@ -13,7 +9,7 @@ use futures::StreamExt;
 use hearth_client::inputs::{Kind, Source};
 use hearth_client::retry::Backoff;
 use hearth_client::write;
-use hearth_guest::container::IdMap;
+use hearth_guest::pod_folder;
 use hearth_types::kubernetes::pod_volume::{DEFAULT_MODE, Keys, Projected, Projection, Token};
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -24,9 +20,8 @@ use tokio::time::sleep;
 
 use super::context::Context;
 use super::sources::{self, Known};
-use super::{downward, sandbox};
+use super::{downward, runtime, shared};
 
-const DATA: &str = "..data";
 /// A timer stands still while a laptop sleeps, and a token's life does not.
 const TOKEN_CHECK: Duration = Duration::from_secs(60);
 
@@ -39,7 +34,7 @@ struct Projector<'a> {
     known: Known,
     /// Each with the time at which it is replaced.
     tokens: BTreeMap<Token, (String, Timestamp)>,
-    written: BTreeMap<&'a str, Files>,
+    written: BTreeMap<&'a str, pod_folder::Projection>,
 }
 
 fn keys_of(projection: &Projection) -> impl Iterator<Item = (Source, &Keys)> {
@@ -106,18 +101,18 @@ impl Projector<'_> {
     /// A volume that cannot be made keeps its files, and holds up no other.
     async fn refresh(&mut self) -> Result<()> {
         let mut result = self.renew_tokens().await;
-        let ids = self.context.home()?.ids.as_ref();
         let group = self.context.spec.security_context.fs_group;
+        let runtime = runtime::of(&self.context.spec);
         for (name, projected) in &self.volumes {
-            let folder = sandbox::path(&self.context.folder()).join(sandbox::volume(name));
-            let written = self.files_of(projected).and_then(|files| {
-                if self.written.get(name) != Some(&files) {
-                    write_all(&folder, &files, ids, group)?;
+            let write = async {
+                let projection = pod_folder::Projection { files: self.files_of(projected)?, group };
+                if self.written.get(name) != Some(&projection) {
+                    runtime.project(self.context, &shared::volume(name), &projection).await?;
                 }
-                Ok(files)
-            });
-            match written {
-                Ok(files) => drop(self.written.insert(name, files)),
+                anyhow::Ok(projection)
+            };
+            match write.await {
+                Ok(projection) => drop(self.written.insert(name, projection)),
                 Err(error) => {
                     result = result.and(Err(error.context(format!("cannot set up the volume {name:?}"))))
                 }
@@ -194,43 +189,4 @@ async fn request_token(context: &Context, wanted: &Token) -> Result<String> {
         anyhow!("cannot get a token for the ServiceAccount {account}: {}", write::explain(&error))
     })?;
     Ok(answer.status.context("the server gave no token")?.token)
-}
-
-/// Containers have these folders read-only, so none can put a link in our way.
-fn write_all(volume: &Path, files: &Files, ids: Option<&IdMap>, group: Option<u32>) -> Result<()> {
-    let version = format!("..{}", Timestamp::now().as_nanosecond());
-    let hand_over = |path: &Path, mode: u32| sandbox::hand_over(path, ids, group.unwrap_or(0), mode);
-    let ensure_folder = |folder: &Path| {
-        fs::create_dir_all(folder)?;
-        folder
-            .ancestors()
-            .take_while(|above| above.starts_with(volume))
-            .try_for_each(|each| hand_over(each, 0o755))
-    };
-    ensure_folder(&volume.join(&version))?;
-    for (path, (mode, content)) in files {
-        let file = volume.join(&version).join(path);
-        ensure_folder(file.parent().unwrap_or(volume))?;
-        fs::write(&file, content).with_context(|| format!("cannot write {path}"))?;
-        hand_over(&file, if group.is_some() { mode | 0o440 } else { *mode })?;
-    }
-    let next = volume.join(format!("{version}.link"));
-    symlink(&version, &next)?;
-    fs::rename(next, volume.join(DATA))?;
-
-    let tops = BTreeSet::from_iter(files.keys().filter_map(|path| path.split('/').next()));
-    for top in tops.iter().filter(|top| volume.join(top).symlink_metadata().is_err()) {
-        symlink(Path::new(DATA).join(top), volume.join(top))?;
-    }
-    for entry in fs::read_dir(volume)? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        // Anything else is the mount point of another volume.
-        if entry.file_type()?.is_symlink() && name != DATA && !tops.contains(name.as_str()) {
-            fs::remove_file(entry.path())?;
-        } else if entry.file_type()?.is_dir() && name.starts_with("..") && name != version {
-            fs::remove_dir_all(entry.path())?;
-        }
-    }
-    Ok(())
 }

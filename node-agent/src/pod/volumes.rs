@@ -1,38 +1,22 @@
 //! Makes the Volumes of a Pod's claims, and works out what each of its containers mounts.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use hearth_guest::container::{Bind, Source, VOLUME_FILES};
+use hearth_guest::container::{Bind, Source};
 use hearth_types::kubernetes::claim::volume_name;
 use hearth_types::kubernetes::container::{Container, VolumeMount};
 use hearth_types::kubernetes::pod_volume::PodVolume;
-use hearth_types::machine::Isolation;
-use hearth_types::{Placement, Quantity, Volume};
+use hearth_types::{Placement, Volume};
 use kube::ResourceExt;
 
 use super::context::Context;
-use super::{names, sandbox};
-use crate::disk::{Opened, Storage};
+use super::runtime::{self, OnDisk};
+use super::{names, shared};
+use crate::disk::Opened;
 use crate::uid::Uid;
 use crate::variables::Scope;
 use crate::volume;
-
-/// The most that a container or an `emptyDir` can write, if it names no limit. Nothing is reserved for it.
-const DEFAULT_DISK_BYTES: u64 = 16 << 30;
-const LEAST_DISK_BYTES: u64 = 1 << 20;
-/// In the Pod's folder, beside each filesystem: its top has been opened to all users.
-const OPENED: &str = "opened";
-
-pub fn disk_bytes(limit: Option<&Quantity>) -> u64 {
-    limit
-        .map(Quantity::bytes)
-        .filter(|bytes| *bytes > 0)
-        .map_or(DEFAULT_DISK_BYTES, |bytes| bytes.max(LEAST_DISK_BYTES))
-}
 
 /// Makes those that are new. Gives each claim's Volume, and the size of that.
 pub async fn provide(context: &Context, placement: &Placement) -> Result<BTreeMap<String, (Uid, u64)>> {
@@ -47,27 +31,18 @@ pub async fn provide(context: &Context, placement: &Placement) -> Result<BTreeMa
         let uid = found.uid().as_deref().and_then(Uid::parse).context("its Volume has no UID")?;
         let size = found.spec.size.bytes();
         let was_made = found.status.as_ref().is_some_and(|status| status.used.is_some());
-        if !node.volumes.path(&uid, Isolation::Container).exists() {
-            let folder = node.volumes.folder(&uid);
-            ensure!(
-                !was_made,
-                "the data of the Volume {name} is not in {} on its host; put that folder back, or delete the claim to start empty",
-                folder.display()
-            );
-            node.volumes.make(&uid, Isolation::Container, size, node.disks.has_limits).await?;
-        }
+        ensure!(
+            !was_made || node.volumes.path(&uid, context.spec.isolation()).exists(),
+            "the data of the Volume {name} is not in {} on its host; put that folder back, or delete the claim to start empty",
+            node.volumes.folder(&uid).display()
+        );
+        runtime::of(&context.spec).provide_volume(context, &uid, size, !was_made).await?;
         if !was_made {
-            open_to_all(&node.disks.open_for_use(&node.volumes.storage(&uid), size).await?)?;
             volume::report_use(&node.client, &found, 0).await?;
         }
         claims.insert(claim.clone(), (uid, size));
     }
     Ok(claims)
-}
-
-/// As with Kubernetes, any user can write to a new volume.
-fn open_to_all(volume: &Opened) -> Result<()> {
-    Ok(fs::set_permissions(volume.files(), Permissions::from_mode(0o777))?)
 }
 
 /// What one container mounts.
@@ -92,15 +67,10 @@ pub fn empty_dirs(context: &Context, container: &Container) -> Vec<String> {
     on_disk.map(|volume| volume.name.clone()).collect()
 }
 
-/// The file that a container can leave its last words in.
-pub fn message_file(context: &Context, container: &Container) -> PathBuf {
-    sandbox::path(&context.folder()).join(format!("message-{}", container.name))
-}
-
 pub async fn mounts(context: &Context, container: &Container, scope: &mut Scope) -> Result<Mounts> {
-    let shared = sandbox::path(&context.folder());
+    let runtime = runtime::of(&context.spec);
     let in_memory = |name: String, path: &str, is_read_only: bool| Bind {
-        source: Source::Folder(shared.clone()),
+        source: Source::Folder(runtime.shared_folder(context)),
         name,
         is_mapped: false,
         sub_path: String::new(),
@@ -111,7 +81,7 @@ pub async fn mounts(context: &Context, container: &Container, scope: &mut Scope)
     for mount in &container.volume_mounts {
         let volume = volume_of(context, mount).context("it mounts a volume that its Pod does not have")?;
         let mut bind = in_memory(
-            sandbox::volume(&volume.name),
+            shared::volume(&volume.name),
             &mount.mount_path,
             mount.read_only || volume.projection().is_some(),
         );
@@ -124,11 +94,12 @@ pub async fn mounts(context: &Context, container: &Container, scope: &mut Scope)
         if bind.sub_path.starts_with('/') || bind.sub_path.split('/').any(|step| step == "..") {
             bail!("the subPath {:?} must be a relative path with no `..` in it", bind.sub_path);
         }
-        if let Some(opened) = open_on_disk(context, volume).await? {
-            bind.source = opened.source();
-            bind.name = VOLUME_FILES.into();
+        if let Some(volume) = on_disk(context, volume)? {
+            let found = runtime.open_volume(context, volume).await?;
+            bind.source = found.source;
+            bind.name = found.name;
             bind.is_mapped = true;
-            mounts._open.push(opened);
+            mounts._open.extend(found.opened);
         }
         if !bind.is_read_only {
             mounts.writable.push(bind.path.clone());
@@ -136,50 +107,27 @@ pub async fn mounts(context: &Context, container: &Container, scope: &mut Scope)
         mounts.binds.push(bind);
     }
 
-    let message = message_file(context, container);
-    File::create(&message)?;
-    sandbox::hand_over(&message, context.home()?.ids.as_ref(), 0, 0o666)?;
     let has_read_only_root = container.security_context.read_only_root_filesystem;
     let mut defaults = Vec::from(
         names::FILES.map(|name| in_memory(name.into(), &format!("/etc/{name}"), has_read_only_root)),
     );
-    defaults.push(in_memory(sandbox::SHARED_MEMORY.into(), "/dev/shm", false));
-    defaults.push(in_memory(
-        format!("message-{}", container.name),
-        &container.termination_message_path,
-        false,
-    ));
+    defaults.push(in_memory(shared::SHARED_MEMORY.into(), "/dev/shm", false));
+    defaults.push(in_memory(shared::message_file(container), &container.termination_message_path, false));
     defaults.retain(|default| mounts.binds.iter().all(|own| own.path.trim_end_matches('/') != default.path));
     mounts.binds.extend(defaults);
     Ok(mounts)
 }
 
 /// `None` for one that is in memory.
-async fn open_on_disk(context: &Context, volume: &PodVolume) -> Result<Option<Opened>> {
-    let node = &context.node;
+fn on_disk<'a>(context: &'a Context, volume: &'a PodVolume) -> Result<Option<OnDisk<'a>>> {
     if let Some(claim) = &volume.persistent_volume_claim {
-        let (uid, size) =
+        let (volume, bytes) =
             context.home()?.claims.get(&claim.claim_name).context("its Volume has not been made")?;
-        return Ok(Some(
-            node.disks
-                .open_for_use(&node.volumes.storage(uid), *size)
-                .await
-                .context("cannot open its Volume")?,
-        ));
+        return Ok(Some(OnDisk::Claim { volume, bytes: *bytes }));
     }
-    let Some(empty) = volume.empty_dir.as_ref().filter(|empty| empty.medium.is_none()) else {
-        return Ok(None);
-    };
-    let storage: Storage = context.folder().empty_dir(&volume.name);
-    // Containers that start side by side must not each make it.
-    let _turn = context.making.lock().await;
-    crate::files::private_folder(&storage.home)?;
-    let size = disk_bytes(empty.size_limit.as_ref());
-    let opened = node.disks.open_for_use(&storage, size).await.context("cannot open its emptyDir")?;
-    if !storage.home.join(OPENED).exists() {
-        crate::files::open_folder(&opened.files())?;
-        open_to_all(&opened)?;
-        File::create(storage.home.join(OPENED))?;
-    }
-    Ok(Some(opened))
+    let empty = volume.empty_dir.as_ref().filter(|empty| empty.medium.is_none());
+    Ok(empty.map(|empty| OnDisk::EmptyDir {
+        name: &volume.name,
+        bytes: shared::disk_bytes(empty.size_limit.as_ref()),
+    }))
 }

@@ -5,17 +5,17 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use hearth_client::retry::Backoff;
 use hearth_client::watch::{Change, changes};
 use hearth_client::write;
-use hearth_guest::container::IdMap;
 use hearth_types::kubernetes::Pod;
 use hearth_types::kubernetes::condition::stored_time;
 use hearth_types::kubernetes::pod::RestartPolicy;
 use hearth_types::labels::PLACEMENT_FINALIZER;
+use hearth_types::machine::Isolation;
 use hearth_types::restored::restored_at;
 use hearth_types::{Placement, Reason};
 use k8s_openapi::jiff::Timestamp;
@@ -27,13 +27,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::container::{self, Runner};
 use super::context::{Context, Home};
-use super::{names, projection, sandbox, sequence, status, volumes};
+use super::runtime::{self as pod_runtime, Images};
+use super::{projection, sequence, status, volumes};
 use crate::Node;
+use crate::folder::Folder;
 use crate::ledger::{Life, Record};
-use crate::network::{Namespace, Policy};
+use crate::network::{Links, Policy};
 use crate::pod_record::{Part, Sandbox};
-use crate::runtime::HostResources;
-use crate::runtime::container::{Users, halt};
+use crate::runtime::{self, HostResources};
 use crate::uid::Uid;
 use crate::worker::{BRIEF_LINGER, Order};
 
@@ -75,6 +76,12 @@ async fn from_ledger(node: Arc<Node>, uid: Uid, orders: watch::Receiver<Order>) 
     }
     worker.until_withdrawn().await;
     worker.remove().await
+}
+
+/// Ends a Pod's sandbox, whose containers have ended. It goes by the record alone, and is safe to repeat.
+pub async fn remove_sandbox(links: &Links, uid: &Uid, folder: &Folder, record: &Record) -> Result<()> {
+    runtime::halt(links, uid, folder, record, BRIEF_LINGER, true).await?;
+    pod_runtime::host::remove_shared(folder).await
 }
 
 /// Each version of the Pod with this UID. It ends when that is gone.
@@ -125,7 +132,8 @@ impl Worker {
             runners => runners?,
         };
         self.judge_past(&context);
-        self.publish(&context);
+        let is_up = pod_runtime::of(&context.spec).is_up(&context, &self.record).await?;
+        self.publish(&context, is_up);
 
         let mut orders = self.orders.clone();
         let following = async {
@@ -141,7 +149,9 @@ impl Worker {
                 _ = orders.wait_for(|order| matches!(order, Order::Unknown)) => {}
             }
         };
-        let working = async { tokio::join!(self.run_to_end(&context, placement, runners), reporting).0 };
+        let working = async {
+            tokio::try_join!(self.run_to_end(&context, placement, runners), reporting.map(Ok)).map(drop)
+        };
         tokio::select! {
             result = Box::pin(working) => result,
             () = following => Ok(()),
@@ -171,8 +181,7 @@ impl Worker {
         }
     }
 
-    fn publish(&self, context: &Context) {
-        let is_up = sandbox::is_up(&context.folder());
+    fn publish(&self, context: &Context, is_up: bool) {
         context.observe(|observed| {
             observed.address =
                 self.record.slot.filter(|_| is_up).map(|slot| slot.address).or(observed.address);
@@ -208,6 +217,7 @@ impl Worker {
         if !has_home {
             stopping.cancel();
         }
+        let record = self.record.clone();
         let supervising = async {
             let projecting =
                 async { if has_home { projection::keep_current(context).await } else { pending().await } };
@@ -217,6 +227,11 @@ impl Worker {
             biased;
             () = sequence::run(context, runners, &stopping) => {}
             _ = supervising => {}
+            why = pod_runtime::of(&context.spec).until_lost(context, &record), if has_home => {
+                let message = format!("its sandbox has ended, and is made again: {}", why?);
+                context.node.events.warning(context.about(), "SandboxChanged", &message);
+                bail!(message);
+            }
         }
 
         self.sandbox.is_over = true;
@@ -281,44 +296,55 @@ impl Worker {
     /// Makes its sandbox, unless that is up. Safe to repeat.
     async fn prepare(
         &mut self,
-        context: &Context,
+        context: &Arc<Context>,
         placement: &Placement,
         runners: &mut [Runner],
     ) -> Result<()> {
         let node = self.node.clone();
-        let folder = context.folder();
+        let runtime = pod_runtime::of(&context.spec);
         let wanted: Vec<Uid> = placement.spec.volumes.iter().filter_map(|uid| Uid::parse(uid)).collect();
-        ensure!(node.volumes.try_share(&self.uid, &wanted), "a Machine that had its Volume is being stopped");
+        let has_volumes = match context.spec.isolation() {
+            Isolation::Container => node.volumes.try_share(&self.uid, &wanted),
+            Isolation::MicroVM => node.volumes.try_take(&self.uid, &wanted),
+        };
+        ensure!(has_volumes, "a Machine or a Pod that had its Volume is being stopped");
         let claims = volumes::provide(context, placement).await?;
-        if !sandbox::is_up(&folder) {
+        if !runtime.is_up(context, &self.record).await? {
             if self.record.slot.is_some() {
                 for runner in runners {
                     runner.leave_sandbox().await?;
                 }
-                node.network.links.remove(&self.uid).await?;
-                sandbox::remove(&folder).await?;
+                remove_sandbox(&node.network.links, &self.uid, &context.folder(), &self.record).await?;
             }
-            self.reserve(context, placement, wanted).await?;
-            let slot = self.record.slot()?;
-            let network = Namespace::create().await?;
-            let texts = names::files(&context.pod(), slot.address);
-            let (created, connected) = tokio::join!(
-                sandbox::create(&folder, &context.spec, self.record.ids.clone(), &network, texts),
-                node.network.connect(&self.uid, slot, &self.record.policy, &network),
-            );
-            created?;
-            connected.context("cannot connect it to the network")?;
-            sandbox::mark_up(&folder)?;
+            let images = tokio::select! {
+                biased;
+                images = runtime.fetch_images(context) => images?,
+                () = self.until_withdrawn() => return Ok(()),
+            };
+            self.reserve(context, placement, wanted, images).await?;
+            runtime.create(context, &self.record).await?;
         }
         self.enforce(placement).await?;
-        let _ = context.home.set(Home { slot: self.record.slot()?, ids: self.record.ids.clone(), claims });
-        self.publish(context);
+        let _ = context.home.set(Home {
+            slot: self.record.slot()?,
+            ids: self.record.ids.clone(),
+            token: self.record.token.clone(),
+            images: self.sandbox.images.clone(),
+            claims,
+        });
+        self.publish(context, true);
         context.observe(|observed| observed.obstacle = None);
         Ok(())
     }
 
     /// Writes down all that the sandbox will take of the host.
-    async fn reserve(&mut self, context: &Context, placement: &Placement, volumes: Vec<Uid>) -> Result<()> {
+    async fn reserve(
+        &mut self,
+        context: &Context,
+        placement: &Placement,
+        volumes: Vec<Uid>,
+        images: Images,
+    ) -> Result<()> {
         if self.record.slot.is_none() {
             // It is kept in memory even if the record cannot be written, so that it is used again or freed.
             self.record.slot = Some(self.node.reserve_address(placement)?);
@@ -329,40 +355,17 @@ impl Worker {
             .all_containers()
             .map(|each| container::id_of(&self.uid, &each.name))
             .collect::<Result<_>>()?;
-        let record = Record {
+        let mut record = Record {
             namespace: context.namespace.clone(),
             name: placement.name_any(),
             policy: Policy::of(placement),
-            ids: self.choose_ids(context, &volumes).await?,
             volumes,
             life: Life::Started,
             ..self.record.clone()
         };
+        pod_runtime::of(&context.spec).reserve(context, &mut record, &images).await?;
+        self.sandbox.images = images;
         self.save(record).await
-    }
-
-    /// With every ID that its spec and its Volumes name.
-    async fn choose_ids(&self, context: &Context, volumes: &[Uid]) -> Result<Option<IdMap>> {
-        let containers = &self.node.containers;
-        let is_shifted = match &containers.users {
-            Users::Own { is_shifted } => *is_shifted,
-            Users::Agents => return Ok(None),
-            Users::Unavailable(why) => {
-                bail!("its host has no user namespaces ({why}); see `hearth doctor` there")
-            }
-        };
-        let range = containers.ranges.reserve(&self.uid, &context.namespace, is_shifted)?;
-        let mut ids = IdMap { range, is_shifted, ..Default::default() };
-        let security = &context.spec.security_context;
-        ids.add([security.run_as_user, security.run_as_group, security.fs_group].into_iter().flatten());
-        ids.add(security.supplemental_groups.iter().copied());
-        for own in context.spec.all_containers().map(|each| &each.security_context) {
-            ids.add(own.run_as_user.into_iter().chain(own.run_as_group));
-        }
-        for volume in volumes {
-            ids.add(self.node.volumes.high_ids(volume).await?);
-        }
-        Ok(Some(ids))
     }
 
     async fn save(&mut self, record: Record) -> Result<()> {
@@ -376,16 +379,21 @@ impl Worker {
     async fn release(&mut self) -> Result<()> {
         let node = self.node.clone();
         let halt_one = async |uid: &Uid| {
-            halt(&node.ledger.folder(uid), &node.ledger.inspect(uid).into_record(), BRIEF_LINGER).await
+            runtime::halt_container(
+                &node.ledger.folder(uid),
+                &node.ledger.inspect(uid).into_record(),
+                BRIEF_LINGER,
+            )
+            .await
         };
         for halted in futures::future::join_all(self.sandbox.containers.iter().map(halt_one)).await {
             halted?;
         }
+        let folder = node.ledger.folder(&self.uid);
+        remove_sandbox(&node.network.links, &self.uid, &folder, &self.record).await?;
         node.volumes.give_back(&self.uid);
         let Some(slot) = self.record.slot else { return Ok(()) };
-        let folder = node.ledger.folder(&self.uid);
-        node.network.links.remove(&self.uid).await?;
-        sandbox::remove(&folder).await?;
+        node.ledger.erase_disk(&self.uid).await?;
         crate::files::remove_tree(&folder.empty_dirs()).await?;
         node.expel(slot).await?;
         let freed = Record { slot: None, volumes: Vec::new(), ..self.record.clone() };

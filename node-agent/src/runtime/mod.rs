@@ -254,6 +254,15 @@ fn last_status(folder: &Folder) -> Option<MainStatus> {
     })
 }
 
+/// Ends a container, on the host or in a Pod's microVM. Returns whether it was up.
+pub async fn halt_container(folder: &Folder, record: &Record, linger: Duration) -> Result<bool> {
+    if record.is_in_pods_microvm() {
+        microvm::pod::halt_container(folder, record, linger).await
+    } else {
+        container::halt(folder, record, linger).await
+    }
+}
+
 /// Ends the container or VMM that a record names, and removes its link. Returns whether it was up.
 ///
 /// It goes by the record alone, which is all that there is without an agent.
@@ -270,9 +279,9 @@ pub async fn halt(
         Some(vm) => {
             vm.halt(record, linger, keeps_files).await.map_err(|error| format!("its VMM ({error:#})"))
         }
-        None => container::halt(folder, record, linger)
-            .await
-            .map_err(|error| format!("its container ({error:#})")),
+        None => {
+            halt_container(folder, record, linger).await.map_err(|error| format!("its container ({error:#})"))
+        }
     };
     left.extend(halted.clone().err());
     if let Err(error) = links.remove(uid).await {

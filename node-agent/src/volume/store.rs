@@ -36,7 +36,7 @@ pub struct Volumes {
 
 struct Holding {
     volumes: Vec<Uid>,
-    /// It is a Pod's, and other Pods may have the same.
+    /// It is a Pod's that has no microVM, and other Pods may have the same.
     is_shared: bool,
 }
 
@@ -49,7 +49,13 @@ impl Volumes {
             .iter()
             .filter(|(_, record)| !record.volumes.is_empty() && record.runs().is_none())
             .map(|(uid, record)| {
-                (uid.clone(), Holding { volumes: record.volumes.clone(), is_shared: record.pod.is_some() })
+                (
+                    uid.clone(),
+                    Holding {
+                        volumes: record.volumes.clone(),
+                        is_shared: record.pod.is_some() && record.vm.is_none(),
+                    },
+                )
             });
         Ok(Self { root, holdings: watch::Sender::new(holdings.collect()) })
     }

@@ -53,6 +53,7 @@ pub fn compose(
             .working_dir
             .clone()
             .unwrap_or_else(|| format!("/{}", image.working_dir.trim_start_matches('/'))),
+        folders: image.volumes.clone(),
         user: spec.user().unwrap_or_else(|| image.user.clone()),
         restart: restart_policy(spec),
         restarts: record.restarts,

@@ -184,7 +184,7 @@ impl Worker {
     fn bootstrap(&self, placement: &Placement, gathered: &Gathered) -> anyhow::Result<Bootstrap> {
         let slot = self.record.slot()?;
         let identity = Identity { placement, host: &self.shared.name, slot };
-        let resolv_conf = resolver::resolv_conf(slot, &self.record.namespace);
+        let resolv_conf = resolver::resolv_conf(&self.record.namespace);
         Ok(bootstrap::compose(&identity, &self.record, &gathered.image, &gathered.inputs, resolv_conf))
     }
 

@@ -7,10 +7,11 @@ use hearth_testbed::{eventually, free_port};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::reference::{self, ControlPlane};
+use super::reference::ControlPlane;
 use super::{Results, Target, has_rival, print_table};
 use crate::client::{CONFIG_MAPS, Client, Crowd, block_on, config_map};
 use crate::figures::millis;
+use crate::harness::kubelet::IMAGE;
 use crate::harness::{Cluster, Controllers, Store};
 use crate::launch::WIDE_RANGE;
 use crate::processes::Processes;
@@ -87,7 +88,7 @@ async fn fill(kubeconfig: &Path, processes: Processes, results: &mut Results) {
 /// Its scheduler is paused while they are created.
 async fn place_pods() -> f64 {
     let plane = ControlPlane::up();
-    let workload = Workload::Pod(reference::IMAGE.into());
+    let workload = Workload::Pod(IMAGE.into());
     let mut kubectl = std::process::Command::new("kubectl");
     kubectl.env("KUBECONFIG", plane.kubeconfig()).args([
         "get",
@@ -107,7 +108,7 @@ async fn place_pods() -> f64 {
 /// Its controllers start only once the Machines wait, and reach the server over TLS.
 async fn place_machines(store: Store) -> f64 {
     let mut cluster = Cluster::new(store, free_port(), &format!("server --no-controllers {WIDE_RANGE}"));
-    let workload = Workload::Machine(reference::IMAGE.into());
+    let workload = Workload::Machine(IMAGE.into());
     let mut hosts = Hosts::default();
     cluster.start();
     hosts.add(&cluster.kubeconfig(), &workload, HOSTS, Duty::Listen).await;

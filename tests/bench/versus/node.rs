@@ -10,10 +10,10 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::reference::{self, Node};
 use super::{Results, Target, has_rival, print_table};
 use crate::client::block_on;
 use crate::figures::{millis, timed};
+use crate::harness::kubelet::{IMAGE, Node, mirror_flag};
 use crate::harness::{Cluster, Registry, Store};
 use crate::processes::Processes;
 use crate::workload::{PAGE, PORT, Runner, Workload};
@@ -50,9 +50,10 @@ enum Round {
 /// Each round has a new cluster.
 pub fn measure() {
     let registry = Registry::start(None);
-    let image = registry.push_built("busybox");
     let mut theirs = Results::default();
-    let mut ours = Results::default();
+    let mut with_pods = Results::default();
+    let mut with_machines = Results::default();
+    let up = format!("up --name host-1 {}", mirror_flag(&registry));
     for round in [Round::Burst, Round::Burst, Round::Burst, Round::Serial] {
         if has_rival() {
             let before = Processes::all();
@@ -62,25 +63,32 @@ pub fn measure() {
             exec.env("KUBECONFIG", node.kubeconfig()).env("KUBECACHEDIR", scratch("kubectl"));
             node.within(|| {
                 block_on(async {
-                    let runner =
-                        Runner::new(&node.kubeconfig(), Workload::Pod(reference::IMAGE.into())).await;
+                    let runner = Runner::new(&node.kubeconfig(), Workload::Pod(IMAGE.into())).await;
                     Trial { runner, before, results: &mut theirs }
                         .run(round, exec, |pod| node.address_of(pod))
                         .await;
                 })
             });
         }
-        block_on(async {
-            let before = Processes::all();
-            let mut cluster = Cluster::new(Store::Embedded, 7443, "up --name host-1");
-            ours.add(START, millis(cluster.launch().await));
-            let runner = Runner::new(&cluster.kubeconfig(), Workload::Machine(image.clone())).await;
-            Trial { runner, before, results: &mut ours }
-                .run(round, cluster.hearth_command(""), |_| None)
-                .await;
-        });
+        for (workload, results) in [
+            (Workload::Pod(IMAGE.into()), &mut with_pods),
+            (Workload::Machine(IMAGE.into()), &mut with_machines),
+        ] {
+            block_on(async {
+                let before = Processes::all();
+                let mut cluster = Cluster::new(Store::Embedded, 7443, &up);
+                results.add(START, millis(cluster.launch().await));
+                let exec = match workload {
+                    Workload::Pod(_) => cluster.kubectl_command(""),
+                    Workload::Machine(_) => cluster.hearth_command(""),
+                };
+                let runner = Runner::new(&cluster.kubeconfig(), workload).await;
+                Trial { runner, before, results }.run(round, exec, |_| None).await;
+            });
+        }
     }
-    print_table("One host", &ROWS, &theirs, &ours);
+    print_table("One host, with the same Pods and kubectl", &ROWS, &theirs, &with_pods);
+    print_table("One host, with Machines and `hearth`", &ROWS, &theirs, &with_machines);
 }
 
 struct Trial<'a> {

@@ -37,10 +37,13 @@ pub struct Load {
 
 impl Load {
     pub fn through<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Self {
+        Self::at(nodes.into_iter().map(|node| node.computer.address.clone()))
+    }
+
+    pub fn at(gateways: impl IntoIterator<Item = String>) -> Self {
         let is_over = Arc::<AtomicBool>::default();
         let sent = Arc::<AtomicUsize>::default();
-        let send = |node: &Node| {
-            let gateway = node.computer.address.clone();
+        let send = |gateway: String| {
             let is_over = is_over.clone();
             let sent = sent.clone();
             hearth_testbed::eventually("it has a route", || ask(&gateway));
@@ -53,7 +56,7 @@ impl Load {
                 std::iter::repeat(()).take_while(|()| !is_over.load(Relaxed)).filter_map(failure).collect()
             })
         };
-        Self { senders: nodes.into_iter().map(send).collect(), is_over, sent }
+        Self { senders: gateways.into_iter().map(send).collect(), is_over, sent }
     }
 
     /// Waits for this many more requests.

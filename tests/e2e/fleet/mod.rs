@@ -4,7 +4,7 @@ mod backup;
 mod chaos;
 pub mod computer;
 mod failures;
-mod load;
+pub mod load;
 mod pods;
 mod rig;
 pub mod services;

@@ -6,6 +6,7 @@ use hearth_testbed::{isolated, output, scratch};
 use serde_json::json;
 
 use super::rig::Fleet;
+use crate::deploy::assert_says;
 use crate::harness::{http_get, until};
 
 const WORKLOAD: &str = r#"
@@ -17,6 +18,7 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
+      terminationGracePeriodSeconds: 0
       containers:
         - name: web
           image: host
@@ -43,6 +45,23 @@ metadata: {name: client, namespace: other}
 spec:
   nodeName: a
   containers: [{name: idle, image: host, command: [sleep, "999"]}]
+  terminationGracePeriodSeconds: 0
+"#;
+
+const SPREAD: &str = r#"
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: spread}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: spread}}
+  template:
+    metadata: {labels: {app: spread}}
+    spec:
+      terminationGracePeriodSeconds: 0
+      containers: [{name: idle, image: host, command: [sleep, "999"]}]
+      topologySpreadConstraints:
+        - {topologyKey: kubernetes.io/hostname, maxSkew: 2, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: spread}}}
 "#;
 
 const ONLY_NEIGHBOURS: &str = "
@@ -93,5 +112,13 @@ fn a_service_leads_to_every_host_and_a_policy_holds_on_each() {
         apply(ONLY_NEIGHBOURS);
         wait_for_survey("client -n other", "");
         wait_for_survey("daemonset/web", "abc");
+
+        apply(SPREAD);
+        kubectl("rollout status", "deployment/spread").unwrap();
+        let drained = fleet.hearth("drain a");
+        assert_says(&drained, &["other/client stays", "1 moved"]);
+        kubectl("rollout status", "deployment/spread").unwrap();
+        let hosts = kubectl("get pods -l app=spread -o", "jsonpath={.items[*].spec.nodeName}").unwrap();
+        assert!(hosts.contains('b') && hosts.contains('c') && !hosts.contains('a'), "{hosts}");
     });
 }

@@ -1,5 +1,6 @@
 //! GitSyncs against real repositories.
 
+mod charts;
 mod faults;
 mod kustomize;
 mod meant;

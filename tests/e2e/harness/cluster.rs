@@ -62,7 +62,7 @@ pub struct Cluster {
     /// What a Machine runs that names no image.
     pub image: String,
     pub arguments: Vec<String>,
-    registry: Option<Registry>,
+    pub registry: Option<Registry>,
 }
 
 impl Cluster {

@@ -6,6 +6,7 @@ mod cluster;
 mod controllers;
 pub mod emulated_host;
 mod isolation;
+pub mod kubelet;
 mod registry;
 
 pub use self::api::{Api, Watch};

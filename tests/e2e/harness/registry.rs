@@ -52,8 +52,20 @@ impl Registry {
 
     /// Pushes an image of these tar archives, each compressed with the named program. Returns its descriptor.
     pub fn push_layers(&self, name: &str, tag: &str, architecture: &str, layers: &[(&[u8], &str)]) -> Value {
+        self.push_configured(name, tag, architecture, json!({}), layers)
+    }
+
+    /// The same, with what the image says about how to run it.
+    pub fn push_configured(
+        &self,
+        name: &str,
+        tag: &str,
+        architecture: &str,
+        config: Value,
+        layers: &[(&[u8], &str)],
+    ) -> Value {
         let diff_ids: Vec<String> = layers.iter().map(|(archive, _)| digest(archive)).collect();
-        let config = json!({"architecture": architecture, "os": "linux", "rootfs": {"type": "layers", "diff_ids": diff_ids}});
+        let config = json!({"architecture": architecture, "os": "linux", "config": config, "rootfs": {"type": "layers", "diff_ids": diff_ids}});
         let layer = |(archive, compressor): &(&[u8], &str)| {
             let compressed =
                 Command::new(compressor).stdin(fs::File::open(file(archive)).expect("the archive")).output();

@@ -107,6 +107,35 @@ fn firecracker_keeps_volumes() {
     });
 }
 
+/// Its init container leaves a file, which its other container prints as PID 1.
+fn run_a_pod(cluster: &Cluster, runtime_class: Option<&str>) {
+    let container = |name: &str, script: &str| {
+        json!({
+            "name": name, "image": cluster.image, "command": ["sh", "-c", script],
+            "resources": {"limits": {"memory": "32Mi", "cpu": "1"}}, "volumeMounts": [{"name": "work", "mountPath": "/work"}],
+        })
+    };
+    let spec = json!({
+        "runtimeClassName": runtime_class,
+        "restartPolicy": "Never",
+        "initContainers": [container("first", "echo left > /work/file")],
+        "containers": [container("main", "echo $$$$ $(cat /work/file /sys/fs/cgroup/memory.max)")],
+        "volumes": [{"name": "work", "emptyDir": {}}],
+    });
+    cluster.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "whole"}, "spec": spec}));
+    cluster.kubectl("wait pod/whole --for=jsonpath={.status.phase}=Succeeded --timeout=600s");
+    assert_eq!(cluster.kubectl("logs whole -c main"), "1 left 33554432\n");
+}
+
+#[test]
+#[ignore = "needs firecracker and jailer on PATH: hack/test --full runs it if they are"]
+fn firecracker_runs_a_pod() {
+    in_microvms(|| {
+        run_a_pod(&with_firecracker(), Some("microvm"));
+        println!("a Pod with an init container: passed");
+    });
+}
+
 #[test]
 #[ignore = "slow: hack/test --full runs it"]
 fn containers_work_on_cgroup_v2() {
@@ -114,6 +143,7 @@ fn containers_work_on_cgroup_v2() {
         let mut cluster = Cluster::up_in(EmulatedHost::boot(&[]), "busybox", "--vmm none");
         assert!(cluster.on_host("hearth doctor").contains("v2; CPU and memory limits are enforced"));
         serve(&cluster, json!({}));
+        run_a_pod(&cluster, None);
         cluster.create_sandbox(
             "box",
             json!({"resources": {"memory": "64Mi", "cpu": "200m", "cpuLimit": "500m"}}),

@@ -2,11 +2,17 @@
 
 mod claims;
 mod controllers;
+mod conversions;
+mod details;
+mod differential;
 mod ingress;
 mod limits;
+mod microvm;
 mod operators;
 mod pods;
 mod services;
+mod software;
+mod streams;
 
 use serde_json::{Value, json};
 
@@ -47,7 +53,7 @@ fn shell(name: &str, script: &str) -> Value {
 }
 
 fn idle() -> Value {
-    json!({"containers": [shell("idle", "exec sleep 999")]})
+    json!({"containers": [shell("idle", "trap exit TERM; sleep 999 & wait")]})
 }
 
 fn manifest(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {

@@ -189,7 +189,7 @@ fn a_field_whose_promise_cannot_be_kept_is_refused_by_its_path() {
         let cases = [
             ("hostNetwork", json!(true), "spec.hostNetwork"),
             ("volumes", json!([{"name": "root", "hostPath": {"path": "/"}}]), "spec.volumes[0].hostPath"),
-            ("runtimeClassName", json!("microvm"), "spec.runtimeClassName"),
+            ("runtimeClassName", json!("gvisor"), "spec.runtimeClassName"),
             (
                 "containers",
                 json!([{"name": "a", "image": "host", "securityContext": {"privileged": true}}]),

@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 
 use hearth_types::kubernetes::container::{
-    CAPABILITIES, Container, FieldRef, Hook, HttpAction, Probe, ResourceRef, ValueSource, capability_name,
+    CAPABILITIES, Container, FieldRef, Hook, HttpAction, IPC_LOCK, Probe, ResourceRef, ValueSource,
+    capability_name,
 };
 use hearth_types::kubernetes::pod::{DnsPolicy, SYSCTLS};
 use hearth_types::kubernetes::pod_volume::{PodVolume, Projection};
 use hearth_types::kubernetes::scheduling::{Affinity, PodTerm};
 use hearth_types::kubernetes::{IntOrText, PodSpec, Protocol};
-use hearth_types::name;
+use hearth_types::machine::{HOST_IMAGE, Isolation};
 use hearth_types::validation::Problems;
+use hearth_types::{limits, name};
 
 const MOST_CONTAINERS: usize = 32;
 const MOST_VOLUMES: usize = 64;
@@ -40,6 +42,9 @@ pub fn validate(spec: &PodSpec, problems: &mut Problems) {
         && problems.at_most("volumes", spec.volumes.len(), MOST_VOLUMES);
     if !is_small_enough {
         return;
+    }
+    if spec.isolation() == Isolation::MicroVM && spec.claim_names().len() > limits::VOLUMES {
+        problems.forbidden("volumes", format_args!("a microVM can have at most {} claims", limits::VOLUMES));
     }
     let mut names = HashSet::new();
     problems.each("volumes", &spec.volumes, |volume, problems| {
@@ -152,6 +157,9 @@ fn check_container(container: &Container, spec: &PodSpec, problems: &mut Problem
     if container.image.is_empty() {
         problems.required("image", "name an OCI image, such as nginx:1.27");
     }
+    if container.image == HOST_IMAGE && spec.isolation() == Isolation::MicroVM {
+        problems.invalid("image", HOST_IMAGE, "a microVM cannot see its host's files; name an OCI image");
+    }
     problems.each("ports", &container.ports, |port, problems| {
         check_port("containerPort", &IntOrText::Int(port.container_port.into()), container, problems);
     });
@@ -199,8 +207,9 @@ fn check_container(container: &Container, spec: &PodSpec, problems: &mut Problem
     }
     let added = &container.security_context.capabilities.add;
     problems.each("securityContext.capabilities.add", added, |capability, problems| {
-        if !CAPABILITIES.contains(&capability_name(capability).as_str()) {
-            problems.not_supported("", capability, CAPABILITIES);
+        let supported = CAPABILITIES.into_iter().chain([IPC_LOCK]);
+        if supported.clone().all(|name| name != capability_name(capability)) {
+            problems.not_supported("", capability, supported);
         }
     });
 }

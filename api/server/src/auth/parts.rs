@@ -21,6 +21,10 @@ const PARTS: &[(&str, &[Grant])] = &[
         ],
     ),
     ("accounts", &[("create", "serviceaccounts")]),
+    (
+        "autoscaler",
+        &[("list", "pods pods.metrics.k8s.io"), ("patch", "horizontalpodautoscalers.autoscaling/status")],
+    ),
     ("budgets", &[("patch", "poddisruptionbudgets.policy/status")]),
     (
         "claims",
@@ -168,6 +172,7 @@ pub fn allows(part: &str, access: &Access<'_>) -> bool {
     match (part, access.verb, (access.group, access.resource)) {
         // Any object can have an owner, can be in a namespace that is deleted, and can be of a kind that is.
         ("collector", "get" | "list" | "patch" | "delete", _) => is_whole_object,
+        ("autoscaler", "get" | "patch", _) if access.subresource == "scale" => true,
         ("watches", "list" | "watch", _) => is_whole_object,
         ("namespace", "list" | "deletecollection", _) if !access.namespace.is_empty() => is_whole_object,
         ("definitions", "list" | "deletecollection", _) => is_whole_object,

@@ -80,7 +80,9 @@ pub fn enforce_on_pods(txn: Txn, state: &State, change: &Change<'_>, pointer: &s
     let spec = change.object.pointer(pointer).unwrap_or(&Value::Null);
     let mut problems = Problems::default();
     problems.within(pointer[1..].replace('/', "."), |problems| {
-        if let Err(why) = policy.check_isolation(namespace, Isolation::Container) {
+        let isolation =
+            if spec["runtimeClassName"] == "microvm" { Isolation::MicroVM } else { Isolation::Container };
+        if let Err(why) = policy.check_isolation(namespace, isolation) {
             problems.forbidden("runtimeClassName", why);
         }
         for list in ["initContainers", "containers"] {

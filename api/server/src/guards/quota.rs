@@ -22,7 +22,7 @@ use crate::registry::Change;
 pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
     let kind = change.kind;
     let is_counted =
-        kind.is::<Machine>() || kind.is::<Volume>() || RESOURCES.contains(&plain_name(kind).as_str());
+        kind.is::<Machine>() || kind.is::<Volume>() || RESOURCES.contains(&kind.to_string().as_str());
     if !is_counted || change.subresource.is_some() || !change.changes_spec() {
         return Ok(txn);
     }
@@ -62,12 +62,8 @@ pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> 
     Ok(txn.put(guard, ""))
 }
 
-fn plain_name(kind: &Names) -> String {
-    if kind.group.is_empty() { kind.plural.to_string() } else { format!("{}.{}", kind.plural, kind.group) }
-}
-
 fn count(kind: &Names, object: &Value) -> Result<limit_range::Count> {
-    let of_one = || limit_range::Count { usage: Usage::of_one(&plain_name(kind)), parts: Vec::new() };
+    let of_one = || limit_range::Count { usage: Usage::of_one(&kind.to_string()), parts: Vec::new() };
     Ok(limit_range::Count::of(kind, object)?.unwrap_or_else(of_one))
 }
 
@@ -83,7 +79,7 @@ fn used(state: &State, namespace: &str, kind: &Names) -> Usage {
     } else if kind.is::<Service>() {
         add::<Service>(state, namespace, &mut used);
     } else {
-        let one = Usage::of_one(&plain_name(kind));
+        let one = Usage::of_one(&kind.to_string());
         for _ in state.table(kind).within(namespace) {
             used.add(&one);
         }

@@ -1,11 +1,13 @@
-//! Gives each Service its cluster IP and its node ports. No two Services have the same.
+//! Gives each Service its cluster IP and its node ports, and each App its lasting address. No two have the same.
 
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
 use hearth_store::Txn;
 use hearth_types::kubernetes::Service;
-use hearth_types::kubernetes::service::{API_ADDRESS, NAME_SERVER_ADDRESS, NODE_PORTS, RANGE, ServiceKind};
+use hearth_types::kubernetes::service::{
+    API_ADDRESS, APP_RANGE, NAME_SERVER_ADDRESS, NODE_PORTS, SERVICE_RANGE, ServiceKind,
+};
 use hearth_types::validation::Problems;
 use serde::Deserialize;
 use serde_json::json;
@@ -21,7 +23,8 @@ const FIRST_CHOSEN: u32 = 256;
 
 pub fn assign(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
     let spec = Service::deserialize(&*change.object).map_err(ApiError::internal)?.spec;
-    let mut addresses = HashSet::from([RANGE.network(), RANGE.broadcast(), NAME_SERVER_ADDRESS]);
+    let mut addresses =
+        HashSet::from([SERVICE_RANGE.network(), SERVICE_RANGE.broadcast(), NAME_SERVER_ADDRESS]);
     let mut node_ports = HashSet::new();
     for other in state.table(change.kind).objects().filter(|other| other.key != *change.key) {
         addresses.extend(other.field(0).parse::<Ipv4Addr>());
@@ -36,22 +39,24 @@ pub fn assign(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
     let mut problems = Problems::default();
     let written = &mut change.object["spec"];
     match spec.address() {
-        Some(address) if !RANGE.contains(&address) => {
-            problems.invalid("spec.clusterIP", address, format_args!("must be in {RANGE}"))
+        Some(address) if !SERVICE_RANGE.contains(&address) => {
+            problems.invalid("spec.clusterIP", address, format_args!("must be in {SERVICE_RANGE}"))
         }
         Some(address) if addresses.contains(&address) => {
             problems.invalid("spec.clusterIP", address, "is already allocated")
         }
         None if !spec.is_headless() && spec.kind != ServiceKind::ExternalName => {
-            let first = RANGE.network().to_bits() + FIRST_CHOSEN;
-            match any_free(first..=RANGE.broadcast().to_bits(), |bits| {
+            let first = SERVICE_RANGE.network().to_bits() + FIRST_CHOSEN;
+            match any_free(first..=SERVICE_RANGE.broadcast().to_bits(), |bits| {
                 !addresses.contains(&Ipv4Addr::from_bits(bits))
             }) {
                 Some(bits) => {
                     written["clusterIP"] = Ipv4Addr::from_bits(bits).to_string().into();
                     written["clusterIPs"] = json!([written["clusterIP"]]);
                 }
-                None => problems.forbidden("spec.clusterIP", format_args!("{RANGE} has no free address")),
+                None => {
+                    problems.forbidden("spec.clusterIP", format_args!("{SERVICE_RANGE} has no free address"))
+                }
             }
         }
         Some(_) | None => {}
@@ -91,6 +96,28 @@ pub fn assign(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
         .into_result()
         .map_err(|problems| ApiError::invalid(change.kind, change.key.name(), &problems))?;
     Ok(rewritten(txn, state, layout::SERVICE_GUARD))
+}
+
+/// For a ServiceName.
+pub fn assign_to_app(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
+    let spec = &mut change.object["spec"];
+    if let Some(kept) = change.stored.and_then(|stored| stored["spec"].get("clusterIP")) {
+        spec["clusterIP"] = kept.clone();
+        return Ok(txn);
+    }
+    json_patch::merge(spec, &json!({"clusterIP": null}));
+    if spec["addresses"][0].is_null() {
+        return Ok(txn);
+    }
+    let others = state.table(change.kind).objects();
+    let taken: HashSet<Ipv4Addr> = others.filter_map(|other| other.field(0).parse().ok()).collect();
+    let all = APP_RANGE.network().to_bits()..=APP_RANGE.broadcast().to_bits() - 1;
+    // With none left, its name gives its replicas' own addresses.
+    let Some(bits) = any_free(all, |bits| !taken.contains(&Ipv4Addr::from_bits(bits))) else {
+        return Ok(txn);
+    };
+    spec["clusterIP"] = Ipv4Addr::from_bits(bits).to_string().into();
+    Ok(rewritten(txn, state, layout::APP_ADDRESS_GUARD))
 }
 
 /// At random, so that one which has just been given back is unlikely to be used again soon.

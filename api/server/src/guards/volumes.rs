@@ -75,7 +75,7 @@ pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Res
             .ok_or_else(gone)?;
         let holds_it = |other: &&Object| {
             let theirs = &other.value()["spec"];
-            let can_share = spec.pod && theirs["pod"] == true;
+            let can_share = spec.pod && theirs["pod"] == true && !spec.machine.is_microvm();
             !can_share && items(&theirs["volumes"]).iter().any(|held| held == uid)
         };
         if let Some(holder) =

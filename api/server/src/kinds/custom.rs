@@ -15,7 +15,9 @@ use crate::cache::{Object, State};
 use crate::error::{ApiError, Result};
 use crate::guards::reads::unchanged;
 use crate::names::Names;
-use crate::registry::{Change, Column, Conversion, Definition, Resource, Scale, Strategy, Style};
+use crate::registry::{
+    Change, Column, Conversion, ConversionWebhook, Definition, Resource, Scale, Strategy, Style,
+};
 use crate::schema::{self, Schema};
 use crate::verb::Subresource;
 
@@ -98,12 +100,26 @@ fn resource(
         rules: rules(served.clone(), declared.scale),
         strategy: Box::new(CustomStrategy(defined_by.clone())),
         conversion: Some(Box::new(served)),
+        conversion_webhook: conversion_webhook(definition),
         definition: Some(defined_by),
         schema: Box::new(move |generator| {
             schema::with_metadata(described.version().document.clone(), generator)
         }),
         ..Resource::new(names, "")
     }
+}
+
+fn conversion_webhook(definition: &CustomResourceDefinition) -> Option<ConversionWebhook> {
+    let spec = &definition.spec;
+    let webhook =
+        spec.conversion.as_ref().filter(|conversion| conversion.strategy == "Webhook")?.webhook.as_ref()?;
+    let has_v1 = webhook.conversion_review_versions.iter().any(|version| version == "v1");
+    let storage = spec.versions.iter().find(|version| version.storage)?;
+    Some(ConversionWebhook {
+        client_config: serde_json::from_value(json!(webhook.client_config)).ok()?,
+        review_version: if has_v1 { "apiextensions.k8s.io/v1" } else { "apiextensions.k8s.io/v1beta1" },
+        storage_version: format!("{}/{}", spec.group, storage.name),
+    })
 }
 
 fn pointer(path: &str) -> String {
@@ -146,7 +162,7 @@ struct Version {
 }
 
 impl Version {
-    /// Versions differ only in their fields' schemas, so that is all there is to a conversion.
+    /// With no webhook, versions differ only in their fields' schemas, so that is all there is to a conversion.
     fn adopt(&self, object: &mut Value) {
         if object["apiVersion"] != self.api_version {
             object["apiVersion"] = json!(self.api_version);
@@ -183,6 +199,10 @@ impl Conversion for Served {
 
     fn to_stored(&self, mut object: Value) -> Value {
         if let Some(storage) = self.versions.iter().find(|version| version.is_storage) {
+            // A webhook may have converted it, and added anything.
+            if !self.version().is_storage && object["apiVersion"] == storage.api_version {
+                storage.schema.prune(&mut object);
+            }
             storage.adopt(&mut object);
         }
         object

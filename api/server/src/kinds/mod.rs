@@ -1,6 +1,7 @@
 //! The kinds that are built in. All that is particular to one is in its module: its names, columns, rights, admission and guards.
 
 mod app;
+mod autoscaler;
 mod claim;
 mod config_map;
 mod custom;
@@ -31,6 +32,7 @@ mod service_account;
 mod service_name;
 mod snapshot;
 mod task;
+mod usage;
 mod volume;
 mod webhook;
 mod workloads;
@@ -68,6 +70,7 @@ pub fn registry() -> Registry {
     kinds.extend(workloads::resources());
     kinds.extend(jobs::resources());
     kinds.extend([
+        autoscaler::resource(),
         service::slices(),
         claim::classes(),
         disruption_budget::resource(),
@@ -79,6 +82,7 @@ pub fn registry() -> Registry {
     kinds.extend(webhook::resources());
     kinds.extend(reviews::resources());
     kinds.extend(rbac::resources());
+    kinds.extend(usage::resources());
     Registry::new(kinds, Definer { kind: definition::resource().names, read: custom::resources })
 }
 

@@ -1,5 +1,6 @@
 //! A ServiceName: the addresses of an App's ready replicas, for the name servers.
 
+use hearth_store::Txn;
 use hearth_types::name::Verdict;
 use hearth_types::validation::Problems;
 use hearth_types::{ServiceName, name};
@@ -7,8 +8,9 @@ use hearth_types::{ServiceName, name};
 use crate::admission::Admit;
 use crate::auth::roles::READ;
 use crate::cache::State;
-use crate::guards::nodes;
-use crate::registry::{NodeRequest, NodeVerdict, Resource, Rights, Strategy};
+use crate::error::Result;
+use crate::guards::{nodes, service_addresses};
+use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy};
 
 pub fn resource() -> Resource {
     Resource {
@@ -29,5 +31,9 @@ struct ServiceNameStrategy;
 impl Strategy for ServiceNameStrategy {
     fn authorise_node(&self, _: &State, request: &NodeRequest<'_>) -> NodeVerdict {
         nodes::if_follows_all(request)
+    }
+
+    fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
+        service_addresses::assign_to_app(txn, state, change)
     }
 }

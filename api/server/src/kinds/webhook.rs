@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use hearth_types::kubernetes::webhook::{Mutating, Validating, Webhook};
 use hearth_types::name;
 use hearth_types::validation::Problems;
-use http::Uri;
 use serde_json::Value;
 
 use crate::admission::native::Native;
@@ -44,14 +43,7 @@ fn check(webhooks: &[Webhook], problems: &mut Problems) {
         if !names.insert(webhook.name.clone()) {
             problems.duplicate("name", &webhook.name);
         }
-        let client = &webhook.client_config;
-        if client.url.is_some() == client.service.is_some() {
-            problems.required("clientConfig", "set either url or service");
-        }
-        let is_https = |url: &str| url.parse::<Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
-        if let Some(url) = client.url.as_ref().filter(|url| !is_https(url)) {
-            problems.invalid("clientConfig.url", url, "must be an https:// URL");
-        }
+        webhook.client_config.validate(problems);
         if !(1..=30).contains(&webhook.timeout_seconds) {
             problems.invalid("timeoutSeconds", webhook.timeout_seconds, "must be from 1 to 30");
         }

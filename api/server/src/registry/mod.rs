@@ -14,7 +14,9 @@ use hearth_store::Revision;
 use parking_lot::Mutex;
 
 pub use self::column::Column;
-pub use self::resource::{Audited, Conversion, Definition, Nature, Resource, Rights, Scale, Scope, Style};
+pub use self::resource::{
+    Audited, Conversion, ConversionWebhook, Definition, Nature, Resource, Rights, Scale, Scope, Style,
+};
 pub use self::strategy::{Change, NodeRequest, NodeVerdict, Settings, Strategy, Turn, Write};
 use crate::cache::{Index, Object, State};
 use crate::names::{Key, Names};

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use hearth_store::Revision;
+use hearth_types::kubernetes::webhook::ClientConfig;
 use hearth_types::limits;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceColumnDefinition;
 use kube::CustomResourceExt;
@@ -70,6 +71,8 @@ pub struct Resource {
     pub strategy: Box<dyn Strategy>,
     /// With none, objects are shown as they are stored.
     pub conversion: Option<Box<dyn Conversion>>,
+    /// It is asked first, if objects are in another version.
+    pub conversion_webhook: Option<ConversionWebhook>,
     pub definition: Option<Definition>,
     pub schema: SchemaSource,
     /// By path, for a type from Kubernetes.
@@ -84,6 +87,8 @@ pub enum Nature {
     View(Arc<Resource>, &'static str),
     /// A question, which is created and answered but not kept. The function gives its status.
     Review(fn(&State, &Settings, &Identity, &Value) -> Result<Value>),
+    /// The hosts are asked each time.
+    Measured,
 }
 
 /// Which of Kubernetes' habits a kind follows.
@@ -144,6 +149,13 @@ pub trait Conversion: Send + Sync {
     fn field<'a>(&self, _index: usize, stored: &'a str) -> &'a str {
         stored
     }
+}
+
+pub struct ConversionWebhook {
+    pub client_config: ClientConfig,
+    /// The `apiVersion` of its reviews, and that in which objects are stored.
+    pub review_version: &'static str,
+    pub storage_version: String,
 }
 
 /// The object that defines a kind which is not built in.
@@ -209,6 +221,7 @@ impl Resource {
             rules: Rules::none(),
             strategy: Box::new(OnlyStored),
             conversion: None,
+            conversion_webhook: None,
             definition: None,
             schema: Box::new(move |generator| schema::described(description, generator)),
             markers: &[],
@@ -306,6 +319,7 @@ impl Resource {
             Nature::Stored => &[Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch],
             Nature::View(..) => &[Delete, Get, List, Patch, Watch],
             Nature::Review(_) => &[Create],
+            Nature::Measured => &[Get, List],
         }
     }
 

@@ -1,7 +1,11 @@
 //! Finds the container of a Pod that a call is for, and relays requests to its daemon.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use hearth_client::guest::Guest;
 use hearth_types::kubernetes::Pod;
 use hearth_types::kubernetes::pod::container_id;
 use hearth_types::kubernetes::pod_status::ContainerStatus;
@@ -12,13 +16,16 @@ use kube::ResourceExt;
 use super::guest::{self, refuse};
 use super::locate::{self, Located};
 use crate::api::Api;
+use crate::auth::Identity;
 use crate::error::{ApiError, Result};
+use crate::query::Query;
 use crate::request::Call;
 
 pub struct Container {
     pub pod_uid: String,
     pub id: String,
     pub status: ContainerStatus,
+    pub spec: hearth_types::kubernetes::container::Container,
 }
 
 /// `None` if the call is for a Machine, under either of its names. With no `name`, the Pod's first container is meant.
@@ -31,16 +38,36 @@ pub async fn find(api: &Api, call: &Call, name: Option<&str>) -> Result<Option<C
     let Some(pod) = found.filter(|found| !found.is_listed_twice) else { return Ok(None) };
     let pod: Pod = pod.typed()?;
     let name = name.or(pod.spec.containers.first().map(|first| first.name.as_str())).unwrap_or_default();
-    if pod.spec.all_containers().all(|container| container.name != name) {
+    let Some(spec) = pod.spec.all_containers().find(|container| container.name == name).cloned() else {
         return Err(ApiError::bad_request(format_args!(
             "container {name} is not valid for pod {}",
             call.name
         )));
-    }
+    };
     let pod_uid = pod.uid().unwrap_or_default();
     let unreported = || ContainerStatus { name: name.into(), ..Default::default() };
     let status = pod.status.of_container(name).cloned().unwrap_or_else(unreported);
-    Ok(Some(Container { id: container_id(&pod_uid, name), pod_uid, status }))
+    Ok(Some(Container { id: container_id(&pod_uid, name), pod_uid, status, spec }))
+}
+
+/// The way to the daemon of that container or Machine, with the server's own rights. Gives the container too.
+pub async fn daemon(
+    api: &Arc<Api>,
+    call: &Call,
+    query: &Query,
+    patience: Duration,
+) -> Result<(Guest, Option<Container>)> {
+    let client = api.client(Identity::Part("pod-exec")).with_patience(patience);
+    let container = find(api, call, query.text("container")).await?;
+    let guest = match &container {
+        Some(container) => client.container(&call.namespace, &call.name, &container.spec.name),
+        None => {
+            locate::container(call, query)?;
+            locate::machine(api, call).await?;
+            client.guest(&call.namespace, &call.name)
+        }
+    };
+    Ok((guest, container))
 }
 
 impl Container {

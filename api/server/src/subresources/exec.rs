@@ -1,4 +1,4 @@
-//! A Pod's `exec`: Kubernetes' WebSocket protocol on one side, and an exec of the Machine's daemon on the other.
+//! A Pod's `exec` and `attach`: Kubernetes' WebSocket protocol on one side, and an exec of the Machine's daemon on the other.
 //!
 //! The first byte of each message is its channel. Unlike `hearth exec`, the command belongs to its connection, and is
 //! stopped when that ends.
@@ -12,18 +12,20 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures::stream::{BoxStream, SplitSink};
 use futures::{SinkExt, StreamExt, TryStreamExt, future, stream};
-use hearth_client::guest::{Event, Exec, Guest, Start, Stream, TerminalSize};
+use hearth_client::guest::{Event, Exec, Guest, Start, Stream, Summary, TerminalSize};
+use hearth_sandbox::exec::MAIN_EXEC;
+use hearth_types::kubernetes::container::Container;
 use hearth_types::limits;
 use http::request::Parts;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{container, locate};
+use super::container;
 use crate::api::Api;
-use crate::auth::Identity;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
 use crate::request::{Call, Standing};
+use crate::verb::Subresource;
 
 const PROTOCOLS: [&str; 2] = ["v5.channel.k8s.io", "v4.channel.k8s.io"];
 const STDIN: u8 = 0;
@@ -44,19 +46,22 @@ const LAST_WAIT: Duration = Duration::from_secs(15);
 struct Session {
     guest: Guest,
     start: Start,
+    /// The container to whose own command it attaches, if it starts none.
+    attached: Option<Container>,
     shows_stdout: bool,
     shows_stderr: bool,
     standing: Option<Standing>,
 }
 
 pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> Result<Response> {
-    let client = api.client(Identity::Part("pod-exec")).with_patience(PATIENCE);
-    let guest = match container::find(api, call, query.text("container")).await? {
-        Some(container) => client.container(&call.namespace, &call.name, &container.status.name),
+    let (guest, container) = container::daemon(api, call, query, PATIENCE).await?;
+    let attached = match container {
+        _ if call.subresource == Some(Subresource::Exec) => None,
+        Some(container) => Some(container.spec),
         None => {
-            locate::container(call, query)?;
-            locate::machine(api, call).await?;
-            client.guest(&call.namespace, &call.name)
+            return Err(ApiError::bad_request(
+                "a Machine's command takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
+            ));
         }
     };
     let start = Start {
@@ -65,7 +70,7 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> 
         tty: query.flag("tty").then_some(DEFAULT_SIZE),
         ..Default::default()
     };
-    if start.command.is_empty() {
+    if start.command.is_empty() && attached.is_none() {
         return Err(ApiError::bad_request("you must specify at least one command"));
     }
     // Before the upgrade is looked at: kubectl tries again without WebSocket, and shows only the second refusal.
@@ -80,6 +85,7 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> 
     let session = Session {
         guest,
         start,
+        attached,
         shows_stdout: query.flag("stdout"),
         shows_stderr: query.flag("stderr"),
         standing: call.standing.clone(),
@@ -103,19 +109,18 @@ impl Session {
             input = stream::iter([first]).chain(input).boxed();
         }
         let revoked = self.standing.as_ref().map(|standing| standing.ended.clone()).unwrap_or_default();
-        let status = match self.guest.start(self.start.clone()).await {
+        let status = match self.begin().await {
             Err(error) => failure(&error),
-            Ok(exec) => {
+            Ok((exec, from)) => {
                 let ended = tokio::select! {
-                    ended = self.show(&exec, &mut out) => ended,
-                    () = feed(&exec, &mut input) => None,
+                    ended = self.show(&exec, from.offset, &mut out) => ended,
+                    () = self.feed(&exec, from.stdin_offset, &mut input) => None,
                     () = revoked.cancelled() => None,
                 };
-                if !matches!(ended, Some(Ok(_))) {
-                    let _ = timeout(LAST_WAIT, self.stop(&exec)).await;
-                }
-                let _ = exec.discard().await;
+                let _ = timeout(LAST_WAIT, self.leave(&exec, matches!(ended, Some(Ok(_))))).await;
                 match ended {
+                    // kubectl learns of that exit code from the Pod.
+                    Some(Ok(_)) if self.attached.is_some() => exited(0),
                     Some(ended) => ended.map_or_else(|error| failure(&error), exited),
                     None => return,
                 }
@@ -135,13 +140,29 @@ impl Session {
         let _ = timeout(LAST_WAIT, closing).await;
     }
 
+    /// Gives the command, and how far its output and its input have got.
+    async fn begin(&self) -> hearth_client::Result<(Exec, Summary)> {
+        if self.attached.is_none() {
+            let exec = self.guest.start(self.start.clone()).await?;
+            return Ok((exec, Summary { stdin_offset: Some(0), ..Default::default() }));
+        }
+        let exec = self.guest.exec(MAIN_EXEC);
+        let mut summary = exec.summary().await?;
+        summary.stdin_offset.take_if(|_| !self.start.stdin);
+        if let Some(size) = self.start.tty {
+            let _ = exec.resize(size).await;
+        }
+        Ok((exec, summary))
+    }
+
     /// Gives the exit code, or `None` if the client has gone.
     async fn show(
         &self,
         exec: &Exec,
+        offset: u64,
         out: &mut SplitSink<WebSocket, Message>,
     ) -> Option<hearth_client::Result<i32>> {
-        let mut events = exec.attach(0);
+        let mut events = exec.attach(offset);
         loop {
             match events.try_next().await {
                 Ok(Some(Event::Output { stream: Stream::Stdout, bytes, .. })) if self.shows_stdout => {
@@ -161,6 +182,20 @@ impl Session {
         }
     }
 
+    /// A command of its own ends with the session. A container's goes on.
+    async fn leave(&self, exec: &Exec, has_ended: bool) -> hearth_client::Result<()> {
+        if let Some(container) = &self.attached {
+            if container.stdin_once && self.start.stdin && !has_ended {
+                exec.write(exec.summary().await?.stdin_offset.unwrap_or(0), &[], true).await?;
+            }
+            return Ok(());
+        }
+        if !has_ended {
+            let _ = self.stop(exec).await;
+        }
+        exec.discard().await
+    }
+
     async fn stop(&self, exec: &Exec) -> hearth_client::Result<()> {
         if self.start.tty.is_some() {
             exec.signal("HUP").await?;
@@ -168,24 +203,37 @@ impl Session {
         exec.kill().await?;
         exec.attach(exec.summary().await?.offset).try_for_each(|_| future::ok(())).await
     }
-}
 
-/// Until the client has gone. A command that no longer takes input is no failure.
-async fn feed(exec: &Exec, input: &mut BoxStream<'static, Bytes>) {
-    let mut offset = Some(0);
-    while let Some(message) = input.next().await {
-        match (&message[..], offset) {
-            ([STDIN, data @ ..], Some(at)) => {
-                offset = exec.write(at, data, false).await.ok().map(|()| at + data.len() as u64)
-            }
-            ([CLOSE, STDIN], Some(at)) => drop((exec.write(at, &[], true).await, offset.take())),
-            _ => {
-                if let Some(size) = size(&message) {
-                    let _ = exec.resize(size).await;
+    /// Until the client has gone. A command that no longer takes input is no failure.
+    async fn feed(&self, exec: &Exec, mut offset: Option<u64>, input: &mut BoxStream<'static, Bytes>) {
+        let may_close = self.attached.as_ref().is_none_or(|container| container.stdin_once);
+        while let Some(message) = input.next().await {
+            match (&message[..], offset) {
+                ([STDIN, data @ ..], Some(at)) => {
+                    offset = match exec.write(at, data, false).await {
+                        Ok(()) => Some(at + data.len() as u64),
+                        // Another client is attached too.
+                        Err(error) if error.code() == "stdin_conflict" => rewrite(exec, data).await,
+                        Err(_) => None,
+                    }
+                }
+                ([CLOSE, STDIN], Some(at)) if may_close => {
+                    drop((exec.write(at, &[], true).await, offset.take()))
+                }
+                _ => {
+                    if let Some(size) = size(&message) {
+                        let _ = exec.resize(size).await;
+                    }
                 }
             }
         }
     }
+}
+
+/// Writes at the end of the input, and gives the new end.
+async fn rewrite(exec: &Exec, data: &[u8]) -> Option<u64> {
+    let at = exec.summary().await.ok()?.stdin_offset?;
+    exec.write(at, data, false).await.ok().map(|()| at + data.len() as u64)
 }
 
 fn size(message: &[u8]) -> Option<TerminalSize> {

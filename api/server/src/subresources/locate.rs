@@ -46,8 +46,7 @@ pub fn agent(api: &Api, machine: &Machine) -> Result<Option<Located>> {
 
 /// The same for the Machine or the Pod with this key and UID.
 pub fn agent_of(api: &Api, key: &Key, uid: &str) -> Result<Option<Located>> {
-    let find = |resource: &Names, key: &Key| api.cache.read().get(resource, key);
-    let placement = find(&Names::of::<Placement>(), key);
+    let placement = api.cache.read().get(&Names::of::<Placement>(), key);
     let placement = placement
         .map(|placement| placement.typed::<Placement>())
         .transpose()?
@@ -55,11 +54,16 @@ pub fn agent_of(api: &Api, key: &Key, uid: &str) -> Result<Option<Located>> {
     let Some(placement) = placement.filter(|placement| placement.machine_uid == uid) else {
         return Ok(None);
     };
-    let unreachable =
-        |why: &str| ApiError::unavailable(format_args!("cannot reach the Host {}: {why}", placement.host));
-    let host = find(&Names::of::<Host>(), &Key::new("", &placement.host))
-        .ok_or_else(|| unreachable("it was deleted"))?;
-    let endpoint = host.typed::<Host>()?.status.and_then(|status| status.endpoint);
-    let endpoint = endpoint.ok_or_else(|| unreachable("it has not reported an endpoint"))?;
-    Ok(Some(Located { agent: api.agents.client(&placement.host, endpoint)?, uid: placement.machine_uid }))
+    Ok(Some(Located { agent: agent_on(api, &placement.host)?, uid: placement.machine_uid }))
+}
+
+pub fn agent_on(api: &Api, name: &str) -> Result<AgentClient<Channel>> {
+    let unreachable = |why: &str| ApiError::unavailable(format_args!("cannot reach the Host {name}: {why}"));
+    let host = api.cache.read().get(&Names::of::<Host>(), &Key::new("", name));
+    let endpoint = host
+        .ok_or_else(|| unreachable("it was deleted"))?
+        .typed::<Host>()?
+        .status
+        .and_then(|status| status.endpoint);
+    api.agents.client(name, endpoint.ok_or_else(|| unreachable("it has not reported an endpoint"))?)
 }

@@ -10,6 +10,7 @@ mod log;
 mod port_forward;
 mod spdy;
 mod token;
+mod usage;
 
 use std::sync::Arc;
 
@@ -20,8 +21,9 @@ use http::request::Parts;
 use serde_json::json;
 
 use crate::api::Api;
-use crate::error::{ApiError, Result};
+use crate::error::Result;
 use crate::query::Query;
+use crate::registry::Nature;
 use crate::request::Call;
 use crate::verb::{Subresource, Verb};
 use crate::verbs::delete::{self, Deletion};
@@ -40,6 +42,9 @@ pub async fn dispatch(
     verbs::require_served(call)?;
     let payload = async |body| Payload::read(&head.headers, body, api.limits.client_deadline).await;
     match call.subresource {
+        None if matches!(call.resource.nature, Nature::Measured) => {
+            Box::pin(usage::answer(api, call, query)).await
+        }
         None | Some(Subresource::Status | Subresource::Scale) => {
             verbs::dispatch(api, call, query, head, body).await
         }
@@ -70,10 +75,10 @@ pub async fn dispatch(
         Some(Subresource::Token) => {
             token::issue(api, call, &payload(body).await?.object()?, query.dry_run()?).await
         }
-        Some(Subresource::Exec) => {
+        Some(stream @ (Subresource::Exec | Subresource::Attach)) => {
             let options = json!({
                 "apiVersion": "v1",
-                "kind": "PodExecOptions",
+                "kind": if stream == Subresource::Exec { "PodExecOptions" } else { "PodAttachOptions" },
                 "container": query.text("container"),
                 "command": query.all("command"),
                 "stdin": query.flag("stdin"),
@@ -82,13 +87,10 @@ pub async fn dispatch(
             webhooks::allow_connection(api, call, &options).await?;
             exec::start(api, call, query, head).await
         }
-        Some(Subresource::Attach) => Err(ApiError::bad_request(
-            "a container's main process takes no input; use `kubectl logs -f`, or `kubectl exec -it`",
-        )),
         Some(Subresource::PortForward) => {
             let options = json!({"apiVersion": "v1", "kind": "PodPortForwardOptions"});
             webhooks::allow_connection(api, call, &options).await?;
-            port_forward::start(api, call, head).await
+            port_forward::start(api, call, query, head).await
         }
     }
 }

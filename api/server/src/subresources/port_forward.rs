@@ -20,11 +20,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use super::container;
 use super::spdy::{Decoder, Encoder, Frame, StreamId};
-use super::{container, locate};
 use crate::api::Api;
-use crate::auth::Identity;
 use crate::error::{ApiError, Result};
+use crate::query::Query;
 use crate::request::Call;
 
 const PROTOCOL: &str = "SPDY/3.1+portforward.k8s.io";
@@ -33,15 +33,8 @@ const MOST_CONNECTIONS: usize = 256;
 const QUEUED_FRAMES: usize = 8;
 const CHUNK_BYTES: usize = 32 << 10;
 
-pub async fn start(api: &Arc<Api>, call: &Call, head: &Parts) -> Result<Response> {
-    let client = api.client(Identity::Part("pod-exec")).with_patience(PATIENCE);
-    let guest = match container::find(api, call, None).await? {
-        Some(container) => client.container(&call.namespace, &call.name, &container.status.name),
-        None => {
-            locate::machine(api, call).await?;
-            client.guest(&call.namespace, &call.name)
-        }
-    };
+pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, head: &Parts) -> Result<Response> {
+    let (guest, _) = container::daemon(api, call, query, PATIENCE).await?;
     guest.wake().await.map_err(ApiError::bad_request)?;
     let upgrade = WebSocketUpgrade::from_request_parts(&mut head.clone(), &()).await.ok();
     let upgrade = upgrade.map(|upgrade| upgrade.protocols([PROTOCOL]));

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::write::{self, Plan, Written};
 use crate::api::Api;
+use crate::conversions;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
 use crate::request::Call;
@@ -79,7 +80,7 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
             .filter(|cached| deletion.selector.as_ref().is_none_or(|selector| selector.matches(cached)))
             .ok_or_else(|| ApiError::not_found(&call.resource, key.name()))?;
         let resource = call.resource.home_of(&cached);
-        let stored = resource.to_served(cached.value());
+        let stored = conversions::to_served(call, resource, cached.value())?;
         write::check_preconditions(call, &deletion.preconditions, &stored)?;
         review(api, call, deletion, &stored)?;
         let own_grace =
@@ -102,7 +103,9 @@ pub async fn one(api: &Api, call: &Call, deletion: &Deletion) -> Result<Written>
         }
         let mut object = marked(&stored, deletion.finalizer, grace_seconds);
         // Admission may add a finalizer or a status here, but has no say.
-        if let Ok(admitted) = resource.rules.admit(&mut object, Some(&stored)) {
+        if stored["apiVersion"] == resource.api_version()
+            && let Ok(admitted) = resource.rules.admit(&mut object, Some(&stored))
+        {
             object = admitted.object;
         }
         if write::is_released(&object) {
@@ -172,8 +175,12 @@ pub async fn collection(
             return Err(error);
         }
     }
+    let mut deleted = Vec::from_iter(chosen.iter().map(|object| object.json.clone()));
+    if !conversions::is_own_deletion(call) {
+        conversions::for_reading(api, &call.resource, form, &mut deleted).await?;
+    }
     Ok(json_response(
         StatusCode::OK,
-        form.list(call.resource.clone(), &json!({"resourceVersion": revision.to_string()}), chosen),
+        form.list(call.resource.clone(), &json!({"resourceVersion": revision.to_string()}), deleted),
     ))
 }

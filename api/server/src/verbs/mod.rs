@@ -81,6 +81,6 @@ pub fn require_served(call: &Call) -> Result<()> {
     match call.resource.nature {
         _ if is_served => Ok(()),
         Nature::View(_, why) => Err(ApiError::not_allowed(why)),
-        Nature::Stored | Nature::Review(_) => Err(ApiError::wrong_method()),
+        Nature::Stored | Nature::Review(_) | Nature::Measured => Err(ApiError::wrong_method()),
     }
 }

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::scale;
 use crate::api::Api;
+use crate::conversions;
 use crate::error::{ApiError, Result};
 use crate::names::Key;
 use crate::query::Query;
@@ -40,11 +41,17 @@ pub async fn get(api: &Api, call: &Call, query: &Query, form: Form) -> Result<Re
     be_as_new_as(api, query.resource_version()?).await?;
     let object = api.cache.read().get(call.resource.source(), &call.key());
     let object = object.ok_or_else(|| ApiError::not_found(&call.resource, &call.name))?;
+    let mut found = [object.json.clone()];
+    conversions::for_reading(api, &call.resource, form, &mut found).await?;
+    let [json] = found;
     let body = match call.subresource {
-        Some(Subresource::Scale) => {
-            scale::view(&call.resource, &call.resource.to_served(object.value())).to_string().into()
-        }
-        _ => form.single(&call.resource, object.json.clone(), true),
+        Some(Subresource::Scale) => scale::view(
+            &call.resource,
+            &call.resource.to_served(serde_json::from_slice(&json).unwrap_or_default()),
+        )
+        .to_string()
+        .into(),
+        _ => form.single(&call.resource, json, true),
     };
     Ok(json_response(StatusCode::OK, body))
 }
@@ -59,18 +66,20 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
 
     let limit = query.number::<usize>("limit")?.filter(|limit| *limit > 0 && version != Some(Revision(0)));
     let limit = limit.unwrap_or(usize::MAX);
-    let state = api.cache.read();
-    let revision = exact.unwrap_or(state.revision);
     let after = bookmark.as_ref().map(|bookmark| &bookmark.last);
-    // One more than a page shows whether another follows.
-    let objects = state.table(call.resource.source()).list_at(
-        revision,
-        &selector.namespace,
-        |object| selector.matches(object),
-        after,
-        limit.saturating_add(1),
-    );
-    drop(state);
+    let (revision, objects) = {
+        let state = api.cache.read();
+        let revision = exact.unwrap_or(state.revision);
+        // One more than a page shows whether another follows.
+        let objects = state.table(call.resource.source()).list_at(
+            revision,
+            &selector.namespace,
+            |object| selector.matches(object),
+            after,
+            limit.saturating_add(1),
+        );
+        (revision, objects)
+    };
     let mut objects = objects.map_err(|_| {
         let advice = "start a new list, or go on with this token to what there is now";
         let resumed =
@@ -84,6 +93,8 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
         objects.truncate(limit);
         metadata["continue"] = Bookmark { revision, last: objects[limit - 1].key.clone() }.token().into();
     }
+    let mut objects = Vec::from_iter(objects.iter().map(|object| object.json.clone()));
+    conversions::for_reading(api, &call.resource, form, &mut objects).await?;
     Ok(json_response(StatusCode::OK, form.list(call.resource.clone(), &metadata, objects)))
 }
 

@@ -10,6 +10,7 @@ use super::write::{self, Plan, Written};
 use super::{create, scale};
 use crate::api::Api;
 use crate::auth::{self, Access};
+use crate::conversions;
 use crate::error::{ApiError, Result};
 use crate::guards::quota;
 use crate::registry::{Change, Style};
@@ -128,13 +129,16 @@ pub fn plan<'a>(
         let why = "what is stored of it cannot be read, so it can only be replaced or deleted";
         return Err(ApiError::unprocessable(format_args!("{} {:?}: {why}", resource.kind, call.name)));
     }
-    let stored = resource.to_served(cached.value());
+    let stored = conversions::to_served(call, resource, cached.value())?;
     let Revised { mut object, warnings, is_change } =
         revise(api, call, options, Some(&stored), wanted(&stored)?)?;
     // A write that changes nothing is how an object is moved to the version that its kind is now stored in.
-    let is_in_old_version = || {
-        resource.conversion.is_some()
-            && resource.to_stored(stored.clone())["apiVersion"] != cached.value()["apiVersion"]
+    let is_in_old_version = || match &resource.conversion_webhook {
+        Some(webhook) => cached.value()["apiVersion"] != webhook.storage_version,
+        None => {
+            resource.conversion.is_some()
+                && resource.to_stored(stored.clone())["apiVersion"] != cached.value()["apiVersion"]
+        }
     };
     if !is_change && !is_in_old_version() {
         return Ok(Plan::keep(object).with_warnings(warnings));

@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use super::read::be_as_new_as;
 use crate::api::Api;
 use crate::cache::{Event, Expired, Object, Topic};
+use crate::conversions;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
 use crate::registry::Resource;
@@ -132,7 +133,8 @@ impl Watcher {
                         self.step = Step::Changes;
                     }
                     burst => {
-                        burst.iter().for_each(|object| self.send("ADDED", object.json.clone(), &mut lines))
+                        let added = burst.iter().map(|object| ("ADDED", object.json.clone())).collect();
+                        self.send(added, &mut lines).await
                     }
                 },
                 Step::Changes => self.follow(&mut lines).await,
@@ -161,8 +163,10 @@ impl Watcher {
                 return;
             }
         };
-        for event in &events {
-            self.report(event, lines);
+        let reports = events.iter().filter_map(|event| self.report(event)).collect();
+        self.send(reports, lines).await;
+        if matches!(self.step, Step::Ended) {
+            return;
         }
         let now = Instant::now();
         if now >= self.deadline.min(self.next_bookmark) {
@@ -203,20 +207,30 @@ impl Watcher {
         Ok(burst)
     }
 
-    fn report(&mut self, event: &Event, lines: &mut Vec<u8>) {
+    fn report(&self, event: &Event) -> Option<(&'static str, Bytes)> {
         let [before, after] = [&event.before, &event.after]
             .map(|side| side.as_ref().filter(|object| self.selector.matches(object)));
         match (before, after) {
-            (None, Some(after)) => self.send("ADDED", after.json.clone(), lines),
-            (Some(_), Some(after)) => self.send("MODIFIED", after.json.clone(), lines),
-            (Some(before), None) => self.send("DELETED", before.json_at(event.revision), lines),
-            (None, None) => {}
+            (None, Some(after)) => Some(("ADDED", after.json.clone())),
+            (Some(_), Some(after)) => Some(("MODIFIED", after.json.clone())),
+            (Some(before), None) => Some(("DELETED", before.json_at(event.revision))),
+            (None, None) => None,
         }
     }
 
-    fn send(&mut self, kind: &str, object: Bytes, lines: &mut Vec<u8>) {
-        let with_columns = !std::mem::replace(&mut self.has_sent_columns, true);
-        line(kind, &self.form.single(&self.resource, object, with_columns), lines);
+    async fn send(&mut self, reports: Vec<(&'static str, Bytes)>, lines: &mut Vec<u8>) {
+        let (kinds, mut objects): (Vec<_>, Vec<_>) = reports.into_iter().unzip();
+        if self.resource.conversion_webhook.is_some()
+            && let Err(error) =
+                Box::pin(conversions::for_reading(&self.api, &self.resource, self.form, &mut objects)).await
+        {
+            self.step = Step::Ended;
+            return line("ERROR", error.to_status().to_string().as_bytes(), lines);
+        }
+        for (kind, object) in kinds.into_iter().zip(objects) {
+            let with_columns = !std::mem::replace(&mut self.has_sent_columns, true);
+            line(kind, &self.form.single(&self.resource, object, with_columns), lines);
+        }
     }
 
     fn bookmark(&self, mut metadata: Value, lines: &mut Vec<u8>) {

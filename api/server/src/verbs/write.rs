@@ -17,7 +17,7 @@ use crate::request::Call;
 use crate::verb::{Subresource, Verb};
 use crate::wire::form::Form;
 use crate::wire::{add_warning, json_response};
-use crate::{audit, layout, ownership, raw, webhooks};
+use crate::{audit, conversions, layout, ownership, raw, webhooks};
 
 /// What a user may still add to an object while the disk is full: enough to scale it, suspend it or mend a field.
 const SMALL_GROWTH: usize = 1024;
@@ -134,7 +134,7 @@ impl Plan {
         object: Value,
     ) -> Result<Self> {
         let resource = stored.map_or(call.resource.source(), |stored| call.resource.home_of(stored));
-        let mut object = to_stored(resource, object, stored);
+        let mut object = to_stored(call, resource, object, stored)?;
         let mut json = raw::encode(&object);
         // The record is not worth a refusal to those who do not apply.
         let has_applier = |list: &Vec<Value>| list.iter().any(|entry| entry["operation"] == "Apply");
@@ -156,6 +156,9 @@ impl Plan {
         let grows = stored.is_none_or(|stored| json.len() > stored.json.len() + SMALL_GROWTH);
         if grows && !may_exceed && !call.identity.is_ours() {
             api.store_health.require_room()?;
+        }
+        if resource.conversion_webhook.is_some() {
+            object = conversions::to_served(call, resource, object)?;
         }
         // A dry run answers with the version that it was tried on.
         if let Some(stored) = stored {
@@ -190,18 +193,19 @@ impl Plan {
 }
 
 /// A write that leaves the spec alone also keeps the fields of it that its own version does not show.
-fn to_stored(resource: &Resource, object: Value, stored: Option<&Object>) -> Value {
+fn to_stored(call: &Call, resource: &Resource, object: Value, stored: Option<&Object>) -> Result<Value> {
     let Some(stored) = stored.filter(|_| resource.conversion.is_some()) else {
-        return resource.to_stored(object);
+        return conversions::to_stored(call, resource, object);
     };
     let mut stored = stored.value();
-    let keeps_spec =
-        object.get("spec").is_some_and(|spec| *spec == resource.to_served(stored.clone())["spec"]);
-    let mut object = resource.to_stored(object);
-    if keeps_spec && stored.get("spec").is_some() {
+    let shown = conversions::to_served(call, resource, stored.clone())?;
+    let keeps_spec = object.get("spec").is_some_and(|spec| *spec == shown["spec"]);
+    let mut object = conversions::to_stored(call, resource, object)?;
+    let fits = resource.conversion_webhook.is_none() || stored["apiVersion"] == object["apiVersion"];
+    if keeps_spec && fits && stored.get("spec").is_some() {
         object["spec"] = stored["spec"].take();
     }
-    object
+    Ok(object)
 }
 
 pub async fn commit(

@@ -1,4 +1,4 @@
-//! Sends an AdmissionReview to a webhook.
+//! Sends a review to a webhook.
 //!
 //! A server need not be on the Pods' network, so it reaches a Service's Pod through that Pod's node agent.
 
@@ -31,7 +31,7 @@ use crate::reviews::Question;
 
 /// Gives the `response`, or why there is none.
 pub async fn ask(api: &Api, question: &Question) -> Result<Value, String> {
-    let seconds = question.webhook.timeout_seconds;
+    let seconds = question.timeout_seconds;
     match tokio::time::timeout(Duration::from_secs(seconds), exchange(api, question)).await {
         Ok(answer) => answer.map_err(|error| format!("{error:#}")),
         Err(_) => Err(format!("it did not answer within {seconds} s")),
@@ -39,11 +39,9 @@ pub async fn ask(api: &Api, question: &Question) -> Result<Value, String> {
 }
 
 async fn exchange(api: &Api, question: &Question) -> Result<Value> {
-    let webhook = &question.webhook;
-    let has_v1 = webhook.admission_review_versions.iter().any(|version| version == "v1");
-    let api_version = if has_v1 { "admission.k8s.io/v1" } else { "admission.k8s.io/v1beta1" };
-    let review = json!({"apiVersion": api_version, "kind": "AdmissionReview", "request": question.request});
-    let config = &webhook.client_config;
+    let review =
+        json!({"apiVersion": question.api_version, "kind": question.kind, "request": question.request});
+    let config = &question.client_config;
     let mut answer = if let Some(service) = &config.service {
         let ServiceReference { name, namespace, port, .. } = service;
         let url: Uri =

@@ -14,6 +14,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::call::ask;
 use crate::api::Api;
 use crate::auth::Identity;
 use crate::error::{ApiError, Result};
@@ -45,7 +46,7 @@ struct Chosen {
 /// Asks the question that a plan has left, if it has. Returns whether it has.
 pub async fn ask_open_question(api: &Api, call: &Call) -> bool {
     let Some(question) = call.reviews.lock().open.take() else { return false };
-    let answer = Box::pin(call::ask(api, &question)).await;
+    let answer = Box::pin(ask(api, &question)).await;
     call.reviews.lock().answers.insert(question.topic, answer);
     true
 }
@@ -171,8 +172,15 @@ impl<'a> Review<'a> {
                 return Err(ApiError::internal(format_args!("failed calling webhook {name:?}: {why}")));
             }
             None => {
-                reviews.open =
-                    Some(Question { topic, webhook: webhook.clone(), request: self.request(chosen, object) });
+                let has_v1 = webhook.admission_review_versions.iter().any(|version| version == "v1");
+                reviews.open = Some(Question {
+                    topic,
+                    client_config: webhook.client_config.clone(),
+                    timeout_seconds: webhook.timeout_seconds,
+                    api_version: if has_v1 { "admission.k8s.io/v1" } else { "admission.k8s.io/v1beta1" },
+                    kind: "AdmissionReview",
+                    request: self.request(chosen, object),
+                });
                 return Err(ApiError::unavailable(format_args!(
                     "admission webhook {name:?} has not been asked"
                 )));

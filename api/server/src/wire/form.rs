@@ -11,7 +11,6 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::cache::Object;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
 use crate::raw::Members;
@@ -93,7 +92,7 @@ impl Form {
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string().into()
     }
 
-    pub fn list(self, resource: Arc<Resource>, metadata: &Value, objects: Vec<Arc<Object>>) -> Body {
+    pub fn list(self, resource: Arc<Resource>, metadata: &Value, objects: Vec<Bytes>) -> Body {
         let (api_version, kind, items) = match self {
             Self::Whole => (resource.api_version(), resource.list_kind.clone(), r#""items""#.into()),
             Self::Metadata => (META_VERSION.into(), "PartialObjectMetadataList".into(), r#""items""#.into()),
@@ -115,7 +114,7 @@ impl Form {
                     return Some(chunk);
                 };
                 chunk.extend((index > 0).then_some(b','));
-                chunk.extend_from_slice(&self.item(&resource, &object.json));
+                chunk.extend_from_slice(&self.item(&resource, &object));
             }
             // With room for the object that takes it past the mark.
             pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));

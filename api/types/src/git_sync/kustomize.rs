@@ -3,8 +3,11 @@
 use serde_json::{Map, Value, json};
 
 /// A schema takes the place of kustomize's own, so it must also have the kinds of Kubernetes that Hearth serves.
-const BUILT_IN: [(&str, &[&str]); 3] = [
-    ("", &["ConfigMap", "Namespace", "Secret", "ServiceAccount"]),
+const BUILT_IN: [(&str, &[&str]); 6] = [
+    ("", &["ConfigMap", "Namespace", "Pod", "Secret", "Service", "ServiceAccount"]),
+    ("admissionregistration.k8s.io", &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]),
+    ("apps", &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"]),
+    ("batch", &["CronJob", "Job"]),
     ("coordination.k8s.io", &["Lease"]),
     ("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"]),
 ];
@@ -18,11 +21,7 @@ pub fn kustomize_schema() -> Value {
     definitions.insert("Metadata".into(), metadata);
     for (group, kinds) in BUILT_IN {
         for kind in kinds {
-            let mut schema = object(json!({}));
-            if *kind == "ServiceAccount" {
-                schema["properties"]["secrets"] = merged_by("name");
-            }
-            definitions.insert((*kind).into(), of_kind(group, kind, schema));
+            definitions.insert((*kind).into(), of_kind(group, kind, object(lists_of(kind))));
         }
     }
     for definition in crate::definitions() {
@@ -33,6 +32,37 @@ pub fn kustomize_schema() -> Value {
         }
     }
     json!({"definitions": definitions})
+}
+
+fn lists_of(kind: &str) -> Value {
+    let of_workload = json!({"spec": object(json!({"template": object(json!({"spec": pod_spec()}))}))});
+    match kind {
+        "DaemonSet" | "Deployment" | "Job" | "ReplicaSet" | "StatefulSet" => of_workload,
+        "CronJob" => json!({"spec": object(json!({"jobTemplate": object(of_workload)}))}),
+        "Pod" => json!({"spec": pod_spec()}),
+        "Service" => json!({"spec": object(json!({"ports": merged_by("port")}))}),
+        "ServiceAccount" => json!({"secrets": merged_by("name")}),
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
+            json!({"webhooks": merged_by("name")})
+        }
+        _ => json!({}),
+    }
+}
+
+fn pod_spec() -> Value {
+    let mut containers = merged_by("name");
+    containers["items"] = object(
+        json!({"env": merged_by("name"), "ports": merged_by("containerPort"), "volumeMounts": merged_by("mountPath")}),
+    );
+    object(json!({
+        "containers": containers,
+        "initContainers": containers,
+        "hostAliases": merged_by("ip"),
+        "imagePullSecrets": merged_by("name"),
+        "schedulingGates": merged_by("name"),
+        "topologySpreadConstraints": merged_by("topologyKey"),
+        "volumes": merged_by("name"),
+    }))
 }
 
 fn object(properties: Value) -> Value {

@@ -63,6 +63,9 @@ pub struct Execution {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub stop_signal: Option<String>,
+    /// Only the keys mean anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 /// The parts of an OCI image's configuration that we use.
@@ -80,6 +83,22 @@ pub struct OciConfiguration {
 pub struct RootFs {
     /// The digest of each layer once it is decompressed.
     pub diff_ids: Option<Vec<String>>,
+}
+
+impl OciConfiguration {
+    pub fn platform(&self) -> String {
+        platform_name(&self.os, &self.architecture)
+    }
+}
+
+/// Such as `linux/amd64`. Some builders write an architecture as the kernel calls it.
+pub fn platform_name(os: &str, architecture: &str) -> String {
+    let architecture = match architecture {
+        "x86_64" | "x86-64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    format!("{os}/{architecture}")
 }
 
 impl Contents {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{Harmless, IntOrText, Protocol};
 use crate::Quantity;
 
-/// What every container may do, as Kubernetes names it. A spec can only take from these.
+/// What every container may do, as Kubernetes names it.
 pub const CAPABILITIES: [&str; 12] = [
     "AUDIT_WRITE",
     "CHOWN",
@@ -20,6 +20,9 @@ pub const CAPABILITIES: [&str; 12] = [
     "SETUID",
     "SYS_CHROOT",
 ];
+
+/// The one capability that a spec can add to those.
+pub const IPC_LOCK: &str = "IPC_LOCK";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -46,6 +49,10 @@ pub struct Container {
     pub termination_message_path: String,
     pub termination_message_policy: MessagePolicy,
     pub security_context: Security,
+    pub stdin: bool,
+    /// Its input ends when the first client that has attached goes.
+    pub stdin_once: bool,
+    pub tty: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -312,7 +319,12 @@ impl Capabilities {
         let names = |list: &[String], name: &str| list.iter().any(|written| capability_name(written) == name);
         let is_dropped =
             |name: &&str| names(&self.drop, name) || (names(&self.drop, "ALL") && !names(&self.add, name));
-        CAPABILITIES.into_iter().filter(is_dropped).map(String::from).collect()
+        // It has NET_RAW too, but no raw socket comes of that, so a spec cannot ask for it.
+        CAPABILITIES.into_iter().chain(["NET_RAW"]).filter(is_dropped).map(String::from).collect()
+    }
+
+    pub fn may_lock_memory(&self) -> bool {
+        self.add.iter().any(|written| capability_name(written) == IPC_LOCK)
     }
 }
 

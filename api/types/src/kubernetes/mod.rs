@@ -3,6 +3,7 @@
 //! These objects are stored as they were sent, with Kubernetes' defaults. The types here only read them, and a spec's type has
 //! just the fields whose promise Hearth keeps. The server refuses any other field that is set, so none is ever ignored.
 
+pub mod autoscaler;
 pub mod claim;
 pub mod condition;
 pub mod container;
@@ -17,6 +18,7 @@ pub mod quota;
 pub mod scheduling;
 pub mod selector;
 pub mod service;
+pub mod usage;
 pub mod webhook;
 pub mod workload;
 
@@ -32,9 +34,12 @@ pub use self::selector::{Labels, Selector};
 pub use self::service::{EndpointSlice, Service};
 pub use self::workload::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet};
 
-/// Makes a struct that has `metadata` a kind in version `v1` of its group.
+/// Makes a struct that has `metadata` a kind. Its version is `v1` unless one is given.
 macro_rules! kind {
     ($type:ty, $group:literal, $kind:literal, $plural:literal, $scope:ident) => {
+        kind!($type, $group, "v1", $kind, $plural, $scope);
+    };
+    ($type:ty, $group:literal, $version:literal, $kind:literal, $plural:literal, $scope:ident) => {
         impl kube::Resource for $type {
             type DynamicType = ();
             type Scope = kube::core::$scope;
@@ -48,7 +53,7 @@ macro_rules! kind {
             }
 
             fn version((): &()) -> std::borrow::Cow<'_, str> {
-                "v1".into()
+                $version.into()
             }
 
             fn plural((): &()) -> std::borrow::Cow<'_, str> {

@@ -15,6 +15,7 @@ use super::scheduling::{self, Affinity, Effect, Spread, Toleration};
 use super::selector::Labels;
 use super::{Harmless, IntOrText, Named, Protocol, condition, kind};
 use crate::host::Capacity;
+use crate::machine::Isolation;
 use crate::{Digest, Host, Quantity};
 
 pub const API_ACCESS_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -23,6 +24,8 @@ const API_ACCESS_VOLUME: &str = "kube-api.access";
 /// The condition that a Pod gets with its Placement, and never loses.
 pub const SCHEDULED: &str = "PodScheduled";
 pub const DEFAULT_ACCOUNT: &str = "default";
+/// What a microVM needs beside its containers.
+pub const MICROVM_KERNEL_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -65,6 +68,7 @@ pub struct PodSpec {
     pub scheduling_gates: Vec<Named>,
     pub scheduler_name: Option<SchedulerName>,
     pub os: Option<Os>,
+    pub runtime_class_name: Option<RuntimeClass>,
     /// Every Pod has users of its own.
     pub host_users: Harmless,
     /// No Pod is ever stopped to make room for another, so all are as safe as the highest priority would make them.
@@ -170,6 +174,12 @@ pub enum SchedulerName {
     DefaultScheduler,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuntimeClass {
+    Microvm,
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Os {
     pub name: OsName,
@@ -209,25 +219,35 @@ impl PodSpec {
             .collect()
     }
 
-    /// What it reserves on its Host: the most that its containers request at any one time.
+    pub fn isolation(&self) -> Isolation {
+        match self.runtime_class_name {
+            Some(RuntimeClass::Microvm) => Isolation::MicroVM,
+            None => Isolation::Container,
+        }
+    }
+
+    /// The highest sum of an amount over the containers that run at any one time.
+    pub fn peak(&self, of: impl Fn(&Container) -> u64) -> u64 {
+        let mut lasting = 0u64;
+        let mut peak = 0;
+        for container in &self.init_containers {
+            peak = lasting.saturating_add(of(container)).max(peak);
+            if container.is_sidecar() {
+                lasting = lasting.saturating_add(of(container));
+            }
+        }
+        self.containers.iter().map(of).fold(lasting, u64::saturating_add).max(peak)
+    }
+
+    /// What it reserves on its Host.
     pub fn requests(&self) -> Capacity {
         let most = |resource: &str| {
-            let of = |container: &Container| {
-                container.resources.requests.get(resource).map_or(0, Quantity::millis)
-            };
-            let mut lasting = 0u64;
-            let mut peak = 0;
-            for container in &self.init_containers {
-                peak = lasting.saturating_add(of(container)).max(peak);
-                if container.is_sidecar() {
-                    lasting = lasting.saturating_add(of(container));
-                }
-            }
-            self.containers.iter().map(of).fold(lasting, u64::saturating_add).max(peak)
+            self.peak(|container| container.resources.requests.get(resource).map_or(0, Quantity::millis))
         };
+        let overhead = if self.isolation() == Isolation::MicroVM { MICROVM_KERNEL_BYTES } else { 0 };
         Capacity {
             cpu: Quantity::from_millis(most("cpu")),
-            memory: Quantity::from_bytes(most("memory").div_ceil(1000)),
+            memory: Quantity::from_bytes(most("memory").div_ceil(1000) + overhead),
             disk: Quantity::from_bytes(most("ephemeral-storage").div_ceil(1000)),
         }
     }

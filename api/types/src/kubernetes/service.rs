@@ -14,6 +14,9 @@ use crate::is_default;
 
 /// Cluster IPs come from here. No packet with such an address leaves its host.
 pub const RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16);
+/// The halves of that, for Services and for Apps.
+pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 17);
+pub const APP_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 128, 0), 17);
 /// That of the Service `kubernetes`.
 pub const API_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 1);
 pub const NAME_SERVER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 10);

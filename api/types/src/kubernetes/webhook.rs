@@ -61,6 +61,18 @@ pub struct ClientConfig {
     pub ca_bundle: Option<ByteString>,
 }
 
+impl ClientConfig {
+    /// For the field `clientConfig`.
+    pub fn validate(&self, problems: &mut crate::validation::Problems) {
+        if self.url.is_some() == self.service.is_some() {
+            problems.required("clientConfig", "set either url or service");
+        }
+        if let Some(url) = self.url.as_ref().filter(|url| !url.starts_with("https://")) {
+            problems.invalid("clientConfig.url", url, "must be an https:// URL");
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct ServiceReference {
     pub namespace: String,

@@ -22,7 +22,7 @@ pub use self::env::{EnvFrom, EnvSource, EnvVar, FieldRef, Files, KeyRef, SourceR
 pub use self::lifetime::{Lifetime, State, after};
 pub use self::network::{Auth, Exposure, Ingress, Network, Preview};
 pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
-pub use self::resources::Resources;
+pub use self::resources::{MAX_VCPUS, Resources};
 pub use self::status::{MachineStatus, Phase, SuspendedBy};
 pub use self::template::MachineTemplate;
 use crate::{Duration, Outcome, Reason, condition};

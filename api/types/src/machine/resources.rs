@@ -14,7 +14,7 @@ const MIN_CPU_LIMIT_MILLIS: u64 = 10;
 const MIN_MICROVM_MEMORY: u64 = 128 << 20;
 const MIN_MICROVM_DISK: u64 = 16 << 20;
 /// Firecracker's limit.
-const MAX_VCPUS: u64 = 32;
+pub const MAX_VCPUS: u64 = 32;
 
 /// CPU, memory and disk. Amounts are written as in Kubernetes: `500m`, `2`, `256Mi`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -199,7 +199,7 @@ async fn read_secret(shared: &Shared, sync: &GitSync) -> Result<Keys> {
     Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
 }
 
-fn judge(address: IpAddr, settings: &Settings) -> Result<()> {
+pub fn judge(address: IpAddr, settings: &Settings) -> Result<()> {
     let (is_link_local, is_machine) = match address {
         IpAddr::V4(address) => (
             METADATA_RANGES.iter().any(|range| range.contains(&address)),

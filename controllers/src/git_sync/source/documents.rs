@@ -1,4 +1,4 @@
-//! Finds the objects under a folder of a commit, as `hearth apply -R` would. A folder with a kustomization is built instead.
+//! Finds the objects under a folder of a commit, as `hearth apply -R` would. A folder with a kustomization or a chart is built instead.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -10,7 +10,7 @@ use hearth_types::{Reason, limits, text};
 use serde_json::Value;
 
 use super::tree::{Tree, join};
-use super::{Documents, kustomize};
+use super::{Documents, chart, kustomize};
 use crate::git_sync::trouble::{Trouble, failure, tidy};
 
 /// The least that a map takes.
@@ -22,6 +22,7 @@ pub async fn under(
     path: &str,
     held: HashSet<String>,
     lists: kustomize::Lists,
+    release: &chart::Release,
 ) -> Result<Documents, Trouble> {
     let broken = |error: anyhow::Error| {
         Trouble::stalled(Reason::InvalidManifest, format!("cannot read the path {path:?}: {error:#}"))
@@ -63,7 +64,11 @@ pub async fn under(
     };
     let mut found = tokio::task::spawn_blocking(parse).await.map_err(|error| broken(error.into()))??;
     for (number, folder) in built.iter().enumerate() {
-        found.add(kustomize::build(tree, folder, &tree.scratch().join(number.to_string()), lists).await)?;
+        let scratch = tree.scratch().join(number.to_string());
+        found.add(match kustomize::file_in(tree, folder) {
+            Some(_) => kustomize::build(tree, folder, &scratch, lists).await,
+            None => chart::render(tree, folder, &scratch, release).await,
+        })?;
     }
     Trouble::check(Reason::InvalidManifest, found.failures).map(|()| found.documents)
 }
@@ -120,7 +125,11 @@ fn survey(tree: &Tree, top: &str) -> (Vec<String>, BTreeSet<String>) {
     {
         let deeper =
             path.match_indices('/').map(|(at, _)| &path[..at]).filter(|folder| folder.len() > top.len());
-        match [top].into_iter().chain(deeper).find(|folder| kustomize::file_in(tree, folder).is_some()) {
+        match [top]
+            .into_iter()
+            .chain(deeper)
+            .find(|folder| kustomize::file_in(tree, folder).is_some() || chart::is_in(tree, folder))
+        {
             Some(folder) => drop(built.insert(folder.into())),
             None if manifest::has_extension(Path::new(path)) => files.push(path.into()),
             None => {}

@@ -5,14 +5,13 @@
 //! links, no other programs and no sockets.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hearth_manifests::Origin;
 use hearth_types::git_sync::{Failure, kustomize_schema};
 use hearth_types::manifest::{self, Document};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
@@ -199,26 +198,12 @@ fn strings(value: &Value) -> Vec<&str> {
 }
 
 fn command() -> Result<Command> {
-    let find = |name| {
-        env::split_paths(&env::var_os("PATH")?)
-            .map(|folder| folder.join(name))
-            .find(|path: &PathBuf| path.is_absolute() && path.is_file())
-    };
-    let (program, verb) = [("kustomize", "build"), ("kubectl", "kustomize")]
+    let (path, verb) = [("kustomize", "build"), ("kubectl", "kustomize")]
         .into_iter()
-        .find_map(|(name, verb)| Some((find(name)?, verb)))
+        .find_map(|(name, verb)| Some((program::find(name)?, verb)))
         .context("the server has neither `kustomize` nor `kubectl`; install one there")?;
-    let refusal = SeccompAction::Errno(libc::EPERM as u32);
-    let sockets = [(libc::SYS_socket, Vec::new())];
-    let filter: BpfProgram =
-        SeccompFilter::new(sockets.into(), SeccompAction::Allow, refusal, env::consts::ARCH.try_into()?)?
-            .try_into()?;
-    let mut command = Command::new(program);
-    command.arg(verb).env_clear().env("PATH", "/dev/null");
-    // SAFETY: this makes two system calls, and allocates nothing.
-    unsafe {
-        command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error()))
-    };
+    let mut command = program::without_network(&path)?;
+    command.arg(verb);
     Ok(command)
 }
 

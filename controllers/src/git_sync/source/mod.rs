@@ -2,6 +2,7 @@
 //! to repair. All that comes from the remote is untrusted.
 
 mod access;
+mod chart;
 mod documents;
 mod kustomize;
 mod program;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use hearth_manifests::Origin;
 use hearth_types::git_sync::Commit;
 use hearth_types::{GitSync, Reason};
+use kube::ResourceExt;
 use serde_json::Value;
 
 use self::access::Access;
@@ -64,7 +66,23 @@ pub async fn fetch(
             if String::from_utf8_lossy(&listing).contains(&commit.id) { listing } else { Vec::new() };
         let tree = Tree::of(repository, &commit.id).await?;
         let lists = if unmerged.as_ref() == Some(&commit.id) { Lists::Replaced } else { Lists::Merged };
-        let documents = documents::under(&tree, git.path.as_deref().unwrap_or_default(), held, lists).await;
+        let for_judge = shared.clone();
+        let release = chart::Release {
+            name: sync.name_any(),
+            namespace: sync.namespace().unwrap_or_default(),
+            judge: Arc::new(move |address| {
+                access::judge(address, &for_judge.settings).map_err(|error| error.to_string())
+            }),
+        };
+        let documents =
+            documents::under(&tree, git.path.as_deref().unwrap_or_default(), held, lists, &release).await;
+        // A chart's repository may be back in a moment.
+        let listing =
+            if documents.as_ref().is_err_and(|trouble| trouble.failures.iter().any(chart::has_caused)) {
+                Vec::new()
+            } else {
+                listing
+            };
         Ok(Some(Fetched { listing, commit, documents }))
     };
     let late = |_| Err(anyhow::anyhow!("it took more than {} s", DEADLINE.as_secs()));

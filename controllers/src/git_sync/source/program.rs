@@ -1,11 +1,14 @@
-//! Runs git or kustomize within limits. All that one has started ends with it.
+//! Runs git, helm or kustomize within limits. All that one has started ends with it.
 
-use std::io::ErrorKind;
+use std::env;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hearth_types::{Quantity, limits};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
@@ -22,6 +25,28 @@ impl Drop for Group {
             let _ = process::kill_process_group(leader, Signal::KILL);
         }
     }
+}
+
+pub fn find(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
+}
+
+/// A command that has no variables, and can find no other program and open no socket.
+pub fn without_network(program: &Path) -> Result<Command> {
+    let refusal = SeccompAction::Errno(libc::EPERM as u32);
+    let sockets = [(libc::SYS_socket, Vec::new())];
+    let filter: BpfProgram =
+        SeccompFilter::new(sockets.into(), SeccompAction::Allow, refusal, env::consts::ARCH.try_into()?)?
+            .try_into()?;
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/dev/null");
+    // SAFETY: this makes two system calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error()))
+    };
+    Ok(command)
 }
 
 /// What it prints, which may be as much as one manifest. The error is what it said on failing.

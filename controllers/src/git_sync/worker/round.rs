@@ -132,7 +132,8 @@ impl Worker {
         if !self.live.covers(current) || !apply::differing(current, &self.live).is_empty() {
             let account = Account::of(&self.sync, &self.shared.client).await?;
             self.live.cover(current, &account).await?;
-            let ids = apply::differing(current, &self.live);
+            let mut ids = apply::differing(current, &self.live);
+            let held_back = apply::hold_back(current, &mut ids, &self.live);
             apply::check_claims(current, &ids, &self.live, &self.sync, &self.shared.syncs.borrow())?;
             // The inventory has an object before the store does, so that a crash cannot leave one that is never pruned.
             self.list(current);
@@ -151,6 +152,9 @@ impl Worker {
             let stored = apply::store(current, &ids, &mut self.live, &account, changed).await;
             self.list(current);
             stored?;
+            if let Some(outcome) = held_back {
+                return Err(outcome.into());
+            }
         } else {
             self.list(current);
         }

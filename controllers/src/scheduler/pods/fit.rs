@@ -7,7 +7,6 @@ use hearth_types::kubernetes::scheduling::{
     Affinity, Effect, PodTerm, Spread, UNSCHEDULABLE_TAINT, WhenUnsatisfiable, host_label,
 };
 use hearth_types::kubernetes::{Pod, Selector, controller_of};
-use hearth_types::machine::Isolation;
 use hearth_types::placement::Load;
 use hearth_types::{Host, Volume};
 use kube::ResourceExt;
@@ -122,10 +121,13 @@ impl Search<'_> {
             "node(s) don't have its Volumes"
         } else if !host.is_ready() {
             "node(s) were not ready"
-        } else if !host.status.as_ref().is_some_and(|status| status.runs_pods)
-            || !host.offers(Isolation::Container)
-        {
+        } else if !host.status.as_ref().is_some_and(|status| status.runs_pods) {
             "node(s) run no Pods; see `hearth doctor` there, or upgrade it"
+        } else if !host.offers(spec.isolation()) {
+            return Some(format!(
+                "node(s) don't offer the isolation {:?}; see `hearth doctor` there",
+                spec.isolation()
+            ));
         } else if host.spec.unschedulable && !ignores_drain {
             "node(s) were unschedulable"
         } else if host.has_disk_pressure() {

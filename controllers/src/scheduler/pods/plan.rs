@@ -6,7 +6,7 @@ use hearth_types::kubernetes::claim::volume_name;
 use hearth_types::kubernetes::pod::SCHEDULED;
 use hearth_types::kubernetes::{Condition, Pod, condition};
 use hearth_types::labels::{HAS_VOLUMES, MACHINE_FINALIZER};
-use hearth_types::machine::{Isolation, Mount};
+use hearth_types::machine::Mount;
 use hearth_types::restored::restored_at;
 use hearth_types::{MachineSpec, Placement, PlacementSpec, Reason, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -122,11 +122,17 @@ fn volumes(pods: &Pods, view: &View, pod: &Pod) -> Result<Vec<Arc<Volume>>, Stri
         {
             return Err(loss.message);
         }
-        if volume.status.as_ref().and_then(|status| status.isolation) == Some(Isolation::MicroVM) {
-            return Err(format!("the Volume {} was made for a microVM", volume.name_any()));
+        let isolation = pod.spec.isolation();
+        if let Some(made_for) = volume
+            .status
+            .as_ref()
+            .and_then(|status| status.isolation)
+            .filter(|made_for| *made_for != isolation)
+        {
+            return Err(format!("the Volume {} was made for a {made_for:?}", volume.name_any()));
         }
-        if let Some((machine, _)) = view.holder(volume) {
-            return Err(format!("the Machine {machine} has the Volume {}", volume.name_any()));
+        if let Some((holder, _)) = view.holder(volume) {
+            return Err(format!("{holder} has the Volume {}, and cannot share it", volume.name_any()));
         }
         volumes.push(volume.clone());
     }
@@ -153,7 +159,11 @@ fn placement(pods: &Pods, view: &View, pod: &Pod) -> Result<Placement, String> {
             machine_uid: pod.uid().unwrap_or_default(),
             claim: pod.spec.requests(),
             allowed: pods.policies.allowed(pod),
-            machine: MachineSpec { volumes: mounts.collect(), ..Default::default() },
+            machine: MachineSpec {
+                volumes: mounts.collect(),
+                isolation: Some(pod.spec.isolation()),
+                ..Default::default()
+            },
             volumes: volumes.iter().filter_map(|volume| volume.uid()).collect(),
             ..Default::default()
         },

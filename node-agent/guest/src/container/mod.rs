@@ -4,6 +4,7 @@
 //! thread, so its child may do anything before the exec. Standard input is the daemon's listening socket.
 
 mod ids;
+pub(crate) mod init;
 mod overlay;
 mod pod;
 mod privileges;
@@ -117,13 +118,20 @@ pub fn launch(job: &Path) -> io::Result<()> {
 
     // Of a failure before the exec, only its number would come back.
     let (mut complaints, complain) = io::pipe()?;
+    let argument = job.sharing.is_some().then_some(init::NESTED);
     let prepare = move || {
         become_init(&job, users.as_ref().map(AsFd::as_fd))
             .inspect_err(|error| _ = rustix::io::write(&complain, error.to_string().as_bytes()))
     };
     // SAFETY: this process has one thread, so no lock is held at the fork.
-    let spawned =
-        unsafe { Command::new(PROGRAM_PATH).arg0("hearth-guest").env("HOME", "/").pre_exec(prepare).spawn() };
+    let spawned = unsafe {
+        Command::new(PROGRAM_PATH)
+            .arg0("hearth-guest")
+            .args(argument)
+            .env("HOME", "/")
+            .pre_exec(prepare)
+            .spawn()
+    };
     match io::read_to_string(&mut complaints)? {
         complaint if complaint.is_empty() => doing("run the guest daemon", spawned).map(drop),
         complaint => Err(io::Error::other(complaint)),
@@ -143,10 +151,7 @@ fn enter_namespaces(job: &Job) -> io::Result<()> {
     move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
     let mut own = UnshareFlags::NEWPID | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
     match &job.sharing {
-        Some(sharing) => {
-            let ipc = doing("open its Pod's IPC namespace", File::open(&sharing.ipc))?;
-            move_into_link_name_space(ipc.as_fd(), Some(LinkNameSpaceType::InterProcessCommunication))?;
-        }
+        Some(sharing) => sharing.join()?,
         None => own |= UnshareFlags::NEWIPC,
     }
     // SAFETY: this process has one thread.
@@ -169,5 +174,10 @@ fn become_init(job: &Job, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
     if let Some((sharing, binds)) = job.sharing.as_ref().zip(binds) {
         sharing.furnish(binds)?;
     }
-    doing("give up its privileges", privileges::confine(users))
+    doing("give up its privileges", privileges::confine(users))?;
+    // The daemon of a Pod's container does this itself, once it has made the namespace for its command.
+    if job.sharing.is_none() {
+        doing("give up its privileges", privileges::give_up_admin())?;
+    }
+    Ok(())
 }

@@ -8,7 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, openat2};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
-use rustix::process::umask;
+use rustix::process::{Resource, Rlimit, setrlimit, umask};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
 use super::Source;
@@ -18,11 +19,16 @@ use crate::mounts::{NO_PRIVILEGES, attach, copy_of, make_read_only};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sharing {
-    pub ipc: PathBuf,
+    /// The Pod's IPC namespace, unless that is the launcher's own.
+    pub ipc: Option<PathBuf>,
     pub binds: Vec<Bind>,
     /// It is made before the root becomes read-only.
     pub work_folder: String,
+    /// The folders that its image calls volumes. They stay writable.
+    pub image_volumes: Vec<String>,
     pub has_read_only_root: bool,
+    /// It may lock any amount of its memory. The capability IPC_LOCK would say that, but counts only outside user namespaces.
+    pub may_lock_memory: bool,
 }
 
 /// A file or a folder of the Pod, in one container.
@@ -40,6 +46,18 @@ pub struct Bind {
 }
 
 impl Sharing {
+    pub(super) fn join(&self) -> io::Result<()> {
+        if let Some(ipc) = &self.ipc {
+            let ipc = doing("open its Pod's IPC namespace", File::open(ipc))?;
+            move_into_link_name_space(ipc.as_fd(), Some(LinkNameSpaceType::InterProcessCommunication))?;
+        }
+        if self.may_lock_memory {
+            let lifted = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+            doing("give it IPC_LOCK, for which Hearth itself needs SYS_RESOURCE", lifted)?;
+        }
+        Ok(())
+    }
+
     /// Each bind as a mount that is nowhere yet, with those that are nearest to the root first.
     pub(super) fn open(
         &self,
@@ -60,6 +78,12 @@ impl Sharing {
 
     /// The caller must be inside the container's root, where no link of the image can lead out.
     pub(super) fn furnish(&self, mounts: Vec<(&Bind, OwnedFd)>) -> io::Result<()> {
+        for path in &self.image_volumes {
+            // An image that names what cannot be a folder runs all the same.
+            if ensure_place(Path::new(path), true).is_ok() && self.has_read_only_root {
+                attach(copy_of(path, MountAttrFlags::empty())?, path)?;
+            }
+        }
         for (bind, mount) in &mounts {
             let is_folder = FileType::from_raw_mode(fstat(mount)?.st_mode).is_dir();
             let attached = ensure_place(Path::new(&bind.path), is_folder)

@@ -33,7 +33,7 @@ const LINKS: [(&str, &str); 5] = [
     ("dev/stdin", "/proc/self/fd/0"),
     ("dev/stdout", "/proc/self/fd/1"),
 ];
-const HIDDEN: [&str; 12] = [
+const HIDDEN_IN_PROC: [&str; 10] = [
     "/proc/acpi",
     "/proc/asound",
     "/proc/interrupts",
@@ -44,9 +44,10 @@ const HIDDEN: [&str; 12] = [
     "/proc/scsi",
     "/proc/timer_list",
     "/proc/timer_stats",
-    "/sys/devices/virtual/powercap",
-    "/sys/firmware",
 ];
+const HIDDEN_IN_SYS: [&str; 2] = ["/sys/devices/virtual/powercap", "/sys/firmware"];
+/// Has a `/proc` with nothing hidden in it, and is itself hidden. Without such a one, a user namespace could mount no other.
+const WHOLE_PROC: &str = "dev/.hearth/whole";
 const PROTECTED: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
 /// Afterwards nothing of the host's tree is left in this mount namespace.
@@ -58,18 +59,36 @@ pub fn enter(job: &Job) -> io::Result<()> {
     mount_new("sysfs", "sys", INERT | MountFlags::RDONLY, c"")?;
     doing("fill /dev", fill_dev(job))?;
     doing("show its cgroup", show_cgroup(job))?;
+    if job.sharing.is_some() {
+        mount_new("proc", &format!("{WHOLE_PROC}/proc"), INERT, c"")?;
+        hide(WHOLE_PROC)?;
+    }
 
     // The old root ends up on top of the new, and is then taken off.
     doing("enter its root", rustix::process::pivot_root(".", "."))?;
     doing("let go of the host's root", unmount(".", UnmountFlags::DETACH))?;
     std::env::set_current_dir("/")?;
 
+    mask_proc()?;
+    hide_all(HIDDEN_IN_SYS.into_iter().chain(job.hidden.iter().map(String::as_str)))
+}
+
+/// Covers `/proc` with one for the caller's own PID namespace.
+pub fn mount_own_proc() -> io::Result<()> {
+    mount_new("proc", "/proc", INERT, c"")?;
+    mask_proc()
+}
+
+fn mask_proc() -> io::Result<()> {
     for path in PROTECTED {
         let protected = copy_of(path, ONLY_DATA | READ_ONLY).and_then(|copy| attach(copy, path));
         doing(format_args!("protect {path}"), unless_absent(protected))?;
     }
-    let mut hidden = HIDDEN.into_iter().chain(job.hidden.iter().map(String::as_str));
-    hidden.try_for_each(|path| doing(format_args!("hide {path}"), unless_absent(hide(path))))
+    hide_all(HIDDEN_IN_PROC.into_iter())
+}
+
+fn hide_all<'a>(mut paths: impl Iterator<Item = &'a str>) -> io::Result<()> {
+    paths.try_for_each(|path| doing(format_args!("hide {path}"), unless_absent(hide(path))))
 }
 
 fn fill_dev(job: &Job) -> io::Result<()> {
@@ -116,6 +135,17 @@ fn show_cgroup(job: &Job) -> io::Result<()> {
     const MOUNT: &str = "sys/fs/cgroup";
     if job.cgroup_folders.iter().any(|(name, _)| !name.is_empty()) {
         mount_new("tmpfs", MOUNT, INERT, c"mode=755,size=16k")?;
+        // Java takes no notice of any limit unless these two are among the mounts. They are the host's, and so are covered.
+        for name in ["cpuset", "cpuacct"] {
+            let target = format!("{MOUNT}/{name}");
+            if let Ok(hierarchy) = copy_of(format!("/{target}"), ONLY_DATA | READ_ONLY)
+                && !Path::new("/").join(&target).is_symlink()
+            {
+                folder::ensure(Path::new(&target))?;
+                attach(hierarchy, &target)?;
+                hide(&target)?;
+            }
+        }
     }
     job.cgroup_folders.iter().try_for_each(|(name, source)| {
         let target = Path::new(MOUNT).join(name);

@@ -66,6 +66,16 @@ fn routes() -> Vec<Route> {
         guarded("GET", "/v1/fs/stat", get(files::entries::stat)),
         guarded("GET", "/v1/fs/list", get(files::entries::list)),
         guarded("POST", "/v1/tcp", post(relay::open)),
+        guarded("PUT", "/v1/pod", put(vm::pod::prepare)),
+        guarded(
+            "PUT",
+            "/v1/pod/volumes/{id}",
+            put(vm::pod::project).layer(DefaultBodyLimit::max(BOOTSTRAP_BYTES)),
+        ),
+        guarded("PUT", "/v1/pod/containers/{id}", put(vm::pod::launch)),
+        guarded("DELETE", "/v1/pod/containers/{id}", delete(vm::pod::remove)),
+        guarded("POST", "/v1/pod/containers/{id}/connection", post(vm::pod::connect)),
+        guarded("GET", "/v1/pod/containers/{id}/usage", get(vm::pod::usage)),
     ]
 }
 

@@ -12,9 +12,13 @@ use rustix::process::{
 use tokio::signal::unix;
 use tokio::sync::watch;
 
+use crate::container::init::Nest;
+
 #[derive(Default)]
 pub struct Children {
     awaited: Mutex<HashMap<Pid, watch::Sender<Option<WaitStatus>>>>,
+    /// If the command is to be PID 1.
+    nest: Option<Mutex<Nest>>,
 }
 
 /// The leader of a process group. Dropping it while it runs kills the group.
@@ -24,8 +28,15 @@ pub struct Child {
 }
 
 impl Children {
+    pub fn new(nest: Option<Nest>) -> Self {
+        Self { awaited: Mutex::default(), nest: nest.map(Mutex::new) }
+    }
+
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
-        let pid = Pid::from_child(&command.spawn()?);
+        let pid = match &self.nest {
+            Some(nest) => nest.lock().spawn(command)?,
+            None => Pid::from_child(&command.spawn()?),
+        };
         let (sender, status) = watch::channel(None);
         self.awaited.lock().insert(pid, sender);
         Ok(Child { pid, status })

@@ -13,7 +13,9 @@ use rustix::thread::{
     set_thread_uid,
 };
 
+use super::descriptor::Descriptor;
 use super::user::{Unknown, User};
+use crate::container::init;
 use crate::protocol::{Bootstrap, Cause, Exit};
 
 /// Who a process runs as, where, and with which variables.
@@ -40,11 +42,19 @@ impl Context {
         })
     }
 
-    /// It is the user's, so that `/dev/stdout` and its like can be opened.
+    /// It is open to all, so that `/dev/stdout` and its like can be opened, also by a program that has changed its user. No
+    /// path leads to it but through a process that has it.
     pub fn pipe(&self) -> io::Result<(io::PipeReader, io::PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        std::os::unix::fs::fchown(&writer, Some(self.user.uid), Some(self.user.gid))?;
+        rustix::fs::fchmod(&writer, Mode::from_raw_mode(0o666))?;
         Ok((reader, writer))
+    }
+
+    /// Gives both of a command's streams one pipe, which keeps their order.
+    pub fn join_outputs(&self, command: &mut Command) -> io::Result<Descriptor> {
+        let (reader, writer) = self.pipe()?;
+        command.stdout(writer.try_clone()?).stderr(writer);
+        Descriptor::new(reader)
     }
 
     /// A command in a session of its own, with no input and its output discarded.
@@ -60,7 +70,9 @@ impl Context {
         let dropped_capabilities = self.dropped_capabilities;
         let may_gain_privileges = self.may_gain_privileges;
         let enter = move || {
+            init::settle_in()?;
             setsid()?;
+            crate::signal::reset_all();
             // When memory runs out, the kernel must pick the workload and not this daemon.
             let score = rustix::fs::open(
                 c"/proc/self/oom_score_adj",
@@ -79,7 +91,7 @@ impl Context {
             set_thread_gid(gid)?;
             Ok(set_thread_uid(uid)?)
         };
-        // SAFETY: between fork and exec, `enter` only makes system calls. It neither allocates nor locks.
+        // SAFETY: between fork and exec, `enter` takes no lock but the allocator's, which the C library's fork leaves usable.
         unsafe { command.pre_exec(enter) };
         command
     }

@@ -24,6 +24,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -39,7 +40,8 @@ use self::exec::Execs;
 use self::launch::Context;
 use self::listener::Listener;
 use self::refusal::{Answer, Refused};
-use crate::protocol::{Bootstrap, MainState, MainStatus};
+use crate::container::init::{NESTED, Nest};
+use crate::protocol::{Bootstrap, MainState, MainStatus, STATE_PATH};
 
 /// Set by the handler of SIGTERM itself, and so before the end of any child can be seen.
 static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
@@ -72,6 +74,18 @@ impl Daemon {
         self.bootstrap.borrow().clone().ok_or_else(|| {
             Refused::new(StatusCode::SERVICE_UNAVAILABLE, "not_bootstrapped", "the machine is starting")
         })
+    }
+
+    fn write_log(&self, write: impl FnOnce(&mut crate::log::Writer)) {
+        let mut writer = self.log.lock();
+        if writer.is_none() {
+            let first_segment = self.bootstrap().map_or(0, |bootstrap| bootstrap.first_log_segment());
+            *writer = crate::log::Writer::open(Path::new(STATE_PATH), first_segment).ok();
+        }
+        if let Some(writer) = writer.as_mut() {
+            write(writer);
+        }
+        self.log_grew.send_replace(());
     }
 
     /// Waits until the machine's files have been written, which is before its first status.
@@ -108,15 +122,20 @@ impl Daemon {
             .map(|traffic| traffic.min(execs))
     }
 
-    /// Lets gateways finish, stops the main process and every exec for good, and waits until they have ended.
+    /// Lets gateways and other callers finish, stops the main process and every exec for good, and waits until they have ended.
     async fn stop(&self) {
         if let Ok(bootstrap) = self.bootstrap()
             && let Some(port) = bootstrap.main.served_port
             && !*self.is_stopping.borrow()
         {
-            let _ =
-                tokio::time::timeout(Duration::from_millis(bootstrap.main.grace_ms), traffic::drained(port))
-                    .await;
+            let callers = async {
+                // One with a Volume has no successor until it has ended.
+                if bootstrap.volumes.is_empty() {
+                    traffic::callers_drained(port).await;
+                }
+            };
+            let drained = futures::future::join(traffic::drained(port), callers);
+            let _ = tokio::time::timeout(Duration::from_millis(bootstrap.main.grace_ms), drained).await;
         }
         self.is_stopping.send_replace(true);
         if let Ok(bootstrap) = self.bootstrap() {
@@ -146,9 +165,11 @@ pub fn run() -> io::Result<()> {
 
 fn serve(listener: Option<UnixListener>) -> io::Result<()> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    let is_nested = std::env::args_os().nth(1).is_some_and(|argument| argument == NESTED);
+    let children = Children::new(is_nested.then(Nest::create).transpose()?);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().on_thread_start(crate::state::give_up_access).build()?.block_on(async {
-        let daemon = Arc::new(Daemon::default());
+        let daemon = Arc::new(Daemon { children, ..Default::default() });
         let exits = signal(SignalKind::child())?;
         let mut termination = signal(SignalKind::terminate())?;
         // SAFETY: the handler only stores to an atomic.

@@ -49,6 +49,10 @@ pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
             format!("cannot give the Volume at {volume} to the user {}: {error}", user.uid)
         })?;
     }
+    for folder in &bootstrap.main.folders {
+        // An image that names what cannot be a folder runs all the same.
+        let _ = fs::create_dir_all(folder);
+    }
     let cwd = &bootstrap.main.cwd;
     if !Path::new(cwd).is_dir() {
         fs::create_dir_all(cwd)

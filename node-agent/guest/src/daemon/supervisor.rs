@@ -8,10 +8,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::children::{self, Child};
 use super::descriptor::Descriptor;
+use super::exec::Execs;
 use super::launch::{Context, cannot_start};
 use super::probe::Prober;
 use super::{Daemon, IS_TERMINATED, setup};
@@ -126,18 +128,16 @@ impl Supervisor<'_> {
     async fn run_once(&self) -> Result<Exit, Exit> {
         let bootstrap = self.bootstrap();
         let words = &bootstrap.main.command;
-        write_log(self.daemon, log::Writer::mark_start);
+        self.daemon.write_log(log::Writer::mark_start);
         let context = self.prepare()?;
-        let (output, stdout, stderr) =
-            output_pipe(&context).map_err(|error| cannot_start(format!("no pipe: {error}")))?;
-        let mut command = context.command(words);
-        command.stdout(stdout).stderr(stderr);
         let kills_before = out_of_memory_kills(&bootstrap);
-        let child = self.daemon.children.spawn(command);
-        let child =
-            child.map_err(|error| context.failure(words.first().map_or("", String::as_str), &error))?;
+        let started = match &bootstrap.main.pod {
+            Some(pod) => Execs::start_main(self.daemon, &context, words, pod),
+            None => self.start(&context, words),
+        };
+        let (child, mut recording) =
+            started.map_err(|error| context.failure(words.first().map_or("", String::as_str), &error))?;
 
-        let mut recording = tokio::spawn(record(self.daemon.clone(), output));
         let mut attending = std::pin::pin!(async {
             let cause = self.attend(&child, &context).await;
             // In a sandbox the other processes are its user's, and what the command left in the background stays.
@@ -165,6 +165,14 @@ impl Supervisor<'_> {
             signal: signal.map(signal::name),
             cause: if is_starved { Cause::OutOfMemory } else { cause },
         })
+    }
+
+    /// Gives the command, and the task that copies its output to the log.
+    fn start(&self, context: &Context, words: &[String]) -> io::Result<(Arc<Child>, JoinHandle<()>)> {
+        let mut command = context.command(words);
+        let output = context.join_outputs(&mut command)?;
+        let child = self.daemon.children.spawn(command)?;
+        Ok((child.into(), tokio::spawn(record(self.daemon.clone(), output))))
     }
 
     /// Probes the command until it ends, or has to be stopped and its grace period is over.
@@ -230,23 +238,10 @@ async fn record(daemon: Arc<Daemon>, output: Descriptor) {
     while let Ok(text) = output.when_readable(|| output.try_read(log::RECORD_BYTES)).await
         && !text.is_empty()
     {
-        write_log(&daemon, |writer| writer.append(&text));
+        daemon.write_log(|writer| writer.append(&text));
         // A command that never stops printing must not starve the API.
         tokio::task::yield_now().await;
     }
-}
-
-fn write_log(daemon: &Daemon, write: impl FnOnce(&mut log::Writer)) {
-    let mut writer = daemon.log.lock();
-    if writer.is_none() {
-        let first_segment =
-            daemon.bootstrap().ok().and_then(|message| Some(message.vm.as_ref()?.first_log_segment));
-        *writer = log::Writer::open(Path::new(STATE_PATH), first_segment.unwrap_or(0)).ok();
-    }
-    if let Some(writer) = writer.as_mut() {
-        write(writer);
-    }
-    daemon.log_grew.send_replace(());
 }
 
 /// If this fails the log stays open, which tells its readers that its end may be missing.
@@ -258,12 +253,6 @@ async fn close_log(daemon: &Daemon) {
         let _ = std::thread::Builder::new().spawn(move || done.send(writer.close()));
         let _ = closed.await;
     }
-}
-
-/// One pipe for both streams, which keeps their order.
-fn output_pipe(context: &Context) -> io::Result<(Descriptor, io::PipeWriter, io::PipeWriter)> {
-    let (reader, writer) = context.pipe()?;
-    Ok((Descriptor::new(reader)?, writer.try_clone()?, writer))
 }
 
 /// How many of the machine's processes the kernel has killed for want of memory.

@@ -15,6 +15,9 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// With no connection for this long, gateways have heard that the Machine is going, or are not using it.
 const QUIET: Duration = Duration::from_millis(100);
+/// With no connection for this long, every host has taken the Machine out of its App's lasting address.
+const CALLERS_QUIET: Duration = Duration::from_millis(500);
+const CALLERS_PATIENCE: Duration = Duration::from_secs(5);
 /// Each host has the first address of a subnet with this many, and its gateway dials from that.
 const SUBNET_ADDRESSES: u32 = 2048;
 /// In `/proc/net/tcp`: established, being accepted, and closed by the app with some of its answer still to deliver.
@@ -22,27 +25,33 @@ const OPEN_STATES: [&str; 3] = ["01", "03", "04"];
 
 const LISTENING: &str = "0A";
 
-fn is_from_gateway(line: &str, port: u16) -> Option<bool> {
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Caller {
+    Gateway,
+    Machine,
+}
+
+/// Who has the connection in this line open, if it is to `port`.
+fn caller(line: &str, port: u16) -> Option<Caller> {
     let [_, local, remote, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    if !OPEN_STATES.contains(&state) || u16::from_str_radix(local.split_once(':')?.1, 16) != Ok(port) {
+        return None;
+    }
     // An IPv4 address is the last word of the IPv6 address that stands for it.
     let address = remote.split_once(':')?.0;
     let address = u32::from_be(u32::from_str_radix(address.get(address.len().checked_sub(8)?..)?, 16).ok()?);
-    let is_a_host = address % SUBNET_ADDRESSES == 1
-        && address > 1
-        && !std::net::Ipv4Addr::from_bits(address).is_loopback();
-    Some(
-        OPEN_STATES.contains(&state)
-            && u16::from_str_radix(local.split_once(':')?.1, 16) == Ok(port)
-            && is_a_host,
-    )
+    if address <= 1 || std::net::Ipv4Addr::from_bits(address).is_loopback() {
+        return None;
+    }
+    Some(if address % SUBNET_ADDRESSES == 1 { Caller::Gateway } else { Caller::Machine })
 }
 
 fn tables() -> impl Iterator<Item = String> {
     ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|table| fs::read_to_string(table).ok())
 }
 
-fn has_connections(port: u16) -> bool {
-    tables().any(|table| table.lines().any(|line| is_from_gateway(line, port) == Some(true)))
+fn has_connections(port: u16, from: Caller) -> bool {
+    tables().any(|table| table.lines().any(|line| caller(line, port) == Some(from)))
 }
 
 pub fn listening_ports() -> BTreeSet<u16> {
@@ -61,7 +70,7 @@ pub async fn drained(port: u16) {
     let mut interval = SHORTEST_INTERVAL;
     loop {
         sleep(interval).await;
-        if has_connections(port) {
+        if has_connections(port, Caller::Gateway) {
             last_seen = Instant::now();
             // A look is dear, and a connection that has lasted is likely to last.
             interval = (interval + interval / 2).min(LONGEST_INTERVAL);
@@ -71,6 +80,18 @@ pub async fn drained(port: u16) {
             last_seen = Instant::now();
             interval = SHORTEST_INTERVAL;
         }
+    }
+}
+
+/// Waits until other machines have finished with `port`, or for a few seconds. They may keep idle connections for ever.
+pub async fn callers_drained(port: u16) {
+    let start = Instant::now();
+    let mut last_seen = start;
+    while last_seen.elapsed() < CALLERS_QUIET && start.elapsed() < CALLERS_PATIENCE {
+        if has_connections(port, Caller::Machine) {
+            last_seen = Instant::now();
+        }
+        sleep(CALLERS_QUIET / 10).await;
     }
 }
 
@@ -85,7 +106,7 @@ impl Traffic {
         let mut last = self.0.lock();
         last.take_if(|(seen, _)| *seen != packets);
         let (_, since) = last.get_or_insert_with(|| (packets, Instant::now()));
-        (!has_connections(port)).then(|| since.elapsed())
+        (!has_connections(port, Caller::Gateway)).then(|| since.elapsed())
     }
 }
 
@@ -94,7 +115,7 @@ mod tests {
     #[test]
     fn only_open_connections_from_a_host_to_the_port_count() {
         let counts = |local: &str, remote: &str, state: &str| {
-            super::is_from_gateway(&format!(" 0: {local} {remote}:9C40 {state} 0"), 80) == Some(true)
+            super::caller(&format!(" 0: {local} {remote}:9C40 {state} 0"), 80) == Some(super::Caller::Gateway)
         };
         assert!(
             counts("0200D60A:0050", "0100D60A", "01")

@@ -1,4 +1,4 @@
-//! Turns Services into the chains and the maps of `rules.nft` that balance them.
+//! Turns Services and Apps into the chains and the maps of `rules.nft` that balance them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -133,6 +133,34 @@ impl Rules {
             rules.chains.entry(chain).or_insert_with(|| statements(route, protocol));
         }
         rules
+    }
+
+    /// For every port and protocol.
+    pub fn add_app(&mut self, address: Ipv4Addr, replicas: &[Ipv4Addr]) {
+        let destination = match replicas {
+            [] => return self.add("apps_without_replicas", address.to_string()),
+            [only] => only.to_string(),
+            _ => {
+                let choices =
+                    replicas.iter().enumerate().map(|(index, replica)| format!("{index} : {replica}"));
+                format!(
+                    "numgen random mod {} map {{ {} }}",
+                    replicas.len(),
+                    Vec::from_iter(choices).join(", ")
+                )
+            }
+        };
+        let chain = format!("app_{:08x}", address.to_bits());
+        self.add("apps", format!("{address} : goto {chain}"));
+        self.chains.insert(chain, vec![format!("dnat ip to {destination}")]);
+        for replica in replicas {
+            self.add("hairpins", format!("{replica} . {replica}"));
+        }
+    }
+
+    pub fn endpoints(&self) -> BTreeSet<Ipv4Addr> {
+        let pairs = self.elements.get("hairpins").into_iter().flatten();
+        pairs.filter_map(|pair| pair.split(' ').next()?.parse().ok()).collect()
     }
 
     fn add(&mut self, set: &str, element: String) {

@@ -371,6 +371,7 @@ impl Runtime for MicroVm {
                     memory_folders,
                     moment: guest::moment()?,
                     first_log_segment: hearth_guest::log::next_segment(&vm.folder.state())?,
+                    is_pod: false,
                 });
             }
             let greeting = async {

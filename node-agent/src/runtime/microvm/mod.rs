@@ -13,6 +13,7 @@ mod kernel;
 mod machine;
 mod offer;
 mod platform;
+pub mod pod;
 mod qemu;
 mod room;
 pub mod shim;

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use hearth_types::kubernetes::webhook::ClientConfig;
 use hearth_types::name;
 use hearth_types::validation::Problems;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, CustomResourceDefinitionNames, CustomResourceDefinitionSpec,
-    CustomResourceDefinitionVersion,
+    CustomResourceConversion, CustomResourceDefinition, CustomResourceDefinitionNames,
+    CustomResourceDefinitionSpec, CustomResourceDefinitionVersion,
 };
 use kube::ResourceExt;
 use serde_json::json;
@@ -42,6 +43,28 @@ pub fn check_group(definition: &CustomResourceDefinition, problems: &mut Problem
     }
 }
 
+fn check_conversion(conversion: &CustomResourceConversion, problems: &mut Problems) {
+    match (conversion.strategy.as_str(), &conversion.webhook) {
+        ("None", None) => {}
+        ("None", Some(_)) => problems.forbidden("webhook", "it is only for the strategy Webhook"),
+        ("Webhook", None) => problems.required("webhook", "the strategy Webhook needs one"),
+        ("Webhook", Some(webhook)) => {
+            match serde_json::from_value::<ClientConfig>(serde_json::json!(webhook.client_config)) {
+                Ok(config) => problems.within("webhook", |problems| config.validate(problems)),
+                Err(_) => problems.required("webhook.clientConfig", "set either url or service"),
+            }
+            if !webhook
+                .conversion_review_versions
+                .iter()
+                .any(|version| version == "v1" || version == "v1beta1")
+            {
+                problems.required("webhook.conversionReviewVersions", "list v1 or v1beta1");
+            }
+        }
+        (other, _) => problems.not_supported("strategy", other, ["None", "Webhook"]),
+    }
+}
+
 pub fn check_spec(spec: &CustomResourceDefinitionSpec, problems: &mut Problems) {
     let scopes = ["Cluster", "Namespaced"];
     if !scopes.contains(&spec.scope.as_str()) {
@@ -54,8 +77,8 @@ pub fn check_spec(spec: &CustomResourceDefinitionSpec, problems: &mut Problems) 
             "set x-kubernetes-preserve-unknown-fields in the schema instead",
         );
     }
-    if spec.conversion.as_ref().is_some_and(|conversion| conversion.strategy != "None") {
-        problems.forbidden("conversion.strategy", "Hearth calls no conversion webhook, so it must be None");
+    if let Some(conversion) = &spec.conversion {
+        problems.within("conversion", |problems| check_conversion(conversion, problems));
     }
     problems.within("names", |problems| check_names(&spec.names, problems));
     let stored = spec.versions.iter().filter(|version| version.storage).count();

@@ -130,6 +130,10 @@ fn fill_defaults(spec: &mut CustomResourceDefinitionSpec) {
     if conversion.strategy.is_empty() {
         conversion.strategy = "None".into();
     }
+    let client_config = conversion.webhook.as_mut().and_then(|webhook| webhook.client_config.as_mut());
+    if let Some(service) = client_config.and_then(|config| config.service.as_mut()) {
+        service.port.get_or_insert(443);
+    }
     for version in &mut spec.versions {
         version.additional_printer_columns.take_if(|columns| columns.is_empty());
     }

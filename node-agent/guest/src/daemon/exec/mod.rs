@@ -9,26 +9,32 @@ mod run;
 mod spawn;
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hearth_sandbox::exec::{Ending, Phase, Start, Summary};
+use hearth_sandbox::exec::{Ending, MAIN_EXEC, Phase, Start, Summary};
 use hearth_sandbox::limits::{ACKED_KEPT, RUNNING_EXECS, UNACKED_BYTES, UNACKED_EXECS};
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use self::input::Input;
 use self::replay::Replay;
 use super::Daemon;
 use super::children::Child;
+use super::launch::Context;
 use super::refusal::{Answer, Refused};
+use crate::protocol::InPod;
 
 pub struct Exec {
     /// What never changes of its summary.
     facts: Summary,
-    child: Child,
+    child: Arc<Child>,
+    /// It is the machine's own command, whose output also goes to the log.
+    is_main: bool,
     input: Option<Input>,
     replay: Mutex<Replay>,
     /// Set once all of its output is in `replay`.
@@ -43,6 +49,21 @@ pub struct Exec {
 }
 
 impl Exec {
+    fn new(facts: Summary, child: Child, input: Option<Input>, replay: Replay) -> Self {
+        Self {
+            facts,
+            child: child.into(),
+            is_main: false,
+            input,
+            replay: replay.into(),
+            ending: Default::default(),
+            acked_at: Default::default(),
+            grew: Default::default(),
+            read: Default::default(),
+            must_end: Default::default(),
+        }
+    }
+
     fn phase(&self) -> Phase {
         match (self.ending.get(), self.acked_at.get()) {
             (None, _) => Phase::Running,
@@ -116,6 +137,20 @@ impl Execs {
         Ok(exec)
     }
 
+    /// Starts the command of a Pod's container, so that clients can attach to it. Gives the task that records its output.
+    pub(super) fn start_main(
+        daemon: &Arc<Daemon>,
+        context: &Context,
+        words: &[String],
+        pod: &InPod,
+    ) -> io::Result<(Arc<Child>, JoinHandle<()>)> {
+        let (exec, watcher) = spawn::spawn_main(daemon, context, words, pod)?;
+        let mut table = daemon.execs.table();
+        table.running += 1;
+        table.by_id.insert(MAIN_EXEC.into(), exec.clone());
+        Ok((exec.child.clone(), tokio::spawn(watcher.run(daemon.clone(), exec))))
+    }
+
     fn get(&self, id: &str) -> Answer<Arc<Exec>> {
         let unknown = || {
             Refused::new(
@@ -158,9 +193,10 @@ impl Execs {
         table.free_result(exec)
     }
 
-    /// Ends every command, and waits until each has.
+    /// Ends every command but the machine's own, and waits until each has.
     pub async fn end_all(&self) {
-        let all = self.all();
+        let mut all = self.all();
+        all.retain(|exec| !exec.is_main);
         for exec in all.iter() {
             exec.must_end.notify_one();
         }

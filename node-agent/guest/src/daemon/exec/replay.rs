@@ -88,6 +88,10 @@ impl Replay {
         self.end
     }
 
+    pub fn has_readers(&self) -> bool {
+        !self.cursors.is_empty()
+    }
+
     pub fn kept_bytes(&self) -> u64 {
         self.end - self.floor
     }

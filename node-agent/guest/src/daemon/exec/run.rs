@@ -29,7 +29,8 @@ pub struct Watcher {
 
 impl Watcher {
     pub async fn run(self, daemon: Arc<Daemon>, exec: Arc<Exec>) {
-        let recording = join_all(self.outputs.iter().map(|(stream, source)| record(&exec, *stream, source)));
+        let recording =
+            join_all(self.outputs.iter().map(|(stream, source)| record(&daemon, &exec, *stream, source)));
         let (timed_out, have_ended) = tokio::join!(self.see_out(&exec), recording);
         let (code, signal) = exec.child.wait().await;
         let ending = Ending {
@@ -99,11 +100,13 @@ async fn sleep_while_awake(mut left: Duration) {
 }
 
 /// Copies one stream to the replay, with all that the command itself wrote. False if others still hold it open.
-async fn record(exec: &Exec, stream: Stream, source: &Descriptor) -> bool {
+async fn record(daemon: &Daemon, exec: &Exec, stream: Stream, source: &Descriptor) -> bool {
     let flowing = async {
         loop {
             wait_for_room(exec).await;
-            if let Ok(Some(0)) | Err(_) = source.when_readable(|| transfer(exec, stream, source)).await {
+            if let Ok(Some(0)) | Err(_) =
+                source.when_readable(|| transfer(daemon, exec, stream, source)).await
+            {
                 return;
             }
             tokio::task::yield_now().await;
@@ -121,7 +124,7 @@ async fn record(exec: &Exec, stream: Stream, source: &Descriptor) -> bool {
     let mut left = PIPE_BYTES + 1;
     while left > 0 {
         wait_for_room(exec).await;
-        match transfer(exec, stream, source) {
+        match transfer(daemon, exec, stream, source) {
             Ok(Some(0)) => return true,
             Ok(count) => left = left.saturating_sub(count.unwrap_or(0)),
             Err(error) => return error.kind() != ErrorKind::WouldBlock,
@@ -131,11 +134,16 @@ async fn record(exec: &Exec, stream: Stream, source: &Descriptor) -> bool {
 }
 
 /// How many bytes were moved, with 0 at the end. `None` if a reader has attached since we found room.
-fn transfer(exec: &Exec, stream: Stream, source: &Descriptor) -> io::Result<Option<usize>> {
+fn transfer(daemon: &Daemon, exec: &Exec, stream: Stream, source: &Descriptor) -> io::Result<Option<usize>> {
     let mut replay = exec.replay.lock();
     let room @ 1.. = replay.room() else { return Ok(None) };
     let bytes = source.try_read(room)?;
-    if !bytes.is_empty() {
+    if exec.is_main && !bytes.is_empty() {
+        daemon.write_log(|writer| writer.append(&bytes));
+    }
+    // Whoever attaches to the main command gets what it prints from then on, and what it answers to their input.
+    let is_wanted = !exec.is_main || exec.input.is_some() || replay.has_readers();
+    if is_wanted && !bytes.is_empty() {
         replay.append(stream, &bytes);
         exec.grew.send_replace(());
     }

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hearth_sandbox::exec::{Shell, Start, Stream, Summary, TerminalSize};
+use hearth_sandbox::exec::{MAIN_EXEC, Shell, Start, Stream, Summary, TerminalSize};
 use hearth_sandbox::limits::{MAX_REPLAY_BYTES, REPLAY_BYTES};
 use http::StatusCode;
 use rustix::fs::{Mode, OFlags};
@@ -23,8 +23,9 @@ use crate::daemon::Daemon;
 use crate::daemon::descriptor::Descriptor;
 use crate::daemon::launch::Context;
 use crate::daemon::refusal::{Answer, Refused};
-use crate::protocol::SPOOL_PATH;
+use crate::protocol::{InPod, SPOOL_PATH};
 
+const MAIN_REPLAY_BYTES: u64 = 1 << 20;
 const MAX_ID_BYTES: usize = 128;
 /// How much of a command is remembered for listings.
 const SHOWN_WORDS: usize = 16;
@@ -64,18 +65,30 @@ pub fn spawn(daemon: &Daemon, request: &Start) -> Answer<(Arc<Exec>, Watcher)> {
         tty: request.tty.is_some(),
         ..Default::default()
     };
-    let exec = Exec {
-        facts,
-        child: daemon.children.spawn(command).map_err(failed)?,
-        input,
-        replay: Replay::new(capacity, on_disk).into(),
-        ending: Default::default(),
-        acked_at: Default::default(),
-        grew: Default::default(),
-        read: Default::default(),
-        must_end: Default::default(),
-    };
+    let child = daemon.children.spawn(command).map_err(failed)?;
+    let exec = Exec::new(facts, child, input, Replay::new(capacity, on_disk));
     Ok((Arc::new(exec), Watcher { outputs, timeout, reaps_group: request.reap_group_on_exit }))
+}
+
+pub fn spawn_main(
+    daemon: &Daemon,
+    context: &Context,
+    words: &[String],
+    pod: &InPod,
+) -> io::Result<(Arc<Exec>, Watcher)> {
+    let mut command = context.command(words);
+    let (input, outputs) = if pod.has_terminal {
+        on_terminal(&mut command, context, TerminalSize { rows: 24, cols: 80 })?
+    } else {
+        let input = pod.has_stdin.then(|| input_pipe(&mut command, context)).transpose()?;
+        (input, vec![(Stream::Stdout, context.join_outputs(&mut command)?)])
+    };
+    let facts =
+        Summary { exec_id: MAIN_EXEC.into(), background: true, tty: pod.has_terminal, ..Default::default() };
+    let child = daemon.children.spawn(command)?;
+    let exec =
+        Exec { is_main: true, ..Exec::new(facts, child, input, Replay::new(MAIN_REPLAY_BYTES, on_disk)) };
+    Ok((Arc::new(exec), Watcher { outputs, timeout: None, reaps_group: false }))
 }
 
 /// Its timeout, and how much of its output to keep.
@@ -141,13 +154,14 @@ fn on_pipes(command: &mut Command, context: &Context, has_input: bool) -> io::Re
     let (stdout, theirs) = context.pipe()?;
     let (stderr, their_errors) = context.pipe()?;
     command.stdout(theirs).stderr(their_errors);
-    let mut input = None;
-    if has_input {
-        let (theirs, ours) = context.pipe()?;
-        command.stdin(theirs);
-        input = Some(Input::new(Descriptor::new(ours)?, false));
-    }
+    let input = has_input.then(|| input_pipe(command, context)).transpose()?;
     Ok((input, vec![(Stream::Stdout, Descriptor::new(stdout)?), (Stream::Stderr, Descriptor::new(stderr)?)]))
+}
+
+fn input_pipe(command: &mut Command, context: &Context) -> io::Result<Input> {
+    let (theirs, ours) = context.pipe()?;
+    command.stdin(theirs);
+    Ok(Input::new(Descriptor::new(ours)?, false))
 }
 
 fn on_terminal(command: &mut Command, context: &Context, size: TerminalSize) -> io::Result<Ends> {

@@ -9,6 +9,7 @@ pub mod channel;
 mod freezer;
 mod moment;
 mod network;
+pub mod pod;
 mod root;
 
 use crate::failure::doing;
