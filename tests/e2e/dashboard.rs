@@ -36,6 +36,11 @@ fn the_page_is_green_only_when_all_is_well() {
 }
 
 #[test]
+fn the_page_shows_the_kinds_of_kubernetes() {
+    isolated(|| in_chromium("kubernetes", None));
+}
+
+#[test]
 fn the_page_carries_out_each_action() {
     isolated(|| in_chromium("actions", None));
 }

@@ -200,3 +200,118 @@ interface ClusterEvent extends ApiObject {
   count?: number;
   lastTimestamp?: string;
 }
+
+interface Container {
+  name: string;
+  image: string;
+  restartPolicy?: string;
+}
+
+interface ContainerState {
+  waiting?: { reason: string; message?: string };
+  running?: { startedAt: string };
+  terminated?: { exitCode: number; reason?: string; finishedAt?: string };
+}
+
+interface ContainerStatus {
+  name: string;
+  ready: boolean;
+  restartCount: number;
+  state?: ContainerState;
+  lastState?: ContainerState;
+}
+
+interface PodSpec {
+  containers: Container[];
+  initContainers?: Container[];
+  nodeName?: string;
+  serviceAccountName?: string;
+  volumes?: { persistentVolumeClaim?: { claimName: string } }[];
+}
+
+type Pod = ApiObject<
+  PodSpec,
+  {
+    phase: string;
+    reason: string;
+    message: string;
+    podIP: string;
+    containerStatuses: ContainerStatus[];
+    initContainerStatuses: ContainerStatus[];
+  }
+>;
+
+/** A Deployment, a ReplicaSet, a StatefulSet, or a DaemonSet, which has no `replicas` and counts in fields of its own. */
+type Workload = ApiObject<
+  {
+    replicas: number;
+    paused?: boolean;
+    persistentVolumeClaimRetentionPolicy?: { whenDeleted?: string };
+    template: { spec: PodSpec };
+    strategy?: { type: string };
+    updateStrategy?: { type: string; rollingUpdate?: { partition?: number } };
+  },
+  {
+    replicas: number;
+    readyReplicas: number;
+    updatedReplicas: number;
+    desiredNumberScheduled: number;
+    numberReady: number;
+    updatedNumberScheduled: number;
+  }
+>;
+
+type Job = ApiObject<
+  { template: { spec: PodSpec }; completions?: number; backoffLimit?: number; suspend?: boolean },
+  { succeeded: number; failed: number; startTime: string; completionTime: string }
+>;
+
+type CronJob = ApiObject<
+  {
+    schedule: string;
+    timeZone?: string;
+    suspend?: boolean;
+    concurrencyPolicy?: string;
+    jobTemplate: { spec: Job["spec"] };
+  },
+  { active: Reference[]; lastScheduleTime: string; lastSuccessfulTime: string }
+>;
+
+interface Balanced {
+  loadBalancer: { ingress?: { ip?: string; hostname?: string }[] };
+}
+
+type Service = ApiObject<
+  {
+    type: string;
+    clusterIP?: string;
+    externalName?: string;
+    selector?: Record<string, string>;
+    ports?: { port: number; nodePort?: number; protocol: string }[];
+  },
+  Balanced
+>;
+
+interface Backend {
+  service?: { name: string; port?: { number?: number; name?: string } };
+}
+
+type Ingress = ApiObject<
+  {
+    ingressClassName?: string;
+    defaultBackend?: Backend;
+    tls?: { hosts?: string[] }[];
+    rules?: { host?: string; http?: { paths: { path?: string; backend: Backend }[] } }[];
+  },
+  Balanced
+>;
+
+type VolumeClaim = ApiObject<
+  {
+    accessModes?: string[];
+    storageClassName?: string;
+    volumeName?: string;
+    resources: { requests: { storage: string } };
+  },
+  { phase: string }
+>;

@@ -8,7 +8,7 @@ import { rightTo } from "./obstacles.js";
 import { ask } from "./question.js";
 
 /** Deleting one of these erases data that nothing else has, so a click is not enough. */
-const TYPED = ["Volume", "Host"];
+const TYPED = ["Volume", "PersistentVolumeClaim", "Host"];
 
 /** It appears after its dialog has opened, so it takes the focus itself. @param {HTMLInputElement | null} input */
 const focus = (input) => void queueMicrotask(() => input?.focus());

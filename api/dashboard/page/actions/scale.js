@@ -7,7 +7,7 @@ import { ask, numberField } from "./question.js";
 
 const MAX_REPLICAS = 10_000;
 
-/** @param {App} app @returns {Action} */
+/** @param {ApiObject<{ replicas: number }>} app An App, a Deployment or a StatefulSet. @returns {Action} */
 export function scale(app) {
   const { name } = app.metadata;
   const run = () =>

@@ -25,9 +25,17 @@ export const isFinal = (error) =>
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
+/** The resources that are not Hearth's own, by their API group. */
+const GROUPS = Object.entries({
+  "": ["events", "namespaces", "serviceaccounts", "pods", "services", "persistentvolumeclaims"],
+  apps: ["deployments", "replicasets", "statefulsets", "daemonsets"],
+  batch: ["jobs", "cronjobs"],
+  "networking.k8s.io": ["ingresses"],
+});
+
 /** Of the resources that the page knows. @param {string} plural */
 export const groupOf = (plural) =>
-  ["events", "namespaces", "serviceaccounts"].includes(plural) ? "" : "hearth.dev";
+  GROUPS.find(([, plurals]) => plurals.includes(plural))?.[0] ?? "hearth.dev";
 
 /**
  * @param {string} plural

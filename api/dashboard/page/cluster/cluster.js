@@ -23,6 +23,26 @@ export const snapshots = new Collection("snapshots");
 export const gitsyncs = new Collection("gitsyncs");
 /** @type {Collection<Host>} */
 export const hosts = new Collection("hosts", { isGlobal: true });
+/** @type {Collection<Workload>} */
+export const deployments = new Collection("deployments");
+/** @type {Collection<Workload>} */
+export const replicasets = new Collection("replicasets");
+/** @type {Collection<Workload>} */
+export const statefulsets = new Collection("statefulsets");
+/** @type {Collection<Workload>} */
+export const daemonsets = new Collection("daemonsets");
+/** @type {Collection<Job>} */
+export const jobs = new Collection("jobs");
+/** @type {Collection<CronJob>} */
+export const cronjobs = new Collection("cronjobs");
+/** @type {Collection<Service>} */
+export const services = new Collection("services");
+/** @type {Collection<Ingress>} */
+export const ingresses = new Collection("ingresses");
+/** @type {Collection<VolumeClaim>} */
+export const claims = new Collection("persistentvolumeclaims");
+/** Without the Machines, which the server also lists as Pods. @type {Collection<Pod>} */
+export const pods = new Collection("pods", { query: "ownKindOnly=true" });
 /** Nothing waits for them, so the first view that shows them starts it. @type {Collection<ClusterEvent>} */
 export const events = new Collection("events");
 /** @type {Collection<ApiObject>} */
@@ -31,7 +51,20 @@ export const namespaces = new Collection("namespaces", { isGlobal: true });
 export const placements = new Collection("placements");
 
 const LOOK_MS = 100;
-const EAGER = [machines, apps, tasks, images, volumes, snapshots, gitsyncs, hosts, namespaces];
+/** Those of Kubernetes' own kinds that have pages. */
+export const KUBERNETES = [
+  deployments,
+  replicasets,
+  statefulsets,
+  daemonsets,
+  jobs,
+  cronjobs,
+  pods,
+  services,
+  ingresses,
+  claims,
+];
+const EAGER = [machines, apps, tasks, images, volumes, snapshots, gitsyncs, hosts, namespaces, ...KUBERNETES];
 const ALL = [...EAGER, events, placements];
 
 export const session = { namespace: "", server: "", version: "", user: "" };

@@ -20,10 +20,11 @@ export class Collection {
   /** @type {T[] | undefined} */
   #items;
 
-  /** @param {string} plural @param {{ isGlobal?: boolean }} [options] */
-  constructor(plural, { isGlobal = false } = {}) {
+  /** @param {string} plural @param {{ isGlobal?: boolean, query?: string }} [options] Each watch has the `query`. */
+  constructor(plural, { isGlobal = false, query = "" } = {}) {
     this.plural = plural;
     this.isGlobal = isGlobal;
+    this.query = query;
   }
 
   start() {
@@ -90,7 +91,9 @@ export class Collection {
 
   /** @param {string} namespace @returns {Watch<T>} */
   #watch(namespace) {
-    return new Watch(pathOf(this.plural, namespace), () => this.#changed());
+    return new Watch(`${pathOf(this.plural, namespace)}?watch=true${this.query && `&${this.query}`}`, () =>
+      this.#changed(),
+    );
   }
 
   #changed() {

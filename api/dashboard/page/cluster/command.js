@@ -1,4 +1,4 @@
-// A shell command in a Machine, through the guest API. Its output resumes at the byte where it was cut.
+// A shell command in a Machine or in a Pod's container, through the guest API. Its output resumes at the byte where it was cut.
 
 import { redraw } from "../redraw.js";
 import { Refusal, call, isFinal, lines, messageOf, pathOf } from "./api.js";
@@ -12,8 +12,15 @@ const TIMEOUT_SECONDS = 3600;
 /** It tells the console's commands from others in a Machine. */
 const ID_PREFIX = "dashboard-";
 
-/** @param {Machine} machine */
-const execsOf = ({ metadata }) => `${pathOf("machines", metadata.namespace, metadata.name)}/guest/v1/exec`;
+/** @typedef {{ metadata: Metadata, container?: string }} Guest A Machine, or with `container` a Pod. */
+
+/** @param {Guest} guest */
+function execsOf({ metadata: { namespace, name }, container }) {
+  const root = container
+    ? `${pathOf("pods", namespace, name)}/containers/${encodeURIComponent(container)}`
+    : pathOf("machines", namespace, name);
+  return `${root}/guest/v1/exec`;
+}
 
 export class Command {
   /** @type {{ stream: string, text: string }[]} */
@@ -30,18 +37,18 @@ export class Command {
   /** @type {Record<string, TextDecoder>} */
   #decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
 
-  /** @param {Machine} machine @param {string} id @param {string} script */
-  constructor(machine, id, script) {
+  /** @param {Guest} guest @param {string} id @param {string} script */
+  constructor(guest, id, script) {
     this.id = id;
     this.script = script;
-    this.#metadata = machine.metadata;
-    this.#execs = execsOf(machine);
+    this.#metadata = guest.metadata;
+    this.#execs = execsOf(guest);
   }
 
-  /** @param {Machine} machine @param {string} script */
-  static start(machine, script) {
+  /** @param {Guest} guest @param {string} script */
+  static start(guest, script) {
     const command = new Command(
-      machine,
+      guest,
       ID_PREFIX + crypto.getRandomValues(new Uint32Array(2)).join("-"),
       script,
     );
@@ -49,17 +56,17 @@ export class Command {
     return command;
   }
 
-  /** Follows one that has been started, from the first output that the Machine still has. @param {Machine} machine @param {string} id @param {string} script */
-  static attach(machine, id, script) {
-    const command = new Command(machine, id, script);
+  /** Follows one that has been started, from the first output that the Machine still has. @param {Guest} guest @param {string} id @param {string} script */
+  static attach(guest, id, script) {
+    const command = new Command(guest, id, script);
     command.#follow();
     return command;
   }
 
-  /** Those that any console has started, and none has seen end. @param {Machine} machine */
-  static async unfinishedIn(machine) {
+  /** Those that any console has started, and none has seen end. @param {Guest} guest */
+  static async unfinishedIn(guest) {
     /** @type {{ execs: { exec_id: string, phase: string, command: string[] }[] }} */
-    const { execs } = await call("GET", execsOf(machine));
+    const { execs } = await call("GET", execsOf(guest));
     return execs
       .filter((exec) => exec.exec_id.startsWith(ID_PREFIX) && exec.phase !== "acked")
       .map((exec) => ({ id: exec.exec_id, script: exec.command.join(" ") }));

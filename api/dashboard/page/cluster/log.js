@@ -1,10 +1,11 @@
-// The logs of some Machines, merged in the order of time.
+// The logs of some Machines, or of one container in some Pods, merged in the order of time.
 
+import { statusOfContainer } from "../model/pods.js";
 import { isFinished } from "../model/standing.js";
 import { plain } from "../model/text.js";
 import { redraw } from "../redraw.js";
 import { lines, messageOf, pathOf } from "./api.js";
-import { machines } from "./cluster.js";
+import { machines, pods } from "./cluster.js";
 import { persist } from "./retry.js";
 
 /** @typedef {{ id: number, machine: string, time: string, text: string }} Line */
@@ -20,6 +21,27 @@ export class Log {
   failures = new Map();
   #lastId = 0;
 
+  /** @param {string} [container] With this, each name is a Pod's. */
+  constructor(container) {
+    this.container = container;
+    this.collection = container ? pods : machines;
+  }
+
+  /** Whether no more lines can come. @param {string | undefined} namespace @param {string} name */
+  #isOver(namespace, name) {
+    const source = this.collection.get(namespace, name);
+    return !source || isFinished(source) || this.stageOf(namespace, name)?.startsWith("Ended");
+  }
+
+  /** It changes when there may be more to read. @param {string | undefined} namespace @param {string} name */
+  stageOf(namespace, name) {
+    if (!this.container) return machines.get(namespace, name)?.status?.phase;
+    const pod = pods.get(namespace, name);
+    const status = pod && statusOfContainer(pod, this.container);
+    if (!status || (status.state?.waiting && !status.lastState?.terminated)) return "Pending";
+    return `${status.state?.running ? "Running" : "Ended"} ${status.restartCount}`;
+  }
+
   /**
    * Reads on from the last line that it has of this Machine, until that ends.
    * @param {string | undefined} namespace
@@ -33,14 +55,14 @@ export class Log {
       let repeats = this.lines.filter((line) => line.machine === machine && line.time === since).length;
       const start = since ? `tailLines=${KEPT_LINES}&sinceTime=${since}` : `tailLines=${TAIL_LINES}`;
       this.failures.delete(machine);
-      const path = `${pathOf("machines", namespace, machine)}/log?follow=true&timestamps=true&${start}`;
+      const part = this.container ? `&container=${encodeURIComponent(this.container)}` : "";
+      const path = `${pathOf(this.collection.plural, namespace, machine)}/log?follow=true&timestamps=true&${start}${part}`;
       for await (const batch of lines(path, signal)) {
         const parsed = batch.slice(-KEPT_LINES).map((line) => this.#parse(machine, line));
         this.#add(parsed.filter((line) => line.time !== since || repeats-- <= 0));
       }
       // A server that shuts down ends the stream too.
-      const source = machines.get(namespace, machine);
-      return !source || isFinished(source);
+      return Boolean(this.#isOver(namespace, machine));
     };
     /** @param {unknown} error */
     const onError = (error) => {

@@ -25,7 +25,7 @@ export class Watch {
   #path;
   #onChange;
 
-  /** @param {string} path @param {() => void} onChange */
+  /** @param {string} path With its query. @param {() => void} onChange */
   constructor(path, onChange) {
     this.#path = path;
     this.#onChange = onChange;
@@ -54,7 +54,7 @@ export class Watch {
     const objects = this.#resourceVersion ? this.objects : new Map();
     let deadline = expect();
     try {
-      for await (const batch of lines(`${path}?watch=true&allowWatchBookmarks=true&${start}`, signal)) {
+      for await (const batch of lines(`${path}&allowWatchBookmarks=true&${start}`, signal)) {
         clearTimeout(deadline);
         deadline = expect();
         for (const line of batch) this.#take(JSON.parse(line), objects);

@@ -8,10 +8,10 @@ import { resolvedSpec } from "../model/capacity.js";
 import { amount, bytes, cores } from "../model/quantity.js";
 import { copiesOf, ownerOf, snapshotsOf } from "../model/relations.js";
 import { isFinished } from "../model/standing.js";
-import { CREATED, NAME, STATUS, uidOf } from "../parts/columns.js";
+import { CREATED, NAME, OWNER, STATUS, uidOf } from "../parts/columns.js";
 import { Console } from "../parts/console.js";
 import { card, code, note } from "../parts/layout.js";
-import { ServedUrl, namedLink, referenceLink } from "../parts/links.js";
+import { ServedUrl, namedLink } from "../parts/links.js";
 import { LogCard } from "../parts/log.js";
 import { HOST, RESTARTS, machineCard, origin, specFacts } from "../parts/machines.js";
 import { Plot } from "../parts/plot.js";
@@ -84,12 +84,6 @@ function Summary({ object }) {
   ];
 }
 
-/** @param {Machine} object */
-function ownerLink(object) {
-  const owner = ownerOf(object);
-  return owner && referenceLink(owner);
-}
-
 /** @type {KindView<Machine>} */
 export const machine = {
   about: "Containers and microVMs, whether an App, a Task or a user made them.",
@@ -98,12 +92,7 @@ export const machine = {
     command: "hearth run --keep --name box",
     example: EXAMPLE,
   },
-  columns: [
-    { title: "Owner", cell: ownerLink, order: (object) => ownerOf(object)?.name ?? "" },
-    { title: "Image", cell: (object) => origin(object, object.spec) },
-    HOST,
-    RESTARTS,
-  ],
+  columns: [OWNER, { title: "Image", cell: (object) => origin(object, object.spec) }, HOST, RESTARTS],
   Summary,
   facts: (object) => [
     ["Host", namedLink(object, "Host", object.status?.host)],

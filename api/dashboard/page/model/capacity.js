@@ -1,6 +1,6 @@
 // What each Host has, and what is reserved of it. Like the scheduler, it adds up Placements and Volumes.
 
-import { machines, placements, volumes } from "../cluster/cluster.js";
+import { machines, placements, pods, volumes } from "../cluster/cluster.js";
 import { derived } from "../cluster/collection.js";
 import { amount } from "./quantity.js";
 import { groupBy } from "./relations.js";
@@ -11,9 +11,10 @@ export const RESOURCE_NAMES = { cpu: "CPU", memory: "Memory", disk: "Disk" };
 
 /** @typedef {Record<Resource, number> & { object: ApiObject }} Claim */
 
-const claimsByHost = derived([placements, machines, volumes], () => {
+const claimsByHost = derived([placements, machines, pods, volumes], () => {
   const ofMachines = placements.items.flatMap(({ metadata, spec: { host, claim } }) => {
-    const object = machines.get(metadata.namespace, metadata.name);
+    const object =
+      machines.get(metadata.namespace, metadata.name) ?? pods.get(metadata.namespace, metadata.name);
     return object
       ? { host, object, cpu: amount(claim.cpu), memory: amount(claim.memory), disk: amount(claim.disk) }
       : [];

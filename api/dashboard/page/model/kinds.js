@@ -1,25 +1,47 @@
 // The kinds that have pages, in the order of the sidebar.
 
-import { apps, gitsyncs, hosts, images, machines, snapshots, tasks, volumes } from "../cluster/cluster.js";
+import {
+  KUBERNETES,
+  apps,
+  claims,
+  cronjobs,
+  daemonsets,
+  deployments,
+  gitsyncs,
+  hosts,
+  images,
+  ingresses,
+  jobs,
+  machines,
+  pods,
+  replicasets,
+  services,
+  snapshots,
+  statefulsets,
+  tasks,
+  volumes,
+} from "../cluster/cluster.js";
 
 /**
  * @typedef {object} Kind
  * @property {string} name
  * @property {string} plural
  * @property {string} title
- * @property {string} key What follows `g` to go to its list.
+ * @property {string} key What follows `g` to go to its list. It is empty if nothing does.
  * @property {boolean} isGlobal
+ * @property {boolean} isKubernetes Whether it is one of Kubernetes' own.
  * @property {import("../cluster/collection.js").Collection<any>} collection
  */
 
 /** @param {string} name @param {string} key @param {Kind["collection"]} collection @returns {Kind} */
-function kind(name, key, collection) {
+function kind(name, key, collection, title = `${name}s`) {
   return {
     name,
     plural: collection.plural,
-    title: `${name}s`,
+    title,
     key,
     isGlobal: collection.isGlobal,
+    isKubernetes: KUBERNETES.includes(collection),
     collection,
   };
 }
@@ -33,6 +55,16 @@ export const KINDS = [
   kind("Volume", "v", volumes),
   kind("Snapshot", "s", snapshots),
   kind("Host", "h", hosts),
+  kind("Deployment", "d", deployments),
+  kind("ReplicaSet", "", replicasets),
+  kind("StatefulSet", "", statefulsets),
+  kind("DaemonSet", "", daemonsets),
+  kind("Job", "j", jobs),
+  kind("CronJob", "", cronjobs),
+  kind("Pod", "p", pods),
+  kind("Service", "", services),
+  kind("Ingress", "", ingresses, "Ingresses"),
+  kind("PersistentVolumeClaim", "c", claims, "Claims"),
 ];
 
 /** Whether the user may see every kind across the cluster. */

@@ -1,9 +1,10 @@
-// What is wrong, with each cause told once: a Machine's trouble under its App, and objects that fail
-// for one reason together.
+// What is wrong, with each cause told once: a Machine's trouble under its App, a Pod's under its
+// workload, and objects that fail for one reason together.
 
 import { derived } from "../cluster/collection.js";
 import { failingApps, traffic } from "../cluster/traffic.js";
 import { KINDS, resolve } from "./kinds.js";
+import { isWorkload } from "./pods.js";
 import { groupBy, machinesOf, ownerOf } from "./relations.js";
 import { TONES, isTroubled, lapses, standingOf } from "./standing.js";
 
@@ -19,8 +20,11 @@ const principals = derived(collections, () =>
   collections
     .flatMap(({ items }) => /** @type {ApiObject[]} */ (items))
     .filter((object) => {
-      const owner = object.kind === "Machine" && ownerOf(object);
-      return !owner || !resolve(owner);
+      const owner = ownerOf(object);
+      const isPart =
+        object.kind === "Machine" ||
+        (owner && isWorkload(owner) && (object.kind === "Pod" || isWorkload(object)));
+      return !owner || !isPart || !resolve(owner);
     }),
 );
 
@@ -37,7 +41,9 @@ function problemOf(object) {
 
 /** @param {Problem} problem */
 function causeOf({ subjects: [{ kind, metadata }], reason, message }) {
-  return kind === "Machine" ? [metadata.namespace, reason, message].join("\n") : metadata.uid;
+  return kind === "Machine" || kind === "Pod"
+    ? [kind, metadata.namespace, reason, message].join("\n")
+    : metadata.uid;
 }
 
 /** Hosts come first, since they are the likely cause of the rest. @param {Problem} problem */

@@ -11,21 +11,25 @@ function textOf(object) {
   if (text === undefined) {
     const { kind, metadata, spec, status } = object;
     const { image, imageRef } = spec.template ?? spec;
+    const pod = (spec.jobTemplate?.spec ?? spec).template?.spec ?? spec;
     const labels = Object.entries(metadata.labels ?? {}).map((pair) => pair.join("="));
-    const { reason } = standingOf(object);
     const words = [
       kind,
       metadata.namespace,
       metadata.name,
-      reason,
       status?.host,
       status?.address,
       image,
       imageRef,
+      spec.nodeName,
+      status?.podIP,
+      spec.clusterIP,
+      ...(pod.containers ?? []).map((/** @type {Container} */ container) => container.image),
     ];
     texts.set(object, (text = [...words, ...labels].join(" ").toLowerCase()));
   }
-  return text;
+  // It can change while the object does not.
+  return `${text} ${standingOf(object).reason.toLowerCase()}`;
 }
 
 /** @param {string} query @returns {(text: string) => boolean} A test of text in lower case. */

@@ -1,7 +1,11 @@
 // How an object stands, in one word and one colour. It is `ok` only if its controller has seen its latest spec and
 // nothing is amiss. It is `busy` only for a reason that is known to mean progress, and any other is trouble.
 
+import { KUBERNETES } from "../cluster/cluster.js";
+import { derived } from "../cluster/collection.js";
 import { redraw } from "../redraw.js";
+import { judgeKubernetes } from "./kubernetes.js";
+import { kindOf } from "./kinds.js";
 import { amount } from "./quantity.js";
 
 /**
@@ -54,8 +58,17 @@ const standings = new WeakMap();
 /** Its version rises when time alone has changed a standing. */
 export const lapses = { version: 0 };
 
-/** @param {ApiObject} object */
+/** A workload stands as its Pods do, so these last only until anything changes. @type {() => WeakMap<ApiObject, Standing>} */
+const ofKubernetes = derived([...KUBERNETES, lapses], () => new WeakMap());
+
+/** @param {ApiObject} object @returns {Standing} */
 export function standingOf(object) {
+  if (kindOf(object).isKubernetes) {
+    const known = ofKubernetes();
+    const standing = known.get(object) ?? judgeKubernetes(object, { standingOf, isRecent });
+    known.set(object, standing);
+    return standing;
+  }
   let standing = standings.get(object);
   if (!standing) standings.set(object, (standing = judge(object)));
   return standing;
@@ -122,6 +135,23 @@ function isProgress(object, reason, since) {
   return true;
 }
 
+/** The times that a timer waits on. @type {Set<string>} */
+const awaited = new Set();
+
+/** Whether the time for a start has not run out since then. All is judged again when it does. @param {string} since */
+function isRecent(since) {
+  const left = Date.parse(since) + START_MS - Date.now();
+  if (left > 0 && !awaited.has(since)) {
+    awaited.add(since);
+    setTimeout(() => {
+      awaited.delete(since);
+      lapses.version++;
+      redraw();
+    }, left);
+  }
+  return left > 0;
+}
+
 /** Of one that is `NotReady`: whether it has served before. @param {ApiObject<unknown, any>} object */
 function hasFallenSick({ kind, status }) {
   if (kind === "Machine") return status?.phase === "Running";
@@ -146,5 +176,5 @@ export function countTones(objects) {
   return counts;
 }
 
-/** @param {Machine} machine */
+/** @param {Machine | Pod} machine */
 export const isFinished = ({ status }) => status?.phase === "Succeeded" || status?.phase === "Failed";

@@ -2,6 +2,7 @@
 
 import { events } from "../cluster/cluster.js";
 import { derived } from "../cluster/collection.js";
+import { descendantsOf } from "./pods.js";
 import { machinesOf } from "./relations.js";
 
 /** @param {ClusterEvent} event */
@@ -19,8 +20,10 @@ export const timeline = derived([events], () => {
   return keyed.sort((a, b) => b.time - a.time || b.version - a.version).map(({ event }) => event);
 });
 
-/** Those of an object and of its Machines. @param {ApiObject} object */
+/** Those of an object and of its Machines, ReplicaSets, Jobs and Pods. @param {ApiObject} object */
 export function timelineOf(object) {
-  const uids = new Set([object, ...machinesOf(object)].map(({ metadata }) => metadata.uid));
+  const uids = new Set(
+    [object, ...machinesOf(object), ...descendantsOf(object)].map(({ metadata }) => metadata.uid),
+  );
   return timeline().filter(({ involvedObject }) => uids.has(involvedObject.uid ?? ""));
 }

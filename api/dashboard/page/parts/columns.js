@@ -1,11 +1,12 @@
 // The columns that objects of every kind have.
 
 import { sortKey } from "../cluster/collection.js";
+import { ownerOf } from "../model/relations.js";
 import { TONES, isTroubled, standingOf } from "../model/standing.js";
 import { h } from "../vendor/preact.js";
 import { kindIcon } from "./icon.js";
 import { when } from "./layout.js";
-import { objectLink } from "./links.js";
+import { objectLink, referenceLink } from "./links.js";
 import { prose, status } from "./status.js";
 
 /** @param {ApiObject} object */
@@ -37,6 +38,16 @@ export const STATUS = {
     return [status(object), isTroubled(object) && h("div", { class: "why", title: message }, prose(message))];
   },
   order: (object) => `${TONES.indexOf(standingOf(object).tone)}${standingOf(object).reason}`,
+};
+
+/** @type {Column<ApiObject>} */
+export const OWNER = {
+  title: "Owner",
+  cell(object) {
+    const owner = ownerOf(object);
+    return owner && referenceLink(owner);
+  },
+  order: (object) => ownerOf(object)?.name ?? "",
 };
 
 /** @type {Column<ApiObject>} */

@@ -1,8 +1,9 @@
-// Runs shell commands in a Machine, and keeps their output while the page is open. It also takes up those that an
-// earlier page has left running.
+// Runs shell commands in a Machine or in a Pod's container, and keeps their output while the page is open. It also
+// takes up those that an earlier page has left running.
 
 import { obstacleTo, rightTo } from "../actions/obstacles.js";
 import { Command } from "../cluster/command.js";
+import { statusOfContainer } from "../model/pods.js";
 import { isFinished } from "../model/standing.js";
 import { plain } from "../model/text.js";
 import { redraw } from "../redraw.js";
@@ -17,43 +18,55 @@ import { Scrollback } from "./scrollback.js";
 const KEPT_COMMANDS = 30;
 const MAX_ROWS = 8;
 
-/** By the Machine's UID. @type {Map<string, Command[]>} */
+/** @typedef {import("../cluster/command.js").Guest} Guest */
+
+/** @param {Guest} guest */
+const keyOf = ({ metadata, container = "" }) => `${metadata.uid}/${container}`;
+
+/** By the guest's key. @type {Map<string, Command[]>} */
 const histories = new Map();
 
-/** @param {Machine} machine @param {Command} command */
-function remember({ metadata: { uid } }, command) {
-  const all = [...(histories.get(uid) ?? []), command];
+/** @param {Guest} guest @param {Command} command */
+function remember(guest, command) {
+  const all = [...(histories.get(keyOf(guest)) ?? []), command];
   histories.set(
-    uid,
+    keyOf(guest),
     all.filter((one, index) => !one.ending || index >= all.length - KEPT_COMMANDS),
   );
   redraw();
 }
 
-/** @param {Machine} machine */
-async function takeUpCommands(machine) {
-  for (const { id, script } of await Command.unfinishedIn(machine)) {
-    const isKnown = histories.get(machine.metadata.uid)?.some((command) => command.id === id);
-    if (!isKnown) remember(machine, Command.attach(machine, id, script));
+/** @param {Guest} guest */
+async function takeUpCommands(guest) {
+  for (const { id, script } of await Command.unfinishedIn(guest)) {
+    const isKnown = histories.get(keyOf(guest))?.some((command) => command.id === id);
+    if (!isKnown) remember(guest, Command.attach(guest, id, script));
   }
 }
 
-/** @param {Machine} machine */
-function obstacleToCommands(machine) {
-  const obstacle = obstacleTo([rightTo("create", machine, "exec")], machine.metadata.namespace);
+/** @param {Machine | Pod} object @param {string} [container] */
+function obstacleToCommands(object, container) {
+  const obstacle = obstacleTo([rightTo("create", object, "exec")], object.metadata.namespace);
   if (obstacle) return obstacle;
-  if (machine.metadata.deletionTimestamp) return "It is being deleted";
-  if (isFinished(machine)) return "It has finished";
+  if (object.metadata.deletionTimestamp) return "It is being deleted";
+  if (isFinished(object)) return "It has finished";
+  if (container) {
+    return statusOfContainer(/** @type {Pod} */ (object), container)?.state?.running
+      ? undefined
+      : "This container is not running";
+  }
+  const machine = /** @type {Machine} */ (object);
   if (machine.spec.state === "Suspended") return "It is suspended";
   if (machine.status?.phase === "Lost") return "Its host is unreachable";
   return machine.status?.address ? undefined : "It has not started";
 }
 
-/** @param {{ object: Machine }} props */
-export function Console({ object: machine }) {
-  const { uid, namespace, name } = machine.metadata;
-  const commands = histories.get(uid) ?? [];
-  const obstacle = obstacleToCommands(machine);
+/** @param {{ object: Machine | Pod, container?: string }} props A Pod needs `container`. */
+export function Console({ object, container }) {
+  const { namespace, name } = object.metadata;
+  const guest = { metadata: object.metadata, container };
+  const commands = histories.get(keyOf(guest)) ?? [];
+  const obstacle = obstacleToCommands(object, container);
   const [script, setScript] = useState("");
   /** How far the arrow keys have gone back. */
   const back = useRef(0);
@@ -64,14 +77,14 @@ export function Console({ object: machine }) {
     if (!document.querySelector(".tabs :focus-visible")) input.current?.focus();
   }, [Boolean(obstacle)]);
   // Asking would wake an idle Machine, in which no such command can be running.
-  const canAsk = !obstacle && machine.status?.phase === "Running";
+  const canAsk = !obstacle && object.status?.phase === "Running";
   useEffect(() => {
-    if (canAsk) attempt(() => takeUpCommands(machine));
+    if (canAsk) attempt(() => takeUpCommands(guest));
   }, [canAsk]);
 
   function run() {
     if (obstacle || !script.trim()) return;
-    remember(machine, Command.start(machine, script));
+    remember(guest, Command.start(guest, script));
     back.current = 0;
     setScript("");
   }
@@ -96,10 +109,13 @@ export function Console({ object: machine }) {
     "span",
     { class: "quiet" },
     "For a terminal: ",
-    code(`hearth exec -n ${namespace} ${name} -it -- sh`),
+    code(
+      container
+        ? `kubectl exec -n ${namespace} ${name} -c ${container} -it -- sh`
+        : `hearth exec -n ${namespace} ${name} -it -- sh`,
+    ),
   );
-  const about =
-    "Each command runs in a new shell inside the Machine, with no input. Shift+Enter adds a line.";
+  const about = `Each command runs in a new shell inside the ${container ? "container" : "Machine"}, with no input. Shift+Enter adds a line.`;
   return card(
     { title: "Run a command", aside: terminal },
     h(

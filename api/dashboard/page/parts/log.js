@@ -1,7 +1,6 @@
-// The live log of one or more Machines.
+// The live log of one or more Machines, or of a container in one or more Pods.
 
 import { address } from "../address.js";
-import { machines } from "../cluster/cluster.js";
 import { Log } from "../cluster/log.js";
 import { may } from "../cluster/rights.js";
 import { matcher } from "../model/search.js";
@@ -23,11 +22,12 @@ const MAX_SOURCES = 20;
  * @param {string | undefined} props.namespace
  * @param {string[]} props.names Of Machines, which may be gone. The lines of one that leaves the list stay.
  * @param {boolean} [props.isMerged] Whether each line names its Machine.
+ * @param {string} [props.container] With this, the names are of Pods. Another container needs another `key`.
  */
-export function LogCard({ title, namespace, names, isMerged = false }) {
-  const [log] = useState(() => new Log());
+export function LogCard({ title, namespace, names, isMerged = false, container }) {
+  const [log] = useState(() => new Log(container));
   const query = address().params.q ?? "";
-  const started = names.filter((name) => machines.get(namespace, name)?.status?.phase !== "Pending");
+  const started = names.filter((name) => log.stageOf(namespace, name) !== "Pending");
   const sources = started.slice(0, MAX_SOURCES);
   const { rows, text } = useMemo(() => {
     const matches = matcher(query);
@@ -45,13 +45,18 @@ export function LogCard({ title, namespace, names, isMerged = false }) {
   }, [log.lines, query]);
 
   const remarks = [
-    started.length > sources.length && `This follows ${sources.length} of ${started.length} Machines.`,
+    started.length > sources.length &&
+      `This follows ${sources.length} of ${started.length} ${container ? "Pods" : "Machines"}.`,
     ...sources.map((name) => log.failures.has(name) && `${name}: ${log.failures.get(name)}`),
     !log.lines.length &&
       !sources.some((name) => log.failures.has(name)) &&
       (sources.length
         ? "Nothing has been printed yet. Lines appear here as they come."
-        : absence([machines], namespace, "There is no log until a Machine has started.")),
+        : absence(
+            [log.collection],
+            namespace,
+            `There is no log until ${container ? "the container" : "a Machine"} has started.`,
+          )),
     log.lines.length > 0 && query && !text && "No line matches the filter.",
   ];
   return card(
@@ -69,8 +74,8 @@ export function LogCard({ title, namespace, names, isMerged = false }) {
 /** Follows one Machine for as long as it is in the tree. @param {{ log: Log, namespace: string | undefined, name: string }} props */
 function Source({ log, namespace, name }) {
   // A Machine that refused in one phase may have a log in the next.
-  const phase = machines.get(namespace, name)?.status?.phase;
-  const isRefused = may({ verb: "get", resource: "machines/log", name }, namespace) === false;
+  const phase = log.stageOf(namespace, name);
+  const isRefused = may({ verb: "get", resource: `${log.collection.plural}/log`, name }, namespace) === false;
   useEffect(() => {
     const stop = new AbortController();
     log.follow(namespace, name, stop.signal);

@@ -96,7 +96,7 @@ export function showShortcuts() {
         h(
           "ul",
           null,
-          SECTIONS.map(({ key, title }) => line(title, "g", key)),
+          SECTIONS.filter(({ key }) => key).map(({ key, title }) => line(title, "g", key)),
         ),
       ),
     ),

@@ -14,7 +14,7 @@ export function sidebar() {
     "aside",
     { class: "sidebar" },
     h("a", { class: "brand", href: href("/") }, h("img", { src: "icon.svg", alt: "" }), "Hearth"),
-    h("nav", { "aria-label": "Sections" }, SECTIONS.map(entry)),
+    h("nav", { "aria-label": "Sections" }, SECTIONS.filter(isListed).map(entry)),
     h(
       "footer",
       null,
@@ -29,6 +29,10 @@ export function sidebar() {
     ),
   );
 }
+
+/** Kubernetes' kinds are many, so only those in use take up room. @param {(typeof SECTIONS)[number]} section */
+const isListed = ({ id, kind }) =>
+  !kind?.isKubernetes || kind.collection.items.length > 0 || address().section === id;
 
 /** @param {(typeof SECTIONS)[number]} section */
 function entry({ id, title, symbol, kind }) {

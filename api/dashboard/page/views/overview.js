@@ -1,17 +1,30 @@
 // The first page: what is wrong, what runs, and where.
 
 import { address, href, isInFilter } from "../address.js";
-import { apps, gitsyncs, hosts, isLoaded, machines, placements } from "../cluster/cluster.js";
+import {
+  apps,
+  cronjobs,
+  daemonsets,
+  deployments,
+  gitsyncs,
+  hosts,
+  isLoaded,
+  jobs,
+  machines,
+  placements,
+  statefulsets,
+} from "../cluster/cluster.js";
 import { trafficIn } from "../cluster/traffic.js";
 import { RATE, REPLICAS } from "../kinds/app.js";
 import { COMMIT } from "../kinds/gitsync.js";
 import { RESOURCE_NAMES, loadOf } from "../model/capacity.js";
 import { KINDS } from "../model/kinds.js";
 import { figure, measure, perSecond } from "../model/quantity.js";
-import { countTones } from "../model/standing.js";
+import { ownerOf } from "../model/relations.js";
+import { TONES, countTones, standingOf } from "../model/standing.js";
 import { timeline } from "../model/timeline.js";
 import { absence } from "../parts/absence.js";
-import { NAME, uidOf } from "../parts/columns.js";
+import { KIND, NAME, uidOf } from "../parts/columns.js";
 import { card, loading, note, refused } from "../parts/layout.js";
 import { meter } from "../parts/meter.js";
 import { Packing, resourceChoice } from "../parts/packing.js";
@@ -36,13 +49,17 @@ const NAME_AND_NAMESPACE = {
   cell: (object) => [NAME.cell(object), h("div", { class: "why" }, object.metadata.namespace)],
 };
 
+/** Every cluster has the Service `kubernetes`. @param {ApiObject} object */
+const isDeployed = (object) =>
+  isInFilter(object) && !(object.kind === "Service" && object.metadata.name === "kubernetes");
+
 export function Overview() {
   const { filter } = address();
   if (!isLoaded()) return loading();
   const visible = KINDS.filter(({ isGlobal, collection }) => !isGlobal && !collection.refusal(filter));
   if (!visible.length) return refused("anything", machines.refusal(filter) ?? "");
   const isAllVisible = visible.length === KINDS.filter(({ isGlobal }) => !isGlobal).length;
-  const isEmpty = isAllVisible && !visible.some(({ collection }) => collection.items.some(isInFilter));
+  const isEmpty = isAllVisible && !visible.some(({ collection }) => collection.items.some(isDeployed));
 
   const events = timeline().filter(isInFilter).slice(0, SHOWN_EVENTS);
   return [
@@ -62,7 +79,7 @@ export function Overview() {
         { class: "stack" },
         isEmpty
           ? firstSteps("App", `Nothing runs ${filter ? `in ${filter}` : "here yet"}`)
-          : [appsCard(), syncsCard()],
+          : [appsCard(), workloadsCard(), syncsCard()],
       ),
       h(
         "div",
@@ -134,6 +151,21 @@ function appsCard() {
             prose("There are none. `hearth deploy` makes one from a folder."),
           ),
         ),
+  );
+}
+
+/** Those in the worst state come first, since no one page has them all. */
+function workloadsCard() {
+  const shown = [deployments, statefulsets, daemonsets, cronjobs, jobs]
+    .flatMap(({ items }) => /** @type {ApiObject[]} */ (items))
+    .filter((object) => isInFilter(object) && ownerOf(object)?.kind !== "CronJob")
+    .sort((a, b) => TONES.indexOf(standingOf(a).tone) - TONES.indexOf(standingOf(b).tone));
+  const aside =
+    shown.length > SHOWN_ROWS && h("span", { class: "quiet" }, `${SHOWN_ROWS} of ${figure(shown.length)}`);
+  const columns = [address().filter ? NAME : NAME_AND_NAMESPACE, KIND, STATUS];
+  return (
+    shown.length > 0 &&
+    card({ title: "Workloads", class: "snug", aside }, table(columns, shown.slice(0, SHOWN_ROWS), uidOf))
   );
 }
 

@@ -39,6 +39,7 @@ export function Summary({ object }) {
 function toneOf(object, type, status) {
   if (status !== "True") return "rest";
   if (type === "DiskPressure") return "warn";
+  if (kindOf(object).isKubernetes && !/Fail|Disruption|Suspended/.test(type)) return "ok";
   const { tone } = standingOf(object);
   return type === "Ready" && tone !== "rest" ? "ok" : tone;
 }
@@ -60,6 +61,8 @@ function conditionsCard(object) {
       ),
       message && h("p", null, `${reason}: `, message),
     );
+  // Several of Kubernetes' kinds never have any.
+  if (!conditions.length && kindOf(object).isKubernetes) return undefined;
   return card(
     { title: "Conditions" },
     conditions.length

@@ -4,9 +4,11 @@
 import { address, href, hrefOf, isInFilter } from "../address.js";
 import { outage } from "../cluster/cluster.js";
 import { KINDS, isAllSeen, kindOf, referenceTo } from "../model/kinds.js";
+import { ownPodsOf, suspectIn } from "../model/pods.js";
 import { problems, underway } from "../model/problems.js";
 import { counted, figure } from "../model/quantity.js";
 import { ownerOf } from "../model/relations.js";
+import { isTroubled } from "../model/standing.js";
 import { icon, kindIcon } from "../parts/icon.js";
 import { when } from "../parts/layout.js";
 import { referenceLink } from "../parts/links.js";
@@ -95,6 +97,11 @@ function problemLine({ subjects, culprits, tone, reason, message, since }) {
     subject.kind === "Machine" && !ownerOf(subject) ? subject : culprits[0]
   );
   const hasLog = witness?.status?.host && witness.status.phase !== "Pending";
+  const pod = subject.kind === "Pod" ? /** @type {Pod} */ (subject) : ownPodsOf(subject).findLast(isTroubled);
+  const container = pod && suspectIn(pod);
+  const logs = hasLog
+    ? hrefOf(referenceTo(witness), { tab: "logs" })
+    : container && hrefOf(referenceTo(pod), { tab: "logs", container });
   return h(
     "li",
     { key: uid },
@@ -114,11 +121,6 @@ function problemLine({ subjects, culprits, tone, reason, message, since }) {
       ),
     ),
     h("div", null, badge(tone, reason), h("p", null, prose(message)), isMany && some(subjects)),
-    h(
-      "div",
-      { class: "tools" },
-      when(since),
-      hasLog && h("a", { class: "button", href: hrefOf(referenceTo(witness), { tab: "logs" }) }, "Logs"),
-    ),
+    h("div", { class: "tools" }, when(since), logs && h("a", { class: "button", href: logs }, "Logs")),
   );
 }
