@@ -12,6 +12,9 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.clusterIP
+      name: Cluster-IP
+      type: string
     - jsonPath: .spec.addresses
       name: Addresses
       type: string
@@ -33,10 +36,17 @@ spec:
                   format: ipv4
                   type: string
                 type: array
+              clusterIP:
+                description: The App's lasting address, which leads to one of those. The server sets it once there is one.
+                format: ipv4
+                nullable: true
+                type: string
             type: object
         required:
         - spec
         title: ServiceName
         type: object
+    selectableFields:
+    - jsonPath: .spec.clusterIP
     served: true
     storage: true
