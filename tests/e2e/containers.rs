@@ -7,6 +7,7 @@ use crate::deploy::assert_says;
 use crate::harness::{Cluster, Mounted, Registry, Store, until};
 
 crate::on_both_stores!(a_container_is_confined, the_memory_limit_holds, an_image_with_no_libc_runs);
+crate::in_both_isolations!(core: [], slow: [what_is_written_through_pid_1_is_in_the_log]);
 
 /// Prints how each attempt ends. Without the filter, any process may do the first three.
 const ATTEMPTS: &str = r#"
@@ -41,7 +42,7 @@ fn a_container_is_confined(store: Store) {
     let cluster = Cluster::up(store);
     let expected = "unshare EPERM\nuser namespace EPERM\nio_uring EPERM\nclone3 ENOSYS\nmknod EPERM\nraw socket EPERM\n\
                     sysctl EROFS\ndaemon's memory EACCES\ndaemon's program EROFS\nfifo works\n\
-                    00000000a00405fb 00000000a00405fb 2\n['1'] inside\n";
+                    00000000a00425fb 00000000a00425fb 2\n['1'] inside\n";
     assert_eq!(cluster.run("inside", json!({"command": ["python3", "-c", ATTEMPTS]})), expected);
 }
 
@@ -184,4 +185,12 @@ fn a_disk_of_absurd_depth_is_still_erased() {
         cluster.kubectl("delete machine deep");
         assert_eq!(cluster.disks().len(), 0);
     });
+}
+
+fn what_is_written_through_pid_1_is_in_the_log() {
+    let cluster = Cluster::up(Store::Embedded);
+    let script =
+        "echo first; (echo out > /proc/1/fd/1; echo error > /proc/1/fd/2) > /dev/null 2>&1; echo last";
+    let spec = json!({"command": ["sh", "-c", script], "user": "nobody"});
+    assert_eq!(cluster.run("cron", spec), "first\nout\nerror\nlast\n");
 }

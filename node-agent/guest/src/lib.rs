@@ -8,6 +8,7 @@ pub mod daemon;
 mod failure;
 mod folder;
 pub mod log;
+mod main_streams;
 pub mod mounts;
 pub mod mux;
 pub mod pod_folder;

@@ -53,7 +53,7 @@ impl Sharing {
         }
         if self.may_lock_memory {
             let lifted = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
-            doing("give it IPC_LOCK, for which Hearth itself needs SYS_RESOURCE", lifted)?;
+            doing("give it IPC_LOCK", lifted)?;
         }
         Ok(())
     }

@@ -15,9 +15,9 @@ use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount_bind, unmoun
 use super::Job;
 use super::storage::{HOME, SPOOL};
 use crate::failure::doing;
-use crate::folder;
 use crate::mounts::{NO_PRIVILEGES, attach, copy_of, mount_new};
 use crate::protocol::{PROGRAM_PATH, SPOOL_PATH, STATE_PATH};
+use crate::{folder, main_streams};
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 const ONLY_DATA: MountAttrFlags = NO_PRIVILEGES.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
@@ -70,6 +70,9 @@ pub fn enter(job: &Job) -> io::Result<()> {
     std::env::set_current_dir("/")?;
 
     mask_proc()?;
+    if job.sharing.is_none() {
+        main_streams::cover()?;
+    }
     hide_all(HIDDEN_IN_SYS.into_iter().chain(job.hidden.iter().map(String::as_str)))
 }
 

@@ -59,6 +59,11 @@ impl Context {
 
     /// A command in a session of its own, with no input and its output discarded.
     pub fn command(&self, words: &[String]) -> Command {
+        self.command_after(words, || ())
+    }
+
+    /// The same, for a process that first calls `as_root`.
+    pub fn command_after(&self, words: &[String], as_root: fn()) -> Command {
         let mut command = Command::new(words.first().map_or("", String::as_str));
         command.args(words.iter().skip(1)).current_dir(&self.cwd);
         command.env_clear().env("HOME", &self.user.home).envs(&self.env);
@@ -71,6 +76,7 @@ impl Context {
         let may_gain_privileges = self.may_gain_privileges;
         let enter = move || {
             init::settle_in()?;
+            as_root();
             setsid()?;
             crate::signal::reset_all();
             // When memory runs out, the kernel must pick the workload and not this daemon.

@@ -169,7 +169,7 @@ impl Supervisor<'_> {
 
     /// Gives the command, and the task that copies its output to the log.
     fn start(&self, context: &Context, words: &[String]) -> io::Result<(Arc<Child>, JoinHandle<()>)> {
-        let mut command = context.command(words);
+        let mut command = context.command_after(words, crate::main_streams::lead_here);
         let output = context.join_outputs(&mut command)?;
         let child = self.daemon.children.spawn(command)?;
         Ok((child.into(), tokio::spawn(record(self.daemon.clone(), output))))

@@ -20,6 +20,7 @@ pub fn boot() -> io::Result<()> {
     let closed = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount_new("devtmpfs", "/dev", MountFlags::NOSUID, c"mode=755")?;
     mount_new("proc", "/proc", closed, c"")?;
+    crate::main_streams::cover()?;
     mount_new("sysfs", "/sys", closed, c"")?;
     mount_new("devpts", "/dev/pts", MountFlags::NOSUID, c"ptmxmode=0666,mode=0620,gid=5")?;
     mount_new("tmpfs", "/dev/shm", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")?;

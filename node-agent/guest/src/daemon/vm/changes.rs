@@ -19,7 +19,7 @@ pub async fn changes(
     query: Result<Query<ChangesQuery>, QueryRejection>,
 ) -> Answer<Body> {
     let upper = PathBuf::from(format!(
-        "/proc/self/fd/{}",
+        "/proc/thread-self/fd/{}",
         daemon.upper.get().ok_or_else(super::not_a_vm)?.as_raw_fd()
     ));
     let (root, purpose) = match query?.0.source {
