@@ -119,8 +119,10 @@ impl Guest {
         let answer = within(self.deadline, self.exchange_on(Box::new(socket), request))
             .await
             .map_err(io::Error::other)?;
-        if answer.status() == StatusCode::NOT_FOUND {
-            return Err(ErrorKind::NotFound.into());
+        match answer.status() {
+            StatusCode::SWITCHING_PROTOCOLS => {}
+            StatusCode::NOT_FOUND => return Err(ErrorKind::NotFound.into()),
+            status => return Err(io::Error::other(format!("its microVM has answered {status}"))),
         }
         Ok(Box::new(TokioIo::new(hyper::upgrade::on(answer).await.map_err(io::Error::other)?)))
     }

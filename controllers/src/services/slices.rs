@@ -11,7 +11,7 @@ use hearth_types::kubernetes::{EndpointSlice, Pod, Service};
 use hearth_types::name;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
 use crate::workloads::members;
@@ -64,15 +64,23 @@ impl Controller for Slices {
         if service.metadata.deletion_timestamp.is_some() && stored.is_empty() {
             return Ok(Next::OnChange);
         }
+        let labels = labels_of_slices(&service);
         for (name, ports, endpoints) in plan(&service, &self.pods.within(&key.namespace)) {
-            let content = json!({"addressType": "IPv4", "ports": ports, "endpoints": endpoints});
+            let mut content = json!({"addressType": "IPv4", "ports": ports, "endpoints": endpoints});
+            content["metadata"]["labels"] = json!(labels);
             match stored.iter().position(|slice| slice.name_any() == name).map(|place| stored.remove(place)) {
-                Some(slice) if slice.ports == ports && slice.endpoints == endpoints => {}
-                Some(slice) => drop(self.slices.merge(&slice.metadata, content).await?),
+                Some(slice)
+                    if slice.ports == ports && slice.endpoints == endpoints && *slice.labels() == labels => {}
+                Some(slice) => {
+                    for dropped in slice.labels().keys().filter(|key| !labels.contains_key(*key)) {
+                        content["metadata"]["labels"][dropped] = Value::Null;
+                    }
+                    self.slices.merge(&slice.metadata, content).await?;
+                }
                 None => {
                     let mut slice = content;
-                    let labels = json!({SERVICE_NAME: key.name, "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"});
-                    slice["metadata"] = json!({"name": name, "labels": labels, "ownerReferences": [members::reference_to(&*service)]});
+                    slice["metadata"]["name"] = name.into();
+                    slice["metadata"]["ownerReferences"] = json!([members::reference_to(&*service)]);
                     self.slices.create_from(&key.namespace, &slice).await?;
                 }
             }
@@ -82,6 +90,13 @@ impl Controller for Slices {
         }
         Ok(Next::OnChange)
     }
+}
+
+fn labels_of_slices(service: &Service) -> BTreeMap<String, String> {
+    let mut labels = service.labels().clone();
+    labels.insert(SERVICE_NAME.into(), service.name_any());
+    labels.insert("endpointslice.kubernetes.io/managed-by".into(), "endpointslice-controller.k8s.io".into());
+    labels
 }
 
 /// Each slice, with its name. A named port can be another number in each Pod, and a slice has one set of numbers.

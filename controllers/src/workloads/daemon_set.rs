@@ -45,8 +45,15 @@ impl Controller for DaemonSets {
         let Some(set) = self.sets.get_lasting(&key) else { return Ok(Next::OnChange) };
         let spec = &set.spec;
         let Ok(pod_spec) = PodSpec::deserialize(&spec.template["spec"]) else { return Ok(Next::OnChange) };
-        let history =
-            revisions::record(&self.sets, &set, &spec.selector, &spec.template, &self.revisions).await?;
+        let history = revisions::record(
+            &self.sets,
+            &set,
+            &spec.selector,
+            &spec.template,
+            REVISION_HASH,
+            &self.revisions,
+        )
+        .await?;
         let hosts = self.hosts.all();
         let suits = |host: &&Arc<Host>| {
             host.status.as_ref().is_some_and(|status| status.runs_pods) && pod_spec.selects(host)

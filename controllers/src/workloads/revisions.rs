@@ -12,17 +12,24 @@ use super::members;
 use crate::framework::{Collection, Member};
 
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+/// The label with the hash of a StatefulSet's revision. That of a DaemonSet has [`REVISION_HASH`].
+pub const SET_HASH: &str = "controller.kubernetes.io/hash";
 
 pub struct History {
-    /// The name of the one with the owner's template.
+    /// The ID of the one with the owner's template.
     pub latest: String,
     /// From the oldest to the newest.
     all: Vec<Arc<ControllerRevision>>,
 }
 
-/// The name of the revision that a Pod was made from.
+/// The ID of the revision that a Pod was made from.
 pub fn revision_of(pod: &Pod) -> &str {
     pod.labels().get(REVISION_HASH).map_or("", String::as_str)
+}
+
+/// A DaemonSet's Pods name their revision by its hash, and a StatefulSet's by its name.
+fn id_of(revision: &ControllerRevision) -> String {
+    revision.labels().get(REVISION_HASH).cloned().unwrap_or_else(|| revision.name_any())
 }
 
 fn data_of(template: &Value) -> Value {
@@ -37,6 +44,7 @@ pub async fn record<O: Member>(
     owner: &O,
     selector: &Selector,
     template: &Value,
+    hash_label: &str,
     revisions: &Collection<ControllerRevision>,
 ) -> Result<History> {
     let mut all = members::claim(owners, owner, selector, revisions).await?;
@@ -48,25 +56,26 @@ pub async fn record<O: Member>(
         Some(same) => revisions.merge(&same.metadata, json!({"revision": next})).await?.into(),
         None => {
             let hash = members::short_hash(&format!("{}{data}", O::kind(&())), 10);
-            let metadata = json!({
+            let mut metadata = json!({
                 // It is also the value of a label.
                 "name": hearth_types::name::derive(&owner.name_any().replace('.', "-"), &hash),
                 "labels": template["metadata"]["labels"],
                 "annotations": owner.annotations().get(CHANGE_CAUSE).map(|cause| json!({CHANGE_CAUSE: cause})),
                 "ownerReferences": [members::reference_to(owner)],
             });
+            metadata["labels"][hash_label] = hash.into();
             let new = json!({"metadata": metadata, "data": data, "revision": next});
             revisions.create_from(&owner.namespace().unwrap_or_default(), &new).await?.into()
         }
     };
-    let name = latest.name_any();
+    let id = id_of(&latest);
     all.push(latest);
-    Ok(History { latest: name, all })
+    Ok(History { latest: id, all })
 }
 
 impl History {
     pub fn template(&self, revision: &str) -> Option<&Value> {
-        self.all.iter().find(|each| each.name_any() == revision).map(|each| &each.data["spec"]["template"])
+        self.all.iter().find(|each| id_of(each) == revision).map(|each| &each.data["spec"]["template"])
     }
 
     /// Deletes all but the newest `limit` of those that are not in use.
@@ -76,8 +85,8 @@ impl History {
         limit: u32,
         revisions: &Collection<ControllerRevision>,
     ) -> Result<()> {
-        let is_unused = |name: String| name != self.latest && !in_use.contains(name.as_str());
-        let unused = Vec::from_iter(self.all.iter().rev().filter(|each| is_unused(each.name_any())));
+        let is_unused = |id: String| id != self.latest && !in_use.contains(id.as_str());
+        let unused = Vec::from_iter(self.all.iter().rev().filter(|each| is_unused(id_of(each))));
         for revision in unused.into_iter().skip(limit as usize) {
             revisions.delete(&revision.metadata).await?;
         }

@@ -133,7 +133,9 @@ impl Runner {
     pub async fn leave_sandbox(&mut self) -> Result<()> {
         if self.record.life == Life::Started {
             self.halt().await?;
-        } else if self.is_plain_init()
+            self.record_end(self.last_exit()).await?;
+        }
+        if self.is_plain_init()
             && self.has_succeeded()
             && self.context.spec.restart_policy != RestartPolicy::Never
         {
@@ -277,14 +279,15 @@ impl Runner {
                 }
                 Ok(status) => version = status.version,
                 Err(error) if guest.is_up().await? => return Err(error),
-                Err(_) => {
-                    let last = last_result(&self.folder(), &self.record);
-                    return Ok(last
-                        .and_then(|last| last.last_exit)
-                        .unwrap_or_else(|| runtime::killed(Cause::Stopped)));
-                }
+                Err(_) => return Ok(self.last_exit()),
             }
         }
+    }
+
+    /// For one whose daemon is gone.
+    fn last_exit(&self) -> Exit {
+        let last = last_result(&self.folder(), &self.record);
+        last.and_then(|last| last.last_exit).unwrap_or_else(|| runtime::killed(Cause::Stopped))
     }
 
     /// It returns only if the command outlasts its grace period.
@@ -354,6 +357,7 @@ impl Runner {
             _ => "Error",
         };
         let ended = Terminated {
+            container_id: self.id(),
             exit_code: exit.code,
             reason: reason.into(),
             message: self.last_words(&exit).await,
@@ -432,6 +436,10 @@ impl Runner {
         Ok(())
     }
 
+    fn id(&self) -> String {
+        format!("hearth://{}", self.uid)
+    }
+
     /// As far as the record says. A running one is neither started nor ready.
     fn status(&self) -> ContainerStatus {
         let runs = &self.runs;
@@ -449,7 +457,7 @@ impl Runner {
             name: self.spec.name.clone(),
             image: self.spec.image.clone(),
             image_id: self.record.image.as_ref().and_then(|image| image.pinned.clone()).unwrap_or_default(),
-            container_id: if self.has_ever_run() { format!("hearth://{}", self.uid) } else { String::new() },
+            container_id: if self.has_ever_run() { self.id() } else { String::new() },
             ready: self.is_plain_init() && self.has_succeeded(),
             started: false,
             restart_count: self.record.restarts,
@@ -458,7 +466,7 @@ impl Runner {
         }
     }
 
-    /// For one that will not start again, whatever it was waiting for.
+    /// For one that will not start again, whatever it was waiting for, and for one whose sandbox is gone.
     pub fn publish_end(&self) {
         self.publish(self.status());
     }

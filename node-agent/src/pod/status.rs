@@ -139,6 +139,8 @@ fn render(pod: &Pod, observed: &Observed, host: IpAddr, now: Timestamp) -> PodSt
             "ContainersNotInitialized",
             format!("containers with incomplete status: [{}]", incomplete.join(" ")),
         );
+    } else if phase == Phase::Succeeded {
+        initialised = initialised.because("PodCompleted", "");
     }
     let has_sandbox =
         Condition::new("PodReadyToStartContainers", observed.address.is_some() && !observed.is_over);

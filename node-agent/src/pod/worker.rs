@@ -134,6 +134,9 @@ impl Worker {
         self.judge_past(&context);
         let is_up = pod_runtime::of(&context.spec).is_up(&context, &self.record).await?;
         self.publish(&context, is_up);
+        if !is_up {
+            runners.iter().for_each(Runner::publish_end);
+        }
 
         let mut orders = self.orders.clone();
         let following = async {

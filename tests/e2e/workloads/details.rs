@@ -91,7 +91,7 @@ fn srv_records_name_ports_and_a_closed_namespace_is_closed_both_ways() {
             let pod = format!("web -n {own}");
             until(
                 "it reaches its own",
-                || cluster.try_in_pod(&pod, "curl -s --max-time 2 web"),
+                || cluster.try_in_pod(&pod, &format!("curl -s --max-time 2 web.{own}")),
                 |page| *page == Ok(format!("web {own}")),
             )
             .unwrap();
@@ -124,5 +124,44 @@ fn a_review_says_what_another_may_do_and_a_toleration_passes_a_cordon() {
         cluster.apply(pod("tolerant", tolerant));
         cluster.wait_for_pod("tolerant");
         assert_says(&cluster.field("pod plain", ".status.conditions[0].message"), &["unschedulable"]);
+    });
+}
+
+#[test]
+fn after_a_reboot_a_pod_is_not_ready_until_it_has_been_prepared_again() {
+    isolated(|| {
+        let mut cluster = Cluster::up(Store::Embedded);
+        let mut first = shell("first", "trap exit TERM; mkdir /work/once || { sleep 999 & wait; }");
+        first["volumeMounts"] = json!([{"name": "work", "mountPath": "/work"}]);
+        let mut spec = idle();
+        spec["initContainers"] = json!([first]);
+        spec["volumes"] = json!([{"name": "work", "emptyDir": {}}]);
+        cluster.apply(pod("slow", spec));
+        cluster.wait_for_pod("slow");
+        cluster.down();
+        cluster.start();
+        cluster.wait_for_field("pod slow", ".status.initContainerStatuses[0].restartCount", "1");
+        assert_eq!(cluster.field("pod slow", r#".status.conditions[?(@.type=="Ready")].status"#), "False");
+        assert_eq!(cluster.field("pod slow", ".status.containerStatuses[0].state.running"), "");
+    });
+}
+
+#[test]
+fn ipc_lock_lifts_the_limit_or_says_why_not() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let mut spec = idle();
+        spec["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["IPC_LOCK"]}});
+        cluster.apply(pod("locking", spec));
+        cluster.wait_for_pod("locking");
+        if output(Command::new("sh").args(["-c", "ulimit -l unlimited"])).is_ok() {
+            assert_eq!(cluster.in_pod("locking", "ulimit -l"), "unlimited\n");
+        } else {
+            until(
+                "it says why",
+                || cluster.kubectl("describe pod locking"),
+                |text| text.contains("lacks SYS_RESOURCE"),
+            );
+        }
     });
 }

@@ -11,17 +11,27 @@ use super::{manifest, pod, workload};
 use crate::harness::kubelet::{IMAGE, Node, mirror_flag};
 use crate::harness::{Cluster, Registry, Store};
 
-const KINDS: &str = "pods,deployments,replicasets,statefulsets,daemonsets,controllerrevisions,jobs,cronjobs,poddisruptionbudgets,endpointslices";
-const PATIENCE: Duration = Duration::from_secs(60);
+const KINDS: &str = "pods,deployments,replicasets,statefulsets,daemonsets,controllerrevisions,jobs,cronjobs,poddisruptionbudgets,services,endpointslices";
+const PATIENCE: Duration = Duration::from_secs(40);
 
 /// Fields whose values differ between any two clusters. Each must be on both sides or on neither.
 const MASKED: &str = "uid creationTimestamp lastTransitionTime lastUpdateTime lastProbeTime startTime startedAt finishedAt completionTime \
-    podIP podIPs hostIP hostIPs addresses nodeName containerID imageID";
+    podIP podIPs hostIP hostIPs addresses clusterIP clusterIPs nodeName containerID imageID";
 /// By kind: the fields that only one side has. docs/from-k3s.md names those that users can notice.
-const LEFT_OUT: [(&str, &str); 5] = [
+const LEFT_OUT: [(&str, &str); 9] = [
     ("", "managedFields resourceVersion kubectl.kubernetes.io/last-applied-configuration"),
-    ("Pod", "tolerations priority preemptionPolicy observedGeneration allocatedResources volumeMounts user"),
-    ("EndpointSlice", "generation annotations"),
+    (
+        "Pod",
+        "affinity pod-template-generation tolerations priority preemptionPolicy observedGeneration allocatedResources volumeMounts user",
+    ),
+    ("DaemonSet", "deprecated.daemonset.template.generation"),
+    (
+        "ReplicaSet",
+        "generation observedGeneration deployment.kubernetes.io/desired-replicas deployment.kubernetes.io/max-replicas deployment.kubernetes.io/revision-history",
+    ),
+    ("StatefulSet", "collisionCount"),
+    ("Job", "lastProbeTime"),
+    ("EndpointSlice", "generateName generation annotations"),
     ("ControllerRevision", "annotations"),
     ("PodDisruptionBudget", "conditions"),
 ];
@@ -121,7 +131,10 @@ fn comparable(listed: &str, host: &str) -> BTreeSet<String> {
     let text = Regex::new(r"\d{4}-\d\d-\d\dT[\d:]{8}Z").unwrap().replace_all(&text, "*");
 
     let mut objects = serde_json::from_str::<Value>(&text).unwrap()["items"].as_array().unwrap().clone();
-    objects.retain(|object| object["metadata"]["labels"]["kubernetes.io/service-name"] != "kubernetes");
+    objects.retain(|object| {
+        object["metadata"]["name"] != "kubernetes"
+            && object["metadata"]["labels"]["kubernetes.io/service-name"] != "kubernetes"
+    });
     for object in &mut objects {
         let lists = LEFT_OUT.iter().filter(|(kind, _)| kind.is_empty() || object["kind"] == *kind);
         let left_out = Vec::from_iter(lists.flat_map(|(_, fields)| fields.split_whitespace()));
@@ -174,6 +187,7 @@ impl Both {
                     .extend(theirs.difference(&ours).map(|line| format!("{line} (only Kubernetes)")));
                 return;
             }
+            std::thread::sleep(Duration::from_secs(1));
         }
     }
 }

@@ -61,7 +61,7 @@ fn run_whole_in_one_microvm() {
     assert_eq!(cluster.kubectl("logs shop -c side"), "pid 1\n");
     until(
         "its Service leads to it",
-        || cluster.try_in_pod("shop -c side", "wget -qO- shop"),
+        || cluster.try_in_pod("shop -c side", "wget -qO- shop.default"),
         |page| page.as_deref() == Ok("shop one"),
     )
     .unwrap();

@@ -33,9 +33,9 @@ fn of(message: &str, fields: &Map<String, Value>) -> Value {
             "terminationMessagePath": "/dev/termination-log",
             "terminationMessagePolicy": "File",
         }),
-        "ContainerPort" | "EndpointPort" | "discovery.v1.EndpointPort" | "NetworkPolicyPort" => {
-            json!({"protocol": "TCP"})
-        }
+        "ContainerPort" | "EndpointPort" | "NetworkPolicyPort" => json!({"protocol": "TCP"}),
+        // Ingress controllers count on a name, though it be empty.
+        "discovery.v1.EndpointPort" => json!({"name": "", "protocol": "TCP"}),
         "Probe" => {
             json!({"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3})
         }

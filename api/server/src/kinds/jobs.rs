@@ -108,6 +108,7 @@ impl Native for Job {
         defaults::set(&mut spec["parallelism"], 1);
         defaults::set(&mut spec["backoffLimit"], 6);
         defaults::set(&mut spec["completionMode"], "NonIndexed");
+        defaults::set(&mut spec["podReplacementPolicy"], "TerminatingOrFailed");
         defaults::set(&mut spec["suspend"], false);
         defaults::set(&mut spec["manualSelector"], false);
         if spec["manualSelector"] == false {

@@ -97,6 +97,8 @@ pub struct Running {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terminated {
+    #[serde(rename = "containerID", skip_serializing_if = "is_default")]
+    pub container_id: String,
     pub exit_code: i32,
     pub reason: String,
     #[serde(skip_serializing_if = "is_default")]

@@ -14,6 +14,7 @@ pub fn parse(text: &str, limit: u32) -> BTreeSet<u32> {
 pub fn write(indexes: &BTreeSet<u32>) -> String {
     let sorted = Vec::from_iter(indexes.iter().copied());
     let runs = sorted.chunk_by(|earlier, later| earlier + 1 == *later).map(|run| match run {
+        [first, second] => format!("{first},{second}"),
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
@@ -26,7 +27,7 @@ mod tests {
 
     #[test]
     fn they_read_back_as_they_were_written() {
-        assert_eq!(write(&BTreeSet::from([0, 1, 2, 5, 7, 8])), "0-2,5,7-8");
+        assert_eq!(write(&BTreeSet::from([0, 1, 2, 5, 7, 8])), "0-2,5,7,8");
         assert_eq!(parse("0-2,5,7-4000000000", 9), BTreeSet::from([0, 1, 2, 5, 7, 8]));
         assert!(parse("", 9).is_empty());
     }

@@ -236,8 +236,10 @@ fn new_pods(job: &Job, status: &JobStatus, pods: &[Arc<Pod>], count: usize) -> V
         finalizers.push(TRACKING_FINALIZER.into());
         pod["metadata"]["finalizers"] = finalizers.into();
         pod["metadata"]["name"] = name::derive(&job.name_any(), &suffix).into();
+        pod["metadata"]["generateName"] = format!("{}-", job.name_any()).into();
         if is_indexed {
             let Some(index) = free.next() else { break };
+            pod["metadata"]["generateName"] = format!("{}-{index}-", job.name_any()).into();
             pod["metadata"]["name"] = name::derive(&job.name_any(), &format!("{index}-{suffix}")).into();
             give_index(&mut pod, &job.name_any(), index);
         }
@@ -252,7 +254,8 @@ fn give_index(pod: &mut Value, job: &str, index: u32) {
     pod["spec"]["hostname"] = name::derive(&job.replace('.', "-"), &index.to_string()).into();
     for list in ["initContainers", "containers"] {
         for container in pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            let mut env = vec![json!({"name": "JOB_COMPLETION_INDEX", "value": index.to_string()})];
+            let label = json!({"fieldPath": format!("metadata.labels['{COMPLETION_INDEX}']")});
+            let mut env = vec![json!({"name": "JOB_COMPLETION_INDEX", "valueFrom": {"fieldRef": label}})];
             env.extend(container["env"].as_array().into_iter().flatten().cloned());
             container["env"] = env.into();
         }

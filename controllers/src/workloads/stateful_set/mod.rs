@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::plan::{Revisions, ordinal_in};
 use super::members::{self, Pods, REFUSAL_PAUSE};
-use super::revisions::{self, History, revision_of};
+use super::revisions::{self, History, SET_HASH, revision_of};
 use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
 
 struct StatefulSets {
@@ -56,7 +56,8 @@ impl Controller for StatefulSets {
         let Some(set) = self.sets.get_lasting(&key) else { return Ok(Next::OnChange) };
         let spec = &set.spec;
         let history =
-            revisions::record(&self.sets, &set, &spec.selector, &spec.template, &self.revisions).await?;
+            revisions::record(&self.sets, &set, &spec.selector, &spec.template, SET_HASH, &self.revisions)
+                .await?;
         let current = Some(&set.status.current_revision).filter(|name| history.template(name).is_some());
         let revisions = Revisions { current: current.unwrap_or(&history.latest), update: &history.latest };
         let pods = members::claim(&self.sets, &set, &spec.selector, &self.pods.all).await?;
@@ -164,6 +165,7 @@ fn pod(set: &StatefulSet, ordinal: u32, revision: &str, history: &History) -> Va
     pod["spec"]["volumes"] = spec.volumes_of(&name);
     pod["spec"]["hostname"] = name.clone().into();
     pod["spec"]["subdomain"] = json!(spec.service_name);
+    pod["metadata"]["generateName"] = format!("{}-", set.name_any()).into();
     pod["metadata"]["name"] = name.into();
     pod
 }

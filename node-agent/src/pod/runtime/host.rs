@@ -17,6 +17,7 @@ use hearth_types::kubernetes::container::Container;
 use hearth_types::machine::Isolation;
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
+use rustix::thread::{CapabilitySet, capabilities};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 use super::{Found, Images, OnDisk, Runtime};
@@ -41,6 +42,12 @@ pub struct OnHost;
 
 fn shared_folder(pod: &Folder) -> PathBuf {
     pod.0.join("shared")
+}
+
+fn can_lift_limits() -> bool {
+    let is_capable =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_RESOURCE));
+    is_capable && !crate::rootless::is_rootless()
 }
 
 #[async_trait]
@@ -164,9 +171,17 @@ impl Runtime for OnHost {
         container: &Container,
         uid: &Uid,
         record: &Record,
-        sharing: Sharing,
+        mut sharing: Sharing,
     ) -> Result<()> {
         let node = &context.node;
+        if sharing.may_lock_memory && !can_lift_limits() {
+            sharing.may_lock_memory = false;
+            let message = format!(
+                "IPC_LOCK lets {} lock no more memory than Hearth may, since Hearth lacks SYS_RESOURCE on this host",
+                container.name
+            );
+            node.events.warning(context.about(), "LockedMemoryLimited", message);
+        }
         let folder = node.ledger.folder(uid);
         let image = record.image()?;
         let size = shared::disk_bytes(container.resources.limits.get("ephemeral-storage"));

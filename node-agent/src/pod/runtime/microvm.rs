@@ -142,7 +142,10 @@ impl Runtime for InMicroVm {
         let disk =
             node.images.layers.disk_of_several(stacks).await.context("cannot make a disk of its images")?;
         record.image = Some(Image { layers: vec![disk], is_disk: true, ..Default::default() });
-        record.token = random::token()?;
+        // The records of its containers have it too, so a next guest gets the same.
+        if record.token.is_empty() {
+            record.token = random::token()?;
+        }
         record.cgroup = Some(node.cgroups.of(&context.uid.to_string(), &context.folder()));
         record.vm = Some(Runner::new(&toolkit, record.slot));
         Ok(())

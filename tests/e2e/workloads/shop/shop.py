@@ -30,9 +30,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
             sql("insert into orders default values")
             redis.Redis("cache").incr("orders")
             answer = f"{os.environ['VERSION']} {socket.gethostname()}"
+        body = str(answer).encode()
         self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(str(answer).encode())
+        self.wfile.write(body)
 
 
 if sys.argv[1] == "migrate":
