@@ -10,6 +10,7 @@ fn main() -> ExitCode {
     let (result, prefix) = match &Vec::from_iter(std::env::args_os())[..] {
         [name, job] if name == container::LAUNCHER => (container::launch(Path::new(job)), ""),
         [name, scratch] if name == container::PROBE => (container::probe(Path::new(scratch)), ""),
+        [name] if name == container::PAUSE => (container::pause(), ""),
         _ => (daemon::run(), "hearth-guest: "),
     };
     match result {

@@ -36,6 +36,7 @@ pub struct Container {
     pub limits: Vec<(String, String)>,
     /// In the shared folder.
     pub message_file: String,
+    pub shares_processes: bool,
     pub sharing: Sharing,
 }
 

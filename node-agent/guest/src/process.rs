@@ -39,6 +39,20 @@ pub fn record(file: &Path, pid: i32) -> io::Result<()> {
     fs::write(file, identity(pid).ok_or(io::ErrorKind::NotFound)?)
 }
 
+/// For a process that still has the agent's `/proc`, and so the ID by which the agent knows it.
+pub fn record_self(file: &Path) -> io::Result<()> {
+    let pid = fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(io::Error::other)?;
+    record(file, pid)
+}
+
+/// The caller's children that have not ended.
+pub fn own_children() -> Vec<i32> {
+    let own = std::process::id() as i32;
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    all.filter(|pid| Process::read(*pid).is_some_and(|process| process.parent == own)).collect()
+}
+
 /// The process that [`record`] wrote down, while it lives.
 pub fn recorded(file: &Path) -> Option<i32> {
     let recorded = fs::read_to_string(file).ok()?;

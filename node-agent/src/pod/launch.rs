@@ -77,6 +77,7 @@ pub fn limits(container: &Container) -> Limits {
 pub fn sharing(container: &Container, image: &Image, binds: Vec<Bind>) -> Sharing {
     Sharing {
         ipc: None,
+        processes: None,
         binds,
         work_folder: work_folder(container, image),
         image_volumes: image.volumes.clone(),

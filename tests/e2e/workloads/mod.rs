@@ -11,6 +11,7 @@ mod microvm;
 mod operators;
 mod pods;
 mod services;
+mod shared_processes;
 mod software;
 mod streams;
 

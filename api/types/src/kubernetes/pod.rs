@@ -53,6 +53,7 @@ pub struct PodSpec {
     pub service_account: Harmless,
     pub automount_service_account_token: Option<bool>,
     pub enable_service_links: Option<bool>,
+    pub share_process_namespace: bool,
     pub hostname: Option<String>,
     pub subdomain: Option<String>,
     #[serde(rename = "setHostnameAsFQDN")]

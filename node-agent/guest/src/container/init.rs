@@ -15,6 +15,8 @@ use crate::failure::doing;
 
 /// The daemon's one argument, if it is to do this.
 pub const NESTED: &str = "--nested";
+/// Its one argument if its Pod's containers share their processes, so that neither it nor the command is PID 1.
+pub const AMONG_OTHERS: &str = "--among-others";
 
 pub struct Nest {
     commands: Sender<Command>,

@@ -6,6 +6,7 @@
 mod ids;
 pub(crate) mod init;
 mod overlay;
+mod pause;
 mod pod;
 mod privileges;
 mod root;
@@ -20,13 +21,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::Mode;
-use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use serde::{Deserialize, Serialize};
 
 pub use self::ids::{COMMON_IDS, IdMap, RANGES};
 pub use self::overlay::{Overlay, enter_private_mounts};
+pub use self::pause::{PAUSE, Processes, pause};
 pub use self::pod::{Bind, Sharing};
 pub use self::storage::{HOME, Source, VOLUME_FILES};
 use crate::failure::doing;
@@ -73,6 +74,13 @@ pub struct Job {
     pub sharing: Option<Sharing>,
 }
 
+impl Job {
+    /// Its command gets a PID namespace of its own.
+    fn is_nested(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| sharing.processes.is_none())
+    }
+}
+
 /// How a host can give containers IDs of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Support {
@@ -94,7 +102,7 @@ pub fn probe(scratch: &Path) -> io::Result<()> {
     Ok(serde_json::to_writer(io::stdout(), &support)?)
 }
 
-/// Returns once the daemon runs as PID 1 of the container.
+/// Returns once the daemon runs in the container.
 ///
 /// The user namespace is entered last, and owns none of the others. So the container's root has no right over its mounts or its network.
 pub fn launch(job: &Path) -> io::Result<()> {
@@ -118,7 +126,11 @@ pub fn launch(job: &Path) -> io::Result<()> {
 
     // Of a failure before the exec, only its number would come back.
     let (mut complaints, complain) = io::pipe()?;
-    let argument = job.sharing.is_some().then_some(init::NESTED);
+    let argument = match job.sharing {
+        Some(_) if job.is_nested() => Some(init::NESTED),
+        Some(_) => Some(init::AMONG_OTHERS),
+        None => None,
+    };
     let prepare = move || {
         become_init(&job, users.as_ref().map(AsFd::as_fd))
             .inspect_err(|error| _ = rustix::io::write(&complain, error.to_string().as_bytes()))
@@ -149,7 +161,11 @@ fn close_inherited() -> io::Result<()> {
 fn enter_namespaces(job: &Job) -> io::Result<()> {
     let network = doing("open its network", File::open(&job.network))?;
     move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-    let mut own = UnshareFlags::NEWPID | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    let mut own = UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    match job.sharing.as_ref().and_then(|sharing| sharing.processes.as_ref()) {
+        Some(processes) => doing("join its Pod's processes", processes.join())?,
+        None => own |= UnshareFlags::NEWPID,
+    }
     match &job.sharing {
         Some(sharing) => sharing.join()?,
         None => own |= UnshareFlags::NEWIPC,
@@ -162,9 +178,7 @@ fn enter_namespaces(job: &Job) -> io::Result<()> {
 
 fn become_init(job: &Job, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
     if let Some(head) = &job.head {
-        // This is still the agent's /proc, with the ID that the agent knows us by.
-        let pid = fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(|_| Errno::SRCH)?;
-        doing("record its first process", crate::process::record(head, pid))?;
+        doing("record its first process", crate::process::record_self(head))?;
     }
     rustix::process::setsid()?;
     let volumes = storage::open_volumes(job, users)?;
@@ -175,8 +189,8 @@ fn become_init(job: &Job, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
         sharing.furnish(binds)?;
     }
     doing("give up its privileges", privileges::confine(users))?;
-    // The daemon of a Pod's container does this itself, once it has made the namespace for its command.
-    if job.sharing.is_none() {
+    // Otherwise the daemon does this itself, once it has made the namespace for its command.
+    if !job.is_nested() {
         doing("give up its privileges", privileges::give_up_admin())?;
     }
     Ok(())

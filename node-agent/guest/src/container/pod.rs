@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, setrlimit, umask};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::{Processes, Source};
 use crate::failure::doing;
 use crate::folder;
 use crate::mounts::{NO_PRIVILEGES, attach, copy_of, make_read_only};
@@ -21,6 +21,8 @@ use crate::mounts::{NO_PRIVILEGES, attach, copy_of, make_read_only};
 pub struct Sharing {
     /// The Pod's IPC namespace, unless that is the launcher's own.
     pub ipc: Option<PathBuf>,
+    /// With none, it sees only its own.
+    pub processes: Option<Processes>,
     pub binds: Vec<Bind>,
     /// It is made before the root becomes read-only.
     pub work_folder: String,

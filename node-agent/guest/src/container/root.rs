@@ -59,7 +59,7 @@ pub fn enter(job: &Job) -> io::Result<()> {
     mount_new("sysfs", "sys", INERT | MountFlags::RDONLY, c"")?;
     doing("fill /dev", fill_dev(job))?;
     doing("show its cgroup", show_cgroup(job))?;
-    if job.sharing.is_some() {
+    if job.is_nested() {
         mount_new("proc", &format!("{WHOLE_PROC}/proc"), INERT, c"")?;
         hide(WHOLE_PROC)?;
     }

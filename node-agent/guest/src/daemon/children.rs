@@ -14,6 +14,8 @@ use tokio::sync::watch;
 
 use crate::container::init::Nest;
 
+const KILL_ROUNDS: u32 = 1000;
+
 #[derive(Default)]
 pub struct Children {
     awaited: Mutex<HashMap<Pid, watch::Sender<Option<WaitStatus>>>>,
@@ -112,7 +114,21 @@ impl Drop for Child {
 }
 
 /// Kills every process in the machine but this one.
-pub fn kill_all() {
-    // SAFETY: the call takes no pointer. `run` has made sure that we are PID 1, so -1 reaches only our own namespace.
-    unsafe { libc::kill(-1, libc::SIGKILL) };
+pub async fn kill_all() {
+    if std::process::id() == 1 {
+        // SAFETY: the call takes no pointer. We are PID 1, so -1 reaches only our own namespace.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+        return;
+    }
+    // Other containers' processes are in sight. Each of ours becomes our child once its parent is dead.
+    for _ in 0..KILL_ROUNDS {
+        let children = crate::process::own_children();
+        if children.is_empty() {
+            return;
+        }
+        for child in children.into_iter().filter_map(Pid::from_raw) {
+            let _ = kill_process(child, Signal::KILL);
+        }
+        tokio::time::sleep(KILL_GRACE / KILL_ROUNDS).await;
+    }
 }

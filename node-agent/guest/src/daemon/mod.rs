@@ -40,7 +40,7 @@ use self::exec::Execs;
 use self::launch::Context;
 use self::listener::Listener;
 use self::refusal::{Answer, Refused};
-use crate::container::init::{NESTED, Nest};
+use crate::container::init::{AMONG_OTHERS, NESTED, Nest};
 use crate::protocol::{Bootstrap, MainState, MainStatus, STATE_PATH};
 
 /// Set by the handler of SIGTERM itself, and so before the end of any child can be seen.
@@ -151,8 +151,9 @@ impl Daemon {
 /// In a container it serves until SIGTERM, and standard input is the listening socket. A microVM's kernel runs it
 /// as `/init`, and it serves until the host ends that.
 pub fn run() -> io::Result<()> {
-    // It ends a workload by signalling every process that it can see.
-    if std::process::id() != 1 {
+    if has_argument(AMONG_OTHERS) {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    } else if std::process::id() != 1 {
         return Err(io::Error::other("this program runs only as PID 1 of a machine"));
     }
     // Keeps the workload, root or not, out of our memory and our descriptors.
@@ -163,10 +164,13 @@ pub fn run() -> io::Result<()> {
     serve(Some(io::stdin().as_fd().try_clone_to_owned()?.into()))
 }
 
+fn has_argument(wanted: &str) -> bool {
+    std::env::args_os().nth(1).is_some_and(|argument| argument == wanted)
+}
+
 fn serve(listener: Option<UnixListener>) -> io::Result<()> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    let is_nested = std::env::args_os().nth(1).is_some_and(|argument| argument == NESTED);
-    let children = Children::new(is_nested.then(Nest::create).transpose()?);
+    let children = Children::new(has_argument(NESTED).then(Nest::create).transpose()?);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().on_thread_start(crate::state::give_up_access).build()?.block_on(async {
         let daemon = Arc::new(Daemon { children, ..Default::default() });

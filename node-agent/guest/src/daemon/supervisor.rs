@@ -142,7 +142,7 @@ impl Supervisor<'_> {
             let cause = self.attend(&child, &context).await;
             // In a sandbox the other processes are its user's, and what the command left in the background stays.
             match (bootstrap.main.is_sandbox, &cause) {
-                (false, _) => children::kill_all(),
+                (false, _) => children::kill_all().await,
                 (true, Cause::Exited) => {}
                 (true, _) => drop(child.signal_group(Signal::KILL)),
             }

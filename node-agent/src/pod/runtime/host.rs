@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use async_trait::async_trait;
-use hearth_guest::container::{IdMap, Sharing, VOLUME_FILES};
+use hearth_guest::container::{IdMap, PAUSE, Processes, Sharing, VOLUME_FILES};
 use hearth_guest::pod_folder::{self, Layout, Projection};
 use hearth_types::kubernetes::container::Container;
 use hearth_types::machine::Isolation;
@@ -21,6 +21,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 use super::{Found, Images, OnDisk, Runtime};
+use crate::cgroup::{Cgroup, Limits};
 use crate::disk::Opened;
 use crate::folder::Folder;
 use crate::ledger::Record;
@@ -42,6 +43,11 @@ pub struct OnHost;
 
 fn shared_folder(pod: &Folder) -> PathBuf {
     pod.0.join("shared")
+}
+
+/// For the first process of a Pod whose containers share theirs.
+fn pause_cgroup(context: &Context) -> Cgroup {
+    context.node.cgroups.of(&context.uid.to_string(), &context.folder())
 }
 
 fn can_lift_limits() -> bool {
@@ -74,6 +80,7 @@ impl Runtime for OnHost {
 
     /// It gets every ID that its spec and its Volumes name.
     async fn reserve(&self, context: &Context, record: &mut Record, _: &Images) -> Result<()> {
+        record.cgroup = context.spec.share_process_namespace.then(|| pause_cgroup(context));
         let containers = &context.node.containers;
         let is_shifted = match &containers.users {
             Users::Own { is_shifted } => *is_shifted,
@@ -101,6 +108,10 @@ impl Runtime for OnHost {
     }
 
     async fn create(&self, context: &Context, record: &Record) -> Result<()> {
+        if let Some(cgroup) = &record.cgroup {
+            files::private_folder(&context.folder().run())?;
+            cgroup.create(Limits { cpu_millis: 0, most_cpu_millis: None, memory_bytes: None })?;
+        }
         let slot = record.slot()?;
         let network = Namespace::create().await?;
         let folder = self.shared_folder(context);
@@ -181,6 +192,15 @@ impl Runtime for OnHost {
                 container.name
             );
             node.events.warning(context.about(), "LockedMemoryLimited", message);
+        }
+        if context.spec.share_process_namespace {
+            let cgroup = pause_cgroup(context);
+            let head = if let Cgroup::Absent(head) = &cgroup {
+                head.clone()
+            } else {
+                context.folder().run().join(PAUSE)
+            };
+            sharing.processes = Some(Processes { head, cgroup_join_files: cgroup.join_files() });
         }
         let folder = node.ledger.folder(uid);
         let image = record.image()?;

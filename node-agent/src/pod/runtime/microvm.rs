@@ -213,6 +213,7 @@ impl Runtime for InMicroVm {
             image: image::stack_name(&record.image()?.layers),
             limits: launch::limits(container).as_v2_files(),
             message_file: shared::message_file(container),
+            shares_processes: context.spec.share_process_namespace,
             sharing,
         };
         let path = format!("/v1/pod/containers/{uid}");

@@ -21,7 +21,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use crate::container::{HOME, Job, LAUNCHER, Overlay, Source};
+use crate::container::{HOME, Job, LAUNCHER, Overlay, PAUSE, Processes, Sharing, Source};
 use crate::daemon::refusal::{Answer, Refused};
 use crate::daemon::{Daemon, Shared};
 use crate::failure::doing;
@@ -156,6 +156,10 @@ fn job(parts: &Parts, container: Container) -> Job {
         target: parts.run.join("root"),
         is_rootless: false,
     };
+    let processes = container.shares_processes.then(|| Processes {
+        head: Path::new(SHARED_PATH).join(PAUSE),
+        cgroup_join_files: vec![Path::new(CGROUPS).join("cgroup.procs")],
+    });
     Job {
         hostname: container.hostname,
         cgroup_join_files: vec![parts.cgroup.join("cgroup.procs")],
@@ -173,7 +177,7 @@ fn job(parts: &Parts, container: Container) -> Job {
         hidden: Vec::new(),
         volumes: Vec::new(),
         memory_folders: Vec::new(),
-        sharing: Some(container.sharing),
+        sharing: Some(Sharing { processes, ..container.sharing }),
     }
 }
 
