@@ -330,8 +330,8 @@ fn kubectl_discovers_explains_and_edits() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
         let resources = "apps configmaps controllerrevisions cronjobs daemonsets deletedvolumes deployments endpointslices events gitsyncs \
-            images ingresses jobs leases limitranges machines networkpolicies persistentvolumeclaims placements poddisruptionbudgets \
-            pods replicasets resourcequotas rolebindings roles secrets serviceaccounts servicenames services snapshots statefulsets \
+            horizontalpodautoscalers images ingresses jobs leases limitranges machines networkpolicies persistentvolumeclaims placements poddisruptionbudgets \
+            pods pods replicasets resourcequotas rolebindings roles secrets serviceaccounts servicenames services snapshots statefulsets \
             tasks volumes";
         let listed = cluster.kubectl("api-resources --namespaced -o name --sort-by=name");
         assert_eq!(

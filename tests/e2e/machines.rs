@@ -24,12 +24,12 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
 
 crate::on_both_stores!(a_machine_is_ready_after_three_writes);
 
-fn version(event: &Value) -> u64 {
+pub fn version(event: &Value) -> u64 {
     event["object"]["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
 }
 
 /// The revisions of the store after `start`, up to now, that wrote neither an Event nor a Lease.
-fn other_writes(api: &Api, start: u64) -> Vec<u64> {
+pub fn other_writes(api: &Api, start: u64) -> Vec<u64> {
     let end = api.version();
     let aside: Vec<u64> = [EVENTS, LEASES]
         .iter()

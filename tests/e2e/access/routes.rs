@@ -34,7 +34,7 @@ const VIEWER: &[(&str, &str)] = &[
     ),
     (
         "get list watch",
-        "endpointslices ingresses networkpolicies persistentvolumeclaims resourcequotas limitranges",
+        "endpointslices horizontalpodautoscalers ingresses networkpolicies persistentvolumeclaims resourcequotas limitranges",
     ),
     (
         "get",
@@ -44,7 +44,10 @@ const VIEWER: &[(&str, &str)] = &[
         "get",
         "pods/status services/status ingresses/status persistentvolumeclaims/status poddisruptionbudgets/status",
     ),
-    ("get", "resourcequotas/status deployments/scale replicasets/scale statefulsets/scale"),
+    (
+        "get",
+        "horizontalpodautoscalers/status resourcequotas/status deployments/scale replicasets/scale statefulsets/scale",
+    ),
 ];
 /// What it creates is judged by its content too, which `nodes` tests.
 const NODE: &[(&str, &str)] = &[
@@ -62,7 +65,7 @@ fn routes(admin: &Caller) -> Vec<Route> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|group| format!("/apis/{}/v1", group["name"].as_str().unwrap()))
+        .map(|group| format!("/apis/{}", group["preferredVersion"]["groupVersion"].as_str().unwrap()))
         .chain(["/api/v1".into()]);
     let mut routes = Vec::new();
     for root in roots {

@@ -32,7 +32,7 @@ for number in itertools.count():
         client.recv(99)
         print("echoed", flush=True)
     except OSError:
-        print("lost", flush=True)
+        print("lost", number, flush=True)
     time.sleep(0.01)
 "#;
 
@@ -126,7 +126,13 @@ impl Pair {
         let links = || run(&["ip", "link"]) + &self.computer.shell("ip link");
         until("the clear links have gone", links, |links| !links.contains("hearth-vx:"));
         self.go_on();
-        assert!(!self.cluster.hearth("logs pinger").contains("lost"));
+        let received = self.cluster.hearth("logs echo");
+        if let Some(number) =
+            self.cluster.hearth("logs pinger").lines().find_map(|line| line.strip_prefix("lost "))
+        {
+            let has_arrived = received.lines().any(|line| line == format!("in the clear {number}"));
+            panic!("packet {number} was lost on its way {}", if has_arrived { "back" } else { "there" });
+        }
     }
 }
 

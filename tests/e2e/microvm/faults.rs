@@ -35,7 +35,8 @@ fn a_guest_that_panics_or_falls_silent_fails_and_shows_its_console() {
         let copied =
             || output(Command::new("grep").args(["-r", "last words"]).arg(cluster.disks()[0].join("state")));
         hearth_testbed::eventually("its host has its log", copied);
-        cluster.hearth("exec panic -d -- touch /go");
+        // The guest may be gone before its answer is out.
+        let _ = cluster.try_hearth("exec panic -d -- touch /go");
         assert_failed(
             &cluster,
             "panic",

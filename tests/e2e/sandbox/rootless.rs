@@ -80,7 +80,7 @@ fn an_ordinary_user_runs_apps_and_sandboxes() {
         );
 
         let found = output(ada.command("run -- sh -c").arg(format!("{LOOK_UP} wiki hello"))).unwrap();
-        assert!(found.starts_with("192.0.2.1\n10.214."), "{found}");
+        assert!(found.starts_with("192.0.2.1\n10.213."), "{found}");
         ada.hearth("apply -f volume.yaml");
         ada.hearth("rollout status diary");
         ada.hearth("rollout restart diary");

@@ -8,6 +8,11 @@ use serde_json::json;
 use super::{idle, manifest, pod, server, shell};
 use crate::deploy::assert_says;
 use crate::harness::{Cluster, Store, until};
+use crate::machines::{other_writes, version};
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+crate::on_both_stores!(a_pod_is_ready_after_three_commits);
 
 /// Speaks just enough HTTP/2 to answer gRPC's health check. It is serving while /tmp/unready is not there.
 const GRPC: &str = r#"
@@ -164,4 +169,28 @@ fn ipc_lock_lifts_the_limit_or_says_why_not() {
             );
         }
     });
+}
+
+fn a_pod_is_ready_after_three_commits(store: Store) {
+    let cluster = Cluster::up(store);
+    let api = cluster.api();
+    // The first also waits for what a new cluster still has to write.
+    cluster.apply(pod("first", idle()));
+    cluster.wait_for_pod("first");
+    // A start that takes a second is reported on its way too, so on a busy computer it can take another try.
+    let attempt = || {
+        let start = api.version();
+        let created =
+            api.write("POST", PODS, json!({"metadata": {"generateName": "quick-"}, "spec": idle()}));
+        cluster.wait_for_pod(created["metadata"]["name"].as_str().unwrap());
+        let steps = [PODS, "/apis/hearth.dev/v1/placements"].map(|path| api.history(path, start));
+        (other_writes(&api, start), steps)
+    };
+    let (writes, [pod, placement]) = until("a start is quick", attempt, |(_, [pod, _])| {
+        let first_report = pod.iter().find(|event| event["object"]["status"]["startTime"].is_string());
+        first_report.is_some_and(|event| event["object"]["status"]["containerStatuses"][0]["ready"] == true)
+    });
+    assert_eq!(writes, Vec::from_iter(pod.iter().map(version)));
+    assert_eq!(writes.len(), 3);
+    assert_eq!(version(&placement[0]), writes[1]);
 }

@@ -69,6 +69,8 @@ fn kubectl_runs_with_input_attaches_and_is_refused_a_debugger_cleanly() {
 
         cluster.apply(pod("idle", idle()));
         assert_says(&cluster.try_kubectl("debug idle --image=host").unwrap_err(), &["ephemeral containers"]);
+        cluster.create_sandbox("box", json!({}));
+        assert_says(&cluster.try_kubectl("debug box --image=host").unwrap_err(), &["ephemeral containers"]);
     });
 }
 

@@ -86,7 +86,13 @@ fn of(object: &Value) -> Value {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": metadata,
-        "spec": {"containers": clean(container), "nodeName": status["host"], "restartPolicy": spec["restart"]},
+        "spec": {
+            "containers": clean(container),
+            "nodeName": status["host"],
+            "restartPolicy": spec["restart"],
+            // Every real Pod has it, and `kubectl debug` crashes without.
+            "securityContext": {},
+        },
         "status": {
             "phase": phase(status["phase"].as_str().unwrap_or_default()),
             "message": machine.outcome().filter(|_| !is_ready).map(|outcome| outcome.message),
