@@ -81,6 +81,7 @@ fn an_ordinary_user_runs_apps_and_sandboxes() {
 
         let found = output(ada.command("run -- sh -c").arg(format!("{LOOK_UP} wiki hello"))).unwrap();
         assert!(found.starts_with("192.0.2.1\n10.213."), "{found}");
+        assert_eq!(ada.hearth("run -- curl -s hello:3000"), HELLO_PAGE);
         ada.hearth("apply -f volume.yaml");
         ada.hearth("rollout status diary");
         ada.hearth("rollout restart diary");
