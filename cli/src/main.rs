@@ -6,6 +6,7 @@ mod cost;
 mod dashboard;
 mod flags;
 mod fleet;
+mod footprint;
 mod host;
 mod images;
 mod listen;
@@ -298,7 +299,10 @@ fn run(command: Command) -> Result<Done> {
 /// For commands that run until they are stopped.
 fn serve(work: impl Future<Output = Result<Value>>) -> Result<Done> {
     output::start_log()?;
-    block_on(runtime::Builder::new_multi_thread(), work)
+    block_on(runtime::Builder::new_multi_thread(), async {
+        tokio::spawn(footprint::shrink_after_start());
+        work.await
+    })
 }
 
 /// For commands that do one thing and end.
