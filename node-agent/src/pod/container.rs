@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::checks::Target;
-use super::context::{Context, at_least_briefly};
+use super::context::{Context, Stage, at_least_briefly};
 use super::probes::Prober;
 use super::{environment, launch, runtime as pod_runtime, shared, volumes};
 use crate::folder::Folder;
@@ -206,6 +206,7 @@ impl Runner {
         let mounts = volumes::mounts(&context, &self.spec, &mut scope).await?;
         let sharing = launch::sharing(&self.spec, self.record.image()?, mounts.binds.clone());
         runtime.launch(&context, &self.spec, &self.uid, &self.record, sharing).await?;
+        context.until_sandbox_is(Stage::Connected).await;
 
         let restarts = self.record.restarts + u32::from(self.runs.ended.is_some());
         let record = Record { life: Life::Started, restarts, ..self.record.clone() };

@@ -31,7 +31,7 @@ pub struct Context {
     /// As the server had it last.
     pub latest: watch::Sender<Arc<Pod>>,
     pub observed: watch::Sender<Observed>,
-    /// It is set once its sandbox is up.
+    /// It is set once its sandbox is recorded, and in a microVM once that is up.
     pub home: OnceLock<Home>,
     /// Held while an `emptyDir` is made.
     pub making: tokio::sync::Mutex<()>,
@@ -55,6 +55,7 @@ pub struct Home {
 #[derive(Clone, Default, PartialEq)]
 pub struct Observed {
     pub address: Option<std::net::Ipv4Addr>,
+    pub stage: Stage,
     pub started_at: Option<Time>,
     pub containers: BTreeMap<String, ContainerStatus>,
     /// Why no container can start.
@@ -63,6 +64,16 @@ pub struct Observed {
     pub has_files: bool,
     pub is_over: bool,
     pub failure: Option<(String, String)>,
+}
+
+/// How far its sandbox has got. Containers get ready meanwhile, and wait for what they need of it.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Stage {
+    #[default]
+    Reserved,
+    /// It has its namespaces and its folder in memory.
+    Made,
+    Connected,
 }
 
 impl Context {
@@ -103,6 +114,10 @@ impl Context {
     pub async fn until(&self, condition: impl FnMut(&Observed) -> bool) {
         // The sender is ours, so it cannot have closed.
         let _ = self.observed.subscribe().wait_for(condition).await;
+    }
+
+    pub async fn until_sandbox_is(&self, stage: Stage) {
+        self.until(|observed| observed.stage >= stage).await;
     }
 
     /// For an Event.

@@ -26,7 +26,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::container::{self, Runner};
-use super::context::{Context, Home};
+use super::context::{Context, Home, Stage};
 use super::runtime::{self as pod_runtime, Images};
 use super::{projection, sequence, status, volumes};
 use crate::Node;
@@ -37,6 +37,8 @@ use crate::pod_record::{Part, Sandbox};
 use crate::runtime::{self, HostResources};
 use crate::uid::Uid;
 use crate::worker::{BRIEF_LINGER, Order};
+
+const NO_SANDBOX: &str = "FailedCreatePodSandBox";
 
 struct Worker {
     node: Arc<Node>,
@@ -82,6 +84,15 @@ async fn from_ledger(node: Arc<Node>, uid: Uid, orders: watch::Receiver<Order>) 
 pub async fn remove_sandbox(links: &Links, uid: &Uid, folder: &Folder, record: &Record) -> Result<()> {
     runtime::halt(links, uid, folder, record, BRIEF_LINGER, true).await?;
     pod_runtime::host::remove_shared(folder).await
+}
+
+async fn complete_sandbox(context: &Context, record: &Record) -> Result<()> {
+    if let Err(error) = pod_runtime::of(&context.spec).complete(context, record).await {
+        context.node.events.warning(context.about(), NO_SANDBOX, format!("{error:#}"));
+        return Err(error);
+    }
+    context.observe(|observed| observed.stage = Stage::Connected);
+    Ok(())
 }
 
 /// Each version of the Pod with this UID. It ends when that is gone.
@@ -209,7 +220,7 @@ impl Worker {
                 break;
             };
             let message = format!("{error:#}");
-            self.node.events.warning(context.about(), "FailedCreatePodSandBox", &message);
+            self.node.events.warning(context.about(), NO_SANDBOX, &message);
             context.observe(|observed| observed.obstacle = Some(message));
             tokio::select! {
                 () = backoff.wait() => {}
@@ -224,11 +235,21 @@ impl Worker {
         let supervising = async {
             let projecting =
                 async { if has_home { projection::keep_current(context).await } else { pending().await } };
-            tokio::join!(self.supervise(context, &stopping), projecting)
+            let following = async {
+                // Or the rules of a newer Placement could be replaced by those of the record.
+                if has_home {
+                    context.until_sandbox_is(Stage::Connected).await;
+                }
+                self.supervise(context, &stopping).await;
+            };
+            tokio::join!(following, projecting)
         };
+        let completing = async { if has_home { complete_sandbox(context, &record).await } else { Ok(()) } };
+        let running =
+            async { tokio::try_join!(completing, sequence::run(context, runners, &stopping).map(Ok)) };
         tokio::select! {
             biased;
-            () = sequence::run(context, runners, &stopping) => {}
+            result = running => result.map(drop)?,
             _ = supervising => {}
             why = pod_runtime::of(&context.spec).until_lost(context, &record), if has_home => {
                 let message = format!("its sandbox has ended, and is made again: {}", why?);

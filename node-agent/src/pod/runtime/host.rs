@@ -26,7 +26,7 @@ use crate::disk::Opened;
 use crate::folder::Folder;
 use crate::ledger::Record;
 use crate::network::Namespace;
-use crate::pod::context::Context;
+use crate::pod::context::{Context, Stage};
 use crate::pod::{launch, names, shared};
 use crate::runtime::container::{Launch, Users, identity};
 use crate::uid::Uid;
@@ -112,13 +112,25 @@ impl Runtime for OnHost {
             files::private_folder(&context.folder().run())?;
             cgroup.create(Limits { cpu_millis: 0, most_cpu_millis: None, memory_bytes: None })?;
         }
+        Ok(())
+    }
+
+    async fn complete(&self, context: &Context, record: &Record) -> Result<()> {
+        if self.is_up(context, record).await? {
+            return Ok(());
+        }
         let slot = record.slot()?;
         let network = Namespace::create().await?;
         let folder = self.shared_folder(context);
         let layout = shared::layout(context, slot.address);
+        let creating = async {
+            create_shared(folder.clone(), layout, record.ids.clone(), network.path()).await?;
+            context.observe(|observed| observed.stage = Stage::Made);
+            anyhow::Ok(())
+        };
         let (created, connected) = tokio::join!(
-            create_shared(folder.clone(), layout, record.ids.clone(), network.path()),
-            context.node.network.connect(&context.uid, slot, &record.policy, &network),
+            creating,
+            context.node.network.connect(&context.uid, slot, &record.policy, &network)
         );
         created?;
         connected.context("cannot connect it to the network")?;
@@ -134,6 +146,7 @@ impl Runtime for OnHost {
     }
 
     async fn project(&self, context: &Context, name: &str, projection: &Projection) -> Result<()> {
+        context.until_sandbox_is(Stage::Made).await;
         Ok(projection.write(&self.shared_folder(context).join(name), context.home()?.ids.as_ref())?)
     }
 
@@ -207,6 +220,7 @@ impl Runtime for OnHost {
         let size = shared::disk_bytes(container.resources.limits.get("ephemeral-storage"));
         let disk = node.disks.open_for_use(&folder.storage(), size).await.context("cannot make its disk")?;
         identity::shift_files(node, folder.storage(), record, image).await?;
+        context.until_sandbox_is(Stage::Made).await;
         let shared = self.shared_folder(context);
         pod_folder::clear_message(
             &shared.join(shared::message_file(container)),

@@ -165,6 +165,10 @@ impl Runtime for InMicroVm {
         Ok(std::fs::write(context.folder().run().join(COMPLETE), "")?)
     }
 
+    async fn complete(&self, _: &Context, _: &Record) -> Result<()> {
+        Ok(())
+    }
+
     async fn until_lost(&self, context: &Context, record: &Record) -> Result<String> {
         Ok(microvm::pod::until_failed(&context.node, &context.uid, record).await?.to_string())
     }

@@ -53,7 +53,11 @@ pub trait Runtime: Sync {
     /// Adds all else that the sandbox will take of the host.
     async fn reserve(&self, context: &Context, record: &mut Record, images: &Images) -> Result<()>;
 
+    /// Makes what must be there before any container can get ready.
     async fn create(&self, context: &Context, record: &Record) -> Result<()>;
+
+    /// Makes the rest, unless the sandbox is up. It must not be cancelled.
+    async fn complete(&self, context: &Context, record: &Record) -> Result<()>;
 
     /// Returns when the sandbox has ended by itself, and says why.
     async fn until_lost(&self, context: &Context, record: &Record) -> Result<String>;
