@@ -33,6 +33,8 @@ use crate::{files, threads};
 const EXTENSION: &str = "ext4";
 /// How many sizes of disk have a blank and a spare at a time.
 const KEPT_SIZES: usize = 4;
+/// The start that has taken a spare gets the disk and the processors to itself for this long.
+const RESTOCK_PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
 /// Files that are over their size when they are moved get a tenth more than they take, and at most this.
 const MOST_LEEWAY: u64 = 1 << 30;
 
@@ -233,6 +235,7 @@ impl Disks {
         let disks = self.clone();
         tokio::task::spawn_blocking(move || {
             let Some(_turn) = RESTOCKING.try_lock() else { return };
+            std::thread::sleep(RESTOCK_PAUSE);
             let lacks_spare = |stock: &Stock| stock.size == size && stock.spare.is_none();
             if !disks.stocks.lock().iter().any(lacks_spare) {
                 return;

@@ -151,8 +151,8 @@ impl Runner {
         let mut pull_backoff = Backoff::new(Duration::from_secs(2), LONGEST_BACKOFF);
         loop {
             let result = match self.record.life {
-                Life::Started => self.attend(&stop).await.map_err(Obstacle::from),
-                Life::Due if !no_starts.is_cancelled() => self.start(&no_starts).await,
+                Life::Started => Box::pin(self.attend(&stop)).await.map_err(Obstacle::from),
+                Life::Due if !no_starts.is_cancelled() => Box::pin(self.start(&no_starts)).await,
                 Life::Due | Life::Finished(_) => match self.clear_away().await {
                     Ok(()) => return self,
                     Err(error) => Err(error.into()),

@@ -244,9 +244,10 @@ impl Worker {
             };
             tokio::join!(following, projecting)
         };
+        // Its state is too large to be moved about on a stack.
+        let sequence = Box::pin(sequence::run(context, runners, &stopping));
         let completing = async { if has_home { complete_sandbox(context, &record).await } else { Ok(()) } };
-        let running =
-            async { tokio::try_join!(completing, sequence::run(context, runners, &stopping).map(Ok)) };
+        let running = async { tokio::try_join!(completing, sequence.map(Ok)) };
         tokio::select! {
             biased;
             result = running => result.map(drop)?,
@@ -347,8 +348,11 @@ impl Worker {
             };
             self.reserve(context, placement, wanted, images).await?;
             runtime.create(context, &self.record).await?;
+            // Its rules are put in force as it is connected.
+            node.publish(self.record.slot()?, placement)?;
+        } else {
+            self.enforce(placement).await?;
         }
-        self.enforce(placement).await?;
         let _ = context.home.set(Home {
             slot: self.record.slot()?,
             ids: self.record.ids.clone(),
