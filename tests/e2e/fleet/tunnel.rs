@@ -41,10 +41,10 @@ for number in itertools.count():
     time.sleep(0.01)
 "#;
 
-/// Prints whether any of 50 packets between hosts can be read.
+/// Prints whether any of 50 packets between hosts can be read. Given a protocol at once, its socket would hear every link until it is bound.
 const SNIFFER: &str = r#"
 import socket
-wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
 wire.bind(("cable11", 3))
 packets = (packet for packet in iter(lambda: wire.recv(9999), b"") if packet[23] == 17)
 print(any([b"in the clear" in next(packets) for _ in range(50)]))

@@ -37,6 +37,14 @@ fn shop(cluster: &Cluster) -> Value {
     )
 }
 
+/// Under emulation, on a busy computer, a boot and three containers can take minutes.
+fn wait_for_run(cluster: &Cluster, restarts: u32) {
+    let has_restarted = format!("jsonpath={{.status.containerStatuses[1].restartCount}}={restarts}");
+    for condition in [has_restarted.as_str(), "condition=Ready"] {
+        cluster.kubectl(&format!("wait pod/shop --for={condition} --timeout=5m"));
+    }
+}
+
 fn run_whole_in_one_microvm() {
     let mut cluster = Cluster::up(Store::Embedded);
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "64Mi"}}});
@@ -44,7 +52,7 @@ fn run_whole_in_one_microvm() {
     cluster.kubectl("create configmap settings --from-literal=colour=red");
     let shop = shop(&cluster);
     cluster.apply(&shop);
-    cluster.wait_for_pod("shop");
+    wait_for_run(&cluster, 0);
     cluster.kubectl("expose pod shop --port 80 --target-port 8080");
 
     let boot = "cat /proc/sys/kernel/random/boot_id";
@@ -85,7 +93,7 @@ fn run_whole_in_one_microvm() {
 
     cluster.kubectl("delete pod shop");
     cluster.apply(&shop);
-    cluster.wait_for_pod("shop");
+    wait_for_run(&cluster, 0);
     assert_eq!(
         cluster.in_pod("shop -c side", "cat /data/runs /work/order; ls /data/mine"),
         "run\nrun\nprepared\n/data/mine\n"
@@ -109,11 +117,12 @@ fn a_microvm_that_crashes_or_is_shut_down_is_made_again_and_keeps_its_volumes() 
             cluster.kubectl("create configmap settings");
             let mut shop = shop(&cluster);
             cluster.apply(&shop);
-            cluster.wait_for_pod("shop");
+            wait_for_run(&cluster, 0);
             let order = |cluster: &Cluster| cluster.try_in_pod("shop -c side", "cat /work/order /data/runs");
 
             // This PID namespace has only our own.
             hearth_testbed::run(&["pkill", "-KILL", "qemu-system"]);
+            wait_for_run(&cluster, 1);
             until(
                 "it runs again",
                 || order(&cluster),
@@ -123,6 +132,7 @@ fn a_microvm_that_crashes_or_is_shut_down_is_made_again_and_keeps_its_volumes() 
             cluster.in_pod("shop -c side", "echo unsynced > /data/late");
             cluster.down();
             cluster.start();
+            wait_for_run(&cluster, 2);
             until(
                 "it runs again",
                 || cluster.try_in_pod("shop -c side", "cat /data/late"),

@@ -78,7 +78,8 @@ fn run_the_chart_over_a_reboot(flags: &str, runtime_class: &str) {
 
     cluster.down();
     cluster.start();
-    cluster.wait_for_field("pod db-0", ".status.containerStatuses[0].restartCount", "1");
+    cluster
+        .kubectl("wait pod/db-0 --for=jsonpath={.status.containerStatuses[0].restartCount}=1 --timeout=10m");
     cluster.kubectl("wait --for=condition=Ready pods -l app --timeout=10m");
     assert_eq!(until("it serves again", || release.orders(), Result::is_ok).unwrap(), orders);
     release.helm("uninstall shop --wait");
