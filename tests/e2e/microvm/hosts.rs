@@ -112,7 +112,7 @@ fn run_a_pod(cluster: &Cluster, runtime_class: Option<&str>) {
     let container = |name: &str, script: &str| {
         json!({
             "name": name, "image": cluster.image, "command": ["sh", "-c", script],
-            "resources": {"limits": {"memory": "32Mi", "cpu": "1"}}, "volumeMounts": [{"name": "work", "mountPath": "/work"}],
+            "resources": {"requests": {"cpu": "100m"}, "limits": {"memory": "32Mi", "cpu": "1"}}, "volumeMounts": [{"name": "work", "mountPath": "/work"}],
         })
     };
     let spec = json!({
