@@ -4,6 +4,8 @@
 //! The page sends `{id, method, path, accept?, contentType?, body?}`, or `{id, cancel: true}`. It gets `{id, status}`,
 //! then the body in binary frames that start with the ID as four bytes, and last `{id, end: true}` or `{id, error}`.
 //! Unasked, it gets a `{pulse}` every few seconds.
+//!
+//! A request whose body is not text comes as a binary message: its JSON, a newline, and then the body.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,6 +41,18 @@ struct Asked {
     accept: Option<String>,
     content_type: Option<String>,
     body: String,
+    /// The body of a binary message.
+    #[serde(skip)]
+    bytes: Option<Bytes>,
+}
+
+impl Asked {
+    fn from_binary(message: &[u8]) -> serde_json::Result<Self> {
+        let mut parts = message.splitn(2, |byte| *byte == b'\n');
+        let mut asked: Self = serde_json::from_slice(parts.next().unwrap_or_default())?;
+        asked.bytes = parts.next().map(Bytes::copy_from_slice);
+        Ok(asked)
+    }
 }
 
 #[derive(Deserialize)]
@@ -48,7 +62,8 @@ struct Options {
 }
 
 pub async fn open(State(session): State<Arc<Session>>, upgrade: WebSocketUpgrade) -> Response {
-    upgrade.max_message_size(hearth_types::limits::MANIFEST_BYTES).on_upgrade(|socket| carry(socket, session))
+    let limit = hearth_types::limits::MANIFEST_BYTES;
+    upgrade.max_message_size(limit).max_frame_size(limit).on_upgrade(|socket| carry(socket, session))
 }
 
 async fn carry(mut socket: WebSocket, session: Arc<Session>) {
@@ -66,6 +81,10 @@ async fn carry(mut socket: WebSocket, session: Arc<Session>) {
             incoming = socket.recv() => {
                 let asked: Asked = match incoming {
                     Some(Ok(Message::Text(text))) => match serde_json::from_str(&text) {
+                        Ok(asked) => asked,
+                        Err(_) => return,
+                    },
+                    Some(Ok(Message::Binary(message))) => match Asked::from_binary(&message) {
                         Ok(asked) => asked,
                         Err(_) => return,
                     },
@@ -129,7 +148,7 @@ async fn answer(asked: Asked, session: Arc<Session>) -> Result<Response> {
             request = request.header(name, value);
         }
     }
-    let request = request.body(Bytes::from(asked.body))?;
+    let request = request.body(asked.bytes.unwrap_or(Bytes::from(asked.body)))?;
     // The credentials go to the cluster, and nowhere else.
     ensure!(asked.path.starts_with('/') && request.uri().authority().is_none(), "the path must start with /");
     if asked.path.starts_with("/dashboard/") {

@@ -4,7 +4,7 @@
 import { redraw } from "../redraw.js";
 
 /**
- * @typedef {{ method: string, path: string, contentType?: string, body?: string }} Request
+ * @typedef {{ method: string, path: string, contentType?: string, body?: string | ArrayBuffer }} Request
  * @typedef {{ status: number, body: ReadableStream<Uint8Array<ArrayBuffer>> }} Answer
  * @typedef {object} Exchange
  * @property {(status: number) => void} begin
@@ -128,6 +128,16 @@ export async function exchange(request, signal) {
       },
     });
     signal?.addEventListener("abort", abort);
-    socket.send(JSON.stringify({ id, ...request }));
+    socket.send(messageFor(id, request));
   });
+}
+
+/** JSON cannot hold bytes, so those follow it after a newline. @param {number} id @param {Request} request */
+function messageFor(id, { body, ...head }) {
+  if (!(body instanceof ArrayBuffer)) return JSON.stringify({ id, ...head, body });
+  const line = new TextEncoder().encode(`${JSON.stringify({ id, ...head })}\n`);
+  const message = new Uint8Array(line.length + body.byteLength);
+  message.set(line);
+  message.set(new Uint8Array(body), line.length);
+  return message;
 }
