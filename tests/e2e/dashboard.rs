@@ -56,6 +56,16 @@ fn the_page_edits_beside_kubectl() {
 }
 
 #[test]
+fn the_page_has_a_terminal() {
+    isolated(|| in_chromium("terminal", None));
+}
+
+#[test]
+fn the_page_browses_files() {
+    isolated(|| in_chromium("files", None));
+}
+
+#[test]
 fn the_page_offers_only_what_its_user_may_do() {
     isolated(|| in_chromium("rights", None));
 }

@@ -4,7 +4,18 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { app, own, pending, sandbox, shell } from "./stage/manifests.js";
 import { createRepository, gitSync } from "./stage/repository.js";
-import { card, cluster, press, row, runCommand, scenario, sees, stands, visit } from "./stage/stage.js";
+import {
+  card,
+  cluster,
+  openTerminal,
+  press,
+  row,
+  runCommand,
+  scenario,
+  sees,
+  stands,
+  visit,
+} from "./stage/stage.js";
 
 scenario("scale changes an App's replicas", async (page) => {
   await cluster.apply(app("web", { replicas: 1 }));
@@ -16,7 +27,7 @@ scenario("scale changes an App's replicas", async (page) => {
   assert.equal((await cluster.get("app", "web")).spec.replicas, 2);
 });
 
-scenario("a Machine is suspended, resumed, and runs and stops commands", async (page) => {
+scenario("a Machine is suspended and resumed", async (page) => {
   await cluster.apply(sandbox("box"));
   await visit(page, "/machines/default/box");
   await stands(page, "Running");
@@ -25,25 +36,14 @@ scenario("a Machine is suspended, resumed, and runs and stops commands", async (
   assert.equal((await cluster.get("machine", "box")).spec.state, "Suspended");
   await press(page, "Resume");
   await stands(page, "Running");
-
-  const failed = await runCommand(page, "echo $((6 * 7)); echo $((7 * 8)) >&2; exit $((1 + 2))");
-  await sees(failed, "exit 3");
-  assert.deepEqual(
-    [await failed.locator(".stdout").textContent(), await failed.locator(".stderr").textContent()],
-    ["42\n", "56\n"],
-  );
-
-  const endless = await runCommand(page, "echo $((8 * 9)); sleep 1000");
-  await sees(endless, "72");
-  await press(page, "Stop");
-  await sees(endless, "ended by signal");
 });
 
 scenario("a fork has its parent's files, and a Snapshot lists its forks", async (page) => {
   await cluster.apply(sandbox("parent"));
   await visit(page, "/machines/default/parent");
   await stands(page, "Running");
-  await sees(await runCommand(page, "echo inherited >/mark"), "exit 0");
+  await openTerminal(page);
+  await sees(await runCommand(page, "echo inherited >/mark; echo status $?"), "status 0");
   await press(page, "Fork");
   await page.getByLabel("Copies").fill("2");
   await press(page.getByRole("dialog"), "Fork");
@@ -52,6 +52,8 @@ scenario("a fork has its parent's files, and a Snapshot lists its forks", async 
   await page.getByRole("link", { name: "Summary" }).click();
   const forks = card(page, "Forks").getByRole("row", { name: /Running/ });
   await forks.nth(1).getByRole("link").first().click();
+  await card(page, "Details").getByRole("link", { name: "parent", exact: true }).waitFor();
+  await openTerminal(page);
   await sees(await runCommand(page, "cat /mark"), "inherited");
 
   await press(page, "Snapshot");

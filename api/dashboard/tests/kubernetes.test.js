@@ -2,7 +2,18 @@
 
 import assert from "node:assert/strict";
 import { binding, sandbox } from "./stage/manifests.js";
-import { card, cluster, press, row, runCommand, scenario, sees, stands, visit } from "./stage/stage.js";
+import {
+  card,
+  cluster,
+  openTerminal,
+  press,
+  row,
+  runCommand,
+  scenario,
+  sees,
+  stands,
+  visit,
+} from "./stage/stage.js";
 
 const object = (apiVersion, kind, name, spec) => ({ apiVersion, kind, metadata: { name }, spec });
 
@@ -88,7 +99,7 @@ scenario("each kind has a list, and a page with its Pods", async (page) => {
   await page.getByTitle("Pod default/db-0: Running").waitFor();
 });
 
-scenario("each container has its log and its console", async (page) => {
+scenario("each container has its log and its terminal", async (page) => {
   await visit(page, "/deployments/default/web?tab=events");
   await sees(page, "Started container back");
   await visit(page, "/deployments/default/web");
@@ -97,12 +108,13 @@ scenario("each container has its log and its console", async (page) => {
   await press(page, "back");
   await sees(page.locator(".log-line"), "<b>back</b>");
   assert.equal(await page.getByText("<b>front</b>").count(), 0);
-  await sees(await runCommand(page, "cat /tmp/who"), "front");
+  await openTerminal(page);
+  await sees(await runCommand(page, "echo in $(cat /tmp/who)"), "in front");
   await press(page, "back");
-  await page.locator(".transcript").waitFor({ state: "detached" });
-  await page.getByRole("textbox", { name: "Command" }).fill("cat /tmp/who");
-  await press(page, "Run");
-  await sees(page.locator(".transcript"), "back");
+  await press(page, "Open terminal");
+  await sees(await runCommand(page, "echo in $(cat /tmp/who)"), "in back");
+  await press(page, "front");
+  await sees(card(page, "Terminal"), "in front");
 });
 
 scenario("a failing workload is one problem, until it is deleted", async (page) => {

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { app, binding, namespace, own, sandbox } from "./stage/manifests.js";
-import { card, cluster, isBarred, runCommand, scenario, sees, visit } from "./stage/stage.js";
+import { card, cluster, isBarred, openTerminal, runCommand, scenario, sees, visit } from "./stage/stage.js";
 
 const RBAC = "rbac.authorization.k8s.io";
 
@@ -18,12 +18,14 @@ scenario("a viewer is offered nothing that writes, until the open page hears of 
   await page.getByRole("textbox", { name: "YAML" }).fill("kind: App");
   await isBarred(page, "Show diff", "You may not create or change anything in default");
   await page.getByRole("textbox", { name: "YAML" }).fill("");
-  await visit(page, "/machines/default/box?tab=console", dashboard);
-  await isBarred(page, "Run", "You may not create machines/exec");
-  assert.ok(await page.getByRole("textbox", { name: "Command" }).isDisabled());
+  await visit(page, "/machines/default/box?tab=files", dashboard);
+  await sees(card(page, "Files"), "You may not get machines/files");
+  await visit(page, "/machines/default/box?tab=terminal", dashboard);
+  await isBarred(page, "Open terminal", "You may not create machines/exec");
 
   await cluster.apply({ ...binding(user("viewer"), "edit"), metadata: { name: "more" } });
-  await sees(await runCommand(page, "true"), "exit 0");
+  await openTerminal(page);
+  await sees(await runCommand(page, "echo $((6 * 7))."), "42.");
 });
 
 scenario(

@@ -2,18 +2,7 @@
 
 import assert from "node:assert/strict";
 import { app, own, sandbox, shell } from "./stage/manifests.js";
-import {
-  card,
-  cluster,
-  isBarred,
-  press,
-  reload,
-  runCommand,
-  scenario,
-  sees,
-  stands,
-  visit,
-} from "./stage/stage.js";
+import { card, cluster, isBarred, press, scenario, sees, stands, visit } from "./stage/stage.js";
 
 const sandboxWith = (name, spec) => own("Machine", name, { ...sandbox(name).spec, ...spec });
 
@@ -110,36 +99,6 @@ scenario("a fork says what a copy lacks and why it waits, and the copy names its
   await press(page, "Delete");
   await sees(dialog, "The data of its 1 Volume stays on that computer");
 });
-
-scenario(
-  "the console keeps lines apart, finds its command after a reload, and lets keys pass",
-  async (page) => {
-    await cluster.apply(sandbox("box"));
-    await visit(page, "/machines/default/box");
-    await stands(page, "Running");
-    const lines = await runCommand(page, "echo one\necho two");
-    await sees(lines, "exit 0");
-    assert.equal(await lines.locator(".stdout").textContent(), "one\ntwo\n");
-
-    const endless = await runCommand(page, "echo $((7 * 111)); sleep 1000");
-    await sees(endless, "777");
-    await reload(page);
-    await sees(endless, "777");
-    await press(endless, "Stop");
-    await sees(endless, "ended by signal");
-
-    await page.getByRole("link", { name: "Logs", exact: true }).click();
-    await card(page, "Logs").waitFor();
-    await page.keyboard.press("]");
-    await card(page, "Run a command").waitFor();
-    // A view takes the focus after it has been painted.
-    await page.evaluate(
-      () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, 100))),
-    );
-    await page.keyboard.press("]");
-    await card(page, "Events").waitFor();
-  },
-);
 
 scenario("an Image that is Ready is really built again", async (page) => {
   await cluster.apply(

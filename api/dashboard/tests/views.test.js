@@ -7,9 +7,11 @@ import {
   card,
   cluster,
   connection,
+  openTerminal,
   press,
   reload,
   row,
+  runCommand,
   scenario,
   sees,
   stands,
@@ -187,11 +189,9 @@ scenario(
     await showsAsText("Events");
     await visit(page, "/machines/default/loud?tab=yaml");
     await showsAsText("YAML");
-    await visit(page, "/machines/default/loud?tab=console");
-    await page.getByRole("textbox", { name: "Command" }).fill(`echo '${MARKUP}'`);
-    await press(page, "Run");
-    await sees(page, "exit 0");
-    await showsAsText("Run a command");
+    await openTerminal(page);
+    await runCommand(page, `clear; echo '${MARKUP}'`);
+    await showsAsText("Terminal");
   },
   { spoilsTab: true },
 );

@@ -5,6 +5,8 @@ import { address } from "../address.js";
 import { outage, session } from "../cluster/cluster.js";
 import { may, mayWrite } from "../cluster/rights.js";
 import { kindOf } from "../model/kinds.js";
+import { statusOfContainer } from "../model/pods.js";
+import { isFinished } from "../model/standing.js";
 
 /** @typedef {import("../cluster/rights.js").Right} Right */
 
@@ -20,6 +22,20 @@ export function obstacleTo(rights, namespace) {
     if (!isAllowed) return `You may not ${right.verb} ${right.resource} here`;
   }
   return undefined;
+}
+
+/** Why the guest API of a Machine, or of a Pod's container, takes no requests. @param {Machine | Pod} object @param {string} [container] */
+export function obstacleInGuest(object, container) {
+  if (object.metadata.deletionTimestamp) return "It is being deleted";
+  if (isFinished(object)) return "It has finished";
+  if (container) {
+    const status = statusOfContainer(/** @type {Pod} */ (object), container);
+    return status?.state?.running ? undefined : "This container is not running";
+  }
+  const machine = /** @type {Machine} */ (object);
+  if (machine.spec.state === "Suspended") return "It is suspended";
+  if (machine.status?.phase === "Lost") return "Its host is unreachable";
+  return machine.status?.address ? undefined : "It has not started";
 }
 
 /** For objects that name none. */

@@ -22,6 +22,9 @@ export class Refusal extends Error {
 export const isFinal = (error) =>
   error instanceof Refusal && error.status < 500 && !PASSING.includes(error.status);
 
+/** Whether a guest has refused with this word. @param {unknown} error @param {string} code */
+export const hasCode = (error, code) => error instanceof Refusal && error.code === code;
+
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
@@ -49,10 +52,11 @@ export function pathOf(plural, namespace, name) {
 }
 
 /**
+ * The body of the answer, unless that is a refusal.
  * @param {import("./socket.js").Request} request
  * @param {AbortSignal} [signal]
  */
-async function accepted(request, signal) {
+export async function accepted(request, signal) {
   const { status, body } = await exchange(request, signal);
   if (status < 400) return body;
   throw refusalIn(await textOf(body), status);

@@ -9,13 +9,14 @@ import { amount, bytes, cores } from "../model/quantity.js";
 import { copiesOf, ownerOf, snapshotsOf } from "../model/relations.js";
 import { isFinished } from "../model/standing.js";
 import { CREATED, NAME, OWNER, STATUS, uidOf } from "../parts/columns.js";
-import { Console } from "../parts/console.js";
+import { Files } from "../parts/files.js";
 import { card, code, note } from "../parts/layout.js";
 import { ServedUrl, namedLink } from "../parts/links.js";
 import { LogCard } from "../parts/log.js";
 import { HOST, RESTARTS, machineCard, origin, specFacts } from "../parts/machines.js";
 import { Plot } from "../parts/plot.js";
 import { table } from "../parts/table.js";
+import { TerminalCard } from "../parts/terminal.js";
 import { useEffect } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
 
@@ -107,7 +108,8 @@ export const machine = {
   ],
   tabs: [
     { id: "logs", title: "Logs", Content: Logs },
-    { id: "console", title: "Console", Content: Console },
+    { id: "terminal", title: "Terminal", Content: TerminalCard },
+    { id: "files", title: "Files", Content: Files },
   ],
   actions(object) {
     if (!object.status?.host) return [];

@@ -4,12 +4,12 @@ import { ofContainer } from "../model/kubernetes.js";
 import { claimsOf, containersOf, isWorkload, statusOfContainer } from "../model/pods.js";
 import { ownerOf } from "../model/relations.js";
 import { OWNER } from "../parts/columns.js";
-import { Console } from "../parts/console.js";
 import { card, code } from "../parts/layout.js";
 import { namedLink } from "../parts/links.js";
 import { LOGS, POD_COLUMNS, hostOf, perContainer, restartsOf } from "../parts/pods.js";
 import { badge } from "../parts/status.js";
 import { table } from "../parts/table.js";
+import { TerminalCard } from "../parts/terminal.js";
 import { h } from "../vendor/preact.js";
 
 /** @param {{ object: Pod }} props */
@@ -52,8 +52,8 @@ function Summary({ object }) {
 }
 
 /** @param {{ object: Pod }} props */
-const Consoles = ({ object }) =>
-  perContainer(object.spec, (container) => h(Console, { key: container, object, container }));
+const Terminals = ({ object }) =>
+  perContainer(object.spec, (container) => h(TerminalCard, { key: container, object, container }));
 
 /** @type {KindView<Pod>} */
 export const pod = {
@@ -74,7 +74,7 @@ export const pod = {
     ],
     ["Restarts", restartsOf(object)],
   ],
-  tabs: [LOGS, { id: "console", title: "Console", Content: Consoles }],
+  tabs: [LOGS, { id: "terminal", title: "Terminal", Content: Terminals }],
   loss(object) {
     const owner = ownerOf(object);
     return `This stops it and erases its logs. Its claims stay.${owner && isWorkload(owner) ? ` Its ${owner.kind} may start another.` : ""}`;

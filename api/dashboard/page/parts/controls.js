@@ -72,3 +72,17 @@ export function choice(label, param, options) {
     ),
   );
 }
+
+/**
+ * @param {import("./icon.js").IconName} name
+ * @param {string} label
+ * @param {string | undefined} obstacle Why it is disabled.
+ * @param {() => unknown} act
+ */
+export const actionButton = (name, label, obstacle, act) =>
+  h(
+    "button",
+    { type: "button", disabled: Boolean(obstacle), title: obstacle, onClick: once(act) },
+    icon(name),
+    label,
+  );

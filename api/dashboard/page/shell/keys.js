@@ -58,6 +58,7 @@ export function onKey(event) {
 
 /** @param {KeyboardEvent} event */
 function meaningOf({ key, ctrlKey, metaKey, altKey, target, timeStamp }) {
+  if (target instanceof Element && target.closest(".xterm")) return undefined;
   // Some layouts need Alt or AltGr for a bracket, and report AltGr as Ctrl and Alt.
   if (metaKey || (ctrlKey && !altKey)) return key === "k" ? openSearch : undefined;
   if (altKey && /^[a-z]$/.test(key)) return undefined;

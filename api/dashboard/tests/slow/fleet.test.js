@@ -16,6 +16,7 @@ import {
   cluster,
   connection,
   isBarred,
+  openTerminal,
   press,
   row,
   runCommand,
@@ -79,15 +80,14 @@ scenario(
     await stands(page, "Running");
     await sees(card(page, "Details"), image);
     await sees(card(page, "Memory").locator(".reading"), /^[1-9][\d.]* [KM]iB$/);
-    const waiting = await runCommand(
-      page,
-      "until test -e /go; do sleep 0.2; done; echo went on in $(hostname)",
-    );
-    await sees(await runCommand(page, "echo $((6 * 7))"), "42");
+    await openTerminal(page);
+    await runCommand(page, "(until test -e /go; do sleep 0.2; done; echo went on in $(hostname). >/went) &");
+    await sees(await runCommand(page, "echo $((6 * 7))."), "42.");
+    const letGo = () => runCommand(page, "touch /go; until test -s /went; do sleep 0.2; done; cat /went");
 
     await press(page, "Suspend");
     await stands(page, "Suspended");
-    await isBarred(page, "Run", "It is suspended");
+    await isBarred(page, "Close terminal", "It is suspended");
     await press(page, "Resume");
     await stands(page, "Running");
 
@@ -95,14 +95,13 @@ scenario(
     await sees(page.getByRole("dialog"), "goes on with the same processes");
     await press(page.getByRole("dialog"), "Fork");
     await sees(page, "Forked vm into");
-    await runCommand(page, "touch /go");
-    await sees(waiting, /^went on in vm\s*$/);
+    await sees(await letGo(), "went on in vm.");
 
     await page.getByRole("link", { name: "Summary" }).click();
     await card(page, "Forks").getByRole("link", { name: /^vm-/ }).click();
     await card(page, "Details").getByRole("link", { name: "vm", exact: true }).waitFor();
-    await runCommand(page, "touch /go");
-    await sees(waiting, /^went on in vm-/);
+    await openTerminal(page);
+    await sees(await letGo(), "went on in vm-");
     await cluster.kubectl(["delete", "machines", "--all"]);
   },
 );
@@ -144,13 +143,13 @@ scenario(
   "a host that falls silent is a problem, and its Machine is offered nothing that needs it",
   async (page) => {
     await cluster.apply(own("Machine", "box", { ...on("b"), isolation: "Container", sandbox: true }));
-    await visit(page, "/machines/default/box?tab=console");
+    await visit(page, "/machines/default/box?tab=terminal");
     await stands(page, "Running");
     process.kill(agentProcess, "SIGSTOP");
     try {
       await stands(page, "HostLost");
       await isBarred(page, "Fork", "HostLost");
-      await isBarred(page, "Run", "unreachable");
+      await isBarred(page, "Open terminal", "unreachable");
       await visit(page, "/");
       await sees(card(page, "Health").getByRole("listitem").first(), "Unreachable");
     } finally {

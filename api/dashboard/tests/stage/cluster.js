@@ -81,6 +81,11 @@ export class Cluster {
     return run(HEARTH, args);
   }
 
+  /** Runs a script in a Machine, and gives its output. */
+  exec(name, script) {
+    return this.hearth("exec", "--kubeconfig", this.kubeconfig, name, "--", "sh", "-c", script);
+  }
+
   kubectl(args, input) {
     return run(
       "kubectl",

@@ -108,10 +108,19 @@ export const connection = (page, state) => sees(page.getByRole("status", { name:
 export const isBarred = (page, name, why) =>
   page.getByRole("button", { name, exact: true, disabled: true }).and(page.getByTitle(why)).waitFor();
 
-/** Runs a script in the console of the Machine that the page is about, and gives its transcript. @param {string} script */
-export async function runCommand(page, script) {
-  await page.getByRole("link", { name: "Console" }).click();
-  await page.getByRole("textbox", { name: "Command" }).fill(script);
-  await press(page, "Run");
-  return page.locator(".transcript", { hasText: script });
+/** The rows that the terminal shows. */
+export const screen = (page) => card(page, "Terminal").locator(".xterm-rows");
+
+/** Opens a terminal in the Machine or Pod that the page is about, and waits for its prompt. */
+export async function openTerminal(page) {
+  await page.getByRole("link", { name: "Terminal", exact: true }).click();
+  await press(page, "Open terminal");
+  await sees(screen(page), /[#$]\s*$/);
+}
+
+/** Types a line into the open terminal, and gives its screen. @param {string} line */
+export async function runCommand(page, line) {
+  await page.getByRole("textbox", { name: "Terminal input" }).focus();
+  await page.keyboard.type(`${line}\n`);
+  return screen(page);
 }
