@@ -107,6 +107,7 @@ pub fn limits() -> Result<Value> {
         bytes("transfer_bytes", guest::TRANSFER_BYTES, "one file, archive or image layer"),
         count("archive_members", guest::ARCHIVE_MEMBERS, "the files of one archive or image layer"),
         count("listing_entries", guest::LISTING_ENTRIES, "one folder's listing"),
+        count("watches", guest::WATCHES, "watches of folders in one Machine"),
         bytes("disk_reserve_bytes", guest::DISK_RESERVE_BYTES, "the free space that an upload must leave"),
     ];
     table(

@@ -4,6 +4,7 @@ mod about;
 mod apps;
 mod cost;
 mod dashboard;
+mod e2b;
 mod flags;
 mod fleet;
 mod footprint;
@@ -50,6 +51,8 @@ struct Arguments {
     /// Print one JSON envelope, last, and before it only the events of a stream, one on each line
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    leading: objects::Leading,
     #[command(subcommand)]
     command: Command,
 }
@@ -133,6 +136,21 @@ enum Command {
     Suspend(sandbox::Named),
     /// Let a suspended Machine go on
     Resume(sandbox::Named),
+    /// End a Machine's processes and give its memory back; it keeps its files, name and URLs
+    Stop(sandbox::Named),
+    /// Start a stopped Machine again
+    Start(sandbox::Named),
+    /// Change a Machine's CPU, memory or disk; one that runs is stopped and started for it
+    Resize(Box<sandbox::Resize>),
+    /// List the ports on which something listens in a Machine
+    Ports(sandbox::Named),
+    /// List the processes in a Machine, or kill one
+    Ps(sandbox::Ps),
+    /// Use E2B's SDKs and CLI with this cluster
+    #[command(subcommand)]
+    E2b(e2b::E2b),
+    /// Serve sandboxes to a client of the Model Context Protocol
+    Mcp(Box<sandbox::Mcp>),
     /// Save a Machine's disk, and a microVM's memory
     Snapshot(sandbox::Save),
     /// Start new Machines with a copy of a Machine's disk, and of a microVM's processes
@@ -161,6 +179,7 @@ fn main() -> ExitCode {
         Err(error) => return refuse(&error),
     };
     output::choose_json(arguments.json);
+    arguments.leading.put_in_force();
     let failed = if PASS_CODES_ON.contains(&name.as_str()) { FAILED_OURSELVES } else { FAILED };
     let failure_code = |error: &Failure| match error.code.as_str() {
         _ if failed == FAILED_OURSELVES => failed,
@@ -286,7 +305,13 @@ fn run(command: Command) -> Result<Done> {
         Command::PortForward(forward) => ask(forward.run()),
         Command::Url(url) => ask(url.run()),
         Command::Suspend(machine) => ask(machine.suspend()),
-        Command::Resume(machine) => ask(machine.resume()),
+        Command::Resume(machine) | Command::Start(machine) => ask(machine.resume()),
+        Command::Stop(machine) => ask(machine.stop()),
+        Command::Resize(resize) => ask(resize.run()),
+        Command::Ports(machine) => ask(machine.ports()),
+        Command::Ps(ps) => ask(ps.run()),
+        Command::E2b(e2b) => ask(e2b.run()),
+        Command::Mcp(mcp) => ask(mcp.run()),
         Command::Health(machine) => ask(machine.health()),
         Command::Snapshot(save) => ask(save.run()),
         Command::Fork(fork) => ask(fork.run()),

@@ -1,4 +1,4 @@
-//! Deletes Machines, Snapshots and DeletedVolumes whose time is up.
+//! Deletes Machines, Snapshots and DeletedVolumes whose time is up, or suspends or stops a Machine that asks for that.
 
 use std::sync::Arc;
 
@@ -24,7 +24,32 @@ struct Lifetime<K> {
     expiry: fn(&K) -> Option<Expiry>,
 }
 
+struct Pauses {
+    machines: Collection<Machine>,
+}
+
+impl Controller for Pauses {
+    type Key = Key;
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Pass {
+        let machine = self.machines.get(&key).filter(|machine| machine.metadata.deletion_timestamp.is_none());
+        let Some(machine) = machine else { return Ok(Next::OnChange) };
+        let Some((time, state)) = machine.pause() else { return Ok(Next::OnChange) };
+        if time > clock::now() {
+            return Ok(Next::at(Some(time)));
+        }
+        let paused = serde_json::json!({"spec": {"state": state, "lifetime": {"expiresAt": null}}});
+        let written = write::merge(&self.machines.api(&key.namespace), &machine.metadata, paused).await;
+        self.machines.shown(written).await?;
+        Ok(Next::OnChange)
+    }
+}
+
 pub fn add(manager: &mut Manager) {
+    let pauses = Pauses { machines: manager.collection("lifetime") };
+    manager.add("machine-pause", pauses).on::<Machine>(|_, machine| {
+        machine.pause().map(|_| Key::of(&machine.metadata)).into_iter().collect()
+    });
     add_for(manager, "machine-lifetime", |machine: &Machine| {
         machine.expiry().map(|(time, field)| Expiry { time, field: format!("lifetime.{field}") })
     });

@@ -99,7 +99,8 @@ impl Relay {
     async fn pass_on(&self, mut gateway: BufReader<TcpStream>, target: &Target) -> Option<()> {
         let shown = Some(Digest::of(target.key.as_bytes()).to_string());
         let is_allowed = self.entry(target).is_some_and(|entry| {
-            entry.exposed_ports.contains(&target.port) && entry.relay_key_digest == shown
+            let is_exposed = entry.exposes_any_port || entry.exposed_ports.contains(&target.port);
+            is_exposed && entry.relay_key_digest == shown
         });
         let connection = if is_allowed {
             self.ports.connect(&target.uid, target.port).await

@@ -7,7 +7,9 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hearth_client::events::Recorder;
 use hearth_types::Placement;
+use k8s_openapi::api::core::v1::ObjectReference;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Survives};
@@ -20,18 +22,38 @@ use crate::uid::Uid;
 pub struct Entry {
     pub uid: String,
     pub namespace: String,
+    #[serde(default)]
+    pub name: String,
     pub policy: Policy,
     pub exposed_ports: Vec<u16>,
+    #[serde(default)]
+    pub exposes_any_port: bool,
     pub relay_key_digest: Option<String>,
 }
 
 impl Entry {
+    pub fn note_refusal(&self, events: &Recorder, what: impl std::fmt::Display) {
+        let (api_version, kind) =
+            if self.policy.pod.is_some() { ("v1", "Pod") } else { ("hearth.dev/v1", "Machine") };
+        let about = ObjectReference {
+            api_version: Some(api_version.into()),
+            kind: Some(kind.into()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..Default::default()
+        };
+        events.warning(about, "EgressRefused", format!("its egress rules refused {what}"));
+    }
+
     pub(crate) fn of(placement: &Placement) -> Self {
         let spec = &placement.spec;
         Self {
             uid: spec.machine_uid.clone(),
             namespace: placement.metadata.namespace.clone().unwrap_or_default(),
+            name: placement.metadata.name.clone().unwrap_or_default(),
             policy: Policy::of(placement),
+            exposes_any_port: spec.machine.expose.as_ref().is_some_and(|exposure| exposure.any_port),
             exposed_ports: spec.machine.expose.iter().flat_map(|exposure| exposure.ports.clone()).collect(),
             relay_key_digest: spec.relay_key_digest.clone(),
         }
@@ -67,7 +89,9 @@ impl Directory {
                 uid: uid.to_string(),
                 namespace: record.namespace.clone(),
                 policy: record.policy.clone(),
+                name: record.name.clone(),
                 exposed_ports: Vec::new(),
+                exposes_any_port: false,
                 relay_key_digest: None,
             };
             if let Err(error) = directory.publish(slot.address, &entry) {

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use hearth_guest::container::IdMap;
 use hearth_guest::protocol::Exit;
 use hearth_types::Digest;
-use hearth_types::machine::{Isolation, SuspendedBy};
+use hearth_types::machine::{Isolation, Resources, SuspendedBy};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -52,11 +52,17 @@ pub struct Record {
     pub policy: Policy,
     /// The Volumes that it may be writing to.
     pub volumes: Vec<Uid>,
+    /// Those of them that others may have too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_volumes: Vec<Uid>,
     /// Its disk has been made, and must never be again. A container of the first release has this only if it came from a Snapshot.
     pub is_restored: bool,
     /// It was last started from the memory of another machine, and may not have taken on its own identity.
     pub is_new_fork: bool,
     pub suspension: Option<Suspension>,
+    /// What it was last started with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
     pub life: Life,
     /// For a machine that builds an Image: its result in the blob store.
     pub layer: Option<Digest>,

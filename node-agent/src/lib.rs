@@ -3,6 +3,7 @@
 //! Machines do not depend on the agent. It can be killed at any point, and the next one finds in the
 //! [`ledger`] what exists, checks that against the kernel, and carries on.
 
+pub mod authority;
 mod cgroup;
 mod check;
 mod chores;
@@ -67,7 +68,9 @@ use self::image::Images;
 pub use self::image::{Mirror, Registries};
 use self::ledger::Ledger;
 use self::network::Network;
+pub use self::network::ports::EGRESS_PORT;
 pub use self::network::ports::{NAMES_PORT, RELAY_PORT};
+pub use self::network::reach::Guarded;
 pub use self::network::{Policy, TUNNEL_COMMAND, run_tunnel};
 pub use self::runtime::container::Options as ContainerOptions;
 pub use self::runtime::microvm::shim::{SHIM_COMMAND, run as run_shim};
@@ -107,6 +110,7 @@ pub struct Config {
 /// What the work on every machine shares.
 struct Node {
     name: String,
+    folder: PathBuf,
     /// That under which others reach this host.
     address: IpAddr,
     capacity: Capacity,
@@ -173,6 +177,7 @@ pub async fn run(
         cgroups,
         microvms,
         handles: Arc::default(),
+        folder: config.folder.clone(),
         outside: config.outside,
         name: config.name,
         address: config.advertise,
@@ -207,6 +212,7 @@ pub async fn run(
     tasks.spawn(disk_guard::sizes::run(node.clone()));
     tasks.spawn(eviction::run(node.clone(), config.eviction));
     tasks.spawn(network::balancer::follow(node.clone()));
+    tasks.spawn(network::refusals::report(node.clone()));
     tasks.spawn(network::api_relay::run(node.clone(), config.servers));
     let known =
         records.into_iter().filter(|(_, record)| record.runs().is_none()).map(|(uid, _)| uid).collect();

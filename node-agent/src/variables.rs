@@ -1,6 +1,8 @@
 //! The variables that a spec declares. Only these can be named with `$(NAME)`, and not the image's.
 
+use regex::{Captures, Regex};
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Variables that name each other can double in size at each step. The kernel takes 128 KiB for one
@@ -59,5 +61,30 @@ impl Scope {
             text = reference.map_or(after.strip_prefix('$').unwrap_or(after), |(_, rest)| rest);
         }
         expanded + text
+    }
+}
+
+/// Sets each of `added` in an image's `env`. All are `NAME=VALUE`, and `$NAME` and `${NAME}` expand to what is set by then.
+pub fn add_expanded(env: &mut Vec<String>, added: &[String]) {
+    static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\\\$|\$\{([A-Za-z_][A-Za-z0-9_]*)\}|\$([A-Za-z_][A-Za-z0-9_]*)").expect("a pattern")
+    });
+    let mut allowance = EXPANSION_BYTES;
+    for (name, value) in added.iter().filter_map(|variable| variable.split_once('=')) {
+        let value = MENTION.replace_all(value, |found: &Captures<'_>| {
+            let Some(wanted) = found.get(1).or(found.get(2)) else { return "$".to_owned() };
+            let known = env
+                .iter()
+                .rev()
+                .find_map(|variable| variable.strip_prefix(wanted.as_str())?.strip_prefix('='));
+            let known = known
+                .or((wanted.as_str() == "PATH").then_some(DEFAULT_PATH))
+                .filter(|known| known.len() <= allowance);
+            allowance -= known.map_or(0, str::len);
+            known.unwrap_or_default().to_owned()
+        });
+        let start = format!("{name}=");
+        env.retain(|variable| !variable.starts_with(&start));
+        env.push(start + &value);
     }
 }

@@ -23,7 +23,7 @@ pub struct Crashes {
 }
 
 pub fn site() -> Site {
-    Site { domain: "localhost".into(), port: 7080 }
+    Site { domain: "localhost".into(), port: 7080, tls_port: None }
 }
 
 impl Crashes {

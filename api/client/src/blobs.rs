@@ -39,6 +39,11 @@ impl Blobs {
         self.send(Method::PUT, digest, transport::streamed(data), Some(length)).await.map(drop)
     }
 
+    /// The same, for data whose length is not known.
+    pub async fn put_unsized(&self, digest: &Digest, data: ByteStream) -> Result<()> {
+        self.send(Method::PUT, digest, transport::streamed(data), None).await.map(drop)
+    }
+
     /// Stores a small blob, unless it is there.
     pub async fn store(&self, bytes: Vec<u8>) -> Result<Digest> {
         let digest = Digest::of(&bytes);

@@ -1,9 +1,13 @@
 //! The routes of the API server that are no verbs on objects, and that take one request each.
 
+use std::time::Duration;
+
+use hearth_types::sandbox_options::SandboxOptions;
 use http::{Method, Request, header};
 use serde::de::DeserializeOwned;
 
 use crate::guest::Guest;
+use crate::retry::Backoff;
 use crate::servers::ToAll;
 use crate::transport::{
     ANSWER_DEADLINE, Body, ByteStream, Client, chunks, collect, json, path_of, streamed, whole, within,
@@ -23,6 +27,25 @@ impl Client {
             self.call(request).await.map_err(|error| Error::unreachable(&*error))?.into_parts();
         let body = collect(body).await?;
         if head.status.is_success() { Ok(()) } else { Err(Error::from_answer(head.status.as_u16(), &body)) }
+    }
+
+    /// Which sandboxes a namespace can have. It waits for a host that is still trying out microVMs.
+    pub async fn sandbox_options(&self, namespace: &str) -> Result<SandboxOptions> {
+        let target = format!("/sandbox-options?namespace={}", crate::transport::encoded(namespace));
+        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
+        loop {
+            let options: SandboxOptions = self.get_json(&target).await?;
+            if !options.is_unsettled {
+                return Ok(options);
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// A key that all gateways of the cluster share.
+    #[doc(hidden)]
+    pub async fn gateway_key(&self) -> Result<[u8; 32]> {
+        self.get_json("/gateway-key").await
     }
 
     /// For commands, files and ports inside a Machine.

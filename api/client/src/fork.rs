@@ -36,6 +36,18 @@ impl Client {
         &self,
         parent: &Machine,
         count: u16,
+        on_creation: impl FnMut(&Machine),
+        on_wait: impl Fn(&Outcome),
+    ) -> Result<Vec<Machine>> {
+        self.fork_with(parent, count, |_| {}, on_creation, on_wait).await
+    }
+
+    /// The same, and `adjust` may change each before it is created.
+    pub async fn fork_with(
+        &self,
+        parent: &Machine,
+        count: u16,
+        mut adjust: impl FnMut(&mut Machine),
         mut on_creation: impl FnMut(&Machine),
         on_wait: impl Fn(&Outcome),
     ) -> Result<Vec<Machine>> {
@@ -45,6 +57,8 @@ impl Client {
         let mut children = Vec::new();
         let started = async {
             for _ in 0..count {
+                let mut child = child.clone();
+                adjust(&mut child);
                 let created = self.create(&namespace, &child).await?;
                 on_creation(&created);
                 children.push(created);
@@ -99,6 +113,10 @@ fn copy_of(parent: &Machine, snapshot: &Snapshot) -> Machine {
     };
     let mut child = Machine { spec, ..Default::default() };
     child.metadata.generate_name = Some(format!("{}-", parent.name_any()));
+    // A controller's labels would make it one of that controller's own.
+    let is_users = |name: &str| !name.starts_with("hearth.dev/");
+    child.labels_mut().extend(parent.labels().clone().into_iter().filter(|(name, _)| is_users(name)));
+    child.labels_mut().insert(labels::FORKED_FROM.into(), parent.name_any());
     child.annotations_mut().insert(labels::FORKED_FROM.into(), parent.name_any());
     child
 }

@@ -92,6 +92,14 @@ impl<'a> Need<'a> {
             .chain(spec.files.iter().filter_map(Self::of_files))
     }
 
+    /// The Secrets that its host reads for it, and that never enter it.
+    pub fn of_headers(spec: &'a MachineSpec) -> impl Iterator<Item = Self> {
+        spec.network.headers().iter().map(|header| {
+            let KeyRef { name, key, optional } = &header.secret_key_ref;
+            Self { source: (Kind::Secret, name.clone()), key: Some(key), is_optional: *optional }
+        })
+    }
+
     pub fn of_variable(source: &'a EnvSource) -> Option<Self> {
         let (kind, KeyRef { name, key, optional }) =
             either(&source.secret_key_ref, &source.config_map_key_ref)?;

@@ -6,8 +6,10 @@ use std::time::Duration;
 use futures::future::Either;
 use futures::{StreamExt, future};
 use hearth_types::condition::Standing;
-use hearth_types::machine::{Phase, State};
-use hearth_types::{App, Image, Machine, Outcome, Reason, Snapshot};
+use hearth_types::image::ImageRef;
+use hearth_types::image::contents::Contents;
+use hearth_types::machine::{HOST_IMAGE, Isolation, Mount, Phase, Resources, State};
+use hearth_types::{App, Image, Machine, MachineSpec, Outcome, Reason, Snapshot};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -123,7 +125,22 @@ impl Client {
         self.until_settled(&machine, |found| found.phase() == Phase::Suspended, on_wait).await
     }
 
-    /// Resumes it, whether its user suspended it or it was idle, and fails if it is Stalled. A microVM waits while
+    /// Ends its processes, and gives its CPU and memory back. It keeps its disk, its name and its URLs.
+    pub async fn stop(&self, namespace: &str, name: &str, on_wait: impl FnMut(&Outcome)) -> Result<Machine> {
+        let machine = self.set_state(namespace, name, State::Stopped).await?;
+        self.until_settled(&machine, Machine::is_stopped, on_wait).await
+    }
+
+    /// Stops it, and gives it those of these resources that are set. If they are refused, it is not stopped.
+    pub async fn resize(&self, namespace: &str, name: &str, resources: &Resources) -> Result<Machine> {
+        let api = self.api::<Machine>(namespace);
+        let patch = Patch::Merge(json!({"spec": {"state": State::Stopped, "resources": resources}}));
+        api.patch(name, &PatchParams::default().dry_run(), &patch).await?;
+        self.stop(namespace, name, |_| {}).await?;
+        Ok(api.patch(name, &PatchParams::default(), &patch).await?)
+    }
+
+    /// Resumes it, whether its user suspended or stopped it or it was idle, and fails if it is Stalled. A microVM waits while
     /// its host is full, and `on_wait` hears of that.
     pub async fn resume(
         &self,
@@ -205,6 +222,35 @@ impl Client {
             }
         })
         .await
+    }
+
+    /// What a build of an Image is made of. With no digest, it waits for the Image's latest.
+    pub async fn contents(&self, namespace: &str, mut reference: ImageRef) -> Result<Contents> {
+        if reference.digest.is_none() {
+            let image = self.api::<Image>(namespace).get(&reference.name).await?;
+            reference = self.until_built(&image, |_| {}).await?.pinned().unwrap_or(reference);
+        }
+        let unusable = || Error::refused(422, "invalid", format!("{reference} is not a build of an Image"));
+        let digest = reference.digest.as_ref().ok_or_else(unusable)?;
+        self.blobs(namespace, &reference.name).index(digest).await?.ok_or_else(unusable)
+    }
+
+    /// The isolation that a sandbox asks for, or else the strongest that it can have.
+    pub async fn isolation_for(&self, namespace: &str, spec: &MachineSpec) -> Result<Isolation> {
+        if let Some(isolation) = spec.isolation.or(spec.docker.then_some(Isolation::MicroVM)) {
+            return Ok(isolation);
+        }
+        let is_on_host = match spec.image_ref.as_ref().and_then(|reference| reference.parse().ok()) {
+            // What is wrong with the Image shows in the Machine's status.
+            Some(reference) => {
+                self.contents(namespace, reference).await.is_ok_and(|contents| contents.is_on_host())
+            }
+            None => spec.image.as_deref() == Some(HOST_IMAGE),
+        };
+        if is_on_host || spec.volumes.iter().any(Mount::admits_others) {
+            return Ok(Isolation::Container);
+        }
+        Ok(self.sandbox_options(namespace).await?.isolation)
     }
 
     /// Waits until a Snapshot has been taken. Machines can start from it, but it may still depend on its host.

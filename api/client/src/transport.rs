@@ -101,6 +101,18 @@ impl Client {
         Self::from_service(service, self.kube.default_namespace()).with_patience(self.patience)
     }
 
+    /// A client that has the rights of this `Authorization` header, and not its own.
+    #[doc(hidden)]
+    pub fn showing(&self, credentials: http::HeaderValue) -> Self {
+        let service = self.service.clone().map_request(move |mut request: Request<Body>| {
+            request.headers_mut().insert(header::AUTHORIZATION, credentials.clone());
+            request
+        });
+        Self::from_service(service, self.kube.default_namespace())
+            .with_patience(self.patience)
+            .known_to_exist()
+    }
+
     /// Sends once, and gives the body of an answer that is not a refusal.
     pub(crate) async fn send(
         &self,

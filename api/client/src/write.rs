@@ -70,6 +70,12 @@ pub fn is_conflict(error: &Error) -> bool {
     matches!(error, Error::Api(status) if status.code == 409)
 }
 
+pub fn is_over_quota(error: &Error) -> bool {
+    let Error::Api(status) = error else { return false };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.message == hearth_types::kubernetes::quota::OVER_QUOTA)
+}
+
 /// What went wrong, in the server's words where it answered.
 pub fn explain(error: &Error) -> String {
     match error {

@@ -10,7 +10,7 @@ pub const MAIN_EXEC: &str = "main";
 
 /// `POST /v1/exec/start`.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Start {
     /// Chosen by the caller. A second start with the same ID starts nothing.
     pub exec_id: String,
@@ -24,17 +24,23 @@ pub struct Start {
     /// The default is the machine's user.
     pub user: Option<NameOrId>,
     pub group: Option<NameOrId>,
-    /// After this long its process group is killed.
+    /// After this long it is killed, with all that it has started.
     pub timeout_sec: Option<f64>,
     /// Keep its standard input open for writes. Otherwise that is `/dev/null`.
     pub stdin: bool,
     pub replay_bytes: Option<u64>,
     /// It does not keep the machine from being idle.
     pub background: bool,
-    /// Kill what is left of its process group when it ends.
+    /// Kill what is left of all that it has started when it ends.
     pub reap_group_on_exit: bool,
     /// Give it a terminal of this size. That implies `stdin`, and all output comes as standard output.
     pub tty: Option<TerminalSize>,
+    /// As after a login: `cwd` starts at the user's home, which is also the default in a machine with no working folder, and `USER` is set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
+    /// Any text, which listings show until its result is freed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// Without what may be secret.
@@ -105,6 +111,12 @@ pub struct Summary {
     pub offset: u64,
     /// How many bytes it has been given. `None` if it takes no input.
     pub stdin_offset: Option<u64>,
+    /// Its process ID in the machine.
+    pub pid: i32,
+    /// How much of its output has been sent to any reader.
+    pub read_offset: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// `GET /v1/exec`.
@@ -124,6 +136,9 @@ pub struct Ending {
     pub truncated: bool,
     /// Something that it started still holds its output open. What that prints is discarded.
     pub writers_may_be_alive: bool,
+    /// It failed, and while it ran the kernel killed a process of the machine for want of memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_memory: bool,
 }
 
 impl Ending {

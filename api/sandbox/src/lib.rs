@@ -7,6 +7,7 @@ pub mod exec;
 pub mod files;
 pub mod limits;
 pub mod log;
+pub mod machine;
 pub mod pipe;
 
 use serde::{Deserialize, Serialize};

@@ -32,3 +32,12 @@ pub const ARCHIVE_MEMBERS: usize = 1_000_000;
 pub const LISTING_ENTRIES: usize = 100_000;
 /// The free space that an upload must leave.
 pub const DISK_RESERVE_BYTES: u64 = 64 << 20;
+/// Watches of folders in one machine. Past this, the one that was read longest ago is ended.
+pub const WATCHES: usize = 32;
+/// How long a read of a watch waits for a change, if it asks to.
+pub const WATCH_WAIT: Duration = Duration::from_secs(20);
+/// The note that is kept with an exec.
+pub const NOTE_BYTES: usize = 256 << 10;
+/// How often a machine that keeps its usage measures it, and how many samples it keeps.
+pub const USAGE_INTERVAL: Duration = Duration::from_secs(5);
+pub const USAGE_SAMPLES: usize = 720;

@@ -106,6 +106,7 @@ pub async fn admit(
         cluster_ranges: api.settings.cluster_ranges.clone(),
         domain: api.settings.site.domain.clone(),
         gateway_port: api.settings.site.port,
+        gateway_tls_port: api.settings.site.tls_port,
     })
 }
 

@@ -37,6 +37,7 @@ mod request;
 mod restored;
 mod reviews;
 mod route;
+mod sandbox_options;
 mod schema;
 mod selector;
 mod services;

@@ -24,7 +24,9 @@ use crate::query::Query;
 use crate::request::{Call, Standing};
 use crate::subresources::dispatch;
 use crate::verb::{Subresource, Verb};
-use crate::{audit, auth, backup, discovery, join, metrics, overload, sessions, webhook, wire};
+use crate::{
+    audit, auth, backup, discovery, join, metrics, overload, sandbox_options, sessions, webhook, wire,
+};
 
 /// What anyone may read.
 const PUBLIC_PATHS: [&str; 5] = ["healthz", "livez", "readyz", "version", "ca.crt"];
@@ -44,6 +46,11 @@ pub fn router(api: &Arc<Api>) -> Router {
 pub fn client(api: &Arc<Api>, identity: Identity) -> hearth_client::Client {
     let service = router(api).map_request(move |mut request: http::Request<hearth_client::Body>| {
         request.extensions_mut().insert(identity.clone());
+        if request.headers().contains_key(header::AUTHORIZATION) {
+            // It is someone else's request, and is bounded as theirs are on the network.
+            let address = (std::net::Ipv4Addr::LOCALHOST, 0).into();
+            request.extensions_mut().insert(Peer { address, certificate: None, hang_up: Default::default() });
+        }
         request
     });
     hearth_client::Client::from_service(service, DEFAULT_NAMESPACE)
@@ -125,7 +132,15 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
                     follow_traffic(api, identity, query.text("namespace").unwrap_or_default()).await?;
                 return Ok(samples.map(|body| session.guard(body)));
             }
-            ("traffic", ..) => return Err(ApiError::wrong_method()),
+            ("sandbox-options", &Method::GET, _) => {
+                within(DEADLINE, async { Ok(api.cache.catch_up().await?) }).await?;
+                let namespace = query.text("namespace").unwrap_or(DEFAULT_NAMESPACE);
+                return Ok(Json(sandbox_options::answer(api, &identity, namespace)?).into_response());
+            }
+            ("gateway-key", &Method::GET, Identity::Part("gateway")) => {
+                return Ok(Json(api.keys.seal.gateway_key()).into_response());
+            }
+            ("traffic" | "sandbox-options", ..) => return Err(ApiError::wrong_method()),
             _ => {}
         }
         if !GUARDED_PATHS.contains(&path) {

@@ -75,6 +75,8 @@ pub struct Welcome {
     pub cluster_ranges: Vec<Ipv4Net>,
     pub domain: String,
     pub gateway_port: u16,
+    #[serde(default)]
+    pub gateway_tls_port: Option<u16>,
 }
 
 /// One Host in [`PEERS`].

@@ -30,7 +30,9 @@ pub const OF_CLAIM: &str = "hearth.dev/of-claim";
 pub const HAS_VOLUMES: &str = "hearth.dev/has-volumes";
 /// An annotation of a Machine: the Hosts that could not start it, with commas between.
 pub const FAILED_ON: &str = "hearth.dev/failed-on";
-/// An annotation of a Machine that `hearth fork` has made: the Machine that it is a copy of.
+/// An annotation of an Image that a NamespacePolicy shares with its namespace: the original, as `NAMESPACE/NAME`.
+pub const SHARED_FROM: &str = "hearth.dev/shared-from";
+/// A label and an annotation of a Machine that `hearth fork` has made: the Machine that it is a copy of.
 pub const FORKED_FROM: &str = "hearth.dev/forked-from";
 /// An annotation of a Task or a Machine: when it came back from a backup, which does not know what it has done since.
 pub const RESTORED_AT: &str = "hearth.dev/restored-at";

@@ -29,6 +29,7 @@ pub mod quantity;
 mod reason;
 pub mod restored;
 pub mod revocation;
+pub mod sandbox_options;
 pub mod service_name;
 pub mod site;
 pub mod snapshot;

@@ -42,6 +42,9 @@ pub struct NamespacePolicySpec {
     /// The longest `lifetime.max` of a new Machine, and that of one which sets none. It is not for the replicas of Apps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lifetime: Option<Duration>,
+    /// Images of other namespaces, as `NAMESPACE/NAME`. It gets a copy of each under that name, which follows the original.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
 }
 
 impl NamespacePolicySpec {
@@ -52,6 +55,12 @@ impl NamespacePolicySpec {
         if let Some(egress) = &self.egress {
             problems.within("egress", |problems| egress.validate(problems));
         }
+        problems.each("images", &self.images, |image, problems| {
+            let is_name = |part: &str| crate::name::dns_label(part).is_ok();
+            if !image.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
+                problems.invalid("", image, "must be NAMESPACE/NAME");
+            }
+        });
         problems.at_least_a_second("maxLifetime", self.max_lifetime.as_ref());
     }
 

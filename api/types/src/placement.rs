@@ -68,6 +68,15 @@ pub struct PlacementSpec {
     pub policy: crate::NamespacePolicySpec,
 }
 
+impl PlacementSpec {
+    /// The UIDs of those of its Volumes that others may have at the same time.
+    pub fn shared_volumes(&self) -> impl Iterator<Item = &String> {
+        let shares_all = self.pod && !self.machine.is_microvm();
+        let mounts = self.volumes.iter().zip(&self.machine.volumes);
+        mounts.filter(move |(_, mount)| shares_all || mount.admits_others()).map(|(uid, _)| uid)
+    }
+}
+
 /// The connections that a Pod may have. A direction that has no list is open.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Allowed {

@@ -114,6 +114,7 @@ reasons! {
     /// A Machine's host could not make its container or microVM, and keeps trying.
     StartFailed,
     Starting,
+    Stopped,
     Storing,
     Succeeded,
     Superseded,

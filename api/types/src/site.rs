@@ -4,13 +4,23 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use crate::name::{self, MAX_LABEL};
-use crate::{App, Machine};
+use crate::{App, Digest, Machine};
+
+/// In the namespace `hearth-hosts`: the Secret with the certificate for `*.DOMAIN`.
+pub const DOMAIN_SECRET: &str = "domain-tls";
+/// The first label of the name at which E2B's API is served.
+pub const API_LABEL: &str = "api";
+/// Of a name that [`signed_name`] gives: the part that is chosen, and the part that ties it to its namespace.
+const SEED_DIGITS: usize = 20;
+const CHECK_DIGITS: usize = 14;
 
 /// Where the gateway is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub domain: String,
     pub port: u16,
+    #[serde(default)]
+    pub tls_port: Option<u16>,
 }
 
 impl Site {
@@ -26,6 +36,40 @@ impl Site {
     /// Whether a host name is one of those that the gateway gives out itself.
     pub fn owns(&self, host: &str) -> bool {
         host.strip_suffix(&self.domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    }
+
+    /// What follows `PORT--` in the host names of a Machine's ports, if those fit in a label.
+    pub fn preview_suffix(&self, machine: &Machine) -> String {
+        format!("{}.{}.{}", machine.name_any(), machine.namespace().unwrap_or_default(), self.domain)
+    }
+
+    /// The URL of a port under its flat name, which one certificate for `*.DOMAIN` covers.
+    pub fn flat_url(&self, machine: &Machine, port: &str, has_tls: bool) -> String {
+        let host = format!("{port}-{}.{}", flat_id(machine), self.domain);
+        match self.tls_port.filter(|_| has_tls) {
+            Some(443) => format!("https://{host}"),
+            Some(port) => format!("https://{host}:{port}"),
+            None => self.url_of(&host),
+        }
+    }
+
+    /// The URL of every port, with `PORT` in its place.
+    pub fn any_port_url(&self, machine: &Machine, has_tls: bool) -> String {
+        if has_tls || "65535--".len() + machine.name_any().len() > MAX_LABEL {
+            return self.flat_url(machine, "PORT", has_tls);
+        }
+        self.url_of(&format!("PORT--{}", self.preview_suffix(machine)))
+    }
+
+    /// The port and the ID in a flat name, which is `PORT-ID.DOMAIN`.
+    pub fn split_flat<'a>(&self, host: &'a str) -> Option<(u16, &'a str)> {
+        let label = host.strip_suffix(&self.domain)?.strip_suffix('.')?;
+        let (port, id) = label.split_once('-').filter(|_| !label.contains('.'))?;
+        Some((port.parse().ok()?, id))
+    }
+
+    pub fn is_api(&self, host: &str) -> bool {
+        host.split_once('.') == Some((API_LABEL, &self.domain))
     }
 
     /// Each exposed port of a Machine, with its host name.
@@ -52,4 +96,50 @@ impl Site {
 /// Whether a host name starts as those of Machines' ports do. No App may have such a name.
 pub fn is_preview_name(name: &str) -> bool {
     name.split_once("--").is_some_and(|(port, _)| port.parse::<u16>().is_ok())
+}
+
+/// A Machine's name that no other namespace can have for an ID, since it ends in a hash of its own. The same `seed` gives the same.
+pub fn signed_name(namespace: &str, seed: &[u8]) -> String {
+    let start = format!("s{}", &Digest::of(seed).hex()[..SEED_DIGITS]);
+    format!("{start}{}", check_digits(namespace, &start))
+}
+
+fn check_digits(namespace: &str, start: &str) -> String {
+    Digest::of(format!("{namespace}/{start}").as_bytes()).hex()[..CHECK_DIGITS].into()
+}
+
+/// Whether it has the form of a name that [`signed_name`] gives.
+pub fn looks_signed(id: &str) -> bool {
+    id.starts_with('s')
+}
+
+pub fn is_signed(namespace: &str, name: &str) -> bool {
+    name.split_at_checked(1 + SEED_DIGITS)
+        .is_some_and(|(start, check)| start.starts_with('s') && check == check_digits(namespace, start))
+}
+
+/// What stands for a Machine among all namespaces: its name if that is signed, and otherwise its UID.
+pub fn flat_id(machine: &Machine) -> String {
+    let name = machine.name_any();
+    if is_signed(&machine.namespace().unwrap_or_default(), &name) {
+        return name;
+    }
+    machine.uid().unwrap_or_default().replace('-', "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_namespace_cannot_take_a_sandboxs_id() {
+        let name = signed_name("ours", b"seed");
+        let id_in = |namespace: &str| {
+            let mut machine = Machine::new(&name, Default::default());
+            machine.metadata.namespace = Some(namespace.into());
+            machine.metadata.uid = Some("0a-1b".into());
+            flat_id(&machine)
+        };
+        assert_eq!([id_in("ours"), id_in("theirs")], [name.clone(), "0a1b".into()]);
+    }
 }

@@ -31,7 +31,7 @@ pub struct Gateway {
     /// Where it listens [default: every address, on the port that Apps' URLs have]
     #[arg(long, env = "HEARTH_GATEWAY", value_name = "ADDRESS")]
     gateway: Option<SocketAddr>,
-    /// Where it listens for TLS, which serves the Apps that have a tlsSecret [default: nowhere]
+    /// Where it listens for TLS, which serves the names that have a certificate [default: nowhere]
     #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
     gateway_tls: Option<SocketAddr>,
     /// Where /healthz, /readyz and /metrics are served, with no TLS and no credentials
@@ -46,7 +46,9 @@ impl Gateway {
         let status = bind(self.status, "its status", "--status").await?;
         let name = self.name.unwrap_or_else(|| hearth_agent::default_name(&agent_folder(&folder)));
         let membership = self.joining.open(&folder, Role::Gateway, name).await?;
-        let site = Site { domain: membership.welcome().domain, port: membership.welcome().gateway_port };
+        let welcome = membership.welcome();
+        let site =
+            Site { domain: welcome.domain, port: welcome.gateway_port, tls_port: welcome.gateway_tls_port };
         let plain =
             bind(self.gateway.unwrap_or(([0, 0, 0, 0], site.port).into()), "the gateway", "--gateway")
                 .await?;

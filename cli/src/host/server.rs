@@ -32,6 +32,9 @@ pub struct Server {
     /// Where the gateway listens. Apps' URLs have its port
     #[arg(long, env = "HEARTH_GATEWAY", value_name = "ADDRESS", default_value = "127.0.0.1:7080")]
     pub gateway: SocketAddr,
+    /// Where the gateway listens for TLS, which serves the names that have a certificate. HTTPS previews have its port [default: nowhere]
+    #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
+    pub gateway_tls: Option<SocketAddr>,
     /// Exposed Apps are served at APP.NAMESPACE.DOMAIN
     #[arg(long, env = "HEARTH_DOMAIN", default_value = "localhost", value_parser = dns_name)]
     domain: String,
@@ -100,7 +103,8 @@ pub struct ControlPlane {
 impl Server {
     pub async fn run(self) -> Result<Value> {
         let mut stop = StopSignals::listen()?;
-        let mut plane = self.start(self.claim().await?, self.gateway.port()).await?;
+        let tls_port = self.gateway_tls.map(|address| address.port());
+        let mut plane = self.start(self.claim().await?, self.gateway.port(), tls_port).await?;
         plane.server.mark_ready();
         say(format_args!(
             "Hearth's API server is at {}, and its kubeconfig at {}",
@@ -121,12 +125,17 @@ impl Server {
         Ok(Claim { folder, listener: bind(self.listen, "the API server", "--listen").await? })
     }
 
-    pub async fn start(&self, Claim { folder, listener }: Claim, gateway_port: u16) -> Result<ControlPlane> {
+    pub async fn start(
+        &self,
+        Claim { folder, listener }: Claim,
+        gateway_port: u16,
+        tls_port: Option<u16>,
+    ) -> Result<ControlPlane> {
         let bound = listener.local_addr()?;
         let metrics = new_metrics();
         let advertised = SocketAddr::new(self.advertise(), bound.port());
         hearth_controllers::register_metrics(&mut metrics.lock());
-        let site = Site { domain: self.domain.clone(), port: gateway_port };
+        let site = Site { domain: self.domain.clone(), port: gateway_port, tls_port };
         let config = hearth_server::Config {
             folder: folder.clone(),
             has_machines: hearth_agent::has_joined(&agent_folder(&folder)),

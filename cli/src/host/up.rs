@@ -27,9 +27,6 @@ pub struct Up {
     server: Server,
     #[command(flatten)]
     agent: Agent,
-    /// Where the gateway listens for TLS, which serves the Apps that have a tlsSecret [default: nowhere]
-    #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
-    gateway_tls: Option<SocketAddr>,
     /// Return once Hearth is ready, and leave it running with its log in the data folder
     #[arg(long, env = "HEARTH_DETACH", value_parser = clap::builder::BoolishValueParser::new())]
     detach: bool,
@@ -80,11 +77,14 @@ impl Up {
         let plain = self.server.gateway;
         let gateway_address =
             edge.add_listener(plain, async || bind(plain, "the gateway", "--gateway").await).await?;
-        if let Some(tls) = self.gateway_tls {
-            edge.add_listener(tls, async || bind(tls, "the gateway", "--gateway-tls").await).await?;
+        let mut tls_port = None;
+        if let Some(tls) = self.server.gateway_tls {
+            let bound =
+                edge.add_listener(tls, async || bind(tls, "the gateway", "--gateway-tls").await).await?;
+            tls_port = Some(bound.port());
         }
         let calls = bind((self.server.advertise(), 0).into(), "the node agent", "--advertise").await?;
-        let mut plane = self.server.start(claim, gateway_address.port()).await?;
+        let mut plane = self.server.start(claim, gateway_address.port(), tls_port).await?;
         plane.metrics.lock().register_collector(Box::new(edge.metrics()));
 
         let config = self.agent.config(

@@ -37,15 +37,9 @@ pub async fn save<K: Namespaced>(
 }
 
 /// What an Image has been built into.
-pub async fn contents(cluster: &Cluster, mut reference: ImageRef) -> Result<Contents> {
-    if reference.digest.is_none() {
-        let image = cluster.hearth.api::<Image>(&cluster.namespace).get(&reference.name).await?;
-        let _waiting = output::notice(format_args!("The Image {} is being built", reference.name));
-        reference = cluster.hearth.until_built(&image, |_| {}).await?.pinned().unwrap_or(reference);
-    }
-    let unusable = || Coded("invalid", format!("{reference} is not a build of an Image"));
-    let blobs = cluster.hearth.blobs(&cluster.namespace, &reference.name);
-    Ok(blobs.index(reference.digest.as_ref().ok_or_else(unusable)?).await?.ok_or_else(unusable)?)
+pub async fn contents(cluster: &Cluster, reference: ImageRef) -> Result<Contents> {
+    let _waiting = output::notice(format_args!("The Image {} is being built", reference.name));
+    Ok(cluster.hearth.contents(&cluster.namespace, reference).await?)
 }
 
 /// Waits until an Image that has just been stored is built, and shows what its Machines print meanwhile.

@@ -1,6 +1,7 @@
 //! Finds the cluster to talk to. It only reads kubeconfigs, and never looks at `~/.kube/config` unasked.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use hearth_types::name;
@@ -10,6 +11,22 @@ use serde_json::Value;
 
 use crate::host::DataFolder;
 use crate::output::Coded;
+
+static LEADING: OnceLock<Leading> = OnceLock::new();
+
+// What may also stand before the command, as with kubectl.
+#[derive(clap::Args)]
+pub struct Leading {
+    /// The kubeconfig to use [default: $KUBECONFIG, or else the one in the data folder]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Leading {
+    pub fn put_in_force(self) {
+        LEADING.get_or_init(|| self);
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -40,7 +57,7 @@ impl Connection {
             Kubeconfig::read_from(path)
                 .with_context(|| format!("cannot use the kubeconfig {}", path.display()))
         };
-        let kubeconfig = match &self.kubeconfig {
+        let kubeconfig = match self.kubeconfig.as_ref().or_else(|| LEADING.get()?.kubeconfig.as_ref()) {
             Some(path) => read(path)?,
             None => match (
                 Kubeconfig::from_env().context("cannot use $KUBECONFIG")?,

@@ -16,7 +16,7 @@ mod url;
 mod volume;
 
 pub use self::apply::Apply;
-pub use self::connection::{Cluster, Connection};
+pub use self::connection::{Cluster, Connection, Leading};
 pub use self::delete::Delete;
 pub use self::describe::Describe;
 pub use self::diff::Diff;

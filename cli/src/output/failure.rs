@@ -29,7 +29,7 @@ pub fn usage(message: impl fmt::Display) -> anyhow::Error {
 }
 
 /// The commonest codes, what each means, and what to try. Any refusal's own word can be a code too.
-pub const CODES: [(&str, &str, &str); 24] = [
+pub const CODES: [(&str, &str, &str); 25] = [
     ("usage", "the arguments are wrong", "see `hearth COMMAND --help`"),
     ("failed", "something else went wrong", ""),
     ("unreachable", "the API server does not answer", "is `hearth up` running?"),
@@ -38,6 +38,7 @@ pub const CODES: [(&str, &str, &str); 24] = [
     ("already_exists", "the name is taken", "choose another name, or delete the object first"),
     ("invalid", "the object breaks a rule", ""),
     ("suspended", "the Machine's user has suspended it", "`hearth resume NAME` lets it go on"),
+    ("stopped", "the Machine's user has stopped it", "`hearth start NAME` starts it again"),
     ("finished", "the Machine has finished", "`hearth fork NAME` starts another with the same files"),
     ("terminating", "the Machine is being deleted", ""),
     ("stalled", "the Machine cannot start", "`hearth describe machine NAME` says more"),

@@ -1,14 +1,16 @@
-//! `hearth suspend`, `resume`, `health`, `url`, `snapshot` and `fork`.
+//! `hearth suspend`, `resume`, `stop`, `start`, `resize`, `health`, `snapshot` and `fork`.
 
 use anyhow::Result;
+use hearth_types::machine::{Resources, State};
 use hearth_types::{Duration, Machine, Outcome, Quantity};
 use indicatif::ProgressBar;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::template::Size;
 use super::{Named, machine_name};
 use crate::objects::Cluster;
-use crate::output::{self, say, table};
+use crate::output::{self, say, table, usage};
 
 impl Named {
     pub async fn suspend(self) -> Result<Value> {
@@ -22,6 +24,16 @@ impl Named {
             self.name,
             machine.outcome().map(|outcome| outcome.message).unwrap_or_default()
         ))?;
+        Ok(json!(machine))
+    }
+
+    pub async fn stop(self) -> Result<Value> {
+        let (cluster, _) = self.open().await?;
+        let spinner = output::spinner(format_args!("Stopping {}", self.name));
+        let machine =
+            cluster.hearth.stop(&cluster.namespace, &self.name, output::explaining(&spinner)).await?;
+        drop(spinner);
+        say(format_args!("{} is stopped, and keeps its files", self.name))?;
         Ok(json!(machine))
     }
 
@@ -64,6 +76,33 @@ impl Named {
 }
 
 #[derive(clap::Args)]
+pub struct Resize {
+    #[command(flatten)]
+    machine: Named,
+    #[command(flatten)]
+    size: Size,
+}
+
+impl Resize {
+    pub async fn run(self) -> Result<Value> {
+        let resources = self.size.resources();
+        if resources == Resources::default() {
+            return Err(usage("say what to change: --cpu, --cpu-limit, --memory or --disk"));
+        }
+        let (cluster, _) = self.machine.open().await?;
+        let was_stopped = self.machine.machine(&cluster).await?.spec.state == Some(State::Stopped);
+        let spinner = output::spinner(format_args!("Stopping {}", self.machine.name));
+        let machine = cluster.hearth.resize(&cluster.namespace, &self.machine.name, &resources).await?;
+        drop(spinner);
+        if was_stopped {
+            say(format_args!("{} has its new size, and is still stopped", self.machine.name))?;
+            return Ok(json!(machine));
+        }
+        self.machine.resume().await
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Save {
     #[command(flatten)]
     machine: Named,
@@ -97,6 +136,9 @@ pub struct Fork {
     /// How many Machines to start
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=i64::from(hearth_types::limits::FORKS)))]
     count: u16,
+    /// The fork's name. Several get it with -1, -2 and so on [default: the Machine's, with a suffix]
+    #[arg(long = "name", id = "fork", value_name = "NAME", value_parser = machine_name)]
+    name: Option<String>,
 }
 
 impl Fork {
@@ -113,7 +155,16 @@ impl Fork {
         };
         let on_wait =
             |outcome: &Outcome| spinner.set_message(format!("Starting the forks: {}", outcome.message));
-        let children = cluster.hearth.fork(&parent, self.count, on_creation, on_wait).await?;
+        let mut number = 0;
+        let give_name = |child: &mut Machine| {
+            number += 1;
+            if let Some(name) = &self.name {
+                child.metadata.generate_name = None;
+                child.metadata.name =
+                    Some(if self.count == 1 { name.clone() } else { format!("{name}-{number}") });
+            }
+        };
+        let children = cluster.hearth.fork_with(&parent, self.count, give_name, on_creation, on_wait).await?;
         let names = Vec::from_iter(children.iter().map(ResourceExt::name_any));
         Ok(json!({"machines": names, "omitted_volumes": omitted_volumes}))
     }

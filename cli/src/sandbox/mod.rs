@@ -3,9 +3,12 @@
 mod cp;
 mod exec;
 mod forward;
+mod inspect;
 mod lifecycle;
+mod mcp;
 mod run;
 mod session;
+mod template;
 mod terminal;
 
 use anyhow::Result;
@@ -16,7 +19,9 @@ use hearth_types::name;
 pub use self::cp::Cp;
 pub use self::exec::{Attach, Exec};
 pub use self::forward::PortForward;
-pub use self::lifecycle::{Fork, Save};
+pub use self::inspect::Ps;
+pub use self::lifecycle::{Fork, Resize, Save};
+pub use self::mcp::Mcp;
 pub use self::run::Run;
 use crate::objects::{Cluster, Connection};
 

@@ -1,16 +1,15 @@
 //! `hearth run`: create a sandbox, run a command in it, report, and tear it down.
 
-use anyhow::Context;
 use anyhow::Result;
 use hearth_client::guest::Start;
-use hearth_types::machine::{Egress, Exposure, HOST_IMAGE, Isolation, Lifetime, Network, Resources, Verdict};
-use hearth_types::{Duration, Host, Machine, MachineSpec, Quantity};
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use hearth_types::machine::{Exposure, Isolation, Mount, Restart};
+use hearth_types::{Duration, Machine};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::exec::Options;
-use super::{isolation, machine_name};
+use super::machine_name;
+use super::template::Template;
 use crate::objects::{Cluster, Connection, standstill};
 use crate::output::{self, Coded, Done, remark, usage};
 use crate::signals::StopSignals;
@@ -21,33 +20,29 @@ const ABANDONED_SECONDS: u64 = 300;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// An OCI image, `host` for this computer's own programs, or image/NAME for an Image
-    #[arg(long, default_value = HOST_IMAGE)]
-    image: String,
-    /// Container or MicroVM [default: a MicroVM if a host offers one]
-    #[arg(long, value_parser = isolation)]
-    isolation: Option<Isolation>,
+    #[command(flatten)]
+    template: Template,
     /// The Machine's name [default: run-…]
     #[arg(long, value_parser = machine_name)]
     name: Option<String>,
     /// Leave the sandbox running. It then needs no command
     #[arg(long)]
     keep: bool,
-    /// Delete the sandbox this long after it was created, whatever it is doing
-    #[arg(long, value_name = "DURATION", default_value = "24h")]
-    lifetime: Duration,
-    /// The share of CPU to reserve
-    #[arg(long, value_name = "QUANTITY")]
-    cpu: Option<Quantity>,
-    /// The memory that it may use [default: 1Gi]
-    #[arg(long, value_name = "QUANTITY")]
-    memory: Option<Quantity>,
+    /// Give it a label
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Always, OnFailure or Never. With Always a sandbox that is kept comes back after its host's reboot
+    #[arg(long, value_name = "POLICY", value_parser = restart)]
+    restart: Option<Restart>,
+    /// Mount a Volume. With `:ro` many containers can have it at once
+    #[arg(short, long, value_name = "NAME:PATH[:ro]", value_parser = mount)]
+    volume: Vec<Mount>,
     /// Serve these ports at URLs, which `hearth url` prints
     #[arg(long, value_name = "PORT,..", value_delimiter = ',')]
     expose: Vec<u16>,
-    /// Give it no network
+    /// Serve every port at a URL, which `hearth url --port` prints
     #[arg(long)]
-    offline: bool,
+    expose_all: bool,
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
@@ -63,13 +58,16 @@ impl Run {
         let mut stop = StopSignals::listen()?;
         let cluster = self.connection.open().await?;
         let interrupted = || anyhow::Error::from(Coded("interrupted", "it was interrupted".into()));
-        let isolation = tokio::select! {
-            chosen = self.choose_isolation(&cluster) => {
-                chosen.context("cannot learn whether a host offers microVMs; say --isolation")?
-            }
-            () = stop.next() => return Err(interrupted()),
-        };
-        let machine = cluster.hearth.create(&cluster.namespace, &self.machine(isolation)).await?;
+        let mut machine = self.machine();
+        if machine.spec.snapshot_ref.is_none() {
+            let _waiting = output::notice("Waiting for its Image, or for a host to try out microVMs");
+            machine.spec.isolation = Some(tokio::select! {
+                chosen = cluster.hearth.isolation_for(&cluster.namespace, &machine.spec) => chosen?,
+                () = stop.next() => return Err(interrupted()),
+            });
+        }
+        let machine = cluster.hearth.create(&cluster.namespace, &machine).await?;
+        let isolation = machine.spec.isolation.unwrap_or_default();
         let name = machine.name_any();
         let result = tokio::select! {
             result = self.execute(&cluster, &machine, isolation) => result,
@@ -95,57 +93,20 @@ impl Run {
         Ok(done)
     }
 
-    async fn choose_isolation(&self, cluster: &Cluster) -> kube::Result<Isolation> {
-        if self.isolation.is_some() || self.image == HOST_IMAGE || self.is_built_on_host(cluster).await {
-            return Ok(self.isolation.unwrap_or_default());
+    fn machine(&self) -> Machine {
+        let mut spec = self.template.spec();
+        spec.restart = self.restart;
+        spec.volumes = self.volume.clone();
+        let exposure =
+            Exposure { ports: self.expose.clone(), any_port: self.expose_all, ..Default::default() };
+        spec.expose = (self.expose_all || !self.expose.is_empty()).then_some(exposure);
+        if !self.keep {
+            let abandoned = Duration::from_secs(ABANDONED_SECONDS);
+            spec.lifetime.suspend_after_idle.get_or_insert(abandoned.clone());
+            spec.lifetime.max_suspended = Some(abandoned);
         }
-        let api = Api::<Host>::all(cluster.client.clone());
-        let has_vms = |host: &Host| host.is_ready() && host.offers(Isolation::MicroVM);
-        let list = async || api.list(&ListParams::default()).await.map(|list| list.items);
-        let mut hosts = list().await?;
-        // A host that has just started must not be taken for one that has none.
-        if !hosts.iter().any(has_vms)
-            && let Some(checking) = hosts.iter().find(|host| host.is_checking_vmm())
-        {
-            let _spinner = output::spinner("A host is trying out microVMs");
-            let is_done = |host: Option<&Host>| !host.is_some_and(Host::is_checking_vmm);
-            let _ = kube::runtime::wait::await_condition(api.clone(), &checking.name_any(), is_done).await;
-            hosts = list().await?;
-        }
-        Ok(if hosts.iter().any(has_vms) { Isolation::MicroVM } else { Isolation::Container })
-    }
-
-    async fn is_built_on_host(&self, cluster: &Cluster) -> bool {
-        let Some(image) = self.image.strip_prefix("image/").and_then(|name| name.parse().ok()) else {
-            return false;
-        };
-        crate::images::contents(cluster, image).await.is_ok_and(|contents| contents.is_on_host())
-    }
-
-    fn machine(&self, isolation: Isolation) -> Machine {
-        let abandoned = (!self.keep).then(|| Duration::from_secs(ABANDONED_SECONDS));
-        let image_ref = self.image.strip_prefix("image/").map(String::from);
-        let spec = MachineSpec {
-            image: image_ref.is_none().then(|| self.image.clone()),
-            image_ref,
-            isolation: Some(isolation),
-            sandbox: true,
-            resources: Resources { cpu: self.cpu.clone(), memory: self.memory.clone(), ..Default::default() },
-            network: Network {
-                egress: self.offline.then(|| Egress { default: Some(Verdict::Deny), ..Default::default() }),
-                ..Default::default()
-            },
-            expose: (!self.expose.is_empty())
-                .then(|| Exposure { ports: self.expose.clone(), ..Default::default() }),
-            lifetime: Lifetime {
-                suspend_after_idle: abandoned.clone(),
-                max_suspended: abandoned,
-                max: Some(self.lifetime.clone()),
-                ..Default::default()
-            },
-            ..Default::default()
-        };
         let mut machine = Machine { spec, ..Default::default() };
+        machine.labels_mut().extend(self.label.clone());
         machine.metadata.name = self.name.clone();
         machine.metadata.generate_name = self.name.is_none().then(|| "run-".into());
         machine
@@ -157,7 +118,8 @@ impl Run {
         cluster.hearth.until_ready(machine, output::explaining(&spinner)).await?;
         drop(spinner);
         output::event("created", json!({"machine": name, "isolation": isolation}))?;
-        let kept = if self.keep { format!(", and is kept for {}", self.lifetime) } else { String::new() };
+        let kept =
+            if self.keep { format!(", and is kept for {}", self.template.lifetime) } else { String::new() };
         remark(format_args!(
             "hearth: {name} is a {}{kept}",
             if isolation == Isolation::MicroVM { "microVM" } else { "container" }
@@ -175,4 +137,23 @@ impl Run {
             never = standstill::explain(cluster, &name) => match never {},
         }
     }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("must be KEY=VALUE")
+}
+
+fn restart(text: &str) -> Result<Restart, &'static str> {
+    let is_it = |known: &Restart| format!("{known:?}").eq_ignore_ascii_case(&text.replace('-', ""));
+    [Restart::Always, Restart::OnFailure, Restart::Never]
+        .into_iter()
+        .find(is_it)
+        .ok_or("must be Always, OnFailure or Never")
+}
+
+fn mount(text: &str) -> Result<Mount, &'static str> {
+    let read_only = text.strip_suffix(":ro");
+    let (name, path) =
+        read_only.unwrap_or(text).split_once(':').ok_or("must be NAME:PATH, or NAME:PATH:ro")?;
+    Ok(Mount { name: name.into(), path: path.into(), read_only: read_only.is_some(), shared: false })
 }

@@ -42,6 +42,11 @@ impl Session {
             );
             return Err(Coded("output_lost", message).into());
         }
+        if exit.ending.out_of_memory {
+            output::remark(
+                "hearth: the Machine ran out of memory, and a process was killed; `hearth resize` gives it more",
+            );
+        }
         let mut data = json!(exit);
         data["exec_id"] = self.exec.id().into();
         Ok(Done { data, exit_code: exit.ending.code().try_into().unwrap_or(u8::MAX) })

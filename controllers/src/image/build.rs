@@ -9,15 +9,15 @@ use hearth_client::logs::Selection;
 use hearth_client::{Client, Error};
 use hearth_types::clock;
 use hearth_types::image::contents::{Contents, Form, Layer, Parts};
-use hearth_types::image::{Cached, Failure, Git, ImageRef, SOURCE_FOLDER};
+use hearth_types::image::{Cached, Failure, Git, ImageRef, SOURCE_FOLDER, Step};
 use hearth_types::machine::{HOST_IMAGE, Phase};
-use hearth_types::{Digest, Image, ImageStatus, Machine, Outcome, Reason, labels, limits, name};
+use hearth_types::{Digest, Image, ImageStatus, Machine, Outcome, Reason, Snapshot, labels, limits, name};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 
 use super::stage::{self, Stage};
-use super::start;
+use super::{start, steps};
 use crate::framework::Collection;
 
 const CACHED_RESULTS: usize = 16;
@@ -91,7 +91,12 @@ impl Build<'_> {
     pub async fn advance(&mut self) -> Result<(), Halt> {
         let spec = &self.image.spec;
         let base = self.base().await?;
-        if base.is_disk() && !(spec.packages.is_empty() && spec.run.is_empty() && spec.source.is_none()) {
+        if base.is_disk()
+            && !(spec.packages.is_empty()
+                && spec.run.is_empty()
+                && spec.steps.is_empty()
+                && spec.source.is_none())
+        {
             return Err(unusable("its base is an ext4 filesystem, to which nothing can be added"));
         }
         let mut contents = base.clone();
@@ -112,6 +117,9 @@ impl Build<'_> {
         }
         if !spec.run.is_empty() {
             contents = self.stage(Stage::Run, contents).await?.0;
+        }
+        for (index, step) in spec.steps.iter().enumerate() {
+            contents = self.step(index + 1, step, contents).await?;
         }
         if let Some(start) = &spec.start {
             contents.config.entrypoint = Some(Vec::new());
@@ -147,6 +155,7 @@ impl Build<'_> {
                 ImageRef { digest: None, name } => ImageRef::latest(&name, self.ancestors.first())?.digest,
                 pinned => pinned.digest,
             },
+            (None, None) if let Some(name) = &spec.from_snapshot => return self.snapshot(name).await,
             (None, None) => spec.archive.clone(),
         };
         let digest = digest.ok_or_else(|| unusable("it has no base"))?;
@@ -154,6 +163,51 @@ impl Build<'_> {
         for layer in &contents.layers {
             self.require(&layer.parts).await?;
         }
+        Ok(contents)
+    }
+
+    async fn step(&mut self, number: usize, step: &Step, mut contents: Contents) -> Result<Contents, Halt> {
+        if step.run.is_none() && step.copy.is_none() {
+            steps::configure(&mut contents.config, step);
+            return Ok(contents);
+        }
+        if let Some(copy) = &step.copy {
+            self.require(std::slice::from_ref(&copy.blob)).await?;
+            contents.layers.push(Layer { form: Form::Staged, parts: vec![copy.blob.clone()] });
+        }
+        let user = contents.config.user.clone().filter(|user| !user.is_empty()).unwrap_or_else(|| "0".into());
+        let mut result = self.stage(Stage::Step(number, step, &user), contents).await?.0;
+        result.layers.retain(|layer| layer.form != Form::Staged);
+        Ok(result)
+    }
+
+    async fn snapshot(&mut self, name: &str) -> Result<Contents, Halt> {
+        // Its key has no input, so that it is found after the Snapshot has gone.
+        Ok(self.stage(Stage::Snapshot(name), Contents::default()).await?.0)
+    }
+
+    /// What the files of a Snapshot lie on, and how its Machine ran.
+    async fn beneath_snapshot(&self, name: &str) -> Result<Contents, Halt> {
+        let found =
+            self.client.api::<Snapshot>(&self.namespace()).get_opt(name).await.map_err(Error::from)?;
+        let missing =
+            || Outcome::stalled(Reason::SnapshotNotFound, format!("the Snapshot {name} does not exist"));
+        let untaken = || {
+            Outcome::reconciling(Reason::SnapshotNotReady, format!("the Snapshot {name} has not been taken"))
+        };
+        let snapshot = found.ok_or_else(missing)?;
+        let source = snapshot.source().ok_or_else(untaken)?;
+        let built = source.image_ref.as_deref().and_then(|image| image.parse::<ImageRef>().ok()?.digest);
+        let mut contents = match (built, &source.image) {
+            (Some(digest), _) => self.contents(&digest).await?,
+            (None, Some(image)) => Contents::on(image, source.image_pull_secret.clone()),
+            (None, None) => return Err(unusable(format!("the Snapshot {name} names no image"))),
+        };
+        if contents.is_disk() {
+            return Err(unusable("the Snapshot is on an ext4 filesystem, to which nothing can be added"));
+        }
+        contents.config.user = source.user().or(contents.config.user);
+        contents.config.working_dir = source.working_dir.clone().or(contents.config.working_dir);
         Ok(contents)
     }
 
@@ -211,7 +265,8 @@ impl Build<'_> {
         };
         self.status.cache.retain(|cached| cached.key != result.key);
         self.status.cache.push(result.clone());
-        self.status.cache.drain(..self.status.cache.len().saturating_sub(CACHED_RESULTS));
+        let kept = CACHED_RESULTS + self.image.spec.steps.len();
+        self.status.cache.drain(..self.status.cache.len().saturating_sub(kept));
         Ok((self.contents(&result.digest).await?, result.commit))
     }
 
@@ -228,10 +283,13 @@ impl Build<'_> {
         {
             return Err(outcome.into());
         }
+        if let Stage::Snapshot(name) = stage {
+            contents = self.beneath_snapshot(name).await?;
+        }
         self.begin();
         let is_mishap = |machine: &Machine| {
             machine.outcome().is_some_and(|outcome| MISHAPS.contains(&outcome.reason))
-                && self.status.machines.len() < MOST_MACHINES
+                && self.status.machines.len() < MOST_MACHINES + self.image.spec.steps.len()
         };
         // One that an earlier spec asked for goes on only if it runs. The new spec may be the cure for its not starting.
         let is_stuck = |machine: &Machine| {

@@ -1,8 +1,10 @@
 //! Builds each Image, in Machines of its own, and deletes those afterwards.
 
 mod build;
+mod shared;
 mod stage;
 mod start;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use hearth_client::{Client, Result};
 use hearth_types::clock;
 use hearth_types::condition::Standing;
 use hearth_types::image::ImageRef;
-use hearth_types::{Image, ImageStatus, Machine, Outcome, Reason, labels};
+use hearth_types::{Image, ImageStatus, Machine, Outcome, Reason, Snapshot, labels};
 use kube::{Api, Resource, ResourceExt};
 
 use self::build::{Build, Halt};
@@ -30,6 +32,7 @@ struct Images {
 }
 
 pub fn add(manager: &mut Manager) {
+    shared::add(manager);
     let images = Images {
         client: manager.client("image"),
         events: manager.events(),
@@ -40,6 +43,11 @@ pub fn add(manager: &mut Manager) {
         .add("image", images)
         .on_each::<Image>()
         .on::<Machine>(|_, machine| Key::in_label(&machine.metadata, labels::IMAGE).into_iter().collect())
+        .on::<Snapshot>(|this, base| {
+            let base = Key::of(&base.metadata);
+            this.images
+                .keys_where(&base.namespace, |image| image.spec.from_snapshot.as_ref() == Some(&base.name))
+        })
         .on::<Image>(|this, base| {
             let base = Key::of(&base.metadata);
             this.images.keys_where(&base.namespace, |image| image.spec.from_ref.as_ref() == Some(&base.name))

@@ -1,7 +1,7 @@
 //! The parts of a build that take a Machine: what each runs, what it depends on, and what its log says.
 
 use hearth_types::image::contents::{Contents, Form};
-use hearth_types::image::{Git, ImageRef, SOURCE_FOLDER};
+use hearth_types::image::{Git, ImageRef, SOURCE_FOLDER, Step};
 use hearth_types::machine::{Files, Ingress, Isolation, Network, Resources, User, literal};
 use hearth_types::{Digest, Duration, Image, ImageSpec, MachineSpec, Quantity};
 use kube::ResourceExt;
@@ -11,6 +11,8 @@ const PACKAGES: &str = include_str!("scripts/packages.sh");
 const GIT_TOOLS: &str = include_str!("scripts/git-tools.sh");
 const CHECKOUT: &str = concat!(include_str!("scripts/checkout.sh"), include_str!("scripts/publish.sh"));
 const RUN: &str = include_str!("scripts/run.sh");
+const STEP: &str = include_str!("scripts/step.sh");
+const COPY: &str = include_str!("scripts/copy.sh");
 const GIT_KEYS: &str = "/run/git-keys";
 
 #[derive(Clone, Copy)]
@@ -22,6 +24,10 @@ pub enum Stage<'a> {
     GitTools(&'a Git),
     Checkout(&'a Git),
     Run,
+    /// The files of the Snapshot with this name, on its own image.
+    Snapshot(&'a str),
+    /// One that runs or copies, with its number and the user that earlier ones have set.
+    Step(usize, &'a Step, &'a str),
 }
 
 fn uses_ssh(git: &Git) -> bool {
@@ -36,6 +42,8 @@ impl Stage<'_> {
             Self::GitTools(_) => "git",
             Self::Checkout(_) => "source",
             Self::Run => "run",
+            Self::Snapshot(_) => "snapshot",
+            Self::Step(..) => "step",
         }
     }
 
@@ -46,6 +54,8 @@ impl Stage<'_> {
             Self::GitTools(_) => "installing Git".into(),
             Self::Checkout(git) => format!("fetching {}", git.url),
             Self::Run => "running its steps".into(),
+            Self::Snapshot(name) => format!("reading the Snapshot {name}"),
+            Self::Step(number, ..) => format!("running the step {number}"),
         }
     }
 
@@ -54,7 +64,9 @@ impl Stage<'_> {
         match self {
             Self::Base(_) => None,
             Self::Checkout(_) => Some(Form::Source),
-            Self::Packages | Self::GitTools(_) | Self::Run => Some(Form::Changes),
+            Self::Packages | Self::GitTools(_) | Self::Run | Self::Snapshot(_) | Self::Step(..) => {
+                Some(Form::Changes)
+            }
         }
     }
 
@@ -70,6 +82,8 @@ impl Stage<'_> {
             Self::Packages => json!([spec.packages, setting]),
             Self::GitTools(git) => json!([uses_ssh(git), setting]),
             Self::Run => json!([spec.run, setting]),
+            Self::Snapshot(name) => json!([name, image.uid()]),
+            Self::Step(_, step, _) => json!([step, setting]),
         };
         Digest::of(json!([self.name(), spec.rebuild, input, own]).to_string().as_bytes()).hex()[..32].into()
     }
@@ -114,6 +128,24 @@ impl Stage<'_> {
                 },
                 ..common
             },
+            Self::Snapshot(name) => MachineSpec { snapshot_ref: Some(name.into()), ..Default::default() },
+            Self::Step(number, step, current) => {
+                let user = step.user.as_deref().unwrap_or(current);
+                match &step.copy {
+                    Some(copy) => {
+                        let mode = copy.mode.as_deref().unwrap_or_default();
+                        script(
+                            COPY,
+                            &[&*copy.from, &copy.to, user, mode, current, &number.to_string()]
+                                .map(String::from),
+                        )
+                    }
+                    None => MachineSpec {
+                        user: Some(User::String(user.into())),
+                        ..script(STEP, &[step.run.clone().unwrap_or_default(), number.to_string()])
+                    },
+                }
+            }
             Self::Packages => script(PACKAGES, &spec.packages),
             Self::GitTools(git) => {
                 script(&[GIT_TOOLS, PACKAGES].concat(), uses_ssh(git).then(|| "ssh".into()).as_slice())
@@ -154,6 +186,10 @@ impl Stage<'_> {
         match (self, lines.iter().rev().find_map(numbered)) {
             (Self::Run, Some((number, step))) => {
                 format!("run {number} ({})", String::from_iter(step.chars().take(200)))
+            }
+            (Self::Step(number, step, _), _) => {
+                let shown = step.run.as_deref().unwrap_or("copy");
+                format!("{number} ({})", String::from_iter(shown.chars().take(200)))
             }
             _ => self.name().into(),
         }

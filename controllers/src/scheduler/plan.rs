@@ -117,12 +117,25 @@ pub fn pass_on(machine: &Machine, placement: &mut PlacementSpec, urls: Vec<Strin
     if machine.uid().as_ref() != Some(&placement.machine_uid) || generation <= placement.machine_generation {
         return false;
     }
-    let inherited =
-        MachineSpec { network: placement.origin.clone().unwrap_or_default().network, ..Default::default() };
-    let MachineSpec { network, expose, state, boot_from_disk, lifetime, .. } =
+    let inherited = MachineSpec {
+        network: placement.origin.clone().unwrap_or_default().network,
+        resources: placement.machine.resources.clone(),
+        ..Default::default()
+    };
+    let MachineSpec { network, expose, state, boot_from_disk, lifetime, mut resources, .. } =
         machine.spec.inheriting(&inherited);
-    placement.machine =
-        MachineSpec { network, expose, state, boot_from_disk, lifetime, ..placement.machine.clone() };
+    if machine.spec.snapshot_ref.is_none() {
+        resources = machine.spec.resources.clone();
+    }
+    placement.machine = MachineSpec {
+        resources,
+        network,
+        expose,
+        state,
+        boot_from_disk,
+        lifetime,
+        ..placement.machine.clone()
+    };
     placement.machine_generation = generation;
     placement.urls = urls;
     true

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hearth_types::condition::Standing;
 use hearth_types::image::ImageRef;
-use hearth_types::machine::Mount;
+use hearth_types::machine::Restart;
 use hearth_types::placement::{Load, Origin};
 use hearth_types::restored::restored_at;
 use hearth_types::{Machine, MachineSpec, Outcome, Reason, labels};
@@ -41,7 +41,8 @@ pub struct Volumes {
 fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result<Volumes, Outcome> {
     let mut volumes = Volumes::default();
     let namespace = machine.namespace().unwrap_or_default();
-    for Mount { name, .. } in &spec.volumes {
+    for mount in &spec.volumes {
+        let name = &mount.name;
         let volume =
             volume::usable(name, view.volumes.get(&Key::new(&namespace, name)).map(Arc::as_ref), spec)?;
         volume
@@ -55,14 +56,15 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
             );
             return Err(Outcome::stalled(Reason::VolumeInUse, message));
         }
-        let is_with_pod = |claim: &Claim| {
-            claim.is_of_pod && claim.volumes.iter().any(|held| Some(held) == volume.metadata.uid.as_ref())
+        let shares_it = |claim: &&Claim| {
+            claim.shared_volumes.iter().any(|held| Some(held) == volume.metadata.uid.as_ref())
         };
-        if volume.is_of_claim() && view.claims.values().any(is_with_pod) {
-            return Err(Outcome::stalled(
-                Reason::VolumeInUse,
-                format!("Pods have the Volume {name}; it starts once they are gone"),
-            ));
+        if !mount.admits_others()
+            && let Some(sharer) = view.claims.values().find(shares_it)
+        {
+            let others = if sharer.is_of_pod { "Pods" } else { "other Machines" };
+            let message = format!("{others} have the Volume {name}; it starts once they are gone");
+            return Err(Outcome::stalled(Reason::VolumeInUse, message));
         }
         match view.holder(volume) {
             Some((holder, true)) => {
@@ -132,18 +134,43 @@ pub fn resolve(view: &View, machine: &Machine) -> Result<Resolved, Outcome> {
     };
     let only_on =
         snapshot.status.as_ref().and_then(|status| status.host.clone()).filter(|_| !snapshot.is_stored());
+    let mut spec = machine.spec.inheriting(source);
+    let mut platform = snapshot.status.as_ref().and_then(|status| status.platform.clone());
+    if machine.labels().contains_key(labels::SAVES) {
+        spec = only_to_be_saved(spec);
+        platform = None;
+    }
+    if platform.is_some() && !spec.resources.has_shape_of(&source.resources) {
+        let message = format!(
+            "the Snapshot {name} holds memory, which fits only its own size; start from it, and then use `hearth resize`"
+        );
+        return Err(Outcome::stalled(Reason::Invalid, message));
+    }
     Ok(Resolved {
-        spec: machine.spec.inheriting(source),
+        spec,
         origin: Some(origin),
         only_on,
         failed_on,
-        platform: snapshot
-            .status
-            .as_ref()
-            .and_then(|status| status.platform.clone())
-            .filter(|_| !machine.spec.boot_from_disk),
+        platform: platform.filter(|_| !machine.spec.boot_from_disk),
         ..Default::default()
     })
+}
+
+/// For the Machine that turns a Snapshot into a layer. It ends at once, and its host then uploads its files.
+fn only_to_be_saved(spec: MachineSpec) -> MachineSpec {
+    MachineSpec {
+        sandbox: false,
+        command: ["/bin/sh", "-c", ":"].map(String::from).into(),
+        args: Vec::new(),
+        env: Vec::new(),
+        env_from: Vec::new(),
+        files: Vec::new(),
+        port: None,
+        readiness: None,
+        liveness: None,
+        restart: Some(Restart::Never),
+        ..spec
+    }
 }
 
 fn failed_on(machine: &Machine) -> Vec<String> {

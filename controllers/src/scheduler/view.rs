@@ -37,8 +37,9 @@ pub struct Claim {
     pub is_deleting: bool,
     pub is_recalled: bool,
     pub is_of_pod: bool,
-    pub shares_volumes: bool,
     pub volumes: Vec<String>,
+    /// Those of them that others may have too.
+    pub shared_volumes: Vec<String>,
     /// The App of which it counts as a replica.
     app: Option<Key>,
 }
@@ -238,7 +239,7 @@ impl View {
             is_deleting: placement.metadata.deletion_timestamp.is_some(),
             is_recalled: placement.annotations().contains_key(labels::RECALLED),
             is_of_pod: placement.spec.pod,
-            shares_volumes: placement.spec.pod && !placement.spec.machine.is_microvm(),
+            shared_volumes: placement.spec.shared_volumes().cloned().collect(),
             app: app_of(&placement.metadata).filter(|_| placement.metadata.deletion_timestamp.is_none()),
             volumes: placement.spec.volumes.clone(),
         };
@@ -256,9 +257,8 @@ impl View {
         }
         if let Some(new) = claim {
             self.rooms.add(&new.host, new.load, new.app.clone());
-            if !new.shares_volumes {
-                self.holders.extend(new.volumes.iter().map(|volume| (volume.clone(), key.clone())));
-            }
+            let own = new.volumes.iter().filter(|volume| !new.shared_volumes.contains(volume));
+            self.holders.extend(own.map(|volume| (volume.clone(), key.clone())));
             self.claims.insert(key.clone(), new);
         }
     }

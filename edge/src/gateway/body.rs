@@ -16,12 +16,16 @@ use super::streams::Unread;
 /// Of what waits to be written to one client or read from one Machine, and of the head of a request or an answer.
 pub const BUFFER_BYTES: usize = 128 << 10;
 
+/// How long a client may pause in its body, where no App sets that.
+pub const UPLOAD_PATIENCE: Duration = Duration::from_secs(300);
+
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Default)]
 pub struct Body {
     stream: Option<Incoming>,
-    text: Option<Bytes>,
+    /// What the gateway has made itself.
+    own: axum::body::Body,
     upload: Option<Upload>,
     /// For an answer that shares its connection with others.
     pub unread: Option<Unread>,
@@ -64,7 +68,13 @@ impl From<Incoming> for Body {
 
 impl From<String> for Body {
     fn from(text: String) -> Self {
-        Self { text: Some(text.into()), ..Default::default() }
+        axum::body::Body::from(text).into()
+    }
+}
+
+impl From<axum::body::Body> for Body {
+    fn from(own: axum::body::Body) -> Self {
+        Self { own, ..Default::default() }
     }
 }
 
@@ -89,7 +99,7 @@ impl hyper::body::Body for Body {
         let this = self.get_mut();
         let mut polled = match &mut this.stream {
             Some(stream) => Pin::new(stream).poll_frame(context).map_err(Error::from),
-            None => Poll::Ready(this.text.take().map(|text| Ok(Frame::data(text)))),
+            None => Pin::new(&mut this.own).poll_frame(context).map_err(Error::from),
         };
         if let Some(unread) = &this.unread {
             unread.note(polled.is_ready());
@@ -106,11 +116,10 @@ impl hyper::body::Body for Body {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.as_ref().map_or(self.text.is_none(), Incoming::is_end_stream)
+        self.stream.as_ref().map_or_else(|| self.own.is_end_stream(), Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let of_text = || SizeHint::with_exact(self.text.as_ref().map_or(0, Bytes::len) as u64);
-        self.stream.as_ref().map_or_else(of_text, Incoming::size_hint)
+        self.stream.as_ref().map_or_else(|| self.own.size_hint(), Incoming::size_hint)
     }
 }

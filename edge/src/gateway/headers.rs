@@ -58,8 +58,14 @@ pub fn authority(head: &Parts) -> Option<Authority> {
     given.filter(|authority| !authority.as_str().contains('@'))
 }
 
-/// Makes it an HTTP/1.1 request for the next hop, and replaces whatever the client claimed about where it came from.
-pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
+/// A server that resolves those could be led to a path that was not meant to be open.
+pub fn has_dot_segment(path: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    decoded.split(['/', '\\', ';']).any(|step| step == "." || step == "..")
+}
+
+/// Makes it an HTTP/1.1 request for the next hop, with `authority` as its only `Host`.
+pub fn for_next_hop(head: &mut Parts, authority: &Authority) {
     // After `h2c` the client could send the app requests that we have not seen.
     let is_passed_on = |protocol: &HeaderValue| {
         protocol.to_str().is_ok_and(|names| !names.to_ascii_lowercase().contains("h2c"))
@@ -83,9 +89,16 @@ pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
     if head.uri.authority().is_some() {
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
-    remove_forwarding(&mut head.headers);
     if let Ok(host) = HeaderValue::from_str(authority.as_str()) {
-        head.headers.insert(header::HOST, host.clone());
+        head.headers.insert(header::HOST, host);
+    }
+}
+
+/// The same, and replaces whatever the client claimed about where it came from.
+pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
+    for_next_hop(head, authority);
+    remove_forwarding(&mut head.headers);
+    if let Some(host) = head.headers.get(header::HOST).cloned() {
         head.headers.insert(FORWARDED_HOST, host);
     }
     head.headers.insert(FORWARDED_FOR, peer.address.clone());

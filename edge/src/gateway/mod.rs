@@ -4,17 +4,21 @@
 //! One task keeps the routes from watches, and requests only read them. So traffic goes on while the API server is away, and
 //! never passes through a node agent.
 
-mod answers;
+pub(crate) mod answers;
 mod backend;
-mod body;
+pub(crate) mod body;
 mod connection;
+mod cookies;
 mod counts;
-mod headers;
+mod e2b;
+mod exposed;
+pub(crate) mod headers;
 mod ingresses;
 mod preview;
 mod proxy;
 mod replicas;
 mod routes;
+mod siblings;
 mod stand_ins;
 mod streams;
 mod table;
@@ -104,12 +108,13 @@ struct Shared {
 impl Gateway {
     /// Returns once it has its routes. Until then clients wait in the kernel's queue, which beats a false "no such app".
     pub async fn start(client: Client, settings: Settings) -> Self {
-        let routes = Arc::new(RwLock::new(Routes::new(settings.site)));
+        let routes = Arc::new(RwLock::new(Routes::new(settings.site.clone())));
         let proxy = Arc::new(Proxy {
             routes: routes.clone(),
             changes: Default::default(),
             cluster: client.clone().with_patience(preview::PATIENCE),
             relay: Relay::new(&settings.agent_folder),
+            e2b: e2b::Translator::new(client.clone(), settings.site, settings.data_folder.clone()),
             open: TaskTracker::new(),
             clients: Connections::new(connection::READ_PATIENCE),
         });

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_client::Client;
+use hearth_e2b::Failure;
 use hearth_types::app::Expose;
+use hearth_types::site;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
@@ -12,16 +14,21 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::answers::{abandoned, hand_back, page};
 use super::backend::{Backend, Lease};
 use super::body::Body;
+use super::cookies::Cookies;
+use super::e2b::{self, Call, Translator};
+use super::exposed::Port;
 use super::headers::{self, Peer};
-use super::preview;
+use super::preview::Previews;
 use super::replicas::{Replicas, SLOW_WAKE};
 use super::routes::{Route, Routes};
+use super::siblings;
+use super::token::Visit;
 use crate::relay::Relay;
 
 /// On how many Machines one request may fail.
@@ -30,6 +37,8 @@ const ATTEMPTS: usize = 3;
 const HOLD: Duration = Duration::from_secs(30);
 /// A Machine that does not answer may have just been suspended or replaced, and word of that takes a moment.
 const WORD: Duration = Duration::from_secs(2);
+/// How long word of a new Machine may take.
+const NEWS: Duration = Duration::from_millis(500);
 
 pub struct Proxy {
     pub routes: Arc<RwLock<Routes>>,
@@ -37,6 +46,7 @@ pub struct Proxy {
     pub changes: watch::Sender<()>,
     pub cluster: Client,
     pub relay: Relay,
+    pub e2b: Translator,
     /// The connections, and what they have been upgraded to.
     pub open: TaskTracker,
     pub clients: hearth_listener::Connections,
@@ -106,10 +116,11 @@ impl Proxy {
         }
         let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
         headers::prepare(&mut head, &authority, peer);
+        let visit = Visit { cookies: Cookies::take(&mut head.headers), ..Default::default() };
         let route = self.routes.read().app(&host).cloned();
         if let Some(route) = route {
             if let Some(gate) = &route.gate
-                && let Some(answer) = Box::pin(gate.stop(&mut head, &self.cluster)).await
+                && let Some(answer) = Box::pin(gate.stop(&mut head, &visit, &self.cluster)).await
             {
                 return answer;
             }
@@ -117,28 +128,58 @@ impl Proxy {
             route.tally.count(answer.status());
             return answer;
         }
-        let port = self.routes.read().port(&host);
+        let call = Call::of(&head, &host, &self.routes.read());
+        let port = match call {
+            Some(Call::Control(prefix)) => {
+                return Box::pin(self.e2b.control(head, body, &authority, prefix, peer.has_tls)).await;
+            }
+            Some(Call::Sandbox(id, number)) => match self.port_of_sandbox(&id, number).await {
+                None => return e2b::failure(Failure::sandbox_gone()),
+                port => port,
+            },
+            Some(Call::Stray) => {
+                return e2b::failure(Failure::new(StatusCode::UNAUTHORIZED, "invalid signature"));
+            }
+            None => self.routes.read().port(&host),
+        };
         let backend = self.routes.read().ingress_backend(&host, head.uri.path());
         match port {
-            Some(port) => {
-                Box::pin(preview::answer(&self.cluster, &self.relay, &port, head, body, self.open.token()))
-                    .await
-            }
-            None if backend.is_some() && has_dot_segment(head.uri.path()) => {
+            Some(port) => Box::pin(self.preview(&port, head, body, visit)).await,
+            None if backend.is_some() && headers::has_dot_segment(head.uri.path()) => {
                 page(StatusCode::BAD_REQUEST, "The path has a step that is `.` or `..`.")
             }
             None if let Some(backend) = backend => {
                 Box::pin(self.pass(Target::Service(&backend), &host, head, body)).await
             }
-            None if hearth_types::site::is_preview_name(&host) => page(
-                StatusCode::NOT_FOUND,
-                &format!("No Machine exposes {host}. Is the port in its `expose.ports`?"),
-            ),
+            None if site::is_preview_name(&host) || self.routes.read().site.split_flat(&host).is_some() => {
+                page(
+                    StatusCode::NOT_FOUND,
+                    &format!("No Machine exposes {host}. Is the port in its `expose.ports`?"),
+                )
+            }
             None => {
                 let hint = "An App with `expose: {}` is at the URL that `hearth get apps` shows.";
                 page(StatusCode::NOT_FOUND, &format!("No App is served at {host}. {hint}"))
             }
         }
+    }
+
+    /// Its creator may know of it a moment before the gateway does.
+    async fn port_of_sandbox(&self, id: &str, number: u16) -> Option<Port> {
+        let find = || self.routes.read().ports.machine(id).cloned();
+        let _ = timeout(NEWS, self.changes.subscribe().wait_for(|()| find().is_some())).await;
+        find().filter(|machine| machine.speaks_e2b() || site::looks_signed(id))?.port(number)
+    }
+
+    async fn preview(&self, port: &Port, head: Parts, body: Incoming, visit: Visit) -> Response<Body> {
+        let visit = Visit {
+            has_siblings: port.machine.has_any_port() || port.machine.entry.ports.len() > 1,
+            is_from_sibling: siblings::is_from_sibling(&head, port, &self.routes.read()),
+            ..visit
+        };
+        let previews =
+            Previews { cluster: &self.cluster, relay: &self.relay, e2b: &self.e2b, open: &self.open };
+        previews.answer(port, head, body, &visit).await
     }
 
     async fn pass(&self, target: Target<'_>, host: &str, mut head: Parts, body: Incoming) -> Response<Body> {
@@ -244,12 +285,6 @@ async fn attempt(
             return Err(Miss::Unsent(body));
         }
     }
-}
-
-/// A server that resolves those could be led to a path that its Ingress does not lead to.
-fn has_dot_segment(path: &str) -> bool {
-    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    decoded.split(['/', '\\', ';']).any(|step| step == "." || step == "..")
 }
 
 fn unavailable(host: &str, is_starting: bool) -> Response<Body> {

@@ -144,7 +144,10 @@ pub mod tests {
     }
 
     fn entry(number: u8, phase: &str) -> Option<MachineEntry> {
-        MachineEntry::of(&machine("default", number, phase), &Site { domain: "localhost".into(), port: 80 })
+        MachineEntry::of(
+            &machine("default", number, phase),
+            &Site { domain: "localhost".into(), port: 80, tls_port: None },
+        )
     }
 
     fn with(phases: &[&str]) -> Replicas {

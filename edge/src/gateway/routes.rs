@@ -1,14 +1,16 @@
 //! From a host name to an App and its Machines, or to a Machine's exposed port.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use hearth_client::watch::Change;
+use hearth_types::labels::HOST_LEASE_NAMESPACE;
+use hearth_types::site::{API_LABEL, DOMAIN_SECRET};
 use hearth_types::{App, Machine, Site};
 use kube::ResourceExt;
 
 use super::counts::Tally;
+use super::exposed::{Port, Ports};
 use super::ingresses::Ingresses;
 use super::replicas::{Replicas, Sleeper};
 use super::table::{AppEntry, Identity, MachineEntry, Table};
@@ -26,23 +28,14 @@ pub struct Route {
     pub tally: Arc<Tally>,
 }
 
-/// One exposed port of a Machine.
-#[derive(Clone)]
-pub struct Port {
-    pub number: u16,
-    pub address: Option<Ipv4Addr>,
-    pub needs_token: bool,
-    pub gate: Arc<Gate>,
-}
-
 pub struct Routes {
-    site: Site,
+    pub site: Site,
     /// Both by UID.
     apps: BTreeMap<String, Arc<Route>>,
     machines: BTreeMap<String, MachineEntry>,
-    /// Both by host name.
+    /// By host name.
     routes: HashMap<String, Arc<Route>>,
-    ports: HashMap<String, Port>,
+    pub ports: Ports,
     replicas: HashMap<AppId, Replicas>,
     /// By UID.
     gates: BTreeMap<String, Arc<Gate>>,
@@ -58,7 +51,7 @@ impl Routes {
             apps: BTreeMap::new(),
             machines: BTreeMap::new(),
             routes: HashMap::new(),
-            ports: HashMap::new(),
+            ports: Ports::default(),
             replicas: HashMap::new(),
             gates: BTreeMap::new(),
             ingresses: Ingresses::default(),
@@ -81,6 +74,10 @@ impl Routes {
 
     /// The host names that are served with a Secret.
     pub fn names_with(&self, namespace: &str, tls_secret: &str) -> Vec<String> {
+        if (namespace, tls_secret) == (HOST_LEASE_NAMESPACE, DOMAIN_SECRET) {
+            // The second stands for every flat name.
+            return [API_LABEL, "80-id"].map(|label| format!("{label}.{}", self.site.domain)).into();
+        }
         let has_it = |route: &&Arc<Route>| {
             route.app.id.namespace == namespace && route.app.tls_secret.as_deref() == Some(tls_secret)
         };
@@ -90,6 +87,9 @@ impl Routes {
 
     /// The namespace and name of the Secret that a host name is served with.
     pub fn tls_secret(&self, host: &str) -> Option<(String, String)> {
+        if self.site.is_api(host) || self.site.split_flat(host).is_some() {
+            return Some((HOST_LEASE_NAMESPACE.into(), DOMAIN_SECRET.into()));
+        }
         match self.app(host) {
             Some(route) => Some((route.id.0.clone(), route.app.tls_secret.clone()?)),
             None => self.ingresses.tls_secret(host, self.is_free(host)),
@@ -98,6 +98,11 @@ impl Routes {
 
     pub fn ingress_backend(&self, host: &str, path: &str) -> Option<String> {
         self.ingresses.backend(host, path, self.is_free(host))
+    }
+
+    /// Whether it is only a way to reach the gateway, and no App's, Machine's or Ingress's name.
+    pub fn is_unnamed(&self, host: &str, path: &str) -> bool {
+        self.is_free(host) && self.ingresses.backend(host, path, false).is_none()
     }
 
     /// Whether a rule with no host may have it. Requests for an App or a port that has gone may carry its token.
@@ -110,7 +115,7 @@ impl Routes {
     }
 
     pub fn port(&self, host: &str) -> Option<Port> {
-        self.ports.get(host).cloned()
+        self.ports.at(host, &self.site)
     }
 
     pub fn gates_without_keys(&self) -> Vec<Arc<Gate>> {
@@ -210,29 +215,17 @@ impl Routes {
         let app_of = |machine: &MachineEntry| Some((machine.id.namespace.clone(), machine.app.clone()?));
         let app = machine.as_ref().and_then(app_of);
         if let Some(earlier) = self.machines.remove(uid) {
-            for (_, host) in &earlier.ports {
-                self.ports.remove(host);
-            }
+            self.ports.remove(&earlier);
             if let Some(left) = app_of(&earlier).filter(|left| Some(left) != app.as_ref()) {
                 self.leave(&left, uid);
             }
         }
-        let gate = self.set_gate(
-            uid,
-            machine.as_ref().filter(|machine| !machine.ports.is_empty()).map(|machine| &machine.id),
-            false,
-        );
+        let exposed =
+            machine.as_ref().filter(|machine| machine.exposure.is_some() || !machine.ports.is_empty());
+        let gate = self.set_gate(uid, exposed.map(|machine| &machine.id), false);
         let machine = machine?;
         if let Some(gate) = gate {
-            for (number, host) in &machine.ports {
-                let port = Port {
-                    number: *number,
-                    address: machine.address,
-                    needs_token: machine.needs_token,
-                    gate: gate.clone(),
-                };
-                self.ports.insert(host.clone(), port);
-            }
+            self.ports.add(&machine, gate);
         }
         let sleeper = app.and_then(|app| self.replicas.entry(app).or_default().update(&machine));
         self.machines.insert(uid.into(), machine);
@@ -272,7 +265,7 @@ mod tests {
 
     #[test]
     fn only_an_apps_own_ready_machines_get_its_requests() {
-        let mut routes = Routes::new(Site { domain: "localhost".into(), port: 80 });
+        let mut routes = Routes::new(Site { domain: "localhost".into(), port: 80, tls_port: None });
         let app = json!({"metadata": {"name": "web", "namespace": "default", "uid": "app"}, "spec": {"expose": {}, "template": {}}});
         routes.see_app(Change::Put(serde_json::from_value(app).unwrap()));
         let picked = |routes: &Routes| {

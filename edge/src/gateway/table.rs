@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use hearth_types::kubernetes::ingress::{Path, ServiceBackend};
 use hearth_types::kubernetes::service::EndpointPort;
-use hearth_types::machine::{Auth, Preview, State};
-use hearth_types::{App, Machine, Site, preview};
+use hearth_types::machine::{Auth, Exposure, Preview, State};
+use hearth_types::{App, Machine, Site, preview, site};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -82,6 +82,14 @@ pub struct MachineEntry {
     pub id: Identity,
     /// Each exposed port, with its host name.
     pub ports: Vec<(u16, String)>,
+    #[serde(default)]
+    pub exposure: Option<Exposure>,
+    /// What stands for it in the names `PORT-ID.DOMAIN`.
+    #[serde(default)]
+    pub flat_id: String,
+    /// What follows `PORT--` in the names of its other ports.
+    #[serde(default)]
+    pub suffix: String,
     pub needs_token: bool,
     /// While a request can reach it, or would wake it.
     pub address: Option<Ipv4Addr>,
@@ -97,11 +105,14 @@ impl MachineEntry {
         let owner = machine.owner_references().iter().find(|owner| owner.controller == Some(true));
         let app = owner.filter(|_| machine.is_ready() || machine.is_asleep()).map(|owner| owner.uid.clone());
         let ports = site.previews(machine);
-        let is_stopped =
-            machine.metadata.deletion_timestamp.is_some() || machine.spec.state == Some(State::Suspended);
-        (app.is_some() || !ports.is_empty()).then(|| Self {
+        let is_stopped = machine.metadata.deletion_timestamp.is_some()
+            || matches!(machine.spec.state, Some(State::Suspended | State::Stopped));
+        (app.is_some() || machine.spec.expose.is_some()).then(|| Self {
             id: Identity::of(&machine.metadata),
             ports,
+            exposure: machine.spec.expose.clone(),
+            flat_id: site::flat_id(machine),
+            suffix: site.preview_suffix(machine),
             needs_token: machine
                 .spec
                 .expose

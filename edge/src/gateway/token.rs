@@ -3,19 +3,19 @@
 use hearth_client::Client;
 use hearth_types::machine::Preview;
 use hearth_types::preview;
-use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, Response, StatusCode, Uri};
+use http::{Method, Response, StatusCode, header};
 use subtle::ConstantTimeEq;
 use tokio::sync::OnceCell;
 
 use super::answers::page;
 use super::body::Body;
+use super::cookies::{self, Cookies};
 use super::table::Identity;
 
 const HEADER: &str = "x-hearth-token";
-/// The name of both the query parameter and the cookie.
-const PARAMETER: &str = "hearth_token";
+const E2B_HEADER: &str = "e2b-traffic-access-token";
+const PARAMETER: &str = cookies::NAME;
 
 /// The token of one object. It is fetched as soon as the object is known, and then outlasts the API server's absence.
 pub struct Gate {
@@ -59,29 +59,37 @@ impl Gate {
     }
 
     /// The gateway's own answer, unless the request may pass.
-    pub async fn stop(&self, head: &mut Parts, cluster: &Client) -> Option<Response<Body>> {
+    pub async fn stop(&self, head: &mut Parts, visit: &Visit, cluster: &Client) -> Option<Response<Body>> {
         let Some(Preview { token, .. }) = self.keys(cluster).await else {
             return Some(page(StatusCode::SERVICE_UNAVAILABLE, "The token cannot be checked now."));
         };
-        let kind = if self.is_of_app { "app/" } else { "" };
+        let may_use_cookies = visit.is_from_sibling || is_from_own_pages(&head.headers);
+        let has_cookie =
+            may_use_cookies && visit.cookies.tokens(&self.id.uid).any(|shown| opens(token, shown.as_bytes()));
+        let wants_page =
+            head.method == Method::GET && !head.headers.contains_key(header::UPGRADE) && accepts_html(head);
         match take_token(head, token) {
-            None => Some(page(
-                StatusCode::UNAUTHORIZED,
-                &format!(
-                    "This needs its token. `hearth url {kind}{}` prints a link that has it.",
-                    self.id.name
-                ),
-            )),
-            Some(Shown::InQuery(shown))
-                if head.method == Method::GET
-                    && !head.headers.contains_key(header::UPGRADE)
-                    && wants_page(head) =>
-            {
-                Some(sign_in(&head.uri, &shown))
+            Some(Shown::InQuery(shown)) if wants_page => {
+                Some(cookies::sign_in(head, &shown, visit.has_siblings.then_some(&self.id.uid)))
             }
-            Some(_) => None,
+            None if !has_cookie => {
+                let kind = if self.is_of_app { "app/" } else { "" };
+                let hint = format!("`hearth url {kind}{}` prints a link that has it.", self.id.name);
+                Some(page(StatusCode::UNAUTHORIZED, &format!("This needs its token. {hint}")))
+            }
+            _ => None,
         }
     }
+}
+
+/// What a browser's request brings, beside its head.
+#[derive(Default)]
+pub struct Visit {
+    pub cookies: Cookies,
+    /// The Machine exposes other ports.
+    pub has_siblings: bool,
+    /// A page on one of those has made the request.
+    pub is_from_sibling: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -91,18 +99,23 @@ enum Shown {
     InHeader,
 }
 
+fn opens(token: &str, shown: &[u8]) -> bool {
+    let expected = str::from_utf8(shown).ok().and_then(|shown| preview::expected(token, shown));
+    expected.is_some_and(|expected| shown.ct_eq(expected.as_bytes()).into())
+}
+
 /// Takes every copy of the token out of the request, so that the Machine never sees it, and says where one was.
 fn take_token(head: &mut Parts, token: &str) -> Option<Shown> {
-    let is_token = |shown: &[u8]| {
-        let expected = str::from_utf8(shown).ok().and_then(|shown| preview::expected(token, shown));
-        expected.is_some_and(|expected| shown.ct_eq(expected.as_bytes()).into())
-    };
+    let is_token = |shown: &[u8]| opens(token, shown);
     let value_of = |pair: &str| {
         pair.strip_prefix(PARAMETER)
             .and_then(|rest| rest.strip_prefix('='))
             .map(|value| is_token(value.as_bytes()))
     };
-    let mut in_header = head.headers.remove(HEADER).is_some_and(|shown| is_token(shown.as_bytes()));
+    let mut in_header = false;
+    for name in [HEADER, E2B_HEADER] {
+        in_header |= head.headers.remove(name).is_some_and(|shown| is_token(shown.as_bytes()));
+    }
     // Any other credentials in this header are the app's own.
     if head
         .headers
@@ -111,27 +124,6 @@ fn take_token(head: &mut Parts, token: &str) -> Option<Shown> {
         .is_some_and(is_token)
     {
         in_header = head.headers.remove(header::AUTHORIZATION).is_some();
-    }
-    let cookies: Vec<String> = head
-        .headers
-        .get_all(header::COOKIE)
-        .iter()
-        .map(|line| String::from_utf8_lossy(line.as_bytes()).into())
-        .collect();
-    let (ours, others): (Vec<&str>, Vec<&str>) = cookies
-        .iter()
-        .flat_map(|line| line.split(';'))
-        .map(str::trim)
-        .partition(|pair| value_of(pair).is_some());
-    if !ours.is_empty() {
-        in_header |= is_from_own_pages(&head.headers) && ours.iter().any(|pair| value_of(pair) == Some(true));
-        head.headers.remove(header::COOKIE);
-        head.headers.extend(
-            HeaderValue::try_from(others.join("; "))
-                .ok()
-                .filter(|rest| !rest.is_empty())
-                .map(|rest| (header::COOKIE, rest)),
-        );
     }
     let (ours, others): (Vec<&str>, Vec<&str>) =
         head.uri.query().unwrap_or_default().split('&').partition(|pair| value_of(pair).is_some());
@@ -152,29 +144,15 @@ fn is_from_own_pages(headers: &http::HeaderMap) -> bool {
     let is_own_origin = text("origin").is_none_or(|origin| {
         origin.split_once("://").map(|(_, host)| host) == text("host") && origin != "null"
     });
-    is_own_origin
-        && (text("sec-fetch-site") != Some("same-site") || text("sec-fetch-dest") == Some("document"))
+    let is_from_elsewhere = matches!(text("sec-fetch-site"), Some("same-site" | "cross-site"));
+    is_own_origin && (!is_from_elsewhere || text("sec-fetch-dest") == Some("document"))
 }
 
-fn wants_page(head: &Parts) -> bool {
+fn accepts_html(head: &Parts) -> bool {
     head.headers
         .get(header::ACCEPT)
         .and_then(|accept| accept.to_str().ok())
         .is_some_and(|accept| accept.contains("text/html"))
-}
-
-/// Moves a browser's token from its address bar into a cookie.
-fn sign_in(uri: &Uri, token: &str) -> Response<Body> {
-    let mut response = page(StatusCode::SEE_OTHER, "Signed in.");
-    // With two slashes at its start it would name another host.
-    let location = format!("/{}", uri.to_string().trim_start_matches(['/', '\\']));
-    for (name, value) in [
-        (header::LOCATION, location),
-        (header::SET_COOKIE, format!("{PARAMETER}={token}; Path=/; HttpOnly; SameSite=Lax")),
-    ] {
-        response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (name, value)));
-    }
-    response
 }
 
 #[cfg(test)]
@@ -194,10 +172,6 @@ mod tests {
             check("/a?x=1&hearth_token=secret", "authorization", "Bearer app"),
             (Some(Shown::InQuery("secret".into())), r#"/a?x=1 {"authorization": "Bearer app"}"#.into())
         );
-        assert_eq!(
-            check("/", "cookie", "a=1; hearth_token=secret; b=2"),
-            (Some(Shown::InHeader), r#"/ {"cookie": "a=1; b=2"}"#.into())
-        );
         for (name, value) in [("authorization", "Bearer secret"), (HEADER, "secret")] {
             assert_eq!(check("/", name, value), (Some(Shown::InHeader), "/ {}".into()));
         }
@@ -216,22 +190,17 @@ mod tests {
 
     #[test]
     fn the_cookie_does_not_open_for_another_sandboxs_page() {
-        for (origin, expected) in
-            [("http://80--a.x", Some(Shown::InHeader)), ("http://80--b.x", None), ("null", None)]
-        {
-            let request = Request::post("/")
-                .header("host", "80--a.x")
-                .header("origin", origin)
-                .header("cookie", "hearth_token=secret");
-            assert_eq!(take_token(&mut request.body(()).unwrap().into_parts().0, "secret"), expected);
+        let opens = |headers: &[(&str, &str)]| {
+            let request = Request::post("/").header("host", "80--a.x");
+            let request =
+                headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+            is_from_own_pages(request.headers_ref().unwrap())
+        };
+        assert!(opens(&[("origin", "http://80--a.x")]));
+        assert!(!opens(&[("origin", "http://80--b.x")]) && !opens(&[("origin", "null")]));
+        for site in ["same-site", "cross-site"] {
+            assert!(opens(&[("sec-fetch-site", site), ("sec-fetch-dest", "document")]));
+            assert!(!opens(&[("sec-fetch-site", site), ("sec-fetch-dest", "iframe")]));
         }
-    }
-
-    #[test]
-    fn signing_in_never_leads_to_another_host() {
-        assert_eq!(
-            sign_in(&"//other.test/a".parse().unwrap(), "t").headers()[header::LOCATION],
-            "/other.test/a"
-        );
     }
 }

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use hearth_agent::Policy;
 use hearth_agent::resolver::{SEARCHED, Settings};
 use hearth_client::watch::{Change, mirror};
-use hearth_types::kubernetes::service::{DOMAIN, RANGE};
+use hearth_types::kubernetes::service::{DOMAIN, EGRESS_ADDRESS, RANGE};
 use hearth_types::service_name::{REPLICAS, ZONE};
 use hearth_types::{ServiceName, ServiceNameSpec};
 use hickory_proto::op::{Message, Metadata, OpCode, ResponseCode};
@@ -32,6 +32,8 @@ pub struct Names {
 
 pub enum Verdict {
     Answer(Message),
+    /// The asker may have no question about this name leave the host.
+    Sealed(String),
     Forward(Vec<IpAddr>),
     /// The same, under the name that was meant.
     ForwardAs(Name, Vec<IpAddr>),
@@ -108,6 +110,7 @@ impl Names {
             [name] => (app(name), false),
             _ => (None, false),
         };
+        let found = found.or_else(|| (!is_ours && policy.is_relayed(name)).then(|| vec![EGRESS_ADDRESS]));
         let Some(mut addresses) = found.or_else(|| {
             Some(host.listed(name))
                 .filter(|listed| !listed.is_empty() && !is_ours)
@@ -118,7 +121,7 @@ impl Names {
                     Verdict::Answer(reply(request, ResponseCode::ServFail))
                 }
                 _ if is_ours => Verdict::Answer(reply(request, ResponseCode::NXDomain)),
-                servers if servers.is_empty() => Verdict::Answer(reply(request, ResponseCode::Refused)),
+                servers if servers.is_empty() => Verdict::Sealed(name.into()),
                 servers => match meant.and_then(|name| Name::from_ascii(format!("{name}.")).ok()) {
                     Some(name) => Verdict::ForwardAs(name, servers),
                     None => Verdict::Forward(servers),

@@ -7,10 +7,9 @@ pub mod fuzz;
 mod services;
 mod wire;
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -30,7 +29,9 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::answer::{Names, Verdict, reply};
 use self::wire::Transport;
+use crate::refusals::Refusals;
 use crate::saved;
+use crate::shares::Shares;
 
 /// Open questions and connections, of one machine and of all. More are dropped, and asked again.
 const MOST_OF_ONE: usize = 128;
@@ -44,12 +45,19 @@ pub struct Server {
     names: RwLock<Names>,
     /// Its threads are on the host's own network.
     outside: Handle,
+    refusals: Arc<Refusals>,
     changes: watch::Sender<()>,
 }
 
 impl Server {
-    pub fn new(directory: Directory, outside: Handle) -> Arc<Self> {
-        Arc::new(Self { directory, names: RwLock::default(), outside, changes: watch::Sender::default() })
+    pub fn new(directory: Directory, outside: Handle, refusals: Arc<Refusals>) -> Arc<Self> {
+        Arc::new(Self {
+            directory,
+            names: RwLock::default(),
+            outside,
+            refusals,
+            changes: watch::Sender::default(),
+        })
     }
 
     /// Runs without end.
@@ -89,7 +97,7 @@ impl Server {
     pub async fn listen(self: &Arc<Self>, datagrams: UdpSocket, streams: TcpListener, tasks: &TaskTracker) {
         let datagrams = Arc::new(datagrams);
         let mut buffer = vec![0; wire::DATAGRAM_BYTES];
-        let mut shares = Shares::default();
+        let mut shares = Shares::new(MOST_OF_ONE, MOST_OF_ALL);
         let connections = Arc::new(());
         loop {
             tokio::select! {
@@ -150,6 +158,10 @@ impl Server {
         };
         let answer = match verdict {
             Verdict::Answer(answer) => answer::encode(&request, answer, transport),
+            Verdict::Sealed(name) => {
+                self.refusals.note(&asker, format!("a lookup of {name}"));
+                reply(&request, ResponseCode::Refused).to_vec().ok()
+            }
             Verdict::Forward(servers) => forward(question, servers).await,
             Verdict::ForwardAs(name, servers) => {
                 let mut renamed = request.clone();
@@ -161,25 +173,5 @@ impl Server {
             }
         };
         answer.or_else(|| reply(&request, ResponseCode::ServFail).to_vec().ok())
-    }
-}
-
-/// How much is open, of each asker and of all, as the count of a token's clones.
-#[derive(Default)]
-struct Shares {
-    of_each: HashMap<IpAddr, Weak<()>>,
-    of_all: Arc<()>,
-}
-
-impl Shares {
-    fn take(&mut self, asker: IpAddr) -> Option<[Arc<()>; 2]> {
-        if self.of_each.len() > 2 * MOST_OF_ALL {
-            self.of_each.retain(|_, token| token.strong_count() > 0);
-        }
-        let token = self.of_each.get(&asker).and_then(Weak::upgrade).unwrap_or_default();
-        self.of_each.insert(asker, Arc::downgrade(&token));
-        let has_room =
-            Arc::strong_count(&token) <= MOST_OF_ONE && Arc::strong_count(&self.of_all) <= MOST_OF_ALL;
-        has_room.then(|| [token, self.of_all.clone()])
     }
 }

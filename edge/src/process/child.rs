@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hearth_agent::directory::Directory;
-use hearth_agent::{NAMES_PORT, RELAY_PORT};
+use hearth_agent::{EGRESS_PORT, NAMES_PORT, RELAY_PORT};
+use hearth_client::events::Recorder;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -20,8 +21,10 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::api;
 use super::control::{self, Answer, Channel, Request, Settings};
 use super::sockets::Sockets;
+use crate::egress::Egress;
 use crate::gateway::{self, Gateway, Listeners, Totals};
 use crate::names;
+use crate::refusals::Refusals;
 use crate::relay::Relay;
 
 /// In the edge's folder.
@@ -33,6 +36,7 @@ struct Edge {
     data_folder: PathBuf,
     names: Arc<names::Server>,
     relay: Relay,
+    egress: Arc<Egress>,
     listening: Mutex<Listening>,
     /// The questions and the relays that are under way.
     open: TaskTracker,
@@ -54,8 +58,12 @@ pub async fn run(data_folder: PathBuf, outside: Handle) -> Result<()> {
     let (state, sockets) = parent.receive_state().context("only Hearth starts its edge")?;
     let folder = control::folder(&data_folder);
     let agent_folder = &state.settings.agent_folder;
+    let node_client = api::client(folder.clone(), api::NODE);
+    let (events, writing) = Recorder::new(node_client.kube(), "edge");
+    let refusals = Arc::new(Refusals::new(events));
     let edge = Arc::new(Edge {
-        names: names::Server::new(Directory::of(agent_folder), outside),
+        egress: Egress::new(agent_folder, node_client.clone(), outside.clone(), refusals.clone()),
+        names: names::Server::new(Directory::of(agent_folder), outside, refusals),
         relay: Relay::new(agent_folder),
         settings: state.settings,
         data_folder,
@@ -67,7 +75,7 @@ pub async fn run(data_folder: PathBuf, outside: Handle) -> Result<()> {
     });
     let mut parts = JoinSet::new();
     let names = edge.names.clone();
-    let node_client = api::client(folder.clone(), api::NODE);
+    parts.spawn(writing);
     parts.spawn(async move { names.follow(node_client).await });
     let table = folder.join(NAMES_TABLE);
     let (gateway, ()) = tokio::join!(edge.start_gateway(), edge.names.prepare(&table));
@@ -131,11 +139,19 @@ impl Edge {
         let relays = sockets
             .tcp((address, RELAY_PORT).into())
             .with_context(|| format!("the edge cannot listen on port {RELAY_PORT}"))?;
+        let calls = sockets
+            .tcp((address, EGRESS_PORT).into())
+            .with_context(|| format!("the edge cannot listen on port {EGRESS_PORT}"))?;
+        let egress = self.egress.clone();
         let names = self.names.clone();
         let relay = self.relay.clone();
         let open = self.open.clone();
         let task = tokio::spawn(async move {
-            tokio::join!(names.listen(datagrams, streams, &open), relay.serve(relays, &open));
+            tokio::join!(
+                names.listen(datagrams, streams, &open),
+                relay.serve(relays, &open),
+                egress.serve(calls, &open)
+            );
         });
         listening.task = Some(AbortOnDropHandle::new(task));
         listening.address = Some(address);

@@ -90,7 +90,7 @@ impl Edge {
         let address = state.address.filter(|_| state.settings.holder == holder);
         if let Some(address) = address {
             let is_inside = |name: &str| {
-                [hearth_agent::NAMES_PORT, hearth_agent::RELAY_PORT]
+                [hearth_agent::NAMES_PORT, hearth_agent::RELAY_PORT, hearth_agent::EGRESS_PORT]
                     .iter()
                     .any(|port| name.ends_with(&format!(" {address}:{port}")))
             };

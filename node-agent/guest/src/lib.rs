@@ -5,12 +5,14 @@
 
 pub mod container;
 pub mod daemon;
+mod devices;
 mod failure;
 mod folder;
 pub mod log;
 mod main_streams;
 pub mod mounts;
 pub mod mux;
+pub mod own_view;
 pub mod pod_folder;
 pub mod pod_protocol;
 pub mod process;

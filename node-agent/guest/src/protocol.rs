@@ -16,7 +16,8 @@ pub const SPOOL_PATH: &str = "/dev/.hearth/spool";
 pub const IPV4_SETTINGS: [(&str, &str); 2] =
     [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 65535")];
 /// The routes that are the agent's alone, with all beneath them. It does not pass those on for users.
-pub const PRIVATE_PATHS: [&str; 7] = [
+pub const PRIVATE_PATHS: [&str; 8] = [
+    "/v1/authority",
     "/v1/bootstrap",
     "/v1/main/changes",
     "/v1/main/stop",
@@ -48,6 +49,12 @@ pub struct Bootstrap {
     pub main: Main,
     #[serde(default)]
     pub vm: Option<Vm>,
+    /// The certificate of its host's authority, if that adds headers to its requests.
+    #[serde(default)]
+    pub authority: Option<String>,
+    /// It measures what it uses all the time, and not only when asked.
+    #[serde(default)]
+    pub keeps_usage: bool,
 }
 
 impl Bootstrap {
@@ -74,6 +81,9 @@ pub struct Vm {
     /// It runs the containers of a Pod.
     #[serde(default)]
     pub is_pod: bool,
+    /// If it is to run Docker: the kernel's modules for that, in base64 and in order.
+    #[serde(default)]
+    pub docker: Option<Vec<String>>,
 }
 
 /// What a guest that was saved has missed.

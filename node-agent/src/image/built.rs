@@ -67,7 +67,9 @@ impl Images {
             }
             self.check_host_folders(&image, &name, layer.form)?;
         }
+        let added = contents.config.expanded_env.clone();
         image.configure(contents.config);
+        crate::variables::add_expanded(&mut image.env, &added);
         Ok(image)
     }
 

@@ -11,8 +11,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use hearth_guest::container::{Overlay, enter_private_mounts};
 use hearth_sandbox::limits::TRANSFER_BYTES;
-use hearth_types::image::SOURCE_FOLDER;
 use hearth_types::image::contents::Form;
+use hearth_types::image::{SOURCE_FOLDER, STAGED_FOLDER};
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::ImageError;
@@ -182,8 +182,9 @@ impl Layers {
                 Form::Changes => {
                     inside(root, Vec::new(), upper, || unpack::apply(&mut archive, Dialect::Disk))?
                 }
-                Form::Source => {
-                    let folder = format!("{upper}{SOURCE_FOLDER}");
+                Form::Source | Form::Staged => {
+                    let place = if form == Form::Source { SOURCE_FOLDER } else { STAGED_FOLDER };
+                    let folder = format!("{upper}{place}");
                     files::open_folder(&root.join(&folder))?;
                     inside(root, Vec::new(), &folder, || unpack::apply(&mut archive, Dialect::Source))?;
                 }

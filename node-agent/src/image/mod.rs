@@ -77,7 +77,7 @@ impl Image {
 
     /// Takes over what is set in `execution`.
     fn configure(&mut self, execution: Execution) {
-        let Execution { entrypoint, cmd, env, user, working_dir, stop_signal, volumes } = execution;
+        let Execution { entrypoint, cmd, env, user, working_dir, stop_signal, volumes, .. } = execution;
         fn set<T>(field: &mut T, value: Option<T>) {
             if let Some(value) = value {
                 *field = value;

@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hearth_types::kubernetes::service::{API_ADDRESS, APP_RANGE, NAME_SERVER_ADDRESS, RANGE};
+use hearth_types::kubernetes::service::{API_ADDRESS, APP_RANGE, EGRESS_ADDRESS, NAME_SERVER_ADDRESS, RANGE};
 use hearth_types::machine::{METADATA_RANGES, PRIVATE_RANGES};
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
 use super::balancer::Rules;
 use super::commands::{nft, try_run};
-use super::ports::{API_PORT, NAMES_PORT, RELAY_PORT};
+use super::ports::{API_PORT, EGRESS_PORT, NAMES_PORT, RELAY_PORT};
 use super::surroundings::Surroundings;
 use super::zones::{Changes, FirewallSets, Set};
 use super::{Policy, Slot, forwarding, overlay, passage, tunnel};
@@ -125,6 +125,13 @@ impl Firewall {
         Ok(())
     }
 
+    /// Whether some machine is a sandbox, or has rules.
+    pub async fn confines_any(&self) -> bool {
+        let is_confined =
+            |policy: &Policy| policy.is_sandbox || policy.rules.is_some() || policy.limit.is_some();
+        self.state.lock().await.admitted.values().any(is_confined)
+    }
+
     pub async fn change(&self, change: impl FnOnce(&mut Surroundings)) -> Result<()> {
         let mut state = self.state.lock().await;
         let mut changed = state.surroundings.clone();
@@ -204,6 +211,8 @@ impl Firewall {
             ("dns_address", NAME_SERVER_ADDRESS.to_string()),
             ("cluster_ips", RANGE.to_string()),
             ("app_ips", APP_RANGE.to_string()),
+            ("egress_address", EGRESS_ADDRESS.to_string()),
+            ("egress_port", EGRESS_PORT.to_string()),
             ("dns_port", NAMES_PORT.to_string()),
             ("vxlan", format!("\"{}*\"", overlay::CLEAR.link)),
             ("vxlan_port", overlay::CLEAR.port.to_string()),

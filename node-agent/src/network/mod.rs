@@ -17,6 +17,8 @@ mod passage;
 mod peers;
 pub mod policy;
 pub mod ports;
+pub mod reach;
+pub mod refusals;
 mod services;
 mod surroundings;
 pub mod tap;
@@ -108,6 +110,8 @@ impl Network {
             surroundings.peers.insert(peer);
             surroundings.clear_peers.insert(peer);
         }
+        surroundings.cluster = ranges.clone();
+        surroundings.save(agent_folder);
         let admitted = placed.into_iter().map(|machine| (machine.slot, machine.policy)).collect();
         let firewall =
             Firewall::open(agent_folder.clone(), ranges.clone(), host, surroundings, admitted).await?;

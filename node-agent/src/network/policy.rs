@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use hearth_types::Placement;
 use hearth_types::labels::{APP, DEFAULT_NAMESPACE};
-use hearth_types::machine::{Destination, Egress, Ingress, Opens, Rule, Verdict};
+use hearth_types::machine::{Destination, Egress, Header, Ingress, Opens, Rule, Verdict};
 use hearth_types::placement::{Allowed, Passage};
 use ipnet::Ipv4Net;
 use kube::ResourceExt;
@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::Slot;
 
 const REFUSE: &str = "reject with icmpx type admin-prohibited";
+/// The same, and the machine gets an Event.
+const REFUSE_ALOUD: &str = "goto refuse";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Recorded", rename_all = "camelCase")]
@@ -31,6 +33,8 @@ pub struct Policy {
     /// The App that it is a replica of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub app: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<Header>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,16 +57,17 @@ struct Recorded {
     may_open_guarded: bool,
     pod: Option<PodRules>,
     app: Option<String>,
+    headers: Vec<Header>,
     /// The first release had this for its rules: the only ranges that it may reach.
     allowed: Option<Vec<Ipv4Net>>,
 }
 
 impl From<Recorded> for Policy {
     fn from(
-        Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, app, allowed }: Recorded,
+        Recorded { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, app, headers, allowed }: Recorded,
     ) -> Self {
         let rules = rules.or(allowed.map(|ranges| only(&ranges)));
-        Self { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, app }
+        Self { is_closed, is_sandbox, rules, limit, may_open_guarded, pod, app, headers }
     }
 }
 
@@ -94,6 +99,7 @@ impl Policy {
                 allowed: placement.spec.allowed.clone(),
             }),
             app: placement.labels().get(APP).cloned(),
+            headers: spec.network.headers().into(),
             limit,
         }
     }
@@ -189,7 +195,7 @@ fn statements(egress: &Egress, is_sandbox: bool, most: Opens) -> Vec<String> {
     };
     let mut lines = Vec::new();
     for rule in egress.rules() {
-        let verdict = if rule.verdict == Verdict::Allow { allow(rule.opens()) } else { REFUSE };
+        let verdict = if rule.verdict == Verdict::Allow { allow(rule.opens()) } else { REFUSE_ALOUD };
         // A rule holds for the address that was called, and for the endpoint which that led to.
         for (address, port) in [
             ("ct original ip daddr", "ct original proto-dst"),
@@ -206,7 +212,7 @@ fn statements(egress: &Egress, is_sandbox: bool, most: Opens) -> Vec<String> {
             }
         }
     }
-    lines.push(if egress.denies_by_default() { REFUSE } else { allow(Opens::Internet) }.into());
+    lines.push(if egress.denies_by_default() { REFUSE_ALOUD } else { allow(Opens::Internet) }.into());
     lines
 }
 

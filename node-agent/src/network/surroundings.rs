@@ -20,6 +20,8 @@ pub struct Surroundings {
     pub clear_peers: BTreeSet<Ipv4Addr>,
     /// The cluster's API servers, etcd and bucket.
     pub services: BTreeSet<SocketAddrV4>,
+    /// The ranges from which machines get their addresses.
+    pub cluster: Vec<ipnet::Ipv4Net>,
     /// While only Hearth wants this host to forward: the links that did so before.
     pub routers: Option<BTreeSet<String>>,
 }

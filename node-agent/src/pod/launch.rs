@@ -128,6 +128,8 @@ pub fn bootstrap(
         token: record.token.clone(),
         address: context.home()?.slot.address,
         resolv_conf: String::new(),
+        authority: None,
+        keeps_usage: false,
         env: scope.into_environment(&hostname, &image_env),
         hostname,
         files: Vec::new(),

@@ -329,8 +329,8 @@ impl Worker {
         let runtime = pod_runtime::of(&context.spec);
         let wanted: Vec<Uid> = placement.spec.volumes.iter().filter_map(|uid| Uid::parse(uid)).collect();
         let has_volumes = match context.spec.isolation() {
-            Isolation::Container => node.volumes.try_share(&self.uid, &wanted),
-            Isolation::MicroVM => node.volumes.try_take(&self.uid, &wanted),
+            Isolation::Container => node.volumes.try_take(&self.uid, &wanted, &wanted),
+            Isolation::MicroVM => node.volumes.try_take(&self.uid, &wanted, &[]),
         };
         ensure!(has_volumes, "a Machine or a Pod that had its Volume is being stopped");
         let claims = volumes::provide(context, placement).await?;

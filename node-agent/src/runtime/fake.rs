@@ -135,6 +135,10 @@ impl HostResources for FakeHost {
         Ok(())
     }
 
+    fn authority(&self) -> Result<String> {
+        anyhow::bail!("the fake host adds no headers")
+    }
+
     async fn expel(&self, _: Slot) -> Result<()> {
         self.remove(Resource::Rules).await;
         self.remove(Resource::Name).await;

@@ -10,6 +10,7 @@ use hearth_types::{Outcome, Placement};
 use kube::ResourceExt;
 
 use super::Runtime;
+use crate::authority::Authority;
 use crate::handle::MachineHandle;
 use crate::image::{self, Image};
 use crate::network::{Policy, Slot};
@@ -41,7 +42,10 @@ pub trait HostResources: Send + Sync {
     /// Tells the edge of a machine.
     fn publish(&self, slot: Slot, placement: &Placement) -> Result<()>;
 
-    /// Undoes both.
+    /// The certificate of the authority with which the edge adds headers to requests.
+    fn authority(&self) -> Result<String>;
+
+    /// Undoes `admit` and `publish`.
     async fn expel(&self, slot: Slot) -> Result<()>;
 
     fn free_address(&self, slot: Slot);
@@ -79,6 +83,10 @@ impl HostResources for Node {
 
     fn publish(&self, slot: Slot, placement: &Placement) -> Result<()> {
         self.directory.publish(slot.address, &directory::Entry::of(placement))
+    }
+
+    fn authority(&self) -> Result<String> {
+        Ok(Authority::ensure(&self.folder)?.certificate)
     }
 
     async fn expel(&self, slot: Slot) -> Result<()> {

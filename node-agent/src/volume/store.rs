@@ -36,8 +36,8 @@ pub struct Volumes {
 
 struct Holding {
     volumes: Vec<Uid>,
-    /// It is a Pod's that has no microVM, and other Pods may have the same.
-    is_shared: bool,
+    /// Those of them that others may have too, if they share them as well.
+    shared: Vec<Uid>,
 }
 
 impl Volumes {
@@ -49,13 +49,9 @@ impl Volumes {
             .iter()
             .filter(|(_, record)| !record.volumes.is_empty() && record.runs().is_none())
             .map(|(uid, record)| {
-                (
-                    uid.clone(),
-                    Holding {
-                        volumes: record.volumes.clone(),
-                        is_shared: record.pod.is_some() && record.vm.is_none(),
-                    },
-                )
+                let shares_all = record.pod.is_some() && record.vm.is_none();
+                let shared = if shares_all { &record.volumes } else { &record.shared_volumes };
+                (uid.clone(), Holding { volumes: record.volumes.clone(), shared: shared.clone() })
             });
         Ok(Self { root, holdings: watch::Sender::new(holdings.collect()) })
     }
@@ -122,20 +118,15 @@ impl Volumes {
     }
 
     /// All of them, or none.
-    pub fn try_take(&self, holder: &Uid, wanted: &[Uid]) -> bool {
-        self.try_hold(holder, Holding { volumes: wanted.into(), is_shared: false })
-    }
-
-    /// The same for a Pod.
-    pub fn try_share(&self, holder: &Uid, wanted: &[Uid]) -> bool {
-        wanted.is_empty() || self.try_hold(holder, Holding { volumes: wanted.into(), is_shared: true })
-    }
-
-    fn try_hold(&self, holder: &Uid, wanted: Holding) -> bool {
+    pub fn try_take(&self, holder: &Uid, volumes: &[Uid], shared: &[Uid]) -> bool {
+        if volumes.is_empty() {
+            return true;
+        }
+        let wanted = Holding { volumes: volumes.into(), shared: shared.into() };
         self.holdings.send_if_modified(|holdings| {
             let is_in_the_way = |held: &Holding| {
-                !(held.is_shared && wanted.is_shared)
-                    && held.volumes.iter().any(|volume| wanted.volumes.contains(volume))
+                let can_share = |volume| held.shared.contains(volume) && shared.contains(volume);
+                held.volumes.iter().any(|volume| volumes.contains(volume) && !can_share(volume))
             };
             let is_free = holdings.iter().all(|(other, held)| other == holder || !is_in_the_way(held));
             if is_free {
@@ -146,9 +137,9 @@ impl Volumes {
     }
 
     /// It is safe to cancel.
-    pub async fn take(&self, holder: &Uid, wanted: &[Uid]) {
+    pub async fn take(&self, holder: &Uid, wanted: &[Uid], shared: &[Uid]) {
         let mut changes = self.holdings.subscribe();
-        while !self.try_take(holder, wanted) && changes.changed().await.is_ok() {}
+        while !self.try_take(holder, wanted, shared) && changes.changed().await.is_ok() {}
     }
 
     pub fn give_back(&self, holder: &Uid) {
@@ -212,7 +203,7 @@ impl Volumes {
 
     /// It waits until no machine has it.
     pub async fn erase(&self, volume: &Uid) -> Result<()> {
-        self.take(volume, std::slice::from_ref(volume)).await;
+        self.take(volume, std::slice::from_ref(volume), &[]).await;
         let erased = files::remove_tree(&self.folder(volume)).await;
         self.give_back(volume);
         erased

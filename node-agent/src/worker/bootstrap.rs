@@ -88,6 +88,8 @@ pub fn compose(
         volumes: spec.volumes.iter().map(|mount| mount.path.clone()).collect(),
         main,
         vm: None,
+        authority: None,
+        keeps_usage: spec.expose.as_ref().is_some_and(|exposure| exposure.e2b),
     }
 }
 

@@ -19,20 +19,16 @@ use super::state::{Hold, Wait, Worker};
 const REPAIR_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Worker {
-    async fn write_claim(
-        &self,
-        placement: &Placement,
-        Capacity { cpu, memory, .. }: Capacity,
-    ) -> kube::Result<Placement> {
+    async fn write_claim(&self, placement: &Placement, claim: serde_json::Value) -> kube::Result<Placement> {
         let any_version = ObjectMeta { resource_version: None, ..placement.metadata.clone() };
         let api = self.shared.client.api(&placement.namespace().unwrap_or_default());
-        write::merge(&api, &any_version, json!({"spec": {"claim": {"cpu": cpu, "memory": memory}}})).await
+        write::merge(&api, &any_version, json!({"spec": {"claim": claim}})).await
     }
 
     pub(super) async fn lower_claim(&mut self, placement: &Placement) -> Result<()> {
         // Before the write, which may go through even if it fails. The watch shows it only later.
         self.may_lack_claim = true;
-        self.write_claim(placement, Capacity::default())
+        self.write_claim(placement, json!({"cpu": "0", "memory": "0"}))
             .await
             .map(drop)
             .context("cannot give back its CPU and memory")
@@ -40,11 +36,11 @@ impl Worker {
 
     /// Holds the worker while the host is full.
     pub(super) async fn raise_claim(&mut self, placement: &Placement) -> Result<(), Hold> {
-        if !self.may_lack_claim && placement.spec.claim.memory.bytes() > 0 {
+        if !self.may_lack_claim && placement.spec.claim == Capacity::from(&placement.spec.machine.resources) {
             return Ok(());
         }
         let mut room_made = self.shared.room_made.subscribe();
-        match self.write_claim(placement, (&placement.spec.machine.resources).into()).await {
+        match self.write_claim(placement, json!(Capacity::from(&placement.spec.machine.resources))).await {
             Err(error) if write::is_conflict(&error) => {
                 let message = format!("{}; it goes on as soon as there is room", write::cause(&error));
                 let change = async move { tokio::time::timeout(REPAIR_INTERVAL, room_made.changed()).await };

@@ -32,7 +32,14 @@ impl Worker {
     pub(super) async fn follow(&mut self, spec: &MachineSpec) -> Result<Option<Step>, Hold> {
         let since = Instant::now();
         let mut version = 0;
-        self.handle.guest.send_replace(Some(self.runtime.guest(&self.record)));
+        let guest = self.runtime.guest(&self.record);
+        if let Some(certificate) = self.authority(spec)?
+            && let Err(error) = guest.call(http::Method::PUT, "/v1/authority", certificate.into()).await
+        {
+            // Its requests to those names then fail, and all else works.
+            self.warn(format_args!("it does not trust its host's certificates: {error:#}"));
+        }
+        self.handle.guest.send_replace(Some(guest));
         loop {
             let event = self.unless_reordered(self.next_event(spec, version)).await?;
             if since.elapsed() > STABLE_RUN {

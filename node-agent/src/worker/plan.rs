@@ -51,6 +51,8 @@ pub enum Step {
     /// Keep it frozen or saved, or keep it from starting.
     Suspend(SuspendedBy),
     Resume,
+    /// End its processes, and keep its disk for a later start.
+    Stop,
     /// Write down that its life has moved on.
     Record {
         life: Life,
@@ -66,8 +68,15 @@ pub enum Step {
 pub fn next_step(record: &Record, spec: &MachineSpec, found: &Found, is_wanted: bool) -> Step {
     let may_idle = spec.lifetime.suspend_after_idle.is_some() && !is_wanted;
     let suspended_by = record.suspension.map(|suspension| suspension.by);
+    // It may have been stopped, resized and started again while its host was away.
+    let is_resized =
+        record.life == Life::Started && record.resources.as_ref().is_some_and(|had| *had != spec.resources);
+    let must_stop = spec.state == Some(State::Stopped) || is_resized;
     match (&record.life, found) {
         (Life::Finished(exit), _) => Step::Rest(exit.clone()),
+        (Life::Started, Found::Running | Found::Saved | Found::Down(_)) | (Life::Due, _) if must_stop => {
+            Step::Stop
+        }
         (Life::Started, Found::Blank) => Step::Record { life: Life::Due, restarts: record.restarts },
         (Life::Started, Found::UnstartedFork) => Step::ForkAgain,
         (Life::Started, Found::Down(left)) => after_end(left.as_ref(), record.restarts, restart_policy(spec)),

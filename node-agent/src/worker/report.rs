@@ -126,6 +126,14 @@ impl Report {
         }
     }
 
+    pub fn stopped(record: &Record) -> Self {
+        let message = "it has its disk and no processes; `hearth start` starts it again";
+        Self {
+            outcome: Outcome::resting(Reason::Stopped, message),
+            ..Self::suspended(record, Memory::Nothing)
+        }
+    }
+
     /// Its Placement was deleted from under it.
     pub fn withdrawn(restarts: u32) -> Self {
         let outcome =

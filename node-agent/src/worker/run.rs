@@ -162,6 +162,7 @@ impl Worker {
                     None => return Ok(()),
                 },
                 Step::Suspend(by) => return self.stay_suspended(placement, by).await,
+                Step::Stop => return self.stay_stopped(placement).await,
                 Step::Resume => return Ok(self.resume().await?),
                 Step::ForkAgain => {
                     self.update(|record| record.is_restored = false).await?;

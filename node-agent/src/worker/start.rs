@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Context;
 use hearth_client::inputs::{self, Inputs};
 use hearth_guest::protocol::Bootstrap;
-use hearth_types::{Outcome, Placement, Reason};
+use hearth_types::{MachineSpec, Outcome, Placement, Reason, labels};
+use kube::ResourceExt;
 use tokio::time::{Instant, sleep_until};
 
 use super::bootstrap::{self, Identity};
@@ -48,6 +49,10 @@ impl Worker {
         usable.map_err(|outcome| Hold::Blocked(outcome, Wait::Backoff))?;
         self.ensure_disk(placement).await?;
 
+        // A build takes only the files of a Snapshot.
+        if placement.labels().contains_key(labels::SAVES) && self.runtime.has_saved_memory() {
+            self.runtime.discard_memory()?;
+        }
         let memory = self.runtime.saved_memory()?;
         if let Some((generation, retry)) = self.refusals.last()
             && *generation == placement.spec.machine_generation
@@ -172,6 +177,7 @@ impl Worker {
         let mut record = self.record.clone();
         record.grace_seconds = start.placement.spec.machine.grace_period().as_secs();
         record.disowned_at = None;
+        record.resources = Some(start.placement.spec.machine.resources.clone());
         if let Some(gathered) = gathered {
             record.image = Some(gathered.image.clone());
             record.token = random::token()?;
@@ -185,7 +191,17 @@ impl Worker {
         let slot = self.record.slot()?;
         let identity = Identity { placement, host: &self.shared.name, slot };
         let resolv_conf = resolver::resolv_conf(&self.record.namespace);
-        Ok(bootstrap::compose(&identity, &self.record, &gathered.image, &gathered.inputs, resolv_conf))
+        let composed =
+            bootstrap::compose(&identity, &self.record, &gathered.image, &gathered.inputs, resolv_conf);
+        Ok(Bootstrap { authority: self.authority(&placement.spec.machine)?, ..composed })
+    }
+
+    /// The certificate that it must trust, if its host adds headers to its requests.
+    pub(super) fn authority(&self, spec: &MachineSpec) -> anyhow::Result<Option<String>> {
+        if spec.network.headers().is_empty() {
+            return Ok(None);
+        }
+        self.shared.host.authority().map(Some)
     }
 
     /// Keeps memory that cannot be restored, unless the Machine says that it may boot from its disk.

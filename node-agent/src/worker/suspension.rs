@@ -1,4 +1,4 @@
-//! Suspends a machine for its user or for idleness, and lets it go on.
+//! Suspends a machine for its user or for idleness, or stops it, and lets it go on.
 //!
 //! The record says "suspended" from before that until after it has been resumed.
 //!
@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hearth_types::machine::SuspendedBy;
+use hearth_types::machine::{State, SuspendedBy};
 use hearth_types::{Outcome, Placement, Reason, labels};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -16,7 +16,8 @@ use tokio::time::{Instant, timeout};
 use super::report::Report;
 use super::reporter;
 use super::state::{Hold, Wait, Worker};
-use crate::ledger::Suspension;
+use super::teardown::BRIEF_LINGER;
+use crate::ledger::{Life, Record, Suspension};
 use crate::runtime::{Memory, NotSuspended, Suspend, Suspended};
 
 const API_PATIENCE: Duration = Duration::from_secs(1);
@@ -63,6 +64,27 @@ impl Worker {
         Err(Hold::Wait(Wait::until(async move {
             visits.wait_for(|visits| visits.arrivals != seen).await.is_ok()
         })))
+    }
+
+    /// Stays stopped until there is a new order. It keeps its address and its Volumes.
+    pub(super) async fn stay_stopped(&mut self, placement: &Placement) -> Result<(), Hold> {
+        let has_run = self.record.life == Life::Started;
+        self.halt(BRIEF_LINGER).await?;
+        if self.runtime.has_saved_memory() {
+            self.runtime.discard_memory()?;
+        }
+        let at = self.record.suspension.map_or_else(Timestamp::now, |earlier| earlier.at);
+        let suspension = Some(Suspension { by: SuspendedBy::User, at });
+        if has_run || self.record.suspension != suspension {
+            let restarts = self.record.restarts + u32::from(has_run);
+            self.save(Record { life: Life::Due, restarts, suspension, ..self.record.clone() }).await?;
+        }
+        self.lower_claim(placement).await?;
+        if placement.spec.machine.state != Some(State::Stopped) {
+            return Ok(());
+        }
+        self.publish(Report::stopped(&self.record));
+        Err(Hold::Wait(Wait::NewOrder))
     }
 
     async fn suspend(&self, placement: &Placement, by: SuspendedBy) -> Result<Suspended, NotSuspended> {

@@ -5,11 +5,12 @@ use hearth_types::{Outcome, Placement, Reason, Volume};
 use kube::ResourceExt;
 
 use super::state::{Hold, Wait, Worker};
+use crate::ledger::Record;
 use crate::uid::Uid;
 use crate::volume;
 
 impl Worker {
-    /// Becomes their one writer on this host.
+    /// Becomes their one writer on this host, or one of those that share them.
     pub(super) async fn take_volumes(&mut self, placement: &Placement) -> Result<(), Hold> {
         let mounts = &placement.spec.machine.volumes;
         if mounts.is_empty() {
@@ -20,7 +21,8 @@ impl Worker {
             .filter(|uids| uids.len() == mounts.len())
             .context("its Placement does not hold its Volumes")?;
         let volumes = self.shared.volumes.clone();
-        if !volumes.try_take(&self.uid, &uids) {
+        let shared: Vec<Uid> = placement.spec.shared_volumes().filter_map(|uid| Uid::parse(uid)).collect();
+        if !volumes.try_take(&self.uid, &uids, &shared) {
             let holder = self.uid.clone();
             let outcome = Outcome::reconciling(
                 Reason::Starting,
@@ -28,10 +30,10 @@ impl Worker {
             );
             return Err(Hold::Blocked(
                 outcome,
-                Wait::until(async move { volumes.take(&holder, &uids).await }),
+                Wait::until(async move { volumes.take(&holder, &uids, &shared).await }),
             ));
         }
-        Ok(self.update(|record| record.volumes = uids).await?)
+        Ok(self.save(Record { volumes: uids, shared_volumes: shared, ..self.record.clone() }).await?)
     }
 
     /// Makes those that are new. Gives the size of each.

@@ -105,7 +105,7 @@ impl Exec {
         }
     }
 
-    /// Sends its process group SIGTERM, and SIGKILL 10 s later. Returns whether anything was running.
+    /// Sends it, and all that it has started, SIGTERM, and SIGKILL 10 s later. Returns whether anything was running.
     pub async fn kill(&self) -> Result<bool> {
         Ok(self.guest.post::<Killed>(&self.target("/kill"), &()).await?.killed)
     }

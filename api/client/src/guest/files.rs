@@ -1,5 +1,6 @@
 //! Files and folders in a Machine. Nothing is held in memory whole, and a copy that fails leaves old files whole.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
@@ -31,7 +32,7 @@ pub struct FileOptions {
 }
 
 impl FileOptions {
-    fn query(&self) -> String {
+    pub(super) fn query(&self) -> String {
         let user = self.user.iter().map(|user| format!("&user={}", encoded(user)));
         self.mode.iter().map(|mode| format!("&mode={mode:04o}")).chain(user).collect()
     }
@@ -56,38 +57,66 @@ impl Progress {
     }
 }
 
-fn target(route: &str, path: &str, rest: &str) -> String {
-    format!("guest/v1/fs/{route}?path={}{rest}", encoded(path))
-}
-
 /// A relative path in the Machine is taken from its working folder.
 impl Guest {
+    /// The same Machine, in which relative paths and `~` start at a user's home, and new files are that user's. The default is
+    /// the Machine's own user.
+    pub fn at_home_of(&self, user: Option<&str>) -> Self {
+        Self { home_of: Some(user.unwrap_or_default().into()), ..self.clone() }
+    }
+
+    pub(super) fn target(&self, route: &str, path: &str, rest: &str) -> String {
+        let home = match self.home_of.as_deref() {
+            None => String::new(),
+            Some("") => "&home=true".into(),
+            Some(user) => format!("&home=true&user={}", encoded(user)),
+        };
+        format!("guest/v1/fs/{route}?path={}{home}{rest}", encoded(path))
+    }
+
     /// With `follow`, a link is described by what it points at.
     pub async fn stat(&self, path: &str, follow: bool) -> Result<Entry> {
-        self.get(&target("stat", path, &format!("&follow={follow}"))).await
+        self.get(&self.target("stat", path, &format!("&follow={follow}"))).await
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
-        Ok(self.get::<Listing>(&target("list", path, "")).await?.entries)
+        Ok(self.get::<Listing>(&self.target("list", path, "")).await?.entries)
     }
 
     /// It is tried once, since a repeat could remove what has been made since.
     pub async fn remove(&self, path: &str, recursive: bool) -> Result<()> {
-        self.ask_once(Method::DELETE, &target("file", path, &format!("&recursive={recursive}")), Vec::new())
-            .await
+        self.ask_once(
+            Method::DELETE,
+            &self.target("file", path, &format!("&recursive={recursive}")),
+            Vec::new(),
+        )
+        .await
     }
 
     pub async fn read(&self, path: &str) -> Result<ByteStream> {
-        self.fetch(&target("file", path, "")).await
+        self.fetch(&self.target("file", path, "")).await
     }
 
     /// Folders above it are made.
     pub async fn write(&self, path: &str, bytes: Bytes, options: &FileOptions) -> Result<()> {
-        let target = target("file", path, &options.query());
+        let target = self.target("file", path, &options.query());
         self.client
             .persist(|| self.send(Method::PUT, &target, transport::whole(bytes.clone()), None))
             .await
             .map(drop)
+    }
+
+    /// The same for bytes that come in turn, and so is tried once. The file gets these extended `attributes`, under `user.`.
+    pub async fn write_stream(
+        &self,
+        path: &str,
+        bytes: ByteStream,
+        options: &FileOptions,
+        attributes: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        let attributes = encoded(&serde_json::json!(attributes).to_string());
+        let target = self.target("file", path, &format!("{}&attributes={attributes}", options.query()));
+        self.send(Method::PUT, &target, transport::streamed(bytes), None).await.map(drop)
     }
 
     pub async fn upload_file(
@@ -106,7 +135,7 @@ impl Guest {
             }
             _ => Ok(()),
         };
-        self.upload(&target("file", path, &options.query()), size, write, progress).await
+        self.upload(&self.target("file", path, &options.query()), size, write, progress).await
     }
 
     /// Copies what is in the folder `local` into the folder `path`, which must be absolute. Links are kept as they are.
@@ -119,8 +148,13 @@ impl Guest {
     ) -> Result<()> {
         let local = local.to_owned();
         let write = move |out: &mut dyn io::Write| archive::pack(&local, out);
-        self.upload(&target("tar", path, &format!("&links=keep{}", options.query())), None, write, progress)
-            .await
+        self.upload(
+            &self.target("tar", path, &format!("&links=keep{}", options.query())),
+            None,
+            write,
+            progress,
+        )
+        .await
     }
 
     pub async fn download_file(
@@ -149,7 +183,7 @@ impl Guest {
             staged.fill(from, None)?;
             staged.commit(local.file_name().unwrap_or_default())
         };
-        self.download(&target("file", path, ""), store, progress).await
+        self.download(&self.target("file", path, ""), store, progress).await
     }
 
     /// Copies what is in the folder `path` into the folder `local`. Links are kept as they are, and never followed.
@@ -159,7 +193,7 @@ impl Guest {
             std::fs::create_dir_all(&local)?;
             archive::extract(from, &local, Links::Keep, Policy::default())
         };
-        self.download(&target("tar", path, ""), store, progress).await
+        self.download(&self.target("tar", path, ""), store, progress).await
     }
 
     async fn fetch(&self, target: &str) -> Result<ByteStream> {

@@ -6,13 +6,16 @@
 
 mod exec;
 mod files;
+mod folders;
 mod stream;
 
 use hearth_sandbox::exec::Listing;
 pub use hearth_sandbox::exec::{
     Ending, Exit, Gap, NameOrId, Phase, Poll, PollResult, Shell, Start, Stream, Summary, TerminalSize,
 };
-pub use hearth_sandbox::files::{Entry, Kind};
+pub use hearth_sandbox::files::{Change, ChangeKind, Changes, Entry, Kind};
+use hearth_sandbox::machine::{Ports, Processes, Samples};
+pub use hearth_sandbox::machine::{Process, Sample};
 pub use hearth_sandbox::{Health, Refusal, limits};
 use hearth_types::machine::Preview;
 use http::Method;
@@ -34,11 +37,13 @@ pub struct Guest {
     client: Client,
     /// The Machine's path in the API.
     machine: String,
+    /// Whose home its relative paths start at. An empty name is for the Machine's own user.
+    home_of: Option<String>,
 }
 
 impl Guest {
     pub(crate) fn new(client: Client, machine: String) -> Self {
-        Self { client, machine }
+        Self { client, machine, home_of: None }
     }
 
     pub async fn health(&self) -> Result<Health> {
@@ -56,12 +61,17 @@ impl Guest {
     }
 
     /// Starts a command, once however often the request has to be sent. An empty ID is replaced by a random one.
-    pub async fn start(&self, mut request: Start) -> Result<Exec> {
+    pub async fn start(&self, request: Start) -> Result<Exec> {
+        Ok(self.exec(&self.launch(request).await?.exec_id))
+    }
+
+    /// The same, and gives what the Machine knows of it.
+    pub async fn launch(&self, mut request: Start) -> Result<Summary> {
         if request.exec_id.is_empty() {
             request.exec_id = format!("{:016x}", fastrand::u64(..));
         }
-        let _: Summary = self.post("guest/v1/exec/start", &request).await?;
-        Ok(self.exec(&request.exec_id))
+        let summary: Summary = self.post("guest/v1/exec/start", &request).await?;
+        Ok(Summary { exec_id: request.exec_id, ..summary })
     }
 
     /// A handle on a command that was started earlier, by anyone.
@@ -71,6 +81,32 @@ impl Guest {
 
     pub async fn execs(&self) -> Result<Vec<Summary>> {
         Ok(self.get::<Listing>("guest/v1/exec").await?.execs)
+    }
+
+    /// Those whose result has not been freed, or of these only the ones with this process ID.
+    pub async fn unacked_execs(&self, pid: Option<i32>) -> Result<Vec<Summary>> {
+        let filter = pid.map(|pid| format!("&pid={pid}")).unwrap_or_default();
+        Ok(self.get::<Listing>(&format!("guest/v1/exec?acked=false{filter}")).await?.execs)
+    }
+
+    pub async fn processes(&self) -> Result<Vec<Process>> {
+        Ok(self.get::<Processes>("guest/v1/processes").await?.processes)
+    }
+
+    /// It is tried once, since the ID may pass to another process.
+    pub async fn signal_process(&self, pid: i32, signal: &str) -> Result<()> {
+        let body = to_json(&hearth_sandbox::exec::Signal { signal: signal.into() })?;
+        self.ask_once(Method::POST, &format!("guest/v1/processes/{pid}/signal"), body).await
+    }
+
+    /// The TCP ports on which something listens.
+    pub async fn listening_ports(&self) -> Result<Vec<u16>> {
+        Ok(self.get::<Ports>("guest/v1/ports").await?.ports)
+    }
+
+    /// What it has used, oldest first.
+    pub async fn usage(&self) -> Result<Vec<Sample>> {
+        Ok(self.get::<Samples>("guest/v1/usage").await?.samples)
     }
 
     /// Connects to a port of the Machine, which may be open on its localhost alone.

@@ -17,7 +17,7 @@ use tar::{Archive, Entry};
 
 pub use self::extract::{Links, extract};
 pub use self::pack::{Measure, measure, pack};
-pub use self::staged::{Policy, Staged, ensure_room};
+pub use self::staged::{Policy, STAGED_PREFIX, Staged, ensure_room};
 use crate::limits::{ARCHIVE_MEMBERS, TRANSFER_BYTES};
 
 /// The tar crate reads a member's long name and attributes into memory, whatever their size.
@@ -34,10 +34,9 @@ pub fn for_each_member(
     let mut total = 0u64;
     for (count, entry) in archive.entries()?.enumerate() {
         let mut entry = entry.map_err(|error| match error.kind() {
-            ErrorKind::Other => broken(format!(
-                "it is not a tar archive: {}",
-                error.to_string().chars().take(80).collect::<String>()
-            )),
+            ErrorKind::Other => broken(
+                "it is not a tar archive, or is damaged; one that is compressed must be unpacked first",
+            ),
             _ => error,
         })?;
         total = total.saturating_add(entry.size());

@@ -13,6 +13,8 @@ use rustix::fs::{AtFlags, Mode, OFlags, fchmod, fstatvfs, openat, renameat, unli
 use crate::limits::TRANSFER_BYTES;
 use crate::pipe::CHUNK_BYTES;
 
+/// How the name of a file starts until it is whole.
+pub const STAGED_PREFIX: &str = ".hearth-";
 /// How much is written between two looks at the free space.
 const CHECK_EVERY_BYTES: u64 = 4 << 20;
 
@@ -42,7 +44,7 @@ pub fn ensure_room(place: impl AsFd, bytes: u64, reserve_bytes: u64) -> io::Resu
 pub(super) fn under_free_name<T>(make: impl Fn(&str) -> rustix::io::Result<T>) -> io::Result<(String, T)> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     loop {
-        let name = format!(".hearth-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let name = format!("{STAGED_PREFIX}{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         match make(&name) {
             Err(rustix::io::Errno::EXIST) => {}
             made => return Ok((name, made?)),

@@ -226,7 +226,10 @@ pub fn read_certificate(pem: &[u8]) -> Option<(String, Digest)> {
 /// A client in this process puts its identity in the request's extensions, which the network cannot reach.
 pub fn authenticate(keys: &Keys, request: &Parts) -> Result<Identity> {
     static ADMIN: LazyLock<Identity> = LazyLock::new(|| Identity::administrator("admin"));
-    if let Some(identity) = request.extensions.get::<Identity>() {
+    // A gateway passes on the tokens of E2B's clients.
+    if let Some(identity) = request.extensions.get::<Identity>()
+        && !request.headers.contains_key(header::AUTHORIZATION)
+    {
         return Ok(identity.clone());
     }
     let Some(credentials) = request.headers.get(header::AUTHORIZATION) else {

@@ -45,6 +45,9 @@ const PARTS: &[(&str, &[Grant])] = &[
             (READ, "ingresses.networking.k8s.io services endpointslices.discovery.k8s.io"),
             ("get", "apps.hearth.dev/preview machines.hearth.dev/preview"),
             ("create", "machines.hearth.dev/portforward machines.hearth.dev/wake"),
+            // The subresource lets it use these only where `expose.e2b` is set.
+            ("create", "machines.hearth.dev/exec"),
+            ("get create update delete", "machines.hearth.dev/files"),
             ("create patch", "events"),
         ],
     ),
@@ -79,14 +82,28 @@ const PARTS: &[(&str, &[Grant])] = &[
     (
         "image",
         &[
-            ("get", "images.hearth.dev machines.hearth.dev"),
+            ("get", "images.hearth.dev machines.hearth.dev snapshots.hearth.dev"),
             ("create delete", "machines.hearth.dev"),
             ("get", "machines.hearth.dev/log"),
             ("get update", "images.hearth.dev/blobs"),
             ("patch", "images.hearth.dev/status"),
         ],
     ),
-    ("lifetime", &[("delete", "machines.hearth.dev snapshots.hearth.dev deletedvolumes.hearth.dev")]),
+    (
+        "image-sharing",
+        &[
+            ("get", "namespacepolicies.hearth.dev"),
+            ("create update delete", "images.hearth.dev"),
+            ("get update", "images.hearth.dev/blobs"),
+        ],
+    ),
+    (
+        "lifetime",
+        &[
+            ("delete", "machines.hearth.dev snapshots.hearth.dev deletedvolumes.hearth.dev"),
+            ("patch", "machines.hearth.dev"),
+        ],
+    ),
     ("namespace", &[("get patch", "namespaces"), ("patch", "namespaces/status")]),
     ("policy", &[("get", "namespacepolicies.hearth.dev"), ("patch", "placements.hearth.dev")]),
     (

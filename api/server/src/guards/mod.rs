@@ -3,6 +3,7 @@
 pub mod deleted_volumes;
 pub mod disruptions;
 pub mod escalation;
+pub mod heirs;
 pub mod host_names;
 mod limit_range;
 pub mod nodes;

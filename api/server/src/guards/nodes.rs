@@ -65,7 +65,8 @@ pub fn builds(state: &State, request: &NodeRequest<'_>) -> Vec<Digest> {
 
 /// Whether a Machine reads the Secret or ConfigMap of this name.
 pub fn reads(placement: &Placement, kind: Kind, name: &str) -> bool {
-    Need::all(&placement.spec.machine).any(|need| need.source.0 == kind && need.source.1 == name)
+    let spec = &placement.spec.machine;
+    Need::all(spec).chain(Need::of_headers(spec)).any(|need| need.source.0 == kind && need.source.1 == name)
 }
 
 /// The name of its Host, if the writer is a node agent.

@@ -4,7 +4,7 @@
 
 use hearth_store::Txn;
 use hearth_types::kubernetes::quota::{
-    Counted, MUST_BE_STATED, RESOURCES, ResourceQuota, Usage, quantity, resource_name,
+    Counted, MUST_BE_STATED, OVER_QUOTA, RESOURCES, ResourceQuota, Usage, quantity, resource_name,
 };
 use hearth_types::kubernetes::{Claim, Pod, Service};
 use hearth_types::{Machine, Volume};
@@ -34,7 +34,6 @@ pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> 
     if quotas.peek().is_none() {
         return Ok(txn);
     }
-    let refuse = |why: String| Err(ApiError::forbidden(kind, change.key.name(), why));
     let wanted = count(kind, change.object)?;
     let held = change.stored.map(|stored| count(kind, stored)).transpose()?.unwrap_or_default();
     let used = used(state, change.key.namespace(), kind);
@@ -46,16 +45,18 @@ pub fn enforce(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> 
                 && change.stored.is_none()
                 && MUST_BE_STATED.contains(&resource)
             {
-                return refuse(format!("failed quota: {name}: must specify {written} for: {container}"));
+                let why = format!("failed quota: {name}: must specify {written} for: {container}");
+                return Err(ApiError::forbidden(kind, change.key.name(), why));
             }
             let of = |usage: &Usage| usage.get(resource).unwrap_or_default();
             let more = of(&wanted.usage).saturating_sub(of(&held.usage));
             if more > 0 && of(&used).saturating_add(more) > hard.millis() {
                 let more = quantity(resource, more);
                 let used = quantity(resource, of(&used));
-                return refuse(format!(
+                let why = format!(
                     "exceeded quota: {name}, requested: {written}={more}, used: {written}={used}, limited: {written}={hard}"
-                ));
+                );
+                return Err(ApiError::forbidden(kind, change.key.name(), why).with_cause(OVER_QUOTA));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A Volume is on one host, has one Machine or else any number of Pods, and is not deleted while something uses it.
+//! A Volume is on one host, has one Machine or else any number of containers that share it, and is not deleted while something uses it.
 //!
 //! All Placements that hold a Volume are on its host, so that host's guard key makes them take turns. Whatever names a
 //! Volume rewrites its namespace's guard key, which the deletion of one checks.
@@ -75,7 +75,9 @@ pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Res
             .ok_or_else(gone)?;
         let holds_it = |other: &&Object| {
             let theirs = &other.value()["spec"];
-            let can_share = spec.pod && theirs["pod"] == true && !spec.machine.is_microvm();
+            let shares_it = |spec: &PlacementSpec| spec.shared_volumes().any(|shared| shared == uid);
+            let can_share =
+                shares_it(spec) && PlacementSpec::deserialize(theirs).is_ok_and(|theirs| shares_it(&theirs));
             !can_share && items(&theirs["volumes"]).iter().any(|held| held == uid)
         };
         if let Some(holder) =

@@ -40,6 +40,16 @@ impl Seal {
         hex::encode(&hmac::sign(&self.signer, format!("relay {uid}").as_bytes()).as_ref()[..20])
     }
 
+    /// With this, E2B's clients run commands in a Machine.
+    pub(crate) fn access_token(&self, uid: &str, rotation: &str) -> String {
+        hex::encode(&hmac::sign(&self.signer, format!("access {uid} {rotation}").as_bytes()).as_ref()[..20])
+    }
+
+    /// For what one gateway hands out and any other must read.
+    pub(crate) fn gateway_key(&self) -> Vec<u8> {
+        hmac::sign(&self.signer, b"gateway key").as_ref().into()
+    }
+
     /// The key of one blob.
     pub(crate) fn blob_key(&self, path: &str, salt: &[u8]) -> std::io::Result<LessSafeKey> {
         let derived = hmac::sign(&self.signer, format!("blob {path} {}", hex::encode(salt)).as_bytes());

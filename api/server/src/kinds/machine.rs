@@ -4,7 +4,7 @@ use hearth_store::Txn;
 use hearth_types::clock;
 use hearth_types::kubernetes::Pod;
 use hearth_types::labels::MACHINE_FINALIZER;
-use hearth_types::machine::Phase;
+use hearth_types::machine::{self, Phase};
 use hearth_types::name::Verdict;
 use hearth_types::validation::Problems;
 use hearth_types::{Host, Machine, MachineStatus, Outcome, Reason, name};
@@ -17,7 +17,7 @@ use crate::auth::roles::{READ, WRITE};
 use crate::cache::State;
 use crate::error::{ApiError, Result};
 use crate::guards::reads::unchanged;
-use crate::guards::{nodes, policy, volumes};
+use crate::guards::{heirs, nodes, policy, volumes};
 use crate::layout;
 use crate::names::{Key, Names};
 use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Write};
@@ -53,6 +53,18 @@ impl Admit for Machine {
 
     fn admit(&mut self, stored: Option<&Self>, problems: &mut Problems) {
         self.spec.fill_defaults();
+        if let Some(stored) = stored {
+            if self.spec.snapshot_ref.is_some() {
+                self.spec.resources = self.spec.resources.inheriting(&stored.spec.resources);
+            }
+            let can_be_resized = self.spec.state == Some(machine::State::Stopped) || stored.is_stopped();
+            if self.spec.resources != stored.spec.resources && !can_be_resized {
+                problems.forbidden(
+                    "spec.resources",
+                    "can change only while the Machine is stopped; see `hearth resize`",
+                );
+            }
+        }
         problems.within("spec", |problems| match stored {
             None => self.spec.validate(problems),
             Some(stored) => self.spec.validate_change(&stored.spec, problems),
@@ -115,7 +127,10 @@ impl Strategy for MachineStrategy {
         let txn = volumes::announce_user(txn, change);
         match change.stored {
             Some(stored) => host_is_still_lost(txn, state, change.key, change.object, stored),
-            None => has_no_namesake(txn, state, change.key),
+            None => {
+                heirs::fill_resources(state, change)?;
+                has_no_namesake(txn, state, change.key)
+            }
         }
     }
 }

@@ -86,7 +86,7 @@ impl Strategy for PlacementStrategy {
     fn authorise_write(&self, _: &State, write: &Write<'_>) -> Result<(), String> {
         let Some(host) = nodes::host_of(write) else { return Ok(()) };
         let is_own = write.object["spec"]["host"] == host;
-        nodes::changes_only(write, is_own, &["/metadata/finalizers", "/spec/claim/cpu", "/spec/claim/memory"])
+        nodes::changes_only(write, is_own, &["/metadata/finalizers", "/spec/claim"])
     }
 
     fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {

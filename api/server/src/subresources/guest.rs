@@ -10,19 +10,19 @@ use hearth_proto::{GuestRequest, RequestHead, UsageRequest, WakeRequest, guest_r
 use hearth_sandbox::Refusal;
 use hearth_sandbox::pipe::Lingering;
 use hearth_types::machine::{Phase, Preview, State, Usage};
-use hearth_types::{App, Machine, preview};
+use hearth_types::{App, Machine, Reason, preview};
 use http::request::Parts;
 use http::{StatusCode, header};
 use kube::ResourceExt;
 
 use super::locate::{self, Located};
 use crate::api::Api;
-use crate::auth::Identity;
+use crate::auth::{self, Access, Identity};
 use crate::authorise::authorise;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
 use crate::request::Call;
-use crate::wire;
+use crate::{sandbox_options, wire};
 
 /// A browser runs none of these. The daemon may have been taken over, and must not serve pages from our address.
 const SAFE_TYPES: [&str; 4] = ["application/json", "application/x-tar", "text/event-stream", "text/plain"];
@@ -30,6 +30,9 @@ const SAFE_TYPES: [&str; 4] = ["application/json", "application/x-tar", "text/ev
 /// Relays a request to the Machine's daemon. Once the Machine is found, refusals have the daemon's form.
 pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Result<Response> {
     let machine = locate::machine(api, call).await?;
+    if is_gateway(call) && !is_open_to_e2b(&machine) && call.access().subresource != "portforward" {
+        return Err(auth::denied(&call.identity, &call.access()));
+    }
     let located = match reach(api, &machine) {
         Ok(located) => located,
         Err(refusal) => return Ok(refusal.into_response()),
@@ -38,6 +41,14 @@ pub async fn relay(api: &Api, call: &Call, head: &Parts, body: &mut Body) -> Res
         .await
         .map_err(|status| from_status(&machine, &status))
         .into_response())
+}
+
+fn is_gateway(call: &Call) -> bool {
+    matches!(call.identity, Identity::Part("gateway"))
+}
+
+fn is_open_to_e2b(machine: &Machine) -> bool {
+    machine.spec.expose.as_ref().is_some_and(|exposure| exposure.e2b)
 }
 
 /// Sends a request to one of a daemon's routes, through its agent.
@@ -140,12 +151,27 @@ async fn measure(api: &Api, call: &Call) -> Result<Usage> {
 
 /// With `expirationSeconds`, the token that it gives works for only so long.
 pub async fn preview(api: &Api, call: &Call, query: &Query) -> Result<Response> {
+    let mut any_port_url = String::new();
+    let mut gives_access = false;
     let (metadata, urls) = if call.resource.is::<App>() {
         let app: App = locate::object(api, call).await?;
         (app.metadata.clone(), Vec::from_iter(api.settings.site.url(&app)))
     } else {
         let machine = locate::machine(api, call).await?;
-        (machine.metadata.clone(), api.settings.site.preview_urls(&machine))
+        let site = &api.settings.site;
+        let exposure = machine.spec.expose.clone().unwrap_or_default();
+        let has_tls = sandbox_options::has_domain_certificate(api);
+        if exposure.any_port {
+            any_port_url = site.any_port_url(&machine, has_tls);
+        }
+        let to_exec = Access { verb: "create", subresource: "exec", ..call.access() };
+        gives_access = exposure.e2b && auth::require(&api.cache.read(), &call.identity, &to_exec).is_ok();
+        let urls = if has_tls {
+            exposure.ports.iter().map(|port| site.flat_url(&machine, &port.to_string(), true)).collect()
+        } else {
+            site.preview_urls(&machine)
+        };
+        (machine.metadata, urls)
     };
     let rotation = preview::rotation(&metadata).to_owned();
     let uid = metadata.uid.ok_or_else(|| ApiError::internal("it has no UID"))?;
@@ -153,9 +179,9 @@ pub async fn preview(api: &Api, call: &Call, query: &Query) -> Result<Response> 
     if let Some(seconds) = query.number::<u32>("expirationSeconds")? {
         token = preview::expiring(&token, std::time::Duration::from_secs(seconds.into()));
     }
-    let is_gateway = matches!(call.identity, Identity::Part("gateway"));
-    let relay_key = if is_gateway { api.keys.seal.relay_key(&uid) } else { String::new() };
-    Ok(Json(Preview { urls, token, uid, rotation, relay_key }).into_response())
+    let access_token = if gives_access { api.keys.seal.access_token(&uid, &rotation) } else { String::new() };
+    let relay_key = if is_gateway(call) { api.keys.seal.relay_key(&uid) } else { String::new() };
+    Ok(Json(Preview { urls, token, any_port_url, access_token, uid, rotation, relay_key }).into_response())
 }
 
 pub type Refused = (StatusCode, Json<Refusal>);
@@ -178,6 +204,12 @@ fn reach(api: &Api, machine: &Machine) -> Result<Located, Refused> {
     let runs_on = machine.phase() == Phase::Running && machine.is_stalled() && machine.is_observed();
     if machine.spec.state == Some(State::Suspended) && !runs_on {
         return conflict("suspended", format!("the Machine {name} was suspended by its user"));
+    }
+    if machine.spec.state == Some(State::Stopped) {
+        return conflict("stopped", format!("the Machine {name} was stopped by its user"));
+    }
+    if machine.has_reason(Reason::Unplaceable) && machine.waits_for_host() {
+        return conflict("unplaceable", format!("the Machine {name} waits for room on a host: {why}"));
     }
     if machine.address().is_none() && machine.is_stalled() && machine.is_observed() {
         return conflict("stalled", format!("the Machine {name} cannot start: {why}"));

@@ -41,6 +41,8 @@ pub enum Form {
     Oci,
     /// A tar archive of what goes into `/app`.
     Source,
+    /// A tar archive of what a step copies. Only the Machine of that step has it.
+    Staged,
     /// A tar archive of what a Machine wrote, with overlayfs's marks for what it deleted.
     Changes,
     /// A whole filesystem, which is the only layer.
@@ -60,6 +62,9 @@ pub struct Execution {
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
     pub env: Option<Vec<String>>,
+    /// Hearth's own. They come after `env`, and `$NAME` in them expands to an earlier variable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expanded_env: Vec<String>,
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub stop_signal: Option<String>,

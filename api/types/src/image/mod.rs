@@ -4,6 +4,7 @@ mod build_file;
 pub mod contents;
 pub mod lfs;
 mod reference;
+mod step;
 mod validate;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,15 +14,18 @@ use serde::{Deserialize, Serialize};
 
 pub use self::build_file::BuildFile;
 pub use self::reference::ImageRef;
+pub use self::step::{CopyStep, MAX_STEPS, Step};
 use crate::condition::{Condition, Standing};
 use crate::machine::{EnvVar, Isolation, Resources};
 use crate::{Digest, Duration, Outcome, Reason};
 
 /// Where an Image has its source.
 pub const SOURCE_FOLDER: &str = "/app";
+/// Where a step has the files that it copies.
+pub const STAGED_FOLDER: &str = "/.hearth-staged";
 const DEFAULT_DEADLINE_SECONDS: u64 = 1800;
 
-/// What to build. Set exactly one of `from`, `fromRef` and `archive`.
+/// What to build. Set exactly one of `from`, `fromRef`, `fromSnapshot` and `archive`.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hearth.dev",
@@ -48,6 +52,9 @@ pub struct ImageSpec {
     /// Another Image as the base. This one is built again when that changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_ref: Option<String>,
+    /// A Snapshot as the base: its files, and none of its processes. It is read once, and can be deleted afterwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_snapshot: Option<String>,
     /// The blob that `hearth image import` has uploaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<Digest>,
@@ -63,6 +70,12 @@ pub struct ImageSpec {
     /// Shell commands, which root runs in turn in the working folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub run: Vec<String>,
+    /// What is done after `run`, with a user and a cached layer for each step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
+    /// For sandboxes that E2B's clients make of it: a shell command that succeeds once `start` is ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready: Option<String>,
     /// The shell command that Machines run. The default is the base's command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<String>,

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use super::{Git, ImageRef, ImageSpec};
+use super::{Git, ImageRef, ImageSpec, MAX_STEPS, Step};
 use crate::machine::validate::{exactly_one, no_nul, oci_reference};
 use crate::machine::{EnvVar, HOST_IMAGE, Isolation};
 use crate::name::{self, Verdict};
@@ -10,8 +10,13 @@ use crate::validation::Problems;
 
 impl ImageSpec {
     pub fn validate(&self, problems: &mut Problems) {
-        let bases = [self.from.is_some(), self.from_ref.is_some(), self.archive.is_some()];
-        exactly_one("from, fromRef and archive", &bases, problems);
+        let bases = [
+            self.from.is_some(),
+            self.from_ref.is_some(),
+            self.from_snapshot.is_some(),
+            self.archive.is_some(),
+        ];
+        exactly_one("from, fromRef, fromSnapshot and archive", &bases, problems);
         let is_microvm = self.isolation == Some(Isolation::MicroVM);
         match self.from.as_deref() {
             Some(HOST_IMAGE) if is_microvm => {
@@ -40,8 +45,16 @@ impl ImageSpec {
             });
         }
         problems.each("run", &self.run, |step, problems| command("", step, problems));
-        if let Some(start) = &self.start {
-            command("start", start, problems);
+        if let Some(snapshot) = &self.from_snapshot {
+            problems.name("fromSnapshot", snapshot, name::dns_label);
+        }
+        if problems.at_most("steps", self.steps.len(), MAX_STEPS) {
+            problems.each("steps", &self.steps, Step::validate);
+        }
+        for (field, text) in [("start", &self.start), ("ready", &self.ready)] {
+            if let Some(text) = text {
+                command(field, text, problems);
+            }
         }
         problems.each("env", &self.env, EnvVar::validate);
         problems.within("resources", |problems| self.resources().validate(is_microvm, problems));
@@ -113,7 +126,7 @@ pub(super) fn package(name: &str) -> Verdict {
     if is_name { Ok(()) } else { Err("must be the name of one package, with an optional =VERSION") }
 }
 
-fn command(field: &str, text: &str, problems: &mut Problems) {
+pub(super) fn command(field: &str, text: &str, problems: &mut Problems) {
     no_nul(field, text, problems);
     if text.trim().is_empty() {
         problems.required(field, "give a shell command");

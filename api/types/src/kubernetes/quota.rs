@@ -11,6 +11,9 @@ use super::service::ServiceKind;
 use super::{Claim, Pod, Service, kind};
 use crate::{Machine, Quantity, Volume};
 
+/// The cause of a refusal, where a quota is used up.
+pub const OVER_QUOTA: &str = "a ResourceQuota is used up";
+
 /// What a quota can limit, each under the name that [`resource_name`] gives.
 pub const RESOURCES: [&str; 19] = [
     "pods",

@@ -19,6 +19,8 @@ pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0,
 pub const APP_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 128, 0), 17);
 /// That of the Service `kubernetes`.
 pub const API_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 1);
+/// Where machines call the host names that have rules. No Service can have the last address of its range.
+pub const EGRESS_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 127, 255);
 pub const NAME_SERVER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 10);
 pub const API_SERVICE: &str = "kubernetes";
 pub const DOMAIN: &str = "cluster.local";

@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::host_names::{HostPattern, host_pattern};
 use crate::validation::Problems;
 
 /// Each is a rule in the kernel of the Machine's host.
@@ -49,6 +50,9 @@ pub struct Egress {
     /// `Allow`, or `Deny` to refuse all but `allow`, name servers and its own namespace included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default: Option<Verdict>,
+    /// Host names that it may call by HTTP and TLS, such as `pypi.org` or `*.github.com`, with a port if that is not 80 or 443.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     /// What it may reach. A private range opens to a sandbox only by a rule within that range, and a server, etcd, bucket or
     /// metadata service only by its own address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -150,6 +154,10 @@ impl Egress {
         self.default == Some(Verdict::Deny)
     }
 
+    pub fn patterns(&self) -> impl Iterator<Item = HostPattern<'_>> {
+        self.hosts.iter().filter_map(|host| HostPattern::parse(host).ok())
+    }
+
     /// In the order in which they are tried.
     pub fn rules(&self) -> Vec<Rule> {
         let denied = self.deny.iter().filter_map(|destination| destination.rule(Verdict::Deny));
@@ -166,6 +174,12 @@ impl Egress {
                 return;
             }
             problems.each(field, destinations, Destination::validate);
+        }
+        if problems.at_most("hosts", self.hosts.len(), MAX_RULES) {
+            problems.each("hosts", &self.hosts, |host, problems| problems.name("", host, host_pattern));
+        }
+        if !self.hosts.is_empty() && !self.denies_by_default() {
+            return problems.required("default", "`hosts` limits nothing unless this is Deny");
         }
         let is_closed_anyway = |rule: &Rule| {
             PRIVATE_RANGES.iter().chain(&METADATA_RANGES).any(|closed| closed.contains(&rule.range))

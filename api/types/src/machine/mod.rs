@@ -2,6 +2,7 @@
 
 mod egress;
 mod env;
+mod host_names;
 mod lifetime;
 mod meaning;
 mod network;
@@ -19,7 +20,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::egress::{Destination, Egress, METADATA_RANGES, Opens, PRIVATE_RANGES, Rule, Verdict};
 pub use self::env::{EnvFrom, EnvSource, EnvVar, FieldRef, Files, KeyRef, SourceRef};
-pub use self::lifetime::{Lifetime, State, after};
+pub use self::host_names::{Header, HostPattern};
+pub use self::lifetime::{Lifetime, OnExpiry, State, after};
 pub use self::network::{Auth, Exposure, Ingress, Network, Preview};
 pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::{MAX_VCPUS, Resources};
@@ -34,7 +36,7 @@ pub const POD_CONTAINER: &str = "main";
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
-/// What to run. Only `state`, `bootFromDisk`, `lifetime`, `network` and `expose` can change after the Machine is created.
+/// What to run. Only `state`, `bootFromDisk`, `lifetime`, `network` and `expose` can change after the Machine is created, and `resources` while it is stopped.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hearth.dev",
@@ -67,7 +69,7 @@ pub struct MachineSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_ref: Option<String>,
     /// In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
-    /// may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
+    /// may set only `env`, `port`, `restart`, `resources`, `hostSelector` and the fields that can change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_ref: Option<String>,
     /// Ignore the image's command and stay up for exec, also after a `command` of its own has ended.
@@ -80,6 +82,9 @@ pub struct MachineSpec {
     /// What separates the Machine from its host. The default is `Container`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
+    /// For a microVM: give it what Docker needs to run inside, which is more kernel modules and a `/var/lib/docker` that is no overlay.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub docker: bool,
     /// Replaces the image's entrypoint and drops its arguments. `$(NAME)` expands to a variable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
@@ -137,7 +142,7 @@ pub struct MachineSpec {
     /// Ports that the gateway serves, each at a URL of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expose: Option<Exposure>,
-    /// `Running`, the default, or `Suspended`, which stops its processes where they are.
+    /// `Running`, the default; `Suspended`, which stops its processes where they are; or `Stopped`, which ends them and keeps its disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
     /// For a microVM whose saved memory its host cannot restore: give up its processes, and boot from its disk.
@@ -166,11 +171,24 @@ pub enum Restart {
 
 /// One Volume in a Machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Mount {
     /// The Volume's name.
     pub name: String,
     /// An absolute path. It hides whatever the image has there.
     pub path: String,
+    /// It cannot write there, and other containers that say so, or are `shared`, can have the Volume at the same time.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub read_only: bool,
+    /// It can write there, and so can other containers that say so.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub shared: bool,
+}
+
+impl Mount {
+    pub fn admits_others(&self) -> bool {
+        self.read_only || self.shared
+    }
 }
 
 /// A user's name or number.
@@ -204,6 +222,11 @@ impl MachineSpec {
         self.isolation == Some(Isolation::MicroVM)
     }
 
+    /// Whether its user has suspended or stopped it.
+    pub fn is_paused(&self) -> bool {
+        self.state.unwrap_or_default() != State::Running
+    }
+
     pub fn ingress(&self) -> Ingress {
         self.network.ingress.unwrap_or(if self.sandbox { Ingress::None } else { Ingress::Namespace })
     }
@@ -213,6 +236,7 @@ impl MachineSpec {
         let network = Network {
             ingress: self.network.ingress.or(source.network.ingress),
             egress: self.network.egress.clone().or_else(|| source.network.egress.clone()),
+            headers: self.network.headers.clone().or_else(|| source.network.headers.clone()),
         };
         // Those that it sets again are left out, or each fork of a fork would have a longer list.
         let own: BTreeSet<&String> = self.env.iter().map(|new| &new.name).collect();
@@ -227,6 +251,7 @@ impl MachineSpec {
                 .collect(),
             restart: self.restart.or(source.restart),
             port: self.port.or(source.port),
+            resources: self.resources.inheriting(&source.resources),
             network,
             expose: self.expose.clone(),
             state: self.state,
@@ -292,8 +317,13 @@ impl Machine {
     pub fn is_asleep(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()
             && matches!(self.phase(), Phase::Suspending | Phase::Suspended)
-            && self.spec.state != Some(State::Suspended)
+            && !self.spec.is_paused()
             && !self.is_stalled()
+    }
+
+    /// Whether it has no processes, because its user has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        self.spec.state == Some(State::Stopped) && self.is_observed() && self.has_reason(Reason::Stopped)
     }
 
     /// Whether it should get traffic.

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Egress;
+use super::{Egress, Header};
 use crate::validation::Problems;
 
 const MAX_PORTS: usize = 256;
+const MAX_HEADERS: usize = 256;
 
 /// Limits on its traffic. They can change while it runs, and then apply to open connections too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +19,9 @@ pub struct Network {
     /// Other namespaces and the hosts are never allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,
+    /// Headers that its host adds to its HTTPS requests, from Secrets that it cannot read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Vec<Header>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,7 +31,14 @@ pub enum Ingress {
 }
 
 impl Network {
+    pub fn headers(&self) -> &[Header] {
+        self.headers.as_deref().unwrap_or_default()
+    }
+
     pub(super) fn validate(&self, problems: &mut Problems) {
+        if problems.at_most("headers", self.headers().len(), MAX_HEADERS) {
+            problems.each("headers", self.headers(), Header::validate);
+        }
         if let Some(egress) = &self.egress {
             problems.within("egress", |problems| egress.validate(problems));
         }
@@ -36,9 +47,20 @@ impl Network {
 
 /// Ports that the gateway serves, at `PORT--NAME.NAMESPACE.DOMAIN`. A server on localhost works.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Exposure {
     /// The ports, which must speak HTTP.
+    #[serde(default)]
     pub ports: Vec<u16>,
+    /// Serve every port, also one that is not in `ports`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub any_port: bool,
+    /// The `Host` header that its server gets in place of the URL's, for one that checks that. `${PORT}` stands for the port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_header: Option<String>,
+    /// Let E2B's clients run commands and move files in it, with a token of their own.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub e2b: bool,
     /// `Token`, the default, lets in only requests with the token from `hearth url`. `None` lets in all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<Auth>,
@@ -53,6 +75,11 @@ pub enum Auth {
 
 impl Exposure {
     pub(super) fn validate(&self, problems: &mut Problems) {
+        let is_plain =
+            |header: &str| !header.is_empty() && header.bytes().all(|byte| byte.is_ascii_graphic());
+        if let Some(header) = self.host_header.as_ref().filter(|header| !is_plain(header)) {
+            problems.invalid("hostHeader", header, "must be a host name, with an optional port");
+        }
         problems.at_most("ports", self.ports.len(), MAX_PORTS);
         problems.each("ports", &self.ports, |port, problems| {
             if *port == 0 {
@@ -70,6 +97,12 @@ pub struct Preview {
     pub uid: String,
     pub urls: Vec<String>,
     pub token: String,
+    /// With `expose.anyPort`: the URL of every port, with `PORT` in its place.
+    #[serde(skip_serializing_if = "String::is_empty", rename = "anyPortUrl")]
+    pub any_port_url: String,
+    /// With `expose.e2b`, for those who may run commands in it: the token with which E2B's clients do.
+    #[serde(skip_serializing_if = "String::is_empty", rename = "accessToken")]
+    pub access_token: String,
     /// The annotation `hearth.dev/token-rotated-at` that the token is for.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub rotation: String,

@@ -47,6 +47,22 @@ impl Resources {
         self.disk = Some(self.disk());
     }
 
+    /// These, with the rest from those of a Snapshot. A disk never shrinks.
+    pub fn inheriting(&self, source: &Self) -> Self {
+        let disk = self.disk.clone().filter(|disk| disk.bytes() > source.disk().bytes());
+        Self {
+            cpu: self.cpu.clone().or_else(|| source.cpu.clone()),
+            cpu_limit: self.cpu_limit.clone().or_else(|| source.cpu_limit.clone()),
+            memory: self.memory.clone().or_else(|| source.memory.clone()),
+            disk: disk.or_else(|| source.disk.clone()),
+        }
+    }
+
+    /// Whether the memory of a microVM with these fits one with the `other`.
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        (self.vcpus(), self.memory(), self.disk()) == (other.vcpus(), other.memory(), other.disk())
+    }
+
     pub fn cpu(&self) -> Quantity {
         // A ceiling below the default share lowers the share, or `cpuLimit: 50m` alone would be refused.
         let ceiling = self.cpu_limit.as_ref().map_or(u64::MAX, Quantity::millis);
@@ -85,7 +101,7 @@ impl Resources {
         }
     }
 
-    pub(crate) fn validate(&self, is_microvm: bool, problems: &mut Problems) {
+    pub fn validate(&self, is_microvm: bool, problems: &mut Problems) {
         let cpu = self.cpu();
         let memory = self.memory();
         let disk = self.disk();

@@ -63,7 +63,10 @@ impl MachineSpec {
                 problems.invalid("liveness.successThreshold", threshold, "must be 1");
             }
         }
-        problems.within("resources", |problems| self.resources.validate(self.is_microvm(), problems));
+        if self.docker && !self.is_microvm() && self.snapshot_ref.is_none() {
+            problems
+                .forbidden("docker", "needs `isolation: MicroVM`, since a container can make no containers");
+        }
         if let Some(grace) =
             self.grace_period.as_ref().filter(|grace| grace.get().as_secs() > MAX_GRACE_SECONDS)
         {
@@ -75,12 +78,17 @@ impl MachineSpec {
     /// Checks the fields that can change, and reports each other one that differs from the stored spec.
     pub fn validate_change(&self, stored: &Self, problems: &mut Problems) {
         self.validate_changeable(problems);
+        if self.resources.disk().bytes() < stored.resources.disk().bytes() {
+            problems
+                .forbidden("resources.disk", format_args!("cannot shrink from {}", stored.resources.disk()));
+        }
         for field in self.fixed_fields_unlike(stored) {
             problems.forbidden(field, "cannot change: delete the Machine and create it again, or use an App");
         }
     }
 
     fn validate_changeable(&self, problems: &mut Problems) {
+        problems.within("resources", |problems| self.resources.validate(self.is_microvm(), problems));
         problems.within("network", |problems| self.network.validate(problems));
         problems.within("lifetime", |problems| self.lifetime.validate(problems));
         if let Some(exposure) = &self.expose {
@@ -92,7 +100,7 @@ impl MachineSpec {
         macro_rules! unlike {
             ($($field:ident $name:literal),*) => {{
                 // The pattern has no `..`, so that a new field cannot be forgotten here.
-                let Self { $($field,)* network: _, expose: _, state: _, boot_from_disk: _, lifetime: _ } = self;
+                let Self { $($field,)* resources: _, network: _, expose: _, state: _, boot_from_disk: _, lifetime: _ } = self;
                 [$((*$field != other.$field).then_some($name)),*].into_iter().flatten().collect()
             }};
         }
@@ -100,7 +108,7 @@ impl MachineSpec {
             image "image", image_ref "imageRef", snapshot_ref "snapshotRef", sandbox "sandbox", image_pull_secret "imagePullSecret",
             isolation "isolation", command "command", args "args", working_dir "workingDir", user "user", env "env",
             env_from "envFrom", files "files", volumes "volumes", stop_signal "stopSignal", port "port", readiness "readiness", liveness "liveness",
-            resources "resources", restart "restart", grace_period "gracePeriod", host_selector "hostSelector"
+            docker "docker", restart "restart", grace_period "gracePeriod", host_selector "hostSelector"
         )
     }
 
@@ -133,6 +141,13 @@ impl MachineSpec {
             problems.name("name", &mount.name, name::dns_label);
             if self.volumes.iter().filter(|other| other.name == mount.name).count() > 1 {
                 problems.invalid("name", &mount.name, "must not be named twice");
+            }
+            if mount.admits_others() && self.is_microvm() {
+                let field = if mount.read_only { "readOnly" } else { "shared" };
+                problems.forbidden(
+                    field,
+                    "works in containers only, since a microVM has a Volume as a disk of its own",
+                );
             }
             check(&mount.path, problems);
         });

@@ -142,9 +142,11 @@ fn volumes(pods: &Pods, view: &View, pod: &Pod) -> Result<Vec<Arc<Volume>>, Stri
 fn placement(pods: &Pods, view: &View, pod: &Pod) -> Result<Placement, String> {
     let volumes = volumes(pods, view, pod)?;
     let host = fit::choose(view, &pods.all, pod, &volumes)?;
-    let mounts = volumes
-        .iter()
-        .map(|volume| Mount { name: volume.name_any(), path: format!("/{}", volume.name_any()) });
+    let mounts = volumes.iter().map(|volume| Mount {
+        name: volume.name_any(),
+        path: format!("/{}", volume.name_any()),
+        ..Default::default()
+    });
     Ok(Placement {
         metadata: ObjectMeta {
             name: pod.metadata.name.clone(),

@@ -29,9 +29,10 @@ pub use self::ids::{COMMON_IDS, IdMap, RANGES};
 pub use self::overlay::{Overlay, enter_private_mounts};
 pub use self::pause::{PAUSE, Processes, pause};
 pub use self::pod::{Bind, Sharing};
-pub use self::storage::{HOME, Source, VOLUME_FILES};
+pub use self::storage::{HOME, Source, VOLUME_FILES, Volume};
 use crate::failure::doing;
 use crate::mounts::furnish;
+use crate::own_view::Size;
 use crate::protocol::PROGRAM_PATH;
 
 /// The name under which the program is the launcher. Its one argument is the file with the [`Job`].
@@ -66,12 +67,13 @@ pub struct Job {
     pub state: PathBuf,
     /// Paths in the container that are to look empty.
     pub hidden: Vec<String>,
-    /// Each Volume's path in the container, and where it is on the host.
-    pub volumes: Vec<(String, Source)>,
+    pub volumes: Vec<Volume>,
     /// The folders that are to be in memory only.
     pub memory_folders: Vec<String>,
     /// For a container of a Pod.
     pub sharing: Option<Sharing>,
+    /// For a sandbox.
+    pub size: Option<Size>,
 }
 
 impl Job {

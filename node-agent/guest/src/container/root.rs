@@ -17,22 +17,13 @@ use super::storage::{HOME, SPOOL};
 use crate::failure::doing;
 use crate::mounts::{NO_PRIVILEGES, attach, copy_of, mount_new};
 use crate::protocol::{PROGRAM_PATH, SPOOL_PATH, STATE_PATH};
-use crate::{folder, main_streams};
+use crate::{devices, folder, main_streams};
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 const ONLY_DATA: MountAttrFlags = NO_PRIVILEGES.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
 const TERMINAL_GROUP: u32 = 5;
-const DEVICES: [(&str, u32, u32); 6] =
-    [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
-const LINKS: [(&str, &str); 5] = [
-    ("dev/fd", "/proc/self/fd"),
-    ("dev/ptmx", "pts/ptmx"),
-    ("dev/stderr", "/proc/self/fd/2"),
-    ("dev/stdin", "/proc/self/fd/0"),
-    ("dev/stdout", "/proc/self/fd/1"),
-];
 const HIDDEN_IN_PROC: [&str; 10] = [
     "/proc/acpi",
     "/proc/asound",
@@ -73,6 +64,10 @@ pub fn enter(job: &Job) -> io::Result<()> {
     if job.sharing.is_none() {
         main_streams::cover()?;
     }
+    if let Some(size) = job.size {
+        doing("protect its devices", devices::pin_nodes())?;
+        doing("show its size", size.show())?;
+    }
     hide_all(HIDDEN_IN_SYS.into_iter().chain(job.hidden.iter().map(String::as_str)))
 }
 
@@ -102,10 +97,12 @@ fn fill_dev(job: &Job) -> io::Result<()> {
         |options| mount_new("devpts", "dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, options);
     // A user with no subordinate IDs has no group 5.
     mount_terminals(&terminals).or_else(|_| mount_terminals(c"newinstance,ptmxmode=0666,mode=0620"))?;
-    mount_new("tmpfs", "dev/shm", INERT, c"mode=1777")?;
+    // Files there are no process that the kernel could kill, so they must not be able to fill a sandbox's memory.
+    let limit = job.size.map(|size| format!(",size={}", size.memory_bytes / 2)).unwrap_or_default();
+    mount_new("tmpfs", "dev/shm", INERT, &CString::new(format!("mode=1777{limit}"))?)?;
     mount_new("mqueue", "dev/mqueue", INERT, c"")?;
-    DEVICES.into_iter().try_for_each(make_device)?;
-    LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
+    devices::NODES.into_iter().try_for_each(make_device)?;
+    devices::LINKS.into_iter().try_for_each(|(name, target)| symlink(target, format!("dev/{name}")))?;
 
     let [program, state, spool] =
         [PROGRAM_PATH, STATE_PATH, SPOOL_PATH].map(|path| Path::new(path.trim_start_matches('/')));

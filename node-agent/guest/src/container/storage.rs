@@ -29,6 +29,14 @@ pub enum Source {
     Device(PathBuf),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Volume {
+    /// In the container.
+    pub path: String,
+    pub source: Source,
+    pub is_read_only: bool,
+}
+
 impl Source {
     /// Its folder `name` as a mount that is nowhere yet. A device is first mounted on `place`.
     pub(super) fn open(
@@ -74,9 +82,11 @@ pub(super) fn open_volumes<'a>(
     users: Option<BorrowedFd<'_>>,
 ) -> io::Result<Vec<(&'a String, OwnedFd)>> {
     let mut volumes = Vec::new();
-    for (index, (path, source)) in job.volumes.iter().enumerate() {
+    for (index, Volume { path, source, is_read_only }) in job.volumes.iter().enumerate() {
         let place = job.run.join(format!("volume-{index}"));
-        let volume = source.open(&place, VOLUME_FILES, NO_PRIVILEGES, users);
+        let mut restrictions = NO_PRIVILEGES;
+        restrictions.set(MountAttrFlags::MOUNT_ATTR_RDONLY, *is_read_only);
+        let volume = source.open(&place, VOLUME_FILES, restrictions, users);
         volumes.push((path, doing(format_args!("open the Volume for {path}"), volume)?));
     }
     Ok(volumes)

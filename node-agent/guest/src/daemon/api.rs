@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
 use super::refusal::{Answer, Refused};
-use super::{Daemon, Shared, exec, files, relay, supervisor, vm};
+use super::{Daemon, Shared, authority, exec, files, processes, relay, supervisor, usage, vm};
 use crate::log;
 use crate::protocol::{Bootstrap, LogQuery, MainState, MainStatus, STATE_PATH, SegmentQuery, VERSION_HEADER};
 
@@ -65,6 +65,17 @@ fn routes() -> Vec<Route> {
         guarded("PUT", "/v1/fs/tar", put(files::transfer::put_tar)),
         guarded("GET", "/v1/fs/stat", get(files::entries::stat)),
         guarded("GET", "/v1/fs/list", get(files::entries::list)),
+        guarded("POST", "/v1/fs/folder", post(files::entries::make_folder)),
+        guarded("POST", "/v1/fs/move", post(files::entries::rename)),
+        guarded("PUT", "/v1/fs/stat", put(files::entries::change)),
+        guarded("POST", "/v1/fs/watch", post(files::watch::create)),
+        guarded("GET", "/v1/fs/watch/{id}", get(files::watch::read)),
+        guarded("DELETE", "/v1/fs/watch/{id}", delete(files::watch::remove)),
+        guarded("GET", "/v1/processes", get(processes::list)),
+        guarded("POST", "/v1/processes/{id}/signal", post(processes::send_signal)),
+        guarded("GET", "/v1/ports", get(processes::ports)),
+        guarded("GET", "/v1/usage", get(usage::samples)),
+        guarded("PUT", "/v1/authority", put(authority::trust)),
         guarded("POST", "/v1/tcp", post(relay::open)),
         guarded("PUT", "/v1/pod", put(vm::pod::prepare)),
         guarded(
@@ -161,6 +172,10 @@ async fn bootstrap(
         Err(_) => {
             if let Some(vm) = &message.vm {
                 vm::take_up(&daemon, &message, vm).unwrap_or_else(|error| vm::give_up(&error));
+            }
+            super::IS_SANDBOX.store(message.main.is_sandbox, Relaxed);
+            if message.keeps_usage {
+                tokio::spawn(usage::keep_history(daemon.clone()));
             }
             daemon.bootstrap.send_replace(Some(Arc::new(message)));
             tokio::spawn(supervisor::run(daemon));

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use hearth_sandbox::limits::KILL_GRACE;
 use parking_lot::Mutex;
-use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, test_kill_process_group, wait,
-};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, wait};
 use tokio::signal::unix;
 use tokio::sync::watch;
 
+use super::family::Family;
 use crate::container::init::Nest;
 
 const KILL_ROUNDS: u32 = 1000;
@@ -23,9 +23,10 @@ pub struct Children {
     nest: Option<Mutex<Nest>>,
 }
 
-/// The leader of a process group. Dropping it while it runs kills the group.
+/// The leader of a session, and the first of a family. Dropping it while it runs kills its process group.
 pub struct Child {
-    pid: Pid,
+    pub pid: Pid,
+    family: Family,
     status: watch::Receiver<Option<WaitStatus>>,
 }
 
@@ -35,13 +36,16 @@ impl Children {
     }
 
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
+        let family = Family::new()?;
+        // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || family.join()) };
         let pid = match &self.nest {
             Some(nest) => nest.lock().spawn(command)?,
             None => Pid::from_child(&command.spawn()?),
         };
         let (sender, status) = watch::channel(None);
         self.awaited.lock().insert(pid, sender);
-        Ok(Child { pid, status })
+        Ok(Child { pid, family, status })
     }
 
     pub async fn reap(&self, mut exits: unix::Signal) {
@@ -81,27 +85,29 @@ impl Child {
         kill_process_group(self.pid, signal).is_ok()
     }
 
-    pub fn has_group(&self) -> bool {
-        test_kill_process_group(self.pid).is_ok()
+    /// Signals its group too, in case it has changed its own limits.
+    fn signal_family(&self, signal: Signal) -> bool {
+        let has_members = self.family.signal(signal);
+        let is_running = self.status.borrow().is_none();
+        has_members || (is_running && self.signal_group(signal))
     }
 
-    /// SIGTERM now, and SIGKILL for whatever is left of its group after the grace.
-    pub fn end_group(&self) {
-        let pid = self.pid;
-        self.signal_group(Signal::TERM);
-        // A stopped process would not act on it.
-        self.signal_group(Signal::CONT);
-        tokio::spawn(async move {
-            let deadline = tokio::time::Instant::now() + KILL_GRACE;
-            // Once the group is empty, its ID may pass to another.
-            while test_kill_process_group(pid).is_ok() {
-                if tokio::time::Instant::now() >= deadline {
-                    return kill_process_group(pid, Signal::KILL);
-                }
-                tokio::time::sleep(KILL_GRACE / 100).await;
-            }
-            Ok(())
-        });
+    pub async fn kill_family(&self) {
+        if self.status.borrow().is_none() {
+            self.signal_group(Signal::KILL);
+        }
+        self.family.kill().await;
+    }
+
+    /// SIGTERM now for all that it has started, and SIGKILL for what is left after the grace. Whether there was anything.
+    pub fn end_family(&self) -> bool {
+        let was_there = self.signal_family(Signal::TERM);
+        if was_there {
+            // A stopped process would not act on it.
+            self.signal_family(Signal::CONT);
+            tokio::spawn(self.family.outlast());
+        }
+        was_there
     }
 }
 

@@ -14,7 +14,7 @@ use rustix::thread::{
 };
 
 use super::descriptor::Descriptor;
-use super::user::{Unknown, User};
+use super::user::User;
 use crate::container::init;
 use crate::protocol::{Bootstrap, Cause, Exit};
 
@@ -28,18 +28,21 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(bootstrap: &Bootstrap, user: &str) -> Result<Self, Unknown> {
+    pub fn new(bootstrap: &Bootstrap, mut user: User) -> Self {
         let pod = bootstrap.main.pod.as_ref();
-        let mut user = User::find(user)?;
         user.groups.extend(pod.iter().flat_map(|pod| &pod.groups));
         let dropped = pod.iter().flat_map(|pod| &pod.dropped_capabilities);
-        Ok(Self {
+        let mut env = bootstrap.env.clone();
+        if bootstrap.authority.is_some() {
+            super::authority::add_variables(&mut env);
+        }
+        Self {
             user,
             dropped_capabilities: dropped.filter_map(|name| CapabilitySet::from_name(name)).collect(),
             may_gain_privileges: pod.is_none_or(|pod| pod.may_gain_privileges),
-            env: bootstrap.env.clone(),
+            env,
             cwd: bootstrap.main.cwd.clone().into(),
-        })
+        }
     }
 
     /// It is open to all, so that `/dev/stdout` and its like can be opened, also by a program that has changed its user. No
@@ -67,7 +70,7 @@ impl Context {
         let mut command = Command::new(words.first().map_or("", String::as_str));
         command.args(words.iter().skip(1)).current_dir(&self.cwd);
         command.env_clear().env("HOME", &self.user.home).envs(&self.env);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdin(nothing()).stdout(nothing()).stderr(nothing());
 
         let uid = Uid::from_raw(self.user.uid);
         let gid = Gid::from_raw(self.user.gid);
@@ -123,6 +126,11 @@ impl Context {
         };
         Exit { code: 127, signal: None, cause: Cause::CommandNotFound { detail } }
     }
+}
+
+/// The daemon's own input is `/dev/null`, and stays so if the workload removes that.
+fn nothing() -> Stdio {
+    rustix::stdio::stdin().try_clone_to_owned().map_or_else(|_| Stdio::null(), Stdio::from)
 }
 
 pub fn cannot_start(detail: String) -> Exit {

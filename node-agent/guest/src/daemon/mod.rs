@@ -3,19 +3,23 @@
 //! Only file work leaves its one thread, so nothing happens between starting a child and noting its ID.
 
 mod api;
+mod authority;
 mod children;
 mod descriptor;
 mod exec;
+mod family;
 mod files;
 mod fs_group;
 mod launch;
 mod listener;
 mod probe;
+mod processes;
 mod refusal;
 mod relay;
 mod setup;
 mod supervisor;
 mod traffic;
+mod usage;
 mod user;
 mod vm;
 mod volume;
@@ -46,6 +50,9 @@ use crate::protocol::{Bootstrap, MainState, MainStatus, STATE_PATH};
 /// Set by the handler of SIGTERM itself, and so before the end of any child can be seen.
 static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
 
+/// A sandbox's own processes cannot end it.
+static IS_SANDBOX: AtomicBool = AtomicBool::new(false);
+
 /// What the routes and the supervisor share.
 #[derive(Default)]
 struct Daemon {
@@ -53,6 +60,10 @@ struct Daemon {
     bootstrap: watch::Sender<Option<Arc<Bootstrap>>>,
     children: Children,
     execs: Execs,
+    watches: files::watch::Watches,
+    usage: usage::History,
+    /// The machine's own user, for when the workload has removed it from its files.
+    own_user: std::sync::OnceLock<user::User>,
     traffic: traffic::Traffic,
     relays: Arc<relay::Relays>,
     main: watch::Sender<MainStatus>,
@@ -100,7 +111,9 @@ impl Daemon {
         if let Some(group) = group {
             who = format!("{}:{group}", who.split(':').next().unwrap_or_default());
         }
-        Context::new(&bootstrap, &who).map_err(|unknown| {
+        let own = self.own_user.get().filter(|_| who == bootstrap.main.user);
+        let found = user::User::find(&who).or_else(|unknown| own.cloned().ok_or(unknown));
+        found.map(|user| Context::new(&bootstrap, user)).map_err(|unknown| {
             let error = match unknown {
                 user::Unknown::User(_) => "unknown_user",
                 user::Unknown::Group(_) => "unknown_group",
@@ -164,23 +177,31 @@ pub fn run() -> io::Result<()> {
     serve(Some(io::stdin().as_fd().try_clone_to_owned()?.into()))
 }
 
+fn note_termination(signal: &libc::siginfo_t) {
+    // SAFETY: a signal that was sent by `kill` has a sender's ID. That is 0 for one outside our PID namespace.
+    let is_from_host = signal.si_code == libc::SI_USER && unsafe { signal.si_pid() } == 0;
+    if is_from_host || !IS_SANDBOX.load(SeqCst) {
+        IS_TERMINATED.store(true, SeqCst);
+    }
+}
+
 fn has_argument(wanted: &str) -> bool {
     std::env::args_os().nth(1).is_some_and(|argument| argument == wanted)
 }
 
 fn serve(listener: Option<UnixListener>) -> io::Result<()> {
-    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    rustix::stdio::dup2_stdin(File::options().read(true).write(true).open("/dev/null")?)?;
     let children = Children::new(has_argument(NESTED).then(Nest::create).transpose()?);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().on_thread_start(crate::state::give_up_access).build()?.block_on(async {
         let daemon = Arc::new(Daemon { children, ..Default::default() });
         let exits = signal(SignalKind::child())?;
         let mut termination = signal(SignalKind::terminate())?;
-        // SAFETY: the handler only stores to an atomic.
-        unsafe { signal_hook_registry::register(libc::SIGTERM, || IS_TERMINATED.store(true, SeqCst)) }?;
+        // SAFETY: the handler only reads its argument and uses atomics.
+        unsafe { signal_hook_registry::register_sigaction(libc::SIGTERM, note_termination) }?;
         let stopper = daemon.clone();
         let stopped = async move {
-            termination.recv().await;
+            while termination.recv().await.is_some() && !IS_TERMINATED.load(SeqCst) {}
             stopper.stop().await;
         };
         let server = axum::serve(Listener::open(listener)?, api::router(daemon.clone()));

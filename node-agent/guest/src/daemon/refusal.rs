@@ -41,6 +41,7 @@ impl Refused {
             | ErrorKind::AlreadyExists
             | ErrorKind::InvalidInput
             | ErrorKind::InvalidFilename
+            | ErrorKind::CrossesDevices
             | ErrorKind::ResourceBusy => (StatusCode::BAD_REQUEST, "bad_path"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "io_error"),
         };

@@ -39,6 +39,9 @@ pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
         return pod.fs_group.as_ref().map_or(Ok(()), super::fs_group::share);
     }
     write_identity(bootstrap)?;
+    if let Some(certificate) = &bootstrap.authority {
+        super::authority::install(certificate).map_err(|error| failed("the trusted certificates", error))?;
+    }
     for file in &bootstrap.files {
         let data = BASE64_STANDARD.decode(&file.data_b64).map_err(io::Error::other);
         data.and_then(|data| replace(Path::new(&file.path), &data, file.mode, (user.uid, user.gid)))

@@ -16,6 +16,8 @@ use super::descriptor::Descriptor;
 use super::exec::Execs;
 use super::launch::{Context, cannot_start};
 use super::probe::Prober;
+use super::usage::out_of_memory_kills;
+use super::user::User;
 use super::{Daemon, IS_TERMINATED, setup};
 use crate::protocol::{Bootstrap, Cause, Exit, MainState, MainStatus, Restart, STATE_PATH};
 use crate::{log, signal, state};
@@ -109,8 +111,11 @@ impl Supervisor<'_> {
 
     fn prepare(&self) -> Result<Context, Exit> {
         let bootstrap = self.bootstrap();
-        let context = Context::new(&bootstrap, &bootstrap.main.user)
-            .map_err(|unknown| cannot_start(unknown.to_string()))?;
+        let found = User::find(&bootstrap.main.user);
+        let user = found.or_else(|unknown| self.daemon.own_user.get().cloned().ok_or(unknown));
+        let user = user.map_err(|unknown| cannot_start(unknown.to_string()))?;
+        let _ = self.daemon.own_user.set(user.clone());
+        let context = Context::new(&bootstrap, user);
         let prepare = || {
             state::give_up_access();
             setup::prepare(&bootstrap, &context.user)
@@ -144,7 +149,7 @@ impl Supervisor<'_> {
             match (bootstrap.main.is_sandbox, &cause) {
                 (false, _) => children::kill_all().await,
                 (true, Cause::Exited) => {}
-                (true, _) => drop(child.signal_group(Signal::KILL)),
+                (true, _) => child.kill_family().await,
             }
             cause
         });
@@ -253,17 +258,4 @@ async fn close_log(daemon: &Daemon) {
         let _ = std::thread::Builder::new().spawn(move || done.send(writer.close()));
         let _ = closed.await;
     }
-}
-
-/// How many of the machine's processes the kernel has killed for want of memory.
-fn out_of_memory_kills(bootstrap: &Bootstrap) -> u64 {
-    let count = |path: &&str| {
-        let text = std::fs::read_to_string(path).ok()?;
-        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-    };
-    let counters: &[&str] = match bootstrap.vm {
-        Some(_) => &["/proc/vmstat"],
-        None => &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"],
-    };
-    counters.iter().find_map(count).unwrap_or(0)
 }

@@ -1,8 +1,11 @@
 //! Finds a user in the image's own `/etc/passwd` and `/etc/group`. A static program cannot ask the C library.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -12,6 +15,7 @@ pub struct User {
     pub gid: u32,
     pub groups: Vec<u32>,
     pub home: String,
+    pub name: Option<String>,
 }
 
 /// The image does not have it.
@@ -30,15 +34,39 @@ impl fmt::Display for Unknown {
     }
 }
 
+/// The names of the machine's users and groups.
+pub struct Names {
+    pub users: HashMap<u32, String>,
+    pub groups: HashMap<u32, String>,
+}
+
+impl Names {
+    pub fn read() -> Self {
+        let by_id = |path| {
+            let file = read(path);
+            rows(&file, 3).filter_map(|row| Some((row[2].parse().ok()?, row[0].into()))).collect()
+        };
+        Self { users: by_id("/etc/passwd"), groups: by_id("/etc/group") }
+    }
+}
+
+/// An image may have neither file, and numbers work without them. A FIFO in its place must not hold the daemon up.
+fn read(path: &str) -> String {
+    let mut bytes = Vec::new();
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let _ = file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 impl User {
     pub fn find(wanted: &str) -> Result<Self, Unknown> {
-        let read = |path: &str| {
-            let mut bytes = Vec::new();
-            // An image may have neither file, and numbers work without them.
-            let _ = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
         Self::resolve(wanted, &read("/etc/passwd"), &read("/etc/group"))
+    }
+
+    /// A path that is relative, or starts with `~`, from its home.
+    pub fn path_from_home(&self, path: &str) -> PathBuf {
+        let rest = if path == "~" { "" } else { path.strip_prefix("~/").unwrap_or(path) };
+        Path::new(&self.home).join(rest)
     }
 
     fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<Self, Unknown> {
@@ -63,7 +91,8 @@ impl User {
         };
         groups.retain(|other| *other != gid);
         groups.insert(0, gid);
-        Ok(Self { uid, gid, groups, home: account.map_or("/", |row| row[5]).into() })
+        let name = account.as_ref().map(|row| row[0].into());
+        Ok(Self { uid, gid, groups, name, home: account.map_or("/", |row| row[5]).into() })
     }
 }
 

@@ -228,6 +228,7 @@ impl Runtime for OnHost {
         )?;
         let launch = Launch {
             uid,
+            size: None,
             hostname: &names::hostname(&context.pod()),
             folder: &folder,
             image,

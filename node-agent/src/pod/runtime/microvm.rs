@@ -73,6 +73,8 @@ fn bootstrap(context: &Context, record: &Record) -> Result<Bootstrap> {
         hostname: "pod".into(),
         address: record.slot()?.address,
         resolv_conf: String::new(),
+        authority: None,
+        keeps_usage: false,
         env: Default::default(),
         files: Vec::new(),
         volumes: record.volumes.iter().map(|volume| format!("{CLAIMS_PATH}/{volume}")).collect(),

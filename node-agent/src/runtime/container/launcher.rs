@@ -8,7 +8,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hearth_guest::container::{HOME, IdMap, Job, LAUNCHER, Overlay, PROBE, Sharing, Source, Support};
+use hearth_guest::container::{HOME, IdMap, Job, LAUNCHER, Overlay, PROBE, Sharing, Source, Support, Volume};
+use hearth_guest::own_view::Size;
 use http::StatusCode;
 use rustix::process::Signal;
 use tokio::time::timeout;
@@ -46,10 +47,11 @@ pub struct Launch<'a> {
     pub cgroup: &'a Cgroup,
     pub ids: Option<&'a IdMap>,
     pub disk: Source,
-    /// Each Volume, with its path in the container.
-    pub volumes: Vec<(String, Source)>,
+    pub volumes: Vec<Volume>,
     pub memory_folders: Vec<String>,
     pub sharing: Option<Sharing>,
+    /// For a sandbox.
+    pub size: Option<Size>,
 }
 
 /// What the operator has said about containers' user namespaces.
@@ -174,6 +176,7 @@ impl Containers {
             volumes: container.volumes.clone(),
             memory_folders: container.memory_folders.clone(),
             sharing: container.sharing.clone(),
+            size: container.size,
         }
     }
 }

@@ -15,8 +15,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
+use hearth_guest::container::Volume;
+use hearth_guest::own_view::Size;
 use hearth_guest::protocol::{Bootstrap, Cause, MainStatus};
-use hearth_types::machine::Isolation;
+use hearth_types::machine::{Isolation, Mount};
 use hearth_types::placement::Origin;
 use hearth_types::{MachineSpec, Outcome, Reason};
 use tokio_util::sync::CancellationToken;
@@ -186,6 +188,11 @@ impl Runtime for Container {
         let namespace = namespace?;
         identity::shift_files(&node, storage, record, image).await?;
 
+        let mounted = |(mount, opened): (&Mount, &Opened)| Volume {
+            path: mount.path.clone(),
+            source: opened.source(),
+            is_read_only: mount.read_only,
+        };
         let launch = Launch {
             uid: &self.uid,
             hostname: &record.name,
@@ -196,12 +203,11 @@ impl Runtime for Container {
             cgroup: record.cgroup.as_ref().context("it has no cgroup")?,
             ids: record.ids.as_ref(),
             disk: disk.source(),
-            volumes: spec
-                .volumes
-                .iter()
-                .map(|mount| mount.path.clone())
-                .zip(volumes.iter().map(Opened::source))
-                .collect(),
+            volumes: spec.volumes.iter().zip(&volumes).map(mounted).collect(),
+            size: spec.sandbox.then(|| Size {
+                memory_bytes: spec.resources.memory().bytes(),
+                cores: spec.resources.cpu_limit.is_some().then(|| spec.resources.vcpus() as usize),
+            }),
             memory_folders: spec.files.iter().map(|files| files.path.clone()).collect(),
             sharing: None,
         };

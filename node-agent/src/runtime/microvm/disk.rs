@@ -33,3 +33,12 @@ pub async fn inherit(folder: Folder, snapshot: Generation) -> Result<()> {
     })
     .await
 }
+
+/// For a machine that has been resized. Its guest grows the filesystem.
+pub fn grow(folder: &Folder, bytes: u64) -> Result<()> {
+    let disk = std::fs::File::options().write(true).open(folder.vm_disk())?;
+    if disk.metadata()?.len() < bytes {
+        disk.set_len(bytes)?;
+    }
+    Ok(())
+}

@@ -100,11 +100,12 @@ impl MicroVm {
         let toolkit = self.toolkit()?;
         let folder = self.folder.clone();
         let blank = (!record.is_restored).then(|| source.file(DISK));
+        let size = source.file(DISK).metadata().map_or(0, |disk| disk.len());
         let make_disk = threads::blocking(move || {
             files::private_folder(&folder.state())?;
             match blank {
                 Some(blank) => disk::replace(&folder, &blank),
-                None => Ok(()),
+                None => disk::grow(&folder, size),
             }
         });
         let (namespace, ()) = tokio::try_join!(Namespace::create(), make_disk)?;
@@ -355,6 +356,11 @@ impl Runtime for MicroVm {
         let machine_id = placement.machine_uid.replace('-', "");
         let memory_folders = placement.machine.files.iter().map(|files| files.path.clone()).collect();
         let has_memory = start.memory.is_some();
+        let mut docker = None;
+        if placement.machine.docker && !has_memory {
+            let toolkit = self.toolkit()?;
+            docker = Some(threads::blocking(move || toolkit.docker_modules()).await?);
+        }
         let token = start.memory.as_ref().map_or(&record.token, |memory| &memory.token);
         let guest = Guest::new(self.folder.clone(), token).within(self.node.microvms.deadline());
         let handle = self.handle.clone();
@@ -372,6 +378,7 @@ impl Runtime for MicroVm {
                     moment: guest::moment()?,
                     first_log_segment: hearth_guest::log::next_segment(&vm.folder.state())?,
                     is_pod: false,
+                    docker,
                 });
             }
             let greeting = async {

@@ -73,6 +73,7 @@ pub async fn start(
         moment: guest::moment()?,
         first_log_segment: 0,
         is_pod: true,
+        docker: None,
     });
     let guest = record.guest(&folder).within(deadline);
     if let Err(error) = guest.bootstrap(&bootstrap).await {

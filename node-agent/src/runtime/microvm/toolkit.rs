@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use hearth_types::host::Vmm;
 
 use super::jail::{INITRAMFS, KERNEL};
@@ -111,6 +113,7 @@ pub struct Toolkit {
     pub kind: Kind,
     pub program: Program,
     pub kernel_release: String,
+    kernel_path: PathBuf,
     /// What a guest's memory needs of the host that restores it.
     pub platform: String,
     /// Holds the kernel, the initramfs and the templates. It is named after all that goes into a template,
@@ -164,7 +167,14 @@ impl Toolkit {
             &kernel.initramfs,
         ];
         let folder = under.join(files::digest_name(&parts));
-        let toolkit = Self { kind, program, kernel_release: kernel.release.clone(), platform, folder };
+        let toolkit = Self {
+            kind,
+            program,
+            kernel_release: kernel.release.clone(),
+            kernel_path: path.clone(),
+            platform,
+            folder,
+        };
         if !toolkit.folder.join(KERNEL).exists() {
             toolkit.lay_out(kernel).map_err(unfit)?;
         }
@@ -190,6 +200,12 @@ impl Toolkit {
     /// An older QEMU never writes to the file that it maps privately, but cannot open it without the right to.
     pub fn opens_memory_to_write(&self) -> bool {
         self.kind != Kind::Firecracker && self.program.version < QEMU_WITH_READ_ONLY_MEMORY
+    }
+
+    /// In base64, for a guest to load.
+    pub fn docker_modules(&self) -> anyhow::Result<Vec<String>> {
+        let modules = super::kernel::modules::for_docker(&self.kernel_path, &self.kernel_release)?;
+        Ok(modules.iter().map(|module| BASE64_STANDARD.encode(module)).collect())
     }
 
     pub fn status(&self) -> Vmm {

@@ -42,10 +42,24 @@ pub async fn start(State(daemon): Shared, body: Payload) -> Answer<Json<Summary>
     Ok(Json(Execs::start(&daemon, &request)?.summary()))
 }
 
-pub async fn list(State(daemon): Shared) -> Json<Listing> {
-    let mut execs: Vec<Summary> = daemon.execs.all().iter().map(|exec| exec.summary()).collect();
+#[derive(Deserialize)]
+pub struct ListQuery {
+    pid: Option<i32>,
+    /// `false` leaves out those whose result has been freed.
+    acked: Option<bool>,
+}
+
+pub async fn list(
+    State(daemon): Shared,
+    query: Result<Query<ListQuery>, QueryRejection>,
+) -> Answer<Json<Listing>> {
+    let Query(ListQuery { pid, acked }) = query?;
+    let mut all = daemon.execs.all();
+    all.retain(|exec| pid.is_none_or(|pid| pid == exec.facts.pid));
+    all.retain(|exec| acked != Some(false) || exec.phase() != Phase::Acked);
+    let mut execs: Vec<Summary> = all.iter().map(|exec| exec.summary()).collect();
     execs.sort_by(|a, b| (a.started_at, &a.exec_id).cmp(&(b.started_at, &b.exec_id)));
-    Json(Listing { execs })
+    Ok(Json(Listing { execs }))
 }
 
 fn without_result(exec: &Exec) -> Response {
@@ -87,7 +101,7 @@ pub async fn ack(
 pub async fn kill(State(daemon): Shared, Path(id): Id) -> Answer<Json<Killed>> {
     let exec = daemon.execs.get(&id)?;
     exec.must_end.notify_one();
-    let killed = exec.ending.get().is_none_or(|ending| ending.writers_may_be_alive && exec.child.has_group());
+    let killed = exec.ending.get().is_none() || exec.child.end_family();
     Ok(Json(Killed { exec_id: id, killed }))
 }
 
@@ -96,7 +110,11 @@ pub async fn send_signal(State(daemon): Shared, Path(id): Id, body: Payload) -> 
     let exec::Signal { signal: name } = json_body(body)?;
     let signal = signal::parse(&name)
         .ok_or_else(|| Refused::malformed(format_args!("there is no signal {name:?}")))?;
-    Ok(Json(Killed { exec_id: id, killed: exec.ending.get().is_none() && exec.child.signal_group(signal) }))
+    let killed = exec.ending.get().is_none() && exec.child.signal_group(signal);
+    if signal == rustix::process::Signal::KILL {
+        exec.child.kill_family().await;
+    }
+    Ok(Json(Killed { exec_id: id, killed }))
 }
 
 pub async fn resize(State(daemon): Shared, Path(id): Id, body: Payload) -> Answer<StatusCode> {

@@ -32,6 +32,7 @@ use crate::protocol::InPod;
 pub struct Exec {
     /// What never changes of its summary.
     facts: Summary,
+    note: Mutex<Option<String>>,
     child: Arc<Child>,
     /// It is the machine's own command, whose output also goes to the log.
     is_main: bool,
@@ -44,13 +45,15 @@ pub struct Exec {
     grew: watch::Sender<()>,
     /// The writer waits on this for room.
     read: Notify,
-    /// Asks for its process group to be ended.
+    /// Asks for it to be ended, with all that it has started.
     must_end: Notify,
 }
 
 impl Exec {
-    fn new(facts: Summary, child: Child, input: Option<Input>, replay: Replay) -> Self {
+    fn new(mut facts: Summary, child: Child, input: Option<Input>, replay: Replay) -> Self {
+        facts.pid = child.pid.as_raw_pid();
         Self {
+            note: facts.note.take().into(),
             facts,
             child: child.into(),
             is_main: false,
@@ -74,8 +77,15 @@ impl Exec {
 
     fn summary(&self) -> Summary {
         let stdin_offset = self.input.as_ref().map(Input::offset);
-        let offset = self.replay.lock().end();
-        Summary { phase: self.phase(), offset, stdin_offset, ..self.facts.clone() }
+        let replay = self.replay.lock();
+        Summary {
+            phase: self.phase(),
+            offset: replay.end(),
+            read_offset: replay.furthest_read(),
+            stdin_offset,
+            note: self.note.lock().clone(),
+            ..self.facts.clone()
+        }
     }
 }
 
@@ -99,6 +109,7 @@ impl Table {
         if is_first {
             self.acked.push_back((Instant::now(), exec.facts.exec_id.clone()));
             exec.replay.lock().release();
+            exec.note.lock().take();
         }
         is_first
     }

@@ -54,6 +54,7 @@ pub struct Replay {
     departed: Vec<ReaderId>,
     next_reader: ReaderId,
     is_released: bool,
+    furthest_read: u64,
 }
 
 #[derive(Default)]
@@ -81,11 +82,16 @@ impl Replay {
             departed: Vec::new(),
             next_reader: 0,
             is_released: false,
+            furthest_read: 0,
         }
     }
 
     pub fn end(&self) -> u64 {
         self.end
+    }
+
+    pub fn furthest_read(&self) -> u64 {
+        self.furthest_read
     }
 
     pub fn has_readers(&self) -> bool {
@@ -188,6 +194,7 @@ impl Replay {
         match (offset >= self.floor).then(|| ring.read(offset, most as usize)) {
             Some(Ok((stream, bytes))) => {
                 *cursor += bytes.len() as u64;
+                self.furthest_read = self.furthest_read.max(*cursor);
                 Piece::Output { offset, stream, bytes }
             }
             unreadable => {

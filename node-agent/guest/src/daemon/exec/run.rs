@@ -1,20 +1,20 @@
 //! Sees one command through: records its output, ends it when asked or late, and publishes how it ended.
 
-use std::future::pending;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use hearth_sandbox::exec::{Ending, Stream};
-use hearth_sandbox::limits::READER_STALL;
+use hearth_sandbox::limits::{KILL_GRACE, READER_STALL};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Exec;
 use super::replay::APPEND_BYTES;
-use crate::daemon::Daemon;
 use crate::daemon::descriptor::Descriptor;
+use crate::daemon::{Daemon, usage};
+use crate::own_view;
 
 /// How long after its exit a command's output may stay open before others are taken to hold it.
 const MOMENT: Duration = Duration::from_millis(100);
@@ -25,15 +25,26 @@ pub struct Watcher {
     pub outputs: Vec<(Stream, Descriptor)>,
     pub timeout: Option<Duration>,
     pub reaps_group: bool,
+    /// How many processes had been killed for want of memory before it started.
+    pub kills_before: u64,
 }
 
 impl Watcher {
     pub async fn run(self, daemon: Arc<Daemon>, exec: Arc<Exec>) {
         let recording =
             join_all(self.outputs.iter().map(|(stream, source)| record(&daemon, &exec, *stream, source)));
-        let (timed_out, have_ended) = tokio::join!(self.see_out(&exec), recording);
+        let (timed_out, have_ended) = tokio::select! {
+            ended = futures::future::join(self.see_out(&exec), recording) => ended,
+            never = usage::keep_own_view(), if own_view::has_memory() => match never {},
+        };
         let (code, signal) = exec.child.wait().await;
+        let has_starved = || {
+            daemon
+                .bootstrap()
+                .is_ok_and(|bootstrap| usage::out_of_memory_kills(&bootstrap) > self.kills_before)
+        };
         let ending = Ending {
+            out_of_memory: code != 0 && !timed_out && has_starved(),
             exit_code: signal.is_none().then_some(code),
             signal,
             timed_out,
@@ -46,7 +57,7 @@ impl Watcher {
         daemon.execs.finish(&exec, ending);
 
         // Whatever it left in the background would die of SIGPIPE if we stopped reading.
-        let discarding = join_all(self.outputs.iter().map(|(_, source)| async {
+        join_all(self.outputs.iter().map(|(_, source)| async {
             while source
                 .when_readable(|| source.try_read(APPEND_BYTES))
                 .await
@@ -54,16 +65,8 @@ impl Watcher {
             {
                 tokio::task::yield_now().await;
             }
-        }));
-        let killing = async {
-            exec.must_end.notified().await;
-            exec.child.end_group();
-            pending().await
-        };
-        tokio::select! {
-            _ = discarding => {}
-            () = killing => {}
-        }
+        }))
+        .await;
     }
 
     /// Waits until the command has exited, and says whether it ran out of time.
@@ -72,19 +75,21 @@ impl Watcher {
             biased;
             _ = exec.child.wait() => {
                 if self.reaps_group {
-                    exec.child.signal_group(Signal::KILL);
+                    exec.child.kill_family().await;
                 }
                 return false;
             }
             () = exec.must_end.notified() => false,
             () = sleep_while_awake(self.timeout.unwrap_or_default()), if self.timeout.is_some() => true,
         };
-        exec.child.end_group();
+        exec.child.end_family();
         if exec.facts.tty {
             // An interactive shell ignores SIGTERM.
             exec.child.signal_group(Signal::HUP);
         }
-        exec.child.wait().await;
+        if timeout(KILL_GRACE, exec.child.wait()).await.is_err() {
+            exec.child.kill_family().await;
+        }
         timed_out
     }
 }

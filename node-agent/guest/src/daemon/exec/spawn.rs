@@ -10,19 +10,19 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hearth_sandbox::exec::{MAIN_EXEC, Shell, Start, Stream, Summary, TerminalSize};
-use hearth_sandbox::limits::{MAX_REPLAY_BYTES, REPLAY_BYTES};
+use hearth_sandbox::limits::{MAX_REPLAY_BYTES, NOTE_BYTES, REPLAY_BYTES};
 use http::StatusCode;
 use rustix::fs::{Mode, OFlags};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 
 use super::Exec;
 use super::input::{Input, resize};
 use super::replay::Replay;
 use super::run::Watcher;
-use crate::daemon::Daemon;
 use crate::daemon::descriptor::Descriptor;
 use crate::daemon::launch::Context;
 use crate::daemon::refusal::{Answer, Refused};
+use crate::daemon::{Daemon, usage};
 use crate::protocol::{InPod, SPOOL_PATH};
 
 const MAIN_REPLAY_BYTES: u64 = 1 << 20;
@@ -41,8 +41,10 @@ pub fn spawn(daemon: &Daemon, request: &Start) -> Answer<(Arc<Exec>, Watcher)> {
     };
     let failed = |error: io::Error| {
         let exit = context.failure(&words[0], &error);
-        let mut refused =
-            Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "spawn_failed", exit.cause.detail());
+        let is_callers = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
+            || error.raw_os_error() == Some(libc::ENOEXEC);
+        let status = if is_callers { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+        let mut refused = Refused::new(status, "spawn_failed", exit.cause.detail());
         refused.1.exit_code = Some(exit.code);
         refused
     };
@@ -63,11 +65,18 @@ pub fn spawn(daemon: &Daemon, request: &Start) -> Answer<(Arc<Exec>, Watcher)> {
         started_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
         background: request.background,
         tty: request.tty.is_some(),
+        note: request.note.clone(),
         ..Default::default()
     };
+    let bootstrap = daemon.bootstrap()?;
+    if bootstrap.main.is_sandbox {
+        crate::devices::restore_links();
+        usage::refresh_own_view();
+    }
+    let kills_before = usage::out_of_memory_kills(&bootstrap);
     let child = daemon.children.spawn(command).map_err(failed)?;
     let exec = Exec::new(facts, child, input, Replay::new(capacity, on_disk));
-    Ok((Arc::new(exec), Watcher { outputs, timeout, reaps_group: request.reap_group_on_exit }))
+    Ok((Arc::new(exec), Watcher { outputs, timeout, reaps_group: request.reap_group_on_exit, kills_before }))
 }
 
 pub fn spawn_main(
@@ -88,7 +97,7 @@ pub fn spawn_main(
     let child = daemon.children.spawn(command)?;
     let exec =
         Exec { is_main: true, ..Exec::new(facts, child, input, Replay::new(MAIN_REPLAY_BYTES, on_disk)) };
-    Ok((Arc::new(exec), Watcher { outputs, timeout: None, reaps_group: false }))
+    Ok((Arc::new(exec), Watcher { outputs, timeout: None, reaps_group: false, kills_before: u64::MAX }))
 }
 
 /// Its timeout, and how much of its output to keep.
@@ -114,6 +123,9 @@ fn validate(request: &Start) -> Answer<(Option<Duration>, u64)> {
     if let Some(name) = request.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
         return Err(Refused::malformed(format_args!("{name:?} cannot be the name of a variable")));
     }
+    if request.note.as_ref().is_some_and(|note| note.len() > NOTE_BYTES) {
+        return Err(Refused::malformed("note must be at most 256 KiB"));
+    }
     let timeout = request
         .timeout_sec
         .map(|seconds| Duration::try_from_secs_f64(seconds).ok().filter(|timeout| !timeout.is_zero()));
@@ -131,8 +143,22 @@ fn context(daemon: &Daemon, request: &Start) -> Answer<Context> {
     if request.tty.is_some() {
         context.env.entry("TERM".into()).or_insert_with(|| "xterm".into());
     }
+    if request.login
+        && let Some(name) = &context.user.name
+    {
+        context.env.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.clone())));
+    }
     context.env.extend(request.env.clone());
-    context.cwd = context.cwd.join(request.cwd.as_deref().unwrap_or_default());
+    context.cwd = match request.cwd.as_deref() {
+        Some(cwd) if request.login => context.user.path_from_home(cwd),
+        Some(cwd) => context.cwd.join(cwd),
+        None => {
+            let is_at_home = request.login && context.cwd == Path::new("/");
+            let usual = if is_at_home { context.user.path_from_home("") } else { context.cwd.clone() };
+            // The workload may have removed it.
+            if usual.is_dir() { usual } else { "/".into() }
+        }
+    };
     if !context.cwd.is_dir() {
         return Err(Refused::malformed(format_args!(
             "the machine has no folder {} to run in",
@@ -166,7 +192,8 @@ fn input_pipe(command: &mut Command, context: &Context) -> io::Result<Input> {
 
 fn on_terminal(command: &mut Command, context: &Context, size: TerminalSize) -> io::Result<Ends> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let ours: OwnedFd = openpt(flags)?;
+    // Unlike `/dev/ptmx`, this cannot be removed.
+    let ours: OwnedFd = rustix::fs::open("/dev/pts/ptmx", flags.into(), Mode::empty())?;
     unlockpt(&ours)?;
     resize(&ours, size)?;
     let theirs = ioctl_tiocgptpeer(&ours, flags)?;

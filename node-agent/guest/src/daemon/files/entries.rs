@@ -1,41 +1,116 @@
-//! Looks at files and folders, and removes them.
+//! Looks at files and folders, and makes, moves and removes them.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
 use axum::Json;
 use axum::extract::State;
-use hearth_sandbox::files::{Entry, Kind, Listing};
+use hearth_sandbox::files::{Entry, Listing};
 use hearth_sandbox::limits::LISTING_ENTRIES;
 use http::StatusCode;
 
-use super::{Asked, on_path, read_request};
+use super::describe::{entry, entry_at};
+use super::{Asked, ensure_folder, on_path, read_request};
 use crate::daemon::Shared;
 use crate::daemon::refusal::{Answer, Refused};
+use crate::daemon::user::Names;
 
 pub async fn stat(State(daemon): Shared, asked: Asked) -> Answer<Json<Entry>> {
     let (path, parameters) = read_request(&daemon, asked).await?;
     on_path(&path, move |path| {
-        Ok(Json(entry(path, &if parameters.follow { path.metadata()? } else { path.symlink_metadata()? })))
+        let metadata = if parameters.follow { path.metadata()? } else { path.symlink_metadata()? };
+        Ok(Json(entry(path, &metadata, &Names::read())))
     })
     .await
 }
 
 pub async fn list(State(daemon): Shared, asked: Asked) -> Answer<Json<Listing>> {
-    on_path(&read_request(&daemon, asked).await?.0, |path| {
-        let children = fs::read_dir(path)?.flatten().take(LISTING_ENTRIES + 1);
-        let mut entries: Vec<Entry> =
-            children.filter_map(|child| Some(entry(&child.path(), &child.metadata().ok()?))).collect();
-        if entries.len() > LISTING_ENTRIES {
-            return Err(io::Error::new(
-                ErrorKind::FileTooLarge,
-                "it has more than the 100,000 entries that can be listed",
-            ));
+    let (path, parameters) = read_request(&daemon, asked).await?;
+    on_path(&path, move |path| Ok(Json(Listing { entries: walk(path, parameters.depth.unwrap_or(1))? })))
+        .await
+}
+
+/// It follows no link beneath the root.
+fn walk(root: &Path, depth: u32) -> io::Result<Vec<Entry>> {
+    let names = Names::read();
+    let mut entries = Vec::new();
+    let mut folders = vec![(root.to_owned(), 1)];
+    while let Some((folder, level)) = folders.pop() {
+        let children = match fs::read_dir(folder) {
+            Err(error) if level > 1 && error.kind() == ErrorKind::NotFound => continue,
+            children => children?,
+        };
+        for child in children.flatten() {
+            let Ok(metadata) = child.metadata() else { continue };
+            if entries.len() == LISTING_ENTRIES {
+                let why = "it has more than the 100,000 entries that can be listed";
+                return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+            }
+            entries.push(entry(&child.path(), &metadata, &names));
+            if metadata.is_dir() && level < depth {
+                folders.push((child.path(), level + 1));
+            }
         }
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Json(Listing { entries }))
+    }
+    entries.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+    Ok(entries)
+}
+
+/// With those above it.
+pub async fn make_folder(State(daemon): Shared, asked: Asked) -> Answer<(StatusCode, Json<Entry>)> {
+    let (path, parameters) = read_request(&daemon, asked).await?;
+    let mode = parameters.mode()?;
+    let user = parameters.user(&daemon)?;
+    let made = on_path(&path, move |path| {
+        if path.is_dir() {
+            return Ok(None);
+        }
+        let folder = ensure_folder(path, (user.uid, user.gid))?;
+        if let Some(mode) = mode {
+            folder.set_permissions(Permissions::from_mode(mode))?;
+        }
+        entry_at(path).map(Some)
+    });
+    match made.await? {
+        Some(entry) => Ok((StatusCode::CREATED, Json(entry))),
+        None => Err(Refused::new(
+            StatusCode::CONFLICT,
+            "already_exists",
+            format_args!("{} exists", path.display()),
+        )),
+    }
+}
+
+/// Folders above its new place are made.
+pub async fn rename(State(daemon): Shared, asked: Asked) -> Answer<Json<Entry>> {
+    let (path, parameters) = read_request(&daemon, asked).await?;
+    let to = parameters.to.as_deref().ok_or_else(|| Refused::malformed("to must name its new path"))?;
+    let to = parameters.resolve(&daemon, to)?;
+    let user = parameters.user(&daemon)?;
+    on_path(&path, move |path| {
+        path.symlink_metadata()?;
+        ensure_folder(to.parent().unwrap_or(&to), (user.uid, user.gid))?;
+        fs::rename(path, &to)?;
+        entry_at(&to).map(Json)
+    })
+    .await
+}
+
+/// Sets its `mode`, its `user`, or both.
+pub async fn change(State(daemon): Shared, asked: Asked) -> Answer<Json<Entry>> {
+    let (path, parameters) = read_request(&daemon, asked).await?;
+    let mode = parameters.mode()?;
+    let user = parameters.user.is_some().then(|| parameters.user(&daemon)).transpose()?;
+    on_path(&path, move |path| {
+        if let Some(user) = user {
+            chown(path, Some(user.uid), Some(user.gid))?;
+        }
+        if let Some(mode) = mode {
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+        entry_at(path).map(Json)
     })
     .await
 }
@@ -77,26 +152,4 @@ fn remove_tree(root: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn entry(path: &Path, metadata: &Metadata) -> Entry {
-    let kinds = [
-        (metadata.is_file(), Kind::File),
-        (metadata.is_dir(), Kind::Directory),
-        (metadata.is_symlink(), Kind::Symlink),
-    ];
-    Entry {
-        name: path.file_name().unwrap_or_default().to_string_lossy().into(),
-        path: path.components().collect::<std::path::PathBuf>().to_string_lossy().into(),
-        kind: kinds.into_iter().find_map(|(is_it, kind)| is_it.then_some(kind)).unwrap_or(Kind::Other),
-        size: metadata.len(),
-        mode: format!("{:04o}", metadata.mode() & 0o7777),
-        uid: metadata.uid(),
-        gid: metadata.gid(),
-        modified_at: metadata.mtime(),
-        target: metadata
-            .is_symlink()
-            .then(|| Some(fs::read_link(path).ok()?.to_string_lossy().into()))
-            .flatten(),
-    }
 }

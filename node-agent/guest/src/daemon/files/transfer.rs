@@ -1,9 +1,10 @@
 //! Moves files and folders in and out.
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use axum::body::{Body, HttpBody};
@@ -11,14 +12,15 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
 use hearth_sandbox::archive::{self, Links, Policy, Staged};
-use hearth_sandbox::exec::NameOrId;
 use hearth_sandbox::limits::{DISK_RESERVE_BYTES, TRANSFER_BYTES};
 use hearth_sandbox::pipe;
 use http::{StatusCode, header};
+use rustix::fs::{XattrFlags, fsetxattr};
 
-use super::{Asked, Parameters, on_path, read_request};
+use super::describe::ATTRIBUTE_PREFIX;
+use super::{Asked, Parameters, ensure_folder, on_path, read_request};
+use crate::daemon::Shared;
 use crate::daemon::refusal::{Answer, Refused};
-use crate::daemon::{Daemon, Shared};
 
 fn not_a_file() -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, "it is not a regular file")
@@ -61,15 +63,12 @@ fn copy_lines(from: impl Read, first: u64, last: u64, out: &mut dyn Write) -> io
 /// Without `mode` or `user`, a file that is replaced keeps its own.
 pub async fn put_file(State(daemon): Shared, asked: Asked, body: Body) -> Answer<StatusCode> {
     let (path, parameters) = read_request(&daemon, asked).await?;
-    let octal = |text: &str| {
-        u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|mode| *mode <= 0o7777)
-    };
-    let mode = parameters
-        .mode
-        .as_deref()
-        .map(|text| octal(text).ok_or_else(|| Refused::malformed("mode must be octal, such as 0644")));
-    let mode = mode.transpose()?;
-    let policy = policy(&daemon, &parameters)?;
+    let mode = parameters.mode()?;
+    let user = parameters.user(&daemon)?;
+    let user = (user.uid, user.gid);
+    let attributes: BTreeMap<String, String> =
+        serde_json::from_str(parameters.attributes.as_deref().unwrap_or("{}"))
+            .map_err(|_| Refused::malformed("attributes must be a JSON object of strings"))?;
     let size = body.size_hint().exact();
     let target = path.clone();
     upload(&path, body, move |from| {
@@ -80,14 +79,20 @@ pub async fn put_file(State(daemon): Shared, asked: Asked, body: Body) -> Answer
         if old.as_ref().is_some_and(|old| !old.is_file()) || parameters.path.ends_with('/') {
             return Err(not_a_file());
         }
-        let folder = ensure_folder(parent, policy)?;
+        let folder = ensure_folder(parent, user)?;
         let owner = old
             .as_ref()
             .filter(|_| parameters.user.is_none())
             .map(|old| (old.uid(), old.gid()))
-            .or(policy.owner);
+            .unwrap_or(user);
         let mode = mode.or(old.map(|old| old.mode() & 0o777)).unwrap_or(0o644);
-        let mut staged = Staged::new(folder.as_fd(), mode, Policy { owner, ..policy })?;
+        let mut staged = Staged::new(folder.as_fd(), mode, policy(owner))?;
+        for (name, value) in attributes {
+            let name = format!("{ATTRIBUTE_PREFIX}{name}");
+            fsetxattr(&staged.file, &name, value.as_bytes(), XattrFlags::empty()).map_err(|error| {
+                io::Error::new(ErrorKind::InvalidInput, format!("cannot set {name}: {error}"))
+            })?;
+        }
         staged.fill(from, size)?;
         staged.commit(name)
     })
@@ -112,12 +117,13 @@ pub async fn put_tar(State(daemon): Shared, asked: Asked, body: Body) -> Answer<
         Some("keep") => Links::Keep,
         Some(_) => return Err(Refused::malformed("links must be keep or refuse")),
     };
-    let policy = policy(&daemon, &parameters)?;
+    let user = parameters.user(&daemon)?;
+    let user = (user.uid, user.gid);
     let size = body.size_hint().lower();
     let root = path.clone();
     upload(&path, body, move |from| {
-        archive::ensure_room(ensure_folder(&root, policy)?, size, policy.reserve_bytes)?;
-        archive::extract(from, &root, links, policy)
+        archive::ensure_room(ensure_folder(&root, user)?, size, DISK_RESERVE_BYTES)?;
+        archive::extract(from, &root, links, policy(user))
     })
     .await
 }
@@ -139,18 +145,6 @@ async fn upload(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// New files belong to the machine's user, so that its commands can change them.
-fn policy(daemon: &Daemon, parameters: &Parameters) -> Answer<Policy> {
-    let user = daemon.context(parameters.user.clone().map(NameOrId::Name).as_ref(), None)?.user;
-    Ok(Policy { owner: Some((user.uid, user.gid)), reserve_bytes: DISK_RESERVE_BYTES })
-}
-
-fn ensure_folder(path: &Path, policy: Policy) -> io::Result<File> {
-    let missing: Vec<&Path> =
-        path.ancestors().take_while(|folder| folder.symlink_metadata().is_err()).collect();
-    fs::create_dir_all(path)?;
-    missing.into_iter().try_for_each(|folder| {
-        chown(folder, policy.owner.map(|owner| owner.0), policy.owner.map(|owner| owner.1))
-    })?;
-    File::open(path)
+fn policy(owner: (u32, u32)) -> Policy {
+    Policy { owner: Some(owner), reserve_bytes: DISK_RESERVE_BYTES }
 }

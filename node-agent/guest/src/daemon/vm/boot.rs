@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::mount::MountFlags;
@@ -30,9 +29,8 @@ pub fn boot() -> io::Result<()> {
         let _ = fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
     }
     freezer::prepare()?;
-    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
-        symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
-    }
+    crate::devices::restore_links();
+    crate::devices::pin_nodes()?;
     setrlimit(Resource::Nofile, Rlimit { current: Some(MAX_OPEN_FILES), maximum: Some(MAX_OPEN_FILES) })?;
     load_modules()?;
     check_drivers()

@@ -21,6 +21,8 @@ pub fn prepare() -> io::Result<()> {
 
 /// Processes are moved in only now. One that started there while it is frozen would block the daemon's thread.
 pub fn freeze() -> io::Result<()> {
+    // The workload may have removed it.
+    fs::create_dir_all(WORKLOAD)?;
     fs::write(format!("{WORKLOAD}/cgroup.freeze"), "1")?;
     // The kernel's own threads have no program.
     let is_workload = |pid: &&str| *pid != "1" && fs::read_link(format!("/proc/{pid}/exe")).is_ok();

@@ -6,6 +6,7 @@
 mod boot;
 mod changes;
 pub mod channel;
+mod docker;
 mod freezer;
 mod moment;
 mod network;
@@ -40,7 +41,8 @@ pub fn give_up(error: &io::Error) -> ! {
 /// Turns a guest that has only booted into one machine.
 pub fn take_up(daemon: &Daemon, bootstrap: &Bootstrap, vm: &Vm) -> io::Result<()> {
     moment::catch_up(&vm.moment, true)?;
-    let _ = daemon.upper.set(root::enter(&vm.memory_folders, &bootstrap.volumes)?);
+    let _ = daemon.upper.set(root::enter(vm, &bootstrap.volumes)?);
+    docker::load_modules(vm.docker.as_deref().unwrap_or_default())?;
     take_name_and_address(bootstrap, vm)
 }
 

@@ -162,6 +162,7 @@ fn job(parts: &Parts, container: Container) -> Job {
     });
     Job {
         hostname: container.hostname,
+        size: None,
         cgroup_join_files: vec![parts.cgroup.join("cgroup.procs")],
         cgroup_folders: vec![(String::new(), parts.cgroup.clone())],
         head: None,

@@ -1,6 +1,6 @@
 //! A guest kernel as a distribution ships it, and the initramfs that makes it run the daemon.
 
-mod modules;
+pub mod modules;
 
 use std::fs;
 use std::io::{self, Read, Write};
