@@ -109,6 +109,27 @@ need_python_tools() {
     "$folder/bin/pip" install --quiet kopf==1.45.2 protobuf pykube-ng ruff
 }
 
+# Makes a Python environment from a file of requirements, unless it has been made from the same.
+need_venv() {
+    local folder=$1 requirements=$2
+    ! cmp --silent "$requirements" "$folder/requirements.txt" || return 0
+    need_packages python3-venv
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --no-compile --requirement "$requirements"
+    cp "$requirements" "$folder/requirements.txt"
+}
+
+# The clients that tests/sdk drives Hearth with. E2B's JavaScript ones need a later Node.js than Debian has.
+need_sdks() {
+    export HEARTH_TEST_SDKS=$tools/sdks
+    need_venv "$HEARTH_TEST_SDKS/current" tests/sdk/requirements.txt
+    need_venv "$HEARTH_TEST_SDKS/older" tests/sdk/requirements-older.txt
+    [[ -d $HEARTH_TEST_SDKS/node ]] ||
+        micromamba create --quiet --yes --prefix "$HEARTH_TEST_SDKS/node" --channel conda-forge nodejs=22 >/dev/null
+    [[ tests/sdk/node_modules/.package-lock.json -nt tests/sdk/package-lock.json ]] ||
+        PATH=$HEARTH_TEST_SDKS/node/bin:$PATH npm ci --prefix tests/sdk --silent --ignore-scripts
+}
+
 # Fetches a URL to a file, which must match the checksum that is published beside it.
 download() {
     local get=(curl --fail --silent --show-error --location)
@@ -129,6 +150,12 @@ need_software_image() {
     command -v micromamba >/dev/null || fail "the tests get Traefik from conda-forge; install micromamba"
     [[ -d $tools/traefik ]] || micromamba create --quiet --yes --prefix "$tools/traefik" --channel conda-forge traefik >/dev/null
     as_root hack/build-software-image "$HEARTH_TEST_IMAGES" "$tools/python/bin/pip" "$tools/traefik/bin/traefik"
+}
+
+# And the one that the code interpreter's template is built from.
+need_interpreter_image() {
+    grep --quiet '"interpreter-base"' "$HEARTH_TEST_IMAGES/index.json" ||
+        as_root hack/build-interpreter-base "$HEARTH_TEST_IMAGES" "$tools/python/bin/pip"
 }
 
 # Unpacks Debian's cloud kernel for guests to boot. Installing it would change what this computer boots.
@@ -181,6 +208,7 @@ need_test_tools() {
     need_minio
     need_page_tools
     need_python_tools
+    need_sdks
     need_guest_kernel
     need_images
     if [[ $EUID -ne 0 ]]; then

@@ -123,7 +123,7 @@ async fn make_account(cluster: &Cluster) -> kube::Result<()> {
         {"apiGroups": [GROUP], "resources": ["machines", "snapshots", "images", "volumes"], "verbs": all},
         {"apiGroups": [GROUP], "resources": ["machines/exec", "machines/wake", "machines/portforward"], "verbs": ["create"]},
         {"apiGroups": [GROUP], "resources": ["machines/preview", "machines/log"], "verbs": ["get"]},
-        {"apiGroups": [GROUP], "resources": ["machines/files"], "verbs": ["get", "create", "update", "delete"]},
+        {"apiGroups": [GROUP], "resources": ["machines/files"], "verbs": ["get", "update", "delete"]},
         {"apiGroups": [GROUP], "resources": ["images/blobs"], "verbs": ["get", "update"]},
         {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": all},
     ]);

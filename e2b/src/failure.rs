@@ -17,14 +17,13 @@ const NOT_RUNNING: [&str; 5] = ["finished", "stalled", "stopped", "suspended", "
 pub struct Failure {
     pub status: StatusCode,
     pub message: String,
-    /// For the few that clients tell apart by a word.
-    code: Option<&'static str>,
-    port: Option<u16>,
+    /// More fields of its JSON.
+    details: Vec<(&'static str, Value)>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), code: None, port: None }
+        Self { status, message: message.to_string(), details: Vec::new() }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -35,8 +34,18 @@ impl Failure {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
+    /// For the few that clients tell apart by a word.
     pub(crate) fn with_code(self, code: &'static str) -> Self {
-        Self { code: Some(code), ..self }
+        self.with("error_code", code)
+    }
+
+    pub fn about_sandbox(self, id: &str) -> Self {
+        self.with("sandboxId", id)
+    }
+
+    fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
+        self.details.push((name, value.into()));
+        self
     }
 
     /// Clients know this one by its words.
@@ -50,7 +59,7 @@ impl Failure {
             Error::Refused { status: 404, .. } => Self::sandbox_gone(),
             Error::Refused { status: 502, .. } => {
                 let message = "The sandbox is running but port is not open";
-                Self { port: Some(port), ..Self::new(StatusCode::BAD_GATEWAY, message) }
+                Self::new(StatusCode::BAD_GATEWAY, message).with("port", port)
             }
             _ => error.into(),
         }
@@ -58,11 +67,8 @@ impl Failure {
 
     pub(crate) fn to_json(&self) -> Value {
         let mut body = json!({"code": self.status.as_u16(), "message": self.message});
-        if let Some(code) = self.code {
-            body["error_code"] = code.into();
-        }
-        if let Some(port) = self.port {
-            body["port"] = port.into();
+        for (name, value) in &self.details {
+            body[name] = value.clone();
         }
         body
     }

@@ -38,7 +38,7 @@ spec:
         description: A root filesystem, built from source or imported. Machines run it with `imageRef`.
         properties:
           spec:
-            description: What to build. Set exactly one of `from`, `fromRef` and `archive`.
+            description: What to build. Set exactly one of `from`, `fromRef`, `fromSnapshot` and `archive`.
             properties:
               archive:
                 description: The blob that `hearth image import` has uploaded.
@@ -131,6 +131,10 @@ spec:
                 description: Another Image as the base. This one is built again when that changes.
                 nullable: true
                 type: string
+              fromSnapshot:
+                description: "A Snapshot as the base: its files, and none of its processes. It is read once, and can be deleted afterwards."
+                nullable: true
+                type: string
               imagePullSecret:
                 description: A Secret with the credentials for the registry of `from`.
                 nullable: true
@@ -148,6 +152,10 @@ spec:
                 items:
                   type: string
                 type: array
+              ready:
+                description: "For sandboxes that E2B's clients make of it: a shell command that succeeds once `start` is ready."
+                nullable: true
+                type: string
               rebuild:
                 description: Raise it to look the base up again, and to build without what has been cached.
                 format: uint32
@@ -215,6 +223,55 @@ spec:
                 description: The shell command that Machines run. The default is the base's command.
                 nullable: true
                 type: string
+              steps:
+                description: What is done after `run`, with a user and a cached layer for each step.
+                items:
+                  description: One step. Set exactly one of `run`, `copy`, `env` and `workingDir`, or only `user`.
+                  properties:
+                    cacheKey:
+                      description: Any text. With another, the step is done again, and so are those after it.
+                      type: string
+                    copy:
+                      description: Files to add.
+                      nullable: true
+                      properties:
+                        blob:
+                          description: A tar archive in the namespace's blob store.
+                          type: string
+                        from:
+                          description: A file in that archive, or a folder whose contents are meant.
+                          type: string
+                        mode:
+                          description: The mode for all of it, such as `0755`.
+                          nullable: true
+                          type: string
+                        to:
+                          description: Where it goes. A relative path starts where a command would run.
+                          type: string
+                      required:
+                      - blob
+                      - from
+                      - to
+                      type: object
+                    env:
+                      description: Variables for later steps and for Machines, each as `NAME=VALUE`. `$NAME` and `${NAME}` expand to earlier ones.
+                      items:
+                        type: string
+                      type: array
+                    run:
+                      description: A shell command. It runs in bash if the image has that, and at the user's home if there is no working folder.
+                      nullable: true
+                      type: string
+                    user:
+                      description: Who runs the command, or owns the files. By itself, it is the user of later steps and of Machines.
+                      nullable: true
+                      type: string
+                    workingDir:
+                      description: The working folder of later steps and of Machines.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
             type: object
           status:
             description: What has been built.

@@ -87,11 +87,21 @@ spec:
                       - cidr
                       type: object
                     type: array
+                  hosts:
+                    description: Host names that it may call by HTTP and TLS, such as `pypi.org` or `*.github.com`, with a port if that is not 80 or 443.
+                    items:
+                      type: string
+                    type: array
                 type: object
               hostImage:
                 description: Whether it may use the image `host`, which shows the host's `/usr`. Only the namespace `default` may by default.
                 nullable: true
                 type: boolean
+              images:
+                description: Images of other namespaces, as `NAMESPACE/NAME`. It gets a copy of each under that name, which follows the original.
+                items:
+                  type: string
+                type: array
               isolations:
                 description: The isolations that its Machines may have. The default is all.
                 items:

@@ -97,6 +97,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  docker:
+                    description: "For a microVM: give it what Docker needs to run inside, which is more kernel modules and a `/var/lib/docker` that is no overlay."
+                    type: boolean
                   env:
                     description: Environment variables. They win over `envFrom` and over the image's.
                     items:
@@ -208,6 +211,9 @@ spec:
                     description: Ports that the gateway serves, each at a URL of its own.
                     nullable: true
                     properties:
+                      anyPort:
+                        description: Serve every port, also one that is not in `ports`.
+                        type: boolean
                       auth:
                         description: "`Token`, the default, lets in only requests with the token from `hearth url`. `None` lets in all."
                         enum:
@@ -216,7 +222,15 @@ spec:
                         - null
                         nullable: true
                         type: string
+                      e2b:
+                        description: Let E2B's clients run commands and move files in it, with a token of their own.
+                        type: boolean
+                      hostHeader:
+                        description: The `Host` header that its server gets in place of the URL's, for one that checks that. `${PORT}` stands for the port.
+                        nullable: true
+                        type: string
                       ports:
+                        default: []
                         description: The ports, which must speak HTTP.
                         items:
                           format: uint16
@@ -224,8 +238,6 @@ spec:
                           minimum: 0.0
                           type: integer
                         type: array
-                    required:
-                    - ports
                     type: object
                   files:
                     description: Folders that hold one file for each key of a Secret or ConfigMap.
@@ -303,9 +315,16 @@ spec:
                         nullable: true
                         x-kubernetes-int-or-string: true
                       maxSuspended:
-                        description: Delete it when it has been suspended for this long.
+                        description: Delete it when it has been suspended or stopped for this long.
                         nullable: true
                         x-kubernetes-int-or-string: true
+                      onExpiry:
+                        description: "What happens at `expiresAt`: `Delete`, the default, or `Suspend` or `Stop`, which set its `state` and remove that time."
+                        enum:
+                        - Delete
+                        - Suspend
+                        - Stop
+                        type: string
                       suspendAfterIdle:
                         description: Suspend it when it has had no foreground exec and no open request for this long. The next request wakes it.
                         nullable: true
@@ -461,7 +480,49 @@ spec:
                               - cidr
                               type: object
                             type: array
+                          hosts:
+                            description: Host names that it may call by HTTP and TLS, such as `pypi.org` or `*.github.com`, with a port if that is not 80 or 443.
+                            items:
+                              type: string
+                            type: array
                         type: object
+                      headers:
+                        description: Headers that its host adds to its HTTPS requests, from Secrets that it cannot read.
+                        items:
+                          description: A header that the Machine's host sets in its HTTPS requests to one host name. The value never enters the Machine.
+                          properties:
+                            host:
+                              description: Such as `api.example.com` or `*.example.com`, with a port if that is not 443. Egress rules must allow it too.
+                              type: string
+                            name:
+                              description: The header's name. One that the request has already is replaced.
+                              type: string
+                            prefix:
+                              description: What comes before the Secret's value, such as `Bearer `.
+                              type: string
+                            secretKeyRef:
+                              description: Where the value is. Blanks and line breaks around it are dropped.
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - host
+                          - name
+                          - secretKeyRef
+                          type: object
+                        nullable: true
+                        type: array
                       ingress:
                         description: "Which Machines may connect to it: those of its `Namespace`, or `None`, which is the default for a sandbox."
                         enum:
@@ -606,14 +667,15 @@ spec:
                   snapshotRef:
                     description: |-
                       In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
-                      may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
+                      may set only `env`, `port`, `restart`, `resources`, `hostSelector` and the fields that can change.
                     nullable: true
                     type: string
                   state:
-                    description: "`Running`, the default, or `Suspended`, which stops its processes where they are."
+                    description: "`Running`, the default; `Suspended`, which stops its processes where they are; or `Stopped`, which ends them and keeps its disk."
                     enum:
                     - Running
                     - Suspended
+                    - Stopped
                     - null
                     nullable: true
                     type: string
@@ -636,6 +698,12 @@ spec:
                         path:
                           description: An absolute path. It hides whatever the image has there.
                           type: string
+                        readOnly:
+                          description: It cannot write there, and other containers that say so, or are `shared`, can have the Volume at the same time.
+                          type: boolean
+                        shared:
+                          description: It can write there, and so can other containers that say so.
+                          type: boolean
                       required:
                       - name
                       - path
@@ -833,6 +901,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  docker:
+                    description: "For a microVM: give it what Docker needs to run inside, which is more kernel modules and a `/var/lib/docker` that is no overlay."
+                    type: boolean
                   env:
                     description: Environment variables. They win over `envFrom` and over the image's.
                     items:
@@ -944,6 +1015,9 @@ spec:
                     description: Ports that the gateway serves, each at a URL of its own.
                     nullable: true
                     properties:
+                      anyPort:
+                        description: Serve every port, also one that is not in `ports`.
+                        type: boolean
                       auth:
                         description: "`Token`, the default, lets in only requests with the token from `hearth url`. `None` lets in all."
                         enum:
@@ -952,7 +1026,15 @@ spec:
                         - null
                         nullable: true
                         type: string
+                      e2b:
+                        description: Let E2B's clients run commands and move files in it, with a token of their own.
+                        type: boolean
+                      hostHeader:
+                        description: The `Host` header that its server gets in place of the URL's, for one that checks that. `${PORT}` stands for the port.
+                        nullable: true
+                        type: string
                       ports:
+                        default: []
                         description: The ports, which must speak HTTP.
                         items:
                           format: uint16
@@ -960,8 +1042,6 @@ spec:
                           minimum: 0.0
                           type: integer
                         type: array
-                    required:
-                    - ports
                     type: object
                   files:
                     description: Folders that hold one file for each key of a Secret or ConfigMap.
@@ -1039,9 +1119,16 @@ spec:
                         nullable: true
                         x-kubernetes-int-or-string: true
                       maxSuspended:
-                        description: Delete it when it has been suspended for this long.
+                        description: Delete it when it has been suspended or stopped for this long.
                         nullable: true
                         x-kubernetes-int-or-string: true
+                      onExpiry:
+                        description: "What happens at `expiresAt`: `Delete`, the default, or `Suspend` or `Stop`, which set its `state` and remove that time."
+                        enum:
+                        - Delete
+                        - Suspend
+                        - Stop
+                        type: string
                       suspendAfterIdle:
                         description: Suspend it when it has had no foreground exec and no open request for this long. The next request wakes it.
                         nullable: true
@@ -1197,7 +1284,49 @@ spec:
                               - cidr
                               type: object
                             type: array
+                          hosts:
+                            description: Host names that it may call by HTTP and TLS, such as `pypi.org` or `*.github.com`, with a port if that is not 80 or 443.
+                            items:
+                              type: string
+                            type: array
                         type: object
+                      headers:
+                        description: Headers that its host adds to its HTTPS requests, from Secrets that it cannot read.
+                        items:
+                          description: A header that the Machine's host sets in its HTTPS requests to one host name. The value never enters the Machine.
+                          properties:
+                            host:
+                              description: Such as `api.example.com` or `*.example.com`, with a port if that is not 443. Egress rules must allow it too.
+                              type: string
+                            name:
+                              description: The header's name. One that the request has already is replaced.
+                              type: string
+                            prefix:
+                              description: What comes before the Secret's value, such as `Bearer `.
+                              type: string
+                            secretKeyRef:
+                              description: Where the value is. Blanks and line breaks around it are dropped.
+                              properties:
+                                key:
+                                  description: The key in it.
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: Start without the variable if the object or key is missing.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - host
+                          - name
+                          - secretKeyRef
+                          type: object
+                        nullable: true
+                        type: array
                       ingress:
                         description: "Which Machines may connect to it: those of its `Namespace`, or `None`, which is the default for a sandbox."
                         enum:
@@ -1342,14 +1471,15 @@ spec:
                   snapshotRef:
                     description: |-
                       In place of `image`: a Snapshot to start from. The Machine inherits all that it holds and its spec, and
-                      may set only `env`, `port`, `restart`, `hostSelector` and the fields that can change.
+                      may set only `env`, `port`, `restart`, `resources`, `hostSelector` and the fields that can change.
                     nullable: true
                     type: string
                   state:
-                    description: "`Running`, the default, or `Suspended`, which stops its processes where they are."
+                    description: "`Running`, the default; `Suspended`, which stops its processes where they are; or `Stopped`, which ends them and keeps its disk."
                     enum:
                     - Running
                     - Suspended
+                    - Stopped
                     - null
                     nullable: true
                     type: string
@@ -1372,6 +1502,12 @@ spec:
                         path:
                           description: An absolute path. It hides whatever the image has there.
                           type: string
+                        readOnly:
+                          description: It cannot write there, and other containers that say so, or are `shared`, can have the Volume at the same time.
+                          type: boolean
+                        shared:
+                          description: It can write there, and so can other containers that say so.
+                          type: boolean
                       required:
                       - name
                       - path

@@ -33,7 +33,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Names the part to run. `isolated` runs this program again with arguments of its own, so it cannot be one of those.
 const PART: &str = "HEARTH_BENCH";
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 15] = [
     ("node", versus::node::measure),
     ("control", versus::control::measure),
     ("growth", scale::growth::measure),
@@ -41,6 +41,7 @@ const PARTS: [(&str, fn()); 14] = [
     ("fan-out", scale::fan_out::measure),
     ("churn", scale::churn::measure),
     ("sandbox", sandbox::measure),
+    ("e2b", e2b),
     ("deploy", deploy::measure),
     ("gateway", gateway::measure),
     ("tunnel", tunnel::measure),
@@ -69,6 +70,19 @@ fn main() {
     for name in names.iter().filter(|name| **name != "nested") {
         assert!(Command::new(env::current_exe().unwrap()).env(PART, name).status().unwrap().success());
     }
+}
+
+fn e2b() {
+    let cluster = harness::Cluster::up_with(harness::Store::Embedded, "--cpu 64 --memory 64Gi --disk 2Ti");
+    assert!(
+        cluster
+            .sdk("current", "python")
+            .arg("tests/bench/e2b.py")
+            .arg(&cluster.data)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 fn dashboard() {

@@ -39,6 +39,7 @@ mod rollouts;
 mod safety;
 mod sandbox;
 mod scheduling;
+mod sdk;
 mod stack;
 mod stored;
 mod tasks;

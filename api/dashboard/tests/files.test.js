@@ -160,8 +160,8 @@ scenario(
     );
     await browse(page, "/work", await cluster.startDashboardAs("reader"));
     await isBarred(page, "Upload", "You may not update machines/files");
-    await isBarred(page, "New folder", "You may not create machines/files");
-    await isBarred(page, "Rename nothing", "You may not create machines/files");
+    await isBarred(page, "New folder", "You may not update machines/files");
+    await isBarred(page, "Rename nothing", "You may not update machines/files");
     await isBarred(page, "Delete nothing", "You may not delete machines/files");
     await link(page, "nothing").click();
     await sees(page, "This file is empty");

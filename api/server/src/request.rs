@@ -183,6 +183,9 @@ fn in_guest(call: &Call) -> (Verb, &'static str) {
     match (call.tail.split('/').collect::<Vec<_>>().as_slice(), call.verb) {
         // They tell little, but any request wakes a Machine.
         (["v1", "health" | "schema" | "main"], Verb::Get) => (Verb::Create, "wake"),
+        (["v1", "fs", "watch", ..], _) => (Verb::Get, "files"),
+        // Each of these writes, as an upload does, and a move can replace a file.
+        (["v1", "fs", ..], Verb::Create) => (Verb::Update, "files"),
         (["v1", "fs", ..], verb) => (verb, "files"),
         (["v1", "tcp"], _) => (Verb::Create, "portforward"),
         _ => (Verb::Create, "exec"),

@@ -69,7 +69,8 @@ impl Node {
             metrics.clone(),
         )?;
         let mut edge = Edge::find(&folder, agent_folder(&folder), None)?;
-        edge.start(Clients { node: membership.client(), gateway: None }, None).await?;
+        edge.start(Clients { host: config.name.clone(), node: membership.client(), gateway: None }, None)
+            .await?;
         let edge = edge.supervise(config.own_address.subscribe());
         let name = config.name.clone();
         let flag = is_ready.clone();

@@ -105,8 +105,11 @@ impl Up {
             .keys
             .authority
             .for_server(vec![hearth_proto::agent_name(&config.name)], self.server.certificate_lifetime)?;
-        let clients =
-            Clients { node: client.clone(), gateway: Some(plane.server.client(Identity::Part("gateway"))) };
+        let clients = Clients {
+            host: config.name.clone(),
+            node: client.clone(),
+            gateway: Some(plane.server.client(Identity::Part("gateway"))),
+        };
         edge.start(clients, Some(plane.site.clone())).await?;
         let mut edge = pin!(edge.supervise(config.own_address.subscribe()));
         let (registered, mut registration) = tokio::sync::mpsc::channel(1);

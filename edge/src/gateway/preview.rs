@@ -9,6 +9,7 @@ use hearth_e2b::{DAEMON_PORT, Failure};
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
+use hyper::client::conn::http1::Builder;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio_util::task::TaskTracker;
@@ -89,7 +90,7 @@ impl Previews<'_> {
         let (body, mut given_up) = Body::of_client(body, UPLOAD_PATIENCE);
         let exchange = async {
             let (mut sender, driver) =
-                hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
+                Builder::new().title_case_headers(true).handshake(TokioIo::new(connection)).await?;
             // It ends with the response, or hands the connection over to the upgrade.
             tokio::spawn(driver.with_upgrades());
             sender.send_request(Request::from_parts(head, body)).await
@@ -121,7 +122,7 @@ impl Previews<'_> {
 
 fn unreached(port: &Port, error: Error) -> Response<Body> {
     if port.machine.speaks_e2b() {
-        return e2b::failure(Failure::of_port(port.number, error));
+        return e2b::failure(Failure::of_port(port.number, error).about_sandbox(&port.machine.entry.flat_id));
     }
     match error {
         Error::Refused { status, refusal } => page(

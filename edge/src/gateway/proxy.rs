@@ -134,7 +134,7 @@ impl Proxy {
                 return Box::pin(self.e2b.control(head, body, &authority, prefix, peer.has_tls)).await;
             }
             Some(Call::Sandbox(id, number)) => match self.port_of_sandbox(&id, number).await {
-                None => return e2b::failure(Failure::sandbox_gone()),
+                None => return e2b::failure(Failure::sandbox_gone().about_sandbox(&id)),
                 port => port,
             },
             Some(Call::Stray) => {

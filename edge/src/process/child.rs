@@ -59,7 +59,7 @@ pub async fn run(data_folder: PathBuf, outside: Handle) -> Result<()> {
     let folder = control::folder(&data_folder);
     let agent_folder = &state.settings.agent_folder;
     let node_client = api::client(folder.clone(), api::NODE);
-    let (events, writing) = Recorder::new(node_client.kube(), "edge");
+    let (events, writing) = Recorder::on_host(node_client.kube(), "edge", Some(state.settings.host.clone()));
     let refusals = Arc::new(Refusals::new(events));
     let edge = Arc::new(Edge {
         egress: Egress::new(agent_folder, node_client.clone(), outside.clone(), refusals.clone()),

@@ -39,6 +39,9 @@ pub struct Settings {
     /// What tells its program from any other.
     pub build: String,
     pub agent_folder: PathBuf,
+    /// The name of its Host.
+    #[serde(default)]
+    pub host: String,
     /// Without root: the process that holds the machines' network.
     pub holder: Option<i32>,
     pub gateway: Option<GatewaySettings>,

@@ -33,6 +33,8 @@ const SCRAPE_DEADLINE: Duration = Duration::from_millis(250);
 
 /// What the edge may ask of the API.
 pub struct Clients {
+    /// The Host that `node` speaks for.
+    pub host: String,
     pub node: Client,
     pub gateway: Option<Client>,
 }
@@ -96,7 +98,7 @@ impl Edge {
             };
             sockets.0.extend(found.0.extract_if(.., |name, _| is_inside(name)));
         }
-        let settings = Settings { build, agent_folder, holder, gateway: None };
+        let settings = Settings { build, agent_folder, host: String::new(), holder, gateway: None };
         Ok(Self {
             data_folder: data_folder.into(),
             settings,
@@ -152,6 +154,7 @@ impl Edge {
     /// Returns once an edge of this build serves. `site` is for one that has a gateway.
     pub async fn start(&mut self, clients: Clients, site: Option<Site>) -> Result<()> {
         self.found = Sockets::default();
+        self.settings.host = clients.host;
         let mut names = self.gateway_sockets.iter().cloned();
         self.settings.gateway =
             site.zip(names.next()).map(|(site, plain)| GatewaySettings { site, plain, tls: names.next() });

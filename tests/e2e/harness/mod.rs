@@ -2,15 +2,18 @@
 
 mod api;
 mod caller;
+mod certificate;
 mod cluster;
 mod controllers;
 pub mod emulated_host;
 mod isolation;
 pub mod kubelet;
 mod registry;
+mod sdk;
 
 pub use self::api::{Api, Watch};
 pub use self::caller::Caller;
+pub use self::certificate::{Certificate, Names, resolve_all_to};
 pub use self::cluster::{
     Cluster, Mounted, Store, binary, http_get, machine_folders, object, read_from_disk, until,
 };

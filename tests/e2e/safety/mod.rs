@@ -4,6 +4,7 @@ mod deleted_volumes;
 mod disks;
 mod egress;
 mod forwarding;
+mod host_names;
 mod hostile;
 mod limits;
 mod policies;

@@ -1,12 +1,15 @@
 //! Sandboxes, through the CLI and through plain curl.
 
+mod browser;
 mod cli;
 mod exec;
 mod files;
 mod lifecycle;
 mod preview;
+mod reshaping;
 mod rootless;
 mod snapshots;
+mod survival;
 
 use serde_json::{Value, json};
 

@@ -4,11 +4,12 @@ use std::process::Command;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hearth_testbed::{Daemon, isolated, output, scratch};
+use hearth_testbed::{Daemon, isolated};
 use serde_json::{Value, json};
 
 use super::manifest;
 use crate::deploy::assert_says;
+use crate::harness::Certificate;
 use crate::harness::{Cluster, Store};
 
 /// `v1` has an `address`, and `v2` a `host` and a `port`.
@@ -50,10 +51,7 @@ fn version(name: &str, fields: &[&str]) -> Value {
 fn every_verb_goes_through_the_webhook_and_nothing_is_stored_without_it() {
     isolated(|| {
         let cluster = Cluster::server(Store::Embedded);
-        let folder = scratch("webhook");
-        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -subj /CN=hook \
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-        output(Command::new("openssl").args(request.split(' ')).current_dir(&folder)).unwrap();
+        let folder = Certificate::new("IP:127.0.0.1").folder;
         let mut webhook = Daemon::spawn(Command::new("python3").args(["-c", WEBHOOK]).current_dir(&folder));
         webhook.wait_until("it listens", |_| std::net::TcpStream::connect("127.0.0.1:8443"));
         let config = json!({"url": "https://127.0.0.1:8443", "caBundle": BASE64_STANDARD.encode(std::fs::read(folder.join("crt")).unwrap())});

@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-use hearth_testbed::{isolated, output, scratch};
+use hearth_testbed::{isolated, output};
 use serde_json::json;
 
 use super::{idle, manifest, pod, server, shell};
 use crate::deploy::assert_says;
+use crate::harness::Certificate;
 use crate::harness::{Cluster, Store, until};
 use crate::machines::{other_writes, version};
 
@@ -50,10 +51,7 @@ print(int.from_bytes(record[4:6], "big"), record[7 : 7 + record[6]].decode())
 fn probes_speak_grpc_and_https() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
-        let folder = scratch("certificate");
-        let request =
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -subj /CN=any";
-        output(Command::new("openssl").args(request.split(' ')).current_dir(&folder)).unwrap();
+        let folder = Certificate::new("DNS:any.test").folder;
         cluster.kubectl(&format!("create secret tls any --cert {0}/crt --key {0}/key", folder.display()));
         let mut https = shell(
             "https",

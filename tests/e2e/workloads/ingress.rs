@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-use hearth_testbed::{Daemon, isolated, output, scratch};
+use hearth_testbed::{Daemon, isolated, output};
 use serde_json::{Value, json};
 
 use super::{manifest, pod, server};
 use crate::deploy::assert_says;
+use crate::harness::Certificate;
 use crate::harness::{Cluster, Store, http_get, object, until};
 
 fn ingress(name: &str, host: &str, paths: &[(&str, &str, &str)]) -> Value {
@@ -31,10 +32,7 @@ fn an_ingress_leads_by_host_and_path_also_over_tls_and_while_the_server_is_away(
             cluster.apply(pod(name, json!({"containers": [server("one")]})));
             cluster.kubectl(&format!("expose pod {name} --port 80 --target-port 8080"));
         }
-        let folder = scratch("certificate");
-        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -subj /CN=shop \
-        -addext subjectAltName=DNS:shop.test";
-        output(Command::new("openssl").args(request.split(' ')).current_dir(&folder)).unwrap();
+        let folder = Certificate::new("DNS:shop.test").folder;
         let folder = folder.display();
         cluster.kubectl(&format!("create secret tls shop --cert {folder}/crt --key {folder}/key"));
         let mut shop =

@@ -1,14 +1,13 @@
 //! What operators bring with them: webhooks and roles.
 
-use std::process::Command;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hearth_testbed::{isolated, output, scratch};
+use hearth_testbed::isolated;
 use serde_json::json;
 
 use super::{idle, pod, workload};
 use crate::deploy::assert_says;
+use crate::harness::Certificate;
 use crate::harness::{Cluster, Store, until};
 
 /// At `/mutate` it labels each object with who has sent it. At any other path it refuses what has the label `locked`.
@@ -40,10 +39,7 @@ server.serve_forever()
 fn webhooks_in_a_pod_change_and_refuse_objects() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
-        let folder = scratch("certificate");
-        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -subj /CN=hook \
-        -addext subjectAltName=DNS:hook.default.svc -addext basicConstraints=CA:FALSE";
-        output(Command::new("openssl").args(request.split(' ')).current_dir(&folder)).unwrap();
+        let folder = Certificate::new("DNS:hook.default.svc").folder;
         let bundle = BASE64_STANDARD.encode(std::fs::read(folder.join("crt")).unwrap());
         cluster.kubectl(&format!("create secret tls hook --cert {0}/crt --key {0}/key", folder.display()));
         let container = json!({

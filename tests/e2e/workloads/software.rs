@@ -12,6 +12,7 @@ use super::{manifest, pod, server, workload};
 use crate::deploy::assert_says;
 use crate::fleet::load::{Load, ask};
 use crate::fleet::{Fleet, TESTER};
+use crate::harness::Certificate;
 use crate::harness::{Cluster, Registry, Store, guest_kernel, http_get, until};
 
 const CHART: &str = "tests/e2e/workloads/shop";
@@ -183,10 +184,7 @@ def created(patch, **_):
 fn a_kopf_operator_with_a_webhook_runs_in_a_pod() {
     isolated(|| {
         let cluster = Cluster::up_on("software", Store::Embedded, "--vmm none");
-        let folder = scratch("operator");
-        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -subj /CN=operator \
-            -addext subjectAltName=DNS:operator.default.svc -addext basicConstraints=CA:FALSE";
-        output(Command::new("openssl").args(request.split(' ')).current_dir(&folder)).unwrap();
+        let folder = Certificate::new("DNS:operator.default.svc").folder;
         let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
         let kind = json!({"group": "example.test", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
         cluster.apply(manifest(

@@ -82,7 +82,7 @@ function Browser({ machine, asked }) {
     entries && filterBox("Filter this folder"),
     actionButton("again", "Refresh", obstacle, refresh),
     entries &&
-      actionButton("plus", "New folder", obstacleOf(machine, "create"), () =>
+      actionButton("plus", "New folder", obstacleOf(machine, "update"), () =>
         askForFolder(machine, path, refresh),
       ),
     entries && h(Upload, { machine, folder: path, onChange: refresh }),
@@ -184,7 +184,7 @@ function entryButtons(machine, entry, onChange) {
   return [
     entry.kind === "file" &&
       button("download", "Download", "get", () => attempt(() => download(machine, entry.path))),
-    button("edit", "Rename", "create", () => askToRename(machine, entry, onChange)),
+    button("edit", "Rename", "update", () => askToRename(machine, entry, onChange)),
     button("trash", "Delete", "delete", () => askToDelete(machine, entry, onChange)),
   ];
 }

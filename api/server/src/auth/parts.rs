@@ -47,7 +47,7 @@ const PARTS: &[(&str, &[Grant])] = &[
             ("create", "machines.hearth.dev/portforward machines.hearth.dev/wake"),
             // The subresource lets it use these only where `expose.e2b` is set.
             ("create", "machines.hearth.dev/exec"),
-            ("get create update delete", "machines.hearth.dev/files"),
+            ("get update delete", "machines.hearth.dev/files"),
             ("create patch", "events"),
         ],
     ),

@@ -38,7 +38,7 @@ pub fn resource() -> Resource {
             edit: &[
                 (WRITE, "machines"),
                 ("create", "machines/exec machines/portforward machines/wake"),
-                ("get create update delete", "machines/files"),
+                ("get update delete", "machines/files"),
                 ("get", "machines/preview"),
             ],
             admin: &[],

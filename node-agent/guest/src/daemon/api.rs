@@ -173,7 +173,9 @@ async fn bootstrap(
             if let Some(vm) = &message.vm {
                 vm::take_up(&daemon, &message, vm).unwrap_or_else(|error| vm::give_up(&error));
             }
-            super::IS_SANDBOX.store(message.main.is_sandbox, Relaxed);
+            if message.main.is_sandbox {
+                super::signals::become_deaf();
+            }
             if message.keeps_usage {
                 tokio::spawn(usage::keep_history(daemon.clone()));
             }

@@ -17,6 +17,7 @@ mod processes;
 mod refusal;
 mod relay;
 mod setup;
+mod signals;
 mod supervisor;
 mod traffic;
 mod usage;
@@ -46,12 +47,6 @@ use self::listener::Listener;
 use self::refusal::{Answer, Refused};
 use crate::container::init::{AMONG_OTHERS, NESTED, Nest};
 use crate::protocol::{Bootstrap, MainState, MainStatus, STATE_PATH};
-
-/// Set by the handler of SIGTERM itself, and so before the end of any child can be seen.
-static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
-
-/// A sandbox's own processes cannot end it.
-static IS_SANDBOX: AtomicBool = AtomicBool::new(false);
 
 /// What the routes and the supervisor share.
 #[derive(Default)]
@@ -177,14 +172,6 @@ pub fn run() -> io::Result<()> {
     serve(Some(io::stdin().as_fd().try_clone_to_owned()?.into()))
 }
 
-fn note_termination(signal: &libc::siginfo_t) {
-    // SAFETY: a signal that was sent by `kill` has a sender's ID. That is 0 for one outside our PID namespace.
-    let is_from_host = signal.si_code == libc::SI_USER && unsafe { signal.si_pid() } == 0;
-    if is_from_host || !IS_SANDBOX.load(SeqCst) {
-        IS_TERMINATED.store(true, SeqCst);
-    }
-}
-
 fn has_argument(wanted: &str) -> bool {
     std::env::args_os().nth(1).is_some_and(|argument| argument == wanted)
 }
@@ -198,10 +185,10 @@ fn serve(listener: Option<UnixListener>) -> io::Result<()> {
         let exits = signal(SignalKind::child())?;
         let mut termination = signal(SignalKind::terminate())?;
         // SAFETY: the handler only reads its argument and uses atomics.
-        unsafe { signal_hook_registry::register_sigaction(libc::SIGTERM, note_termination) }?;
+        unsafe { signal_hook_registry::register_sigaction(libc::SIGTERM, signals::note_termination) }?;
         let stopper = daemon.clone();
         let stopped = async move {
-            while termination.recv().await.is_some() && !IS_TERMINATED.load(SeqCst) {}
+            while termination.recv().await.is_some() && !signals::IS_TERMINATED.load(SeqCst) {}
             stopper.stop().await;
         };
         let server = axum::serve(Listener::open(listener)?, api::router(daemon.clone()));

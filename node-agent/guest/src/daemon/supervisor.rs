@@ -16,9 +16,10 @@ use super::descriptor::Descriptor;
 use super::exec::Execs;
 use super::launch::{Context, cannot_start};
 use super::probe::Prober;
+use super::signals::IS_TERMINATED;
 use super::usage::out_of_memory_kills;
 use super::user::User;
-use super::{Daemon, IS_TERMINATED, setup};
+use super::{Daemon, setup};
 use crate::protocol::{Bootstrap, Cause, Exit, MainState, MainStatus, Restart, STATE_PATH};
 use crate::{log, signal, state};
 
