@@ -158,6 +158,10 @@ need_interpreter_image() {
         as_root hack/build-interpreter-base "$HEARTH_TEST_IMAGES" "$tools/python/bin/pip"
 }
 
+need_docker_image() {
+    grep --quiet '"docker"' "$HEARTH_TEST_IMAGES/index.json" || as_root hack/build-docker-image "$HEARTH_TEST_IMAGES"
+}
+
 # Unpacks Debian's cloud kernel for guests to boot. Installing it would change what this computer boots.
 need_guest_kernel() {
     local folder=$tools/kernel package

@@ -13,6 +13,7 @@ pub const API_LABEL: &str = "api";
 /// Of a name that [`signed_name`] gives: the part that is chosen, and the part that ties it to its namespace.
 const SEED_DIGITS: usize = 20;
 const CHECK_DIGITS: usize = 14;
+pub const UID_DIGITS: usize = 32;
 
 /// Where the gateway is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,8 +65,14 @@ impl Site {
     /// The port and the ID in a flat name, which is `PORT-ID.DOMAIN`.
     pub fn split_flat<'a>(&self, host: &'a str) -> Option<(u16, &'a str)> {
         let label = host.strip_suffix(&self.domain)?.strip_suffix('.')?;
-        let (port, id) = label.split_once('-').filter(|_| !label.contains('.'))?;
-        Some((port.parse().ok()?, id))
+        let (port, id) = label.split_once('-')?;
+        let is_uid = id.len() == UID_DIGITS && is_hex(id);
+        (is_uid || looks_signed(id)).then_some((port.parse().ok()?, id))
+    }
+
+    /// Whether clients send it keys or tokens, so that no Ingress may have it. Under `localhost` they call the API by a path.
+    pub fn is_reserved(&self, host: &str) -> bool {
+        self.split_flat(host).is_some() || (self.is_api(host) && self.domain != "localhost")
     }
 
     pub fn is_api(&self, host: &str) -> bool {
@@ -110,7 +117,11 @@ fn check_digits(namespace: &str, start: &str) -> String {
 
 /// Whether it has the form of a name that [`signed_name`] gives.
 pub fn looks_signed(id: &str) -> bool {
-    id.starts_with('s')
+    id.strip_prefix('s').is_some_and(|digits| digits.len() == SEED_DIGITS + CHECK_DIGITS && is_hex(digits))
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 pub fn is_signed(namespace: &str, name: &str) -> bool {

@@ -31,11 +31,11 @@ pub enum Call {
 
 impl Call {
     pub fn of(head: &Parts, host: &str, routes: &Routes) -> Option<Self> {
-        let is_api = routes.site.is_api(host);
+        let is_api = routes.is_api(host);
         if let Some((port, id)) = routes.site.split_flat(host) {
             return hearth_types::site::looks_signed(id).then(|| Self::Sandbox(id.into(), port));
         }
-        if !is_api && !routes.is_unnamed(host, head.uri.path()) {
+        if !is_api && !routes.is_unnamed(host) {
             return None;
         }
         if head.uri.path().strip_prefix(PATH_PREFIX).is_some_and(|rest| rest.starts_with('/')) {

@@ -136,6 +136,10 @@ impl Ingresses {
         self.hosts.get(name).or_else(wildcard).or(self.hosts.get("").filter(|_| may_be_any))
     }
 
+    pub fn has_host(&self, name: &str) -> bool {
+        self.host(name, false).is_some()
+    }
+
     /// What [`Self::replicas`] takes.
     pub fn backend(&self, host: &str, path: &str, may_be_any: bool) -> Option<String> {
         let host = self.host(host, may_be_any)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hearth_client::watch::Change;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
-use hearth_types::site::{API_LABEL, DOMAIN_SECRET};
+use hearth_types::site::{API_LABEL, DOMAIN_SECRET, UID_DIGITS};
 use hearth_types::{App, Machine, Site};
 use kube::ResourceExt;
 
@@ -76,7 +76,7 @@ impl Routes {
     pub fn names_with(&self, namespace: &str, tls_secret: &str) -> Vec<String> {
         if (namespace, tls_secret) == (HOST_LEASE_NAMESPACE, DOMAIN_SECRET) {
             // The second stands for every flat name.
-            return [API_LABEL, "80-id"].map(|label| format!("{label}.{}", self.site.domain)).into();
+            return [API_LABEL.into(), format!("80-{}", "0".repeat(UID_DIGITS))].map(|label| format!("{label}.{}", self.site.domain)).into();
         }
         let has_it = |route: &&Arc<Route>| {
             route.app.id.namespace == namespace && route.app.tls_secret.as_deref() == Some(tls_secret)
@@ -87,7 +87,7 @@ impl Routes {
 
     /// The namespace and name of the Secret that a host name is served with.
     pub fn tls_secret(&self, host: &str) -> Option<(String, String)> {
-        if self.site.is_api(host) || self.site.split_flat(host).is_some() {
+        if self.is_api(host) || self.site.split_flat(host).is_some() {
             return Some((HOST_LEASE_NAMESPACE.into(), DOMAIN_SECRET.into()));
         }
         match self.app(host) {
@@ -100,9 +100,13 @@ impl Routes {
         self.ingresses.backend(host, path, self.is_free(host))
     }
 
+    pub fn is_api(&self, host: &str) -> bool {
+        self.site.is_api(host) && (self.site.is_reserved(host) || !self.ingresses.has_host(host))
+    }
+
     /// Whether it is only a way to reach the gateway, and no App's, Machine's or Ingress's name.
-    pub fn is_unnamed(&self, host: &str, path: &str) -> bool {
-        self.is_free(host) && self.ingresses.backend(host, path, false).is_none()
+    pub fn is_unnamed(&self, host: &str) -> bool {
+        self.is_free(host) && !self.ingresses.has_host(host)
     }
 
     /// Whether a rule with no host may have it. Requests for an App or a port that has gone may carry its token.

@@ -1,5 +1,6 @@
 //! What only microVMs do. All else that they do is in the suite that they share with containers.
 
+mod docker;
 mod eviction;
 mod faults;
 mod hosts;
