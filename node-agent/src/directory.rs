@@ -73,6 +73,11 @@ impl Directory {
         serde_json::from_slice(&std::fs::read(self.path(address)).ok()?).ok()
     }
 
+    pub(crate) fn all(&self) -> Vec<Entry> {
+        let files = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
+        files.filter_map(|file| self.get(file.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
     fn path(&self, address: Ipv4Addr) -> PathBuf {
         self.0.join(address.to_string())
     }

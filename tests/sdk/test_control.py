@@ -118,6 +118,9 @@ def test_a_create_that_fails_leaves_nothing():
     before = machines()
     with pytest.raises(SandboxException, match="404: template 'nothing-like-it' not found"):
         Sandbox.create("nothing-like-it")
-    with pytest.raises(ServiceBusyException, match="the cluster is full"):
-        Sandbox.create(memory_mb=500_000, retries=0)
-    assert machines() <= before
+    with pytest.raises(SandboxException, match="400: .* too large for any host"):
+        Sandbox.create(memory_mb=500_000)
+    with Sandbox.create(memory_mb=20_000) as half:
+        with pytest.raises(ServiceBusyException, match="the cluster is full"):
+            Sandbox.create(memory_mb=20_000, retries=0)
+        assert machines() - before == {f"machine.hearth.dev/{half.sandbox_id}"}

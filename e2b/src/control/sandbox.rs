@@ -168,6 +168,8 @@ impl Caller {
                 Some(Ok(Ok(found)))
             } else if has_crashed {
                 failed(format!("the template's start command failed: {}", outcome.message))
+            } else if lacks_room && found.is_stalled() {
+                Some(Ok(Err(Failure::invalid(format_args!("the sandbox cannot start: {}", outcome.message)))))
             } else if found.is_stalled() || outcome.reason == Reason::ImagePullFailed {
                 failed(format!("the sandbox cannot start: {}", outcome.message))
             } else {

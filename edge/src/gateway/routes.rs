@@ -76,7 +76,9 @@ impl Routes {
     pub fn names_with(&self, namespace: &str, tls_secret: &str) -> Vec<String> {
         if (namespace, tls_secret) == (HOST_LEASE_NAMESPACE, DOMAIN_SECRET) {
             // The second stands for every flat name.
-            return [API_LABEL.into(), format!("80-{}", "0".repeat(UID_DIGITS))].map(|label| format!("{label}.{}", self.site.domain)).into();
+            return [API_LABEL.into(), format!("80-{}", "0".repeat(UID_DIGITS))]
+                .map(|label| format!("{label}.{}", self.site.domain))
+                .into();
         }
         let has_it = |route: &&Arc<Route>| {
             route.app.id.namespace == namespace && route.app.tls_secret.as_deref() == Some(tls_secret)

@@ -45,7 +45,7 @@ pub fn owner_mark(data_folder: &Path) -> String {
 }
 
 /// The kernel allows 15 characters.
-fn name(uid: &Uid) -> String {
+pub(super) fn name(uid: &Uid) -> String {
     PREFIX.chars().chain(uid.to_string().chars().filter(char::is_ascii_hexdigit)).take(15).collect()
 }
 

@@ -135,7 +135,9 @@ fn exec_files_and_logs_are_rights_of_their_own_and_the_audit_log_says_who_used_t
         ] {
             by_hearth(command).unwrap();
         }
-        assert_says(&by_hearth("run --image debian -- true").unwrap_err(), &["say --isolation"]);
+        assert_says(&by_hearth("e2b env").unwrap_err(), &["an admin can"]);
+        cluster.hearth("e2b env");
+        by_hearth("e2b env").unwrap();
         cluster.kubectl("get secret key --as bo");
 
         let log = until(

@@ -304,7 +304,7 @@ fn each_refusal_has_its_own_word_and_leaves_the_machine_usable() {
         ("POST", "exec/start", start("a", json!({"cwd": "/absent"})), 400, "malformed_request"),
         ("POST", "exec/start", start("a", json!({"timeout_sec": -1})), 400, "malformed_request"),
         ("POST", "exec/start", start("a", json!({"user": "ada"})), 400, "unknown_user"),
-        ("POST", "exec/start", start("a", json!({"command": ["pyhton"]})), 500, "spawn_failed"),
+        ("POST", "exec/start", start("a", json!({"command": ["pyhton"]})), 400, "spawn_failed"),
         ("GET", "exec/a", json!(null), 404, "unknown_exec"),
         ("GET", "exec/deaf/stream?offset=1", json!(null), 400, "malformed_request"),
         ("POST", "exec/deaf/ack", json!(null), 409, "still_running"),

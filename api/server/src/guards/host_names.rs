@@ -31,7 +31,9 @@ pub fn claim(txn: Txn, state: &State, change: &Change<'_>, field: &str, wanted: 
     // The gateway's own names have two labels before its domain, of which the second is a namespace.
     let is_left_free = |name: &str| {
         let labels = name.strip_suffix(&site.domain).unwrap_or(name).trim_end_matches('.');
-        labels.rsplit_once('.').map_or(labels != "*" && !site.is_reserved(name), |(_, last)| last == namespace)
+        labels
+            .rsplit_once('.')
+            .map_or(labels != "*" && !site.is_reserved(name), |(_, last)| last == namespace)
     };
     if let Some(name) = wanted.iter().find(|name| site.owns(name) && !(is_ingress && is_left_free(name))) {
         return refuse(format!("{name} is under {}, whose names the gateway gives out itself", site.domain));

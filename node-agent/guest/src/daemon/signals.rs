@@ -27,7 +27,9 @@ pub fn become_deaf() {
     // SAFETY: all zeroes are a valid `sigaction`.
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
     action.sa_sigaction = end_only_on_a_fault as *const () as usize;
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+    // SAFETY: the set is ours. With all in it, a burst of signals does not pile handlers up on the stack.
+    unsafe { libc::sigfillset(&raw mut action.sa_mask) };
     for signal in (1..=libc::SIGRTMAX()).filter(|signal| !HANDLED_ELSEWHERE.contains(signal)) {
         // SAFETY: the handler calls only `_exit`. The call fails for the signals that cannot be caught, which is harmless.
         unsafe { libc::sigaction(signal, &raw const action, std::ptr::null_mut()) };
