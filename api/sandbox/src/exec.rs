@@ -41,6 +41,10 @@ pub struct Start {
     /// Any text, which listings show until its result is freed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// The published client of this protocol always sends it. Here a command has its image's variables in any case.
+    #[doc(hidden)]
+    #[serde(skip_serializing)]
+    pub inherit_image_env: bool,
 }
 
 /// Without what may be secret.
