@@ -77,7 +77,7 @@ fn e2b() {
     assert!(
         cluster
             .sdk("current", "python")
-            .arg("tests/bench/e2b.py")
+            .arg("tests/bench/sdk.py")
             .arg(&cluster.data)
             .status()
             .unwrap()
