@@ -106,7 +106,7 @@ need_python_tools() {
     [[ ! -x $HEARTH_TEST_KOPF ]] || return 0
     need_packages python3-venv
     python3 -m venv "$folder"
-    "$folder/bin/pip" install --quiet kopf==1.45.2 protobuf pykube-ng ruff
+    "$folder/bin/pip" install --quiet kopf==1.45.2 protobuf pykube-ng ruff==0.17.8
 }
 
 # Makes a Python environment from a file of requirements, unless it has been made from the same.

@@ -83,7 +83,7 @@ async def many():
         print(f"{AT_ONCE} at once, until each has printed: {time.perf_counter() - start:.2f} s")
         await asyncio.gather(*(sandbox.kill() for sandbox in sandboxes))
         wait = ["kubectl", "wait", "machines", "--all", "--for", "delete", "--timeout", "5m"]
-        subprocess.run(wait, check=False, capture_output=True)
+        await asyncio.to_thread(subprocess.run, wait, check=False, capture_output=True)
 
 
 compare("create to first output", 40, sdk=create_with_sdk, hearth_run=create_with_hearth_run)

@@ -12,7 +12,7 @@ def hearth(*arguments):
 
 
 def run(*command, text_in=None):
-    done = subprocess.run(command, input=text_in, capture_output=True, text=True)
+    done = subprocess.run(command, input=text_in, check=False, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -70,12 +70,14 @@ def test_a_model_works_over_stdio_and_reaches_only_its_own_sandboxes():
 
 def test_http_needs_the_token():
     async def main(url, token):
-        async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60) as http:
-            async with Client(streamable_http_client(url, http_client=http)) as client:
-                call = Tools(client)
-                box = name_in(await call("create_sandbox"))
-                assert await call("run_command", sandbox=box, command="echo hi") == "hi\n[exit code 0]"
-                await call("delete_sandbox", sandbox=box)
+        async with (
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60) as http,
+            Client(streamable_http_client(url, http_client=http)) as client,
+        ):
+            call = Tools(client)
+            box = name_in(await call("create_sandbox"))
+            assert await call("run_command", sandbox=box, command="echo hi") == "hi\n[exit code 0]"
+            await call("delete_sandbox", sandbox=box)
 
     with subprocess.Popen([HEARTH, "--json", "mcp", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE) as server:
         try:

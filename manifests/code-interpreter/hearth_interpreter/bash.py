@@ -2,8 +2,8 @@
 
 from typing import Any
 
-import pexpect  # type: ignore[import-untyped]
-from bash_kernel.kernel import BashKernel  # type: ignore[import-untyped]
+import pexpect
+from bash_kernel.kernel import BashKernel
 from ipykernel.kernelapp import IPKernelApp
 
 

@@ -44,7 +44,7 @@ def _data(value: Any) -> object:
 def _chart(value: Any) -> object:
     if not _is_instance(value, "matplotlib.figure", "Figure"):
         return None
-    from e2b_charts import chart_figure_to_dict  # type: ignore[import-untyped]
+    from e2b_charts import chart_figure_to_dict
 
     return chart_figure_to_dict(value) or None
 
