@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import pexpect
+import pexpect  # type: ignore[import-untyped]
 from bash_kernel.kernel import BashKernel
 from ipykernel.kernelapp import IPKernelApp
 
