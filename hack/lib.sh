@@ -38,6 +38,8 @@ need_packages() {
     [[ " ${missing[*]} " != *" containerd "* ]] || services+=(containerd.service)
     [[ " ${missing[*]} " != *" iperf3 "* ]] || services+=(iperf3.service)
     [[ " ${missing[*]} " != *" nginx "* ]] || services+=(nginx.service)
+    [[ " ${missing[*]} " != *" prometheus "* ]] || services+=(prometheus.service)
+    [[ " ${missing[*]} " != *" prometheus-alertmanager "* ]] || services+=(prometheus-alertmanager.service)
     [[ -d /run/systemd/system ]] || services=()
     [[ ${#services[@]} -eq 0 ]] || as_root systemctl --quiet mask --runtime "${services[@]}"
     as_root apt-get update -qq
@@ -206,7 +208,8 @@ need_release() {
 # Everything that tests and benchmarks use. They make namespaces, so Cargo runs them as root.
 need_test_tools() {
     need_build_tools apache2-utils buildah busybox-static chromium debian-archive-keyring debootstrap docker-registry dropbear-bin \
-        etcd-client etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt procps qemu-system-x86 skopeo systemd uidmap umoci util-linux xfsprogs xz-utils zstd
+        etcd-client etcd-server fonts-dejavu-core git git-lfs iproute2 iptables kmod lz4 openssh-client openssl passt pebble procps \
+        prometheus prometheus-alertmanager python3-grpcio qemu-system-x86 skopeo systemd uidmap umoci util-linux xfsprogs xz-utils zstd
     mkdir -p "$tools"
     need_kubernetes
     need_minio

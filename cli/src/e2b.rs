@@ -77,7 +77,7 @@ impl E2b {
 
 /// Those without a value would override the others, if they were left over from another cluster.
 fn addresses(options: &SandboxOptions, given: Option<&http::Uri>) -> Vec<(&'static str, Option<String>)> {
-    let Site { domain, port, tls_port } = &options.site;
+    let Site { domain, port, tls_port, .. } = &options.site;
     let with_port =
         |port: u16, usual: u16| if port == usual { domain.clone() } else { format!("{domain}:{port}") };
     let by_domain = tls_port.filter(|_| options.has_tls && given.is_none()).map(|port| with_port(port, 443));

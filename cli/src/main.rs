@@ -117,6 +117,8 @@ enum Command {
     Cost(cost::Cost),
     /// Follow, list, undo or restart the rollouts of an App
     Rollout(apps::Rollout),
+    /// Set how many replicas an App, a Deployment or a StatefulSet has
+    Scale(apps::Scale),
     /// Run a command in a new sandbox, and delete the sandbox afterwards
     Run(Box<sandbox::Run>),
     /// Run a command in a Machine, or act on one that was started earlier
@@ -298,6 +300,7 @@ fn run(command: Command) -> Result<Done> {
         Command::Sync(sync) => ask(sync.run()),
         Command::Cost(cost) => ask(cost.run()),
         Command::Rollout(rollout) => ask(rollout.run()),
+        Command::Scale(scale) => ask(scale.run()),
         Command::Run(run) => ask(run.run()),
         Command::Exec(exec) => ask(exec.run()),
         Command::Attach(attach) => ask(attach.run()),

@@ -4,6 +4,7 @@
 //! again from the server: a copy that lags never justifies a delete. `framework` has what they all run on.
 
 mod account;
+mod acme;
 mod app;
 mod claim;
 mod collector;
@@ -28,11 +29,13 @@ mod services;
 mod snapshot;
 mod task;
 mod template;
+mod traffic;
 mod volume;
 mod workloads;
 
 use hearth_types::Site;
 
+pub use self::acme::Settings as AcmeSettings;
 use self::framework::Manager;
 pub use self::framework::register_metrics;
 pub use self::git_sync::Settings as GitSettings;
@@ -42,9 +45,13 @@ pub async fn run(
     client_of: impl Fn(&'static str) -> hearth_client::Client + Send + 'static,
     site: Site,
     git: GitSettings,
+    acme: Option<AcmeSettings>,
 ) {
     let mut manager = Manager::new(client_of);
     scheduler::add(&mut manager, site.clone());
+    if let Some(settings) = acme {
+        acme::add(&mut manager, site.clone(), settings);
+    }
     app::add(&mut manager, site);
     account::add(&mut manager);
     claim::add(&mut manager);

@@ -15,6 +15,7 @@ pub mod doctor;
 mod eviction;
 mod files;
 mod folder;
+mod forwarding;
 mod guest;
 mod handle;
 mod host;
@@ -61,6 +62,7 @@ use tokio::sync::Semaphore;
 use self::cgroup::Cgroups;
 use self::directory::Directory;
 pub use self::eviction::Policy as EvictionPolicy;
+pub use self::forwarding::Collector;
 use self::handle::Handles;
 use self::host::{Facts, Registration};
 pub use self::host::{default_name, has_joined};
@@ -100,6 +102,8 @@ pub struct Config {
     pub containers: ContainerOptions,
     pub vmm: VmmOptions,
     pub eviction: EvictionPolicy,
+    /// Where its machines' logs are forwarded to.
+    pub collector: Option<Collector>,
     pub metrics: Arc<parking_lot::Mutex<prometheus_client::registry::Registry>>,
     /// It is told the address that this host has among its machines.
     pub own_address: tokio::sync::watch::Sender<Option<Ipv4Addr>>,
@@ -132,6 +136,7 @@ struct Node {
     /// Told when this host has been taken for lost, and is ready again.
     returned: tokio::sync::watch::Sender<()>,
     handles: Arc<Handles>,
+    forwarder: Option<Arc<forwarding::Forwarder>>,
     outside: tokio::runtime::Handle,
 }
 
@@ -166,7 +171,11 @@ pub async fn run(
         Network::open(&config, records.iter().filter_map(|(_, record)| record.placed()).collect()).await?;
     let (events, writing) = Recorder::on_host(client.kube(), "node-agent", Some(config.name.clone()));
     let facts = Facts::discover(&config, listener.local_addr()?.port(), network.tunnel_key())?;
+    let forwarder = config.collector.map(|collector| {
+        forwarding::Forwarder::new(collector, ledger.clone(), config.name.clone(), config.outside.clone())
+    });
     let node = Arc::new(Node {
+        forwarder: forwarder.transpose()?.map(Arc::new),
         images: Images::open(&config.folder, config.registries).await?,
         containers: container::Containers::open(&config.folder, config.containers, &records).await?,
         disks: disk::Disks::open(&config.folder).await?,
@@ -206,6 +215,10 @@ pub async fn run(
     tasks.spawn(network::follow_peers(node.clone(), config.advertise));
     tasks.spawn(snapshotter::supervise(node.clone()));
     tasks.spawn(network::follow_services(node.clone()));
+    tasks.spawn(network::follow_gateways(node.clone()));
+    if let Some(forwarder) = node.forwarder.clone() {
+        tasks.spawn(forwarder.run());
+    }
     tasks.spawn(volume::supervise(node.clone()));
     tasks.spawn(volume::deleted::supervise(node.clone()));
     tasks.spawn(disk_guard::pressure::run(node.clone()));

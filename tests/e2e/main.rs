@@ -32,6 +32,7 @@ mod microvm;
 mod names;
 mod network;
 mod overload;
+mod production;
 mod pulls;
 mod restarts;
 mod results;

@@ -23,7 +23,7 @@ pub struct Crashes {
 }
 
 pub fn site() -> Site {
-    Site { domain: "localhost".into(), port: 7080, tls_port: None }
+    Site { domain: "localhost".into(), port: 7080, tls_port: None, has_acme: false }
 }
 
 impl Crashes {
@@ -43,7 +43,7 @@ impl Crashes {
                 crashes.clone().client(name, server.client(Identity::Part(name)), is_dead.clone())
             };
             tokio::select! {
-                () = hearth_controllers::run(client_of, site(), git.clone()) => panic!("a controller has panicked"),
+                () = hearth_controllers::run(client_of, site(), git.clone(), None) => panic!("a controller has panicked"),
                 () = self.crash.notified() => {}
             }
         }

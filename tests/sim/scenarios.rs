@@ -54,6 +54,34 @@ fn an_app_rolls_out() {
 }
 
 #[test]
+fn a_release_step_runs_once_for_each_revision_and_a_failed_one_rolls_nothing() {
+    let end = survives_any_crash(&["app"], async |sim| {
+        sim.add_host("a").await;
+        for (version, command) in [("one", "true"), ("two", "false")] {
+            let release = format!("{{release: {{command: ['{command}']}}, replicas");
+            sim.apply(&web(1, version, "").replace("{replicas", &release)).await;
+        }
+    });
+    assert_eq!(end.reason("App/web"), "ReleaseFailed");
+    assert_eq!(end.started, 1 + 2);
+}
+
+#[test]
+fn a_canary_that_nothing_speaks_against_takes_over_and_its_published_port_follows() {
+    let end = survives_any_crash(&["app", "published"], async |sim| {
+        sim.add_host("a").await;
+        for version in ["one", "two"] {
+            let settings =
+                "{expose: {}, publish: [{port: 5000}], rollout: {canary: {duration: 2s}}, replicas";
+            sim.apply(&web(2, version, "").replace("{replicas", settings)).await;
+        }
+    });
+    assert_eq!(end.reason("App/web"), "Running");
+    assert_eq!(end.reason("Service/web-published"), "there");
+    assert_eq!(end.started, 4);
+}
+
+#[test]
 fn an_app_hands_its_volume_to_its_next_machine() {
     let end = survives_any_crash(&["app", "volume"], async |sim| {
         let mount = ", volumes: [{name: data, path: /data}]";

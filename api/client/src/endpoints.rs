@@ -29,6 +29,11 @@ impl Client {
         if head.status.is_success() { Ok(()) } else { Err(Error::from_answer(head.status.as_u16(), &body)) }
     }
 
+    /// What the gateways have served in the last second, in all namespaces.
+    pub async fn traffic(&self) -> Result<hearth_types::traffic::Sample> {
+        self.get_json("/traffic?once=true").await
+    }
+
     /// Which sandboxes a namespace can have. It waits for a host that is still trying out microVMs.
     pub async fn sandbox_options(&self, namespace: &str) -> Result<SandboxOptions> {
         let target = format!("/sandbox-options?namespace={}", crate::transport::encoded(namespace));

@@ -7,6 +7,7 @@
 pub mod lines;
 mod replace;
 pub mod reserve;
+pub mod rotation;
 mod space;
 
 pub use self::replace::{Survives, replace};

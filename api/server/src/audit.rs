@@ -2,14 +2,12 @@
 //!
 //! It holds no body, query or command, since any of those may hold a secret.
 
-use std::fs::{self, File};
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Context;
 use axum::response::Response;
-use hearth_disk::lines::{self, LineWriter};
+use hearth_disk::lines::LineWriter;
 use http::StatusCode;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -19,11 +17,8 @@ use crate::auth::{Access, Identity};
 use crate::registry::{Audited, Nature};
 use crate::request::Call;
 
-const FILE_BYTES: u64 = 64 << 20;
 /// Anyone can be refused without end, and must not push the rest out of the log that way.
 const REFUSALS_A_SECOND: u32 = 20;
-/// Beside the current one, as `NAME.1` and so on.
-const OLDER_FILES: usize = 3;
 
 pub struct Audit {
     writer: LineWriter,
@@ -72,55 +67,14 @@ struct Line<'a> {
     code: Option<u16>,
 }
 
-/// The files of the log.
-struct Files {
-    path: PathBuf,
-    current: File,
-    is_failing: bool,
-}
-
-impl Files {
-    fn append(&mut self, text: &[u8]) -> io::Result<()> {
-        let result = self.rotate_if_due().and_then(|()| lines::append(&mut self.current, text));
-        if let Err(error) = &result
-            && !self.is_failing
-        {
-            tracing::error!("{} cannot be written ({error}); its lines wait in memory", self.path.display());
-        }
-        self.is_failing = result.is_err();
-        result
-    }
-
-    fn rotate_if_due(&mut self) -> io::Result<()> {
-        if self.current.metadata()?.len() < FILE_BYTES {
-            return Ok(());
-        }
-        let older = |number: usize| match number {
-            0 => self.path.clone(),
-            _ => self.path.with_added_extension(number.to_string()),
-        };
-        // Without it, the last try has moved them all, and only could not make the next.
-        if self.path.exists() {
-            for number in (0..OLDER_FILES).rev().filter(|number| older(*number).exists()) {
-                fs::rename(older(number), older(number + 1))?;
-            }
-        }
-        self.current = lines::open(&self.path)?;
-        Ok(())
-    }
-}
-
 impl Audit {
     pub fn open(path: PathBuf) -> anyhow::Result<Self> {
-        let current = lines::open(&path).with_context(|| format!("cannot write {}", path.display()))?;
-        let mut files = Files { path, current, is_failing: false };
         let gap = |count| {
             format!("{}\n", serde_json::json!({"time": Timestamp::now().to_string(), "lostLines": count}))
         };
-        Ok(Self {
-            writer: LineWriter::start(move |text| files.append(text), gap)?,
-            refusals: Mutex::default(),
-        })
+        let writer = hearth_disk::rotation::open(path.clone(), gap);
+        let writer = writer.with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { writer, refusals: Mutex::default() })
     }
 
     /// For a path that names no resource.

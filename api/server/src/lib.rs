@@ -21,6 +21,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod guards;
+mod health_metrics;
 mod join;
 mod keys;
 mod kinds;

@@ -17,9 +17,11 @@ use prometheus_client::registry::Registry;
 
 use crate::cache::{Cache, Object, State};
 use crate::error::{ApiError, Result};
+use crate::health_metrics::Health;
 use crate::names::Names;
 use crate::registry::{self, Resource};
 use crate::request::Call;
+use crate::traffic::Traffic;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -34,6 +36,7 @@ pub struct Metrics {
     store_bytes: Gauge,
     unplaceable: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     empty_hosts: Family<[(&'static str, String); 1], Gauge>,
+    health: Health,
     registry: Shared,
 }
 
@@ -51,9 +54,11 @@ impl Metrics {
             store_bytes: Gauge::default(),
             unplaceable: Family::default(),
             empty_hosts: Family::default(),
+            health: Health::default(),
             registry: shared.clone(),
         };
         let mut registry = shared.lock();
+        registry.register_collector(Box::new(metrics.health.clone()));
         registry.register("store_bytes", "The JSON of all stored objects", metrics.store_bytes.clone());
         registry.register(
             "unplaceable",
@@ -100,8 +105,9 @@ impl Metrics {
         self.latency.get_or_create(&[verb]).observe(elapsed.as_secs_f64());
     }
 
-    pub fn render(&self, cache: &Cache, kinds: &registry::Registry) -> Result<String> {
+    pub fn render(&self, cache: &Cache, kinds: &registry::Registry, traffic: &Traffic) -> Result<String> {
         let registry = self.registry.lock();
+        self.health.refresh(cache, traffic);
         let waiting = self.count(&cache.read(), kinds);
         let is_unplaceable = |machine: &Machine| {
             machine.outcome().is_some_and(|outcome| outcome.reason == Reason::Unplaceable)

@@ -13,7 +13,6 @@ use hearth_types::labels::DEFAULT_NAMESPACE;
 use hearth_types::traffic::Sample;
 use http::request::Parts;
 use http::{Method, Version, header};
-use k8s_openapi::jiff::Timestamp;
 use tower::ServiceExt;
 
 use crate::api::Api;
@@ -119,6 +118,10 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
                 let gateway = member.map_or("", |member| &member.host);
                 api.traffic.note(gateway, serde_json::from_value(report).map_err(ApiError::bad_request)?);
                 return Ok(http::StatusCode::NO_CONTENT.into_response());
+            }
+            ("traffic", &Method::GET, _) if query.flag("once") => {
+                let sample = traffic_for(api, &identity, query.text("namespace").unwrap_or_default())?;
+                return Ok(Json(sample).into_response());
             }
             ("traffic", &Method::GET, _) => {
                 let session = api.sessions.open(
@@ -271,8 +274,10 @@ async fn plain_path(api: &Arc<Api>, head: &Parts, path: &str) -> Result<Response
         }
         "version" => Json(discovery::version()).into_response(),
         "metrics" => {
-            ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.cache, &api.registry)?)
-                .into_response()
+            let api = api.clone();
+            let render = move || api.metrics.render(&api.cache, &api.registry, &api.traffic);
+            let text = tokio::task::spawn_blocking(render).await.map_err(ApiError::internal)??;
+            ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response()
         }
         _ => {
             // While the store is away, clients are still told what was last known.
@@ -308,18 +313,15 @@ async fn readiness(api: &Api) -> Result<&'static str> {
 async fn follow_traffic(api: &Arc<Api>, identity: Identity, namespace: &str) -> Result<Response> {
     let api = api.clone();
     let namespace = namespace.to_owned();
-    wire::samples::each_second(move || {
-        let access = Access {
-            verb: "list",
-            group: hearth_types::GROUP,
-            resource: "apps",
-            namespace: &namespace,
-            ..Access::default()
-        };
-        let allowed = auth::require(&api.cache.read(), &identity, &access);
-        std::future::ready(
-            allowed.map(|()| Sample { time: Timestamp::now(), apps: api.traffic.sum(&namespace) }),
-        )
-    })
-    .await
+    wire::samples::each_second(move || std::future::ready(traffic_for(&api, &identity, &namespace))).await
+}
+
+fn traffic_for(api: &Api, identity: &Identity, namespace: &str) -> Result<Sample> {
+    let listing = |group, resource| Access { verb: "list", group, resource, namespace, ..Access::default() };
+    auth::require(&api.cache.read(), identity, &listing(hearth_types::GROUP, "apps"))?;
+    let mut sample = api.traffic.sample(namespace);
+    if auth::require(&api.cache.read(), identity, &listing("", "services")).is_err() {
+        sample.services.clear();
+    }
+    Ok(sample)
 }

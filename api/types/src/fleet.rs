@@ -16,6 +16,8 @@ pub const PEERS: &str = "peers";
 pub const KEY_SUFFIX: &str = ".key";
 /// Another, by each server's ID: the `HOST:PORT` of its API, its etcd and its bucket, with spaces between. Machines may not reach these.
 pub const SERVICES: &str = "services";
+/// Another, by each gateway's Host: the `IP:PORT` at which it listens beyond loopback, with spaces between. Machines may reach these.
+pub const GATEWAYS: &str = "gateways";
 /// The Lease of the server whose controllers run.
 pub const LEADER: &str = "controllers.hearth.dev";
 /// In every server's certificate, so that a client can take any of them for the one that it meant.

@@ -6,6 +6,10 @@ pub const APP: &str = "hearth.dev/app";
 pub const TEMPLATE: &str = "hearth.dev/template";
 /// An annotation in an App's template, which `hearth rollout restart` sets.
 pub const RESTARTED_AT: &str = "hearth.dev/restarted-at";
+/// An annotation of an App: why it was last changed. Its history keeps that.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+/// An annotation of an App: the Git commit that last changed it. Its history keeps that.
+pub const COMMIT: &str = "hearth.dev/commit";
 /// An annotation in an App's resolved template: a hash of what it reads from Secrets and ConfigMaps.
 pub const INPUTS: &str = "hearth.dev/inputs";
 /// On a Machine: the Task that it is an attempt of.

@@ -3,6 +3,8 @@
 //! The kinds are ordinary [`kube`] resources. Later releases add fields, so end struct literals with
 //! `..Default::default()`.
 
+#[doc(hidden)]
+pub mod acme;
 pub mod app;
 pub mod clock;
 pub mod condition;

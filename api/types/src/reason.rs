@@ -38,6 +38,9 @@ reasons! {
     BlobNotFound,
     BuildFailed,
     Building,
+    /// A new version is on trial, with a share of the requests.
+    Canary,
+    CanaryFailed,
     CannotStart,
     CommandNotFound,
     ConfigMapNotFound,
@@ -97,6 +100,9 @@ reasons! {
     /// A Machine's record on its host is damaged, or is from a newer release.
     RecordUnreadable,
     Refused,
+    ReleaseFailed,
+    /// An App waits for its release step.
+    Releasing,
     Restarting,
     Retrying,
     RolledBack,

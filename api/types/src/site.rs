@@ -22,6 +22,9 @@ pub struct Site {
     pub port: u16,
     #[serde(default)]
     pub tls_port: Option<u16>,
+    /// Host names get their certificates by ACME. Only servers know this.
+    #[serde(skip)]
+    pub has_acme: bool,
 }
 
 impl Site {
@@ -30,8 +33,24 @@ impl Site {
         format!("{}.{}.{}", app.name_any(), app.namespace().unwrap_or_default(), self.domain)
     }
 
+    /// Under the first of its own names if it has any, and over TLS if that is to have a certificate.
     pub fn url(&self, app: &App) -> Option<String> {
-        app.spec.expose.as_ref().map(|_| self.url_of(&self.host_name(app)))
+        let expose = app.spec.expose.as_ref()?;
+        let (host, path) = match expose.hosts.iter().find(|host| !host.starts_with('*')) {
+            Some(host) => (host.clone(), expose.prefixes()[0]),
+            None => (self.host_name(app), ""),
+        };
+        let has_tls = expose.tls_secret.is_some() || (self.has_acme && crate::acme::can_be_issued(&host));
+        Some(self.origin(&host, has_tls) + path)
+    }
+
+    /// In plain HTTP, unless it `has_tls` and the gateway has a port for that.
+    pub fn origin(&self, host: &str, has_tls: bool) -> String {
+        match self.tls_port.filter(|_| has_tls) {
+            Some(443) => format!("https://{host}"),
+            Some(port) => format!("https://{host}:{port}"),
+            None => self.url_of(host),
+        }
     }
 
     /// Whether a host name is one of those that the gateway gives out itself.
@@ -46,12 +65,7 @@ impl Site {
 
     /// The URL of a port under its flat name, which one certificate for `*.DOMAIN` covers.
     pub fn flat_url(&self, machine: &Machine, port: &str, has_tls: bool) -> String {
-        let host = format!("{port}-{}.{}", flat_id(machine), self.domain);
-        match self.tls_port.filter(|_| has_tls) {
-            Some(443) => format!("https://{host}"),
-            Some(port) => format!("https://{host}:{port}"),
-            None => self.url_of(&host),
-        }
+        self.origin(&format!("{port}-{}.{}", flat_id(machine), self.domain), has_tls)
     }
 
     /// The URL of every port, with `PORT` in its place.

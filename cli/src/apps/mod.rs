@@ -3,12 +3,14 @@
 mod completion;
 mod deploy;
 mod rollout;
+mod scale;
 mod undo;
 
 use hearth_types::name;
 
 pub use self::deploy::Deploy;
 pub use self::rollout::Rollout;
+pub use self::scale::Scale;
 
 /// Also as kubectl's `rollout` takes it.
 fn app_name(text: &str) -> Result<String, &'static str> {

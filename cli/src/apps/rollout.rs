@@ -14,6 +14,8 @@ use crate::images;
 use crate::objects::Connection;
 use crate::output::{self, say, table};
 
+const SHORT_COMMIT: usize = 12;
+
 #[derive(clap::Args)]
 pub struct Rollout {
     action: Action,
@@ -77,7 +79,9 @@ impl Rollout {
         let found = completion::until_complete(
             &cluster,
             &app,
-            output::waiting(&spinner, "Rolling out", |reason| *reason == Reason::Proving),
+            output::waiting(&spinner, "Rolling out", |reason| {
+                [Reason::Proving, Reason::Releasing, Reason::Canary].contains(reason)
+            }),
         )
         .await?;
         drop(spinner);
@@ -96,8 +100,12 @@ impl Rollout {
 
 /// With a patch, so that the rest of the spec stays as it is, also where this release does not know it.
 async fn go_back(api: &Api<App>, app: &App, revision: &Revision) -> kube::Result<App> {
+    // These two were about the revision that is left.
+    let mut annotations = app.annotations().clone();
+    annotations.retain(|key, _| key != labels::COMMIT && key != labels::CHANGE_CAUSE);
     let operations = json!([
         {"op": "add", "path": "/metadata/resourceVersion", "value": app.resource_version()},
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
         {"op": "add", "path": "/spec/template", "value": revision.declared()},
         {"op": "add", "path": "/spec/suspendAfterIdle", "value": revision.suspend_after_idle},
     ]);
@@ -116,11 +124,15 @@ fn list(history: &[Revision]) -> Result<Value> {
             .or(spec.snapshot_ref.clone())
             .unwrap_or_default();
         let completed = if revision.completed { "yes" } else { "no" };
-        vec![revision.number.to_string(), age, completed.into(), revision.hash.clone(), source]
+        let commit = revision.commit.iter().flat_map(|commit| commit.chars().take(SHORT_COMMIT)).collect();
+        let cause = revision.cause.clone().unwrap_or_default();
+        vec![revision.number.to_string(), age, completed.into(), revision.hash.clone(), source, commit, cause]
     };
     table(
-        std::iter::once(["REVISION", "AGE", "COMPLETED", "TEMPLATE", "IMAGE"].map(String::from).into())
-            .chain(history.iter().map(row)),
+        std::iter::once(
+            ["REVISION", "AGE", "COMPLETED", "TEMPLATE", "IMAGE", "COMMIT", "CAUSE"].map(String::from).into(),
+        )
+        .chain(history.iter().map(row)),
     )?;
     Ok(json!({"revisions": history}))
 }

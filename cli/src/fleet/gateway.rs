@@ -14,6 +14,7 @@ use super::membership::Joining;
 use super::status;
 use crate::flags::dns_name;
 use crate::host::data::{DataFolder, agent_folder};
+use crate::host::front_door::FrontDoor;
 use crate::host::server::new_metrics;
 use crate::listen::bind;
 use crate::output::{event, say};
@@ -34,6 +35,8 @@ pub struct Gateway {
     /// Where it listens for TLS, which serves the names that have a certificate [default: nowhere]
     #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
     gateway_tls: Option<SocketAddr>,
+    #[command(flatten)]
+    front_door: FrontDoor,
     /// Where /healthz, /readyz and /metrics are served, with no TLS and no credentials
     #[arg(long, env = "HEARTH_GATEWAY_STATUS", value_name = "ADDRESS", default_value = "127.0.0.1:7446")]
     status: SocketAddr,
@@ -43,12 +46,17 @@ impl Gateway {
     pub async fn run(self) -> Result<Value> {
         let mut stop = StopSignals::listen()?;
         let folder = self.data.ensure()?;
+        let options = self.front_door.options()?;
         let status = bind(self.status, "its status", "--status").await?;
         let name = self.name.unwrap_or_else(|| hearth_agent::default_name(&agent_folder(&folder)));
-        let membership = self.joining.open(&folder, Role::Gateway, name).await?;
+        let membership = self.joining.open(&folder, Role::Gateway, name.clone()).await?;
         let welcome = membership.welcome();
-        let site =
-            Site { domain: welcome.domain, port: welcome.gateway_port, tls_port: welcome.gateway_tls_port };
+        let site = Site {
+            domain: welcome.domain,
+            port: welcome.gateway_port,
+            tls_port: welcome.gateway_tls_port,
+            has_acme: false,
+        };
         let plain =
             bind(self.gateway.unwrap_or(([0, 0, 0, 0], site.port).into()), "the gateway", "--gateway")
                 .await?;
@@ -65,16 +73,19 @@ impl Gateway {
         let serving = async {
             let settings = gateway::Settings {
                 site,
-                has_tls: tls.is_some(),
+                options,
+                host: name,
                 data_folder: folder.clone(),
                 agent_folder: agent_folder(&folder),
             };
-            let gateway = gateway::Gateway::start(membership.client(), settings).await;
+            let listeners = Listeners { plain, tls };
+            let gateway = gateway::Gateway::start(membership.client(), settings, &listeners).await?;
             is_ready.store(true, Ordering::Relaxed);
-            gateway.serve(Listeners { plain, tls }, Default::default()).await;
+            gateway.serve(listeners, Default::default()).await;
+            Err(anyhow!("the gateway ended"))
         };
         tokio::select! {
-            () = serving => Err(anyhow!("the gateway ended")),
+            failure = serving => failure,
             failure = status::serve(status, metrics, is_ready.clone()) => Err(failure),
             revoked = membership.maintain() => Err(revoked),
             () = stop.next() => Ok(json!({})),

@@ -10,6 +10,7 @@ use ipnet::Ipv4Net;
 use tokio::runtime::Handle;
 
 use super::data::agent_folder;
+use super::otlp::Otlp;
 use super::vmm::Vmm;
 use crate::flags::{dns_name, length};
 
@@ -41,6 +42,8 @@ pub struct Agent {
     /// Mirrors that are asked for an image before its registry is. One with no REGISTRY stands for docker.io
     #[arg(long, env = "HEARTH_REGISTRY_MIRROR", value_name = "[REGISTRY=]URL,..", value_delimiter = ',')]
     registry_mirror: Vec<hearth_agent::Mirror>,
+    #[command(flatten)]
+    otlp: Otlp,
     /// Do not encrypt this host's traffic with the other hosts
     #[arg(long, env = "HEARTH_TRUSTED_NETWORK")]
     trusted_network: bool,
@@ -90,6 +93,7 @@ impl Agent {
                 min_free_percent: self.min_free_disk,
                 unused_for: self.keep_images,
             },
+            collector: self.otlp.collector()?,
             metrics,
         })
     }

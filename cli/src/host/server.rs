@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use super::data::{DataFolder, Lock, agent_folder};
+use super::front_door::Acme;
 use super::roster;
 use super::storage::Storage;
 use crate::flags::{dns_name, length};
@@ -35,6 +36,8 @@ pub struct Server {
     /// Where the gateway listens for TLS, which serves the names that have a certificate. HTTPS previews have its port [default: nowhere]
     #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
     pub gateway_tls: Option<SocketAddr>,
+    #[command(flatten)]
+    acme: Acme,
     /// Exposed Apps are served at APP.NAMESPACE.DOMAIN
     #[arg(long, env = "HEARTH_DOMAIN", default_value = "localhost", value_parser = dns_name)]
     domain: String,
@@ -135,7 +138,9 @@ impl Server {
         let metrics = new_metrics();
         let advertised = SocketAddr::new(self.advertise(), bound.port());
         hearth_controllers::register_metrics(&mut metrics.lock());
-        let site = Site { domain: self.domain.clone(), port: gateway_port, tls_port };
+        let acme = self.acme.settings()?;
+        let site =
+            Site { domain: self.domain.clone(), port: gateway_port, tls_port, has_acme: acme.is_some() };
         let config = hearth_server::Config {
             folder: folder.clone(),
             has_machines: hearth_agent::has_joined(&agent_folder(&folder)),
@@ -179,6 +184,7 @@ impl Server {
                     move |name| server.client(Identity::Part(name)),
                     site.clone(),
                     git.clone(),
+                    acme.clone(),
                 )
             }
         };

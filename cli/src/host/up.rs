@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::agent::Agent;
 use super::data::{Lock, agent_folder, as_flag, quoted};
 use super::detach;
+use super::front_door::FrontDoor;
 use super::inside::Inside;
 use super::remembered::Flags;
 use super::server::{ControlPlane, Server};
@@ -25,6 +26,8 @@ use crate::signals::StopSignals;
 pub struct Up {
     #[command(flatten)]
     server: Server,
+    #[command(flatten)]
+    front_door: FrontDoor,
     #[command(flatten)]
     agent: Agent,
     /// Return once Hearth is ready, and leave it running with its log in the data folder
@@ -71,6 +74,7 @@ impl Up {
         let inside = Inside::start(holder)?;
         let mut stop = StopSignals::listen()?;
         self.server.local_git.get_or_insert(true);
+        let options = self.front_door.options()?;
         let claim = self.server.claim().await?;
         let folder = claim.folder.clone();
         let mut edge = Edge::find(&folder, agent_folder(&folder), holder_pid)?;
@@ -110,7 +114,7 @@ impl Up {
             node: client.clone(),
             gateway: Some(plane.server.client(Identity::Part("gateway"))),
         };
-        edge.start(clients, Some(plane.site.clone())).await?;
+        edge.start(clients, Some((plane.site.clone(), options))).await?;
         let mut edge = pin!(edge.supervise(config.own_address.subscribe()));
         let (registered, mut registration) = tokio::sync::mpsc::channel(1);
         let agent =

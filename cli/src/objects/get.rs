@@ -1,14 +1,18 @@
 //! `hearth get`. The server chooses the columns, so they are the same as kubectl's.
 
 use anyhow::Result;
+use futures::{StreamExt, future};
+use hearth_client::watch::{Change, gather};
 use hearth_manifests::Kinds;
 use hearth_types::manifest::to_yaml;
 use kube::ResourceExt;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, watcher};
 use serde_json::{Value, json};
 
 use super::connection::{Cluster, Connection};
 use super::selection::{Selection, Target, report_nothing};
-use crate::output::{is_json, say, table};
+use crate::output::{event, is_json, say, table, usage};
 
 const AS_TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
@@ -19,6 +23,9 @@ pub struct Get {
     /// What to print in place of the usual table
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Go on printing each object that comes, changes or goes
+    #[arg(short, long)]
+    watch: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -36,6 +43,12 @@ impl Get {
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
         let targets = self.selection.targets(&cluster, &kinds)?;
+        if self.watch {
+            let ([target], None | Some(Format::Wide | Format::Name)) = (&targets[..], self.output) else {
+                return Err(usage("--watch follows one kind, as a table or with -o name"));
+            };
+            return self.follow(&cluster, target).await.map(|()| Value::Null);
+        }
         if is_json() {
             return document(&cluster, &targets).await;
         }
@@ -62,6 +75,78 @@ impl Get {
         }
     }
 
+    /// The watch only says what to look at again, since the server makes the rows.
+    async fn follow(&self, cluster: &Cluster, target: &Target) -> Result<()> {
+        // A watch would go on trying where this fails.
+        target.fetch(cluster).await?;
+        let api = target.kind.api(&cluster.client, target.namespace.as_deref());
+        let events = watcher(api, Config::default().labels(&target.selector)).default_backoff();
+        let mut changes = gather(events.filter_map(|event| future::ready(event.ok())).boxed());
+        let mut has_head = false;
+        while let Some(change) = changes.next().await {
+            let (mut objects, is_gone) = match change {
+                Change::Reset(all) => (all, false),
+                Change::Put(object) => (vec![object], false),
+                Change::Gone(object) => (vec![object], true),
+            };
+            objects.retain(|object| target.names.is_empty() || target.names.contains(&object.name_any()));
+            for object in &objects {
+                let label = target.kind.label(&object.name_any());
+                if is_json() {
+                    event(if is_gone { "deleted" } else { "changed" }, json!({"object": object}))?;
+                } else if is_gone {
+                    say(format_args!("{label} is gone"))?;
+                } else if self.output == Some(Format::Name) {
+                    say(label)?;
+                }
+            }
+            if is_json() || is_gone || self.output == Some(Format::Name) {
+                continue;
+            }
+            let fetched = match &objects[..] {
+                [] => continue,
+                [one] => {
+                    let names = vec![one.name_any()];
+                    fetch_table(cluster, &Target { namespace: one.namespace(), names, ..target.clone() })
+                        .await
+                }
+                _ => fetch_table(cluster, target).await,
+            };
+            // If it has gone meanwhile, the watch says so next.
+            if let Ok((columns, rows)) = fetched {
+                let lines = self.lines(target, false, &columns, &rows);
+                table(lines.into_iter().skip(usize::from(has_head)))?;
+                has_head = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// The head, and then each row. `has_several_kinds` puts the kind before each name.
+    fn lines(
+        &self,
+        target: &Target,
+        has_several_kinds: bool,
+        columns: &[Value],
+        rows: &[Value],
+    ) -> Vec<Vec<String>> {
+        let is_shown = |index: &usize| self.output == Some(Format::Wide) || columns[*index]["priority"] == 0;
+        let shown: Vec<usize> = (0..columns.len()).filter(is_shown).collect();
+        let with_namespace =
+            |cell: &Value| (target.namespace.is_none() && target.kind.is_namespaced).then(|| text(cell));
+        let head = shown.iter().map(|index| text(&columns[*index]["name"]).to_uppercase());
+        let body = rows.iter().map(|row| {
+            let cells = shown.iter().map(|index| match text(&row["cells"][*index]) {
+                name if has_several_kinds && columns[*index]["format"] == "name" => target.kind.label(&name),
+                cell => cell,
+            });
+            with_namespace(&row["object"]["metadata"]["namespace"]).into_iter().chain(cells).collect()
+        });
+        std::iter::once(with_namespace(&json!("NAMESPACE")).into_iter().chain(head).collect())
+            .chain(body)
+            .collect()
+    }
+
     async fn print_tables(&self, cluster: &Cluster, targets: &[Target]) -> Result<()> {
         let mut is_first = true;
         for target in targets {
@@ -72,25 +157,7 @@ impl Get {
             if !std::mem::take(&mut is_first) {
                 say("")?;
             }
-            let is_shown =
-                |index: &usize| self.output == Some(Format::Wide) || columns[*index]["priority"] == 0;
-            let shown: Vec<usize> = (0..columns.len()).filter(is_shown).collect();
-            let with_namespace =
-                |cell: &Value| (target.namespace.is_none() && target.kind.is_namespaced).then(|| text(cell));
-            let head = shown.iter().map(|index| text(&columns[*index]["name"]).to_uppercase());
-            let body = rows.iter().map(|row| {
-                let cells = shown.iter().map(|index| match text(&row["cells"][*index]) {
-                    name if targets.len() > 1 && columns[*index]["format"] == "name" => {
-                        target.kind.label(&name)
-                    }
-                    cell => cell,
-                });
-                with_namespace(&row["object"]["metadata"]["namespace"]).into_iter().chain(cells).collect()
-            });
-            table(
-                std::iter::once(with_namespace(&json!("NAMESPACE")).into_iter().chain(head).collect())
-                    .chain(body),
-            )?;
+            table(self.lines(target, targets.len() > 1, &columns, &rows))?;
         }
         if is_first {
             report_nothing(targets);

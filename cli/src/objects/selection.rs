@@ -23,6 +23,7 @@ pub struct Selection {
 }
 
 /// Some objects of one kind.
+#[derive(Clone)]
 pub struct Target {
     pub kind: Arc<Kind>,
     /// `None` for all namespaces.

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use hearth_client::guest::{FileOptions, Guest, Kind, Progress};
 use serde_json::{Value, json};
 
-use super::machine_name;
+use super::{Target, target};
 use crate::objects::Connection;
 use crate::output::{self, Coded, usage};
 
@@ -31,9 +31,9 @@ pub struct Cp {
 }
 
 /// A path with a slash before its first colon is on this computer.
-fn remote(text: &str) -> Option<(String, &str)> {
+fn remote(text: &str) -> Option<(Target, &str)> {
     let (name, path) = text.split_once(':')?;
-    Some((machine_name(name).ok()?, if path.is_empty() { "." } else { path }))
+    Some((target(name).ok()?, if path.is_empty() { "." } else { path }))
 }
 
 /// Where a copy of `from` goes: into `to` if that is a folder, and otherwise to `to` itself.
@@ -60,7 +60,7 @@ impl Cp {
             return Err(usage("with --json, standard output is for the envelope; name a file"));
         }
         let cluster = self.connection.open().await?;
-        let guest = cluster.hearth.guest(&cluster.namespace, &name);
+        let guest = cluster.hearth.guest(&cluster.namespace, &name.machine(&cluster).await?);
         let progress = Progress::default();
         let copying = async {
             if self.from == STANDARD_STREAM {

@@ -106,7 +106,9 @@ pub struct Exec {
 
 impl Exec {
     pub async fn run(self) -> Result<Done> {
-        let (cluster, guest) = self.machine.open().await?;
+        let cluster = self.machine.connection.open().await?;
+        let machine = self.machine.name.machine(&cluster).await?;
+        let guest = cluster.hearth.guest(&cluster.namespace, &machine);
         let exec = guest.exec(self.id.as_deref().unwrap_or_default());
         match self {
             Self { list: true, .. } => list(&guest).await,
@@ -123,11 +125,11 @@ impl Exec {
                 let offset = session::send_input(&exec, input_offset(&exec).await?, eof).await?;
                 Ok(json!({"exec_id": exec.id(), "stdin_offset": offset, "eof": eof}).into())
             }
-            _ => self.start(&cluster, &guest).await,
+            _ => self.start(&cluster, &guest, &machine).await,
         }
     }
 
-    async fn start(&self, cluster: &Cluster, guest: &Guest) -> Result<Done> {
+    async fn start(&self, cluster: &Cluster, guest: &Guest, machine: &str) -> Result<Done> {
         let request = Start {
             exec_id: self.id.clone().unwrap_or_default(),
             background: self.background,
@@ -139,7 +141,7 @@ impl Exec {
             return Ok(json!({"exec_id": exec.id()}).into());
         }
         output::event("started", json!({"exec_id": exec.id()}))?;
-        let done = follow(cluster, &self.options.session(exec.clone()), &self.machine.name).await?;
+        let done = follow(cluster, &self.options.session(exec.clone()), machine).await?;
         if self.id.is_none() {
             // Nobody else knows its ID. If this fails, the result only takes up room for a while.
             let _ = tokio::time::timeout(std::time::Duration::from_secs(2), exec.discard()).await;
@@ -213,7 +215,9 @@ pub struct Attach {
 
 impl Attach {
     pub async fn run(self) -> Result<Done> {
-        let (cluster, guest) = self.machine.open().await?;
+        let cluster = self.machine.connection.open().await?;
+        let machine = self.machine.name.machine(&cluster).await?;
+        let guest = cluster.hearth.guest(&cluster.namespace, &machine);
         let summary = match &self.id {
             Some(id) => guest.exec(id).summary().await?,
             None => {
@@ -234,11 +238,7 @@ impl Attach {
         if summary.tty && self.interactive {
             let _ = exec.resize(terminal::size()).await;
         }
-        follow(
-            &cluster,
-            &Session { exec, offset: self.offset, input, has_terminal: summary.tty },
-            &self.machine.name,
-        )
-        .await
+        follow(&cluster, &Session { exec, offset: self.offset, input, has_terminal: summary.tty }, &machine)
+            .await
     }
 }

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use hearth_types::machine::{Resources, State};
-use hearth_types::{Duration, Machine, Outcome, Quantity};
+use hearth_types::{App, Duration, Machine, Outcome, Quantity};
 use indicatif::ProgressBar;
 use kube::ResourceExt;
+use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::template::Size;
@@ -14,39 +15,53 @@ use crate::output::{self, say, table, usage};
 
 impl Named {
     pub async fn suspend(self) -> Result<Value> {
-        let (cluster, _) = self.open().await?;
-        let spinner = output::spinner(format_args!("Suspending {}", self.name));
-        let machine =
-            cluster.hearth.suspend_with(&cluster.namespace, &self.name, output::explaining(&spinner)).await?;
-        drop(spinner);
-        say(format_args!(
-            "{} is suspended: {}",
-            self.name,
-            machine.outcome().map(|outcome| outcome.message).unwrap_or_default()
-        ))?;
-        Ok(json!(machine))
+        self.for_each("Suspending", async |cluster, name, spinner| {
+            let machine =
+                cluster.hearth.suspend_with(&cluster.namespace, name, output::explaining(spinner)).await?;
+            let how = machine.outcome().map(|outcome| outcome.message).unwrap_or_default();
+            Ok((machine, format!("is suspended: {how}")))
+        })
+        .await
     }
 
     pub async fn stop(self) -> Result<Value> {
-        let (cluster, _) = self.open().await?;
-        let spinner = output::spinner(format_args!("Stopping {}", self.name));
-        let machine =
-            cluster.hearth.stop(&cluster.namespace, &self.name, output::explaining(&spinner)).await?;
-        drop(spinner);
-        say(format_args!("{} is stopped, and keeps its files", self.name))?;
-        Ok(json!(machine))
+        self.for_each("Stopping", async |cluster, name, spinner| {
+            let machine = cluster.hearth.stop(&cluster.namespace, name, output::explaining(spinner)).await?;
+            Ok((machine, "is stopped, and keeps its files".into()))
+        })
+        .await
     }
 
     pub async fn resume(self) -> Result<Value> {
-        let (cluster, _) = self.open().await?;
-        let spinner = output::spinner(format_args!("Resuming {}", self.name));
-        let machine =
-            cluster.hearth.resume(&cluster.namespace, &self.name, output::explaining(&spinner)).await?;
-        drop(spinner);
-        let state =
-            if machine.phase().is_finished() { "has gone on, and has finished" } else { "is running" };
-        say(format_args!("{} {state}", self.name))?;
-        Ok(json!(machine))
+        self.for_each("Resuming", async |cluster, name, spinner| {
+            let machine =
+                cluster.hearth.resume(&cluster.namespace, name, output::explaining(spinner)).await?;
+            let state =
+                if machine.phase().is_finished() { "has gone on, and has finished" } else { "is running" };
+            Ok((machine, state.into()))
+        })
+        .await
+    }
+
+    /// For the Machine, or for each of the App's. `change` gives it as it is afterwards, and what to say of that.
+    async fn for_each(
+        &self,
+        doing: &str,
+        change: impl AsyncFn(&Cluster, &str, &ProgressBar) -> Result<(Machine, String)>,
+    ) -> Result<Value> {
+        let cluster = self.connection.open().await?;
+        let mut machines = Vec::new();
+        for name in self.name.machines(&cluster).await? {
+            let spinner = output::spinner(format_args!("{doing} {name}"));
+            let (machine, state) = change(&cluster, &name, &spinner).await?;
+            drop(spinner);
+            say(format_args!("{name} {state}"))?;
+            machines.push(machine);
+        }
+        Ok(match &machines[..] {
+            [machine] if machine.name_any() == self.name.name => json!(machine),
+            _ => json!({"machines": machines}),
+        })
     }
 
     pub async fn health(self) -> Result<Value> {
@@ -71,7 +86,7 @@ impl Named {
     }
 
     async fn machine(&self, cluster: &Cluster) -> Result<Machine> {
-        Ok(cluster.hearth.api(&cluster.namespace).get(&self.name).await?)
+        Ok(cluster.hearth.api(&cluster.namespace).get(&self.name.machine(cluster).await?).await?)
     }
 }
 
@@ -89,17 +104,34 @@ impl Resize {
         if resources == Resources::default() {
             return Err(usage("say what to change: --cpu, --cpu-limit, --memory or --disk"));
         }
-        let (cluster, _) = self.machine.open().await?;
+        let cluster = self.machine.connection.open().await?;
+        let name = &self.machine.name.name;
+        if let Some(app) = self.machine.name.app(&cluster).await? {
+            return resize_app(&cluster, &app, &resources).await;
+        }
         let was_stopped = self.machine.machine(&cluster).await?.spec.state == Some(State::Stopped);
-        let spinner = output::spinner(format_args!("Stopping {}", self.machine.name));
-        let machine = cluster.hearth.resize(&cluster.namespace, &self.machine.name, &resources).await?;
+        let spinner = output::spinner(format_args!("Stopping {name}"));
+        let machine = cluster.hearth.resize(&cluster.namespace, name, &resources).await?;
         drop(spinner);
         if was_stopped {
-            say(format_args!("{} has its new size, and is still stopped", self.machine.name))?;
+            say(format_args!("{name} has its new size, and is still stopped"))?;
             return Ok(json!(machine));
         }
         self.machine.resume().await
     }
+}
+
+/// By a rollout, since a replica that is made later must have the new size too.
+async fn resize_app(cluster: &Cluster, app: &App, resources: &Resources) -> Result<Value> {
+    let name = app.name_any();
+    let change = Patch::Merge(json!({"spec": {"template": {"resources": resources}}}));
+    let app =
+        cluster.hearth.api::<App>(&cluster.namespace).patch(&name, &Default::default(), &change).await?;
+    let spinner = output::spinner(format_args!("Rolling out {name}"));
+    let app = cluster.hearth.until_rolled_out(&app, output::explaining(&spinner)).await?;
+    drop(spinner);
+    say(format_args!("{name} is rolled out with its new size"))?;
+    Ok(json!(app))
 }
 
 #[derive(clap::Args)]
@@ -116,7 +148,7 @@ pub struct Save {
 
 impl Save {
     pub async fn run(self) -> Result<Value> {
-        let (cluster, _) = self.machine.open().await?;
+        let cluster = self.machine.connection.open().await?;
         let machine = self.machine.machine(&cluster).await?;
         let spinner = saving(&machine);
         let snapshot = cluster.hearth.snapshot(&machine, self.snapshot, self.keep_for).await?;
@@ -143,7 +175,7 @@ pub struct Fork {
 
 impl Fork {
     pub async fn run(self) -> Result<Value> {
-        let (cluster, _) = self.machine.open().await?;
+        let cluster = self.machine.connection.open().await?;
         let parent = self.machine.machine(&cluster).await?;
         let omitted_volumes = report_omitted_volumes(&parent, "the forks get");
         let spinner = saving(&parent);

@@ -6,8 +6,10 @@ mod forward;
 mod inspect;
 mod lifecycle;
 mod mcp;
+mod one_off;
 mod run;
 mod session;
+mod target;
 mod template;
 mod terminal;
 
@@ -23,14 +25,15 @@ pub use self::inspect::Ps;
 pub use self::lifecycle::{Fork, Resize, Save};
 pub use self::mcp::Mcp;
 pub use self::run::Run;
+use self::target::{Target, target};
 use crate::objects::{Cluster, Connection};
 
 // A Machine, as an argument.
 #[derive(clap::Args)]
 pub struct Named {
-    /// The Machine
-    #[arg(value_parser = machine_name)]
-    name: String,
+    /// The Machine, or an App
+    #[arg(value_parser = target)]
+    name: Target,
     #[command(flatten)]
     connection: Connection,
 }
@@ -38,7 +41,7 @@ pub struct Named {
 impl Named {
     async fn open(&self) -> Result<(Cluster, Guest)> {
         let cluster = self.connection.open().await?;
-        let guest = cluster.hearth.guest(&cluster.namespace, &self.name);
+        let guest = cluster.hearth.guest(&cluster.namespace, &self.name.machine(&cluster).await?);
         Ok((cluster, guest))
     }
 }

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use hearth_client::guest::Start;
 use hearth_types::machine::{Exposure, Isolation, Mount, Restart};
-use hearth_types::{Duration, Machine};
+use hearth_types::{Duration, Machine, MachineSpec};
 use kube::ResourceExt;
 use serde_json::json;
 
 use super::exec::Options;
-use super::machine_name;
 use super::template::Template;
+use super::{machine_name, one_off};
 use crate::objects::{Cluster, Connection, standstill};
 use crate::output::{self, Coded, Done, remark, usage};
 use crate::signals::StopSignals;
@@ -22,6 +22,9 @@ const ABANDONED_SECONDS: u64 = 300;
 pub struct Run {
     #[command(flatten)]
     template: Template,
+    /// Give it this App's image, variables, files and size, for a migration or a console
+    #[arg(long, value_name = "NAME", value_parser = machine_name, conflicts_with_all = ["image", "isolation", "offline", "allow_host", "docker"])]
+    app: Option<String>,
     /// The Machine's name [default: run-…]
     #[arg(long, value_parser = machine_name)]
     name: Option<String>,
@@ -58,7 +61,7 @@ impl Run {
         let mut stop = StopSignals::listen()?;
         let cluster = self.connection.open().await?;
         let interrupted = || anyhow::Error::from(Coded("interrupted", "it was interrupted".into()));
-        let mut machine = self.machine();
+        let mut machine = self.machine(self.spec(&cluster).await?);
         if machine.spec.snapshot_ref.is_none() {
             let _waiting = output::notice("Waiting for its Image, or for a host to try out microVMs");
             machine.spec.isolation = Some(tokio::select! {
@@ -93,10 +96,20 @@ impl Run {
         Ok(done)
     }
 
-    fn machine(&self) -> Machine {
-        let mut spec = self.template.spec();
+    async fn spec(&self, cluster: &Cluster) -> Result<MachineSpec> {
+        let flags = self.template.spec();
+        let Some(app) = &self.app else { return Ok(flags) };
+        let spec = one_off::spec_of(cluster, app).await?;
+        Ok(MachineSpec {
+            resources: flags.resources.inheriting(&spec.resources),
+            lifetime: flags.lifetime,
+            ..spec
+        })
+    }
+
+    fn machine(&self, mut spec: MachineSpec) -> Machine {
         spec.restart = self.restart;
-        spec.volumes = self.volume.clone();
+        spec.volumes.extend(self.volume.clone());
         let exposure =
             Exposure { ports: self.expose.clone(), any_port: self.expose_all, ..Default::default() };
         spec.expose = (self.expose_all || !self.expose.is_empty()).then_some(exposure);

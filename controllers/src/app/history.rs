@@ -2,7 +2,7 @@
 //!
 //! A revision keeps its hash, and so its Machines, for as long as the App's template means the same.
 
-use hearth_types::app::Revision;
+use hearth_types::app::{Check, Revision};
 use hearth_types::{App, Reason, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
+use super::cause;
 use super::replica::Replica;
 
 const KEPT: usize = 10;
@@ -50,13 +51,18 @@ impl History {
             suspend_after_idle: app.spec.suspend_after_idle.clone(),
             image_digest: None,
             failure: None,
+            release: None,
+            canary: None,
+            cause: None,
+            commit: None,
         };
         let is_the_same = |known: &&Revision| {
             let has_same_data = inputs(known) == inputs(&current)
                 || inputs(known).is_some_and(|fingerprint| same_inputs.contains(fingerprint));
             has_same_data && known.is_declared_as(&current.template, &current.suspend_after_idle)
         };
-        if let Some(known) = earlier.iter().rfind(is_the_same) {
+        let known = earlier.iter().rfind(is_the_same).cloned();
+        if let Some(known) = &known {
             current.hash = known.hash.clone();
         }
 
@@ -80,6 +86,13 @@ impl History {
         };
         current.image_digest =
             earlier.iter().rfind(has_run_well).and_then(|known| known.image_digest.clone());
+        cause::explain(&mut current, app, earlier.last(), known.as_ref().map(|known| known.number));
+        // Going back must work at once, and an old migration may not even know the database any more.
+        if known.is_none_or(|known| !known.completed) {
+            let has_good = earlier.iter().any(|known| known.completed);
+            current.release = app.spec.release.as_ref().map(|_| Check::default());
+            current.canary = app.spec.rollout.canary.as_ref().filter(|_| has_good).map(|_| Check::default());
+        }
         earlier.retain(|known| known.hash != current.hash);
         while earlier.len() >= KEPT || json!(earlier).to_string().len() > KEPT_BYTES {
             // A run of broken templates must not push out the last one that worked.
@@ -110,11 +123,20 @@ impl History {
         let proven = |hash: &str| {
             replicas.iter().filter(|replica| replica.revision == hash && replica.is_proven).count()
         };
-        self.current.completed |= replicas.len() == wanted && proven(&self.current.hash) == wanted;
+        let has_all = replicas.len() == wanted && proven(&self.current.hash) == wanted;
+        self.current.completed |= has_all && self.current.is_cleared();
         // The next may have begun before it had been ready for long enough.
         for revision in &mut self.earlier {
-            revision.completed |= revision.failure.is_none() && proven(&revision.hash) >= wanted;
+            revision.completed |=
+                revision.failure.is_none() && revision.is_cleared() && proven(&revision.hash) >= wanted;
         }
+    }
+
+    pub fn is_on_trial(&self, hash: &str) -> bool {
+        self.earlier
+            .iter()
+            .chain([&self.current])
+            .any(|revision| revision.hash == hash && !revision.is_cleared())
     }
 
     pub fn into_list(mut self) -> Vec<Revision> {
@@ -195,6 +217,19 @@ mod tests {
         pin(app, "second");
         assert_eq!(roll(app, with("good", "2"), true).image_digest.unwrap(), "first");
         assert_eq!(roll(app, with("bad", "2"), false).image_digest, None);
+    }
+
+    #[test]
+    fn each_revision_says_its_cause_and_only_a_new_one_has_a_release_step() {
+        let app = &mut App::default();
+        app.spec.release = Some(Default::default());
+        let with = |word: &str, data: &str| json!({"args": [word], "annotations": {labels::INPUTS: data}});
+        let seen = [with("a", "1"), with("a", "2"), with("b", "2"), with("a", "2")].map(|template| {
+            let revision = roll(app, template, true);
+            format!("{} {}", revision.cause.unwrap(), revision.release.is_some())
+        });
+        let data = "new data in a Secret or ConfigMap true";
+        assert_eq!(seen, ["created true", data, "changed args true", "back to revision 2 false"]);
     }
 
     #[test]

@@ -2,8 +2,11 @@
 //!
 //! Replicas have predictable names, so two controllers that race create the same ones.
 
+mod canary;
+mod cause;
 mod history;
 mod plan;
+mod release;
 mod replica;
 mod resolve;
 mod service_name;
@@ -19,10 +22,12 @@ use futures::future;
 use hearth_client::events::Recorder;
 use hearth_client::inputs::Kind;
 use hearth_client::write;
+use hearth_types::app::{Revision, Verdict};
 use hearth_types::clock;
 use hearth_types::condition::Standing;
+use hearth_types::kubernetes::autoscaler::Autoscaler;
 use hearth_types::{
-    App, AppStatus, Host, Image, Machine, Outcome, Placement, Reason, ServiceName, Site, Volume, labels,
+    App, AppStatus, Host, Image, Machine, Outcome, Placement, Reason, ServiceName, Site, Task, Volume, labels,
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -31,8 +36,10 @@ use kube::{Client, Error, Resource, ResourceExt, Result};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::canary::Observation;
 use self::history::History;
 use self::plan::Plan;
+use self::release::Releases;
 use self::replica::Replica;
 use self::resolve::{Resolved, Runnable, SameInputs};
 use self::target::Target;
@@ -40,6 +47,7 @@ use self::trial::Trial;
 use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
 use crate::scheduler::successor;
 use crate::template;
+use crate::traffic::{self, Traffic};
 
 const CONCURRENT_WRITES: usize = 32;
 const REFUSED_RETRY: Duration = Duration::from_secs(10);
@@ -56,6 +64,10 @@ struct Apps {
     hosts: Arc<Index<Host>>,
     volumes: Collection<Volume>,
     placements: Arc<Index<Placement>>,
+    images: Arc<Index<Image>>,
+    autoscalers: Arc<Index<Autoscaler>>,
+    releases: Releases,
+    traffic: Traffic,
     memories: Mutex<HashMap<Key, Memory>>,
 }
 
@@ -64,6 +76,7 @@ struct Apps {
 struct Memory {
     trial: Trial,
     same_inputs: SameInputs,
+    canary: Option<Observation>,
 }
 
 pub fn add(manager: &mut Manager, site: Site) {
@@ -77,6 +90,14 @@ pub fn add(manager: &mut Manager, site: Site) {
         hosts: manager.index(),
         volumes: manager.collection("app"),
         placements: manager.index(),
+        images: manager.index(),
+        autoscalers: manager.index(),
+        releases: Releases {
+            client: manager.client("app"),
+            tasks: manager.collection("app"),
+            machines: manager.collection("app"),
+        },
+        traffic: Traffic::new(manager.client("traffic")),
         memories: Mutex::default(),
     };
     manager
@@ -84,6 +105,11 @@ pub fn add(manager: &mut Manager, site: Site) {
         .on_each::<App>()
         .on_each::<ServiceName>()
         .on::<Machine>(|_, machine| Key::in_label(&machine.metadata, labels::APP).into_iter().collect())
+        .on::<Task>(|_, task| Key::in_label(&task.metadata, labels::APP).into_iter().collect())
+        .on::<Autoscaler>(|_, autoscaler| {
+            let namespace = autoscaler.namespace().unwrap_or_default();
+            Vec::from_iter(autoscaler.spec.app().map(|app| Key::new(&namespace, app)))
+        })
         .on::<Image>(|this, image| {
             this.users_of(&image.metadata, |app, name| template::follows_image(&app.spec.template, name))
         })
@@ -136,19 +162,32 @@ impl Apps {
         let Some(Runnable { app, fingerprints }) = runnable else {
             service_name::publish(&self.service_names, app, &[], &Plan::default()).await?;
             if let Some(outcome) = held_back {
-                self.report(app, &status::of(app, None, &[], &outcome, &self.site)).await?;
+                self.report(app, status::of(app, None, &[], &outcome, &self.site)).await?;
             }
             return Ok(Next::OnChange);
         };
         let mut history = History::of(&app, &memory.same_inputs.with(fingerprints.as_ref()), clock::now());
+        if app.history().last().is_none_or(|last| last.number != history.current.number) {
+            let built = self.commit_of_build(&app);
+            history.current.commit = history.current.commit.take().or(built);
+        }
+        let unreleased = self.releases.advance(&app, &mut history.current).await?;
+        let canaries = self.try_canary(&app, &mut history, memory).await;
         let mut target = self.choose_target(&app, &history).await?;
+        target.limit = if unreleased.is_some() { Some(0) } else { canaries };
         let Some(Converged { replicas, obstacle, look_again }) =
             self.converge(&mut target, &history, &mut memory.trial).await?
         else {
             return Ok(Next::OnChange);
         };
 
-        let mut obstacle = obstacle.or(held_back);
+        let is_refused = unreleased.as_ref().is_some_and(|outcome| outcome.reason == Reason::Refused);
+        let mut obstacle = obstacle.or(held_back).or(unreleased);
+        if let Some(check) = history.current.canary.as_ref().filter(|check| check.verdict == Verdict::Failed)
+        {
+            obstacle
+                .get_or_insert_with(|| status::canary_failed(&app, history.current.number, &check.message));
+        }
         if target.hash == history.current.hash {
             history.current.image_digest = target.image_digest;
             history.note_completion(app.spec.replicas().max(0) as usize, &replicas);
@@ -159,23 +198,76 @@ impl Apps {
         let outcome = status::outcome(&app, &history, &replicas, obstacle);
         let until_late = status::deadline(&app, &history, &replicas)
             .and_then(|deadline| deadline.duration_since(clock::now()).try_into().ok());
-        self.report(&app, &status::of(&app, Some(history), &replicas, &outcome, &self.site)).await?;
-        Ok(Next::after(look_again.into_iter().chain(until_late).min()))
+        self.report(&app, status::of(&app, Some(history), &replicas, &outcome, &self.site)).await?;
+        let next_count = memory.canary.as_ref().map(|_| traffic::TICK);
+        let waits = [look_again, until_late, next_count, is_refused.then_some(REFUSED_RETRY)];
+        Ok(Next::after(waits.into_iter().flatten().min()))
+    }
+
+    fn commit_of_build(&self, app: &App) -> Option<String> {
+        let (name, digest) = app.spec.template.spec.image_ref.as_ref()?.split_once('@')?;
+        let image = self.images.get(&Key::new(&app.namespace()?, name))?;
+        let status = image.status.as_ref()?;
+        status
+            .commit
+            .clone()
+            .filter(|_| status.digest.as_ref().is_some_and(|built| built.to_string() == digest))
+    }
+
+    /// Takes the current revision's trial on, and notes its end in `history`. Gives how many Machines it may have until it has passed.
+    async fn try_canary(&self, app: &App, history: &mut History, memory: &mut Memory) -> Option<usize> {
+        let number = history.current.number;
+        let earlier = memory.canary.take().filter(|seen| seen.revision == number);
+        let wanted = app.spec.replicas().max(0) as usize;
+        let verdict = history.current.canary.as_ref()?.verdict;
+        if verdict == Verdict::Passed {
+            return None;
+        }
+        // With no replicas there is nothing to compare it with.
+        let has_rival = verdict == Verdict::Failed || wanted > 0;
+        let Some(settings) = app.spec.rollout.canary.as_ref().filter(|_| has_rival) else {
+            history.current.canary = None;
+            return None;
+        };
+        if verdict == Verdict::Failed {
+            return Some(0);
+        }
+        let count = (wanted * usize::from(settings.percent())).div_ceil(100);
+        let key = Key::of(&app.metadata);
+        let (mut replicas, _) = self.observe(&key, &Target::new(app.clone(), &history.current));
+        if earlier.is_none() && !replicas.iter().any(|replica| replica.is_current && replica.is_ready) {
+            return Some(count);
+        }
+        let mut seen = earlier.unwrap_or_else(|| Observation::begin(number, Instant::now()));
+        if let Some(rates) = self.traffic.rates().await {
+            seen.note(rates.apps.get(&key), Instant::now());
+        }
+        memory.trial.judge(app, history, &mut replicas, Instant::now());
+        let has_lasted = replicas.iter().any(|replica| replica.is_current && replica.is_proven);
+        let Some(check) = seen.verdict(settings, has_lasted) else {
+            memory.canary = Some(seen);
+            return Some(count);
+        };
+        let limit = (check.verdict == Verdict::Failed).then_some(0);
+        history.current.canary = Some(check);
+        // Kept until the verdict is stored, so that a write that fails does not begin the trial again.
+        memory.canary = Some(seen);
+        limit
     }
 
     /// The current revision or, if that has been given up, the last good one.
     async fn choose_target(&self, app: &App, history: &History) -> Result<Target> {
         if history.current.failure.is_some()
-            && let Some(good) = self.way_back(app, history).await?
+            && let Some(good) = self.target_of(app, history.way_back()).await?
         {
             return Ok(good);
         }
         Ok(Target::new(app.clone(), &history.current))
     }
 
-    /// The last good revision, if that can still run.
-    async fn way_back(&self, app: &App, history: &History) -> Result<Option<Target>> {
-        let Some(good) = history.way_back() else { return Ok(None) };
+    /// An earlier revision, if that can still run.
+    async fn target_of(&self, app: &App, revision: Option<&Revision>) -> Result<Option<Target>> {
+        let Some(good) = revision else { return Ok(None) };
         let runnable = resolve::runnable(&self.client, resolve::at_revision(app, good)).await?;
         Ok(runnable.ok().map(|runnable| Target::new(runnable.app, good)))
     }
@@ -194,17 +286,22 @@ impl Apps {
             let (mut replicas, mut taken) = self.observe(&key, target);
             taken.extend(blocked_names.iter().cloned());
             let until_proven = trial.judge(&target.app, history, &mut replicas, Instant::now());
+            for replica in &mut replicas {
+                replica.is_canary = history.is_on_trial(&replica.revision);
+            }
             target.learn_digest(&replicas);
             let app = &target.app;
             let mut plan = plan::plan(target, &replicas, &taken);
             // A version that fails does not get the places of old Machines that have gone for another reason.
-            let missing = plan::missing_old(app, &replicas);
+            let missing = plan::missing_old(target, &replicas);
             let mut good = None;
             if missing > 0
                 && target.hash == history.current.hash
-                && trial::is_failing(app, history, &replicas)
+                && (target.limit.is_some() || trial::is_failing(app, history, &replicas))
             {
-                good = self.way_back(app, history).await?;
+                // One that waits for a check may have only new data in a Secret. The old ones are needed all the same.
+                let revision = if target.limit.is_some() { history.last_good() } else { history.way_back() };
+                good = self.target_of(app, revision).await?;
                 // One with a Volume cannot have several Machines.
                 good.take_if(|good| {
                     app.spec.replicas() > 1 && !good.app.spec.template.spec.volumes.is_empty()
@@ -347,11 +444,15 @@ impl Apps {
         }
     }
 
-    async fn report(&self, app: &App, status: &AppStatus) -> Result<()> {
-        if app.status.as_ref() == Some(status) {
+    async fn report(&self, app: &App, mut status: AppStatus) -> Result<()> {
+        let autoscalers = self.autoscalers.within(&app.namespace().unwrap_or_default());
+        status.starts_on_request = autoscalers
+            .iter()
+            .any(|each| each.spec.min_replicas == 0 && each.spec.app() == app.metadata.name.as_deref());
+        if app.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        match self.apps.set_status(&app.metadata, status).await {
+        match self.apps.set_status(&app.metadata, &status).await {
             // A copy that lags would put back an older history. Its watch is about to bring a newer one.
             Err(error) if write::is_conflict(&error) => return Ok(()),
             written => write::unless_gone(written)?,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use hearth_types::App;
 use hearth_types::app::replica_name;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
@@ -35,15 +34,16 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
     let (mut current, mut old): (Vec<&Replica>, Vec<&Replica>) =
         live.into_iter().partition(|replica| replica.is_current);
 
-    let surplus = current.split_off(wanted.min(current.len()));
-    let (surge, unavailable) = app.spec.leeway();
-    let proven = current.iter().filter(|replica| replica.is_proven).count();
+    let allowed = target.limit.unwrap_or(wanted).min(wanted);
+    let surplus = current.split_off(allowed.min(current.len()));
+    let (surge, unavailable) = leeway(target);
+    let proven = current.iter().filter(|replica| replica.is_proven && target.limit.is_none()).count();
     let rollout = Rollout { wanted, surge, unavailable, current: current.len(), proven };
     let retired = old.split_off(rollout.old_to_keep().min(old.len()));
 
     let old_and_ready = old.iter().filter(|replica| replica.is_ready).count();
     let room = rollout.room(old_and_ready);
-    let due = if target.awaits_digest { wanted.min(1) } else { wanted };
+    let due = if target.awaits_digest { allowed.min(1) } else { allowed };
     Plan {
         create: free_names(target, taken_names, due.saturating_sub(current.len()).min(room)),
         delete: [finished, surplus, retired]
@@ -54,12 +54,16 @@ pub fn plan(target: &Target, replicas: &[Replica], taken_names: &BTreeSet<String
     }
 }
 
+fn leeway(target: &Target) -> (usize, usize) {
+    target.limit.map_or_else(|| target.app.spec.leeway(), |limit| (limit, 0))
+}
+
 /// How many old Machines there are too few, while no new one is proven.
-pub fn missing_old(app: &App, replicas: &[Replica]) -> usize {
-    let (_, unavailable) = app.spec.leeway();
+pub fn missing_old(target: &Target, replicas: &[Replica]) -> usize {
+    let (_, unavailable) = leeway(target);
     let old = replicas.iter().filter(|replica| !replica.is_current && !replica.is_finished);
     let good = old.filter(|replica| replica.is_of_good_revision || replica.is_proven).count();
-    (app.spec.replicas().max(0) as usize).saturating_sub(unavailable + good)
+    (target.app.spec.replicas().max(0) as usize).saturating_sub(unavailable + good)
 }
 
 pub fn free_names(target: &Target, taken: &BTreeSet<String>, count: usize) -> Vec<String> {
@@ -70,6 +74,7 @@ pub fn free_names(target: &Target, taken: &BTreeSet<String>, count: usize) -> Ve
 
 #[cfg(test)]
 pub mod tests {
+    use hearth_types::App;
     use serde_json::json;
 
     use super::*;
@@ -89,6 +94,7 @@ pub mod tests {
             is_ready,
             is_proven: is_ready,
             is_of_good_revision: !is_current,
+            is_canary: false,
             restarts: 0,
             image_digest: None,
             is_asleep: false,
@@ -98,11 +104,29 @@ pub mod tests {
         }
     }
 
+    fn target(app: &App) -> Target {
+        Target { app: app.clone(), hash: "new".into(), image_digest: None, awaits_digest: false, limit: None }
+    }
+
+    #[test]
+    fn a_revision_with_a_check_to_pass_takes_no_old_machine_away_whatever_the_pace() {
+        let mut app = app(2);
+        app.spec.rollout = serde_json::from_value(json!({"maxSurge": 0, "maxUnavailable": 2})).unwrap();
+        let counts = |limit: usize, replicas: &[Replica]| {
+            let plan = plan(&Target { limit: Some(limit), ..target(&app) }, replicas, &BTreeSet::new());
+            (plan.create.len(), Vec::from_iter(plan.delete.into_iter().filter_map(|meta| meta.name)))
+        };
+        let replicas = [replica("a", false, true), replica("b", false, true), replica("c", true, true)];
+        assert_eq!(counts(0, &replicas[..2]), (0, vec![]));
+        assert_eq!(counts(1, &replicas[..2]), (1, vec![]));
+        assert_eq!(counts(1, &replicas), (0, vec![]));
+        assert_eq!(counts(0, &replicas), (0, vec!["c".into()]));
+    }
+
     /// Carries out one plan, and says whether it was empty.
     fn step(app: &App, replicas: &mut Vec<Replica>) -> bool {
         let taken = replicas.iter().filter_map(|replica| replica.meta.name.clone()).collect();
-        let mut target =
-            Target { app: app.clone(), hash: "new".into(), image_digest: None, awaits_digest: false };
+        let mut target = target(app);
         target.learn_digest(replicas);
         let plan = plan(&target, replicas, &taken);
         replicas.retain(|replica| !plan.delete.contains(&replica.meta));
@@ -120,7 +144,7 @@ pub mod tests {
     #[test]
     fn a_machine_of_a_version_that_failed_never_stands_in_for_a_good_one() {
         let failed = Replica { is_proven: false, is_of_good_revision: false, ..replica("a", false, true) };
-        assert_eq!(missing_old(&app(1), std::slice::from_ref(&failed)), 1);
+        assert_eq!(missing_old(&target(&app(1)), std::slice::from_ref(&failed)), 1);
         let mut replicas = vec![failed, replica("b", false, false)];
         step(&app(1), &mut replicas);
         assert_eq!(replicas[0].meta.name.as_deref(), Some("b"));

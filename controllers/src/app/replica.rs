@@ -19,6 +19,8 @@ pub struct Replica {
     pub is_proven: bool,
     /// It is of an earlier revision that has completed. Its `Trial` says so.
     pub is_of_good_revision: bool,
+    /// Its revision is on trial, so only the gateway sends it anything.
+    pub is_canary: bool,
     pub restarts: u32,
     /// Once it has started from an image in a registry.
     pub image_digest: Option<String>,
@@ -38,7 +40,8 @@ impl Replica {
             is_proven: false,
             is_of_good_revision: false,
             restarts: machine.status.as_ref().map_or(0, |status| status.restarts),
-            image_digest: image_digest(machine),
+            image_digest: Self::image_digest(machine),
+            is_canary: false,
             is_ready: machine.is_ready() || machine.is_asleep(),
             address: machine.address().filter(|_| machine.is_ready()),
             is_asleep: machine.is_asleep(),
@@ -49,10 +52,10 @@ impl Replica {
             meta: machine.metadata.clone(),
         })
     }
-}
 
-fn image_digest(machine: &Machine) -> Option<String> {
-    // Until it has an address, it may yet go to another host.
-    let status = machine.status.as_ref().filter(|status| status.address.is_some())?;
-    Some(status.image.as_ref()?.split_once('@')?.1.into())
+    pub fn image_digest(machine: &Machine) -> Option<String> {
+        // Until it has an address, it may yet go to another host.
+        let status = machine.status.as_ref().filter(|status| status.address.is_some())?;
+        Some(status.image.as_ref()?.split_once('@')?.1.into())
+    }
 }

@@ -20,7 +20,8 @@ pub async fn publish(
     plan: &Plan,
 ) -> Result<()> {
     let leaving: std::collections::HashSet<_> = plan.delete.iter().map(|meta| &meta.uid).collect();
-    let staying = replicas.iter().filter(|replica| !leaving.contains(&replica.meta.uid));
+    let staying =
+        replicas.iter().filter(|replica| !leaving.contains(&replica.meta.uid) && !replica.is_canary);
     let key = Key::of(&app.metadata);
     let stored = names.get(&key);
     let spec = ServiceNameSpec {

@@ -41,6 +41,7 @@ pub fn of(
         history: history.map(History::into_list).unwrap_or_default(),
         selector: Some(selector(app)),
         url: site.url(app),
+        starts_on_request: false,
         conditions: outcome.conditions(previous, generation, clock::now()),
     }
 }
@@ -77,6 +78,12 @@ pub fn deadline(app: &App, history: &History, replicas: &[Replica]) -> Option<Ti
     if replicas.iter().any(|replica| replica.is_current && replica.is_ready && replica.restarts == 0) {
         length = length.saturating_add(app.spec.rollout.min_ready().get());
     }
+    if let Some(release) = app.spec.release.as_ref().filter(|_| history.current.release.is_some()) {
+        length = length.saturating_add(release.deadline().get());
+    }
+    if let Some(canary) = app.spec.rollout.canary.as_ref().filter(|_| history.current.canary.is_some()) {
+        length = length.saturating_add(canary.duration().get());
+    }
     history.current.started_at.0.checked_add(length).ok()
 }
 
@@ -96,6 +103,14 @@ pub fn rolled_back(app: &App, history: &History, good: u64, replicas: &[Replica]
     Outcome::stalled(
         Reason::RolledBack,
         format!("revision {number} has failed: {failure}; {state}; {advice}"),
+    )
+}
+
+pub fn canary_failed(app: &App, number: u64, counts: &str) -> Outcome {
+    let advice = format!("mend it, or try again with `hearth rollout restart {}`", app.name_any());
+    Outcome::stalled(
+        Reason::CanaryFailed,
+        format!("revision {number} was given up, and the old version serves: {counts}; {advice}"),
     )
 }
 
@@ -120,6 +135,13 @@ fn progress(app: &App, history: &History, replicas: &[Replica]) -> Outcome {
     }
     if let Some(trouble) = trouble(replicas) {
         return trouble;
+    }
+    let is_canary_up =
+        replicas.iter().any(|replica| replica.is_current && replica.is_canary && replica.is_ready);
+    if let Some(canary) = app.spec.rollout.canary.as_ref().filter(|_| is_canary_up) {
+        let message =
+            format!("the new version gets {}% of the requests for {}", canary.percent(), canary.duration());
+        return Outcome::reconciling(Reason::Canary, message);
     }
     if let Some(replica) = on_trial {
         return proving(app, replica);

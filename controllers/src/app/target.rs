@@ -20,6 +20,8 @@ pub struct Target {
     pub image_digest: Option<String>,
     /// No Machine has said yet what the tag stands for.
     pub awaits_digest: bool,
+    /// While its revision has a check to pass: how many Machines it may have. They replace none.
+    pub limit: Option<usize>,
 }
 
 impl Target {
@@ -29,6 +31,7 @@ impl Target {
             hash: revision.hash.clone(),
             image_digest: revision.image_digest.clone(),
             awaits_digest: false,
+            limit: None,
         }
     }
 

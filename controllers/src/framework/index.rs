@@ -71,6 +71,7 @@ impl Indexed for CronJob {}
 impl Indexed for DaemonSet {}
 impl Indexed for Deployment {}
 impl Indexed for DisruptionBudget {}
+impl Indexed for hearth_types::kubernetes::ingress::Ingress {}
 impl Indexed for NetworkPolicy {}
 impl Indexed for ResourceQuota {}
 impl Indexed for Service {}

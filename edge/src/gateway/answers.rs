@@ -3,7 +3,8 @@
 use std::any::Any;
 
 use http::header::{self, HeaderValue};
-use http::{Response, StatusCode, Version};
+use http::uri::Authority;
+use http::{Response, StatusCode, Uri, Version};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -34,6 +35,19 @@ pub fn hand_back(
         drop(held);
     });
     response.map(Body::from)
+}
+
+/// A client that has named no port came to port 80, whatever lies between, and so is sent to 443.
+pub fn to_https(authority: &Authority, target: &Uri, tls_port: u16) -> Response<Body> {
+    let is_default = authority.port_u16().is_none_or(|port| port == 80) || tls_port == 443;
+    let port = if is_default { String::new() } else { format!(":{tls_port}") };
+    let rest = target.path_and_query().map(|rest| rest.as_str()).filter(|rest| rest.starts_with('/'));
+    let location = format!("https://{}{port}{}", authority.host(), rest.unwrap_or("/"));
+    let mut response = page(StatusCode::PERMANENT_REDIRECT, "This name is served over HTTPS.");
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(location).map(|location| (header::LOCATION, location)));
+    response
 }
 
 pub fn abandoned() -> Response<Body> {

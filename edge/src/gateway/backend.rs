@@ -9,19 +9,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::{http1, http2};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
-use super::body::{BUFFER_BYTES, Body};
+use super::body::Body;
+use super::upstream::Sender;
 use crate::relay::host_of;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
-/// With the time between two sweeps, this is under the 5 s after which Node.js and Apache close an idle
-/// connection, so that they do not close one as we use it.
-const POOL_IDLE: Duration = Duration::from_secs(3);
+/// Under the 2 s after which gunicorn closes an idle connection, so that it does not close one as we use it.
+const POOL_IDLE: Duration = Duration::from_millis(1500);
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// After this long without an answer, we ask whether the Machine's host is still there.
@@ -31,35 +30,44 @@ const PROBE_DEADLINE: Duration = Duration::from_millis(2000);
 /// On the host's own address among its Machines. Its kernel refuses at once, however busy or paused a Machine is.
 const PROBE_PORT: u16 = 1;
 
-type Pool = Vec<(SendRequest<Body>, Instant)>;
+#[derive(Default)]
+struct Pool {
+    /// The most recently used come last.
+    idle: Vec<(http1::SendRequest<Body>, Instant)>,
+    /// All requests in HTTP/2 share one connection. It comes with when the last of them ended.
+    shared: Option<(http2::SendRequest<Body>, Instant)>,
+}
 
 pub struct Backend {
     pub address: SocketAddr,
+    /// The hash of its App's template.
+    pub template: String,
     pub ready_since: Instant,
     requests: AtomicUsize,
     /// Its host has failed to answer. Others are chosen first.
     is_gone: AtomicBool,
     /// When the last probe ended. It is locked during one, so that requests share it.
     probed: tokio::sync::Mutex<Option<Instant>>,
-    /// The most recently used come last. `None` once it is withdrawn.
-    idle: Mutex<Option<Pool>>,
+    /// `None` once it is withdrawn.
+    pool: Mutex<Option<Pool>>,
 }
 
 /// One request's hold on a backend. Dropping it gives its connection back.
 pub struct Lease {
     pub backend: Arc<Backend>,
-    connection: Option<SendRequest<Body>>,
+    connection: Option<Sender>,
 }
 
 impl Backend {
-    pub fn new(address: SocketAddr) -> Arc<Self> {
+    pub fn new(address: SocketAddr, template: String) -> Arc<Self> {
         Arc::new(Self {
             address,
+            template,
             ready_since: Instant::now(),
             requests: 0.into(),
             is_gone: false.into(),
             probed: None.into(),
-            idle: Mutex::new(Some(Vec::new())),
+            pool: Mutex::new(Some(Pool::default())),
         })
     }
 
@@ -101,7 +109,7 @@ impl Backend {
     }
 
     pub fn withdraw(&self) {
-        *self.idle.lock() = None;
+        *self.pool.lock() = None;
     }
 
     pub fn sweep(self: &Arc<Self>) {
@@ -110,20 +118,34 @@ impl Backend {
             // It ends with the probe's deadline.
             tokio::spawn(async move { backend.probe().await });
         }
-        if let Some(idle) = &mut *self.idle.lock() {
-            idle.retain(|(connection, since)| !connection.is_closed() && since.elapsed() < POOL_IDLE);
+        if let Some(pool) = &mut *self.pool.lock() {
+            pool.idle.retain(|(connection, since)| !connection.is_closed() && since.elapsed() < POOL_IDLE);
+            pool.shared.take_if(|(_, since)| self.load() == 0 && since.elapsed() >= POOL_IDLE);
         }
+    }
+}
+
+impl Pool {
+    fn take(&mut self, is_http2: bool) -> Option<Sender> {
+        if is_http2 {
+            let (connection, _) = self.shared.as_ref().filter(|(connection, _)| !connection.is_closed())?;
+            return Some(Sender::Http2(connection.clone()));
+        }
+        let is_usable = |(connection, since): &(http1::SendRequest<Body>, Instant)| {
+            connection.is_ready() && since.elapsed() < POOL_IDLE
+        };
+        let index = self.idle.iter().rposition(is_usable)?;
+        Some(Sender::Http1(self.idle.remove(index).0))
     }
 }
 
 impl Lease {
     /// A connection that can take a request, and whether it has had others before.
-    pub async fn connection(&mut self) -> Option<(&mut SendRequest<Body>, bool)> {
-        let pooled = self.backend.idle.lock().as_mut().and_then(|idle| {
-            let index = idle.iter().rposition(|(connection, _)| connection.is_ready())?;
-            Some(idle.remove(index).0)
-        });
-        if let Some(connection) = pooled {
+    pub async fn connection(&mut self, is_http2: bool) -> Option<(&mut Sender, bool)> {
+        // A second one is asked for only if the first has failed.
+        let has_failed = matches!(self.connection.take(), Some(Sender::Http2(_)));
+        let pooled = self.backend.pool.lock().as_mut().and_then(|pool| pool.take(is_http2));
+        if let Some(connection) = pooled.filter(|_| !has_failed) {
             return Some((self.connection.insert(connection), true));
         }
         let stream = tokio::select! {
@@ -133,10 +155,10 @@ impl Lease {
         };
         // Without it a connection is only slower.
         let _ = stream.set_nodelay(true);
-        let (connection, driver) =
-            http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(stream)).await.ok()?;
-        // It ends when its sender and its last answer have been dropped, or hands over to an upgrade.
-        tokio::spawn(driver.with_upgrades());
+        let connection = Box::pin(Sender::open(stream, is_http2)).await.ok()?;
+        if let (Sender::Http2(shared), Some(pool)) = (&connection, &mut *self.backend.pool.lock()) {
+            pool.shared = Some((shared.clone(), Instant::now()));
+        }
         Some((self.connection.insert(connection), false))
     }
 }
@@ -144,10 +166,12 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.backend.requests.fetch_sub(1, Relaxed);
-        if let Some(connection) = self.connection.take().filter(|connection| !connection.is_closed())
-            && let Some(idle) = &mut *self.backend.idle.lock()
-        {
-            idle.push((connection, Instant::now()));
+        match (self.connection.take(), &mut *self.backend.pool.lock()) {
+            (Some(Sender::Http1(connection)), Some(pool)) if !connection.is_closed() => {
+                pool.idle.push((connection, Instant::now()));
+            }
+            (Some(Sender::Http2(_)), Some(Pool { shared: Some((_, since)), .. })) => *since = Instant::now(),
+            _ => {}
         }
     }
 }

@@ -20,9 +20,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::answers::page;
-use super::body::{BUFFER_BYTES, Body};
+use super::body::{BUFFER_BYTES, Body, MOST_HEADERS};
 use super::counts::Totals;
-use super::headers::Peer;
+use super::peer::Peer;
 use super::proxy::Proxy;
 use super::streams::Streams;
 
@@ -43,9 +43,8 @@ pub async fn greet(
     // A client that has vanished must not keep its request open, and a Machine awake.
     let _ =
         sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, IDLE_DEADLINE));
-    let Ok(address) = HeaderValue::try_from(from.ip().to_canonical().to_string()) else { return };
     let Some(stream) = proxy.clients.admit(stream, from.ip()) else { return };
-    let peer = Peer { ip: from.ip(), address, has_tls: tls.is_some() };
+    let peer = Peer::new(from.ip(), tls.is_some());
     match tls {
         None => serve(stream, peer, proxy, retiring).await,
         Some(tls) => {
@@ -71,11 +70,16 @@ async fn serve(
         client.clone().answer(request)
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE).max_buf_size(BUFFER_BYTES);
+    http.http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_DEADLINE)
+        .max_buf_size(BUFFER_BYTES)
+        .max_headers(MOST_HEADERS);
     http.http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(IDLE_DEADLINE)
         .adaptive_window(true)
+        .max_header_list_size(BUFFER_BYTES as u32)
         .max_send_buf_size(BUFFER_BYTES);
     let is_given_up = async {
         tokio::time::sleep(IDLE_DEADLINE).await;
@@ -115,20 +119,28 @@ struct ClientConnection {
 impl ClientConnection {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let start = Instant::now();
-        let answer = if request.version() < Version::HTTP_2 {
-            let mut answer = self.proxy.answer(request, &self.peer).await;
+        let behind = self.peer.behind(&self.proxy.trusted_proxies, request.headers());
+        let peer = behind.as_ref().unwrap_or(&self.peer);
+        let logged =
+            self.proxy.access_log.as_ref().map(|log| Box::new(log.begin(&request, peer.ip, peer.scheme())));
+        let mut answer = if request.version() < Version::HTTP_2 {
+            let mut answer = self.proxy.answer(request, peer).await;
             if self.retiring.is_cancelled() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
                 answer.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             answer
         } else if let Some(share) = self.proxy.clients.take(self.peer.ip) {
-            let mut answer = Box::pin(self.proxy.answer(request, &self.peer)).await;
+            let mut answer = Box::pin(self.proxy.answer(request, peer)).await;
             answer.body_mut().unread = Some(self.streams.open(share));
             answer
         } else {
             page(StatusCode::TOO_MANY_REQUESTS, "Your address has too many requests open.")
         };
         Totals::count(answer.status(), start.elapsed());
+        if let Some(mut entry) = logged {
+            entry.line.status = answer.status().as_u16();
+            answer.body_mut().logged = Some(entry);
+        }
         Ok(answer)
     }
 }

@@ -5,6 +5,8 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{Uri, Version};
 
+use super::peer::{FORWARDED_FOR, FORWARDED_PROTO, Peer};
+
 /// The headers that describe one connection, and must not be passed to the next.
 const HOP_HEADERS: [HeaderName; 6] = [
     header::CONNECTION,
@@ -15,8 +17,6 @@ const HOP_HEADERS: [HeaderName; 6] = [
     header::UPGRADE,
 ];
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 /// How the names of headers start by which a proxy says where a request came from, or what it was before.
 const FORWARDING_PREFIXES: [&str; 4] = ["forwarded", "x-forwarded", "x-original-", "x-envoy-"];
 /// The others that frameworks take a proxy's word for.
@@ -45,17 +45,21 @@ const FORWARDING_NAMES: [&str; 22] = [
     "x-url-scheme",
 ];
 
-/// The other end of a connection to the gateway.
-pub struct Peer {
-    pub ip: std::net::IpAddr,
-    pub address: HeaderValue,
-    pub has_tls: bool,
-}
-
+/// `None` also if there are two, since the next hop might go by the other.
 pub fn authority(head: &Parts) -> Option<Authority> {
+    if head.headers.get_all(header::HOST).iter().nth(1).is_some() {
+        return None;
+    }
     let given =
         head.uri.authority().cloned().or_else(|| head.headers.get(header::HOST)?.as_bytes().try_into().ok());
     given.filter(|authority| !authority.as_str().contains('@'))
+}
+
+/// gRPC needs HTTP/2 from end to end. gRPC-Web does not.
+pub fn is_grpc(head: &Parts) -> bool {
+    let content_type = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let rest = content_type.strip_prefix(b"application/grpc").filter(|_| head.version == Version::HTTP_2);
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
 }
 
 /// A server that resolves those could be led to a path that was not meant to be open.
@@ -102,8 +106,7 @@ pub fn prepare(head: &mut Parts, authority: &Authority, peer: &Peer) {
         head.headers.insert(FORWARDED_HOST, host);
     }
     head.headers.insert(FORWARDED_FOR, peer.address.clone());
-    head.headers
-        .insert(FORWARDED_PROTO, HeaderValue::from_static(if peer.has_tls { "https" } else { "http" }));
+    head.headers.insert(FORWARDED_PROTO, HeaderValue::from_static(peer.scheme()));
 }
 
 /// CGI and its heirs turn every sign in a name into `_`, so to an app `X_Real.IP` is `X-Real-IP`.

@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use hearth_client::watch::{Change, mirror};
-use hearth_types::kubernetes::ingress::{Ingress, PathType, ServiceBackend, wildcard_of};
+use hearth_types::kubernetes::ingress::{Ingress, PathType, SSL_REDIRECT, ServiceBackend, wildcard_of};
 use hearth_types::kubernetes::service::SERVICE_NAME;
 use hearth_types::kubernetes::{EndpointSlice, Protocol, Service};
 use kube::ResourceExt;
 
+use super::counts::Tally;
 use super::replicas::Replicas;
 use super::table::{Host, Known, Slice};
 
@@ -19,7 +21,19 @@ pub struct Ingresses {
     /// By name, with the paths of all their Ingresses in the order in which they are tried.
     hosts: HashMap<String, Host>,
     /// By [`backend_id`].
-    replicas: HashMap<String, Replicas>,
+    replicas: HashMap<String, (Arc<Upstream>, Replicas)>,
+}
+
+/// The values of a port's `appProtocol` that stand for HTTP/2 without TLS.
+const HTTP2_PROTOCOLS: [&str; 3] = ["kubernetes.io/h2c", "h2c", "grpc"];
+
+/// One port of a Service that an Ingress leads to.
+pub struct Upstream {
+    id: String,
+    pub namespace: String,
+    pub service: String,
+    pub is_http2: bool,
+    pub tally: Arc<Tally>,
 }
 
 fn backend_id(namespace: &str, backend: &ServiceBackend) -> String {
@@ -31,14 +45,13 @@ fn hosts_of(ingress: &Ingress) -> Vec<Host> {
     let spec = &ingress.spec;
     let host = |name: &str| {
         let rules = spec.rules.iter().filter(|rule| rule.host == name);
-        let is_covered = |listed: &String| listed == name || Some(listed) == wildcard_of(name).as_ref();
-        let tls = spec.tls.iter().find(|tls| tls.hosts.is_empty() || tls.hosts.iter().any(is_covered));
         Host {
             namespace: ingress.namespace().unwrap_or_default(),
             name: name.into(),
             paths: rules.flat_map(|rule| rule.http.paths.clone()).collect(),
             fallback: spec.default_backend.as_ref().map(|backend| backend.service.clone()),
-            tls_secret: tls.map(|tls| tls.secret_name.clone()),
+            tls_secret: ingress.tls_of(name).map(|tls| tls.secret_name.clone()),
+            stays_plain: ingress.annotations().get(SSL_REDIRECT).is_some_and(|value| value == "false"),
         }
     };
     ingress.hosts().into_iter().map(host).collect()
@@ -103,6 +116,7 @@ impl Ingresses {
                 host.paths.extend(part.paths.iter().cloned());
                 host.fallback = host.fallback.take().or(part.fallback.clone());
                 host.tls_secret = host.tls_secret.take().or(part.tls_secret.clone());
+                host.stays_plain |= part.stays_plain;
             }
         }
         for host in self.hosts.values_mut() {
@@ -118,14 +132,26 @@ impl Ingresses {
         for host in self.hosts.values() {
             for backend in host.paths.iter().map(|path| &path.backend.service).chain(&host.fallback) {
                 let id = backend_id(&host.namespace, backend);
-                let replicas = self
-                    .replicas
-                    .entry(id.clone())
-                    .or_insert_with(|| earlier.remove(&id).unwrap_or_default());
-                replicas.set_addresses(&self.known.addresses(&host.namespace, backend));
+                if self.replicas.contains_key(&id) {
+                    continue;
+                }
+                let (tally, mut replicas) = earlier
+                    .remove(&id)
+                    .map(|(upstream, replicas)| (upstream.tally.clone(), replicas))
+                    .unwrap_or_default();
+                let (addresses, is_http2) = self.known.addresses(&host.namespace, backend);
+                replicas.set_addresses(&addresses);
+                let upstream = Upstream {
+                    id: id.clone(),
+                    namespace: host.namespace.clone(),
+                    service: backend.name.clone(),
+                    is_http2,
+                    tally,
+                };
+                self.replicas.insert(id, (upstream.into(), replicas));
             }
         }
-        for replicas in earlier.values_mut() {
+        for (_, replicas) in earlier.values_mut() {
             replicas.set_addresses(&[]);
         }
     }
@@ -140,15 +166,29 @@ impl Ingresses {
         self.host(name, false).is_some()
     }
 
-    /// What [`Self::replicas`] takes.
-    pub fn backend(&self, host: &str, path: &str, may_be_any: bool) -> Option<String> {
-        let host = self.host(host, may_be_any)?;
-        let matched = host.paths.iter().find(|rule| rule.matches(path)).map(|rule| &rule.backend.service);
-        Some(backend_id(&host.namespace, matched.or(host.fallback.as_ref())?))
+    /// Whether a rule has this very name, and not by a wildcard.
+    pub fn names(&self, name: &str) -> bool {
+        self.hosts.contains_key(name)
     }
 
-    pub fn replicas(&self, backend: &str) -> Option<&Replicas> {
-        self.replicas.get(backend)
+    pub fn stays_plain(&self, host: &str, may_be_any: bool) -> bool {
+        self.host(host, may_be_any).is_none_or(|host| host.stays_plain)
+    }
+
+    pub fn backend(&self, host: &str, path: &str, may_be_any: bool) -> Option<Arc<Upstream>> {
+        let host = self.host(host, may_be_any)?;
+        let matched = host.paths.iter().find(|rule| rule.matches(path)).map(|rule| &rule.backend.service);
+        let (upstream, _) =
+            self.replicas.get(&backend_id(&host.namespace, matched.or(host.fallback.as_ref())?))?;
+        Some(upstream.clone())
+    }
+
+    pub fn replicas(&self, upstream: &Upstream) -> Option<&Replicas> {
+        self.replicas.get(&upstream.id).map(|(_, replicas)| replicas)
+    }
+
+    pub fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
+        self.replicas.values().map(|(upstream, _)| upstream)
     }
 
     /// Its namespace and name.
@@ -170,27 +210,31 @@ impl Ingresses {
     }
 
     pub fn sweep(&self) {
-        self.replicas.values().for_each(Replicas::sweep);
+        self.replicas.values().for_each(|(_, replicas)| replicas.sweep());
     }
 }
 
 impl Known {
-    fn addresses(&self, namespace: &str, backend: &ServiceBackend) -> Vec<SocketAddr> {
+    /// With whether they speak HTTP/2.
+    fn addresses(&self, namespace: &str, backend: &ServiceBackend) -> (Vec<SocketAddr>, bool) {
         let service = format!("{namespace}/{}", backend.name);
         let ports = self.services.as_ref().and_then(|services| services.get(&service));
         let is_meant = |(number, name): &&(u16, String)| {
             backend.port.number == Some(*number) || backend.port.name.as_ref() == Some(name)
         };
-        let Some((_, name)) = ports.into_iter().flatten().find(is_meant) else { return Vec::new() };
+        let Some((_, name)) = ports.into_iter().flatten().find(is_meant) else { return (Vec::new(), false) };
         let mut addresses = Vec::new();
+        let mut is_http2 = false;
         // `0` is the character after `/`.
         for (_, slice) in
             self.slices.iter().flat_map(|slices| slices.range(format!("{service}/")..format!("{service}0")))
         {
             if let Some(port) = slice.ports.iter().find(|port| port.name == *name) {
                 addresses.extend(slice.ready.iter().map(|address| SocketAddr::from((*address, port.port))));
+                is_http2 |=
+                    port.app_protocol.as_deref().is_some_and(|protocol| HTTP2_PROTOCOLS.contains(&protocol));
             }
         }
-        addresses
+        (addresses, is_http2)
     }
 }

@@ -4,7 +4,11 @@
 //! One task keeps the routes from watches, and requests only read them. So traffic goes on while the API server is away, and
 //! never passes through a node agent.
 
+mod access_log;
+mod announce;
 pub(crate) mod answers;
+mod app_names;
+mod attempts;
 mod backend;
 pub(crate) mod body;
 mod connection;
@@ -14,6 +18,7 @@ mod e2b;
 mod exposed;
 pub(crate) mod headers;
 mod ingresses;
+mod peer;
 mod preview;
 mod proxy;
 mod replicas;
@@ -25,6 +30,7 @@ mod table;
 mod tls;
 mod token;
 mod traffic;
+mod upstream;
 
 use std::io;
 use std::net::SocketAddr;
@@ -40,9 +46,11 @@ use hearth_client::watch::{Change, changes};
 use hearth_listener::Connections;
 use hearth_types::Site;
 use hearth_types::app::Expose;
+use ipnet::IpNet;
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource};
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -50,6 +58,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::access_log::AccessLog;
 pub use self::counts::{Metrics, Totals};
 use self::proxy::Proxy;
 use self::routes::Routes;
@@ -81,9 +90,19 @@ impl Listeners {
     }
 }
 
+/// What its operator has chosen.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub trusted_proxies: Vec<IpNet>,
+    pub access_log: Option<PathBuf>,
+}
+
 pub struct Settings {
     pub site: Site,
-    pub has_tls: bool,
+    pub options: Options,
+    /// The name of its Host.
+    pub host: String,
     /// It keeps here what must outlast it.
     pub data_folder: PathBuf,
     /// That of this host's node agent.
@@ -107,10 +126,18 @@ struct Shared {
 
 impl Gateway {
     /// Returns once it has its routes. Until then clients wait in the kernel's queue, which beats a false "no such app".
-    pub async fn start(client: Client, settings: Settings) -> Self {
+    pub async fn start(client: Client, settings: Settings, listeners: &Listeners) -> io::Result<Self> {
+        let tls_address = listeners.tls.as_ref().map(TcpListener::local_addr).transpose()?;
+        let addresses = Vec::from_iter(tls_address.into_iter().chain([listeners.plain.local_addr()?]));
+        let has_tls = tls_address.is_some();
         let routes = Arc::new(RwLock::new(Routes::new(settings.site.clone())));
+        let certificates = Certificates::new(routes.clone());
         let proxy = Arc::new(Proxy {
             routes: routes.clone(),
+            certificates: certificates.clone(),
+            tls_port: tls_address.map(|address| address.port()),
+            trusted_proxies: settings.options.trusted_proxies,
+            access_log: settings.options.access_log.map(AccessLog::open).transpose()?,
             changes: Default::default(),
             cluster: client.clone().with_patience(preview::PATIENCE),
             relay: Relay::new(&settings.agent_folder),
@@ -120,23 +147,24 @@ impl Gateway {
         });
         let shared = Arc::new(Shared {
             proxy,
-            certificates: Certificates::new(routes.clone()),
-            has_certificates: watch::Sender::new(!settings.has_tls),
+            certificates,
+            has_certificates: watch::Sender::new(!has_tls),
             changes: watch::Sender::default(),
             data_folder: settings.data_folder,
         });
         let mut tasks = JoinSet::new();
-        if settings.has_tls {
+        if has_tls {
             shared.certificates.restore(stand_ins::load(&shared.data_folder).await);
             tasks.spawn(stand_ins::keep_saved(shared.data_folder.clone(), shared.certificates.stand_ins()));
         }
         let (events, writing) = Recorder::new(client.kube(), "gateway");
         tasks.spawn(writing);
+        tasks.spawn(announce::keep(client.clone(), settings.host, addresses));
         tasks.spawn(traffic::report(client.clone(), routes));
-        tasks.spawn(shared.clone().follow(client, events, settings.has_tls));
+        tasks.spawn(shared.clone().follow(client, events, has_tls));
         tasks.spawn(shared.clone().fetch_tokens());
         shared.prepare().await;
-        Self { shared, tasks }
+        Ok(Self { shared, tasks })
     }
 
     /// Once it is `retiring`, it takes no more connections, and returns when those that it has have ended.
@@ -175,6 +203,9 @@ impl Gateway {
         drop(listeners);
         shared.proxy.open.close();
         shared.proxy.open.wait().await;
+        if let Some(log) = &shared.proxy.access_log {
+            log.flush();
+        }
     }
 }
 

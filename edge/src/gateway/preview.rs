@@ -11,7 +11,6 @@ use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::Builder;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use tokio_util::task::TaskTracker;
 
 use super::answers::{abandoned, hand_back, page};
@@ -20,6 +19,7 @@ use super::e2b::{self, Translator};
 use super::exposed::Port;
 use super::siblings;
 use super::token::Visit;
+use super::upstream::Sender;
 use crate::relay::{Relay, Target};
 
 /// How long a request waits for a Machine that is starting.
@@ -89,11 +89,8 @@ impl Previews<'_> {
         let client_side = head.extensions.remove::<OnUpgrade>();
         let (body, mut given_up) = Body::of_client(body, UPLOAD_PATIENCE);
         let exchange = async {
-            let (mut sender, driver) =
-                Builder::new().title_case_headers(true).handshake(TokioIo::new(connection)).await?;
-            // It ends with the response, or hands the connection over to the upgrade.
-            tokio::spawn(driver.with_upgrades());
-            sender.send_request(Request::from_parts(head, body)).await
+            let mut sender = Sender::open_http1(connection, Builder::new().title_case_headers(true)).await?;
+            sender.send(Request::from_parts(head, body)).await.map_err(|error| error.into_error())
         };
         match exchange.await {
             Ok(response) => hand_back(response, client_side, self.open.token()),

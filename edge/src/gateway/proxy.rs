@@ -1,47 +1,46 @@
-//! Passes one request to a Machine, and its answer back.
+//! Decides who answers a request: an App, a Machine's port, the backend of an Ingress, or the gateway itself.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_client::Client;
 use hearth_e2b::Failure;
-use hearth_types::app::Expose;
-use hearth_types::site;
-use http::header::{self, HeaderValue};
+use hearth_types::{acme, site};
 use http::request::Parts;
+use http::uri::Authority;
 use http::{Request, Response, StatusCode};
-use hyper::body::{Body as _, Incoming};
-use hyper::upgrade::OnUpgrade;
+use hyper::body::Incoming;
+use ipnet::IpNet;
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::answers::{abandoned, hand_back, page};
-use super::backend::{Backend, Lease};
+use super::access_log::AccessLog;
+use super::answers::{page, to_https};
+use super::attempts::{Attempts, Target};
 use super::body::Body;
 use super::cookies::Cookies;
 use super::e2b::{self, Call, Translator};
 use super::exposed::Port;
-use super::headers::{self, Peer};
+use super::headers;
+use super::peer::Peer;
 use super::preview::Previews;
-use super::replicas::{Replicas, SLOW_WAKE};
-use super::routes::{Route, Routes};
+use super::routes::Routes;
 use super::siblings;
+use super::tls::Certificates;
 use super::token::Visit;
 use crate::relay::Relay;
 
-/// On how many Machines one request may fail.
-const ATTEMPTS: usize = 3;
-/// How long a request is held for a Machine to resume.
-const HOLD: Duration = Duration::from_secs(30);
-/// A Machine that does not answer may have just been suspended or replaced, and word of that takes a moment.
-const WORD: Duration = Duration::from_secs(2);
 /// How long word of a new Machine may take.
 const NEWS: Duration = Duration::from_millis(500);
 
 pub struct Proxy {
     pub routes: Arc<RwLock<Routes>>,
+    pub certificates: Arc<Certificates>,
+    pub tls_port: Option<u16>,
+    pub trusted_proxies: Vec<IpNet>,
+    pub access_log: Option<AccessLog>,
     /// Told whenever a Machine has changed.
     pub changes: watch::Sender<()>,
     pub cluster: Client,
@@ -50,59 +49,6 @@ pub struct Proxy {
     /// The connections, and what they have been upgraded to.
     pub open: TaskTracker,
     pub clients: hearth_listener::Connections,
-}
-
-/// Where a request is to go.
-#[derive(Clone, Copy)]
-enum Target<'a> {
-    App(&'a Route),
-    /// The backend of an Ingress.
-    Service(&'a str),
-}
-
-impl Target<'_> {
-    fn timeout(self) -> Duration {
-        match self {
-            Self::App(route) => route.app.timeout,
-            Self::Service(_) => Expose::default().timeout(),
-        }
-    }
-
-    fn kind(self) -> &'static str {
-        match self {
-            Self::App(_) => "App",
-            Self::Service(_) => "Service",
-        }
-    }
-
-    fn replicas(self, routes: &Routes) -> Option<&Replicas> {
-        match self {
-            Self::App(route) => routes.replicas(&route.id),
-            Self::Service(backend) => routes.ingresses.replicas(backend),
-        }
-    }
-
-    fn unavailable(self, host: &str, is_waking: bool) -> Response<Body> {
-        match self {
-            Self::App(route) => unavailable(host, is_waking || route.app.is_starting),
-            Self::Service(_) => {
-                page(StatusCode::SERVICE_UNAVAILABLE, &format!("The Service at {host} has no ready Pod."))
-            }
-        }
-    }
-}
-
-/// Why an attempt gave no answer.
-enum Miss {
-    /// The Machine never saw the request, so it may go to another, whatever it is.
-    Unsent(Option<Incoming>),
-    /// The Machine may have acted on it.
-    Broken {
-        was_reused: bool,
-    },
-    Late,
-    /// The client has stopped in the middle of its body.
-    Abandoned,
 }
 
 impl Proxy {
@@ -115,18 +61,35 @@ impl Proxy {
             return page(StatusCode::METHOD_NOT_ALLOWED, "The gateway makes no tunnels.");
         }
         let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
+        if let Some(answer) = self.certificates.answer_challenge(&host, head.uri.path()) {
+            return Response::new(answer.into());
+        }
+        let is_grpc = headers::is_grpc(&head);
         headers::prepare(&mut head, &authority, peer);
         let visit = Visit { cookies: Cookies::take(&mut head.headers), ..Default::default() };
-        let route = self.routes.read().app(&host).cloned();
-        if let Some(route) = route {
+        let apps = self
+            .routes
+            .read()
+            .apps_at(&host)
+            .map(|apps| (apps.find(head.uri.path()).cloned(), apps.is_divided()));
+        if let Some((route, is_divided)) = apps {
+            let Some(route) = route else {
+                return page(StatusCode::NOT_FOUND, &format!("No App serves this path of {host}."));
+            };
+            if is_divided && headers::has_dot_segment(head.uri.path()) {
+                return dot_segment();
+            }
+            if !route.app.stays_plain
+                && let Some(answer) = self.redirect(&head, &authority, &host, peer)
+            {
+                return answer;
+            }
             if let Some(gate) = &route.gate
                 && let Some(answer) = Box::pin(gate.stop(&mut head, &visit, &self.cluster)).await
             {
                 return answer;
             }
-            let answer = self.pass(Target::App(&route), &host, head, body).await;
-            route.tally.count(answer.status());
-            return answer;
+            return self.attempts(Target::App(&route), is_grpc).answer(&host, head, body).await;
         }
         let call = Call::of(&head, &host, &self.routes.read());
         let port = match call {
@@ -145,11 +108,13 @@ impl Proxy {
         let backend = self.routes.read().ingress_backend(&host, head.uri.path());
         match port {
             Some(port) => Box::pin(self.preview(&port, head, body, visit)).await,
-            None if backend.is_some() && headers::has_dot_segment(head.uri.path()) => {
-                page(StatusCode::BAD_REQUEST, "The path has a step that is `.` or `..`.")
-            }
+            None if backend.is_some() && headers::has_dot_segment(head.uri.path()) => dot_segment(),
             None if let Some(backend) = backend => {
-                Box::pin(self.pass(Target::Service(&backend), &host, head, body)).await
+                let stays_plain = self.routes.read().ingress_stays_plain(&host);
+                if !stays_plain && let Some(answer) = self.redirect(&head, &authority, &host, peer) {
+                    return answer;
+                }
+                Box::pin(self.attempts(Target::Service(&backend), is_grpc).answer(&host, head, body)).await
             }
             None if site::is_preview_name(&host) || self.routes.read().site.split_flat(&host).is_some() => {
                 page(
@@ -161,6 +126,30 @@ impl Proxy {
                 let hint = "An App with `expose: {}` is at the URL that `hearth get apps` shows.";
                 page(StatusCode::NOT_FOUND, &format!("No App is served at {host}. {hint}"))
             }
+        }
+    }
+
+    /// For a plain request to a name that has a good certificate. An App may be answering a challenge of its own.
+    fn redirect(
+        &self,
+        head: &Parts,
+        authority: &Authority,
+        host: &str,
+        peer: &Peer,
+    ) -> Option<Response<Body>> {
+        let port =
+            self.tls_port.filter(|_| !peer.has_tls && !head.uri.path().starts_with(acme::CHALLENGE_PATH))?;
+        self.certificates.is_good_for(host).then(|| to_https(authority, &head.uri, port))
+    }
+
+    fn attempts<'a>(&'a self, target: Target<'a>, is_grpc: bool) -> Attempts<'a> {
+        Attempts {
+            routes: &self.routes,
+            changes: &self.changes,
+            cluster: &self.cluster,
+            open: &self.open,
+            target,
+            is_grpc,
         }
     }
 
@@ -181,120 +170,8 @@ impl Proxy {
             Previews { cluster: &self.cluster, relay: &self.relay, e2b: &self.e2b, open: &self.open };
         previews.answer(port, head, body, &visit).await
     }
-
-    async fn pass(&self, target: Target<'_>, host: &str, mut head: Parts, body: Incoming) -> Response<Body> {
-        let client_side = head.extensions.remove::<OnUpgrade>();
-        let mut body = (!body.is_end_stream()).then_some(body);
-        let mut failed = Vec::new();
-        let mut stale_connections = 0;
-        // A body can be read only once.
-        let is_repeatable = body.is_none() && head.method.is_safe();
-        while failed.len() < ATTEMPTS {
-            let mut lease = match self.choose(target, &failed).await {
-                Ok(lease) => lease,
-                Err(_) if !failed.is_empty() => break,
-                Err(is_waking) => return target.unavailable(host, is_waking),
-            };
-            match attempt(&mut lease, &head, body.take(), target.timeout()).await {
-                Ok(response) => return hand_back(response, client_side, (lease, self.open.token())),
-                Err(Miss::Late) => {
-                    let seconds = target.timeout().as_secs();
-                    return page(
-                        StatusCode::GATEWAY_TIMEOUT,
-                        &format!("The {} at {host} did not answer within {seconds} s.", target.kind()),
-                    );
-                }
-                Err(Miss::Abandoned) => return abandoned(),
-                Err(Miss::Unsent(unread)) => body = unread,
-                Err(Miss::Broken { .. }) if !is_repeatable => break,
-                // It may only have closed an idle connection as we used it.
-                Err(Miss::Broken { was_reused: true }) if stale_connections < ATTEMPTS => {
-                    stale_connections += 1;
-                    continue;
-                }
-                Err(Miss::Broken { .. }) => {}
-            }
-            failed.push(lease.backend.clone());
-        }
-        page(StatusCode::BAD_GATEWAY, &format!("The {} at {host} did not answer.", target.kind()))
-    }
-
-    /// Waits for a Machine if there is reason to expect one. The error says whether one is being woken.
-    async fn choose(&self, target: Target<'_>, failed: &[Arc<Backend>]) -> Result<Lease, bool> {
-        let mut waiting: Option<(Instant, watch::Receiver<()>)> = None;
-        loop {
-            let (lease, sleeper) = target
-                .replicas(&self.routes.read())
-                .map(|replicas| replicas.pick(failed))
-                .unwrap_or_default();
-            let is_waking = sleeper.map(|sleeper| sleeper.wake(&self.cluster)).is_some();
-            let patience = match lease {
-                Some(lease) => return Ok(lease),
-                None if is_waking => HOLD,
-                None if failed.is_empty() => return Err(false),
-                None => WORD,
-            };
-            // Once more after subscribing, so that no change in between is missed.
-            match &mut waiting {
-                None => waiting = Some((Instant::now(), self.changes.subscribe())),
-                Some((since, _)) if since.elapsed() >= patience => return Err(is_waking),
-                Some((since, changes)) => drop(
-                    timeout_at((*since + patience).min(Instant::now() + SLOW_WAKE / 2), changes.changed())
-                        .await,
-                ),
-            }
-        }
-    }
 }
 
-async fn attempt(
-    lease: &mut Lease,
-    head: &Parts,
-    mut body: Option<Incoming>,
-    limit: Duration,
-) -> Result<Response<Incoming>, Miss> {
-    let backend = lease.backend.clone();
-    // A connection that is found closed before it has taken the request costs only the making of another.
-    loop {
-        let Some((connection, was_reused)) = lease.connection().await else { return Err(Miss::Unsent(body)) };
-        let (upload, mut given_up) = body.map(|body| Body::of_client(body, limit)).unzip();
-        let request = Request::from_parts(head.clone(), upload.unwrap_or_default());
-        let late = async {
-            if let Some(given_up) = &mut given_up
-                && given_up.await.is_ok()
-            {
-                return Miss::Abandoned;
-            }
-            sleep(limit).await;
-            Miss::Late
-        };
-        let mut error = tokio::select! {
-            biased;
-            answer = connection.try_send_request(request) => match answer {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
-            },
-            miss = late => return Err(miss),
-            () = backend.vanishes() => return Err(Miss::Broken { was_reused: false }),
-        };
-        if given_up.is_some_and(|mut given_up| given_up.try_recv().is_ok()) {
-            return Err(Miss::Abandoned);
-        }
-        body = error.take_message().ok_or(Miss::Broken { was_reused })?.into_body().into_stream();
-        if !was_reused {
-            return Err(Miss::Unsent(body));
-        }
-    }
-}
-
-fn unavailable(host: &str, is_starting: bool) -> Response<Body> {
-    let state = if is_starting { "is starting" } else { "is down" };
-    let mut response = page(
-        StatusCode::SERVICE_UNAVAILABLE,
-        &format!("The App at {host} {state}, and has no ready Machine."),
-    );
-    response
-        .headers_mut()
-        .extend(is_starting.then_some((header::RETRY_AFTER, HeaderValue::from_static("1"))));
-    response
+fn dot_segment() -> Response<Body> {
+    page(StatusCode::BAD_REQUEST, "The path has a step that is `.` or `..`.")
 }

@@ -10,7 +10,7 @@ use hearth_client::Client;
 use tokio::time::Instant;
 
 use super::backend::{Backend, Lease};
-use super::table::MachineEntry;
+use super::table::{MachineEntry, Split};
 
 /// Another Machine is woken when each that is awake has this many requests, and has had time to work off those
 /// that waited for it.
@@ -65,7 +65,9 @@ impl Replicas {
             return None;
         }
         let had_requests = self.remove(uid);
-        self.ready.extend(machine.backend.map(|address| (uid.clone(), Backend::new(address))));
+        self.ready.extend(
+            machine.backend.map(|address| (uid.clone(), Backend::new(address, machine.template.clone()))),
+        );
         if !machine.is_asleep {
             return None;
         }
@@ -85,7 +87,8 @@ impl Replicas {
         for (_, backend) in self.ready.extract_if(.., |(_, backend)| !new.remove(&backend.address)) {
             backend.withdraw();
         }
-        self.ready.extend(new.into_iter().map(|address| (String::new(), Backend::new(address))));
+        self.ready
+            .extend(new.into_iter().map(|address| (String::new(), Backend::new(address, String::new()))));
     }
 
     /// Returns whether it still has requests.
@@ -108,14 +111,27 @@ impl Replicas {
     }
 
     /// The ready Machine with the fewest requests, but for those that `failed`; equals take turns. And one to wake, if more are needed.
-    pub fn pick(&self, failed: &[Arc<Backend>]) -> (Option<Lease>, Option<Arc<Sleeper>>) {
+    /// With a `split`, chance decides first whether it is to be a canary. A second try never is, if there is a choice.
+    pub fn pick(
+        &self,
+        failed: &[Arc<Backend>],
+        split: Option<&Split>,
+    ) -> (Option<Lease>, Option<Arc<Sleeper>>) {
         let (before, after) = self.ready.split_at(self.turn.fetch_add(1, Relaxed) % self.ready.len().max(1));
         let candidates = after.iter().chain(before).map(|(_, backend)| backend);
+        let wants_canary =
+            split.is_some_and(|split| failed.is_empty() && fastrand::u8(..100) < split.percent);
+        let is_unwanted = |backend: &Backend| {
+            split.is_some_and(|split| split.is_canary(backend.template.as_str()) != wants_canary)
+        };
         let best = candidates
             .filter(|backend| !failed.iter().any(|other| Arc::ptr_eq(backend, other)))
-            .min_by_key(|backend| (backend.is_gone(), backend.load()));
-        let needs_more =
-            best.is_none_or(|best| best.load() >= CROWDED && best.ready_since.elapsed() > SETTLED);
+            .min_by_key(|backend| (backend.is_gone(), is_unwanted(backend), backend.load()));
+        let needs_more = best.is_none_or(|best| {
+            let is_crowded = best.load() >= CROWDED && best.ready_since.elapsed() > SETTLED;
+            // A canary that is alone awake would get all of the requests.
+            is_crowded || (!wants_canary && is_unwanted(best))
+        });
         let sleepers = self.asleep.iter().filter(|_| needs_more).map(|(_, sleeper)| sleeper);
         let is_promising = |sleeper: &&Arc<Sleeper>| {
             sleeper.first_called.get().is_none_or(|called| called.elapsed() < SLOW_WAKE)
@@ -146,7 +162,7 @@ pub mod tests {
     fn entry(number: u8, phase: &str) -> Option<MachineEntry> {
         MachineEntry::of(
             &machine("default", number, phase),
-            &Site { domain: "localhost".into(), port: 80, tls_port: None },
+            &Site { domain: "localhost".into(), port: 80, tls_port: None, has_acme: false },
         )
     }
 
@@ -161,18 +177,18 @@ pub mod tests {
     #[test]
     fn a_request_goes_to_the_machine_with_the_fewest_and_equals_take_turns() {
         let replicas = with(&["Running", "Running", "Starting"]);
-        let next = || replicas.pick(&[]).0.unwrap().backend.address.to_string();
+        let next = || replicas.pick(&[], None).0.unwrap().backend.address.to_string();
         assert_eq!([next(), next()], ["10.0.0.1:80", "10.0.0.2:80"]);
-        let slow = replicas.pick(&[]).0.unwrap();
+        let slow = replicas.pick(&[], None).0.unwrap();
         assert_eq!([next(), next()], ["10.0.0.2:80", "10.0.0.2:80"]);
-        let second = replicas.pick(&[]).0.unwrap().backend.clone();
-        assert_eq!(replicas.pick(&[second]).0.unwrap().backend.address, slow.backend.address);
+        let second = replicas.pick(&[], None).0.unwrap().backend.clone();
+        assert_eq!(replicas.pick(&[second], None).0.unwrap().backend.address, slow.backend.address);
     }
 
     #[test]
     fn a_machine_that_is_slow_to_wake_does_not_keep_the_next_asleep() {
         let replicas = with(&["Suspended", "Suspended"]);
-        let next = || replicas.pick(&[]).1.unwrap();
+        let next = || replicas.pick(&[], None).1.unwrap();
         let first = next();
         assert!(Arc::ptr_eq(&first, &next()));
         first.first_called.set(Instant::now() - SLOW_WAKE).unwrap();
@@ -182,9 +198,9 @@ pub mod tests {
     #[test]
     fn a_machine_that_falls_asleep_on_a_request_is_woken() {
         let mut replicas = with(&["Running", "Running"]);
-        let (_request, sleeper) = replicas.pick(&[]);
+        let (_request, sleeper) = replicas.pick(&[], None);
         assert!(sleeper.is_none() && replicas.update(&entry(2, "Suspended").unwrap()).is_none());
         assert!(replicas.update(&entry(1, "Suspending").unwrap()).is_some());
-        assert!(matches!(replicas.pick(&[]), (None, Some(_))));
+        assert!(matches!(replicas.pick(&[], None), (None, Some(_))));
     }
 }

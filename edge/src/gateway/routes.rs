@@ -4,37 +4,25 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use hearth_client::watch::Change;
+use hearth_types::kubernetes::ingress::wildcard_of;
 use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use hearth_types::site::{API_LABEL, DOMAIN_SECRET, UID_DIGITS};
-use hearth_types::{App, Machine, Site};
+use hearth_types::{App, Machine, Site, acme};
 use kube::ResourceExt;
 
-use super::counts::Tally;
+use super::app_names::{AppId, AppNames, Paths, Route};
 use super::exposed::{Port, Ports};
-use super::ingresses::Ingresses;
+use super::ingresses::{Ingresses, Upstream};
 use super::replicas::{Replicas, Sleeper};
 use super::table::{AppEntry, Identity, MachineEntry, Table};
 use super::token::Gate;
-
-/// An App's namespace and UID. With the namespace in it, a Machine elsewhere gains nothing by naming the App as its owner.
-pub type AppId = (String, String);
-
-/// An App that is exposed.
-pub struct Route {
-    pub id: AppId,
-    pub app: AppEntry,
-    /// `None` if anyone may call.
-    pub gate: Option<Arc<Gate>>,
-    pub tally: Arc<Tally>,
-}
 
 pub struct Routes {
     pub site: Site,
     /// Both by UID.
     apps: BTreeMap<String, Arc<Route>>,
     machines: BTreeMap<String, MachineEntry>,
-    /// By host name.
-    routes: HashMap<String, Arc<Route>>,
+    names: AppNames,
     pub ports: Ports,
     replicas: HashMap<AppId, Replicas>,
     /// By UID.
@@ -50,7 +38,7 @@ impl Routes {
             site,
             apps: BTreeMap::new(),
             machines: BTreeMap::new(),
-            routes: HashMap::new(),
+            names: AppNames::default(),
             ports: Ports::default(),
             replicas: HashMap::new(),
             gates: BTreeMap::new(),
@@ -64,8 +52,13 @@ impl Routes {
         self.has_apps && self.has_machines && self.ingresses.is_complete()
     }
 
-    pub fn app(&self, host: &str) -> Option<&Arc<Route>> {
-        self.routes.get(host)
+    /// The Apps that have a host name. A wildcard gives way to a whole name, and covers none of the gateway's own.
+    pub fn apps_at(&self, host: &str) -> Option<&Paths> {
+        self.names.get(host).or_else(|| {
+            let wildcard =
+                wildcard_of(host).filter(|_| !self.site.owns(host) && !self.ingresses.names(host))?;
+            self.names.get(&wildcard)
+        })
     }
 
     pub fn apps(&self) -> impl Iterator<Item = &Arc<Route>> {
@@ -84,22 +77,30 @@ impl Routes {
             route.app.id.namespace == namespace && route.app.tls_secret.as_deref() == Some(tls_secret)
         };
         let of_apps = self.apps().filter(has_it).flat_map(|route| route.app.hosts.clone());
+        // Any name below it stands for a wildcard.
+        let of_apps = of_apps.map(|name| name.replacen('*', "any", 1));
         of_apps.chain(self.ingresses.names_with(namespace, tls_secret)).collect()
     }
 
-    /// The namespace and name of the Secret that a host name is served with.
-    pub fn tls_secret(&self, host: &str) -> Option<(String, String)> {
+    /// The namespace and name of each Secret that a host name can be served with, the best first.
+    pub fn tls_secrets(&self, host: &str) -> Vec<(String, String)> {
         if self.is_api(host) || self.site.split_flat(host).is_some() {
-            return Some((HOST_LEASE_NAMESPACE.into(), DOMAIN_SECRET.into()));
+            return vec![(HOST_LEASE_NAMESPACE.into(), DOMAIN_SECRET.into())];
         }
-        match self.app(host) {
-            Some(route) => Some((route.id.0.clone(), route.app.tls_secret.clone()?)),
-            None => self.ingresses.tls_secret(host, self.is_free(host)),
-        }
+        let apps = self.apps_at(host);
+        let own = apps.map_or_else(|| self.ingresses.tls_secret(host, self.is_free(host)), Paths::tls_secret);
+        // An Ingress has to ask for TLS.
+        let issued =
+            (apps.is_some() || own.is_some()).then(|| (HOST_LEASE_NAMESPACE.into(), acme::secret_name(host)));
+        own.into_iter().chain(issued).collect()
     }
 
-    pub fn ingress_backend(&self, host: &str, path: &str) -> Option<String> {
+    pub fn ingress_backend(&self, host: &str, path: &str) -> Option<Arc<Upstream>> {
         self.ingresses.backend(host, path, self.is_free(host))
+    }
+
+    pub fn ingress_stays_plain(&self, host: &str) -> bool {
+        self.ingresses.stays_plain(host, self.is_free(host))
     }
 
     pub fn is_api(&self, host: &str) -> bool {
@@ -203,17 +204,14 @@ impl Routes {
     /// The server has made sure that no other App has its names.
     fn set_app(&mut self, uid: &str, app: Option<AppEntry>) {
         let earlier = self.apps.remove(uid);
-        for host in earlier.iter().flat_map(|route| &route.app.hosts) {
-            // A list can show the App that has the name now before the one that had it.
-            if self.routes.get(host).is_some_and(|route| route.app.id.uid == uid) {
-                self.routes.remove(host);
-            }
+        if let Some(earlier) = &earlier {
+            self.names.remove(earlier);
         }
         let gate = self.set_gate(uid, app.as_ref().filter(|app| app.needs_token).map(|app| &app.id), true);
         let Some(app) = app else { return };
         let tally = earlier.map(|earlier| earlier.tally.clone()).unwrap_or_default();
         let route = Arc::new(Route { id: (app.id.namespace.clone(), uid.into()), app, gate, tally });
-        self.routes.extend(route.app.hosts.iter().map(|host| (host.clone(), route.clone())));
+        self.names.add(&route, &self.site);
         self.apps.insert(uid.into(), route);
     }
 
@@ -271,13 +269,15 @@ mod tests {
 
     #[test]
     fn only_an_apps_own_ready_machines_get_its_requests() {
-        let mut routes = Routes::new(Site { domain: "localhost".into(), port: 80, tls_port: None });
+        let mut routes =
+            Routes::new(Site { domain: "localhost".into(), port: 80, tls_port: None, has_acme: false });
         let app = json!({"metadata": {"name": "web", "namespace": "default", "uid": "app"}, "spec": {"expose": {}, "template": {}}});
         routes.see_app(Change::Put(serde_json::from_value(app).unwrap()));
         let picked = |routes: &Routes| {
-            let replicas = routes.replicas(&routes.app("web.default.localhost").unwrap().id);
+            let replicas =
+                routes.replicas(&routes.apps_at("web.default.localhost").unwrap().find("/").unwrap().id);
             let addresses =
-                (0..4).filter_map(|_| Some(replicas?.pick(&[]).0?.backend.address.ip().to_string()));
+                (0..4).filter_map(|_| Some(replicas?.pick(&[], None).0?.backend.address.ip().to_string()));
             Vec::from_iter(addresses.collect::<std::collections::BTreeSet<_>>())
         };
         let all = [
@@ -293,6 +293,6 @@ mod tests {
         routes.see_machine(Change::Put(machine("default", 1, "Starting")));
         assert_eq!(picked(&routes), ["10.0.0.2"]);
         routes.see_machine(Change::Reset(vec![]));
-        assert!(picked(&routes).is_empty() && routes.app("other.default.localhost").is_none());
+        assert!(picked(&routes).is_empty() && routes.apps_at("other.default.localhost").is_none());
     }
 }

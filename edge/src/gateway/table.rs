@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use hearth_types::app::HttpVersion;
 use hearth_types::kubernetes::ingress::{Path, ServiceBackend};
 use hearth_types::kubernetes::service::EndpointPort;
 use hearth_types::machine::{Auth, Exposure, Preview, State};
-use hearth_types::{App, Machine, Site, preview, site};
+use hearth_types::{App, Machine, Site, labels, preview, site};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -53,6 +54,31 @@ pub struct AppEntry {
     pub tls_secret: Option<String>,
     /// With no ready Machine, whether one is on its way for the first time.
     pub is_starting: bool,
+    /// The prefixes that it has of its own names, with no slash at the end. With none it has the whole.
+    #[serde(default)]
+    pub paths: Vec<String>,
+    #[serde(default)]
+    pub is_http2: bool,
+    #[serde(default)]
+    pub stays_plain: bool,
+    #[serde(default)]
+    pub starts_on_request: bool,
+    #[serde(default)]
+    pub split: Option<Split>,
+}
+
+/// How the requests of an App with `rollout.canary` are shared out.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Split {
+    pub percent: u8,
+    /// The templates that are not on trial. A new one's Machine may be ready before the App's status names it.
+    cleared: Vec<String>,
+}
+
+impl Split {
+    pub fn is_canary(&self, template: &str) -> bool {
+        !self.cleared.iter().any(|cleared| cleared == template)
+    }
 }
 
 impl AppEntry {
@@ -63,7 +89,19 @@ impl AppEntry {
         });
         // `--domain` may have changed since a name was claimed.
         let own_names = expose.hosts.iter().filter(|name| !site.owns(name)).cloned();
+        let cleared = app.history().iter().filter(|revision| revision.is_cleared());
+        let cleared = cleared.map(|revision| revision.hash.clone());
         Some(Self {
+            paths: expose.prefixes().into_iter().map(String::from).collect(),
+            is_http2: expose.protocol == Some(HttpVersion::Http2),
+            stays_plain: expose.redirect == Some(false),
+            starts_on_request: app.status.as_ref().is_some_and(|status| status.starts_on_request),
+            split: app
+                .spec
+                .rollout
+                .canary
+                .as_ref()
+                .map(|canary| Split { percent: canary.percent(), cleared: cleared.collect() }),
             id: Identity::of(&app.metadata),
             hosts: own_names.chain([site.host_name(app)]).collect(),
             needs_token: expose.auth == Some(Auth::Token),
@@ -98,6 +136,9 @@ pub struct MachineEntry {
     /// While it is ready.
     pub backend: Option<SocketAddr>,
     pub is_asleep: bool,
+    /// The hash of its App's template.
+    #[serde(default)]
+    pub template: String,
 }
 
 impl MachineEntry {
@@ -126,6 +167,7 @@ impl MachineEntry {
                 .zip(machine.spec.port)
                 .map(SocketAddr::from),
             is_asleep: machine.is_asleep(),
+            template: machine.labels().get(labels::TEMPLATE).cloned().unwrap_or_default(),
         })
     }
 }
@@ -149,6 +191,8 @@ pub struct Host {
     pub paths: Vec<Path>,
     pub fallback: Option<ServiceBackend>,
     pub tls_secret: Option<String>,
+    #[serde(default)]
+    pub stays_plain: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -8,6 +8,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use hearth_client::watch::Change;
+use hearth_types::acme;
+use hearth_types::labels::HOST_LEASE_NAMESPACE;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -29,6 +31,8 @@ pub struct Certificates {
     /// By the namespace and name of their Secret, the latest first.
     versions: RwLock<HashMap<(String, String), Vec<Certificate>>>,
     stand_ins: watch::Sender<Vec<Secret>>,
+    /// The answer to each open challenge of an ACME server, by the name of its host's Secret.
+    challenges: RwLock<HashMap<String, String>>,
 }
 
 struct Certificate {
@@ -90,6 +94,11 @@ fn id(secret: &Secret) -> (String, String) {
     (secret.namespace().unwrap_or_default(), secret.name_any())
 }
 
+fn is_from_acme(secret: &Secret) -> bool {
+    secret.namespace().as_deref() == Some(HOST_LEASE_NAMESPACE)
+        && secret.annotations().contains_key(acme::HOST)
+}
+
 fn read(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey, String> {
     let part =
         |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
@@ -110,7 +119,13 @@ fn read(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey, Stri
 impl Certificates {
     pub fn new(routes: Arc<RwLock<Routes>>) -> Arc<Self> {
         let provider = hearth_proto::tls::serving_provider();
-        Arc::new(Self { routes, provider, versions: Default::default(), stand_ins: Default::default() })
+        Arc::new(Self {
+            routes,
+            provider,
+            versions: Default::default(),
+            stand_ins: Default::default(),
+            challenges: Default::default(),
+        })
     }
 
     pub fn acceptor(self: &Arc<Self>) -> TlsAcceptor {
@@ -122,6 +137,25 @@ impl Certificates {
             .with_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Arc::new(config).into()
+    }
+
+    /// `None` if this is no challenge of ours, so that an App can answer its own.
+    pub fn answer_challenge(&self, host: &str, path: &str) -> Option<String> {
+        let token = path.strip_prefix(acme::CHALLENGE_PATH)?;
+        let challenges = self.challenges.read();
+        let answer = challenges.get(&acme::secret_name(host))?;
+        (answer.split_once('.')?.0 == token).then(|| answer.clone())
+    }
+
+    /// Whether a client would accept what it is shown for this name.
+    pub fn is_good_for(&self, name: &str) -> bool {
+        self.with_versions(name, |versions| choose(versions, name, Timestamp::now())).is_some()
+    }
+
+    fn with_versions<T>(&self, name: &str, read: impl FnOnce(&[Certificate]) -> Option<T>) -> Option<T> {
+        let secrets = self.routes.read().tls_secrets(name);
+        let all = self.versions.read();
+        read(secrets.iter().filter_map(|secret| all.get(secret)).find(|versions| !versions.is_empty())?)
     }
 
     /// The earlier versions of Secrets that are still needed, each time that they change.
@@ -153,19 +187,36 @@ impl Certificates {
     /// Gives the Secrets that are not fit for use, each with the reason.
     pub fn see(&self, change: Change<Secret>) -> Vec<(Secret, String)> {
         let mut versions = self.versions.write();
+        let mut challenges = self.challenges.write();
         let current = match change {
             Change::Reset(all) => {
+                challenges.clear();
                 *versions = all.iter().filter_map(|secret| versions.remove_entry(&id(secret))).collect();
                 all
             }
             Change::Put(secret) => vec![secret],
             Change::Gone(secret) => {
                 versions.remove(&id(&secret));
+                if is_from_acme(&secret) {
+                    challenges.remove(&secret.name_any());
+                }
                 Vec::new()
             }
         };
         let mut unfit = Vec::new();
         for secret in current {
+            if is_from_acme(&secret) {
+                challenges.remove(&secret.name_any());
+                challenges.extend(
+                    secret
+                        .annotations()
+                        .get(acme::CHALLENGE)
+                        .map(|answer| (secret.name_any(), answer.clone())),
+                );
+                if !secret.annotations().contains_key(acme::RENEW_AT) {
+                    continue;
+                }
+            }
             if let Some(why) = self.take_up(&secret, versions.entry(id(&secret)).or_default()) {
                 unfit.push((secret, why));
             }
@@ -208,11 +259,10 @@ impl Certificates {
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name()?;
-        let secret = self.routes.read().tls_secret(name)?;
-        let all = self.versions.read();
-        let versions = all.get(&secret)?;
-        let place = if versions.len() > 1 { choose(versions, name, Timestamp::now()) } else { None };
-        Some(versions.get(place.unwrap_or(0))?.key.clone())
+        self.with_versions(name, |versions| {
+            let place = if versions.len() > 1 { choose(versions, name, Timestamp::now()) } else { None };
+            Some(versions.get(place.unwrap_or(0))?.key.clone())
+        })
     }
 }
 

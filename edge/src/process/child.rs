@@ -119,12 +119,13 @@ impl Edge {
         };
         let settings = gateway::Settings {
             site: wanted.site.clone(),
-            has_tls: wanted.tls.is_some(),
+            options: wanted.options.clone(),
+            host: self.settings.host.clone(),
             data_folder: self.data_folder.clone(),
             agent_folder: self.settings.agent_folder.clone(),
         };
         let client = api::client(control::folder(&self.data_folder), api::GATEWAY);
-        Ok(Some((Gateway::start(client, settings).await, listeners)))
+        Ok(Some((Gateway::start(client, settings, &listeners).await?, listeners)))
     }
 
     fn listen(&self, address: Ipv4Addr) -> Result<()> {

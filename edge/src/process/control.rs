@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::sockets::Sockets;
-use crate::gateway::Totals;
+use crate::gateway::{Options, Totals};
 
 pub const SOCKET: &str = "control.sock";
 pub const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
@@ -53,6 +53,8 @@ pub struct GatewaySettings {
     /// The names of its sockets.
     pub plain: String,
     pub tls: Option<String>,
+    #[serde(default)]
+    pub options: Options,
 }
 
 /// The first that a new edge hears, and the answer to [`Request::Describe`]. The sockets come with it.

@@ -151,13 +151,16 @@ impl Edge {
         }))
     }
 
-    /// Returns once an edge of this build serves. `site` is for one that has a gateway.
-    pub async fn start(&mut self, clients: Clients, site: Option<Site>) -> Result<()> {
+    /// Returns once an edge of this build serves. `gateway` is for one that has a gateway.
+    pub async fn start(&mut self, clients: Clients, gateway: Option<(Site, gateway::Options)>) -> Result<()> {
         self.found = Sockets::default();
         self.settings.host = clients.host;
         let mut names = self.gateway_sockets.iter().cloned();
-        self.settings.gateway =
-            site.zip(names.next()).map(|(site, plain)| GatewaySettings { site, plain, tls: names.next() });
+        self.settings.gateway = gateway.zip(names.next()).map(|((site, options), plain)| {
+            // The edge is not told that, and must be found to have the same settings.
+            let site = Site { has_acme: false, ..site };
+            GatewaySettings { site, plain, tls: names.next(), options }
+        });
         let folder = control::folder(&self.data_folder);
         for (socket, client) in [(api::NODE, Some(clients.node)), (api::GATEWAY, clients.gateway)] {
             if let Some(client) = client {

@@ -20,6 +20,8 @@ pub struct Surroundings {
     pub clear_peers: BTreeSet<Ipv4Addr>,
     /// The cluster's API servers, etcd and bucket.
     pub services: BTreeSet<SocketAddrV4>,
+    /// Where the gateways listen.
+    pub gateways: BTreeSet<SocketAddrV4>,
     /// The ranges from which machines get their addresses.
     pub cluster: Vec<ipnet::Ipv4Net>,
     /// While only Hearth wants this host to forward: the links that did so before.
@@ -55,10 +57,9 @@ impl Surroundings {
         };
         fill("peers", self.peers.iter().map(Ipv4Addr::to_string).collect());
         fill("clear_peers", self.clear_peers.iter().map(Ipv4Addr::to_string).collect());
-        fill(
-            "services",
-            self.services.iter().map(|service| format!("{} . {}", service.ip(), service.port())).collect(),
-        );
+        for (set, sockets) in [("services", &self.services), ("gateways", &self.gateways)] {
+            fill(set, sockets.iter().map(|socket| format!("{} . {}", socket.ip(), socket.port())).collect());
+        }
         fill("service_hosts", self.services.iter().map(|service| service.ip().to_string()).collect());
         script
     }

@@ -453,6 +453,9 @@ impl Worker {
             if let Some(image) = &node.ledger.inspect(uid).into_record().image {
                 node.touch_image(image);
             }
+            if let Some(forwarder) = &node.forwarder {
+                forwarder.finish(uid).await;
+            }
             node.ledger.erase(uid).await?;
             node.handles.forget(uid);
         }

@@ -7,6 +7,7 @@ use hearth_client::events::Recorder;
 use tokio::sync::{Semaphore, watch};
 
 use crate::Node;
+use crate::forwarding::Forwarder;
 use crate::handle::Handles;
 use crate::ledger::Ledger;
 use crate::runtime::HostResources;
@@ -20,6 +21,7 @@ pub struct Shared {
     pub ledger: Ledger,
     pub volumes: Arc<Volumes>,
     pub handles: Arc<Handles>,
+    pub forwarder: Option<Arc<Forwarder>>,
     pub host: Arc<dyn HostResources>,
     /// More starts at once than this has room for would only make each one slower.
     pub starts: Arc<Semaphore>,
@@ -38,6 +40,7 @@ impl Shared {
             ledger: node.ledger.clone(),
             volumes: node.volumes.clone(),
             handles: node.handles.clone(),
+            forwarder: node.forwarder.clone(),
             starts: node.starts.clone(),
             room_made: Default::default(),
             returned: node.returned.clone(),

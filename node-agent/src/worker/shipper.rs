@@ -57,6 +57,9 @@ impl Shipper {
         if let Err(error) = shipped.unwrap_or_else(|late| Err(late.into())) {
             tracing::warn!("the end of the log of {} is not kept: {error:#}", placement.name_any());
         }
+        if let Some(forwarder) = &self.shared.forwarder {
+            forwarder.finish(&self.uid).await;
+        }
     }
 
     async fn ship(&self, placement: &Placement) -> Result<()> {

@@ -98,6 +98,7 @@ impl Story {
                 ledger: self.ledger.clone(),
                 volumes: Volumes::open(self.agent_folder.path(), &records).await.unwrap().into(),
                 handles: self.handles.clone(),
+                forwarder: None,
                 host: self.host.clone(),
                 starts: Semaphore::new(1).into(),
                 room_made: Default::default(),

@@ -29,8 +29,8 @@ impl Controllers {
         runtime.spawn(async move {
             let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
             let client = hearth_client::Client::new(config).unwrap();
-            let site = Site { domain: "localhost".into(), port: 7080, tls_port: None };
-            hearth_controllers::run(move |_| client.clone(), site, git).await;
+            let site = Site { domain: "localhost".into(), port: 7080, tls_port: None, has_acme: false };
+            hearth_controllers::run(move |_| client.clone(), site, git, None).await;
         });
         Self { runtime: Some(runtime), _folder: folder }
     }

@@ -15,7 +15,9 @@ const PARTS: &[(&str, &[Grant])] = &[
         "app",
         &[
             ("get", "apps.hearth.dev images.hearth.dev volumes.hearth.dev secrets configmaps"),
-            ("list create delete", "machines.hearth.dev"),
+            ("get list create delete", "machines.hearth.dev"),
+            ("get", "machines.hearth.dev/log"),
+            ("create delete", "tasks.hearth.dev"),
             ("create update", "servicenames.hearth.dev"),
             ("patch", "apps.hearth.dev/status"),
         ],
@@ -113,6 +115,7 @@ const PARTS: &[(&str, &[Grant])] = &[
             ("create", "pods/exec pods/portforward"),
         ],
     ),
+    ("published", &[("create patch delete", "services endpointslices.discovery.k8s.io")]),
     ("quotas", &[("patch", "resourcequotas/status")]),
     ("roles", &[("patch escalate", "clusterroles.rbac.authorization.k8s.io")]),
     (
@@ -152,6 +155,7 @@ const PARTS: &[(&str, &[Grant])] = &[
             ("patch", "tasks.hearth.dev/status"),
         ],
     ),
+    ("traffic", &[("list", "apps.hearth.dev services")]),
     (
         "volume",
         &[
@@ -197,6 +201,13 @@ pub fn allows(part: &str, access: &Access<'_>) -> bool {
             access.field_selector.strip_prefix("type=") == Some(Expose::SECRET_TYPE)
         }
         ("gateway", "list" | "watch", CONFIG_MAPS) => is_ours(fleet::SERVERS),
+        ("gateway", "get" | "patch", CONFIG_MAPS) => is_ours(fleet::GATEWAYS),
+        // That is an apply of the same, since no name is known yet of a plain create.
+        ("gateway", "create", CONFIG_MAPS) => access.name == fleet::GATEWAYS && is_ours(fleet::GATEWAYS),
+        ("acme", _, ("", "secrets")) => {
+            access.namespace == HOST_LEASE_NAMESPACE
+                && (access.name.starts_with(hearth_types::acme::PREFIX) || access.verb == "create")
+        }
         ("server", _, CONFIG_MAPS) => is_ours(fleet::SERVERS) || is_ours(fleet::SERVICES),
         ("peers", _, CONFIG_MAPS) => is_ours(fleet::PEERS),
         ("leader", _, LEASES) => is_ours(fleet::LEADER),

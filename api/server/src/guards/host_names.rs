@@ -1,7 +1,8 @@
-//! Gives each of the gateway's host names one owner: an App, or the Ingresses of one namespace.
+//! Gives each of the gateway's host names one owner: the Apps or the Ingresses of one namespace. Apps share a name by its paths.
 
 use hearth_store::Txn;
 use hearth_types::App;
+use hearth_types::app::Expose;
 use hearth_types::kubernetes::ingress::{Ingress, wildcard_of};
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,12 +14,19 @@ use crate::layout::HOST_NAME_GUARD;
 use crate::names::Names;
 use crate::registry::Change;
 
-pub fn of_app(app: &Value) -> Vec<String> {
-    Vec::deserialize(&app["spec"]["expose"]["hosts"]).unwrap_or_default()
+pub fn of_app(app: &Value) -> Expose {
+    Expose::deserialize(&app["spec"]["expose"]).unwrap_or_default()
 }
 
-/// `wanted` are the names that the object does not have yet, and `field` is where it lists them.
-pub fn claim(txn: Txn, state: &State, change: &Change<'_>, field: &str, wanted: &[&str]) -> Result<Txn> {
+/// `wanted` are the names that the object does not have yet, and `field` is where it lists them. An App wants only `paths` of them.
+pub fn claim(
+    txn: Txn,
+    state: &State,
+    change: &Change<'_>,
+    field: &str,
+    wanted: &[&str],
+    paths: &[&str],
+) -> Result<Txn> {
     if wanted.is_empty() {
         return Ok(txn);
     }
@@ -40,14 +48,19 @@ pub fn claim(txn: Txn, state: &State, change: &Change<'_>, field: &str, wanted: 
     }
     for app in state.table(&Names::of::<App>()).objects() {
         let is_neighbour = app.key.namespace() == namespace;
-        for held in of_app(&app.value()) {
-            if is_neighbour && wanted.contains(&held.as_str()) {
+        if is_neighbour && !is_ingress && app.key.name() == change.key.name() {
+            continue;
+        }
+        let expose = of_app(&app.value());
+        let shared_path = expose.prefixes().into_iter().find(|path| is_ingress || paths.contains(path));
+        for held in &expose.hosts {
+            if let Some(path) = shared_path.filter(|_| is_neighbour && wanted.contains(&held.as_str())) {
                 return refuse(format!(
-                    "{held} belongs to the App {}; remove it there first",
+                    "{held}{path} belongs to the App {}; remove it there first",
                     app.key.name()
                 ));
             }
-            if let Some(name) = wanted.iter().find(|name| !is_neighbour && overlap(name, &held)) {
+            if let Some(name) = wanted.iter().find(|name| !is_neighbour && overlap(name, held)) {
                 return refuse(format!("{name} belongs to an App in another namespace"));
             }
         }

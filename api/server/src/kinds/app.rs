@@ -64,8 +64,10 @@ impl Strategy for AppStrategy {
         let txn = policy::enforce(txn, state, change)?;
         let txn = volumes::announce_user(txn, change);
         let held = change.stored.map(host_names::of_app).unwrap_or_default();
-        let names = host_names::of_app(change.object);
-        let wanted = Vec::from_iter(names.iter().filter(|name| !held.contains(name)).map(String::as_str));
-        host_names::claim(txn, state, change, "spec.expose.hosts", &wanted)
+        let expose = host_names::of_app(change.object);
+        let paths = expose.prefixes();
+        let is_new = |name: &&String| !held.hosts.contains(name) || held.prefixes() != paths;
+        let wanted = Vec::from_iter(expose.hosts.iter().filter(is_new).map(String::as_str));
+        host_names::claim(txn, state, change, "spec.expose.hosts", &wanted, &paths)
     }
 }

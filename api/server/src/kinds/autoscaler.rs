@@ -1,6 +1,8 @@
 //! A HorizontalPodAutoscaler.
 
-use hearth_types::kubernetes::autoscaler::{Autoscaler, Measure, MetricKind, TargetKind};
+use hearth_types::kubernetes::autoscaler::{
+    Autoscaler, Measure, MetricKind, PodsMeasure, REQUESTS_IN_FLIGHT, TargetKind,
+};
 use hearth_types::name;
 use hearth_types::validation::Problems;
 use serde_json::{Value, json};
@@ -39,7 +41,9 @@ pub fn resource() -> Resource {
             edit: &[(WRITE, "horizontalpodautoscalers")],
             admin: &[],
         },
-        ..Resource::native::<Autoscaler>("Scales a workload by the CPU and the memory that its Pods use.")
+        ..Resource::native::<Autoscaler>(
+            "Scales a workload by the CPU, the memory and the requests of its Pods.",
+        )
     }
 }
 
@@ -47,14 +51,18 @@ pub fn resource() -> Resource {
 fn targets(object: &Value) -> Value {
     let mut shown = Vec::new();
     for (index, metric) in object["spec"]["metrics"].as_array().into_iter().flatten().enumerate() {
-        let field = if metric["type"] == "Resource" { "resource" } else { "containerResource" };
+        let field = match metric["type"].as_str() {
+            Some("Resource") => "resource",
+            Some("Pods") => "pods",
+            _ => "containerResource",
+        };
         let target = &metric[field]["target"];
         let amount = |value: &Value| match target["type"].as_str() {
             Some("Utilization") => value["averageUtilization"].as_u64().map(|percent| format!("{percent}%")),
             _ => value["averageValue"].as_str().map(String::from),
         };
         let current = amount(&object["status"]["currentMetrics"][index][field]["current"]);
-        let name = metric[field]["name"].as_str().unwrap_or_default();
+        let name = metric[field]["name"].as_str().unwrap_or(REQUESTS_IN_FLIGHT);
         shown.push(format!(
             "{name}: {}/{}",
             current.as_deref().unwrap_or("<unknown>"),
@@ -80,13 +88,24 @@ impl Native for Autoscaler {
             problems
                 .required("spec.scaleTargetRef.kind", "name a kind that can be scaled, such as Deployment");
         }
-        if spec.min_replicas == 0 {
-            problems.invalid("spec.minReplicas", 0, "must be at least 1");
+        if spec.min_replicas == 0 && !(spec.app().is_some() && spec.goes_by_requests()) {
+            let rule = format!("must be at least 1, unless it scales an App by {REQUESTS_IN_FLIGHT}");
+            problems.invalid("spec.minReplicas", 0, rule);
         }
-        if spec.max_replicas < spec.min_replicas {
-            problems.invalid("spec.maxReplicas", spec.max_replicas, "must be at least minReplicas");
+        if spec.max_replicas < spec.min_replicas.max(1) {
+            problems.invalid(
+                "spec.maxReplicas",
+                spec.max_replicas,
+                "must be at least minReplicas, and at least 1",
+            );
         }
         problems.each("spec.metrics", &spec.metrics, |metric, problems| {
+            if metric.kind == MetricKind::Pods {
+                return match &metric.pods {
+                    Some(measure) => problems.within("pods", |problems| check_requests(measure, problems)),
+                    None => problems.required("pods", "a metric of this type needs it"),
+                };
+            }
             let is_of_container = metric.kind == MetricKind::ContainerResource;
             let field = if is_of_container { "containerResource" } else { "resource" };
             match metric.measure() {
@@ -115,6 +134,16 @@ impl Native for Autoscaler {
 
     fn settle(object: &mut Value, _: Option<&Value>) {
         defaults::set(&mut object["status"], json!({"desiredReplicas": 0}));
+    }
+}
+
+fn check_requests(PodsMeasure { metric, target }: &PodsMeasure, problems: &mut Problems) {
+    if metric.name != REQUESTS_IN_FLIGHT {
+        problems.invalid("metric.name", &metric.name, format_args!("the only one is {REQUESTS_IN_FLIGHT}"));
+    }
+    let has_amount = target.average_value.as_ref().is_some_and(|value| value.millis() > 0);
+    if target.kind != TargetKind::AverageValue || !has_amount {
+        problems.required("target.averageValue", "the target is of the type AverageValue, with one above 0");
     }
 }
 

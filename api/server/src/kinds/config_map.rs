@@ -52,7 +52,7 @@ impl Strategy for ConfigMapStrategy {
     fn authorise_node(&self, state: &State, request: &NodeRequest<'_>) -> NodeVerdict {
         let name = request.access.name;
         let describes_fleet = request.key.namespace() == HOST_LEASE_NAMESPACE
-            && [fleet::SERVERS, fleet::PEERS, fleet::SERVICES].contains(&name);
+            && [fleet::SERVERS, fleet::PEERS, fleet::SERVICES, fleet::GATEWAYS].contains(&name);
         let needs_it = |placement: Placement| nodes::reads(&placement, Kind::ConfigMap, name);
         match request.verb {
             Verb::List | Verb::Watch if describes_fleet => NodeVerdict::Allow,

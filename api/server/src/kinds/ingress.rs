@@ -1,7 +1,7 @@
 //! An Ingress, and its classes.
 
 use hearth_store::Txn;
-use hearth_types::kubernetes::ingress::{Backend, Ingress, IngressClass, PathType};
+use hearth_types::kubernetes::ingress::{BACKEND_PROTOCOL, Backend, Ingress, IngressClass, PathType};
 use hearth_types::name;
 use hearth_types::validation::Problems;
 use kube::ResourceExt;
@@ -133,7 +133,7 @@ impl Strategy for IngressStrategy {
             return Ok(txn);
         }
         let mut problems = Problems::default();
-        for key in ingress.annotations().keys().filter(|key| is_binding(key)) {
+        for (key, _) in ingress.annotations().iter().filter(|(key, value)| is_binding(key, value)) {
             let why = "Hearth's gateway would not obey it; take it out, or name the class of a controller that does";
             problems.forbidden(format_args!("metadata.annotations[{key}]"), why);
         }
@@ -148,7 +148,7 @@ impl Strategy for IngressStrategy {
         if change.stored.is_some() {
             wanted.retain(|host| !earlier.hosts().contains(host));
         }
-        host_names::claim(txn, state, change, "spec.rules", &Vec::from_iter(wanted))
+        host_names::claim(txn, state, change, "spec.rules", &Vec::from_iter(wanted), &[])
     }
 }
 
@@ -158,7 +158,10 @@ fn default_class(state: &State) -> Option<String> {
     found.map(|class| class.key.name().into())
 }
 
-fn is_binding(annotation: &str) -> bool {
+fn is_binding(annotation: &str, value: &str) -> bool {
+    if annotation == BACKEND_PROTOCOL && ["HTTP", "GRPC"].contains(&value) {
+        return false;
+    }
     let Some((_, name)) = annotation.split_once("ingress.kubernetes.io/") else { return false };
     BINDING_WORDS.iter().any(|word| name.contains(word))
 }

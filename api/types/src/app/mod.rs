@@ -1,6 +1,8 @@
 //! The App kind: interchangeable Machines under one name.
 
 mod expose;
+mod publish;
+mod release;
 mod rollout;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -8,8 +10,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::expose::Expose;
-pub use self::rollout::{Amount, Revision, Rollout};
+pub use self::expose::{Expose, HttpVersion};
+pub use self::publish::{Published, Transport};
+pub use self::release::{Release, one_off};
+pub use self::rollout::{Amount, Canary, Check, Revision, Rollout, Verdict};
 use crate::condition::Condition;
 use crate::machine::{MachineTemplate, Restart};
 use crate::validation::Problems;
@@ -54,6 +58,12 @@ pub struct AppSpec {
     /// Set it to `{}` to serve the template's `port` through the gateway, at `APP.NAMESPACE.DOMAIN`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expose: Option<Expose>,
+    /// TCP and UDP ports of the hosts that lead to it, for what is not HTTP.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<Published>,
+    /// A command that must succeed before a new revision gets any replica.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
     /// How new Machines replace the old.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub rollout: Rollout,
@@ -81,9 +91,12 @@ pub struct AppStatus {
     /// The label selector that finds its Machines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
-    /// Where the gateway serves it.
+    /// Where the gateway serves it: under the first of its own host names, if it has any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// An autoscaler starts a Machine when it has none and a request comes, so the gateway holds that.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub starts_on_request: bool,
     /// Its latest templates, oldest first. The last is the current one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Revision>,
@@ -183,6 +196,20 @@ impl AppSpec {
         problems.within("rollout", |problems| self.rollout.validate(problems));
         if let Some(expose) = &self.expose {
             problems.within("expose", |problems| expose.validate(problems));
+        }
+        publish::validate(&self.publish, problems);
+        if let Some(release) = &self.release {
+            problems.within("release", |problems| release.validate(&self.template, problems));
+        }
+        if self.rollout.canary.is_some() && self.expose.is_none() {
+            problems.forbidden("rollout.canary", "the gateway shares the requests out, so it needs `expose`");
+        }
+        if self.rollout.canary.is_some() && !self.template.spec.volumes.is_empty() {
+            problems.forbidden("rollout.canary", "an App with a Volume cannot run two versions at once");
+        }
+        if !self.publish.is_empty() && self.template.spec.ingress() == crate::machine::Ingress::None {
+            problems
+                .forbidden("publish", "its template lets nothing connect; set network.ingress to Namespace");
         }
         problems.at_least_a_second("suspendAfterIdle", self.suspend_after_idle.as_ref());
         if self.suspend_after_idle.is_some() && self.expose.is_none() {

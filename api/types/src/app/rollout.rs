@@ -11,6 +11,9 @@ use crate::{Duration, labels};
 const DEFAULT_SURGE_PERCENT: usize = 25;
 const DEFAULT_DEADLINE_SECONDS: u64 = 600;
 const DEFAULT_MIN_READY_SECONDS: u64 = 5;
+const DEFAULT_CANARY_PERCENT: u8 = 10;
+const MOST_CANARY_PERCENT: u8 = 50;
+const DEFAULT_CANARY_SECONDS: u64 = 300;
 
 /// A number of Machines, or a share of `replicas` such as `25%`.
 pub type Amount = k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -31,6 +34,58 @@ pub struct Rollout {
     /// After this long an unfinished rollout is Stalled. It goes on all the same. The default is 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Duration>,
+    /// Send a share of the requests to a new version first, and give that up if it fails more often than the old one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
+}
+
+/// The trial of a new version on a share of the gateway's requests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Canary {
+    /// Its share, from 1 to 50. The default is 10.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
+    /// How long the trial lasts. The default is 5m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Duration>,
+}
+
+impl Canary {
+    pub fn percent(&self) -> u8 {
+        self.percent.unwrap_or(DEFAULT_CANARY_PERCENT)
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.duration.clone().unwrap_or(Duration::from_secs(DEFAULT_CANARY_SECONDS))
+    }
+}
+
+/// Something that a revision has to pass before it replaces the old Machines.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Check {
+    /// How it stands.
+    pub verdict: Verdict,
+    /// For a release step: the Task that runs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// What was seen.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Verdict {
+    #[default]
+    Pending,
+    Passed,
+    Failed,
+}
+
+impl Check {
+    pub fn ended(verdict: Verdict, message: String) -> Self {
+        Self { verdict, task: None, message }
+    }
 }
 
 /// One template that an App has had.
@@ -56,9 +111,26 @@ pub struct Revision {
     /// Why an App with a Volume gave it up, and went back to the last one that completed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// Its release step, if it has had to pass one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Check>,
+    /// Its trial on a share of the requests, if it has had to pass one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Check>,
+    /// Why it was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// The Git commit that brought it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 impl Revision {
+    /// Whether it has passed all that it has to.
+    pub fn is_cleared(&self) -> bool {
+        self.release.iter().chain(&self.canary).all(|check| check.verdict == Verdict::Passed)
+    }
+
     /// Its template as an App's spec would have it.
     pub fn declared(&self) -> MachineTemplate {
         without_inputs(&self.template)
@@ -123,5 +195,11 @@ impl Rollout {
             );
         }
         problems.at_least_a_second("deadline", self.deadline.as_ref());
+        if let Some(canary) = &self.canary {
+            if !(1..=MOST_CANARY_PERCENT).contains(&canary.percent()) {
+                problems.invalid("canary.percent", canary.percent(), "must be from 1 to 50");
+            }
+            problems.at_least_a_second("canary.duration", canary.duration.as_ref());
+        }
     }
 }

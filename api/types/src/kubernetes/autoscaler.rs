@@ -1,4 +1,4 @@
-//! HorizontalPodAutoscalers, as far as they go by CPU and memory.
+//! HorizontalPodAutoscalers, as far as they go by CPU, memory and requests in flight.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use super::{Condition, kind};
 use crate::Quantity;
+
+/// The one metric of the type Pods: how many requests the gateways have open to a workload.
+pub const REQUESTS_IN_FLIGHT: &str = "requests_in_flight";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -49,12 +52,25 @@ pub struct Metric {
     pub kind: MetricKind,
     pub resource: Option<Measure>,
     pub container_resource: Option<Measure>,
+    pub pods: Option<PodsMeasure>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PodsMeasure {
+    pub metric: PodsMetric,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PodsMetric {
+    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub enum MetricKind {
     Resource,
     ContainerResource,
+    Pods,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -145,7 +161,27 @@ impl Metric {
         match self.kind {
             MetricKind::Resource => self.resource.as_ref(),
             MetricKind::ContainerResource => self.container_resource.as_ref(),
+            MetricKind::Pods => None,
         }
+    }
+
+    /// How many requests in flight each replica is to have, if it goes by those.
+    pub fn requests_per_replica(&self) -> Option<f64> {
+        let measure = self.pods.as_ref().filter(|_| self.kind == MetricKind::Pods)?;
+        Some(measure.target.average_value.as_ref()?.millis() as f64 / 1000.0)
+    }
+}
+
+impl AutoscalerSpec {
+    pub fn goes_by_requests(&self) -> bool {
+        self.metrics.iter().any(|metric| metric.kind == MetricKind::Pods)
+    }
+
+    /// The App that it scales, if it is one.
+    pub fn app(&self) -> Option<&str> {
+        let target = &self.scale_target_ref;
+        let is_app = target.kind == "App" && target.api_version.split('/').next() == Some(crate::GROUP);
+        is_app.then_some(&target.name)
     }
 }
 

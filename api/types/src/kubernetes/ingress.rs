@@ -13,6 +13,9 @@ pub const CLASS: &str = "hearth";
 pub const CONTROLLER: &str = "hearth.dev/gateway";
 /// How a class was named before there was a field for it.
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+/// Two of ingress-nginx's annotations that the gateway obeys.
+pub const BACKEND_PROTOCOL: &str = "nginx.ingress.kubernetes.io/backend-protocol";
+pub const SSL_REDIRECT: &str = "nginx.ingress.kubernetes.io/ssl-redirect";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -106,6 +109,11 @@ impl Ingress {
         self.class().is_none_or(|class| class == CLASS)
     }
 
+    pub fn tls_of(&self, host: &str) -> Option<&Tls> {
+        let is_covered = |listed: &String| listed == host || Some(listed) == wildcard_of(host).as_ref();
+        self.spec.tls.iter().find(|tls| tls.hosts.is_empty() || tls.hosts.iter().any(is_covered))
+    }
+
     /// The hosts of its rules, if it is served. One with no rules is for any host.
     pub fn hosts(&self) -> BTreeSet<&str> {
         if !self.is_served() {
@@ -124,9 +132,13 @@ impl Path {
         if self.path_type == PathType::Exact {
             return self.path == path;
         }
-        path.strip_prefix(self.path.trim_end_matches('/'))
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        is_below(path, self.path.trim_end_matches('/'))
     }
+}
+
+/// `prefix` has no slash at its end.
+pub fn is_below(path: &str, prefix: &str) -> bool {
+    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// The wildcard that covers a name.

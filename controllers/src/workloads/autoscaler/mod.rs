@@ -12,8 +12,9 @@ use hearth_manifests::Kinds;
 use hearth_types::clock;
 use hearth_types::kubernetes::autoscaler::{Autoscaler, AutoscalerStatus};
 use hearth_types::kubernetes::condition::{self, stored_time};
+use hearth_types::kubernetes::selector::has_all;
 use hearth_types::kubernetes::usage::PodUsage;
-use hearth_types::kubernetes::{Condition, Pod};
+use hearth_types::kubernetes::{Condition, Pod, Service};
 use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::api::{ListParams, Patch};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -23,7 +24,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::plan::{History, Replica};
-use crate::framework::{Collection, Controller, Key, Manager, Next, Pass};
+use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
+use crate::traffic::{self, Rates, Traffic};
 
 const INTERVAL: Duration = Duration::from_secs(15);
 /// The measurements in a status are brought up to date this often, if nothing else changes.
@@ -34,6 +36,8 @@ struct Autoscalers {
     client: Client,
     kinds: watch::Receiver<Kinds>,
     events: Recorder,
+    services: Arc<Index<Service>>,
+    traffic: Traffic,
     memories: Mutex<HashMap<Key, Memory>>,
 }
 
@@ -43,6 +47,10 @@ struct Memory {
     /// When it was last looked at, and at which UID and generation.
     looked: Option<(Instant, Option<String>, Option<i64>)>,
     reported: Option<Instant>,
+    /// The requests in flight at each tick since then.
+    in_flight: Vec<f64>,
+    /// The Services that led to its Pods then.
+    services: Vec<Key>,
 }
 
 pub fn add(manager: &mut Manager) {
@@ -51,6 +59,8 @@ pub fn add(manager: &mut Manager) {
         client: manager.client("autoscaler").kube(),
         kinds: manager.kinds(),
         events: manager.events(),
+        services: manager.index(),
+        traffic: Traffic::new(manager.client("traffic")),
         memories: Mutex::default(),
     };
     manager.add("autoscaler", autoscalers).on_each::<Autoscaler>();
@@ -71,16 +81,28 @@ impl Controller for Autoscalers {
 impl Autoscalers {
     /// Gives the time until the next look.
     async fn look_after(&self, autoscaler: &Autoscaler, memory: &mut Memory) -> kube::Result<Duration> {
+        let mut interval = INTERVAL;
+        let mut is_called = false;
+        if autoscaler.spec.goes_by_requests() {
+            interval = traffic::TICK;
+            if let Some(rates) = self.traffic.rates().await {
+                let in_flight = in_flight(autoscaler, &memory.services, &rates);
+                is_called = in_flight > 0.0
+                    && autoscaler.status.desired_replicas == 0
+                    && autoscaler.spec.min_replicas == 0;
+                memory.in_flight.push(in_flight);
+            }
+        }
         // Its own status wakes it too.
         if let Some((time, uid, generation)) = &memory.looked
             && (uid, generation) == (&autoscaler.metadata.uid, &autoscaler.metadata.generation)
-            && time.elapsed() < INTERVAL
+            && time.elapsed() < if is_called { traffic::TICK / 2 } else { INTERVAL }
         {
-            return Ok(INTERVAL - time.elapsed());
+            return Ok(interval.min(INTERVAL.saturating_sub(time.elapsed())));
         }
         let mut status = autoscaler.status.clone();
         status.observed_generation = autoscaler.metadata.generation.unwrap_or_default();
-        let able = match self.scale(autoscaler, &mut memory.history, &mut status).await {
+        let able = match self.scale(autoscaler, memory, &mut status).await {
             Ok(()) => Condition::new("AbleToScale", true).because("ReadyForNewScale", ""),
             Err(why) => Condition::new("AbleToScale", false).because("FailedGetScale", why),
         };
@@ -94,15 +116,16 @@ impl Autoscalers {
             memory.reported = Some(Instant::now());
         }
         memory.looked = Some((Instant::now(), autoscaler.uid(), autoscaler.metadata.generation));
-        Ok(INTERVAL)
+        Ok(interval)
     }
 
     async fn scale(
         &self,
         autoscaler: &Autoscaler,
-        history: &mut History,
+        memory: &mut Memory,
         status: &mut AutoscalerStatus,
     ) -> Result<(), String> {
+        let samples = std::mem::take(&mut memory.in_flight);
         let namespace = autoscaler.namespace().unwrap_or_default();
         let target = &autoscaler.spec.scale_target_ref;
         let kind = self
@@ -118,7 +141,15 @@ impl Autoscalers {
         let selector = found.and_then(|found| found.selector).ok_or("its scale has no selector")?;
         let replicas = self.replicas(&namespace, &selector).await.map_err(explain)?;
 
-        let plan = plan::plan(&autoscaler.spec, current, &replicas, history, Instant::now());
+        let has_source = autoscaler.spec.app().is_some() || !memory.services.is_empty();
+        let in_flight =
+            (has_source && !samples.is_empty()).then(|| samples.iter().sum::<f64>() / samples.len() as f64);
+        memory.services = self.services.keys_where(&namespace, |service| {
+            let selector = &service.spec.selector;
+            !selector.is_empty() && replicas.iter().any(|replica| has_all(replica.pod.labels(), selector))
+        });
+        let history = &mut memory.history;
+        let plan = plan::plan(&autoscaler.spec, current, &replicas, in_flight, history, Instant::now());
         status.current_replicas = current;
         status.desired_replicas = plan.replicas;
         status.current_metrics = plan.measured;
@@ -151,4 +182,12 @@ impl Autoscalers {
         let active = pods.into_iter().filter(Pod::is_active);
         Ok(active.map(|pod| Replica { usage: usage.remove(&pod.name_any()), pod }).collect())
     }
+}
+
+/// To an App by its own route, and to Pods through these Services.
+fn in_flight(autoscaler: &Autoscaler, services: &[Key], rates: &Rates) -> f64 {
+    let app = autoscaler.spec.app().map(|app| Key::new(&autoscaler.namespace().unwrap_or_default(), app));
+    let of_app = app.and_then(|app| rates.apps.get(&app));
+    let of_services = services.iter().filter_map(|service| rates.services.get(service));
+    of_services.chain(of_app).fold(0.0, |sum, rate| sum + rate.in_flight)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hearth_types::Quantity;
 use hearth_types::kubernetes::autoscaler::{
-    AutoscalerSpec, Limit, Measure, Measured, Pace, Selection, TargetKind, Unit,
+    AutoscalerSpec, Limit, Measure, Measured, Pace, REQUESTS_IN_FLIGHT, Selection, TargetKind, Unit,
 };
 use hearth_types::kubernetes::usage::PodUsage;
 use hearth_types::kubernetes::{Condition, Pod};
@@ -74,24 +74,32 @@ impl History {
     }
 }
 
+/// `in_flight` is how many requests all the replicas have had open since the last plan, on average, if that is known.
 pub fn plan(
     spec: &AutoscalerSpec,
     current: u32,
     replicas: &[Replica],
+    in_flight: Option<f64>,
     history: &mut History,
     now: Instant,
 ) -> Plan {
     let inactive =
         |reason: &str, message: String| Condition::new("ScalingActive", false).because(reason, message);
-    if current == 0 {
+    if current == 0 && spec.min_replicas > 0 {
         let conditions = vec![inactive("ScalingDisabled", "its target has been scaled to zero".into())];
         return Plan { replicas: 0, measured: Vec::new(), conditions };
     }
     let mut active = Condition::new("ScalingActive", true).because("ValidMetricFound", "");
     let mut measured = Vec::new();
     let mut wish = 0;
-    for measure in spec.metrics.iter().filter_map(|metric| metric.measure()) {
-        match judge(measure, current, replicas) {
+    for metric in &spec.metrics {
+        let judged = match (metric.measure(), metric.requests_per_replica()) {
+            (Some(_), _) if current == 0 => Ok((0, json!({"type": ""}))),
+            (Some(measure), _) => judge(measure, current, replicas),
+            (None, Some(target)) => judge_requests(target, current, in_flight),
+            (None, None) => continue,
+        };
+        match judged {
             Ok((count, shown)) => {
                 wish = wish.max(count);
                 measured.push(shown);
@@ -103,6 +111,10 @@ pub fn plan(
                 active = inactive("FailedGetResourceMetric", why);
             }
         }
+    }
+    // A replica uses some CPU and memory by being there, which is no reason to keep the last.
+    if in_flight == Some(0.0) && wish == 1 {
+        wish = 0;
     }
 
     if history.wishes.is_empty() {
@@ -120,7 +132,9 @@ pub fn plan(
     let steady = current.clamp(floor, ceiling);
     let least = history.bound(down, &DOWN_LIMITS, -1.0, current, now);
     let most = history.bound(up, &UP_LIMITS, 1.0, current, now);
-    let replicas = steady.clamp(least, most).max(spec.min_replicas).min(spec.max_replicas);
+    // No pace may keep a request waiting that has nobody to answer it.
+    let first = u32::from(wish > 0);
+    let replicas = steady.clamp(least, most).max(first).max(spec.min_replicas).min(spec.max_replicas);
     let reason = match replicas.cmp(&steady) {
         std::cmp::Ordering::Less => "TooManyReplicas",
         std::cmp::Ordering::Equal => "DesiredWithinRange",
@@ -131,6 +145,16 @@ pub fn plan(
         measured,
         conditions: vec![active, Condition::new("ScalingLimited", replicas != steady).because(reason, "")],
     }
+}
+
+fn judge_requests(target: f64, current: u32, in_flight: Option<f64>) -> Result<(u32, Value), String> {
+    let in_flight = in_flight.ok_or("the gateways' rates are not known")?;
+    let average = in_flight / f64::from(current.max(1));
+    let is_near = current > 0 && (average / target - 1.0).abs() <= TOLERANCE;
+    let count = if is_near { current } else { (in_flight / target).ceil() as u32 };
+    let shown = Quantity::from_millis((average * 1000.0) as u64).canonical();
+    let shown = json!({"metric": {"name": REQUESTS_IN_FLIGHT}, "current": {"averageValue": shown}});
+    Ok((count, json!({"type": "Pods", "pods": shown})))
 }
 
 /// The count that one metric asks for, and what to show of it.
@@ -231,7 +255,7 @@ mod tests {
     #[test]
     fn it_goes_up_at_once_but_at_a_limited_pace_and_not_on_a_guess() {
         let wanted = |used: &[Option<u32>]| {
-            plan(&spec(), used.len() as u32, &replicas(used), &mut History::default(), Instant::now())
+            plan(&spec(), used.len() as u32, &replicas(used), None, &mut History::default(), Instant::now())
                 .replicas
         };
         assert_eq!(wanted(&[Some(100), Some(100)]), 4);
@@ -242,12 +266,36 @@ mod tests {
     }
 
     #[test]
+    fn requests_take_an_app_from_zero_and_back_but_not_while_they_are_unknown() {
+        let target = json!({"type": "AverageValue", "averageValue": "4"});
+        let mut spec = spec();
+        spec.min_replicas = 0;
+        spec.behavior.scale_down.stabilization_window_seconds = Some(0);
+        let metric =
+            json!({"type": "Pods", "pods": {"metric": {"name": REQUESTS_IN_FLIGHT}, "target": target}});
+        spec.metrics.push(from_value(metric).unwrap());
+        let wanted = |current: u32, in_flight: Option<f64>| {
+            let idle = replicas(&vec![Some(1); current as usize]);
+            plan(&spec, current, &idle, in_flight, &mut History::default(), Instant::now()).replicas
+        };
+        assert_eq!([wanted(0, Some(0.0)), wanted(0, Some(0.01)), wanted(1, Some(11.0))], [0, 1, 3]);
+        assert_eq!([wanted(2, Some(0.5)), wanted(2, Some(0.0)), wanted(2, None)], [1, 0, 2]);
+    }
+
+    #[test]
     fn it_goes_down_only_after_five_quiet_minutes() {
         let start = Instant::now();
         let mut history = History::default();
         let mut after = |seconds: u64, used: u32| {
-            plan(&spec(), 4, &replicas(&[Some(used); 4]), &mut history, start + Duration::from_secs(seconds))
-                .replicas
+            plan(
+                &spec(),
+                4,
+                &replicas(&[Some(used); 4]),
+                None,
+                &mut history,
+                start + Duration::from_secs(seconds),
+            )
+            .replicas
         };
         assert_eq!(
             [after(0, 5), after(200, 25), after(299, 5), after(301, 5), after(501, 5)],

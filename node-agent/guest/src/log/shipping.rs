@@ -30,11 +30,18 @@ pub struct Place {
 const PART_BYTES: usize = 2048;
 
 impl Place {
+    /// Whether both are one piece, which may have grown.
+    pub fn is_same_piece(self, other: Self) -> bool {
+        self.segment == other.segment && self.offset == other.offset && self.micros == other.micros
+    }
+
     /// From which byte on this piece is to be sent, if the last one was `sent` from `start` on.
     pub fn start_after(self, sent: Self, start: usize) -> usize {
-        let is_same =
-            self.segment == sent.segment && self.offset == sent.offset && self.micros == sent.micros;
-        if !is_same || self.is_last || self.length >= PIECE_BYTES || self.length < sent.length {
+        if !self.is_same_piece(sent)
+            || self.is_last
+            || self.length >= PIECE_BYTES
+            || self.length < sent.length
+        {
             0
         } else if sent.length >= start + PART_BYTES {
             sent.length
