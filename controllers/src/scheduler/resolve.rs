@@ -48,8 +48,9 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
         volume
             .loss(volume.host().and_then(|host| view.hosts.get(host)).map(Arc::as_ref))
             .map_or(Ok(()), Err)?;
-        if let Some(app) =
-            view.keeper(volume).filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app))
+        if let Some(app) = view
+            .keeper(volume, mount.admits_others())
+            .filter(|app| machine.labels().get(hearth_types::labels::APP) != Some(app))
         {
             let message = format!(
                 "the Volume {name} has one writer, which is the App {app}; it starts once that is scaled to 0 or deleted"

@@ -166,11 +166,15 @@ impl View {
     }
 
     /// The App for which a Volume is kept, also between two of its Machines: the oldest that names it.
-    pub fn keeper(&self, volume: &Volume) -> Option<String> {
-        let names_it = |app: &&App| {
-            app.namespace() == volume.namespace()
-                && app.spec.template.spec.volumes.iter().any(|mount| mount.name == volume.name_any())
-        };
+    /// One that admits others keeps it only from those who would not.
+    pub fn keeper(&self, volume: &Volume, would_share: bool) -> Option<String> {
+        let names_it =
+            |app: &&App| {
+                app.namespace() == volume.namespace()
+                    && app.spec.template.spec.volumes.iter().any(|mount| {
+                        mount.name == volume.name_any() && !(would_share && mount.admits_others())
+                    })
+            };
         self.apps
             .values()
             .map(Arc::as_ref)

@@ -73,7 +73,11 @@ fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
             "late",
             json!({"schedule": "* * * * * *", "template": shell("exec sleep 999")}),
         );
-        cluster.create("GitSync", "lost", json!({"source": {"git": {"url": "http://127.0.0.1:1/none.git"}}}));
+        cluster.create(
+            "GitSync",
+            "lost",
+            json!({"url": "http://127.0.0.1:1/none.git", "serviceAccountName": "default"}),
+        );
         let ending = Certificate::new("DNS:shop.test");
         let folder = ending.folder.display();
         run(&[
