@@ -6,7 +6,7 @@ groups:
         expr: max(up{job="hearth"}) == 0
         for: 2m
         labels: {severity: page}
-        annotations: {summary: No API server answers, so no other alert can fire.}
+        annotations: {summary: "No API server answers, so no other alert can fire."}
 
       - alert: HostDown
         expr: max by (name) (hearth_ready{kind="Host"}) == 0

@@ -267,6 +267,10 @@ impl Health {
             let objects: Vec<Arc<Object>> = cache.read().table(&names).objects().cloned().collect();
             for object in objects {
                 let value = object.value();
+                // Machines are listed among the Pods too.
+                if value["kind"] != *names.kind {
+                    continue;
+                }
                 let mut subject = Subject {
                     gauges: &mut gauges,
                     kind: value["kind"].as_str().unwrap_or_default().into(),

@@ -81,7 +81,7 @@ pub struct Answers {
 }
 
 fn bound(bucket: usize) -> f64 {
-    if bucket + 1 < BUCKETS { 0.001 * f64::from(1 << bucket) } else { f64::MAX }
+    if bucket + 1 < BUCKETS { 0.001 * f64::from(1 << bucket) } else { f64::INFINITY }
 }
 
 impl Answers {
