@@ -38,6 +38,7 @@ fn an_ingress_leads_by_host_and_path_also_over_tls_and_while_the_server_is_away(
         let mut shop =
             ingress("shop", "shop.test", &[("Prefix", "/", "web"), ("Exact", "/api/old", "absent")]);
         shop["spec"]["tls"] = json!([{"hosts": ["shop.test"], "secretName": "shop"}]);
+        shop["metadata"]["annotations"] = json!({"nginx.ingress.kubernetes.io/ssl-redirect": "false"});
         cluster.apply(shop);
         cluster.apply(ingress("api", "shop.test", &[("Prefix", "/api", "api")]));
         cluster.apply(ingress("many", "*.shop.test", &[("Prefix", "/", "api")]));
@@ -57,6 +58,8 @@ fn an_ingress_leads_by_host_and_path_also_over_tls_and_while_the_server_is_away(
         let secure =
             format!("--cacert {folder}/crt --resolve shop.test:7444:127.0.0.1 https://shop.test:7444/api");
         assert_eq!(curl(&secure), "api one");
+        cluster.kubectl("annotate ingress shop nginx.ingress.kubernetes.io/ssl-redirect-");
+        until("it redirects", || get("shop.test", "/"), |page| page.contains("served over HTTPS"));
         cluster.kill();
         assert_eq!(curl(&secure), "api one");
         cluster.start();
