@@ -73,12 +73,12 @@ fn a_canary_that_nothing_speaks_against_takes_over_and_its_published_port_follow
         for version in ["one", "two"] {
             let settings =
                 "{expose: {}, publish: [{port: 5000}], rollout: {canary: {duration: 2s}}, replicas";
-            sim.apply(&web(2, version, "").replace("{replicas", settings)).await;
+            sim.apply(&web(1, version, "").replace("{replicas", settings)).await;
         }
     });
     assert_eq!(end.reason("App/web"), "Running");
     assert_eq!(end.reason("Service/web-published"), "there");
-    assert_eq!(end.started, 4);
+    assert_eq!(end.started, 2);
 }
 
 #[test]

@@ -244,15 +244,12 @@ impl Apps {
         }
         memory.trial.judge(app, history, &mut replicas, Instant::now());
         let has_lasted = replicas.iter().any(|replica| replica.is_current && replica.is_proven);
-        let Some(check) = seen.verdict(settings, has_lasted) else {
-            memory.canary = Some(seen);
-            return Some(count);
-        };
-        let limit = (check.verdict == Verdict::Failed).then_some(0);
-        history.current.canary = Some(check);
-        // Kept until the verdict is stored, so that a write that fails does not begin the trial again.
+        // A verdict is acted on only once it is stored. Otherwise a crash would begin the trial again, with old Machines gone.
+        if let Some(check) = seen.verdict(settings, has_lasted) {
+            history.current.canary = Some(check);
+        }
         memory.canary = Some(seen);
-        limit
+        Some(count)
     }
 
     /// The current revision or, if that has been given up, the last good one.
