@@ -4,9 +4,17 @@
 
 use std::time::Duration;
 
+use hearth_types::App;
 use hearth_types::app::{Canary, Check, Verdict};
 use hearth_types::traffic::{Attempts, Rate};
 use tokio::time::Instant;
+
+use super::history::History;
+use super::replica::Replica;
+use super::target::Target;
+use super::trial::Trial;
+use crate::framework::Key;
+use crate::traffic::Traffic;
 
 /// By how many standard errors it must fail more often. It is looked at again and again, so chance gets many tries.
 const SIGNIFICANCE: f64 = 3.0;
@@ -16,7 +24,7 @@ const LONGEST_STEP: Duration = Duration::from_secs(2);
 
 /// What has been seen of one revision since it first had a ready Machine.
 pub struct Observation {
-    pub revision: u64,
+    revision: u64,
     began: Instant,
     looked: Instant,
     canary: Attempts,
@@ -24,11 +32,11 @@ pub struct Observation {
 }
 
 impl Observation {
-    pub fn begin(revision: u64, now: Instant) -> Self {
+    fn begin(revision: u64, now: Instant) -> Self {
         Self { revision, began: now, looked: now, canary: Attempts::default(), stable: Attempts::default() }
     }
 
-    pub fn note(&mut self, rate: Option<&Rate>, now: Instant) {
+    fn note(&mut self, rate: Option<&Rate>, now: Instant) {
         let seconds = LONGEST_STEP.min(now - self.looked).as_secs_f64();
         self.looked = now;
         if let Some(rate) = rate {
@@ -38,7 +46,7 @@ impl Observation {
     }
 
     /// `None` while the trial goes on. `has_lasted` says whether its Machines have proved that they keep running.
-    pub fn verdict(&self, settings: &Canary, has_lasted: bool) -> Option<Check> {
+    fn verdict(&self, settings: &Canary, has_lasted: bool) -> Option<Check> {
         let Self { canary, stable, .. } = self;
         let counts = format!(
             "{:.0} of its {:.0} requests failed, and {:.0} of the old version's {:.0}",
@@ -50,6 +58,50 @@ impl Observation {
         let is_over = self.looked - self.began >= settings.duration().get();
         (is_over && has_lasted).then(|| Check::ended(Verdict::Passed, counts))
     }
+}
+
+/// Takes the current revision's trial on, and notes its end in `history`. Gives how many Machines it may have until it has passed.
+pub async fn advance(
+    app: &App,
+    history: &mut History,
+    observation: &mut Option<Observation>,
+    trial: &mut Trial,
+    traffic: &Traffic,
+    observe: impl FnOnce(&Target) -> Vec<Replica>,
+) -> Option<usize> {
+    let number = history.current.number;
+    let earlier = observation.take().filter(|seen| seen.revision == number);
+    let wanted = app.spec.replicas().max(0) as usize;
+    let verdict = history.current.canary.as_ref()?.verdict;
+    if verdict == Verdict::Passed {
+        return None;
+    }
+    // With no replicas there is nothing to compare it with.
+    let has_rival = verdict == Verdict::Failed || wanted > 0;
+    let Some(settings) = app.spec.rollout.canary.as_ref().filter(|_| has_rival) else {
+        history.current.canary = None;
+        return None;
+    };
+    if verdict == Verdict::Failed {
+        return Some(0);
+    }
+    let count = (wanted * usize::from(settings.percent())).div_ceil(100);
+    let mut replicas = observe(&Target::new(app.clone(), &history.current));
+    if earlier.is_none() && !replicas.iter().any(|replica| replica.is_current && replica.is_ready) {
+        return Some(count);
+    }
+    let mut seen = earlier.unwrap_or_else(|| Observation::begin(number, Instant::now()));
+    if let Some(rates) = traffic.rates().await {
+        seen.note(rates.apps.get(&Key::of(&app.metadata)), Instant::now());
+    }
+    trial.judge(app, history, &mut replicas, Instant::now());
+    let has_lasted = replicas.iter().any(|replica| replica.is_current && replica.is_proven);
+    // A verdict is acted on only once it is stored. Otherwise a crash would begin the trial again, with old Machines gone.
+    if let Some(check) = seen.verdict(settings, has_lasted) {
+        history.current.canary = Some(check);
+    }
+    *observation = Some(seen);
+    Some(count)
 }
 
 /// The z-test for two proportions.

@@ -172,7 +172,16 @@ impl Apps {
             history.current.commit = history.current.commit.take().or(built);
         }
         let unreleased = self.releases.advance(&app, &mut history.current).await?;
-        let canaries = self.try_canary(&app, &mut history, memory).await;
+        let observe = |target: &Target| self.observe(&Key::of(&app.metadata), target).0;
+        let canaries = canary::advance(
+            &app,
+            &mut history,
+            &mut memory.canary,
+            &mut memory.trial,
+            &self.traffic,
+            observe,
+        )
+        .await;
         let mut target = self.choose_target(&app, &history).await?;
         target.limit = if unreleased.is_some() { Some(0) } else { canaries };
         let Some(Converged { replicas, obstacle, look_again }) =
@@ -212,44 +221,6 @@ impl Apps {
             .commit
             .clone()
             .filter(|_| status.digest.as_ref().is_some_and(|built| built.to_string() == digest))
-    }
-
-    /// Takes the current revision's trial on, and notes its end in `history`. Gives how many Machines it may have until it has passed.
-    async fn try_canary(&self, app: &App, history: &mut History, memory: &mut Memory) -> Option<usize> {
-        let number = history.current.number;
-        let earlier = memory.canary.take().filter(|seen| seen.revision == number);
-        let wanted = app.spec.replicas().max(0) as usize;
-        let verdict = history.current.canary.as_ref()?.verdict;
-        if verdict == Verdict::Passed {
-            return None;
-        }
-        // With no replicas there is nothing to compare it with.
-        let has_rival = verdict == Verdict::Failed || wanted > 0;
-        let Some(settings) = app.spec.rollout.canary.as_ref().filter(|_| has_rival) else {
-            history.current.canary = None;
-            return None;
-        };
-        if verdict == Verdict::Failed {
-            return Some(0);
-        }
-        let count = (wanted * usize::from(settings.percent())).div_ceil(100);
-        let key = Key::of(&app.metadata);
-        let (mut replicas, _) = self.observe(&key, &Target::new(app.clone(), &history.current));
-        if earlier.is_none() && !replicas.iter().any(|replica| replica.is_current && replica.is_ready) {
-            return Some(count);
-        }
-        let mut seen = earlier.unwrap_or_else(|| Observation::begin(number, Instant::now()));
-        if let Some(rates) = self.traffic.rates().await {
-            seen.note(rates.apps.get(&key), Instant::now());
-        }
-        memory.trial.judge(app, history, &mut replicas, Instant::now());
-        let has_lasted = replicas.iter().any(|replica| replica.is_current && replica.is_proven);
-        // A verdict is acted on only once it is stored. Otherwise a crash would begin the trial again, with old Machines gone.
-        if let Some(check) = seen.verdict(settings, has_lasted) {
-            history.current.canary = Some(check);
-        }
-        memory.canary = Some(seen);
-        Some(count)
     }
 
     /// The current revision or, if that has been given up, the last good one.
