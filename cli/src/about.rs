@@ -47,6 +47,7 @@ fn describe(command: &Command) -> Value {
         "arguments": arguments.into_iter().map(describe_argument).collect::<Vec<_>>(),
         "flags": flags.into_iter().map(describe_argument).collect::<Vec<_>>(),
         "exit_codes": exit_codes,
+        "commands": command.get_subcommands().filter(|inner| inner.get_name() != "help").map(describe).collect::<Vec<_>>(),
     })
 }
 

@@ -131,7 +131,7 @@ enum Command {
     PortForward(sandbox::PortForward),
     /// Print the URL of an App, or those of a Machine's exposed ports, with their token
     Url(objects::Url),
-    /// Restore a deleted Volume, or erase its data now
+    /// Back up, restore, export, import or move a Volume
     #[command(subcommand)]
     Volume(objects::Volumes),
     /// Stop a Machine's processes where they are

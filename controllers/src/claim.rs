@@ -1,20 +1,25 @@
-//! Gives each PersistentVolumeClaim a Volume, and deletes that with the claim, once no Pod uses it.
+//! Gives each PersistentVolumeClaim a Volume with its size and backup policy, and deletes that with the claim, once no Pod uses it.
 //!
 //! A Volume that is deleted keeps its data for 7 days, so deleting a claim can be undone.
 
 use std::sync::Arc;
 
 use hearth_client::write;
+use hearth_types::backup::BackupPolicy;
 use hearth_types::kubernetes::claim::{PROTECTION_FINALIZER, Reclaim, volume_name};
 use hearth_types::kubernetes::{Claim, Pod, StorageClass};
 use hearth_types::labels::OF_CLAIM;
+use hearth_types::validation::Problems;
 use hearth_types::volume::MIN_BYTES;
-use hearth_types::{Quantity, Volume};
-use kube::api::ListParams;
+use hearth_types::{Quantity, Volume, VolumeSpec};
+use kube::api::{ListParams, Patch};
 use kube::{ResourceExt, Result};
 use serde_json::json;
 
 use crate::framework::{Collection, Controller, Index, Key, Manager, Next, Pass};
+
+/// An annotation of a Volume: its `spec.backup` comes from its claim.
+const POLICY_OF_CLAIM: &str = "hearth.dev/policy-of-claim";
 
 struct Claims {
     claims: Collection<Claim>,
@@ -56,17 +61,19 @@ impl Controller for Claims {
             return Ok(Next::OnChange);
         }
         let wanted = claim.spec.resources.requests.storage.bytes().max(MIN_BYTES);
-        let spec = json!({"size": Quantity::from_bytes(wanted)});
-        let size = match volume {
+        let volume = match volume {
             // That of an earlier claim of this name.
             Some(volume) if volume.metadata.deletion_timestamp.is_some() => return Ok(Next::OnChange),
-            Some(volume) if volume.spec.size.bytes() >= wanted => volume.spec.size.clone(),
-            Some(volume) => self.volumes.merge(&volume.metadata, json!({"spec": spec})).await?.spec.size,
+            Some(volume) => self.adjust(&claim, &volume, wanted).await?,
             None => {
-                let volume = json!({"metadata": {"name": name, "labels": {OF_CLAIM: "true"}}, "spec": spec});
-                self.volumes.create_from(&key.namespace, &volume).await?.spec.size
+                let mut volume =
+                    Volume::new(&name, VolumeSpec { size: Quantity::from_bytes(wanted), backup: None });
+                volume.labels_mut().insert(OF_CLAIM.into(), "true".into());
+                follow_policy(&claim, &mut volume);
+                self.volumes.create(&key.namespace, &volume).await?
             }
         };
+        let size = volume.spec.size;
         let modes = Vec::from_iter(claim.spec.access_modes.iter().map(|mode| format!("{mode:?}")));
         let status =
             json!({"phase": "Bound", "accessModes": modes, "capacity": {"storage": size.canonical()}});
@@ -77,7 +84,43 @@ impl Controller for Claims {
     }
 }
 
+/// Gives a Volume the backup policy of its claim. One that was set on the Volume itself stays while the claim has none.
+fn follow_policy(claim: &Claim, volume: &mut Volume) {
+    let mut problems = Problems::default();
+    let policy = BackupPolicy::of_annotations(claim.annotations(), &mut problems);
+    if !problems.is_empty() {
+        return;
+    }
+    if policy.is_some() {
+        volume.annotations_mut().insert(POLICY_OF_CLAIM.into(), "true".into());
+        volume.spec.backup = policy;
+    } else if volume.annotations().contains_key(POLICY_OF_CLAIM) {
+        volume.annotations_mut().remove(POLICY_OF_CLAIM);
+        volume.spec.backup = None;
+    }
+}
+
 impl Claims {
+    async fn adjust(&self, claim: &Claim, volume: &Volume, size: u64) -> Result<Volume> {
+        let mut wanted = volume.clone();
+        if volume.spec.size.bytes() < size {
+            wanted.spec.size = Quantity::from_bytes(size);
+        }
+        follow_policy(claim, &mut wanted);
+        if wanted == *volume {
+            return Ok(wanted);
+        }
+        let operations = json!([
+            {"op": "add", "path": "/metadata/resourceVersion", "value": volume.resource_version()},
+            {"op": "add", "path": "/metadata/annotations", "value": wanted.annotations()},
+            {"op": "add", "path": "/spec/size", "value": wanted.spec.size},
+            {"op": "add", "path": "/spec/backup", "value": wanted.spec.backup},
+        ]);
+        let patch = Patch::Json::<()>(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+        let api = self.volumes.api(&volume.namespace().unwrap_or_default());
+        self.volumes.shown(api.patch(&volume.name_any(), &Default::default(), &patch).await).await
+    }
+
     async fn let_go(&self, key: &Key, claim: &Claim, volume: Option<&Volume>) -> Result<()> {
         let uses_it = |pod: &Pod| {
             !pod.waits_for_host() && !pod.is_finished() && pod.spec.claim_names().contains(&key.name)

@@ -6,6 +6,7 @@
 mod account;
 mod acme;
 mod app;
+mod backup;
 mod claim;
 mod collector;
 mod definition;
@@ -30,6 +31,7 @@ mod snapshot;
 mod task;
 mod template;
 mod traffic;
+mod transfer;
 mod volume;
 mod workloads;
 
@@ -54,6 +56,7 @@ pub async fn run(
     }
     app::add(&mut manager, site);
     account::add(&mut manager);
+    backup::add(&mut manager);
     claim::add(&mut manager);
     collector::add(&mut manager);
     definition::add(&mut manager);
@@ -72,6 +75,7 @@ pub async fn run(
     services::add(&mut manager);
     snapshot::add(&mut manager);
     task::add(&mut manager);
+    transfer::add(&mut manager);
     volume::add(&mut manager);
     workloads::add(&mut manager);
     manager.run().await;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hearth_client::write;
 use hearth_types::clock;
 use hearth_types::labels::{HAS_VOLUMES, VOLUME_FINALIZER};
+use hearth_types::volume::ways_out;
 use hearth_types::{DeletedVolume, Host, MachineSpec, Outcome, Placement, Reason, Volume, VolumeStatus};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
@@ -141,8 +142,22 @@ fn outcome(volume: &Volume, host: Option<&Host>, holder: Option<&str>) -> Outcom
     } else {
         ""
     };
-    match (volume.loss(host), holder) {
-        (Some(loss), _) => loss,
+    let status = volume.status.clone().unwrap_or_default();
+    let name = volume.name_any();
+    let missing = status.missing.then(|| {
+        let message = format!("its host no longer has its data; put that back, or {}", ways_out(&name));
+        Outcome::stalled(Reason::VolumeMissing, message)
+    });
+    let mut trouble = volume.withheld().or_else(|| volume.loss(host)).or(missing);
+    let detail = status.transfer.map(|transfer| transfer.progress).or(status.transfer_error);
+    if let Some(trouble) = &mut trouble
+        && let Some(detail) = detail.filter(|detail| !detail.is_empty())
+    {
+        *trouble =
+            Outcome::new(trouble.standing, trouble.reason.clone(), format!("{} ({detail})", trouble.message));
+    }
+    match (trouble, holder) {
+        (Some(trouble), _) => trouble,
         _ if volume.metadata.deletion_timestamp.is_some() && !volume.held_by_others().is_empty() => {
             let message = format!(
                 "its data is kept until the finalizer {} is removed",

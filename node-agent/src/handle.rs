@@ -26,6 +26,10 @@ impl Handles {
         tokio::time::timeout(PATIENCE, registered).await.ok()?
     }
 
+    pub fn get(&self, uid: &Uid) -> Option<Arc<MachineHandle>> {
+        self.0.borrow().get(uid).cloned()
+    }
+
     pub fn register(&self, uid: &Uid) -> Arc<MachineHandle> {
         let visits = watch::Sender::new(Visits { open: 0, arrivals: 0, last: Instant::now() });
         let handle = Arc::new(MachineHandle {

@@ -8,9 +8,11 @@ use futures::{StreamExt, TryStreamExt};
 use hearth_guest::protocol::{LogQuery, PRIVATE_PATHS, VERSION_HEADER};
 use hearth_proto::agent_server::{Agent, AgentServer};
 use hearth_proto::{
-    GuestRequest, GuestResponse, LogChunk, LogsRequest, Measured, RatesRequest, Renewing, ResponseHead,
-    SERVER_NAME, UsageRequest, Used, WakeRequest, Woken, guest_request, guest_response, tls,
+    ArchivePart, FillVolumeRequest, GuestRequest, GuestResponse, LogChunk, LogsRequest, Measured,
+    RatesRequest, ReadVolumeRequest, Renewing, ResponseHead, SERVER_NAME, UsageRequest, Used, VolumeFilled,
+    WakeRequest, Woken, archive, guest_request, guest_response, tls,
 };
+use hearth_types::machine::Isolation;
 use http::header;
 use http_body_util::{BodyExt, StreamBody};
 use rustls::client::verify_server_name;
@@ -25,6 +27,7 @@ use crate::guest::Guest;
 use crate::handle::Visit;
 use crate::rates::Rates;
 use crate::uid::Uid;
+use crate::volume::{fill, read};
 use crate::{Node, logs};
 
 const HANDSHAKE_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
@@ -141,6 +144,43 @@ impl Agent for Service {
         Ok(Response::new(parts.map_ok(|part| GuestResponse { part: Some(part) }).boxed()))
     }
 
+    type ReadVolumeStream = BoxStream<'static, Result<ArchivePart, Status>>;
+
+    async fn read_volume(
+        &self,
+        request: Request<ReadVolumeRequest>,
+    ) -> Result<Response<Self::ReadVolumeStream>, Status> {
+        let ReadVolumeRequest { volume_uid, is_for_microvms, before } = request.into_inner();
+        let uid = Uid::parse(&volume_uid).ok_or_else(|| Status::invalid_argument("that is not a UID"))?;
+        if let Some(command) = before {
+            let (guest, _visit) = self.visit(&command.machine_uid).await?;
+            let limit = std::time::Duration::from_secs(command.timeout_seconds);
+            let ran = guest.run(&command.words, Some(limit)).await;
+            ran.context("what is to run before the backup has failed").map_err(failed)?;
+        }
+        let chunks = read::archive(self.node.clone(), uid, isolation(is_for_microvms));
+        Ok(Response::new(archive::to_parts(chunks).boxed()))
+    }
+
+    async fn fill_volume(
+        &self,
+        request: Request<Streaming<FillVolumeRequest>>,
+    ) -> Result<Response<VolumeFilled>, Status> {
+        let mut messages = request.into_inner();
+        let head = messages.message().await?.and_then(|first| first.head);
+        let head = head.ok_or_else(|| Status::invalid_argument("a request starts with its head"))?;
+        let uid =
+            Uid::parse(&head.volume_uid).ok_or_else(|| Status::invalid_argument("that is not a UID"))?;
+        let form = fill::Form {
+            isolation: isolation(head.is_for_microvms),
+            size: head.size_bytes,
+            mode: if head.is_open_to_all { 0o777 } else { 0o755 },
+        };
+        let chunks = archive::from_parts(messages.map_ok(|message| message.part.unwrap_or_default()));
+        let used_bytes = fill::fill(&self.node, &uid, form, chunks).await.map_err(failed)?;
+        Ok(Response::new(VolumeFilled { used_bytes }))
+    }
+
     async fn usage(&self, request: Request<UsageRequest>) -> Result<Response<Used>, Status> {
         let uid = Uid::parse(&request.get_ref().machine_uid)
             .ok_or_else(|| Status::invalid_argument("that is not a UID"))?;
@@ -177,6 +217,10 @@ impl Agent for Service {
         let chunks = logs::read(self.node.clone(), uid, query).await.map_err(failed)?;
         Ok(Response::new(chunks.map_ok(|text| LogChunk { text }).map_err(failed).boxed()))
     }
+}
+
+fn isolation(is_for_microvms: bool) -> Isolation {
+    if is_for_microvms { Isolation::MicroVM } else { Isolation::Container }
 }
 
 fn failed(error: anyhow::Error) -> Status {

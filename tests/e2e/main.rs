@@ -5,6 +5,7 @@
 mod access;
 mod api;
 mod apps;
+mod backups;
 mod certificates;
 mod cli;
 mod containers;

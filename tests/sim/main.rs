@@ -9,4 +9,5 @@ mod crashes;
 mod host;
 mod scenarios;
 mod sim;
+mod volumes;
 mod workloads;

@@ -37,7 +37,7 @@ fn simulated_now() -> Timestamp {
 
 pub struct Sim {
     server: Arc<Server>,
-    admin: Client,
+    pub admin: Client,
     crashes: Arc<Crashes>,
     hosts: HashMap<String, AbortHandle>,
     started: Arc<Mutex<Vec<String>>>,

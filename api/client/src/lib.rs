@@ -36,6 +36,7 @@ pub mod logs;
 pub mod retry;
 pub mod servers;
 mod transport;
+pub mod volumes;
 pub mod watch;
 pub mod write;
 

@@ -1,5 +1,6 @@
 //! The gRPC service that node agents offer the API server, and the names in both ends' certificates.
 
+pub mod archive;
 pub mod tls;
 
 use std::sync::Arc;

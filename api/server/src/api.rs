@@ -16,6 +16,7 @@ use crate::layout::Layout;
 use crate::metrics::Metrics;
 use crate::overload::{Lanes, Limits};
 use crate::registry::{Registry, Settings};
+use crate::repository::Turns;
 use crate::sessions::Sessions;
 use crate::store_health::StoreHealth;
 use crate::traffic::Traffic;
@@ -34,6 +35,7 @@ pub struct Api {
     pub url: String,
     pub certificate_lifetime: Duration,
     pub blobs: Blobs,
+    pub turns: Turns,
     pub is_ready: AtomicBool,
     pub audit: Audit,
     pub limits: Limits,

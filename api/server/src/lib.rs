@@ -34,6 +34,7 @@ mod ownership;
 mod query;
 mod raw;
 mod registry;
+mod repository;
 mod request;
 mod restored;
 mod reviews;
@@ -113,6 +114,7 @@ impl Server {
             },
             keys,
             metrics: Metrics::new(config.metrics),
+            turns: Default::default(),
             traffic: Default::default(),
             is_ready: AtomicBool::new(false),
             audit: Audit::open(config.folder.join("audit.log"))?,
@@ -127,7 +129,13 @@ impl Server {
         let background = api.clone();
         tasks.spawn(async move {
             let Api { cache, blobs, .. } = &*background;
-            let upkeep = async { tokio::join!(cache.compact(config.history), blobs.collect(cache)) };
+            let upkeep = async {
+                tokio::join!(
+                    cache.compact(config.history),
+                    blobs.collect(cache),
+                    backup::copies::keep_current(&background)
+                )
+            };
             // Nothing is compacted or collected once the store has gone back.
             tokio::select! {
                 () = cache.follow() => {}

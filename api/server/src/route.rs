@@ -183,6 +183,9 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
     };
     let is_upload = call.verb == Verb::Update
         && matches!(call.subresource, Some(Subresource::Guest | Subresource::Data | Subresource::Blobs));
+    // These answer only once a Volume has been copied.
+    let is_copy =
+        matches!(call.subresource, Some(Subresource::Data | Subresource::Backups | Subresource::Transfer));
     let answer = async {
         may_act()?;
         if acting.is_some() {
@@ -197,7 +200,7 @@ async fn answer(api: &Arc<Api>, head: &Parts, body: &mut Body) -> Result<Respons
         answer_peer(api, peer, &real, &call, &query, head, body).await
     };
     let mut response =
-        within(if is_upload { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
+        within(if is_upload || is_copy { UPLOAD_DEADLINE } else { DEADLINE }, answer).await.into_response();
     if let Some(warning) = &call.resource.warning {
         wire::add_warning(&mut response, warning);
     }

@@ -46,6 +46,8 @@ pub enum Subresource {
     Usage,
     Eviction,
     Containers,
+    Backups,
+    Transfer,
 }
 
 impl Subresource {
@@ -64,6 +66,8 @@ impl Subresource {
             Self::Usage => "usage",
             Self::Eviction => "eviction",
             Self::Containers => "containers",
+            Self::Backups => "backups",
+            Self::Transfer => "transfer",
             Self::Exec => "exec",
             Self::Attach => "attach",
             Self::PortForward => "portforward",
@@ -75,6 +79,8 @@ impl Subresource {
             Self::Status | Self::Scale => &[Verb::Get, Verb::Patch, Verb::Update],
             Self::Usage | Self::Logs | Self::Preview => &[Verb::Get],
             Self::Guest | Self::Containers => &[Verb::Create, Verb::Delete, Verb::Get, Verb::Update],
+            Self::Backups => &[Verb::Create, Verb::Delete, Verb::Get],
+            Self::Transfer => &[Verb::Create, Verb::Delete, Verb::Update],
             Self::Wake | Self::Token | Self::Eviction => &[Verb::Create],
             Self::Log | Self::Data | Self::Blobs => &[Verb::Get, Verb::Update],
             Self::Exec | Self::Attach | Self::PortForward => &[Verb::Create, Verb::Get],
@@ -92,6 +98,8 @@ impl Subresource {
             | Self::Wake
             | Self::Data
             | Self::Blobs
+            | Self::Backups
+            | Self::Transfer
             | Self::Exec
             | Self::Attach
             | Self::PortForward

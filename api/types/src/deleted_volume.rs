@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Quantity;
+use crate::backup::BackupPolicy;
 use crate::machine::Isolation;
 
 /// How long the data of a deleted Volume is kept.
@@ -45,6 +46,12 @@ pub struct DeletedVolumeSpec {
     pub size: Quantity,
     /// About how much of its host's disk it takes up.
     pub used: Quantity,
+    /// How it was backed up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupPolicy>,
+    /// Its data was out of reach when it was deleted. A new Volume of its name then does not start empty.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub was_lost: bool,
     /// Its labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,

@@ -68,6 +68,9 @@ pub struct HostStatus {
     /// Whether its agent runs Pods.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub runs_pods: bool,
+    /// Whether its agent can back up, restore and move Volumes.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub copies_volumes: bool,
     /// What runs its microVMs, or why nothing does.
     pub vmm: Vmm,
     /// Its own address.

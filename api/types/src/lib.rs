@@ -6,6 +6,7 @@
 #[doc(hidden)]
 pub mod acme;
 pub mod app;
+pub mod backup;
 pub mod clock;
 pub mod condition;
 pub mod deleted_volume;
@@ -38,6 +39,7 @@ pub mod snapshot;
 pub mod task;
 pub mod text;
 pub mod traffic;
+pub mod transfer;
 pub mod validation;
 pub mod volume;
 mod written;

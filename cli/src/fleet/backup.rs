@@ -46,7 +46,7 @@ impl Backup {
         std::fs::File::open(folder)?.sync_all()?;
         drop(spinner);
         say(format_args!(
-            "{} has {} objects, {} blobs and the cluster's keys. The data of Volumes is not in it.",
+            "{} has {} objects, {} blobs and the cluster's keys. The data of Volumes is not in it; `hearth volume backup` saves that.",
             self.file.display(),
             summary.objects,
             summary.blobs

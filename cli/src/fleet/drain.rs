@@ -1,6 +1,6 @@
 //! `hearth drain`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,13 +8,15 @@ use futures::StreamExt;
 use hearth_client::watch::{Change, changes, mirror};
 use hearth_client::write;
 use hearth_types::kubernetes::{Pod, controller_of};
-use hearth_types::{Host, Machine, Placement, Reason, Snapshot, labels};
+use hearth_types::transfer::{Request, Source};
+use hearth_types::{Host, Machine, Placement, Reason, Snapshot, Volume, labels};
 use kube::api::{ListParams, ObjectMeta, Patch};
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::flags::{dns_name, length};
+use crate::objects::volume::transfer;
 use crate::objects::{Cluster, Connection};
 use crate::output::{self, Coded, say};
 
@@ -28,7 +30,10 @@ pub struct Drain {
     /// Let Machines be placed on it again
     #[arg(long)]
     undo: bool,
-    /// How long to wait for the replicas of its Apps and workloads to move, and its Snapshots to be stored
+    /// Move its Volumes to other hosts too. What uses one is stopped until that has been copied
+    #[arg(long, conflicts_with = "undo")]
+    move_volumes: bool,
+    /// How long to wait for its Volumes and the replicas of its Apps and workloads to move, and its Snapshots to be stored
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = length)]
     timeout: Duration,
     #[command(flatten)]
@@ -67,12 +72,23 @@ impl Drain {
         for (name, why) in &staying {
             say(format_args!("{name} stays: {why}"))?;
         }
+        let volumes_left = Vec::from_iter(self.volumes(&cluster).await?.iter().map(full_name));
+        if !self.move_volumes && !volumes_left.is_empty() {
+            say(format_args!(
+                "These Volumes stay: {}. `hearth drain {} --move-volumes` moves them, and stops what uses each meanwhile.",
+                volumes_left.join(", "),
+                self.host
+            ))?;
+        }
         if is_late {
-            let advice = "`hearth get apps,snapshots -A -o wide` says why";
+            let advice = "`hearth get apps,snapshots,volumes -A -o wide` says why";
             bail!(Coded(
                 "timeout",
                 format!("{} is not drained: {}; {advice}", self.host, state.what_is_left())
             ));
+        }
+        if !state.unmoved.is_empty() {
+            bail!("{} is not drained: {}", self.host, state.unmoved.join("; "));
         }
         say(format_args!(
             "{0} is drained: {1} moved, and {2} stay. `hearth drain {0} --undo` takes that back.",
@@ -80,11 +96,50 @@ impl Drain {
             state.evicted.len(),
             staying.len()
         ))?;
-        Ok(json!({"host": self.host, "moved": Vec::from_iter(state.evicted.values()), "staying": staying}))
+        Ok(
+            json!({"host": self.host, "moved": Vec::from_iter(state.evicted.values()), "staying": staying, "volumes": volumes_left}),
+        )
+    }
+
+    /// Those that have data on the host.
+    async fn volumes(&self, cluster: &Cluster) -> Result<Vec<Volume>> {
+        let on_host = ListParams::default().fields(&format!("status.host={}", self.host));
+        let mut volumes = Api::<Volume>::all(cluster.client.clone()).list(&on_host).await?.items;
+        volumes.retain(|volume| volume.was_made() && volume.metadata.deletion_timestamp.is_none());
+        Ok(volumes)
+    }
+
+    /// One that cannot move does not keep the others from it.
+    async fn move_volumes(&self, cluster: &Cluster, state: &mut State) -> Result<()> {
+        let request = Request { source: Source::Move, ..Default::default() };
+        let mut started = Vec::new();
+        for volume in self.volumes(cluster).await? {
+            state.moving.insert(full_name(&volume));
+            // An earlier drain may have begun it.
+            if volume.transfer().is_some_and(|transfer| transfer.request.source == Source::Move) {
+                started.push((full_name(&volume), Ok(volume)));
+                continue;
+            }
+            let data = cluster.hearth.volume(&volume.namespace().unwrap_or_default(), &volume.name_any());
+            started.push((full_name(&volume), data.transfer(&request).await));
+        }
+        for (name, volume) in started {
+            match async { transfer::finish(cluster, &volume?).await }.await {
+                Ok(moved) => {
+                    say(format_args!("The Volume {name} is on {}.", moved.host().unwrap_or_default()))?
+                }
+                Err(error) => state.unmoved.push(format!("{name} has not moved: {error:#}")),
+            }
+            state.moving.remove(&name);
+        }
+        Ok(())
     }
 
     /// Returns when the host has no replica that can move, and no Snapshot that only it has.
     async fn empty(&self, cluster: &Cluster, state: &mut State) -> Result<()> {
+        if self.move_volumes {
+            self.move_volumes(cluster, state).await?;
+        }
         let on_host = |field: &str| Config::default().fields(&format!("{field}={}", self.host));
         let mut placements = changes::<Placement>(Api::all(cluster.client.clone()), on_host("spec.host"));
         let mut snapshots = changes::<Snapshot>(Api::all(cluster.client.clone()), on_host("status.host"));
@@ -131,6 +186,10 @@ struct State {
     pods: Listed<Pod>,
     /// The full names of the Machines that have been told to move, by their UIDs.
     evicted: BTreeMap<String, String>,
+    /// The full names of the Volumes that are being moved.
+    moving: BTreeSet<String>,
+    /// Why each that could not be moved was not.
+    unmoved: Vec<String>,
 }
 
 impl State {
@@ -193,6 +252,10 @@ impl State {
     }
 
     fn what_is_left(&self) -> String {
+        if !self.moving.is_empty() {
+            let names = Vec::from_iter(self.moving.iter().map(String::as_str));
+            return format!("the moves of the Volumes {} go on", names.join(", "));
+        }
         if !self.is_known() {
             return "the API server has not said what is on it".into();
         }

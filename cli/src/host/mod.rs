@@ -10,6 +10,7 @@ pub mod front_door;
 mod inside;
 mod kubeconfig;
 mod otlp;
+mod recover;
 pub mod remembered;
 mod restart;
 pub mod roster;

@@ -46,6 +46,9 @@ pub struct Server {
     advertise: Option<IpAddr>,
     #[command(flatten)]
     pub storage: Storage,
+    /// First bring a lost cluster back from --blobs, with its Volumes' latest backups. FILE is a copy of its pki/secrets.key
+    #[arg(long, value_name = "FILE")]
+    recover: Option<PathBuf>,
     /// The ranges from which machines get their addresses; each host takes a /21
     #[arg(long, env = "HEARTH_CLUSTER_CIDR", value_name = "CIDR,..", value_delimiter = ',', default_value = "10.214.0.0/15", value_parser = range)]
     pub cluster_cidr: Vec<Ipv4Net>,
@@ -134,6 +137,9 @@ impl Server {
         gateway_port: u16,
         tls_port: Option<u16>,
     ) -> Result<ControlPlane> {
+        if let Some(key) = &self.recover {
+            super::recover::run(key, &folder, &self.storage).await?;
+        }
         let bound = listener.local_addr()?;
         let metrics = new_metrics();
         let advertised = SocketAddr::new(self.advertise(), bound.port());

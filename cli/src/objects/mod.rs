@@ -13,7 +13,7 @@ mod relay;
 mod selection;
 pub mod standstill;
 mod url;
-mod volume;
+pub mod volume;
 
 pub use self::apply::Apply;
 pub use self::connection::{Cluster, Connection, Leading};

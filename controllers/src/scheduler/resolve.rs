@@ -45,6 +45,9 @@ fn resolve_volumes(view: &View, machine: &Machine, spec: &MachineSpec) -> Result
         let name = &mount.name;
         let volume =
             volume::usable(name, view.volumes.get(&Key::new(&namespace, name)).map(Arc::as_ref), spec)?;
+        if let Some(withheld) = volume.withheld() {
+            return Err(withheld);
+        }
         volume
             .loss(volume.host().and_then(|host| view.hosts.get(host)).map(Arc::as_ref))
             .map_or(Ok(()), Err)?;

@@ -45,7 +45,10 @@ pub async fn create(caller: Caller, Sent(wanted): Sent<NewVolume>) -> Result<(St
     if wanted.name.is_empty() {
         return Err(Failure::invalid("a volume needs a name"));
     }
-    let mut volume = Volume::new(&id_of(&wanted.name), VolumeSpec { size: Quantity::from_bytes(BYTES) });
+    let mut volume = Volume::new(
+        &id_of(&wanted.name),
+        VolumeSpec { size: Quantity::from_bytes(BYTES), ..Default::default() },
+    );
     mark(&mut volume, KIND, &wanted.name);
     let volume = caller.api().create(&PostParams::default(), &volume).await?;
     Ok((StatusCode::CREATED, with_token(&caller, &volume).await?))

@@ -38,6 +38,11 @@ impl Cgroup {
         self.ask_freezer(false)
     }
 
+    /// Whether it is frozen, or has no process.
+    pub fn stands_still(&self) -> bool {
+        self.is_frozen() || self.members().is_ok_and(|members| members.is_empty())
+    }
+
     pub fn is_frozen(&self) -> bool {
         let says = |file: std::path::PathBuf, words: &str| {
             fs::read_to_string(file).is_ok_and(|text| text.contains(words))

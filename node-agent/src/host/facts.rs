@@ -48,6 +48,7 @@ impl Facts {
             os_image: distribution(),
             kernel: rustix::system::uname().release().to_string_lossy().into(),
             runs_pods: true,
+            copies_volumes: true,
             version: env!("CARGO_PKG_VERSION").into(),
             ..Default::default()
         };

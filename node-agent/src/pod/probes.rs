@@ -89,7 +89,15 @@ impl Prober<'_> {
 
     /// The early tries of a start are more than the spec asks for, so their failures are no news.
     async fn passes(&self, kind: &str, probe: &Probe) -> bool {
-        let Err(error) = self.target.probe(probe).await else { return true };
+        let claims = self.context.home().map(|home| home.claims.clone()).unwrap_or_default();
+        let volumes = Vec::from_iter(claims.into_values().map(|(volume, _)| volume));
+        let error = loop {
+            let asked = Instant::now();
+            let Err(error) = self.target.probe(probe).await else { return true };
+            if !self.context.node.volumes.pauses.explain_silence_since(asked, &volumes).await {
+                break error;
+            }
+        };
         if self.since.elapsed() >= seconds(probe.initial_delay_seconds) + seconds(probe.period_seconds) {
             self.context.node.events.warning(
                 self.about.clone(),

@@ -33,8 +33,9 @@ pub async fn provide(context: &Context, placement: &Placement) -> Result<BTreeMa
         let was_made = found.status.as_ref().is_some_and(|status| status.used.is_some());
         ensure!(
             !was_made || node.volumes.path(&uid, context.spec.isolation()).exists(),
-            "the data of the Volume {name} is not in {} on its host; put that folder back, or delete the claim to start empty",
-            node.volumes.folder(&uid).display()
+            "the data of the Volume {name} is not in {} on its host; put that folder back, or {}",
+            node.volumes.folder(&uid).display(),
+            hearth_types::volume::ways_out(&name)
         );
         runtime::of(&context.spec).provide_volume(context, &uid, size, !was_made).await?;
         if !was_made {

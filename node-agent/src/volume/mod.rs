@@ -3,7 +3,12 @@
 //! That erases nothing: the server then keeps a DeletedVolume, and only the deletion of that does ([`deleted`]). A folder that the
 //! cluster does not know stays until a person removes it.
 
+mod archive;
 pub mod deleted;
+pub mod fill;
+mod pause;
+mod pauses;
+pub mod read;
 mod store;
 
 use std::collections::{HashMap, HashSet};
@@ -39,24 +44,37 @@ const NOTABLE_SHARE: u64 = 50;
 pub async fn supervise(node: Arc<Node>) {
     // Before the first list, so that none of them can be newer than that.
     let mut at_start = node.volumes.uids();
+    let _thawing = AbortOnDropHandle::new(tokio::spawn(pause::end_leftovers(node.clone())));
     let ours = Config::default().fields(&format!("status.host={}", node.name));
     let mut changes = changes::<Volume>(Api::all(node.client.kube()), ours);
-    // Each Volume's task, and whether that lets go of it.
-    let mut keepers: HashMap<Option<String>, (bool, AbortOnDropHandle<()>)> = HashMap::new();
+    let mut keepers: HashMap<Option<String>, Keeper> = HashMap::new();
     while let Some(change) = changes.next().await {
         if let Change::Reset(known) = &change {
             name_unknown(&node, std::mem::take(&mut at_start), known).await;
         }
+        // A transfer gives a Volume another UID, and leaves its old data to a DeletedVolume.
+        if let Change::Put(volume) | Change::Gone(volume) = &change {
+            let name = (volume.namespace(), volume.name_any());
+            keepers.retain(|uid, keeper| keeper.name != name || *uid == volume.uid());
+        }
         for volume in keep_current(&mut keepers, change) {
-            let is_deleted = is_to_be_released(&volume);
-            if keepers.get(&volume.uid()).is_none_or(|(releases, _)| *releases != is_deleted) {
-                keepers.insert(
-                    volume.uid(),
-                    (is_deleted, AbortOnDropHandle::new(tokio::spawn(keep(node.clone(), volume)))),
-                );
+            let name = (volume.namespace(), volume.name_any());
+            let releases = is_to_be_released(&volume);
+            if keepers.get(&volume.uid()).is_none_or(|keeper| keeper.releases != releases) {
+                let uid = volume.uid();
+                let _task = AbortOnDropHandle::new(tokio::spawn(keep(node.clone(), volume)));
+                keepers.insert(uid, Keeper { name, releases, _task });
             }
         }
     }
+}
+
+/// The task of one Volume.
+struct Keeper {
+    name: (Option<String>, String),
+    /// It lets go of the Volume, and does not measure it.
+    releases: bool,
+    _task: AbortOnDropHandle<()>,
 }
 
 fn is_to_be_released(volume: &Volume) -> bool {
@@ -114,10 +132,18 @@ async fn release(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
 async fn keep_measuring(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
     let mut reported =
         volume.status.as_ref().and_then(|status| status.used.as_ref()).map_or(0, Quantity::bytes);
+    let mut was_made = volume.was_made();
+    let mut is_missing = volume.status.as_ref().is_some_and(|status| status.missing);
     loop {
         let was_held = node.volumes.is_held(uid);
         let start = Instant::now();
-        if node.volumes.folder(uid).exists() {
+        let exists = node.volumes.folder(uid).exists();
+        was_made |= exists;
+        if was_made && exists == is_missing {
+            report(&node.client, volume, json!({"missing": !exists})).await?;
+            is_missing = !exists;
+        }
+        if exists {
             let used = node.volumes.measure(uid).await?;
             if used.abs_diff(reported) > reported / NOTABLE_SHARE {
                 report_use(&node.client, volume, used).await?;
@@ -131,16 +157,21 @@ async fn keep_measuring(node: &Node, volume: &Volume, uid: &Uid) -> Result<()> {
                 let _ = timeout(MEASURE_INTERVAL, node.volumes.changed()).await;
             }
         };
-        let _ = timeout(if was_held { MEASURE_INTERVAL } else { MEASURE_INTERVAL * REST }, has_changed_hands)
-            .await;
+        let _ = timeout(
+            if was_held || is_missing { MEASURE_INTERVAL } else { MEASURE_INTERVAL * REST },
+            has_changed_hands,
+        )
+        .await;
     }
 }
 
 /// From the first time, the cluster knows that the Volume has been made, and that a blank one must never stand in for it.
 pub async fn report_use(client: &hearth_client::Client, volume: &Volume, bytes: u64) -> Result<()> {
-    let patch = Patch::Merge(
-        json!({"metadata": {"uid": volume.uid()}, "status": {"used": Quantity::from_bytes(bytes)}}),
-    );
+    report(client, volume, json!({"used": Quantity::from_bytes(bytes)})).await
+}
+
+async fn report(client: &hearth_client::Client, volume: &Volume, status: serde_json::Value) -> Result<()> {
+    let patch = Patch::Merge(json!({"metadata": {"uid": volume.uid()}, "status": status}));
     let api: Api<Volume> = client.api(&volume.namespace().unwrap_or_default());
     api.patch_status(&volume.name_any(), &PatchParams::default(), &patch).await?;
     Ok(())

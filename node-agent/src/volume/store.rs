@@ -12,6 +12,7 @@ use hearth_guest::container::VOLUME_FILES;
 use hearth_types::machine::Isolation;
 use tokio::sync::watch;
 
+use super::pauses::Pauses;
 use crate::disk::generation::Generation;
 use crate::disk::survey::Survey;
 use crate::disk::{Storage, filesystem};
@@ -21,7 +22,7 @@ use crate::ledger::Record;
 use crate::threads;
 use crate::uid::Uid;
 
-const DISK: &str = "disk";
+pub(super) const DISK: &str = "disk";
 /// Holds the UID of the machine that had it last.
 const WRITER: &str = "writer";
 /// Lists the IDs that its files may have, and that not every container has.
@@ -32,6 +33,7 @@ pub struct Volumes {
     /// What each machine holds. The scheduler gives a Volume to one Machine at a time, but only here is it known
     /// when the last one's processes have really ended.
     holdings: watch::Sender<HashMap<Uid, Holding>>,
+    pub pauses: Pauses,
 }
 
 struct Holding {
@@ -53,7 +55,7 @@ impl Volumes {
                 let shared = if shares_all { &record.volumes } else { &record.shared_volumes };
                 (uid.clone(), Holding { volumes: record.volumes.clone(), shared: shared.clone() })
             });
-        Ok(Self { root, holdings: watch::Sender::new(holdings.collect()) })
+        Ok(Self { root, holdings: watch::Sender::new(holdings.collect()), pauses: Pauses::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -204,12 +206,13 @@ impl Volumes {
     /// It waits until no machine has it.
     pub async fn erase(&self, volume: &Uid) -> Result<()> {
         self.take(volume, std::slice::from_ref(volume), &[]).await;
+        self.pauses.until_over(std::slice::from_ref(volume)).await;
         let erased = files::remove_tree(&self.folder(volume)).await;
         self.give_back(volume);
         erased
     }
 }
 
-fn whole_blocks(bytes: u64) -> u64 {
+pub(super) fn whole_blocks(bytes: u64) -> u64 {
     bytes >> 12 << 12
 }

@@ -38,6 +38,7 @@ impl Worker {
 
     /// Makes those that are new. Gives the size of each.
     pub(super) async fn provide_volumes(&self, placement: &Placement) -> Result<Vec<u64>, Hold> {
+        self.unless_reordered(self.shared.volumes.pauses.until_over(&self.record.volumes)).await?;
         let api = self.shared.client.api::<Volume>(&self.record.namespace);
         let mut sizes = Vec::new();
         for (mount, uid) in placement.spec.machine.volumes.iter().zip(&self.record.volumes) {
@@ -53,7 +54,7 @@ impl Worker {
             let was_made = volume.status.as_ref().is_some_and(|status| status.used.is_some());
             let provided = self.runtime.provide_volume(uid, size, was_made).await;
             if !provided.with_context(|| format!("cannot make the Volume {name}"))? {
-                let advice = "put that folder back, or delete the Volume and create it again to start empty";
+                let advice = format!("put that folder back, or {}", hearth_types::volume::ways_out(name));
                 let folder = self.shared.volumes.folder(uid);
                 let message = format!(
                     "the data of the Volume {name} is not in {} on its host; {advice}",

@@ -27,7 +27,7 @@ const VIEWER: &[(&str, &str)] = &[
         "apps/status machines/status tasks/status images/status volumes/status snapshots/status namespaces namespaces/status",
     ),
     ("get", "apps/scale apps/logs machines/log pods/log"),
-    ("get", "machines/usage gitsyncs/status namespacepolicies"),
+    ("get", "machines/usage volumes/backups gitsyncs/status namespacepolicies"),
     (
         "get list watch",
         "deployments replicasets statefulsets daemonsets controllerrevisions jobs cronjobs poddisruptionbudgets",

@@ -6,7 +6,7 @@ pub mod computer;
 mod failures;
 pub mod load;
 mod pods;
-mod rig;
+pub mod rig;
 pub mod services;
 mod tunnel;
 mod working;

@@ -96,6 +96,11 @@ fn every_command_and_flag_that_is_named_exists() {
             let name = words.next().unwrap_or_default();
             let command =
                 manifest["commands"].as_array().unwrap().iter().find(|command| command["name"] == name);
+            let second = words.clone().next().unwrap_or_default();
+            let command = command.map(|command| {
+                let mut inner = command["commands"].as_array().unwrap().iter();
+                inner.find(|inner| inner["name"] == second).unwrap_or(command)
+            });
             let has = |flag: &str| {
                 command.is_some_and(|command| {
                     command["flags"].as_array().unwrap().iter().any(|known| known["name"] == flag)

@@ -27,6 +27,14 @@ const PARTS: &[(&str, &[Grant])] = &[
         "autoscaler",
         &[("list", "pods pods.metrics.k8s.io"), ("patch", "horizontalpodautoscalers.autoscaling/status")],
     ),
+    (
+        "backups",
+        &[
+            ("get", "volumes.hearth.dev"),
+            ("patch", "volumes.hearth.dev/status"),
+            ("create", "volumes.hearth.dev/backups"),
+        ],
+    ),
     ("budgets", &[("patch", "poddisruptionbudgets.policy/status")]),
     (
         "claims",
@@ -156,6 +164,15 @@ const PARTS: &[(&str, &[Grant])] = &[
         ],
     ),
     ("traffic", &[("list", "apps.hearth.dev services")]),
+    (
+        "transfer",
+        &[
+            ("get", "volumes.hearth.dev"),
+            ("patch", "volumes.hearth.dev/status"),
+            ("update", "volumes.hearth.dev/transfer"),
+            ("delete", "machines.hearth.dev pods"),
+        ],
+    ),
     (
         "volume",
         &[

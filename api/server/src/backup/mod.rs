@@ -8,12 +8,15 @@
 //! | `store/NUMBER` | a key of the store, a line break, and its value |
 //! | `end` | nothing |
 
+pub(crate) mod copies;
 mod read;
+mod recover;
 mod write;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::read::{Summary, restore, verify};
+pub use self::recover::{Recovered, recover};
 pub(crate) use self::write::stream;
 
 const MANIFEST: &str = "backup.json";

@@ -36,6 +36,31 @@ pub struct Summary {
     keys: Vec<(&'static str, String)>,
 }
 
+impl Summary {
+    pub(super) fn key(&self, file: &str) -> Option<&str> {
+        self.keys.iter().find(|(name, _)| *name == file).map(|(_, text)| text.as_str())
+    }
+}
+
+/// Where a backup is restored to.
+pub(super) struct Target<'a> {
+    pub folder: &'a Path,
+    pub backend: &'a Backend,
+    pub place: &'a Location,
+    pub takes_blobs_over: bool,
+}
+
+/// Visits each key of the store, and its value.
+pub(super) fn each_entry(file: &Path, mut visit: impl FnMut(&str, Vec<u8>)) -> Result<()> {
+    each_member(file, |name, member| {
+        if name.starts_with("store/") {
+            let (key, value) = entry(member)?;
+            visit(&key, value);
+        }
+        Ok(())
+    })
+}
+
 fn each_member(file: &Path, mut visit: impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<()> {
     let mut archive = tar::Archive::new(zstd::Decoder::new(File::open(file)?)?);
     for member in archive.entries()? {
@@ -100,6 +125,17 @@ pub fn restore(
     place: &Location,
     takes_blobs_over: bool,
 ) -> Result<Summary> {
+    restore_with(runtime, file, &Target { folder, backend, place, takes_blobs_over }, |_, value| Some(value))
+}
+
+/// `adjust` gives what to store under a key, if anything.
+pub(super) fn restore_with(
+    runtime: &Handle,
+    file: &Path,
+    target: &Target<'_>,
+    adjust: impl Fn(&str, Vec<u8>) -> Option<Vec<u8>>,
+) -> Result<Summary> {
+    let Target { folder, backend, place, takes_blobs_over } = *target;
     let summary = verify(file)?;
     for (name, text) in summary.keys.iter().filter(|(name, _)| name.ends_with(".key")) {
         let is_other = std::fs::read_to_string(folder.join(name)).is_ok_and(|found| found != *text);
@@ -137,6 +173,7 @@ pub fn restore(
             ))?,
             Some(("store", _)) => {
                 let (key, value) = entry(member)?;
+                let Some(value) = adjust(&key, value) else { return Ok(()) };
                 let value = restored::marked(&key, &value, now).unwrap_or(value);
                 if keys == BATCH_KEYS || (keys > 0 && bytes + value.len() > BATCH_BYTES) {
                     runtime.block_on(store.commit(std::mem::take(&mut batch)))?;

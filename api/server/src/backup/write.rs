@@ -24,8 +24,13 @@ pub(crate) async fn stream(api: Arc<Api>) -> Result<Body> {
     // The objects first: a blob exists before any object names it.
     let started = Instant::now();
     let snapshot = api.store.snapshot().await?;
+    Ok(archive(api, snapshot, Some(started)))
+}
+
+/// It has the blobs too if `started` says when the snapshot was asked for.
+pub(super) fn archive(api: Arc<Api>, snapshot: hearth_store::Snapshot, started: Option<Instant>) -> Body {
     let runtime = Handle::current();
-    Ok(Body::from_stream(pipe::produce(move |out| {
+    Body::from_stream(pipe::produce(move |out| {
         let mut compressed = zstd::Encoder::new(out, 1)?;
         compressed.include_checksum(true)?;
         let mut archive = tar::Builder::new(compressed);
@@ -37,17 +42,17 @@ pub(crate) async fn stream(api: Arc<Api>) -> Result<Body> {
         for file in KEY_FILES {
             add(&mut archive, &format!("keys/{file}"), &std::fs::read(api.keys.folder().join(file))?)?;
         }
-        let copied = copy_blobs(&api, &runtime, started, &mut archive)?;
+        let copied = started.map(|started| copy_blobs(&api, &runtime, started, &mut archive)).transpose()?;
         let is_kept = |entry: &&Entry| {
             ![FORMAT_KEY, BASE_KEY, blobs::owner::KEY].contains(&entry.key.as_str())
-                && !has_lost_its_data(entry, &copied)
+                && !copied.as_ref().is_some_and(|copied| has_lost_its_data(entry, copied))
         };
         for (number, Entry { key, value, .. }) in snapshot.entries.iter().filter(is_kept).enumerate() {
             add(&mut archive, &format!("store/{number}"), &[key.as_bytes(), b"\n", value].concat())?;
         }
         add(&mut archive, END, &[])?;
         archive.into_inner()?.finish().map(drop)
-    })))
+    }))
 }
 
 fn copy_blobs(

@@ -71,7 +71,7 @@ fn remove_staged(top: &Path, folder: &Path) -> Result<()> {
         if entry.file_type()?.is_dir() {
             remove_staged(top, &path)?;
         } else if let Some((key, _)) = path.strip_prefix(top)?.to_string_lossy().rsplit_once('#')
-            && shape::is_ours(key)
+            && (shape::is_ours(key) || shape::is_of_backups(key))
         {
             std::fs::remove_file(&path)?;
         }

@@ -3,6 +3,8 @@
 //! | Key | Holds |
 //! |---|---|
 //! | `NAMESPACE/snapshots/UID` | a Snapshot's data |
+//! | `cluster.backups/MICROSECONDS` | the cluster's objects and keys at that time (`backup/copies.rs`) |
+//! | `SPACE/backups/VOLUME/` | the repository with that Volume's backups (`repository/`) |
 //! | `store-id` | which store of objects they all belong to |
 //! | `SPACE/content/HEX` | the bytes with that SHA-256 digest |
 //! | `SPACE/unused/HEX` | nothing; its time is since when no object has needed that content |
@@ -15,6 +17,7 @@
 //! Snapshots and content are encrypted (`sealed.rs`).
 //!
 //! Other files may lie beside these. Nothing lists, copies or deletes a key that has none of these shapes (`shape.rs`).
+//! Backups are not collected, and are not part of a backup themselves.
 
 mod collect;
 mod location;
@@ -23,6 +26,7 @@ pub mod owner;
 mod sealed;
 pub mod shape;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -31,6 +35,7 @@ use hearth_types::digest::Hasher;
 use hearth_types::text::without_credentials;
 use hearth_types::{Digest, limits};
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::jiff::Timestamp;
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, WriteMultipart};
 
@@ -45,6 +50,9 @@ const PARTS_IN_FLIGHT: usize = 2;
 const SNAPSHOTS: &str = "snapshots";
 const CONTENT: &str = "content";
 const UNUSED: &str = "unused";
+const BACKUPS: &str = "backups";
+/// No namespace can have this name.
+const CLUSTER_BACKUPS: &str = "cluster.backups";
 const LOGS: &str = "logs";
 const DELETING: &str = "deleting";
 /// A note of deletion that is older is from a server that died.
@@ -60,8 +68,9 @@ pub struct Retention {
     pub logs: Duration,
 }
 
+#[derive(Clone)]
 pub struct Blobs {
-    store: Box<dyn ObjectStore>,
+    store: Arc<dyn ObjectStore>,
     retention: Retention,
     seal: Seal,
     /// Where it is, if that is on this computer.
@@ -79,6 +88,15 @@ impl Space {
         uid.map(Self).ok_or_else(|| ApiError::not_found(namespaces, namespace))
     }
 
+    /// That of a namespace which may no longer exist.
+    pub fn with_uid(uid: &str) -> Option<Self> {
+        shape::is_uid(uid).then(|| Self(uid.into()))
+    }
+
+    pub fn backups(&self, volume: &str) -> Key {
+        self.key(&[BACKUPS, volume])
+    }
+
     fn key(&self, parts: &[&str]) -> Key {
         Key::from_iter([self.0.as_str()].iter().chain(parts).copied())
     }
@@ -90,6 +108,10 @@ impl Space {
 
 pub fn snapshot_key(namespace: &str, uid: &str) -> Key {
     Key::from_iter([namespace, SNAPSHOTS, uid])
+}
+
+pub fn cluster_backup_key(time: Timestamp) -> Key {
+    Key::from_iter([CLUSTER_BACKUPS, &format!("{:020}", time.as_microsecond())])
 }
 
 fn failed(error: object_store::Error) -> ApiError {
@@ -127,7 +149,7 @@ impl Blobs {
     /// `store` must have been claimed.
     pub fn new(store: Box<dyn ObjectStore>, location: &Location, retention: Retention, seal: Seal) -> Self {
         let folder = if let Location::Folder(folder) = location { Some(folder.clone()) } else { None };
-        Self { store, retention, seal, folder }
+        Self { store: store.into(), retention, seal, folder }
     }
 
     pub fn store(&self) -> &dyn ObjectStore {
@@ -188,7 +210,7 @@ impl Blobs {
     }
 
     /// No upload takes the room that the host keeps back.
-    fn require_room(&self) -> Result<()> {
+    pub fn require_room(&self) -> Result<()> {
         let space = self.folder.as_deref().and_then(|folder| hearth_disk::Space::of(folder).ok());
         if space.is_none_or(|space| space.spare_bytes() > 0) {
             return Ok(());
@@ -259,6 +281,15 @@ impl Blobs {
                 all.extend(self.list(&space.key(&[kind])).await?);
             }
         }
+        Ok(all)
+    }
+
+    /// The newest is first.
+    pub async fn cluster_backups(&self) -> Result<Vec<ObjectMeta>> {
+        let listed = self.store.list(Some(&CLUSTER_BACKUPS.into()));
+        let mut all: Vec<ObjectMeta> = listed.try_collect().await.map_err(failed)?;
+        all.retain(|blob| shape::is_of_backups(blob.location.as_ref()));
+        all.sort_by(|one, other| other.location.cmp(&one.location));
         Ok(all)
     }
 

@@ -2,7 +2,7 @@
 
 use hearth_types::name;
 
-use super::{CONTENT, DELETING, LOGS, SNAPSHOTS, UNUSED};
+use super::{BACKUPS, CLUSTER_BACKUPS, CONTENT, DELETING, LOGS, SNAPSHOTS, UNUSED};
 
 pub fn is_ours(key: &str) -> bool {
     match key.split('/').collect::<Vec<_>>()[..] {
@@ -10,6 +10,17 @@ pub fn is_ours(key: &str) -> bool {
         [space, CONTENT | UNUSED | DELETING, digest] => is_uid(space) && is_sha256(digest),
         [space, LOGS, machine, uid, piece] => {
             is_uid(space) && is_name(machine) && is_uid(uid) && is_piece(piece)
+        }
+        _ => false,
+    }
+}
+
+/// These are Hearth's too, and only their own retention deletes them.
+pub fn is_of_backups(key: &str) -> bool {
+    match key.split('/').collect::<Vec<_>>()[..] {
+        [CLUSTER_BACKUPS, time] => time.parse::<u64>().is_ok(),
+        [space, BACKUPS, volume, .., file] => {
+            is_uid(space) && is_name(volume) && (file == "config" || is_sha256(file))
         }
         _ => false,
     }
@@ -52,6 +63,7 @@ mod tests {
             "UID/content/index.html",
             "UID/logs/web/UID/access.log",
             "nginx/logs/access.log",
+            "UID/backups/logs/snapshots/HEX",
         ] {
             assert!(!is_ours(key), "{key}");
         }

@@ -8,6 +8,7 @@ use hearth_types::clock;
 use hearth_types::deleted_volume::KEPT_FOR;
 use hearth_types::labels::{RESTORES, VOLUME_FINALIZER};
 use hearth_types::placement::Load;
+use hearth_types::volume::AWAITS_DATA;
 use hearth_types::{DeletedVolume, DeletedVolumeSpec, Host, Volume};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -27,12 +28,12 @@ fn namespace_uid(state: &State, namespace: &str) -> String {
     found.and_then(|found| found.value()["metadata"]["uid"].as_str().map(String::from)).unwrap_or_default()
 }
 
-/// For the transaction that removes a Volume.
-pub fn keep_data(txn: Txn, state: &State, removed: &Object) -> Txn {
-    let Ok(Volume { metadata, spec, status: Some(status) }) = removed.typed() else { return txn };
+/// For the transaction that takes a Volume's data from it.
+pub fn keep_data(txn: Txn, state: &State, volume: Volume, was_lost: bool) -> Txn {
+    let Volume { metadata, spec, status: Some(status) } = volume else { return txn };
     // Without these it was never made.
     let (Some(uid), Some(host), Some(used)) = (metadata.uid, status.host, status.used) else { return txn };
-    let namespace = removed.key.namespace();
+    let namespace = &metadata.namespace.unwrap_or_default();
     let now = clock::now();
     let deleted = DeletedVolume {
         metadata: ObjectMeta {
@@ -45,12 +46,14 @@ pub fn keep_data(txn: Txn, state: &State, removed: &Object) -> Txn {
             ..Default::default()
         },
         spec: DeletedVolumeSpec {
-            volume: removed.key.name().into(),
+            volume: metadata.name.unwrap_or_default(),
             namespace_uid: namespace_uid(state, namespace),
             host,
             isolation: status.isolation.unwrap_or_default(),
             size: spec.size,
             used,
+            backup: spec.backup,
+            was_lost,
             labels: metadata.labels.unwrap_or_default(),
             annotations: metadata.annotations.unwrap_or_default(),
             expires_at: Some(Time(now + KEPT_FOR)),
@@ -79,12 +82,34 @@ pub fn may_decide_on(state: &State, identity: &Identity, deleted: &Object) -> Re
     Err(ApiError::forbidden(&Names::of::<DeletedVolume>(), deleted.key.name(), why))
 }
 
+pub fn is_lost(state: &State, volume: &Volume) -> bool {
+    let host = volume.host().and_then(|host| state.get(&Names::of::<Host>(), &Key::new("", host)));
+    volume.is_lost(host.and_then(|host| host.typed().ok()).as_ref())
+}
+
+/// Whether the last Volume of this name was deleted with its data out of reach. Whatever makes it again, as a GitSync or a claim
+/// does, has not asked for an empty one.
+fn follows_a_lost_one(state: &State, key: &Key) -> bool {
+    let own_namespace = namespace_uid(state, key.namespace());
+    let all = state.table(&Names::of::<DeletedVolume>()).within(key.namespace());
+    let kept =
+        all.filter(|deleted| !deleted.is_deleting).filter_map(|deleted| deleted.parsed::<DeletedVolume>());
+    let namesakes = kept
+        .filter(|deleted| deleted.spec.volume == key.name() && deleted.spec.namespace_uid == own_namespace);
+    let last = namesakes.max_by_key(|deleted| (&deleted.metadata.creation_timestamp, deleted.spec.was_lost));
+    last.is_some_and(|deleted| deleted.spec.was_lost)
+}
+
 /// For a new Volume. If it names a DeletedVolume, it takes that one's place.
 pub fn restore(txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
     let Change { identity, kind, key, .. } = *change;
     let volume = &mut *change.object;
-    let annotations = volume.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-    let Some(Value::String(name)) = annotations.and_then(|annotations| annotations.remove(RESTORES)) else {
+    let mut take = |name: &str| volume.pointer_mut("/metadata/annotations")?.as_object_mut()?.remove(name);
+    let asks_to_wait = take(AWAITS_DATA).is_some();
+    let Some(Value::String(name)) = take(RESTORES) else {
+        if asks_to_wait || follows_a_lost_one(state, key) {
+            volume["status"]["awaitsData"] = true.into();
+        }
         return Ok(txn);
     };
     let deleted_volumes = &Names::of::<DeletedVolume>();

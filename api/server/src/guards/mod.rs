@@ -12,6 +12,7 @@ pub mod quota;
 pub mod reads;
 mod runs;
 pub mod service_addresses;
+pub mod transfers;
 pub mod volumes;
 pub mod zones;
 

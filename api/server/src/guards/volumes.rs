@@ -17,11 +17,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::reads::{rewritten, unchanged};
+use crate::auth::{self, Access};
 use crate::cache::{Object, State};
 use crate::error::{ApiError, Result};
 use crate::layout;
 use crate::names::{Key, Names};
-use crate::registry::Change;
+use crate::registry::{Change, Write};
 
 /// The objects of one kind in a namespace, but for those that are sure not to have `word` in them.
 fn mentioning<'a>(state: &'a State, resource: &Names, namespace: &str, word: &str) -> Vec<&'a Object> {
@@ -34,6 +35,15 @@ fn mentioning<'a>(state: &'a State, resource: &Names, namespace: &str, word: &st
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The Placements that have a Volume.
+pub fn holders<'a>(state: &'a State, volume: &Volume) -> Vec<&'a Object> {
+    let uid = volume.metadata.uid.as_deref().unwrap_or_default();
+    let namespace = volume.metadata.namespace.as_deref().unwrap_or_default();
+    let mut holders = mentioning(state, &Names::of::<Placement>(), namespace, uid);
+    holders.retain(|placement| items(&placement.value()["spec"]["volumes"]).iter().any(|held| held == uid));
+    holders
 }
 
 /// The Volumes that an App, a Task or a Machine names.
@@ -73,6 +83,9 @@ pub fn take(mut txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Res
             .get(index)
             .filter(|uid| volume.metadata.uid.as_ref() == Some(uid))
             .ok_or_else(gone)?;
+        if let Some(withheld) = volume.withheld() {
+            return Err(refuse(withheld.message));
+        }
         let holds_it = |other: &&Object| {
             let theirs = &other.value()["spec"];
             let shares_it = |spec: &PlacementSpec| spec.shared_volumes().any(|shared| shared == uid);
@@ -176,4 +189,22 @@ fn is_done(state: &State, namespace: &str, machine: &Value) -> bool {
     let owners = items(&machine["metadata"]["ownerReferences"]);
     Phase::deserialize(&machine["status"]["phase"]).is_ok_and(|phase| phase.is_finished())
         || (!owners.is_empty() && owners.iter().all(takes_it_along))
+}
+
+/// A backup's command runs in whatever has the Volume, so choosing it takes the right to run commands there.
+pub fn may_set_command(state: &State, write: &Write<'_>, pointer: &str, kind: &Names) -> Result<(), String> {
+    let command = write.object.pointer(pointer);
+    let is_new = command.is_some() && command != write.stored.and_then(|stored| stored.pointer(pointer));
+    let access = Access {
+        verb: "create",
+        group: &kind.group,
+        resource: &kind.plural,
+        subresource: "exec",
+        namespace: write.namespace,
+        ..Access::default()
+    };
+    if !is_new || write.identity.is_ours() || auth::allows(state, write.identity, &access) {
+        return Ok(());
+    }
+    Err(format!("a command to run before a backup takes the right to {access}"))
 }

@@ -26,7 +26,7 @@ pub use self::seal::Seal;
 const MIN_TOKEN_CHARS: usize = 16;
 const CA_KEY: &str = "pki/ca.key";
 const CA_CERTIFICATE: &str = "pki/ca.crt";
-const SECRETS_KEY: &str = "pki/secrets.key";
+pub(crate) const SECRETS_KEY: &str = "pki/secrets.key";
 const KUBECONFIG: &str = "kubeconfig";
 
 #[derive(Clone)]

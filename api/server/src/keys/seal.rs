@@ -58,6 +58,12 @@ impl Seal {
         Ok(LessSafeKey::new(key))
     }
 
+    /// The 64 bytes that encrypt and sign the backups in one place.
+    pub(crate) fn repository_key(&self, path: &str) -> Vec<u8> {
+        let half = |number: u8| hmac::sign(&self.signer, format!("repository {path} {number}").as_bytes());
+        [half(0).as_ref(), half(1).as_ref()].concat()
+    }
+
     /// For the head and claims of a JSON web token. In base64, they are like no label here.
     pub(crate) fn sign_token(&self, text: &str) -> hmac::Tag {
         hmac::sign(&self.signer, text.as_bytes())

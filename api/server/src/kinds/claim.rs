@@ -2,8 +2,9 @@
 
 use hearth_store::Txn;
 use hearth_types::Quantity;
+use hearth_types::backup::{BEFORE_ANNOTATION, BackupPolicy};
 use hearth_types::kubernetes::claim::{PROTECTION_FINALIZER, volume_name};
-use hearth_types::kubernetes::{Claim, StorageClass};
+use hearth_types::kubernetes::{Claim, Pod, StorageClass};
 use hearth_types::validation::Problems;
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -14,8 +15,10 @@ use crate::admission::native::{self, Native};
 use crate::auth::roles::{READ, WRITE};
 use crate::cache::State;
 use crate::error::Result;
+use crate::guards::volumes;
 use crate::layout;
-use crate::registry::{Change, Column, Resource, Rights, Strategy};
+use crate::names::Names;
+use crate::registry::{Change, Column, Resource, Rights, Strategy, Write};
 use crate::verb::Subresource;
 
 pub fn resource() -> Resource {
@@ -78,6 +81,7 @@ impl Native for Claim {
 
     fn validate(&self, object: &Value, stored: Option<&Value>, problems: &mut Problems) {
         problems.within("spec", |problems| self.spec.validate(problems));
+        BackupPolicy::of_annotations(self.annotations(), problems);
         if let Some(named) =
             self.spec.volume_name.as_ref().filter(|named| **named != volume_name(&self.name_any()))
         {
@@ -112,6 +116,11 @@ impl Native for Claim {
 struct ClaimStrategy;
 
 impl Strategy for ClaimStrategy {
+    fn authorise_write(&self, state: &State, write: &Write<'_>) -> Result<(), String> {
+        let pointer = format!("/metadata/annotations/{}", BEFORE_ANNOTATION.replace('/', "~1"));
+        volumes::may_set_command(state, write, &pointer, &Names::of::<Pod>())
+    }
+
     /// A new claim takes over the Volume of an earlier one of its name, so a deletion of that must see it.
     fn guard(&self, txn: Txn, _: &State, change: &mut Change<'_>) -> Result<Txn> {
         Ok(if change.stored.is_none() {

@@ -6,7 +6,7 @@ use hearth_types::labels::{OF_CLAIM, VOLUME_FINALIZER};
 use hearth_types::name::Verdict;
 use hearth_types::placement::Load;
 use hearth_types::validation::Problems;
-use hearth_types::{Outcome, Volume, VolumeStatus, name};
+use hearth_types::{Machine, Outcome, Volume, VolumeStatus, name};
 
 use crate::admission::Admit;
 use crate::admission::metadata::hold;
@@ -14,7 +14,7 @@ use crate::auth::Identity;
 use crate::auth::roles::{READ, WRITE};
 use crate::cache::{Object, State};
 use crate::error::Result;
-use crate::guards::{deleted_volumes, nodes, volumes};
+use crate::guards::{deleted_volumes, nodes, transfers, volumes};
 use crate::names::Names;
 use crate::raw::Members;
 use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Write};
@@ -22,11 +22,20 @@ use crate::verb::{Subresource, Verb};
 
 pub fn resource() -> Resource {
     Resource {
-        subresources: vec![Subresource::Status],
+        subresources: vec![
+            Subresource::Status,
+            Subresource::Data,
+            Subresource::Backups,
+            Subresource::Transfer,
+        ],
         claim: Some(claim),
         rights: Rights {
-            view: &[(READ, "volumes"), ("get", "volumes/status")],
-            edit: &[(WRITE, "volumes")],
+            view: &[(READ, "volumes"), ("get", "volumes/status volumes/backups")],
+            edit: &[
+                (WRITE, "volumes"),
+                ("get update", "volumes/data"),
+                ("create delete", "volumes/backups volumes/transfer"),
+            ],
             admin: &[],
         },
         strategy: Box::new(VolumeStrategy),
@@ -83,17 +92,23 @@ impl Strategy for VolumeStrategy {
         }
     }
 
-    fn authorise_write(&self, _: &State, write: &Write<'_>) -> Result<(), String> {
-        let Some(host) = nodes::host_of(write) else { return Ok(()) };
-        let changeable = if write.subresource.is_some() { "/status/used" } else { "/metadata/finalizers" };
-        nodes::changes_only(write, write.object["status"]["host"] == host, &[changeable])
+    fn authorise_write(&self, state: &State, write: &Write<'_>) -> Result<(), String> {
+        let Some(host) = nodes::host_of(write) else {
+            return volumes::may_set_command(state, write, "/spec/backup/before", &Names::of::<Machine>());
+        };
+        let changeable: &[&str] = if write.subresource.is_some() {
+            &["/status/used", "/status/missing"]
+        } else {
+            &["/metadata/finalizers"]
+        };
+        nodes::changes_only(write, write.object["status"]["host"] == host, changeable)
     }
 
     fn guard(&self, txn: Txn, state: &State, change: &mut Change<'_>) -> Result<Txn> {
         match change.cached {
             None => deleted_volumes::restore(txn, state, change),
             Some(cached) if change.changes_spec() => volumes::growth_fits(txn, state, change.object, cached),
-            Some(_) => Ok(txn),
+            Some(_) => transfers::follow(txn, state, change),
         }
     }
 
@@ -102,6 +117,8 @@ impl Strategy for VolumeStrategy {
     }
 
     fn on_removal(&self, txn: Txn, state: &State, object: &Object) -> Txn {
-        deleted_volumes::keep_data(txn, state, object)
+        let Ok(volume) = object.typed::<Volume>() else { return txn };
+        let was_lost = deleted_volumes::is_lost(state, &volume);
+        deleted_volumes::keep_data(transfers::keep_spare(txn, state, &volume), state, volume, was_lost)
     }
 }

@@ -11,6 +11,7 @@ mod port_forward;
 mod spdy;
 mod token;
 mod usage;
+mod volume;
 
 use std::sync::Arc;
 
@@ -71,7 +72,12 @@ pub async fn dispatch(
         Some(Subresource::Usage) => guest::usage(api, call, query).await,
         Some(Subresource::Wake) => guest::wake(api, call).await,
         Some(Subresource::Preview) => guest::preview(api, call, query).await,
-        Some(Subresource::Data) => data::transfer(api, call, query, body).await,
+        Some(Subresource::Data) if call.resource.is::<hearth_types::Snapshot>() => {
+            data::transfer(api, call, query, body).await
+        }
+        Some(Subresource::Data | Subresource::Backups | Subresource::Transfer) => {
+            Box::pin(volume::answer(api, call, query, head, body)).await
+        }
         Some(Subresource::Token) => {
             token::issue(api, call, &payload(body).await?.object()?, query.dry_run()?).await
         }

@@ -118,6 +118,9 @@ fn volumes(pods: &Pods, view: &View, pod: &Pod) -> Result<Vec<Arc<Volume>>, Stri
         let volume = view.volumes.get(&Key::new(&namespace, &volume_name(name)));
         let volume = volume.filter(|volume| volume.metadata.deletion_timestamp.is_none());
         let volume = volume.ok_or_else(|| format!("persistentvolumeclaim {name:?} has no Volume yet"))?;
+        if let Some(withheld) = volume.withheld() {
+            return Err(withheld.message);
+        }
         if let Some(loss) = volume.loss(volume.host().and_then(|host| view.hosts.get(host)).map(Arc::as_ref))
         {
             return Err(loss.message);

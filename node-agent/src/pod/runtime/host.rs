@@ -176,6 +176,7 @@ impl Runtime for OnHost {
         record.token = crate::random::token()?;
         record.cgroup = Some(node.cgroups.of(&uid.to_string(), &node.ledger.folder(uid)));
         record.volumes = home.claims.values().map(|(volume, _)| volume.clone()).collect();
+        node.volumes.pauses.until_over(&record.volumes).await;
         let mut ids = home.ids.clone();
         if let Some(ids) = &mut ids {
             let image = record.image()?;

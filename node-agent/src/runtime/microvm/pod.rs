@@ -90,7 +90,12 @@ pub async fn until_failed(node: &Node, uid: &Uid, record: &Record) -> Result<Gue
     loop {
         // No status is that new, so this ends early only with the connection.
         let _ = tokio::time::timeout(node.microvms.deadline() / 2, guest.main_after(u64::MAX)).await;
-        match guest.renew(None).await {
+        let asked = tokio::time::Instant::now();
+        let answer = guest.renew(None).await;
+        if answer.is_err() && node.volumes.pauses.explain_silence_since(asked, &record.volumes).await {
+            continue;
+        }
+        match answer {
             Err(error) if guest::is_silence(&error) || !guest.is_up().await? => {
                 return Ok(vm.failure(&error).await);
             }

@@ -237,6 +237,11 @@ impl Vm {
         driver(self.runner.kind).run(&self.jail()).await
     }
 
+    /// Stops its processors, until [`Vm::go_on`].
+    pub async fn pause(&self) -> Result<()> {
+        driver(self.runner.kind).pause(&self.jail()).await
+    }
+
     /// Lets a guest go on that may have been paused or frozen for a save. Safe to repeat.
     pub async fn go_on(&self, guest: &Guest) -> Result<()> {
         // If the guest answers, it does not matter that its VMM does not.

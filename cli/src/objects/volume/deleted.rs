@@ -1,4 +1,4 @@
-//! `hearth volume`.
+//! `hearth volume deleted` and `erase`, and the undoing of a deletion.
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
@@ -10,44 +10,16 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::Connection;
+use crate::objects::{Cluster, Connection};
 use crate::output::{Coded, say, spinner, table};
-
-#[derive(clap::Subcommand)]
-pub enum Volumes {
-    /// List the deleted Volumes whose data is still kept
-    Deleted(Connection),
-    /// Bring a deleted Volume back, with its data
-    Restore(Restore),
-    /// Erase the data of a deleted Volume now, for good
-    Erase(Choice),
-}
 
 #[derive(clap::Args)]
 pub struct Choice {
     /// The name that it had, or its ID if several had that name
+    #[arg(value_parser = super::name::parse)]
     name: String,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(clap::Args)]
-pub struct Restore {
-    #[command(flatten)]
-    choice: Choice,
-    /// The name that it is to have [default: the one that it had]
-    #[arg(long = "as", value_name = "NAME")]
-    new_name: Option<String>,
-}
-
-impl Volumes {
-    pub async fn run(self) -> Result<Value> {
-        match self {
-            Self::Deleted(connection) => list(connection).await,
-            Self::Restore(restore) => restore.run().await,
-            Self::Erase(choice) => erase(choice).await,
-        }
-    }
 }
 
 /// The latest is last.
@@ -57,7 +29,7 @@ async fn kept(api: &Api<DeletedVolume>) -> Result<Vec<DeletedVolume>> {
     Ok(all)
 }
 
-async fn list(connection: Connection) -> Result<Value> {
+pub async fn list(connection: Connection) -> Result<Value> {
     let cluster = connection.open().await?;
     let all = kept(&cluster.hearth.api(&cluster.namespace)).await?;
     let mut rows = vec![["VOLUME", "SIZE", "HOST", "DELETED", "KEPT UNTIL", "ID"].map(String::from).to_vec()];
@@ -85,7 +57,7 @@ async fn list(connection: Connection) -> Result<Value> {
 }
 
 /// The one that `name` stands for. It never guesses between several.
-async fn choose(api: &Api<DeletedVolume>, name: &str) -> Result<DeletedVolume> {
+pub async fn choose(api: &Api<DeletedVolume>, name: &str) -> Result<DeletedVolume> {
     let mut matching = kept(api).await?;
     matching.retain(|deleted| deleted.spec.volume == name || deleted.name_any() == name);
     if matching.len() > 1 {
@@ -100,43 +72,32 @@ async fn choose(api: &Api<DeletedVolume>, name: &str) -> Result<DeletedVolume> {
     let missing = || {
         Coded(
             "not_found",
-            format!("no deleted Volume {name} is kept in this namespace; see `hearth volume deleted`"),
+            format!(
+                "no deleted Volume {name} is kept in this namespace; see `hearth volume deleted`, or `hearth volume backups {name}` for a restore with --backup"
+            ),
         )
     };
     Ok(matching.pop().ok_or_else(missing)?)
 }
 
-impl Restore {
-    async fn run(self) -> Result<Value> {
-        let cluster = self.choice.connection.open().await?;
-        let deleted = choose(&cluster.hearth.api(&cluster.namespace), &self.choice.name).await?;
-        let id = deleted.name_any();
-        let name = self.new_name.unwrap_or(deleted.spec.volume);
-        let volumes = cluster.hearth.api::<Volume>(&cluster.namespace);
-        if volumes.get_opt(&name).await?.is_some() {
-            bail!(Coded(
-                "conflict",
-                format!(
-                    "there is another Volume {name}; delete that first, or give this one a name with --as"
-                )
-            ));
-        }
-        let mut annotations = deleted.spec.annotations;
-        annotations.insert(RESTORES.into(), id.clone());
-        let metadata = ObjectMeta {
-            name: Some(name.clone()),
-            labels: Some(deleted.spec.labels),
-            annotations: Some(annotations),
-            ..Default::default()
-        };
-        let volume = Volume { metadata, spec: VolumeSpec { size: deleted.spec.size }, status: None };
-        volumes.create(&Default::default(), &volume).await?;
-        say(format_args!("the Volume {name} is back on {}, with its data", deleted.spec.host))?;
-        Ok(json!({"name": name, "id": id}))
-    }
+/// Makes a Volume that has the data again.
+pub async fn bring_back(cluster: &Cluster, deleted: DeletedVolume, name: &str) -> Result<()> {
+    let id = deleted.name_any();
+    let mut annotations = deleted.spec.annotations;
+    annotations.insert(RESTORES.into(), id);
+    let metadata = ObjectMeta {
+        name: Some(name.into()),
+        labels: Some(deleted.spec.labels),
+        annotations: Some(annotations),
+        ..Default::default()
+    };
+    let spec = VolumeSpec { size: deleted.spec.size, backup: deleted.spec.backup };
+    let volume = Volume { metadata, spec, status: None };
+    cluster.hearth.api::<Volume>(&cluster.namespace).create(&Default::default(), &volume).await?;
+    Ok(())
 }
 
-async fn erase(choice: Choice) -> Result<Value> {
+pub async fn erase(choice: Choice) -> Result<Value> {
     let cluster = choice.connection.open().await?;
     let api = cluster.hearth.api::<DeletedVolume>(&cluster.namespace);
     let deleted = choose(&api, &choice.name).await?;
