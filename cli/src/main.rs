@@ -107,8 +107,8 @@ enum Command {
     Init(images::Init),
     /// Build a folder, run it as an App, and print its URL
     Deploy(Box<apps::Deploy>),
-    /// Make an Image of an archive or a root filesystem
-    Image(images::Import),
+    /// Import an Image, or promote one to another namespace
+    Image(images::Images),
     /// Run a Task now
     Task(task::Run),
     /// Have a GitSync fetch now, and wait until all that it applies is Ready
@@ -295,7 +295,7 @@ fn run(command: Command) -> Result<Done> {
         Command::Logs(logs) => ask(logs.run()),
         Command::Init(init) => init.run().map(Done::from),
         Command::Deploy(deploy) => ask(deploy.run()),
-        Command::Image(import) => ask(import.run()),
+        Command::Image(images) => ask(images.run()),
         Command::Task(run) => ask(run.run()),
         Command::Sync(sync) => ask(sync.run()),
         Command::Cost(cost) => ask(cost.run()),

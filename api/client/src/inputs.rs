@@ -111,9 +111,9 @@ impl<'a> Need<'a> {
         Some(Self { source: (kind, source.name.clone()), key: None, is_optional: source.optional })
     }
 
-    pub fn of_files(files: &Files) -> Option<Self> {
+    pub fn of_files(files: &'a Files) -> Option<Self> {
         let (kind, name) = either(&files.secret, &files.config_map)?;
-        Some(Self { source: (kind, name.clone()), key: None, is_optional: false })
+        Some(Self { source: (kind, name.clone()), key: files.key.as_deref(), is_optional: false })
     }
 }
 

@@ -123,6 +123,7 @@ type HearthImage = ApiObject<
     from?: string;
     fromRef?: string;
     archive?: string;
+    dockerfile?: { path?: string };
     packages?: string[];
     run?: string[];
     start?: string;

@@ -63,6 +63,18 @@ pub fn is_loopback(registry: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
+/// Whether a server answered a handshake with something else, such as plain HTTP.
+fn lacks_tls(error: &(dyn std::error::Error + 'static)) -> bool {
+    if let Some(error) = error.downcast_ref::<rustls::Error>() {
+        return matches!(error, rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType));
+    }
+    // An I/O error does not give what it wraps as its source.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => lacks_tls(wrapped),
+        None => error.source().is_some_and(lacks_tls),
+    }
+}
+
 impl Challenge {
     fn of(refusal: &HeaderMap) -> Option<Self> {
         let offered =
@@ -127,7 +139,7 @@ impl Connection {
         {
             sent = self.web.send(self.request(method, path, headers))?.await;
         }
-        sent.map_err(|error| web::unreachable(REGISTRY, error))
+        sent.map_err(|error| if lacks_tls(&error) { Error::NoTls } else { web::unreachable(REGISTRY, error) })
     }
 
     /// Gives the header that the next requests need.

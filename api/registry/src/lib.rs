@@ -20,6 +20,8 @@ pub enum Error {
     Denied,
     #[error("the server's answer is over the limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
+    #[error("its registry does not answer with TLS")]
+    NoTls,
     /// It may work next time.
     #[error("{0}")]
     Failed(String),

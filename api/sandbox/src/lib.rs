@@ -3,6 +3,7 @@
 //! Later releases add fields, so end struct literals with `..Default::default()`.
 
 pub mod archive;
+pub mod build_job;
 pub mod exec;
 pub mod files;
 pub mod limits;

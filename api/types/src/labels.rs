@@ -54,10 +54,24 @@ pub const IMAGE: &str = "hearth.dev/image";
 pub const TAKES_DOCKERFILE: &str = "hearth.dev/takes-dockerfile";
 /// On a Machine that builds: the key under which its result is to be cached.
 pub const BUILD: &str = "hearth.dev/build";
-/// On a Machine that builds: what its host uploads if it succeeds, which is [`SAVES_CHANGES`] or [`SAVES_SOURCE`].
+/// On a Machine that builds: what its host uploads if it succeeds, which is one of the values below.
 pub const SAVES: &str = "hearth.dev/saves";
 pub const SAVES_CHANGES: &str = "changes";
 pub const SAVES_SOURCE: &str = "source";
+/// The files that it has picked for a later step.
+pub const SAVES_PICKED: &str = "picked";
+/// A list of two blobs: its changes, and the files that it has picked.
+pub const SAVES_BOTH: &str = "changes-and-picked";
+/// How its image asks to be run.
+pub const SAVES_CONFIG: &str = "config";
+/// An annotation of an Image from a Dockerfile: the file and the stage that its deploys have named, as JSON.
+pub const DOCKERFILE: &str = "hearth.dev/dockerfile";
+/// An annotation of an App: the fields that its deploys take from EXPOSE and HEALTHCHECK, with their values, as JSON.
+pub const FROM_DOCKERFILE: &str = "hearth.dev/from-dockerfile";
+/// On a Secret that `hearth deploy --env-file` has made: its App.
+pub const ENV_FILE_OF: &str = "hearth.dev/env-file-of";
+/// An annotation of an Image that `hearth image promote` has written: the original, as `NAMESPACE/NAME`.
+pub const PROMOTED_FROM: &str = "hearth.dev/promoted-from";
 /// On a Host: its own name, so that a `hostSelector` can pick it.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// On a Host: its operating system.

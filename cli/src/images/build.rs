@@ -11,6 +11,7 @@ use hearth_types::{Image, Reason};
 use kube::ResourceExt;
 use kube::api::PostParams;
 
+use super::folder::note;
 use crate::objects::{Cluster, Relay};
 use crate::output::{self, Coded};
 
@@ -60,5 +61,7 @@ pub async fn build(cluster: &Cluster, image: &Image) -> Result<ImageRef> {
         built.as_ref().err().is_none_or(|error| ["build_failed", "deadline_exceeded"].contains(&error.code()))
     };
     let built = showing.until(building, &spinner, has_run).await;
-    Ok(built?.pinned().map_err(|outcome| Coded("failed", outcome.message))?)
+    let built = built?;
+    built.status.iter().flat_map(|status| &status.notes).for_each(note);
+    Ok(built.pinned().map_err(|outcome| Coded("failed", outcome.message))?)
 }

@@ -1,145 +1,123 @@
-//! Has the user's own builder build a Dockerfile, and takes the image from it.
+//! Makes an Image of a Dockerfile, with a builder on this computer or else in the cluster.
 
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
-use hearth_types::Digest;
-use hearth_types::image::contents::Contents;
+use anyhow::{Context, Result};
+use hearth_types::image::{Dockerfile, ImageRef, Source};
+use hearth_types::{Digest, Image, ImageSpec, limits, text};
 
-use super::folder::suspect::{self, Suspect};
-use super::folder::{self, IGNORE_FILE, listed, note};
-use super::{Bundle, archive};
+use super::Bundle;
+use super::build::{self as building, save};
+pub use super::builder::Builder;
+use super::folder::{IGNORE_FILE, Listing, note};
+use crate::objects::Cluster;
 use crate::output::{Coded, remark};
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Builder {
-    Docker,
-    Podman,
-    Buildah,
+/// What `docker build` would be told.
+pub struct Recipe {
+    pub context: PathBuf,
+    /// The Dockerfile. It need not lie in the context.
+    pub file: PathBuf,
+    pub target: Option<String>,
+    pub args: BTreeMap<String, String>,
+    /// Nothing is to be taken from a cache.
+    pub is_fresh: bool,
+    /// [`Builder::choose`] gives one.
+    pub builder: Builder,
 }
 
 pub fn find(folder: &Path) -> Option<PathBuf> {
     ["Dockerfile", "Containerfile"].iter().map(|name| folder.join(name)).find(|path| path.is_file())
 }
 
-impl Builder {
-    fn program(self) -> &'static str {
-        match self {
-            Self::Docker => "docker",
-            Self::Podman => "podman",
-            Self::Buildah => "buildah",
+/// Creates or replaces the Image `name`, shows its build, and gives the result. `adjust` sets what the recipe does not,
+/// such as labels, an owner or the isolation.
+pub async fn build(
+    cluster: &Cluster,
+    name: &str,
+    recipe: &Recipe,
+    adjust: impl Fn(&mut Image),
+) -> Result<ImageRef> {
+    let text = recipe.text()?;
+    let bundle = recipe.pack(name)?;
+    bundle.upload(cluster, name).await?;
+    let change = |stored: Option<Image>| {
+        let mut image = stored.unwrap_or_else(|| Image::new(name, Default::default()));
+        image.spec.attempt = image.next_attempt();
+        recipe.describe(&mut image.spec, &text, bundle.digest());
+        adjust(&mut image);
+        image
+    };
+    building::build(cluster, &save(cluster, name, false, change).await?).await
+}
+
+impl Recipe {
+    /// The Dockerfile, if it is for the cluster to read.
+    pub fn text(&self) -> Result<String> {
+        if self.builder != Builder::Cluster {
+            return Ok(String::new());
         }
+        let shown = self.file.display();
+        let mut bytes = Vec::new();
+        let read = File::open(&self.file)
+            .and_then(|file| file.take(limits::BUILD_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.with_context(|| format!("cannot read {shown}"))?;
+        if bytes.len() > limits::BUILD_FILE_BYTES {
+            return Err(Coded("too_large", format!("{shown} is larger than the limit of 64 KiB")).into());
+        }
+        Ok(text::decode(&bytes)
+            .whole()
+            .map_err(|error| Coded("invalid", format!("{shown}, {error}")))?
+            .into())
     }
 
-    /// `wanted`, or the first that works. Docker's client is often installed without an engine.
-    pub fn choose(wanted: Option<Self>) -> Result<Self> {
-        let mut lacks = Vec::new();
-        for builder in
-            Self::value_variants().iter().filter(|builder| wanted.is_none_or(|wanted| wanted == **builder))
-        {
-            let program = builder.program();
-            let _asking = crate::output::notice(format_args!("Asking {program} whether it can build"));
-            match Command::new(program).arg("info").stdin(Stdio::null()).output() {
-                Ok(output) if output.status.success() => return Ok(*builder),
-                Ok(_) => lacks.push(format!("`{program} info` fails")),
-                Err(_) => lacks.push(format!("{program} is not installed")),
-            }
-        }
-        bail!(
-            "its Dockerfile needs a builder, but {}; `hearth init` writes a build file, which needs none",
-            lacks.join(", ")
-        )
-    }
-
-    pub fn build(self, dockerfile: &Path, folder: &Path, name: &str, flags: &[String]) -> Result<Bundle> {
-        let suspects = folder::suspects_in_context(folder)?;
-        if folder.join(IGNORE_FILE).exists() {
+    /// What is to be uploaded: the image that a builder here has made, or else the context.
+    pub fn pack(&self, name: &str) -> Result<Bundle> {
+        fs::read_dir(&self.context).with_context(|| format!("cannot read {}", self.context.display()))?;
+        if self.context.join(IGNORE_FILE).exists() {
             note(format_args!(
                 "{IGNORE_FILE} leaves nothing out of a Dockerfile's build; .dockerignore does"
             ));
         }
-        let scratch = tempfile::tempdir()?;
-        let tag = format!("localhost/hearth/{name}:latest");
-        let saved = scratch.path().join("image.tar");
-        remark(format_args!("Building {} with {}", dockerfile.display(), self.program()));
-        let cache = (self == Self::Buildah).then_some("--layers");
-        let folder = folder.canonicalize()?;
-        self.run(
-            Command::new(self.program())
-                .arg("build")
-                .args(cache)
-                .args(flags)
-                .args(["--tag", &tag, "--file"])
-                .arg(dockerfile)
-                .arg(&folder),
-        )?;
-        let _saving = crate::output::notice(format_args!("Taking the image from {}", self.program()));
-        let mut save = Command::new(self.program());
-        match self {
-            Self::Docker | Self::Podman => save.args(["save", "--output"]).arg(&saved).arg(&tag),
-            Self::Buildah => {
-                save.args(["push", "--quiet", &tag]).arg(format!("docker-archive:{}", saved.display()))
-            }
+        if self.builder == Builder::Cluster {
+            remark(format_args!("Building {} in the cluster", self.file.display()));
+            return Listing::of_context(&self.context, &self.file)?.pack();
+        }
+        let mut flags =
+            Vec::from_iter(self.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+        flags.extend(self.target.iter().map(|stage| format!("--target={stage}")));
+        if self.is_fresh {
+            flags.push("--no-cache".into());
+        }
+        self.builder.build(&self.file, &self.context, name, &flags)
+    }
+
+    /// Replaces what `spec` is built from. `text` and `upload` are what [`Self::text`] and [`Self::pack`] gave.
+    pub fn describe(&self, spec: &mut ImageSpec, text: &str, upload: Option<Digest>) {
+        let mut described = ImageSpec {
+            image_pull_secret: spec.image_pull_secret.take(),
+            env: std::mem::take(&mut spec.env),
+            isolation: spec.isolation,
+            resources: spec.resources.clone(),
+            deadline: spec.deadline.take(),
+            attempt: spec.attempt,
+            rebuild: spec.rebuild.wrapping_add(self.is_fresh.into()),
+            ..Default::default()
         };
-        self.run(&mut save)?;
-        let (bundle, contents) = archive::open(&saved, None)
-            .with_context(|| format!("cannot import what {} built", self.program()))?;
-        refuse_copies(&folder, &suspects, &bundle, &contents)?;
-        Ok(bundle)
-    }
-
-    fn run(self, command: &mut Command) -> Result<()> {
-        // Standard output is for the result alone.
-        let status = command.stdin(Stdio::null()).stdout(io::stderr()).status()?;
-        if !status.success() {
-            bail!(Coded("build_failed", format!("{} failed with {status}", self.program())));
+        if self.builder == Builder::Cluster {
+            described.source = upload.map(|blob| Source { blob: Some(blob), git: None });
+            described.dockerfile = Some(Dockerfile {
+                path: None,
+                text: Some(text.into()),
+                target: self.target.clone(),
+                args: self.args.clone(),
+            });
+        } else {
+            described.archive = upload;
         }
-        Ok(())
+        *spec = described;
     }
-}
-
-/// `COPY . .` takes a `.env` file along with all else. So the image is searched for the folder's suspect files.
-fn refuse_copies(
-    folder: &Path,
-    suspects: &[(PathBuf, Suspect)],
-    bundle: &Bundle,
-    contents: &Contents,
-) -> Result<()> {
-    if suspects.is_empty() {
-        return Ok(());
-    }
-    let mut sizes = Vec::new();
-    let mut digests = Vec::new();
-    for (name, _) in suspects {
-        // What cannot be read has not been copied either.
-        let bytes = fs::read(folder.join(name)).ok();
-        sizes.extend(bytes.as_ref().map(|bytes| bytes.len() as u64));
-        digests.push(bytes.as_deref().map(Digest::of));
-    }
-    let found = archive::digests_of_files(bundle, contents, &sizes)?;
-    let mut secrets = Vec::new();
-    let mut pointers = Vec::new();
-    for ((name, suspect), digest) in suspects.iter().zip(digests) {
-        if digest.is_some_and(|digest| found.contains(&digest)) {
-            match suspect {
-                Suspect::Secret => secrets.push(name.display().to_string()),
-                Suspect::LfsPointer => pointers.push(name.display().to_string()),
-            }
-        }
-    }
-    if !secrets.is_empty() {
-        let message = format!(
-            "the Dockerfile copies a .env file or a private key into the image: {}; leave it out in .dockerignore, or \
-             publish it with `!NAME` in {IGNORE_FILE}",
-            listed(&secrets)
-        );
-        bail!(Coded("invalid", message));
-    }
-    if !pointers.is_empty() {
-        bail!(suspect::unfetched(&pointers));
-    }
-    Ok(())
 }

@@ -2,18 +2,21 @@
 
 mod archive;
 mod build;
+mod builder;
 mod bundle;
+mod command;
 pub mod dockerfile;
 pub mod folder;
 mod import;
 mod init;
 mod layout;
+mod promote;
 
 use hearth_types::image::ImageRef;
 
 pub use self::build::{build, contents, save};
 pub use self::bundle::Bundle;
-pub use self::import::Import;
+pub use self::command::Images;
 pub use self::init::Init;
 
 /// A reference to a build with as much of its digest as people need.

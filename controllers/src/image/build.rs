@@ -7,6 +7,7 @@ use futures::TryStreamExt;
 use hearth_client::blobs::Blobs;
 use hearth_client::logs::Selection;
 use hearth_client::{Client, Error};
+use hearth_sandbox::build_job::{Job, Work};
 use hearth_types::clock;
 use hearth_types::image::contents::{Contents, Form, Layer, Parts};
 use hearth_types::image::{Cached, Failure, Git, ImageRef, SOURCE_FOLDER, Step};
@@ -20,7 +21,10 @@ use super::stage::{self, Stage};
 use super::{start, steps};
 use crate::framework::Collection;
 
+/// Beside those that the latest build has used.
 const CACHED_RESULTS: usize = 16;
+/// The same for a Dockerfile while it is being built, since a step that is still to come may need any of them.
+const RESULTS_MEANWHILE: usize = 1000;
 /// The end of a log in which the failed step is looked for, and how much of that the status keeps.
 const SEARCHED_LINES: u64 = 2000;
 const KEPT_LINES: usize = 20;
@@ -30,8 +34,10 @@ const MISHAPS: [Reason; 4] =
     [Reason::Interrupted, Reason::HostLost, Reason::HostDeleted, Reason::PlacementDeleted];
 /// Those of one that is doing as it should.
 const UNEVENTFUL: [Reason; 4] = [Reason::Pending, Reason::Starting, Reason::Running, Reason::Succeeded];
-/// How many Machines one build may take in all, so that mishaps do not go on for ever.
+/// How many Machines one build may take beyond one for each stage, so that mishaps do not go on for ever.
 const MOST_MACHINES: usize = 10;
+
+const OLD_HOST: &str = "a host has stored something else than was asked for; are all hosts of this release?";
 
 /// Why a pass has no result.
 pub enum Halt {
@@ -57,7 +63,7 @@ impl From<Outcome> for Halt {
     }
 }
 
-fn unusable(why: impl AsRef<str>) -> Halt {
+pub fn unusable(why: impl AsRef<str>) -> Halt {
     Outcome::stalled(Reason::Invalid, why).into()
 }
 
@@ -77,6 +83,8 @@ pub struct Build<'a> {
     pub waits_for: Option<String>,
     /// Whether this pass goes on with a build that an earlier one began.
     pub is_under_way: bool,
+    /// The keys of the cache that this pass has asked for.
+    pub used: Vec<String>,
 }
 
 impl Build<'_> {
@@ -84,7 +92,7 @@ impl Build<'_> {
         self.image.namespace().unwrap_or_default()
     }
 
-    fn blobs(&self) -> Blobs {
+    pub fn blobs(&self) -> Blobs {
         self.client.blobs(&self.namespace(), &self.image.name_any())
     }
 
@@ -130,16 +138,35 @@ impl Build<'_> {
                 contents.config.cmd = Some(command);
             }
         }
+        self.finish(contents, commit).await
+    }
+
+    pub async fn finish(&mut self, contents: Contents, commit: Option<String>) -> Result<(), Halt> {
         if contents.layers.len() > limits::LAYERS {
             return Err(unusable(format!("it would have more than {} layers", limits::LAYERS)));
         }
         self.status.digest = Some(self.blobs().store(contents.to_bytes()).await?);
         self.status.commit = commit;
         self.status.failure = None;
+        self.status.notes = Vec::new();
         Ok(())
     }
 
-    async fn base(&mut self) -> Result<Contents, Halt> {
+    /// Forgets the oldest of the results that this pass has not asked for.
+    pub fn trim_cache(&mut self, is_built: bool) {
+        let spec = &self.image.spec;
+        let kept = match (is_built, &spec.dockerfile) {
+            (true, _) => CACHED_RESULTS,
+            (false, Some(_)) => RESULTS_MEANWHILE,
+            (false, None) => CACHED_RESULTS + spec.steps.len(),
+        };
+        let unused = self.status.cache.iter().filter(|cached| !self.used.contains(&cached.key));
+        let mut spare = Vec::from_iter(unused.map(|cached| cached.key.clone()));
+        spare.truncate(spare.len().saturating_sub(kept));
+        self.status.cache.retain(|cached| !spare.contains(&cached.key));
+    }
+
+    pub async fn base(&mut self) -> Result<Contents, Halt> {
         let spec = &self.image.spec;
         let digest = match (spec.from.as_deref(), spec.from_ref.as_deref()) {
             (Some(HOST_IMAGE), _) => return Ok(Contents::on(HOST_IMAGE, None)),
@@ -156,6 +183,7 @@ impl Build<'_> {
                 pinned => pinned.digest,
             },
             (None, None) if let Some(name) = &spec.from_snapshot => return self.snapshot(name).await,
+            (None, None) if spec.dockerfile.is_some() => return Ok(Contents::on(HOST_IMAGE, None)),
             (None, None) => spec.archive.clone(),
         };
         let digest = digest.ok_or_else(|| unusable("it has no base"))?;
@@ -211,14 +239,18 @@ impl Build<'_> {
         Ok(contents)
     }
 
-    async fn checkout(&mut self, git: &Git, mut tools: Contents) -> Result<(Contents, Option<String>), Halt> {
+    pub async fn checkout(
+        &mut self,
+        git: &Git,
+        mut tools: Contents,
+    ) -> Result<(Contents, Option<String>), Halt> {
         if !tools.is_on_host() {
             tools = self.stage(Stage::GitTools(git), tools).await?.0;
         }
         self.stage(Stage::Checkout(git), tools).await
     }
 
-    async fn uploaded(&self, blob: &Digest) -> Result<Layer, Halt> {
+    pub async fn uploaded(&self, blob: &Digest) -> Result<Layer, Halt> {
         self.require(std::slice::from_ref(blob)).await?;
         let parts = match self.blobs().index(blob).await? {
             Some(Parts { parts }) => self.require(&parts).await.map(|()| parts)?,
@@ -248,9 +280,69 @@ impl Build<'_> {
             .ok_or_else(|| unusable(format!("the blob {digest} is not one that `hearth image import` made")))
     }
 
+    /// What a job makes of `input`. One that picks files gives only those, as a layer for a later job.
+    pub async fn job(&mut self, title: &str, job: &Job, mut input: Contents) -> Result<Contents, Halt> {
+        // No Machine has none.
+        if input.base.is_none() && input.layers.is_empty() {
+            input.layers.push(Layer { form: Form::Staged, parts: Vec::new() });
+        }
+        // Its Machine would make the folders of its base's volumes.
+        input.config.volumes = Some(Default::default());
+        self.used.extend(stage::mount_keys(self.image, job));
+        Ok(self.stage(Stage::Job(title, job), input).await?.0)
+    }
+
+    /// What earlier commands have left in the cache mounts of `job`, the latest on top.
+    async fn left_in_mounts(&self, job: &Job) -> Result<Vec<Layer>, Halt> {
+        let keys = stage::mount_keys(self.image, job);
+        let mut layers = Vec::new();
+        for cached in self.status.cache.iter().filter(|cached| keys.contains(&cached.key)) {
+            let layer = Layer { form: Form::Staged, parts: vec![cached.digest.clone()] };
+            if !layers.contains(&layer) && self.blobs().has(&cached.digest).await? {
+                layers.push(layer);
+            }
+        }
+        Ok(layers)
+    }
+
+    /// `saved` is what the host of its Machine has stored.
+    async fn after_job(
+        &mut self,
+        job: &Job,
+        mut input: Contents,
+        mut saved: Digest,
+    ) -> Result<Contents, Halt> {
+        if let Some(Work::Pick(_)) = job.work {
+            return Ok(Contents {
+                layers: vec![Layer { form: Form::Staged, parts: vec![saved] }],
+                ..Default::default()
+            });
+        }
+        let keys = stage::mount_keys(self.image, job);
+        if !keys.is_empty() {
+            let parts = self.blobs().index(&saved).await?.and_then(|Parts { parts }| parts.try_into().ok());
+            let [changes, mounts]: [Digest; 2] = parts.ok_or_else(|| unusable(OLD_HOST))?;
+            self.status.cache.retain(|cached| !keys.contains(&cached.key));
+            self.status.cache.extend(keys.into_iter().map(|key| Cached {
+                key,
+                digest: mounts.clone(),
+                commit: None,
+            }));
+            saved = changes;
+        }
+        input.layers.retain(|layer| layer.form != Form::Staged);
+        input.layers.push(Layer { form: Form::Changes, parts: vec![saved] });
+        Ok(input)
+    }
+
     /// What a stage makes of `input`, and for a checkout its commit.
-    async fn stage(&mut self, stage: Stage<'_>, input: Contents) -> Result<(Contents, Option<String>), Halt> {
+    pub async fn stage(
+        &mut self,
+        stage: Stage<'_>,
+        input: Contents,
+    ) -> Result<(Contents, Option<String>), Halt> {
         let key = stage.key(self.image, &input);
+        self.used.push(key.clone());
         let mut cached =
             self.status.cache.iter().chain(&self.shared).find(|cached| cached.key == key).cloned();
         // A store that was restored without its blobs names results that are gone.
@@ -265,8 +357,6 @@ impl Build<'_> {
         };
         self.status.cache.retain(|cached| cached.key != result.key);
         self.status.cache.push(result.clone());
-        let kept = CACHED_RESULTS + self.image.spec.steps.len();
-        self.status.cache.drain(..self.status.cache.len().saturating_sub(kept));
         Ok((self.contents(&result.digest).await?, result.commit))
     }
 
@@ -286,10 +376,13 @@ impl Build<'_> {
         if let Stage::Snapshot(name) = stage {
             contents = self.beneath_snapshot(name).await?;
         }
+        if let Stage::Job(_, job) = stage {
+            contents.layers.extend(self.left_in_mounts(job).await?);
+        }
         self.begin();
         let is_mishap = |machine: &Machine| {
             machine.outcome().is_some_and(|outcome| MISHAPS.contains(&outcome.reason))
-                && self.status.machines.len() < MOST_MACHINES + self.image.spec.steps.len()
+                && self.status.machines.len() < MOST_MACHINES + self.used.len()
         };
         // One that an earlier spec asked for goes on only if it runs. The new spec may be the cure for its not starting.
         let is_stuck = |machine: &Machine| {
@@ -308,16 +401,28 @@ impl Build<'_> {
         }
         let status = machine.status.clone().unwrap_or_default();
         let mut commit = None;
-        match (stage.form(), status.image, status.layer) {
-            (None, Some(pinned), _) => {
-                contents = Contents::on(&pinned, self.image.spec.image_pull_secret.clone())
+        let on = |pinned: &str| Contents::on(pinned, self.image.spec.image_pull_secret.clone());
+        let saved = status.layer.filter(|_| status.phase == Phase::Succeeded);
+        match (stage, status.image, saved) {
+            (Stage::Base(_), Some(pinned), _) => contents = on(&pinned),
+            (Stage::Inspect(_), Some(pinned), Some(config)) => {
+                contents = on(&pinned);
+                contents.config = self.blobs().index(&config).await?.ok_or_else(|| unusable(OLD_HOST))?;
             }
-            (Some(form), _, Some(layer)) if status.phase == Phase::Succeeded => {
-                if form == Form::Source {
-                    contents = Contents::default();
-                    commit = stage::commit(&self.last_lines(&machine, 1).await);
-                }
-                contents.layers.push(Layer { form, parts: vec![layer] });
+            (Stage::Checkout(_), _, Some(layer)) => {
+                contents = Contents {
+                    layers: vec![Layer { form: Form::Source, parts: vec![layer] }],
+                    ..Default::default()
+                };
+                commit = stage::commit(&self.last_lines(&machine, 1).await);
+            }
+            (Stage::Job(_, job), _, Some(saved)) => contents = self.after_job(job, contents, saved).await?,
+            (
+                Stage::Packages | Stage::GitTools(_) | Stage::Run | Stage::Snapshot(_) | Stage::Step(..),
+                _,
+                Some(layer),
+            ) => {
+                contents.layers.push(Layer { form: Form::Changes, parts: vec![layer] });
             }
             _ => return Err(self.wait_or_fail(stage, key, &machine).await.into()),
         }
@@ -342,12 +447,12 @@ impl Build<'_> {
     async fn create(&self, stage: Stage<'_>, key: &str, input: &Contents) -> Result<Machine, Halt> {
         let image = self.image.name_any();
         let is_on_host = input.is_on_host();
-        let input = match stage.form() {
-            Some(_) => Some(ImageRef {
+        let input = match stage {
+            Stage::Base(_) | Stage::Inspect(_) => None,
+            _ => Some(ImageRef {
                 name: image.clone(),
                 digest: Some(self.blobs().store(input.to_bytes()).await?),
             }),
-            None => None,
         };
         // Two controllers that race choose the same name.
         let turn = format!(
@@ -357,12 +462,9 @@ impl Build<'_> {
             self.status.machines.len()
         );
         let suffix = format!("{}-{}", stage.name(), &Digest::of(turn.as_bytes()).hex()[..8]);
-        let saves = stage
-            .form()
-            .map(|form| if form == Form::Source { labels::SAVES_SOURCE } else { labels::SAVES_CHANGES });
         let labels = [(labels::IMAGE, &*image), (labels::BUILD, key)]
             .into_iter()
-            .chain(saves.map(|what| (labels::SAVES, what)));
+            .chain(stage.saves().map(|what| (labels::SAVES, what)));
         let metadata = ObjectMeta {
             name: Some(name::derive(&image, &suffix)),
             labels: Some(labels.map(|(label, value)| (label.into(), value.into())).collect()),

@@ -1,6 +1,7 @@
 //! Builds each Image, in Machines of its own, and deletes those afterwards.
 
 mod build;
+mod dockerfile;
 mod shared;
 mod stage;
 mod start;
@@ -90,8 +91,14 @@ impl Controller for Images {
             is_under_way: status.started_at.is_some() && status.failure.is_none() && is_building(&image),
             status,
             waits_for: None,
+            used: Vec::new(),
         };
-        let outcome = match build.advance().await {
+        let advanced = match &image.spec.dockerfile {
+            Some(file) => dockerfile::advance(&mut build, file).await,
+            None => build.advance().await,
+        };
+        build.trim_cache(advanced.is_ok());
+        let outcome = match advanced {
             Ok(()) => Outcome::ready(Reason::Ready, "Machines can run it"),
             Err(Halt::Because(outcome)) => outcome,
             Err(Halt::Error(error)) => return Err(error.into()),

@@ -1,9 +1,10 @@
 //! The parts of a build that take a Machine: what each runs, what it depends on, and what its log says.
 
-use hearth_types::image::contents::{Contents, Form};
+use hearth_sandbox::build_job::{self, Job, Work};
+use hearth_types::image::contents::Contents;
 use hearth_types::image::{Git, ImageRef, SOURCE_FOLDER, Step};
 use hearth_types::machine::{Files, Ingress, Isolation, Network, Resources, User, literal};
-use hearth_types::{Digest, Duration, Image, ImageSpec, MachineSpec, Quantity};
+use hearth_types::{Digest, Duration, Image, ImageSpec, MachineSpec, Quantity, labels};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -28,6 +29,10 @@ pub enum Stage<'a> {
     Snapshot(&'a str),
     /// One that runs or copies, with its number and the user that earlier ones have set.
     Step(usize, &'a Step, &'a str),
+    /// Has a host pull this image, and say its digest and how it asks to be run.
+    Inspect(&'a str),
+    /// A part of a Dockerfile, with its title.
+    Job(&'a str, &'a Job),
 }
 
 fn uses_ssh(git: &Git) -> bool {
@@ -44,30 +49,40 @@ impl Stage<'_> {
             Self::Run => "run",
             Self::Snapshot(_) => "snapshot",
             Self::Step(..) => "step",
+            Self::Inspect(_) => "from",
+            Self::Job(_, Job { work: Some(Work::Pick(_)), .. }) => "files",
+            Self::Job(..) => "line",
         }
     }
 
     pub fn activity(self) -> String {
         match self {
-            Self::Base(image) => format!("getting the base {image}"),
+            Self::Base(image) | Self::Inspect(image) => format!("getting the base {image}"),
             Self::Packages => "installing its packages".into(),
             Self::GitTools(_) => "installing Git".into(),
             Self::Checkout(git) => format!("fetching {}", git.url),
             Self::Run => "running its steps".into(),
             Self::Snapshot(name) => format!("reading the Snapshot {name}"),
             Self::Step(number, ..) => format!("running the step {number}"),
+            Self::Job(..) => "running the steps of its Dockerfile".into(),
         }
     }
 
-    /// The form of the layer that it gives.
-    pub fn form(self) -> Option<Form> {
-        match self {
-            Self::Base(_) => None,
-            Self::Checkout(_) => Some(Form::Source),
-            Self::Packages | Self::GitTools(_) | Self::Run | Self::Snapshot(_) | Self::Step(..) => {
-                Some(Form::Changes)
-            }
-        }
+    /// What the host of its Machine stores.
+    pub fn saves(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Base(_) => return None,
+            Self::Inspect(_) => labels::SAVES_CONFIG,
+            Self::Checkout(_) => labels::SAVES_SOURCE,
+            Self::Job(_, Job { work: Some(Work::Pick(_)), .. }) => labels::SAVES_PICKED,
+            Self::Job(_, job) if !job.caches().is_empty() => labels::SAVES_BOTH,
+            Self::Packages
+            | Self::GitTools(_)
+            | Self::Run
+            | Self::Snapshot(_)
+            | Self::Step(..)
+            | Self::Job(..) => labels::SAVES_CHANGES,
+        })
     }
 
     /// A hash of all that its result depends on. A release that changed it would build every Image again.
@@ -76,7 +91,7 @@ impl Stage<'_> {
         let setting = json!([spec.env, spec.isolation.unwrap_or_default()]);
         let own = match self {
             // A tag and a branch move, so what they meant to one Image says nothing to another.
-            Self::Base(from) => json!([from, spec.image_pull_secret, image.uid()]),
+            Self::Base(from) | Self::Inspect(from) => json!([from, spec.image_pull_secret, image.uid()]),
             Self::Checkout(git) if !git.is_commit() => json!([git, image.uid(), image.metadata.generation]),
             Self::Checkout(git) => json!(git),
             Self::Packages => json!([spec.packages, setting]),
@@ -84,6 +99,8 @@ impl Stage<'_> {
             Self::Run => json!([spec.run, setting]),
             Self::Snapshot(name) => json!([name, image.uid()]),
             Self::Step(_, step, _) => json!([step, setting]),
+            Self::Job(_, job @ Job { work: Some(Work::Run(_)), .. }) => json!([job, setting]),
+            Self::Job(_, job) => json!(job),
         };
         Digest::of(json!([self.name(), spec.rebuild, input, own]).to_string().as_bytes()).hex()[..32].into()
     }
@@ -105,7 +122,26 @@ impl Stage<'_> {
             resources: spec.resources(),
             ..common.clone()
         };
+        let job = |title: &str, job: &Job| MachineSpec {
+            isolation: spec.isolation,
+            command: build_job::COMMAND.map(String::from).into(),
+            args: vec![literal(title), literal(&json!(job).to_string())],
+            working_dir: Some("/".into()),
+            resources: spec.resources(),
+            ..common.clone()
+        };
         match self {
+            Self::Inspect(image) => MachineSpec {
+                image: Some(image.into()),
+                image_pull_secret: spec.image_pull_secret.clone(),
+                ..job(&format!("FROM {image}"), &Job::default())
+            },
+            Self::Job(title, own) => MachineSpec {
+                image_ref: input.as_ref().map(ImageRef::to_string),
+                env: if matches!(own.work, Some(Work::Run(_))) { spec.env.clone() } else { Vec::new() },
+                // Files are picked anew after each edit, mostly to find that they are the same.
+                ..job(if matches!(own.work, Some(Work::Pick(_))) { "" } else { title }, own)
+            },
             // Its namespace may not be allowed containers. With the size of the other stages, it shares their template.
             Self::Base(image) if spec.isolation == Some(Isolation::MicroVM) => MachineSpec {
                 image: Some(image.into()),
@@ -191,9 +227,19 @@ impl Stage<'_> {
                 let shown = step.run.as_deref().unwrap_or("copy");
                 format!("{number} ({})", String::from_iter(shown.chars().take(200)))
             }
+            (Self::Job(title, _), _) => title.into(),
+            (Self::Inspect(image), _) => format!("FROM {image}"),
             _ => self.name().into(),
         }
     }
+}
+
+/// The keys under which an Image's cache has what was left in the cache mounts of `job`.
+pub fn mount_keys(image: &Image, job: &Job) -> Vec<String> {
+    let key = |name| {
+        Digest::of(json!(["mount", image.spec.rebuild, name]).to_string().as_bytes()).hex()[..32].into()
+    };
+    job.caches().into_iter().map(key).collect()
 }
 
 /// The commit that a checkout's log ends with.

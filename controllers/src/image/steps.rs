@@ -15,7 +15,7 @@ pub fn configure(config: &mut Execution, step: &Step) {
 }
 
 /// Absolute, and without `..`.
-fn joined(start: &str, folder: &str) -> String {
+pub fn joined(start: &str, folder: &str) -> String {
     let mut path = PathBuf::from("/");
     for part in Path::new(start).join(folder).components() {
         match part {

@@ -3,6 +3,7 @@
 //! Machines outlive upgrades, so an agent must be able to drive every earlier daemon: [`protocol`], [`mux`] and
 //! the format of [`log`] may grow, but never change.
 
+pub mod build;
 pub mod container;
 pub mod daemon;
 mod devices;

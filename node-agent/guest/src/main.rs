@@ -1,16 +1,18 @@
-//! The program that is PID 1 in every machine, and under another name makes containers.
+//! The program that is PID 1 in every machine, under another name makes containers, and does the steps of builds.
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use hearth_guest::{container, daemon};
+use hearth_guest::{build, container, daemon};
+use hearth_sandbox::build_job;
 
 fn main() -> ExitCode {
     let (result, prefix) = match &Vec::from_iter(std::env::args_os())[..] {
         [name, job] if name == container::LAUNCHER => (container::launch(Path::new(job)), ""),
         [name, scratch] if name == container::PROBE => (container::probe(Path::new(scratch)), ""),
         [name] if name == container::PAUSE => (container::pause(), ""),
+        [_, word, title, job] if word == build_job::COMMAND[1] => return build::main(title, job),
         _ => (daemon::run(), "hearth-guest: "),
     };
     match result {

@@ -1,13 +1,15 @@
 //! The mounts that containers and microVMs both make.
 
 use std::ffi::CStr;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::CWD;
 use rustix::mount::{
-    MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree,
+    MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, move_mount, open_tree,
+    unmount,
 };
 
 use crate::failure::doing;
@@ -98,4 +100,37 @@ pub fn furnish<'a>(
         folder::ensure_own(path)?;
         mount_new("tmpfs", path, MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
     })
+}
+
+/// Covers each of these paths with an empty file that stays in memory. The caller must be inside the machine's root.
+pub fn furnish_files(paths: &[String]) -> io::Result<()> {
+    const SCRATCH: &str = "/dev/.hearth/files";
+    if paths.is_empty() {
+        return Ok(());
+    }
+    mount_new("tmpfs", SCRATCH, MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
+    for (index, path) in paths.iter().enumerate() {
+        let file = format!("{SCRATCH}/{index}");
+        File::create_new(&file)?;
+        doing(format_args!("put a file at {path}"), cover(&file, Path::new(path)))?;
+    }
+    // Each file is then reached only through its own folder.
+    Ok(unmount(SCRATCH, UnmountFlags::DETACH)?)
+}
+
+fn cover(file: &str, path: &Path) -> io::Result<()> {
+    if let Some(parent) = path.parent().filter(|parent| *parent != Path::new("/")) {
+        folder::ensure_own(&parent.to_string_lossy())?;
+    }
+    if path.is_dir() {
+        return Err(io::Error::other("the image has a folder there; add the file's name to the path"));
+    }
+    // What a link leads to stays as it is.
+    if path.is_symlink() {
+        fs::remove_file(path)?;
+    }
+    if !path.exists() {
+        File::create_new(path)?;
+    }
+    attach(copy_of(file, MountAttrFlags::empty())?, path)
 }

@@ -74,6 +74,9 @@ pub struct Vm {
     pub machine_id: String,
     /// The folders that are to be in memory only.
     pub memory_folders: Vec<String>,
+    /// The same for single files.
+    #[serde(default)]
+    pub memory_files: Vec<String>,
     pub moment: Moment,
     /// The first file of the log that the host has no copy of. After a crash that copy has more than the disk.
     #[serde(default)]
@@ -216,6 +219,9 @@ pub struct MainStatus {
     pub state: MainState,
     pub restarts: u32,
     pub last_exit: Option<Exit>,
+    /// How many processes the kernel has killed for want of memory, while the command went on.
+    #[serde(default)]
+    pub memory_kills: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use hearth_sandbox::archive;
+use hearth_sandbox::build_job::PICKED_FOLDER;
 use rustix::fs::{lgetxattr, llistxattr};
 use tar::{Builder, EntryType, Header};
 
@@ -27,6 +28,10 @@ pub const CAPABILITIES: &str = "security.capability";
 const ATTRIBUTE_BYTES: usize = 64 << 10;
 /// What the daemon writes for each machine.
 const IDENTITY: [&str; 4] = ["etc/hostname", "etc/hosts", "etc/machine-id", "etc/resolv.conf"];
+
+fn is_the_machines_own(name: &Path) -> bool {
+    IDENTITY.iter().chain(&[PICKED_FOLDER.trim_start_matches('/')]).any(|own| name == Path::new(own))
+}
 
 /// Any others could speak to overlayfs, or to the host's security modules.
 pub fn is_safe_attribute(name: &str) -> bool {
@@ -45,7 +50,7 @@ pub fn for_any_root(capabilities: &[u8]) -> Vec<u8> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Snapshot,
-    /// Without the files that say which machine it was.
+    /// Without the files that say which machine it was, and what its build has picked.
     Layer,
     /// Without times, so that the same files give the same archive.
     Source,
@@ -59,7 +64,7 @@ pub struct Packer<W: Write> {
     /// If the files have the host's IDs. The archive gets those of the container.
     shifted: Option<IdMap>,
     /// For each file with several names, the one that is in the archive.
-    first_names: HashMap<u64, PathBuf>,
+    first_names: HashMap<(u64, u64), PathBuf>,
     packed: archive::Measure,
     buffer: Vec<u8>,
 }
@@ -98,7 +103,7 @@ impl<W: Write> Packer<W> {
             for child in children {
                 let path = folder.join(&child);
                 let name = prefix.join(child);
-                if self.purpose == Purpose::Layer && IDENTITY.iter().any(|file| name == Path::new(file)) {
+                if self.purpose == Purpose::Layer && is_the_machines_own(&name) {
                     continue;
                 }
                 let metadata = path.symlink_metadata().map_err(|error| failed(&name, error))?;
@@ -118,7 +123,8 @@ impl<W: Write> Packer<W> {
         self.archive.finish()
     }
 
-    fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> io::Result<()> {
+    /// Adds one member, and for a folder nothing of what is in it.
+    pub(crate) fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> io::Result<()> {
         let mut header = Header::new_gnu();
         let kind = metadata.file_type();
         header.set_metadata(metadata);
@@ -136,7 +142,8 @@ impl<W: Write> Packer<W> {
             return self.archive.append_link(&mut header, name, fs::read_link(path)?);
         }
         if kind.is_file() && metadata.nlink() > 1 {
-            let first = self.first_names.entry(metadata.ino()).or_insert_with(|| name.into());
+            let first =
+                self.first_names.entry((metadata.dev(), metadata.ino())).or_insert_with(|| name.into());
             if first != name {
                 header.set_entry_type(EntryType::Link);
                 header.set_size(0);

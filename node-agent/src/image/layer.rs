@@ -10,9 +10,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use hearth_guest::container::{Overlay, enter_private_mounts};
+use hearth_sandbox::build_job::STAGED_FOLDER;
 use hearth_sandbox::limits::TRANSFER_BYTES;
+use hearth_types::image::SOURCE_FOLDER;
 use hearth_types::image::contents::Form;
-use hearth_types::image::{SOURCE_FOLDER, STAGED_FOLDER};
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::ImageError;

@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hearth_disk::Space;
 use hearth_guest::container::IdMap;
-use hearth_types::image::contents::Execution;
+use hearth_types::image::contents::{Declarations, Execution};
 use hearth_types::kubernetes::container::PullPolicy;
 use hearth_types::machine::HOST_IMAGE;
 use hearth_types::{Outcome, Reason};
@@ -64,6 +64,9 @@ pub struct Image {
     /// The folders that it expects to be writable, and may not have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<String>,
+    /// What only a build on it needs.
+    #[serde(skip_serializing_if = "Declarations::is_empty")]
+    pub declarations: Declarations,
 }
 
 impl Image {
@@ -75,9 +78,27 @@ impl Image {
         }
     }
 
+    /// How it asks to be run, with every field set.
+    pub fn execution(self) -> Execution {
+        let volumes = self.volumes.into_iter().map(|path| (path, serde_json::json!({})));
+        Execution {
+            entrypoint: Some(self.entrypoint),
+            cmd: Some(self.cmd),
+            env: Some(self.env),
+            expanded_env: Vec::new(),
+            user: Some(self.user),
+            working_dir: Some(self.working_dir),
+            stop_signal: Some(self.stop_signal),
+            volumes: Some(volumes.collect()),
+            declarations: self.declarations,
+        }
+    }
+
     /// Takes over what is set in `execution`.
     fn configure(&mut self, execution: Execution) {
-        let Execution { entrypoint, cmd, env, user, working_dir, stop_signal, volumes, .. } = execution;
+        let Execution { entrypoint, cmd, env, user, working_dir, stop_signal, volumes, declarations, .. } =
+            execution;
+        self.declarations = declarations;
         fn set<T>(field: &mut T, value: Option<T>) {
             if let Some(value) = value {
                 *field = value;
@@ -145,6 +166,9 @@ impl From<hearth_registry::Error> for ImageError {
             hearth_registry::Error::NotFound => Self::NotFound,
             hearth_registry::Error::Denied => Self::Denied,
             hearth_registry::Error::TooLarge(_) => Self::Invalid(error.to_string()),
+            hearth_registry::Error::NoTls => Self::Failed(format!(
+                "{error}; if it serves plain HTTP, start each host with --insecure-registry HOST:PORT"
+            )),
             hearth_registry::Error::Failed(why) => Self::Failed(why),
             hearth_registry::Error::Throttled(why, wait) => Self::Throttled(why, wait),
         }

@@ -300,7 +300,7 @@ impl Runtime for Fake {
         Ok(())
     }
 
-    async fn pack_layer(&self, _: &Record, _: bool) -> Result<File> {
+    async fn pack_layer(&self, _: &Record, _: Option<&'static str>) -> Result<File> {
         bail!("it has no files")
     }
 

@@ -110,8 +110,8 @@ pub trait Runtime: Send + Sync {
         Ok(())
     }
 
-    /// What it has written, or only the folder of its source, as a compressed layer. It may be cancelled.
-    async fn pack_layer(&self, record: &Record, is_source: bool) -> Result<File>;
+    /// What it has written, or only one folder, as a compressed layer. It may be cancelled.
+    async fn pack_layer(&self, record: &Record, only: Option<&'static str>) -> Result<File>;
 
     /// Copies it for the Snapshot with this UID. `None` if it has no disk.
     async fn capture(

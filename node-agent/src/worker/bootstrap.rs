@@ -70,12 +70,14 @@ pub fn compose(
     };
 
     let env = scope.into_environment(&hostname, &image.env);
-    let files = spec.files.iter().flat_map(|folder| {
-        let data = Need::of_files(folder).and_then(|need| inputs.sources.get(&need.source));
-        data.into_iter().flatten().map(|(key, value)| File {
-            path: format!("{}/{key}", folder.path),
-            mode: folder.mode(),
-            data_b64: BASE64_STANDARD.encode(value),
+    let files = spec.files.iter().flat_map(|entry| {
+        let data = Need::of_files(entry).and_then(|need| inputs.sources.get(&need.source));
+        data.into_iter().flatten().filter_map(|(key, value)| {
+            Some(File {
+                path: entry.path_of(key)?,
+                mode: entry.mode(),
+                data_b64: BASE64_STANDARD.encode(value),
+            })
         })
     });
     Bootstrap {

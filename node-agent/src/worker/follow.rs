@@ -4,13 +4,14 @@ use std::future::pending;
 use std::time::Duration;
 
 use hearth_guest::protocol::MainState;
-use hearth_types::MachineSpec;
 use hearth_types::machine::SuspendedBy;
+use hearth_types::{MachineSpec, Reason};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::bootstrap::restart_policy;
 use super::plan::{self, Step};
 use super::report::Report;
+use super::reporter;
 use super::state::{Hold, Wait, Worker};
 use crate::runtime::News;
 
@@ -32,6 +33,8 @@ impl Worker {
     pub(super) async fn follow(&mut self, spec: &MachineSpec) -> Result<Option<Step>, Hold> {
         let since = Instant::now();
         let mut version = 0;
+        // An earlier agent has told of those that the first status counts.
+        let mut memory_kills = None;
         let guest = self.runtime.guest(&self.record);
         if let Some(certificate) = self.authority(spec)?
             && let Err(error) = guest.call(http::Method::PUT, "/v1/authority", certificate.into()).await
@@ -68,8 +71,20 @@ impl Worker {
             if status.restarts > self.record.restarts {
                 self.update(|record| record.restarts = status.restarts).await?;
             }
+            if let Some(before) = memory_kills.replace(status.memory_kills) {
+                self.announce_kills(spec, status.memory_kills.saturating_sub(before));
+            }
             version = status.version;
         }
+    }
+
+    fn announce_kills(&self, spec: &MachineSpec, count: u64) {
+        let Some(placement) = self.in_force.as_ref().filter(|_| count > 0) else { return };
+        let message = format!(
+            "the kernel killed {count} of its processes at the limit of {} (raise resources.memory); its command goes on",
+            spec.resources.memory()
+        );
+        self.shared.events.warning(reporter::about(placement), Reason::OutOfMemory.as_str(), message);
     }
 
     async fn next_event(&self, spec: &MachineSpec, version: u64) -> Event {

@@ -7,8 +7,11 @@ use std::os::fd::AsRawFd;
 use anyhow::Result;
 use futures::StreamExt;
 use hearth_guest::protocol::{Cause, Exit};
+use hearth_sandbox::build_job::PICKED_FOLDER;
 use hearth_sandbox::pipe;
 use hearth_types::digest::Hasher;
+use hearth_types::image::SOURCE_FOLDER;
+use hearth_types::image::contents::Parts;
 use hearth_types::{Digest, Placement, labels};
 use kube::ResourceExt;
 
@@ -37,7 +40,7 @@ impl Worker {
         if !self.runtime.guest(&self.record).is_up().await? {
             return Ok(killed(Cause::Stopped));
         }
-        let stored = self.unless_reordered(self.store_layer(image, saves == labels::SAVES_SOURCE)).await?;
+        let stored = self.unless_reordered(self.store_result(image, saves)).await?;
         match stored {
             Ok(layer) => {
                 self.update(|record| record.layer = Some(layer)).await?;
@@ -49,8 +52,26 @@ impl Worker {
         }
     }
 
-    async fn store_layer(&self, image: &str, is_source: bool) -> Result<Digest> {
-        let file = self.runtime.pack_layer(&self.record, is_source).await?;
+    async fn store_result(&self, image: &str, saves: &str) -> Result<Digest> {
+        let index = match saves {
+            labels::SAVES_SOURCE => return self.store_layer(image, Some(SOURCE_FOLDER)).await,
+            labels::SAVES_PICKED => return self.store_layer(image, Some(PICKED_FOLDER)).await,
+            labels::SAVES_BOTH => {
+                let changes = self.store_layer(image, None).await?;
+                let picked = self.store_layer(image, Some(PICKED_FOLDER)).await?;
+                serde_json::to_vec(&Parts { parts: vec![changes, picked] })?
+            }
+            labels::SAVES_CONFIG => {
+                serde_json::to_vec(&self.record.image.clone().unwrap_or_default().execution())?
+            }
+            _ => return self.store_layer(image, None).await,
+        };
+        let blobs = self.shared.client.blobs(&self.record.namespace, image);
+        Ok(self.shared.client.persist(|| blobs.store(index.clone())).await?)
+    }
+
+    async fn store_layer(&self, image: &str, folder: Option<&'static str>) -> Result<Digest> {
+        let file = self.runtime.pack_layer(&self.record, folder).await?;
         let length = file.metadata()?.len();
         let mut reader = file.try_clone()?;
         let digest = threads::blocking(move || {

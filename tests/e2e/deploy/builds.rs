@@ -23,7 +23,7 @@ http.server.HTTPServer(("", int(os.environ["PORT"])), Handler).serve_forever()
 "#;
 
 /// A cluster with this image, and the flag for the test's isolation.
-fn cluster_on(image: &str) -> (Cluster, &'static str) {
+pub fn cluster_on(image: &str) -> (Cluster, &'static str) {
     if in_microvm() {
         (
             Cluster::up_on(

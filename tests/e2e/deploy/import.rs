@@ -94,10 +94,10 @@ fn an_ext4_filesystem_runs_in_a_microvm_and_nowhere_else() {
 }
 
 #[test]
-fn a_dockerfile_is_built_by_the_users_own_builder() {
+fn a_dockerfile_is_built_by_the_users_own_builder_or_else_in_the_cluster() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
-        let dockerfile = "FROM scratch\nCOPY busybox /\nCOPY index.html /www/\nWORKDIR /www\nCMD [\"/busybox\", \"httpd\", \"-f\", \"-p\", \"8080\"]\n";
+        let dockerfile = "FROM scratch\nCOPY busybox /\nCOPY index.html /www/\nWORKDIR /www\nEXPOSE 81\nHEALTHCHECK --retries=7 CMD [\"/busybox\", \"true\"]\nCMD [\"/busybox\", \"httpd\", \"-f\", \"-p\", \"81\"]\n";
         let folder = project(&[("Dockerfile", dockerfile), ("index.html", "from a Dockerfile")]);
         let storage = scratch("containers");
         std::fs::copy("/bin/busybox", folder.join("busybox")).unwrap();
@@ -113,13 +113,17 @@ fn a_dockerfile_is_built_by_the_users_own_builder() {
                 .env("BUILDAH_ISOLATION", "chroot");
             command
         };
-        let said = output(deploy("").env("PATH", &storage)).unwrap_err();
-        assert_says(
-            &said,
-            &["docker is not installed, podman is not installed, buildah is not installed", "hearth init"],
-        );
+        let said = output(deploy("--builder buildah").env("PATH", &storage)).unwrap_err();
+        assert_says(&said, &["buildah is not installed", "--builder cluster"]);
+        assert_says(&output(deploy("").env("PATH", &storage)).unwrap(), &["\"changed\":true"]);
+        assert_eq!(page(""), "from a Dockerfile");
+        cluster.trust_new_versions("web");
         assert_says(&output(&mut deploy("--builder buildah")).unwrap(), &["\"changed\":true"]);
         assert_eq!(page(""), "from a Dockerfile");
+        assert_eq!(
+            cluster.kubectl("get app web -o jsonpath={.spec.template.readiness.failureThreshold}"),
+            "7"
+        );
         assert_says(
             &output(&mut deploy("--builder buildah")).unwrap(),
             &["\"sent_bytes\":0", "\"changed\":false"],

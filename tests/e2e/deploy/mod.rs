@@ -3,9 +3,11 @@
 mod blobs;
 mod builds;
 mod checkout;
+mod dockerfile;
 pub mod git;
 mod import;
 mod mistakes;
+mod settings;
 mod start;
 mod upload;
 

@@ -12,7 +12,11 @@ import { ask } from "./question.js";
 /** Whether any of its build takes a Machine. @param {HearthImage} image */
 export const hasSteps = ({ spec }) =>
   Boolean(
-    spec.packages?.length || spec.run?.length || spec.source?.git || (spec.from && spec.from !== "host"),
+    spec.dockerfile ||
+    spec.packages?.length ||
+    spec.run?.length ||
+    spec.source?.git ||
+    (spec.from && spec.from !== "host"),
   );
 
 /** @param {HearthImage} image @param {"attempt" | "rebuild"} counter */

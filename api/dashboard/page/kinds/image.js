@@ -21,7 +21,10 @@ spec:
 
 /** @param {HearthImage} object */
 const base = (object) =>
-  namedLink(object, "Image", imageName(object.spec.fromRef)) || object.spec.from || "An imported archive";
+  (object.spec.dockerfile && "A Dockerfile") ||
+  namedLink(object, "Image", imageName(object.spec.fromRef)) ||
+  object.spec.from ||
+  "An imported archive";
 
 /** @param {HearthImage} object */
 const source = ({ spec }) =>

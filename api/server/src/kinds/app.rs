@@ -10,7 +10,7 @@ use crate::auth::roles::{READ, WRITE};
 use crate::cache::State;
 use crate::error::Result;
 use crate::guards::{host_names, policy, volumes};
-use crate::registry::{Change, Resource, Rights, Scale, Strategy};
+use crate::registry::{Change, Column, Resource, Rights, Scale, Strategy};
 use crate::verb::Subresource;
 
 pub fn resource() -> Resource {
@@ -27,7 +27,7 @@ pub fn resource() -> Resource {
             admin: &[],
         },
         strategy: Box::new(AppStrategy),
-        ..Resource::hearth::<App>()
+        ..Resource::hearth::<App>().computing("Image", |app| Column::image_of(&app["spec"]["template"]))
     }
 }
 

@@ -5,6 +5,7 @@ use hearth_types::name::Verdict;
 use hearth_types::validation::Problems;
 use hearth_types::{Image, ImageStatus, Outcome, Placement, labels, name};
 use kube::ResourceExt;
+use serde_json::Value;
 
 use crate::admission::Admit;
 use crate::auth::roles::{READ, WRITE};
@@ -23,8 +24,20 @@ pub fn resource() -> Resource {
             admin: &[],
         },
         strategy: Box::new(ImageStrategy),
-        ..Resource::hearth::<Image>()
+        ..Resource::hearth::<Image>().computing("From", origin)
     }
+}
+
+fn origin(image: &Value) -> Value {
+    let spec = &image["spec"];
+    if spec["dockerfile"].is_object() {
+        return spec["dockerfile"]["path"].as_str().unwrap_or("Dockerfile").into();
+    }
+    if let Some(base) = spec["fromRef"].as_str() {
+        return format!("image/{base}").into();
+    }
+    let original = &image["metadata"]["annotations"][labels::PROMOTED_FROM];
+    if spec["archive"].is_string() { original.clone() } else { spec["from"].clone() }
 }
 
 impl Admit for Image {

@@ -20,7 +20,7 @@ use crate::guards::reads::unchanged;
 use crate::guards::{heirs, nodes, policy, volumes};
 use crate::layout;
 use crate::names::{Key, Names};
-use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Write};
+use crate::registry::{Change, Column, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Write};
 use crate::verb::{Subresource, Verb};
 
 pub fn resource() -> Resource {
@@ -44,7 +44,7 @@ pub fn resource() -> Resource {
             admin: &[],
         },
         strategy: Box::new(MachineStrategy),
-        ..Resource::hearth::<Machine>()
+        ..Resource::hearth::<Machine>().computing("Image", |machine| Column::image_of(&machine["spec"]))
     }
 }
 

@@ -1,9 +1,11 @@
 //! A Task: a Machine that runs to its end, once or on a schedule.
 
 use hearth_store::Txn;
+use hearth_types::duration::age;
 use hearth_types::name::Verdict;
 use hearth_types::validation::Problems;
-use hearth_types::{Outcome, Task, TaskStatus, name};
+use hearth_types::{Outcome, Task, TaskStatus, clock, name};
+use serde_json::Value;
 
 use crate::admission::Admit;
 use crate::auth::roles::{READ, WRITE};
@@ -22,8 +24,14 @@ pub fn resource() -> Resource {
             admin: &[],
         },
         strategy: Box::new(TaskStrategy),
-        ..Resource::hearth::<Task>()
+        ..Resource::hearth::<Task>().computing("Last run", last_run)
     }
+}
+
+/// kubectl calls a time that is missing `<unknown>`.
+fn last_run(task: &Value) -> Value {
+    let time = task["status"]["lastRun"].as_str().and_then(|time| time.parse().ok());
+    time.map_or("<none>".into(), |time| age(clock::now().duration_since(time)).into())
 }
 
 impl Admit for Task {

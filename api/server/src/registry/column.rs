@@ -67,6 +67,20 @@ impl Column {
         })
     }
 
+    /// What a Machine's spec, or a template, runs.
+    pub fn image_of(spec: &Value) -> Value {
+        let built = spec["imageRef"].as_str().map(|reference| format!("image/{reference}").into());
+        built.unwrap_or_else(|| spec["image"].clone())
+    }
+
+    /// Its cells are this text from now on, if it has this name.
+    pub fn compute_if(&mut self, name: &str, compute: fn(&Value) -> Value) {
+        if self.name == name {
+            self.kind = "string".into();
+            self.source = Source::Computed(compute);
+        }
+    }
+
     pub fn wide(self) -> Self {
         Self { priority: 1, ..self }
     }

@@ -281,6 +281,14 @@ impl Resource {
         }
     }
 
+    /// For a column that its type declares, and that no one path can fill.
+    pub fn computing(mut self, name: &str, compute: fn(&serde_json::Value) -> serde_json::Value) -> Self {
+        for column in &mut self.columns {
+            column.compute_if(name, compute);
+        }
+        self
+    }
+
     pub fn printer_columns(definitions: Vec<CustomResourceColumnDefinition>) -> Vec<Column> {
         std::iter::once(Column::name()).chain(definitions.into_iter().map(Column::defined)).collect()
     }

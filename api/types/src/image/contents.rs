@@ -71,6 +71,59 @@ pub struct Execution {
     /// Only the keys mean anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<serde_json::Map<String, serde_json::Value>>,
+    #[serde(flatten)]
+    pub declarations: Declarations,
+}
+
+/// What an image says that no Machine acts on by itself. Builds and deploys read it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Declarations {
+    /// Only the keys mean anything, such as `80/tcp`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposed_ports: Option<serde_json::Map<String, serde_json::Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub healthcheck: Option<Healthcheck>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_build: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+/// Times are in nanoseconds, and a zero means Docker's default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Healthcheck {
+    /// `NONE`, or `CMD` and a command's words, or `CMD-SHELL` and a shell command.
+    pub test: Option<Vec<String>>,
+    pub interval: Option<i64>,
+    pub timeout: Option<i64>,
+    pub start_period: Option<i64>,
+    pub start_interval: Option<i64>,
+    pub retries: Option<i64>,
+}
+
+impl Declarations {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The program and the arguments that come before a shell command.
+    pub fn shell(&self) -> Vec<String> {
+        let named = self.shell.clone().filter(|shell| !shell.is_empty());
+        named.unwrap_or_else(|| vec!["/bin/sh".into(), "-c".into()])
+    }
+
+    /// Lowest first.
+    pub fn tcp_ports(&self) -> Vec<u16> {
+        let names = self.exposed_ports.iter().flat_map(|ports| ports.keys());
+        let numbers = names.filter_map(|name| name.strip_suffix("/tcp").unwrap_or(name).parse().ok());
+        let mut ports = Vec::from_iter(numbers.filter(|port| *port > 0));
+        ports.sort_unstable();
+        ports
+    }
 }
 
 /// The parts of an OCI image's configuration that we use.

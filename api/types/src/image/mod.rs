@@ -2,6 +2,7 @@
 
 mod build_file;
 pub mod contents;
+mod dockerfile;
 pub mod lfs;
 mod reference;
 mod step;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::build_file::BuildFile;
+pub use self::dockerfile::Dockerfile;
 pub use self::reference::ImageRef;
 pub use self::step::{CopyStep, MAX_STEPS, Step};
 use crate::condition::{Condition, Standing};
@@ -21,11 +23,9 @@ use crate::{Digest, Duration, Outcome, Reason};
 
 /// Where an Image has its source.
 pub const SOURCE_FOLDER: &str = "/app";
-/// Where a step has the files that it copies.
-pub const STAGED_FOLDER: &str = "/.hearth-staged";
 const DEFAULT_DEADLINE_SECONDS: u64 = 1800;
 
-/// What to build. Set exactly one of `from`, `fromRef`, `fromSnapshot` and `archive`.
+/// What to build. Set exactly one of `from`, `fromRef`, `fromSnapshot` and `archive`, or else `dockerfile`.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "hearth.dev",
@@ -46,7 +46,8 @@ const DEFAULT_DEADLINE_SECONDS: u64 = 1800;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ImageSpec {
-    /// The base: an OCI image such as `debian:12-slim`, or `host`. Its tag is looked up once.
+    /// The base: an OCI image such as `debian:12-slim`, or `host`. Its tag is looked up once. With `dockerfile`, it is
+    /// only what Git runs in, and the default is `host`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
     /// Another Image as the base. This one is built again when that changes.
@@ -58,15 +59,18 @@ pub struct ImageSpec {
     /// The blob that `hearth image import` has uploaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<Digest>,
-    /// A Secret with the credentials for the registry of `from`.
+    /// A Secret with the credentials for the registry of `from`, or those of the Dockerfile's bases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_secret: Option<String>,
     /// What to install with the base's package manager, before the source is added.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
-    /// The files for `/app`, which becomes the working folder.
+    /// The files for `/app`, which becomes the working folder. With `dockerfile`, they are its context.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// A Dockerfile to build, in place of `packages`, `run` and `steps`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dockerfile: Option<Dockerfile>,
     /// Shell commands, which root runs in turn in the working folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub run: Vec<String>,
@@ -156,6 +160,9 @@ pub struct ImageStatus {
     /// Why the latest build failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    /// What in its spec had no effect on the last build that succeeded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// Results that every build in the namespace may use, the latest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cache: Vec<Cached>,

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use super::{Git, ImageRef, ImageSpec, MAX_STEPS, Step};
+use super::{Dockerfile, Git, ImageRef, ImageSpec, MAX_STEPS, Step};
 use crate::machine::validate::{exactly_one, no_nul, oci_reference};
 use crate::machine::{EnvVar, HOST_IMAGE, Isolation};
 use crate::name::{self, Verdict};
@@ -16,7 +16,10 @@ impl ImageSpec {
             self.from_snapshot.is_some(),
             self.archive.is_some(),
         ];
-        exactly_one("from, fromRef, fromSnapshot and archive", &bases, problems);
+        match &self.dockerfile {
+            Some(dockerfile) => self.validate_beside(dockerfile, problems),
+            None => exactly_one("from, fromRef, fromSnapshot and archive", &bases, problems),
+        }
         let is_microvm = self.isolation == Some(Isolation::MicroVM);
         match self.from.as_deref() {
             Some(HOST_IMAGE) if is_microvm => {
@@ -59,6 +62,36 @@ impl ImageSpec {
         problems.each("env", &self.env, EnvVar::validate);
         problems.within("resources", |problems| self.resources().validate(is_microvm, problems));
         problems.at_least_a_second("deadline", self.deadline.as_ref());
+    }
+
+    fn validate_beside(&self, dockerfile: &Dockerfile, problems: &mut Problems) {
+        problems.within("dockerfile", |problems| dockerfile.validate(problems));
+        let replaced = [
+            ("fromSnapshot", self.from_snapshot.is_some()),
+            ("archive", self.archive.is_some()),
+            ("packages", !self.packages.is_empty()),
+            ("run", !self.run.is_empty()),
+            ("steps", !self.steps.is_empty()),
+        ];
+        for (field, _) in replaced.iter().filter(|(_, is_set)| *is_set) {
+            problems.forbidden(field, "cannot be used together with `dockerfile`");
+        }
+        if self.source.is_none() && dockerfile.text.is_none() {
+            problems.required("source", "say where the Dockerfile is, or give it as `dockerfile.text`");
+        }
+        let has_git = self.source.as_ref().is_some_and(|source| source.git.is_some());
+        match (self.from.is_some(), self.from_ref.is_some()) {
+            (true, true) => problems.forbidden("fromRef", "cannot be used together with `from`"),
+            (false, false) if has_git && self.isolation == Some(Isolation::MicroVM) => {
+                problems.required("from", "name an image for Git to run in, such as debian:12-slim")
+            }
+            (false, false) => {}
+            _ if has_git => {}
+            (has_from, _) => problems.forbidden(
+                if has_from { "from" } else { "fromRef" },
+                "with `dockerfile` it is only what Git runs in, and there is no `source.git`",
+            ),
+        }
     }
 }
 
@@ -143,6 +176,20 @@ mod tests {
         let mut problems = Problems::default();
         serde_json::from_value::<ImageSpec>(spec).unwrap().validate(&mut problems);
         problems.into_result().err().into_iter().flatten().map(|problem| problem.field).collect()
+    }
+
+    #[test]
+    fn a_dockerfile_needs_a_source_and_takes_the_place_of_a_base_and_steps() {
+        let source = json!({"git": {"url": "https://git.example/a.git"}});
+        assert_eq!(faulty_fields(json!({"dockerfile": {}, "source": source})), [""; 0]);
+        assert_eq!(
+            faulty_fields(json!({"dockerfile": {}, "source": source, "isolation": "MicroVM"})),
+            ["from"]
+        );
+        assert_eq!(
+            faulty_fields(json!({"dockerfile": {"path": "../x"}, "run": ["make"], "from": "debian"})),
+            ["dockerfile.path", "run", "source", "from"]
+        );
     }
 
     #[test]

@@ -95,11 +95,11 @@ pub struct SourceRef {
     pub optional: bool,
 }
 
-/// A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+/// A folder in memory with one file for each key, or with `key` one file alone. Set exactly one of `secret` and `configMap`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Files {
-    /// The folder's absolute path. It hides whatever the image has there.
+    /// The absolute path of the folder, or with `key` of the file. It hides whatever the image has there.
     pub path: String,
     /// The name of a Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +107,9 @@ pub struct Files {
     /// The name of a ConfigMap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_map: Option<String>,
+    /// The one key to put at `path`. The image's other files in that folder stay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     /// The files' permissions. The default is 0644. They belong to the Machine's user.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<u32>,
@@ -115,6 +118,14 @@ pub struct Files {
 impl Files {
     pub fn mode(&self) -> u32 {
         self.mode.unwrap_or(0o644)
+    }
+
+    /// Where a key of its Secret or ConfigMap goes, if anywhere.
+    pub fn path_of(&self, key: &str) -> Option<String> {
+        match &self.key {
+            Some(own) => (own == key).then(|| self.path.clone()),
+            None => Some(format!("{}/{key}", self.path)),
+        }
     }
 }
 
@@ -172,6 +183,12 @@ impl Files {
         for (field, source) in [("secret", &self.secret), ("configMap", &self.config_map)] {
             if let Some(source) = source {
                 problems.name(field, source, name::dns_subdomain);
+            }
+        }
+        if let Some(key) = &self.key {
+            problems.name("key", key, name::data_key);
+            if self.path.ends_with('/') {
+                problems.invalid("path", &self.path, "must end in the file's name, since there is a `key`");
             }
         }
         if self.mode() > 0o777 {

@@ -27,6 +27,7 @@ pub use self::probe::{ExecProbe, HttpHeader, HttpProbe, Probe, TcpProbe};
 pub use self::resources::{MAX_VCPUS, Resources};
 pub use self::status::{MachineStatus, Phase, SuspendedBy};
 pub use self::template::MachineTemplate;
+pub use self::validate::oci_reference;
 use crate::{Duration, Outcome, Reason, condition};
 
 /// The image that stands for the host's own programs and libraries.
@@ -200,6 +201,16 @@ pub fn literal(text: &str) -> String {
 }
 
 impl MachineSpec {
+    /// The paths in `files` that are folders.
+    pub fn memory_folders(&self) -> Vec<String> {
+        self.files.iter().filter(|entry| entry.key.is_none()).map(|entry| entry.path.clone()).collect()
+    }
+
+    /// Those that are single files.
+    pub fn memory_files(&self) -> Vec<String> {
+        self.files.iter().filter(|entry| entry.key.is_some()).map(|entry| entry.path.clone()).collect()
+    }
+
     /// Writes out every default, so that a stored Machine does not depend on a release's choices.
     pub fn fill_defaults(&mut self) {
         self.state.get_or_insert_default();

@@ -125,7 +125,7 @@ impl MachineSpec {
             if path == Path::new("/")
                 || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel))
             {
-                problems.invalid("path", given, "must be a folder of its own, outside /proc, /sys and /dev");
+                problems.invalid("path", given, "must be a path of its own, outside /proc, /sys and /dev");
             } else if given.len() > MAX_PATH_BYTES {
                 problems.invalid("path", given, "must be at most 1,024 bytes long");
             } else if path.ancestors().filter_map(|above| uses.get(above)).sum::<usize>() > 1 {
@@ -210,7 +210,7 @@ impl MachineSpec {
     }
 }
 
-pub(crate) fn oci_reference(image: &str) -> name::Verdict {
+pub fn oci_reference(image: &str) -> name::Verdict {
     image
         .parse::<Reference>()
         .map(drop)
@@ -284,6 +284,8 @@ mod tests {
                 "spec.files[1].path",
             ),
             (json!({"files": [{"path": "/a", "secret": "s", "mode": 644}]}), "spec.files[0].mode"),
+            (json!({"files": [{"path": "/a", "secret": "s", "key": "b/c"}]}), "spec.files[0].key"),
+            (json!({"files": [{"path": "/a/", "secret": "s", "key": "b"}]}), "spec.files[0].path"),
             (json!({"readiness": {"httpGet": {}}}), "spec.readiness.httpGet.port"),
             (
                 json!({"liveness": {"tcpSocket": {"port": 1}, "successThreshold": 2}}),

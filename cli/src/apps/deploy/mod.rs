@@ -1,118 +1,32 @@
 //! `hearth deploy`: check, upload, build, roll out. The App changes only once its Image has been built.
 
+mod attachments;
+mod dotenv;
+mod env_file;
+mod flags;
 mod objects;
+mod origin;
+mod serving;
 mod wait;
-
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hearth_client::write;
-use hearth_types::image::Source;
-use hearth_types::machine::{HOST_IMAGE, Isolation};
-use hearth_types::{App, Digest, Duration, Host, Image, Quantity, labels, manifest};
+use hearth_types::image::ImageRef;
+use hearth_types::machine::HOST_IMAGE;
+use hearth_types::{App, Digest, Host, Image, labels, manifest};
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::objects::{Project, Variable};
-use super::app_name;
-use crate::images::dockerfile::{self, Builder};
-use crate::images::folder::{self, Listing, note};
-use crate::images::{self, Bundle};
-use crate::objects::{Cluster, Connection};
+use self::dotenv::Values;
+pub use self::flags::Deploy;
+use self::flags::Format;
+use self::objects::{Parts, Upload};
+use self::origin::{Origin, Project};
+use crate::images::folder::note;
+use crate::images::{self, dockerfile};
+use crate::objects::Cluster;
 use crate::output::{Coded, remark, say};
-
-// What no flag names stays as the App has it.
-#[derive(clap::Args)]
-pub struct Deploy {
-    /// The project's folder
-    #[arg(default_value = ".")]
-    folder: PathBuf,
-    /// The App, and its Image [default: the folder's name]
-    #[arg(long, value_parser = app_name)]
-    name: Option<String>,
-    /// The port that the app listens on, which it is told in $PORT [default: 8080]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
-    port: Option<u16>,
-    /// The base: an OCI image, image/NAME, or host [default: the build file's, or else host]
-    #[arg(long, value_name = "BASE")]
-    image: Option<String>,
-    /// Set a variable of the app, or with NAME- remove it
-    #[arg(short, long, value_name = "NAME=VALUE")]
-    env: Vec<Variable>,
-    /// The same for the build; for a Dockerfile, a build argument
-    #[arg(long, value_name = "NAME=VALUE")]
-    build_env: Vec<Variable>,
-    /// Container or MicroVM, for the app and its build [default: Container]
-    #[arg(long, value_parser = crate::sandbox::isolation)]
-    isolation: Option<Isolation>,
-    /// How many Machines to run [default: 1]
-    #[arg(long)]
-    replicas: Option<u16>,
-    /// The share of CPU that each reserves
-    #[arg(long, value_name = "QUANTITY")]
-    cpu: Option<Quantity>,
-    /// The memory that each may use [default: 256Mi]
-    #[arg(long, value_name = "QUANTITY")]
-    memory: Option<Quantity>,
-    /// Suspend each that has had no traffic for this long
-    #[arg(long, value_name = "DURATION")]
-    suspend_after_idle: Option<Duration>,
-    /// How long the new version has to get ready [default: 1m]
-    #[arg(long, value_name = "DURATION")]
-    deadline: Option<Duration>,
-    /// How long the build may take [default: 30m]
-    #[arg(long, value_name = "DURATION")]
-    build_deadline: Option<Duration>,
-    /// A Secret with the credentials for the base's registry
-    #[arg(long, value_name = "NAME")]
-    image_pull_secret: Option<String>,
-    /// Build without what has been cached
-    #[arg(long)]
-    rebuild: bool,
-    /// Take the source from this repository, and only the build file from the folder
-    #[arg(long, value_name = "URL")]
-    git: Option<String>,
-    /// Its branch, tag or commit
-    #[arg(long, value_name = "REF", requires = "git")]
-    git_ref: Option<String>,
-    /// The folder in it
-    #[arg(long, value_name = "PATH", requires = "git")]
-    git_path: Option<String>,
-    /// A Secret with its credentials
-    #[arg(long, value_name = "NAME", requires = "git")]
-    git_secret: Option<String>,
-    /// Go back from a repository to the folder
-    #[arg(long, conflicts_with = "git")]
-    no_git: bool,
-    /// What builds a Dockerfile [default: the first that works]
-    #[arg(long)]
-    builder: Option<Builder>,
-    /// Print the manifests, and contact no cluster
-    #[arg(long)]
-    dry_run: bool,
-    /// The form in which they are printed
-    #[arg(short, long, default_value = "yaml", requires = "dry_run")]
-    output: Format,
-    #[command(flatten)]
-    connection: Connection,
-    /// The app's command [default: the build file's `start`, or else the base's]
-    #[arg(last = true)]
-    command: Vec<String>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Yaml,
-    Json,
-}
-
-/// Where an Image's files come from.
-enum Origin {
-    Folder(Listing),
-    Dockerfile(PathBuf, Builder),
-    Repository,
-}
 
 impl Deploy {
     pub async fn run(self) -> Result<Value> {
@@ -121,10 +35,9 @@ impl Deploy {
         ensure!(path.is_dir(), "{} is not a folder", self.folder.display());
         let name = self.name.clone().map_or_else(|| objects::name_for(&path), Ok)?;
         if self.dry_run {
-            let (mut project, origin) = self.read(&name, None)?;
-            self.pack(&mut project, &origin)?;
-            return self.print(&project);
+            return self.print(&self.read(&name, None)?);
         }
+        let values = if self.env_file.is_empty() { None } else { Some(env_file::read(&self.env_file)?) };
         let cluster = self.connection.open().await?;
         let earlier = cluster.hearth.api::<Image>(&cluster.namespace).get_opt(&name).await?;
         if earlier.as_ref().is_some_and(|image| image.labels().get(labels::APP) != Some(&name)) {
@@ -133,35 +46,26 @@ impl Deploy {
                 format!("the Image {name} was not made by `hearth deploy`, and would be replaced")
             ));
         }
-        let (mut project, origin) = self.read(&name, earlier.as_ref())?;
-        let stored = self.check(&cluster, &project).await?;
+        let project = self.read(&name, earlier.as_ref())?;
+        let stored = self.check(&cluster, &project, values.as_ref()).await?;
         let had_command = stored.as_ref().is_some_and(|app| !app.spec.template.spec.command.is_empty());
         if had_command && project.is_first_dockerfile && self.command.is_empty() {
             note(
                 "the Dockerfile's command replaces the one that the App has; give one after -- to keep your own",
             );
         }
-        if let Some(bundle) = self.pack(&mut project, &origin)? {
-            bundle.upload(&cluster, &name).await?;
-        }
-        let image =
-            images::save(&cluster, &name, false, |image| self.image(&project, image, stored.as_ref()))
-                .await?;
-        let built = images::build(&cluster, &image).await?;
-        let app =
-            images::save(&cluster, &name, false, |app| self.app(&project, app, built.to_string())).await?;
-        if stored.is_none() {
-            // So that deleting the App frees its Image too.
-            let any_version = ObjectMeta { resource_version: None, ..image.metadata };
-            let owned = json!({"metadata": {"ownerReferences": [app.owner_ref(&())]}});
-            write::merge(&cluster.hearth.api::<Image>(&cluster.namespace), &any_version, owned).await?;
-        }
+        let built = self.build(&cluster, &project, stored.as_ref()).await?;
+        let app = self.save_app(&cluster, &project, stored.as_ref(), &built, values.as_ref()).await?;
         let is_changed = stored.is_none_or(|stored| stored.metadata.generation != app.metadata.generation);
         let app = wait::until_serving(&cluster, &app).await?;
         let revision = app.history().last().map(|current| current.number);
         let url = app.status.and_then(|status| status.url);
-        let state = if is_changed { "is serving" } else { "has not changed, and is serving" };
-        let state = if app.spec.replicas() == 0 { "is scaled to 0, at" } else { state };
+        let doing = if app.spec.template.spec.port.is_some() { "serving" } else { "running" };
+        let state = match (app.spec.replicas(), is_changed) {
+            (0, _) => "is scaled to 0, at".into(),
+            (_, true) => format!("is {doing}"),
+            (_, false) => format!("has not changed, and is {doing}"),
+        };
         remark(format_args!("{name} {state} revision {}", revision.unwrap_or_default()));
         url.iter().try_for_each(say)?;
         Ok(
@@ -169,82 +73,92 @@ impl Deploy {
         )
     }
 
-    /// Reads and checks all that is on this computer. `earlier` is the Image of the last deploy.
-    fn read(&self, name: &str, earlier: Option<&Image>) -> Result<(Project, Origin)> {
-        let file = folder::build_file(&self.folder)?;
-        let found = dockerfile::find(&self.folder);
-        let lacks_dockerfile = found.is_none();
-        if lacks_dockerfile && self.builder.is_some() {
-            note("--builder is passed over, since the folder has no Dockerfile");
+    async fn build(&self, cluster: &Cluster, project: &Project, app: Option<&App>) -> Result<ImageRef> {
+        let name = &project.name;
+        let digest = match &project.origin {
+            Origin::Dockerfile(recipe) => {
+                return dockerfile::build(cluster, name, recipe, |image| {
+                    self.adjust_image(project, image, app)
+                })
+                .await;
+            }
+            Origin::Folder(listing) => {
+                let bundle = listing.pack()?;
+                bundle.upload(cluster, name).await?;
+                bundle.digest()
+            }
+            Origin::Repository(..) => None,
+        };
+        let upload = Upload { digest, dockerfile: String::new() };
+        let image =
+            images::save(cluster, name, false, |image| self.image(project, &upload, image, app)).await?;
+        images::build(cluster, &image).await
+    }
+
+    /// Writes the App, and before it what it needs.
+    async fn save_app(
+        &self,
+        cluster: &Cluster,
+        project: &Project,
+        stored: Option<&App>,
+        built: &ImageRef,
+        values: Option<&Values>,
+    ) -> Result<App> {
+        let name = &project.name;
+        let mut parts = Parts { image_ref: built.to_string(), ..Default::default() };
+        if project.origin.is_dockerfile() {
+            parts.declared = images::contents(cluster, built.clone()).await?.config.declarations;
         }
-        let dockerfile = found.filter(|path| self.builds_dockerfile(path, file.is_some(), earlier));
-        let earlier_source = earlier.and_then(|image| image.spec.source.as_ref());
-        let mut project = Project {
-            name: name.into(),
-            takes_dockerfile: lacks_dockerfile || file.is_some(),
-            is_first_dockerfile: dockerfile.is_some() && earlier_source.is_some(),
-            file: file.unwrap_or_default(),
-            build_env: earlier.map(|image| image.spec.env.clone()).unwrap_or_default(),
-            source: None,
-            archive: None,
-        };
-        let origin = match (self.repository(earlier_source), dockerfile) {
-            (Some(_), Some(_)) => bail!(
-                "a Dockerfile is built on this computer, and not from --git; `hearth init` writes a build file"
-            ),
-            (Some(git), None) => {
-                project.source = Some(Source { git: Some(git), blob: None });
-                Origin::Repository
-            }
-            (None, Some(dockerfile)) => Origin::Dockerfile(dockerfile, Builder::choose(self.builder)?),
-            (None, None) => Origin::Folder(Listing::of(&self.folder)?),
-        };
-        // Until it is packed, any digest will do for the checks.
-        project.name_blob(&origin, Digest::of(b""));
-        Ok((project, origin))
-    }
-
-    /// If it is passed over, this says why.
-    fn builds_dockerfile(&self, path: &Path, has_build_file: bool, earlier: Option<&Image>) -> bool {
-        // What no flag names stays, and that goes for the choice that --image made.
-        let was_passed_over = earlier.is_some_and(|image| {
-            image.spec.source.is_some() && !image.annotations().contains_key(labels::TAKES_DOCKERFILE)
-        });
-        let reason = if has_build_file {
-            "there is a build file"
-        } else if self.image.is_some() {
-            "--image names a base"
-        } else if was_passed_over && self.builder.is_none() {
-            "the last deploy did not build it; --builder does"
-        } else {
-            return true;
-        };
-        note(format_args!("{} is passed over, since {reason}", path.display()));
-        false
-    }
-
-    fn pack(&self, project: &mut Project, origin: &Origin) -> Result<Option<Bundle>> {
-        let bundle = match origin {
-            Origin::Folder(listing) => listing.pack()?,
-            Origin::Dockerfile(dockerfile, builder) => {
-                builder.build(dockerfile, &self.folder, &project.name, &self.builder_flags(project))?
-            }
-            Origin::Repository => return Ok(None),
-        };
-        project.name_blob(origin, bundle.digest().context("nothing was packed")?);
-        Ok(Some(bundle))
+        if let Some(values) = values {
+            parts.env_secret = Some(env_file::store(cluster, name, stored, values, false).await?);
+        }
+        for volume in &self.volume {
+            volume.save(cluster, false).await?;
+        }
+        let app = images::save(cluster, name, false, |app| self.app(project, app, &parts)).await?;
+        if stored.is_none() {
+            // So that deleting the App frees its Image too.
+            let image = ObjectMeta { name: Some(name.clone()), ..Default::default() };
+            let owned = json!({"metadata": {"ownerReferences": [app.owner_ref(&())]}});
+            write::merge(&cluster.hearth.api::<Image>(&cluster.namespace), &image, owned).await?;
+        }
+        if let Some((values, secret)) = values.zip(parts.env_secret.as_ref()) {
+            env_file::note_hidden(&app, values);
+            env_file::settle(cluster, &app, secret).await?;
+        }
+        serving::choice(&app, &parts.declared).iter().for_each(note);
+        Ok(app)
     }
 
     /// Has the cluster check all that it can. Gives the App as it is, if there is one.
-    async fn check(&self, cluster: &Cluster, project: &Project) -> Result<Option<App>> {
+    async fn check(
+        &self,
+        cluster: &Cluster,
+        project: &Project,
+        values: Option<&Values>,
+    ) -> Result<Option<App>> {
         let name = &project.name;
         let stored = cluster.hearth.api::<App>(&cluster.namespace).get_opt(name).await?;
+        // Until it is packed, any digest will do.
+        let upload = Upload { digest: Some(Digest::of(b"")), dockerfile: dockerfile_text(project)? };
         let image =
-            images::save(cluster, name, true, |image| self.image(project, image, stored.as_ref())).await?;
-        let app = images::save(cluster, name, true, |app| self.app(project, app, name.clone())).await?;
+            images::save(cluster, name, true, |image| self.image(project, &upload, image, stored.as_ref()))
+                .await?;
+        let parts = Parts { image_ref: name.clone(), ..Default::default() };
+        let app = images::save(cluster, name, true, |app| self.app(project, app, &parts)).await?;
+        if let Some(values) = values {
+            env_file::store(cluster, name, stored.as_ref(), values, true).await?;
+        }
+        for secret in &self.secret {
+            secret.check(cluster).await?;
+        }
+        for volume in &self.volume {
+            volume.save(cluster, true).await?;
+        }
 
-        let mut has_own_command = image.spec.from.as_deref() != Some(HOST_IMAGE);
-        if let Some(base) = &image.spec.from_ref {
+        let mut has_own_command =
+            project.origin.is_dockerfile() || image.spec.from.as_deref() != Some(HOST_IMAGE);
+        if let Some(base) = image.spec.from_ref.as_ref().filter(|_| !project.origin.is_dockerfile()) {
             let reference = base.parse().map_err(anyhow::Error::msg)?;
             let contents = images::contents(cluster, reference).await.context("cannot use the base")?;
             ensure!(
@@ -271,14 +185,35 @@ impl Deploy {
     }
 
     fn print(&self, project: &Project) -> Result<Value> {
-        let mut image = self.image(project, None, None);
-        let mut app = self.app(project, None, project.name.clone());
+        let digest = match &project.origin {
+            Origin::Folder(listing) => listing.pack()?.digest(),
+            Origin::Dockerfile(recipe) => recipe.pack(&project.name)?.digest(),
+            Origin::Repository(..) => None,
+        };
+        let mut image =
+            self.image(project, &Upload { digest, dockerfile: dockerfile_text(project)? }, None, None);
+        let mut app =
+            self.app(project, None, &Parts { image_ref: project.name.clone(), ..Default::default() });
+        // It is only for later deploys.
+        app.metadata.annotations = None;
         objects::validate(&image, &app)?;
         image.metadata.namespace = self.connection.namespace.clone();
         app.metadata.namespace = self.connection.namespace.clone();
-        let objects = [json!(image), json!(app)];
+        let mut objects = vec![json!(image), json!(app)];
+        for flag in self.volume.iter().filter(|flag| !flag.is_removal()) {
+            let mut volume = flag.volume(None);
+            volume.metadata.namespace = self.connection.namespace.clone();
+            objects.push(json!(volume));
+        }
+        if project.origin.is_dockerfile() {
+            remark(
+                "hearth: EXPOSE and HEALTHCHECK are read only by a deploy; --port and --health-path set them here",
+            );
+        }
         match self.output {
-            Format::Yaml => say(objects.each_ref().map(manifest::to_yaml).join("---\n").trim_end())?,
+            Format::Yaml => {
+                say(Vec::from_iter(objects.iter().map(manifest::to_yaml)).join("---\n").trim_end())?
+            }
             Format::Json => {
                 say(format_args!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects})))?
             }
@@ -292,12 +227,9 @@ impl Deploy {
     }
 }
 
-impl Project {
-    fn name_blob(&mut self, origin: &Origin, digest: Digest) {
-        match origin {
-            Origin::Folder(_) => self.source = Some(Source { blob: Some(digest), git: None }),
-            Origin::Dockerfile(..) => self.archive = Some(digest),
-            Origin::Repository => {}
-        }
+fn dockerfile_text(project: &Project) -> Result<String> {
+    match &project.origin {
+        Origin::Dockerfile(recipe) => recipe.text(),
+        Origin::Folder(_) | Origin::Repository(..) => Ok(String::new()),
     }
 }

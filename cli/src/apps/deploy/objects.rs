@@ -1,63 +1,39 @@
 //! The Image and the App of a deploy, from its flags, its folder and what is stored.
 
 use std::path::Path;
-use std::str::FromStr;
 
 use anyhow::{Result, bail};
-
-use hearth_types::image::{BuildFile, Git, SecretRef, Source};
-use hearth_types::machine::{EnvVar, HOST_IMAGE, literal};
+use hearth_types::image::contents::Declarations;
+use hearth_types::image::{BuildFile, Dockerfile, Source};
+use hearth_types::machine::{HOST_IMAGE, Isolation, literal};
 use hearth_types::validation::Problems;
-use hearth_types::{App, Digest, Duration, Image, labels, name};
+use hearth_types::{App, Digest, Duration, Image, ImageSpec, labels, name};
 use kube::{Resource, ResourceExt};
+use serde_json::json;
 
-use super::Deploy;
+use super::env_file;
+use super::flags::{Deploy, Variable};
+use super::origin::{Origin, Project};
 use crate::output::{Coded, usage};
 
-const DEFAULT_PORT: u16 = 8080;
 const DEFAULT_DEADLINE_SECONDS: u64 = 60;
+/// What Git runs in for a Dockerfile, where `host` cannot be had.
+const MICROVM_GIT_BASE: &str = "debian:12-slim";
 
-pub struct Project {
-    pub name: String,
-    pub file: BuildFile,
-    pub source: Option<Source>,
-    /// In place of all else: the image that its Dockerfile gave.
-    pub archive: Option<Digest>,
-    /// The variables that the last deploy built with.
-    pub build_env: Vec<EnvVar>,
-    /// No flag has put a Dockerfile aside, so a later deploy may build one.
-    pub takes_dockerfile: bool,
-    /// The last deploy was not of a Dockerfile, so the App's command was meant for another image.
-    pub is_first_dockerfile: bool,
+/// What an Image has of the things on this computer.
+pub struct Upload {
+    pub digest: Option<Digest>,
+    pub dockerfile: String,
 }
 
-/// A variable to set or, with no value, to remove.
-#[derive(Clone)]
-pub struct Variable(String, Option<String>);
-
-impl FromStr for Variable {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, &'static str> {
-        match (text.split_once('='), text.strip_suffix('-')) {
-            (Some((name, value)), _) => Ok(Self(name.into(), Some(value.into()))),
-            (None, Some(name)) => Ok(Self(name.into(), None)),
-            (None, None) => Err("must be NAME=VALUE, or NAME- to remove it"),
-        }
-    }
-}
-
-impl Variable {
-    /// One that is there keeps its place, so that setting it to what it is changes nothing.
-    fn apply(&self, env: &mut Vec<EnvVar>) {
-        let Self(name, value) = self;
-        let Some(value) = value else { return env.retain(|variable| variable.name != *name) };
-        let new = EnvVar { name: name.clone(), value: Some(literal(value)), value_from: None };
-        match env.iter_mut().rfind(|variable| variable.name == *name) {
-            Some(old) => *old = new,
-            None => env.push(new),
-        }
-    }
+/// What an App is made of, beside the flags.
+#[derive(Default)]
+pub struct Parts {
+    pub image_ref: String,
+    /// What the image's Dockerfile says.
+    pub declared: Declarations,
+    /// The Secret with the values of --env-file.
+    pub env_secret: Option<String>,
 }
 
 fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
@@ -77,81 +53,96 @@ pub fn name_for(folder: &Path) -> Result<String> {
     Ok(name)
 }
 
-impl Deploy {
-    /// With no --git, the one that the stored Image has.
-    pub(super) fn repository(&self, stored: Option<&Source>) -> Option<Git> {
-        let Some(url) = self.git.clone() else { return stored?.git.clone().filter(|_| !self.no_git) };
-        let secret_ref = self.git_secret.clone().map(|name| SecretRef { name });
-        Some(Git { url, reference: self.git_ref.clone(), path: self.git_path.clone(), secret_ref })
+fn annotate(image: &mut Image, key: &str, value: Option<String>) {
+    if let Some(value) = value {
+        image.annotations_mut().insert(key.into(), value);
+    } else if let Some(annotations) = &mut image.metadata.annotations {
+        annotations.remove(key);
     }
+}
 
-    /// The flags for a Dockerfile's builder.
-    pub(super) fn builder_flags(&self, project: &Project) -> Vec<String> {
-        let mut env = project.build_env.clone();
-        for variable in &self.build_env {
-            variable.apply(&mut env);
-        }
-        let mut flags = Vec::new();
-        for EnvVar { name, value, .. } in env {
-            if let Some(value) = value {
-                flags.push(format!("--build-arg={name}={}", value.replace("$$", "$")));
+impl Deploy {
+    pub(super) fn image(
+        &self,
+        project: &Project,
+        upload: &Upload,
+        stored: Option<Image>,
+        app: Option<&App>,
+    ) -> Image {
+        let mut image = stored.unwrap_or_else(|| Image::new(&project.name, Default::default()));
+        image.spec.attempt = image.next_attempt();
+        self.adjust_image(project, &mut image, app);
+        let spec = &mut image.spec;
+        match &project.origin {
+            Origin::Dockerfile(recipe) => recipe.describe(spec, &upload.dockerfile, upload.digest.clone()),
+            Origin::Folder(_) => {
+                self.describe(spec, project, Source { blob: upload.digest.clone(), git: None }, None)
+            }
+            Origin::Repository(git, dockerfile) => {
+                self.describe(
+                    spec,
+                    project,
+                    Source { git: Some(git.clone()), blob: None },
+                    dockerfile.clone(),
+                );
+                let is_on_branch = image.status.is_some() && !git.is_commit();
+                spec.attempt = spec.attempt.wrapping_add(is_on_branch.into());
             }
         }
-        if self.rebuild {
-            flags.push("--no-cache".into());
-        }
-        flags
+        image
     }
 
-    pub(super) fn image(&self, project: &Project, stored: Option<Image>, app: Option<&App>) -> Image {
-        let mut image = stored.unwrap_or_else(|| Image::new(&project.name, Default::default()));
-        let attempt = image.next_attempt();
-        let is_on_branch = image.status.is_some()
-            && project
-                .source
-                .as_ref()
-                .and_then(|source| source.git.as_ref())
-                .is_some_and(|git| !git.is_commit());
+    /// Sets all but what it is built from.
+    pub(super) fn adjust_image(&self, project: &Project, image: &mut Image, app: Option<&App>) {
         image.labels_mut().insert(labels::APP.into(), project.name.clone());
-        if project.takes_dockerfile && project.source.as_ref().is_some_and(|source| source.blob.is_some()) {
-            image.annotations_mut().insert(labels::TAKES_DOCKERFILE.into(), "true".into());
-        } else if let Some(annotations) = &mut image.metadata.annotations {
-            annotations.remove(labels::TAKES_DOCKERFILE);
-        }
+        let takes_dockerfile = project.takes_dockerfile && matches!(project.origin, Origin::Folder(_));
+        annotate(image, labels::TAKES_DOCKERFILE, takes_dockerfile.then(|| "true".into()));
+        let has_named = project.named != Dockerfile::default();
+        annotate(image, labels::DOCKERFILE, has_named.then(|| json!(project.named).to_string()));
         image.metadata.owner_references = app.and_then(|app| app.owner_ref(&())).map(|owner| vec![owner]);
 
         let spec = &mut image.spec;
-        let BuildFile { base, packages, run, start } = project.file.clone();
-        spec.source = project.source.clone();
-        spec.archive = project.archive.clone();
-        spec.packages = packages;
-        spec.run = run;
-        spec.start = start;
-        match self.image.clone().or(base) {
-            _ if spec.archive.is_some() => (spec.from, spec.from_ref) = (None, None),
-            // The checks say what is wrong with it.
-            Some(base) => {
-                spec.set_base(&base).unwrap_or_else(|_| (spec.from, spec.from_ref) = (Some(base), None))
-            }
-            None if spec.from_ref.is_none() => drop(spec.from.get_or_insert(HOST_IMAGE.into())),
-            None => {}
-        }
         spec.isolation =
             self.isolation.or(app.map_or(spec.isolation, |app| app.spec.template.spec.isolation));
         set(&mut spec.deadline, &self.build_deadline);
         set(&mut spec.image_pull_secret, &self.image_pull_secret);
-        for variable in &self.build_env {
-            variable.apply(&mut spec.env);
-        }
-        spec.attempt = attempt.wrapping_add(is_on_branch.into());
-        spec.rebuild = spec.rebuild.wrapping_add(self.rebuild.into());
-        image
+        spec.env = project.build_env.clone();
     }
 
-    pub(super) fn app(&self, project: &Project, stored: Option<App>, image_ref: String) -> App {
+    fn describe(
+        &self,
+        spec: &mut ImageSpec,
+        project: &Project,
+        source: Source,
+        dockerfile: Option<Dockerfile>,
+    ) {
+        // `from` means another thing with a Dockerfile than without.
+        if spec.dockerfile.is_some() != dockerfile.is_some() {
+            spec.from = None;
+            spec.from_ref = None;
+        }
+        let BuildFile { base, packages, run, start } = project.file.clone();
+        spec.source = Some(source);
+        spec.dockerfile = dockerfile;
+        spec.archive = None;
+        spec.packages = packages;
+        spec.run = run;
+        spec.start = start;
+        spec.rebuild = spec.rebuild.wrapping_add(self.rebuild.into());
+        if let Some(base) = self.image.clone().or(base) {
+            // The checks say what is wrong with it.
+            spec.set_base(&base).unwrap_or_else(|_| (spec.from, spec.from_ref) = (Some(base), None));
+        } else if spec.from_ref.is_none() && spec.dockerfile.is_none() {
+            spec.from.get_or_insert(HOST_IMAGE.into());
+        } else if spec.from_ref.is_none() && spec.isolation == Some(Isolation::MicroVM) {
+            spec.from.get_or_insert(MICROVM_GIT_BASE.into());
+        }
+    }
+
+    pub(super) fn app(&self, project: &Project, stored: Option<App>, parts: &Parts) -> App {
+        let is_new = stored.is_none();
         let mut app = stored.unwrap_or_else(|| {
             let mut app = App::new(&project.name, Default::default());
-            app.spec.expose = Some(Default::default());
             app.spec.rollout.deadline = Some(Duration::from_secs(DEFAULT_DEADLINE_SECONDS));
             app
         });
@@ -162,7 +153,7 @@ impl Deploy {
         let spec = &mut app.spec.template.spec;
         spec.image = None;
         spec.snapshot_ref = None;
-        spec.image_ref = Some(image_ref);
+        spec.image_ref = Some(parts.image_ref.clone());
         if !self.command.is_empty() || project.file.start.is_some() || project.is_first_dockerfile {
             spec.command = self.command.iter().map(|word| literal(word)).collect();
             spec.args = Vec::new();
@@ -170,12 +161,24 @@ impl Deploy {
         set(&mut spec.isolation, &self.isolation);
         set(&mut spec.resources.cpu, &self.cpu);
         set(&mut spec.resources.memory, &self.memory);
-        // An App that serves nothing, such as a worker, is left without a port.
-        set(&mut spec.port, &self.port);
-        spec.port = spec.port.or(app.spec.expose.as_ref().map(|_| DEFAULT_PORT));
-        let port = spec.port.map(|port| Variable("PORT".into(), Some(port.to_string())));
-        for variable in port.iter().chain(&self.env) {
+        let had_port = spec.port.is_some();
+        self.serving.apply(&mut app, is_new, &parts.declared);
+
+        let spec = &mut app.spec.template.spec;
+        if had_port || spec.port.is_some() {
+            Variable("PORT".into(), spec.port.map(|port| port.to_string())).apply(&mut spec.env);
+        }
+        for variable in &self.env {
             variable.apply(&mut spec.env);
+        }
+        if self.no_env_file || parts.env_secret.is_some() {
+            env_file::attach(spec, &project.name, parts.env_secret.as_deref());
+        }
+        for secret in &self.secret {
+            secret.apply(spec);
+        }
+        for volume in &self.volume {
+            volume.apply(spec);
         }
         app
     }

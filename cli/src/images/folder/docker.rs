@@ -18,8 +18,6 @@ pub enum Reader {
 
 /// The first of these that a folder has is read.
 const NAMES: [&str; 3] = ["Dockerfile.dockerignore", ".containerignore", ".dockerignore"];
-/// Docker does not know `.containerignore`, so that keeps nothing from a builder for certain.
-const BUILDER_NAMES: [&str; 2] = ["Dockerfile.dockerignore", ".dockerignore"];
 const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
 
 struct Pattern {
@@ -39,14 +37,23 @@ pub struct DockerRules {
 }
 
 impl DockerRules {
-    pub fn of(folder: &Path, reader: Reader) -> Result<Self> {
-        let names: &[&'static str] = if reader == Reader::Builder { &BUILDER_NAMES } else { &NAMES };
-        let Some(file) = names.iter().copied().find(|name| folder.join(name).exists()) else {
-            return Ok(Self::default());
-        };
+    pub fn of(folder: &Path) -> Result<Self> {
+        match NAMES.into_iter().find(|name| folder.join(name).exists()) {
+            Some(name) => Self::read(&folder.join(name), name),
+            None => Ok(Self::default()),
+        }
+    }
+
+    /// Docker does not know `.containerignore`, so that keeps nothing from a builder for certain.
+    pub fn of_context(folder: &Path, dockerfile: &Path) -> Result<Self> {
+        let own = dockerfile.with_added_extension("dockerignore");
+        Self::read(&if own.exists() { own } else { folder.join(".dockerignore") }, ".dockerignore")
+    }
+
+    fn read(path: &Path, file: &'static str) -> Result<Self> {
         let mut patterns = Vec::new();
         let mut expressions = Vec::new();
-        for rule in rules::read(&folder.join(file))? {
+        for rule in rules::read(path)? {
             let exception = rule.text.strip_prefix('!');
             let text = cleaned(exception.unwrap_or(&rule.text).trim());
             let expression = expression(&text);

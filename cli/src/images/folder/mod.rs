@@ -25,7 +25,7 @@ use hearth_types::image::BuildFile;
 use hearth_types::limits;
 use indicatif::HumanBytes;
 
-use self::docker::Reader;
+use self::docker::{DockerRules, Reader};
 use self::link::Link;
 use self::notes::{Note, Notes};
 pub use self::notes::{listed, note};
@@ -77,10 +77,11 @@ impl Member {
 }
 
 /// The files that a Dockerfile's builder is given, and that must not end up in its image.
-pub fn suspects_in_context(folder: &Path) -> Result<Vec<(PathBuf, Suspect)>> {
+pub fn suspects_in_context(folder: &Path, dockerfile: &Path) -> Result<Vec<(PathBuf, Suspect)>> {
     let root = folder.canonicalize()?;
     let mut suspects = Vec::new();
-    for member in Walk::through(&root, Reader::Builder)?.members {
+    for member in Walk::through(&root, Reader::Builder, DockerRules::of_context(&root, dockerfile)?)?.members
+    {
         // What we cannot read, the builder cannot copy.
         if member.size() > 0
             && let Ok(Some(suspect)) = member.suspect(&root)
@@ -101,9 +102,9 @@ pub struct Listing {
 impl Listing {
     pub fn of(folder: &Path) -> Result<Self> {
         let root = folder.canonicalize()?;
-        let Walk { members, notes, .. } = Walk::through(&root, Reader::Hearth)?;
+        let Walk { members, notes, .. } = Walk::through(&root, Reader::Hearth, DockerRules::of(&root)?)?;
         let mut listing = Self { root, members, notes };
-        listing.check_size()?;
+        listing.check_size(IGNORE_FILE)?;
         listing.screen()?;
         listing.check_links()?;
         listing.notes.lines().iter().for_each(note);
@@ -115,11 +116,23 @@ impl Listing {
         Ok(listing)
     }
 
+    /// What `docker build` would take, but for secrets. Links stay as they are, since they may be meant for the image.
+    pub fn of_context(folder: &Path, dockerfile: &Path) -> Result<Self> {
+        let root = folder.canonicalize()?;
+        let rules = DockerRules::of_context(&root, dockerfile)?;
+        let Walk { members, notes, .. } = Walk::through(&root, Reader::Builder, rules)?;
+        let mut listing = Self { root, members, notes };
+        listing.check_size(".dockerignore")?;
+        listing.screen()?;
+        listing.notes.lines().iter().for_each(note);
+        Ok(listing)
+    }
+
     fn size(&self) -> u64 {
         self.members.iter().map(Member::size).fold(0, u64::saturating_add)
     }
 
-    fn check_size(&self) -> Result<()> {
+    fn check_size(&self, ignore_file: &str) -> Result<()> {
         if self.size() <= limits::SOURCE_BYTES {
             return Ok(());
         }
@@ -132,7 +145,7 @@ impl Listing {
         bail!(Coded(
             "too_large",
             format!(
-                "the folder holds {}, and the limit is 1 GiB; leave files out in {IGNORE_FILE}. The largest are {}",
+                "the folder holds {}, and the limit is 1 GiB; leave files out in {ignore_file}. The largest are {}",
                 HumanBytes(self.size()),
                 Vec::from_iter(shown).join(", ")
             )

@@ -32,6 +32,7 @@ pub enum Note {
     /// By Git's rules, in a folder that is itself ignored, and for which they may not be meant.
     GitIgnored,
     Special,
+    Unreadable,
     BrokenLink,
     EmptySubmodule,
     NotCheckedOut,
@@ -50,12 +51,13 @@ impl Notes {
     pub fn lines(&self) -> Vec<String> {
         let line = |note: Note, names: String| match note {
             Note::Secret => format!(
-                "left out as a .env file or a private key: {names}; give the app a Secret or --env, or upload one \
+                "left out as a .env file or a private key: {names}; give the app a Secret or --env-file, or upload one \
                  with `!NAME` in {IGNORE_FILE}"
             ),
             Note::DockerIgnored(file) => format!("left out by {file}: {names}"),
             Note::GitIgnored => format!("left out by Git's rules: {names}"),
             Note::Special => format!("left out as a socket, a pipe or a device: {names}"),
+            Note::Unreadable => format!("a folder cannot be read, and is uploaded empty: {names}"),
             Note::BrokenLink => format!("a link leads to nothing that is uploaded: {names}"),
             Note::EmptySubmodule => {
                 format!("a submodule is empty: {names}; `git submodule update --init --recursive` fills it")

@@ -134,7 +134,7 @@ fn neither_a_folder_called_vendor_nor_a_file_that_docker_does_not_read_hides_a_s
     let folder = made("mkdir vendor; touch app vendor/.env");
     assert!(!files(folder.path()).contains(".env"));
     let folder = made("echo A=b >.env; echo .env >.containerignore");
-    assert_eq!(suspects_in_context(folder.path()).unwrap().len(), 1);
+    assert_eq!(suspects_in_context(folder.path(), &folder.path().join("Dockerfile")).unwrap().len(), 1);
 }
 
 #[test]

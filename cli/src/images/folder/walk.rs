@@ -43,14 +43,14 @@ pub struct Walk {
 
 impl Walk {
     /// `root` has no link in it.
-    pub fn through(root: &Path, reader: Reader) -> Result<Self> {
+    pub fn through(root: &Path, reader: Reader, docker: DockerRules) -> Result<Self> {
         let _reading = crate::output::notice(format_args!("Looking through {}", root.display()));
         let mut walk = Self {
             members: Vec::new(),
             notes: Notes::default(),
             root: root.into(),
             reader,
-            docker: DockerRules::of(root, reader)?,
+            docker,
             is_root_ignored: false,
         };
         let scope = walk.scope_above()?;
@@ -110,6 +110,7 @@ impl Walk {
         let mut entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
             // A builder reads only the folders that the Dockerfile names.
             Err(error) if error.kind() == ErrorKind::PermissionDenied && self.reader == Reader::Builder => {
+                self.notes.add(Note::Unreadable, folder.strip_prefix(&self.root)?.display());
                 return Ok(());
             }
             read => read.with_context(|| format!("cannot read {}", folder.display()))?,

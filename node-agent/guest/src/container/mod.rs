@@ -70,6 +70,8 @@ pub struct Job {
     pub volumes: Vec<Volume>,
     /// The folders that are to be in memory only.
     pub memory_folders: Vec<String>,
+    /// The same for single files.
+    pub memory_files: Vec<String>,
     /// For a container of a Pod.
     pub sharing: Option<Sharing>,
     /// For a sandbox.
@@ -187,6 +189,7 @@ fn become_init(job: &Job, users: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let binds = job.sharing.as_ref().map(|sharing| sharing.open(&job.run, users)).transpose()?;
     root::enter(job)?;
     furnish(volumes.into_iter(), &job.memory_folders)?;
+    crate::mounts::furnish_files(&job.memory_files)?;
     if let Some((sharing, binds)) = job.sharing.as_ref().zip(binds) {
         sharing.furnish(binds)?;
     }

@@ -21,7 +21,7 @@ mod signals;
 mod supervisor;
 mod traffic;
 mod usage;
-mod user;
+pub(crate) mod user;
 mod vm;
 mod volume;
 

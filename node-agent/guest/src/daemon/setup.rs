@@ -68,11 +68,12 @@ pub fn prepare(bootstrap: &Bootstrap, user: &User) -> Result<(), String> {
 /// Removes what is there first: images often have a dangling link in these places.
 fn replace(path: &Path, data: &[u8], mode: u32, (uid, gid): (u32, u32)) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    match fs::remove_file(path) {
+    let mut file = match fs::remove_file(path) {
+        // It is mounted alone.
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => File::create(path)?,
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        _ => {}
-    }
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        _ => File::options().write(true).create_new(true).mode(0o600).open(path)?,
+    };
     file.write_all(data)?;
     fchown(&file, Some(uid), Some(gid))?;
     file.set_permissions(Permissions::from_mode(mode))

@@ -32,6 +32,8 @@ const QUICK_RUN: Duration = Duration::from_secs(1);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 /// In a sandbox, what the command left running may hold it for ever.
 const SANDBOX_DRAIN: Duration = Duration::from_millis(100);
+/// Between two looks at how many processes were killed for memory.
+const KILLS_INTERVAL: Duration = Duration::from_secs(3);
 
 pub async fn run(daemon: Arc<Daemon>) {
     let Ok(bootstrap) = daemon.bootstrap() else { return };
@@ -234,6 +236,18 @@ impl Supervisor<'_> {
         tokio::select! {
             cause = liveness => cause,
             cause = readiness => cause,
+            cause = self.count_kills() => cause,
+        }
+    }
+
+    /// The kernel may kill one of the command's workers, which the command then replaces. Runs without end.
+    async fn count_kills(&self) -> Cause {
+        let mut counted = out_of_memory_kills(&self.first);
+        loop {
+            sleep(KILLS_INTERVAL).await;
+            let kills = out_of_memory_kills(&self.first);
+            publish(self.daemon, |main| main.memory_kills += kills.saturating_sub(counted));
+            counted = kills;
         }
     }
 }

@@ -240,6 +240,7 @@ impl Runtime for OnHost {
             disk: disk.source(),
             volumes: Vec::new(),
             memory_folders: Vec::new(),
+            memory_files: Vec::new(),
             sharing: Some(Sharing { ipc: Some(shared.join(IPC)), ..sharing }),
         };
         node.containers.launch(&launch).await?;

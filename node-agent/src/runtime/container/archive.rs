@@ -6,7 +6,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hearth_guest::upper::{Packer, Purpose};
-use hearth_types::image::SOURCE_FOLDER;
 use tokio_util::sync::CancellationToken;
 
 use super::launcher::{HOST_UPPER, ROOT_UPPER};
@@ -19,24 +18,29 @@ use crate::ledger::Record;
 use crate::snapshot::pack;
 use crate::{Node, files, threads};
 
-pub async fn layer(node: &Node, folder: Folder, record: Record, is_source: bool) -> Result<File> {
+pub async fn layer(node: &Node, folder: Folder, record: Record, only: Option<&'static str>) -> Result<File> {
     let file = node.images.scratch_file()?;
     let cancelled = CancellationToken::new();
     let _when_dropped = cancelled.clone().drop_guard();
     threads::on_own_thread(move || {
         let disk = folder.storage().open()?;
-        pack::compress(file, &cancelled, |out| write_layer(&disk.files(), record, is_source, out))
+        pack::compress(file, &cancelled, |out| write_layer(&disk.files(), record, only, out))
     })
     .await
 }
 
 /// It takes over the calling thread's root, so that no link in the disk can lead out of it.
-fn write_layer(disk: &Path, record: Record, is_source: bool, out: &mut dyn io::Write) -> Result<()> {
+fn write_layer(
+    disk: &Path,
+    record: Record,
+    only: Option<&'static str>,
+    out: &mut dyn io::Write,
+) -> Result<()> {
     threads::confine_thread(disk)?;
-    let purpose = if is_source { Purpose::Source } else { Purpose::Layer };
+    let purpose = if only.is_some() { Purpose::Source } else { Purpose::Layer };
     let mut packer = Packer::new(out, purpose, opaque_attribute()).of_container(record.ids);
-    if is_source {
-        packer.add_folder(Path::new(&format!("{ROOT_UPPER}{SOURCE_FOLDER}")), Path::new(""))?;
+    if let Some(folder) = only {
+        packer.add_folder(Path::new(&format!("{ROOT_UPPER}{folder}")), Path::new(""))?;
     } else {
         packer.add_folder(Path::new(ROOT_UPPER), Path::new(""))?;
         record.image.unwrap_or_default().host_folders.iter().try_for_each(|name| {

@@ -49,6 +49,7 @@ pub struct Launch<'a> {
     pub disk: Source,
     pub volumes: Vec<Volume>,
     pub memory_folders: Vec<String>,
+    pub memory_files: Vec<String>,
     pub sharing: Option<Sharing>,
     /// For a sandbox.
     pub size: Option<Size>,
@@ -175,6 +176,7 @@ impl Containers {
             hidden: Vec::from_iter((!image.host_folders.is_empty()).then(|| "/usr/local/etc".into())),
             volumes: container.volumes.clone(),
             memory_folders: container.memory_folders.clone(),
+            memory_files: container.memory_files.clone(),
             sharing: container.sharing.clone(),
             size: container.size,
         }

@@ -208,7 +208,8 @@ impl Runtime for Container {
                 memory_bytes: spec.resources.memory().bytes(),
                 cores: spec.resources.cpu_limit.is_some().then(|| spec.resources.vcpus() as usize),
             }),
-            memory_folders: spec.files.iter().map(|files| files.path.clone()).collect(),
+            memory_folders: spec.memory_folders(),
+            memory_files: spec.memory_files(),
             sharing: None,
         };
         let (launched, connected) = tokio::join!(
@@ -257,8 +258,8 @@ impl Runtime for Container {
         }
     }
 
-    async fn pack_layer(&self, record: &Record, is_source: bool) -> Result<File> {
-        archive::layer(&self.node, self.folder.clone(), record.clone(), is_source).await
+    async fn pack_layer(&self, record: &Record, only: Option<&'static str>) -> Result<File> {
+        archive::layer(&self.node, self.folder.clone(), record.clone(), only).await
     }
 
     async fn capture(

@@ -15,7 +15,6 @@ use async_trait::async_trait;
 use futures::{FutureExt, TryStreamExt};
 use hearth_guest::protocol::{self, Bootstrap};
 use hearth_sandbox::pipe;
-use hearth_types::image::SOURCE_FOLDER;
 use hearth_types::machine::{Isolation, Resources};
 use hearth_types::placement::Origin;
 use hearth_types::{MachineSpec, Outcome, Reason, platform};
@@ -354,7 +353,8 @@ impl Runtime for MicroVm {
         connected.context("cannot connect it to the network")?;
 
         let machine_id = placement.machine_uid.replace('-', "");
-        let memory_folders = placement.machine.files.iter().map(|files| files.path.clone()).collect();
+        let memory_folders = placement.machine.memory_folders();
+        let memory_files = placement.machine.memory_files();
         let has_memory = start.memory.is_some();
         let mut docker = None;
         if placement.machine.docker && !has_memory {
@@ -375,6 +375,7 @@ impl Runtime for MicroVm {
                     gateway: slot.gateway(),
                     machine_id,
                     memory_folders,
+                    memory_files,
                     moment: guest::moment()?,
                     first_log_segment: hearth_guest::log::next_segment(&vm.folder.state())?,
                     is_pod: false,
@@ -438,11 +439,11 @@ impl Runtime for MicroVm {
         Ok(())
     }
 
-    async fn pack_layer(&self, record: &Record, is_source: bool) -> Result<File> {
+    async fn pack_layer(&self, record: &Record, only: Option<&'static str>) -> Result<File> {
         let file = self.node.images.scratch_file()?;
         let cancelled = CancellationToken::new();
         let _when_dropped = cancelled.clone().drop_guard();
-        let archive = self.guest(record).changes(is_source.then_some(SOURCE_FOLDER)).await?;
+        let archive = self.guest(record).changes(only).await?;
         let compress = move |from: &mut dyn io::Read| {
             Ok(pack::compress(file, &cancelled, |out| Ok(pipe::copy(from, out).map(drop)?)))
         };

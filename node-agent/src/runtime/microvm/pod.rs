@@ -70,6 +70,7 @@ pub async fn start(
         gateway: slot.gateway(),
         machine_id: uid.to_string().replace('-', ""),
         memory_folders: Vec::new(),
+        memory_files: Vec::new(),
         moment: guest::moment()?,
         first_log_segment: 0,
         is_pod: true,

@@ -178,6 +178,7 @@ fn job(parts: &Parts, container: Container) -> Job {
         hidden: Vec::new(),
         volumes: Vec::new(),
         memory_folders: Vec::new(),
+        memory_files: Vec::new(),
         sharing: Some(Sharing { processes, ..container.sharing }),
     }
 }

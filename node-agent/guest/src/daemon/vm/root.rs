@@ -12,7 +12,7 @@ use rustix::mount::{MountAttrFlags, MountFlags, mount_bind, mount_move};
 
 use crate::failure::doing;
 use crate::folder;
-use crate::mounts::{copy_of, furnish, mount_from, mount_new};
+use crate::mounts::{copy_of, furnish, furnish_files, mount_from, mount_new};
 use crate::protocol::{SPOOL_PATH, STATE_PATH, Vm};
 
 /// The image, the machine's own disk, and then its Volumes. Some VMMs list them backwards, and only the image is read-only.
@@ -82,5 +82,6 @@ pub fn enter(vm: &Vm, volumes: &[String]) -> io::Result<File> {
     let (docker_places, docker_folders): (Vec<_>, Vec<_>) = for_docker.into_iter().unzip();
     furnish(docker_places.iter().zip(docker_folders), &[])?;
     furnish(volumes.iter().zip(opened), &vm.memory_folders)?;
+    furnish_files(&vm.memory_files)?;
     Ok(upper)
 }
