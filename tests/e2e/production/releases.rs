@@ -1,11 +1,11 @@
 //! A new version replaces the old one only after its release step, and after its trial.
 
-use hearth_testbed::isolated;
+use hearth_testbed::{isolated, output};
 use serde_json::{Value, json};
 
 use super::load::Load;
 use super::{URL, app, curl};
-use crate::deploy::assert_says;
+use crate::deploy::{assert_says, project};
 use crate::harness::{Cluster, Store, until};
 
 /// Its release step writes a line to a Volume, and fails if the version is `bad`.
@@ -51,6 +51,20 @@ fn a_release_step_runs_once_before_any_replica_rolls_and_a_failed_one_leaves_the
         assert_eq!(cluster.hearth("exec web -- cat /data/runs"), "one\nbad\ntwo\n");
         let history = cluster.hearth("rollout history web");
         assert_says(&history, &["changed env", "0123456789ab ", "Mend it", "back to revision 1"]);
+    });
+}
+
+#[test]
+fn a_deploy_shows_the_log_of_its_release_step() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let start = "start: exec python3 -m http.server $PORT\n";
+        let folder = project(&[("hearth.build", start), ("migrate", "echo no such column; exit 3")]);
+        let deploy =
+            |line: &str| output(cluster.hearth_command("deploy --release").arg(line).current_dir(&folder));
+        assert_says(&deploy("sh migrate").unwrap_err(), &["release step", "exited with 3", "no such column"]);
+        assert_eq!(cluster.kubectl("get machines -l hearth.dev/app=web -o name"), "");
+        assert_says(&deploy("test $(cat migrate | wc -c) -gt 0").unwrap(), &[URL]);
     });
 }
 

@@ -41,6 +41,9 @@ pub struct Deploy {
     pub(super) volume: Vec<VolumeFlag>,
     #[command(flatten)]
     pub(super) serving: Serving,
+    /// A shell command, such as a migration, that must succeed before each new version starts; '' takes it away
+    #[arg(long, value_name = "COMMAND")]
+    pub(super) release: Option<String>,
     /// Set a variable of the build, or an ARG of a Dockerfile, or with NAME- remove it
     #[arg(long, value_name = "NAME=VALUE")]
     pub(super) build_env: Vec<Variable>,

@@ -149,6 +149,14 @@ impl Deploy {
         set(&mut app.spec.replicas, &self.replicas.map(i32::from));
         set(&mut app.spec.suspend_after_idle, &self.suspend_after_idle);
         set(&mut app.spec.rollout.deadline, &self.deadline);
+        match self.release.as_deref() {
+            Some("") => app.spec.release = None,
+            Some(line) => {
+                app.spec.release.get_or_insert_default().command =
+                    vec!["/bin/sh".into(), "-c".into(), literal(line)];
+            }
+            None => {}
+        }
 
         let spec = &mut app.spec.template.spec;
         spec.image = None;
