@@ -181,6 +181,7 @@ mod tests {
         for ((from, is_folder, to, to_is_folder), expected) in cases {
             assert_eq!(destination(from, is_folder, to, to_is_folder), Path::new(expected));
         }
+        let remote = |text| remote(text).map(|(target, path)| (target.name, path));
         assert_eq!((remote("box:/a:b"), remote("./box:a")), (Some(("box".into(), "/a:b")), None));
     }
 }

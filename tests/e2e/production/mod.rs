@@ -6,6 +6,7 @@ mod daily;
 mod front_door;
 mod load;
 mod pebble;
+mod product;
 mod releases;
 mod scaling;
 

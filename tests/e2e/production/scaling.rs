@@ -8,7 +8,7 @@ use super::{SERVER, URL, app, curl};
 use crate::deploy::assert_says;
 use crate::harness::{Cluster, Store, until};
 
-fn autoscaler(api_version: &str, kind: &str, name: &str, least: u32) -> Value {
+pub fn autoscaler(api_version: &str, kind: &str, name: &str, least: u32) -> Value {
     let target = json!({"type": "AverageValue", "averageValue": "1"});
     json!({
         "apiVersion": "autoscaling/v2",

@@ -120,7 +120,12 @@ impl VolumeFlag {
 
     /// The Volume as it is to be, unless it is being taken away. It has no owner, so its data outlasts the App.
     pub fn volume(&self, stored: Option<Volume>) -> Volume {
-        let new = || Volume::new(&self.name, VolumeSpec { size: Quantity::from_bytes(DEFAULT_VOLUME_BYTES) });
+        let new = || {
+            Volume::new(
+                &self.name,
+                VolumeSpec { size: Quantity::from_bytes(DEFAULT_VOLUME_BYTES), backup: None },
+            )
+        };
         let mut volume = stored.unwrap_or_else(new);
         if let Some(size) = &self.size {
             volume.spec.size = size.clone();
