@@ -59,10 +59,29 @@ spec:
                     nullable: true
                     type: string
                   hosts:
-                    description: More host names for it, outside the gateway's own domain. A name belongs to the App that claimed it first.
+                    description: |-
+                      More host names for it, outside the gateway's own domain, such as `shop.example` or `*.shop.example`. A name belongs to
+                      the namespace that claimed it first.
                     items:
                       type: string
                     type: array
+                  paths:
+                    description: Of those names it serves only these paths, and what is below them. Other Apps can have the rest. The default is `/`.
+                    items:
+                      type: string
+                    type: array
+                  protocol:
+                    description: "What its Machines speak: `HTTP1`, the default, or `HTTP2` without TLS. Calls of gRPC always go by HTTP/2."
+                    enum:
+                    - HTTP1
+                    - HTTP2
+                    - null
+                    nullable: true
+                    type: string
+                  redirect:
+                    description: Whether a plain request for a name that has a certificate is redirected to HTTPS. The default is true.
+                    nullable: true
+                    type: boolean
                   timeout:
                     description: How long a Machine may take to begin its answer, once it has the whole request. The default is 5m.
                     nullable: true
@@ -72,6 +91,52 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              publish:
+                description: TCP and UDP ports of the hosts that lead to it, for what is not HTTP.
+                items:
+                  description: A port on every host whose connections or datagrams go to the App's ready Machines as they are.
+                  properties:
+                    port:
+                      description: The hosts' port.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    protocol:
+                      description: "`TCP`, the default, or `UDP`."
+                      enum:
+                      - TCP
+                      - UDP
+                      - null
+                      nullable: true
+                      type: string
+                    targetPort:
+                      description: The Machines' port. The default is the same.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - port
+                  type: object
+                type: array
+              release:
+                description: A command that must succeed before a new revision gets any replica.
+                nullable: true
+                properties:
+                  command:
+                    description: The program and its arguments, as in the template's `command`.
+                    items:
+                      type: string
+                    type: array
+                  deadline:
+                    description: It is stopped, and has failed, after this long. The default is 30m.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                required:
+                - command
+                type: object
               replicas:
                 description: How many Machines to run, from 0 to 10,000. A new App has 1. Leaving it out later keeps the count.
                 format: int32
@@ -80,6 +145,22 @@ spec:
               rollout:
                 description: How new Machines replace the old.
                 properties:
+                  canary:
+                    description: Send a share of the requests to a new version first, and give that up if it fails more often than the old one.
+                    nullable: true
+                    properties:
+                      duration:
+                        description: How long the trial lasts. The default is 5m.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      percent:
+                        description: Its share, from 1 to 50. The default is 10.
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
                   deadline:
                     description: After this long an unfinished rollout is Stalled. It goes on all the same. The default is 10m.
                     nullable: true
@@ -271,10 +352,14 @@ spec:
                   files:
                     description: Folders that hold one file for each key of a Secret or ConfigMap.
                     items:
-                      description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                      description: A folder in memory with one file for each key, or with `key` one file alone. Set exactly one of `secret` and `configMap`.
                       properties:
                         configMap:
                           description: The name of a ConfigMap.
+                          nullable: true
+                          type: string
+                        key:
+                          description: The one key to put at `path`. The image's other files in that folder stay.
                           nullable: true
                           type: string
                         mode:
@@ -284,7 +369,7 @@ spec:
                           nullable: true
                           type: integer
                         path:
-                          description: The folder's absolute path. It hides whatever the image has there.
+                          description: The absolute path of the folder, or with `key` of the file. It hides whatever the image has there.
                           type: string
                         secret:
                           description: The name of a Secret.
@@ -795,6 +880,34 @@ spec:
                 items:
                   description: One template that an App has had.
                   properties:
+                    canary:
+                      description: Its trial on a share of the requests, if it has had to pass one.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What was seen.
+                          type: string
+                        task:
+                          description: "For a release step: the Task that runs it."
+                          nullable: true
+                          type: string
+                        verdict:
+                          default: Pending
+                          description: How it stands.
+                          enum:
+                          - Pending
+                          - Passed
+                          - Failed
+                          type: string
+                      type: object
+                    cause:
+                      description: Why it was made.
+                      nullable: true
+                      type: string
+                    commit:
+                      description: The Git commit that brought it.
+                      nullable: true
+                      type: string
                     completed:
                       description: Whether all of the App's Machines have been ready with it, and it has proved itself.
                       type: boolean
@@ -814,6 +927,26 @@ spec:
                       format: uint64
                       minimum: 0.0
                       type: integer
+                    release:
+                      description: Its release step, if it has had to pass one.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What was seen.
+                          type: string
+                        task:
+                          description: "For a release step: the Task that runs it."
+                          nullable: true
+                          type: string
+                        verdict:
+                          default: Pending
+                          description: How it stands.
+                          enum:
+                          - Pending
+                          - Passed
+                          - Failed
+                          type: string
+                      type: object
                     startedAt:
                       description: When its rollout began.
                       format: date-time
@@ -990,10 +1123,14 @@ spec:
                         files:
                           description: Folders that hold one file for each key of a Secret or ConfigMap.
                           items:
-                            description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                            description: A folder in memory with one file for each key, or with `key` one file alone. Set exactly one of `secret` and `configMap`.
                             properties:
                               configMap:
                                 description: The name of a ConfigMap.
+                                nullable: true
+                                type: string
+                              key:
+                                description: The one key to put at `path`. The image's other files in that folder stay.
                                 nullable: true
                                 type: string
                               mode:
@@ -1003,7 +1140,7 @@ spec:
                                 nullable: true
                                 type: integer
                               path:
-                                description: The folder's absolute path. It hides whatever the image has there.
+                                description: The absolute path of the folder, or with `key` of the file. It hides whatever the image has there.
                                 type: string
                               secret:
                                 description: The name of a Secret.
@@ -1492,6 +1629,9 @@ spec:
                 description: The label selector that finds its Machines.
                 nullable: true
                 type: string
+              startsOnRequest:
+                description: An autoscaler starts a Machine when it has none and a request comes, so the gateway holds that.
+                type: boolean
               suspendedReplicas:
                 description: How many of them are suspended for idleness, and wake on a request.
                 format: int32
@@ -1502,7 +1642,7 @@ spec:
                 format: int32
                 type: integer
               url:
-                description: Where the gateway serves it.
+                description: "Where the gateway serves it: under the first of its own host names, if it has any."
                 nullable: true
                 type: string
             type: object

@@ -137,6 +137,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              copiesVolumes:
+                description: Whether its agent can back up, restore and move Volumes.
+                type: boolean
               endpoint:
                 description: Where the API server reaches its node agent.
                 nullable: true

@@ -38,7 +38,7 @@ spec:
         description: A root filesystem, built from source or imported. Machines run it with `imageRef`.
         properties:
           spec:
-            description: What to build. Set exactly one of `from`, `fromRef`, `fromSnapshot` and `archive`.
+            description: What to build. Set exactly one of `from`, `fromRef`, `fromSnapshot` and `archive`, or else `dockerfile`.
             properties:
               archive:
                 description: The blob that `hearth image import` has uploaded.
@@ -53,6 +53,28 @@ spec:
                 description: The build fails if it takes longer than this. The default is 30m.
                 nullable: true
                 x-kubernetes-int-or-string: true
+              dockerfile:
+                description: A Dockerfile to build, in place of `packages`, `run` and `steps`.
+                nullable: true
+                properties:
+                  args:
+                    additionalProperties:
+                      type: string
+                    description: Values for its `ARG` instructions.
+                    type: object
+                  path:
+                    description: Where it is in the source. The default is `Dockerfile`.
+                    nullable: true
+                    type: string
+                  target:
+                    description: The stage to build. The default is the last.
+                    nullable: true
+                    type: string
+                  text:
+                    description: The Dockerfile itself, in place of `path`. With it, an uploaded source is taken whole, whatever `.dockerignore` says.
+                    nullable: true
+                    type: string
+                type: object
               env:
                 description: Variables for the build alone, such as a proxy or a token.
                 items:
@@ -124,7 +146,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               from:
-                description: "The base: an OCI image such as `debian:12-slim`, or `host`. Its tag is looked up once."
+                description: |-
+                  The base: an OCI image such as `debian:12-slim`, or `host`. Its tag is looked up once. With `dockerfile`, it is
+                  only what Git runs in, and the default is `host`.
                 nullable: true
                 type: string
               fromRef:
@@ -136,7 +160,7 @@ spec:
                 nullable: true
                 type: string
               imagePullSecret:
-                description: A Secret with the credentials for the registry of `from`.
+                description: A Secret with the credentials for the registry of `from`, or those of the Dockerfile's bases.
                 nullable: true
                 type: string
               isolation:
@@ -183,7 +207,7 @@ spec:
                   type: string
                 type: array
               source:
-                description: The files for `/app`, which becomes the working folder.
+                description: The files for `/app`, which becomes the working folder. With `dockerfile`, they are its context.
                 nullable: true
                 properties:
                   blob:
@@ -368,6 +392,11 @@ spec:
                 type: object
               machines:
                 description: The Machines of the latest build, in order. Their logs outlast them.
+                items:
+                  type: string
+                type: array
+              notes:
+                description: What in its spec had no effect on the last build that succeeded.
                 items:
                   type: string
                 type: array

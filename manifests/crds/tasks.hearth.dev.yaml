@@ -242,10 +242,14 @@ spec:
                   files:
                     description: Folders that hold one file for each key of a Secret or ConfigMap.
                     items:
-                      description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                      description: A folder in memory with one file for each key, or with `key` one file alone. Set exactly one of `secret` and `configMap`.
                       properties:
                         configMap:
                           description: The name of a ConfigMap.
+                          nullable: true
+                          type: string
+                        key:
+                          description: The one key to put at `path`. The image's other files in that folder stay.
                           nullable: true
                           type: string
                         mode:
@@ -255,7 +259,7 @@ spec:
                           nullable: true
                           type: integer
                         path:
-                          description: The folder's absolute path. It hides whatever the image has there.
+                          description: The absolute path of the folder, or with `key` of the file. It hides whatever the image has there.
                           type: string
                         secret:
                           description: The name of a Secret.
@@ -1046,10 +1050,14 @@ spec:
                   files:
                     description: Folders that hold one file for each key of a Secret or ConfigMap.
                     items:
-                      description: A folder in memory with one file for each key. Set exactly one of `secret` and `configMap`.
+                      description: A folder in memory with one file for each key, or with `key` one file alone. Set exactly one of `secret` and `configMap`.
                       properties:
                         configMap:
                           description: The name of a ConfigMap.
+                          nullable: true
+                          type: string
+                        key:
+                          description: The one key to put at `path`. The image's other files in that folder stay.
                           nullable: true
                           type: string
                         mode:
@@ -1059,7 +1067,7 @@ spec:
                           nullable: true
                           type: integer
                         path:
-                          description: The folder's absolute path. It hides whatever the image has there.
+                          description: The absolute path of the folder, or with `key` of the file. It hides whatever the image has there.
                           type: string
                         secret:
                           description: The name of a Secret.

@@ -32,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.backup.lastSucceededAt
+      name: Backup
+      priority: 1
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -42,8 +46,69 @@ spec:
         description: A disk that is made on the host of its first Machine, and outlives it. One Machine at a time has it.
         properties:
           spec:
-            description: How large it is.
+            description: How large it is, and how it is backed up.
             properties:
+              backup:
+                description: When it is backed up, and which backups are kept.
+                nullable: true
+                properties:
+                  before:
+                    description: A command to run first, in a Machine or Pod that has the Volume. If it fails, so does the backup.
+                    items:
+                      type: string
+                    type: array
+                  container:
+                    description: "Where that runs, if several have the Volume: the name of a Pod's container, of an App or of a Machine."
+                    nullable: true
+                    type: string
+                  keep:
+                    description: Which backups are kept. The default is the last 3, 7 daily and 4 weekly ones.
+                    nullable: true
+                    properties:
+                      daily:
+                        description: The same for days, in UTC.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      hourly:
+                        description: The newest of each hour, for so many hours that have one.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      last:
+                        description: So many of the newest.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      monthly:
+                        description: The same for months.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      weekly:
+                        description: The same for weeks.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  schedule:
+                    description: Five cron fields such as `30 2 * * *`, or a word such as `@daily`. With none, only `hearth volume backup` takes one.
+                    nullable: true
+                    type: string
+                  timeZone:
+                    description: That of the schedule, such as `Europe/Berlin`. The default is UTC.
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: How long that may take. The default is 10m.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                type: object
               size:
                 description: |-
                   What is reserved on its host, and the most that it holds. It can grow, which a Machine sees
@@ -56,6 +121,33 @@ spec:
             description: Where it is, and who has it.
             nullable: true
             properties:
+              awaitsData:
+                description: It has no data, and must not start empty. No Machine gets it before a restore, an import or a reset.
+                type: boolean
+              backup:
+                description: How its backups have gone.
+                nullable: true
+                properties:
+                  error:
+                    description: Why the last one failed, until another succeeds.
+                    nullable: true
+                    type: string
+                  lastFailedAt:
+                    description: When one last failed.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lastSucceededAt:
+                    description: When the last good one ended.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  nextAt:
+                    description: When the next is due. It lies in the past while that is being taken.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               conditions:
                 default: []
                 description: "`Ready`, `Reconciling` and `Stalled`."
@@ -109,11 +201,87 @@ spec:
                 description: The Machine that has it.
                 nullable: true
                 type: string
+              missing:
+                description: Its host has had its data, and no longer finds that.
+                type: boolean
               observedGeneration:
                 default: 0
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              transfer:
+                description: The restore, move or reset that is under way.
+                nullable: true
+                properties:
+                  commit:
+                    description: A write that sets this ends the transfer, and gives the Volume the new data.
+                    type: boolean
+                  filled:
+                    description: The new data, once it is on its host.
+                    nullable: true
+                    properties:
+                      uid:
+                        description: What its host knows it by.
+                        type: string
+                      used:
+                        description: About how much of the host's disk it takes up.
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - uid
+                    - used
+                    type: object
+                  id:
+                    default: ""
+                    description: Tells it from any other transfer.
+                    type: string
+                  isolation:
+                    default: Container
+                    description: The isolation that the data is for.
+                    enum:
+                    - Container
+                    - MicroVM
+                    type: string
+                  progress:
+                    description: What it is doing, or waits for.
+                    type: string
+                  request:
+                    default:
+                      source: Backup
+                    description: What was asked for, with the Host that was picked.
+                    properties:
+                      host:
+                        description: The Host that is to have the data. With none, Hearth picks one.
+                        nullable: true
+                        type: string
+                      id:
+                        description: The ID of the backup or of the DeletedVolume.
+                        type: string
+                      namespaceUid:
+                        description: The UID of that Volume's namespace, if that is another.
+                        nullable: true
+                        type: string
+                      replace:
+                        description: The Volume may have data now, which is to make way.
+                        type: boolean
+                      source:
+                        default: Backup
+                        description: Where the data comes from.
+                        enum:
+                        - Backup
+                        - Move
+                        - Deleted
+                        - Empty
+                        type: string
+                      volume:
+                        description: The Volume that the backup is of, if that is another.
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
+              transferError:
+                description: Why the last of those has failed, if it has.
+                nullable: true
+                type: string
               used:
                 description: About how much of its host's disk it takes up. It is set once the Volume has been made.
                 x-kubernetes-preserve-unknown-fields: true
