@@ -94,6 +94,15 @@ need_minio() {
     micromamba create --quiet --yes --prefix "$tools/minio" --channel conda-forge minio-server >/dev/null
 }
 
+# Puts sops and age on PATH, and Docker's docker-compose, with which `hearth compose config` is compared.
+need_compose_tools() {
+    local bin=$tools/sops/bin
+    PATH=$PATH:$bin
+    [[ ! -x $bin/sops || ! -x $bin/docker-compose ]] || return 0
+    command -v micromamba >/dev/null || fail "the tests get sops, age and docker-compose from conda-forge; install micromamba, or put them in $bin"
+    micromamba create --quiet --yes --prefix "$tools/sops" --channel conda-forge go-sops age docker-compose >/dev/null
+}
+
 # What checks and tests the dashboard's page. Hearth itself builds without it.
 need_page_tools() {
     local page=api/dashboard
@@ -213,6 +222,7 @@ need_test_tools() {
     mkdir -p "$tools"
     need_kubernetes
     need_minio
+    need_compose_tools
     need_page_tools
     need_python_tools
     need_sdks

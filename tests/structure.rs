@@ -95,6 +95,7 @@ fn no_modules_import_each_other_in_a_circle() {
     for root in [
         "api/server/src",
         "api/store/src",
+        "compose/src",
         "controllers/src",
         "edge/src",
         "node-agent/src",

@@ -2,6 +2,7 @@
 
 mod about;
 mod apps;
+mod compose;
 mod cost;
 mod dashboard;
 mod e2b;
@@ -91,7 +92,7 @@ enum Command {
     Kubeconfig(host::Kubeconfig),
     /// Open a live view of the cluster in a browser
     Dashboard(dashboard::Dashboard),
-    /// Create or update the objects in manifests
+    /// Create or update the objects in manifests, or in a compose file
     Apply(objects::Apply),
     /// Show what an apply would change; the exit code is 1 if that is anything
     Diff(objects::Diff),
@@ -107,6 +108,8 @@ enum Command {
     Init(images::Init),
     /// Build a folder, run it as an App, and print its URL
     Deploy(Box<apps::Deploy>),
+    /// Run the project in a compose file
+    Compose(Box<compose::Compose>),
     /// Import an Image, or promote one to another namespace
     Image(images::Images),
     /// Run a Task now
@@ -192,10 +195,12 @@ fn main() -> ExitCode {
     let is_unread = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     };
+    let is_log =
+        name == "logs" || matches!(&arguments.command, Command::Compose(compose) if compose.prints_logs());
     match run(arguments.command) {
         Ok(done) => output::finish(&name, Ok(done), failed),
         // As in `hearth logs NAME | head`: the reader has all that it wants, and there is no other result.
-        Err(error) if is_unread(&error) && name == "logs" => ExitCode::SUCCESS,
+        Err(error) if is_unread(&error) && is_log => ExitCode::SUCCESS,
         Err(error) if is_unread(&error) => READER_LEFT.into(),
         Err(error) => {
             let own_code = sandbox::exit_code_of(&error);
@@ -286,8 +291,15 @@ fn run(command: Command) -> Result<Done> {
         Command::Restore(restore) => block_on(runtime::Builder::new_multi_thread(), restore.run()),
         Command::Doctor(doctor) => ask(doctor.run()),
         Command::Dashboard(dashboard) => ask(dashboard.run()),
-        Command::Apply(apply) => ask(apply.run()),
-        Command::Diff(diff) => ask(diff.run()),
+        Command::Apply(apply) => match apply.files.compose()? {
+            Some(files) => ask(compose::apply(files, &apply.connection, apply.dry_run)),
+            None => ask(apply.run()),
+        },
+        Command::Diff(diff) => match diff.files.compose()? {
+            Some(files) => ask(compose::diff(files, &diff.connection)),
+            None => ask(diff.run()),
+        },
+        Command::Compose(compose) => ask(compose.run()),
         Command::Kubeconfig(kubeconfig) => kubeconfig.run().map(Done::from),
         Command::Get(get) => ask(get.run()),
         Command::Describe(describe) => ask(describe.run()),

@@ -8,6 +8,7 @@ mod apps;
 mod backups;
 mod certificates;
 mod cli;
+mod compose;
 mod containers;
 mod cost;
 mod dashboard;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
+use hearth_types::limits;
 use http::{Method, Request, header};
 use kube::Client;
 use serde_json::{Map, Value, json};
@@ -136,7 +137,15 @@ pub fn declarable(object: &Value) -> Value {
 /// An object with a copy of itself in an annotation, from which the next apply learns what was removed.
 fn recorded(object: &Value) -> Value {
     let mut object = declarable(object);
-    let record = format!("{object}\n");
+    let mut record = format!("{object}\n");
+    // An annotation has less room than an object's data. No key can be removed from data that is immutable.
+    if record.len() > limits::ANNOTATION_BYTES / 2 && object["immutable"] == true {
+        let mut without_data = object.clone();
+        if let Some(fields) = without_data.as_object_mut() {
+            fields.remove("data");
+        }
+        record = format!("{without_data}\n");
+    }
     if let Some(annotations) = object["metadata"]["annotations"].as_object_mut() {
         annotations.insert(LAST_APPLIED.into(), record.into());
     }

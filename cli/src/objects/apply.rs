@@ -6,22 +6,25 @@ use serde_json::{Value, json};
 
 use super::connection::Connection;
 use super::files::{self, Files};
+use super::kustomize::Kustomization;
 use crate::output::say;
 
 #[derive(clap::Args)]
 pub struct Apply {
     #[command(flatten)]
-    files: Files,
+    pub files: Files,
+    #[command(flatten)]
+    kustomization: Kustomization,
     /// Have the server check everything, and store nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Apply {
     pub async fn run(self) -> Result<Value> {
-        let documents = self.files.read()?;
+        let documents = self.kustomization.build()?.map_or_else(|| self.files.read(), Ok)?;
         let cluster = self.connection.open().await?;
         let kinds = Kinds::discover(&cluster.client).await?;
         let mut objects = files::resolve(documents, &self.connection, &cluster, &kinds)?;

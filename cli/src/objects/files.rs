@@ -23,6 +23,29 @@ pub struct Files {
 }
 
 impl Files {
+    /// The paths, if they are compose files.
+    pub fn compose(&self) -> Result<Option<Vec<PathBuf>>> {
+        let is_compose = |path: &&PathBuf| {
+            let is_small_file = path
+                .metadata()
+                .is_ok_and(|found| found.is_file() && found.len() <= limits::MANIFEST_BYTES as u64);
+            is_small_file && fs::read(path).is_ok_and(|bytes| hearth_compose::is_compose(&bytes))
+        };
+        let Some(first) = self.paths.iter().find(is_compose) else { return Ok(None) };
+        if let Some(other) = self.paths.iter().find(|path| {
+            path.is_dir()
+                || fs::read_to_string(path)
+                    .is_ok_and(|text| text.contains("\nkind:") || text.starts_with("kind:"))
+        }) {
+            bail!(
+                "{} is a compose file, and {} is none; give them one after the other",
+                first.display(),
+                other.display()
+            );
+        }
+        Ok(Some(self.paths.clone()))
+    }
+
     pub fn read(&self) -> Result<Vec<(Origin, Value)>> {
         ensure!(!self.paths.is_empty(), "name a manifest with -f");
         let mut documents = Vec::new();
@@ -63,8 +86,14 @@ impl Files {
         let _reading = crate::output::notice(format_args!("Reading {name}"));
         let mut bytes = Vec::new();
         source.take(limits::MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
-        let parsed =
-            manifest::parse(&bytes).map_err(|error| anyhow!("{name}:{}: {}", error.line, error.cause))?;
+        let parsed = manifest::parse(&bytes).map_err(|error| {
+            let advice = if hearth_compose::is_compose(&bytes) {
+                "; it is a compose file, which `hearth compose` takes"
+            } else {
+                ""
+            };
+            anyhow!("{name}:{}: {}{advice}", error.line, error.cause)
+        })?;
         documents.extend(
             parsed.into_iter().map(|Document { line, object }| (Origin { file: name.clone(), line }, object)),
         );

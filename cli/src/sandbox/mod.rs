@@ -8,10 +8,10 @@ mod lifecycle;
 mod mcp;
 mod one_off;
 mod run;
-mod session;
+pub mod session;
 mod target;
 mod template;
-mod terminal;
+pub mod terminal;
 
 use anyhow::Result;
 use hearth_client::guest::Guest;

@@ -1,18 +1,20 @@
 //! Has the server try a revision, and then store it. Only what may differ from the stored object is sent.
 
+use std::borrow::Cow;
+
 use hearth_client::write::explain;
-use hearth_manifests::Upcoming;
+use hearth_manifests::{Declared, Upcoming};
 use hearth_types::condition::Standing;
 use hearth_types::{GitSync, Outcome, Reason};
 use kube::Error;
 use serde_json::Value;
 
-use super::Syncs;
 use super::account::{Account, together};
 use super::hooks::{self, Standings};
 use super::live::Live;
-use super::revision::{Id, Revision, Wanted, mark};
+use super::revision::{Cause, Id, Revision, Wanted, mark};
 use super::trouble::{Trouble, failure};
+use super::{Syncs, carry};
 
 /// In the order in which they are to be applied. One that is being deleted is made again once it has gone.
 pub fn differing(revision: &Revision, live: &Live) -> Vec<Id> {
@@ -57,24 +59,35 @@ pub fn check_claims(
     Trouble::check(Reason::Refused, ids.iter().filter_map(claim).collect())
 }
 
-/// A dry run of each of `ids`.
+/// A dry run of each of `ids`. If the commit `is_new`, it becomes the cause of the Apps that it would change.
 pub async fn rehearse(
     revision: &mut Revision,
     ids: &[Id],
     live: &mut Live,
     account: &Account,
+    is_new: bool,
 ) -> Result<(), Trouble> {
+    for (id, wanted) in &mut revision.objects {
+        if let Some(seen) = live.get(id).filter(|_| ids.binary_search(id).is_ok()) {
+            wanted.cause = seen.cause.clone();
+        }
+    }
     let mut upcoming = Upcoming::default();
     let mut failures = Vec::new();
     for id in ids.iter().filter(|id| live.get(id).is_none() || id.kind == hearth_manifests::DEFINITION) {
         upcoming.add(&revision.objects[id].declared);
     }
     let send = |id: &Id| {
-        rehearse_one(&revision.objects[id], live.get(id).is_some_and(|seen| seen.is_kubectls), account)
+        let wanted = &revision.objects[id];
+        rehearse_one(
+            carry::outgoing(id, wanted, live),
+            live.get(id).is_some_and(|seen| seen.is_kubectls),
+            account,
+        )
     };
     let answers = together(Vec::from_iter(ids.iter().map(send))).await;
     for (id, answer) in ids.iter().zip(answers) {
-        let Some(Wanted { declared, agreed }) = revision.objects.get_mut(id) else { continue };
+        let Some(Wanted { declared, agreed, cause }) = revision.objects.get_mut(id) else { continue };
         match answer {
             Ok(object) => {
                 let stored = live.get(id).map(|seen| seen.fingerprint);
@@ -83,16 +96,24 @@ pub async fn rehearse(
             Err(error) if upcoming.excuses(declared, &error) => {}
             Err(error) => failures.push(failure(&declared.origin, refusal(error)?)),
         }
+        if id.kind == "App" && (live.get(id).is_none() || (is_new && agreed.is_none())) {
+            *cause =
+                Some(Cause { commit: revision.commit.id.clone(), subject: revision.commit.subject.clone() });
+        }
     }
     Trouble::check(Reason::Refused, failures)
 }
 
-async fn rehearse_one(wanted: &Wanted, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
-    match is_kubectls {
+async fn rehearse_one(
+    declared: Cow<'_, Declared>,
+    is_kubectls: bool,
+    account: &Account,
+) -> kube::Result<Value> {
+    if is_kubectls {
         // This too removes the fields that only kubectl had set, as taking it over will.
-        true => Ok(hearth_manifests::send(&account.0, &wanted.declared, true).await?.after),
-        false => account.apply(&wanted.declared, true).await,
+        return Ok(hearth_manifests::send(&account.0, &declared, true).await?.after);
     }
+    account.apply(&declared, true).await
 }
 
 /// Applies each of `ids`, stage by stage. Those that this changes are added to `changed`, also if others fail.
@@ -106,11 +127,16 @@ pub async fn store(
     let mut failures = Vec::new();
     for stage in ids.chunk_by(|a, b| a.stage == b.stage) {
         let send = |id: &Id| {
-            store_one(&revision.objects[id], live.get(id).is_some_and(|seen| seen.is_kubectls), account)
+            let wanted = &revision.objects[id];
+            store_one(
+                carry::outgoing(id, wanted, live),
+                live.get(id).is_some_and(|seen| seen.is_kubectls),
+                account,
+            )
         };
         let answers = together(Vec::from_iter(stage.iter().map(send))).await;
         for (id, answer) in stage.iter().zip(answers) {
-            let Some(Wanted { declared, agreed }) = revision.objects.get_mut(id) else { continue };
+            let Some(Wanted { declared, agreed, .. }) = revision.objects.get_mut(id) else { continue };
             match answer {
                 Ok(object) => {
                     *agreed = Some(live.summarise(object.clone()).fingerprint);
@@ -125,11 +151,11 @@ pub async fn store(
     Trouble::check(Reason::Refused, failures)
 }
 
-async fn store_one(wanted: &Wanted, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
+async fn store_one(declared: Cow<'_, Declared>, is_kubectls: bool, account: &Account) -> kube::Result<Value> {
     if is_kubectls {
-        account.adopt(&wanted.declared).await?;
+        account.adopt(&declared).await?;
     }
-    account.apply(&wanted.declared, false).await
+    account.apply(&declared, false).await
 }
 
 /// What the server has against an object. Any other error says nothing about it.

@@ -8,6 +8,7 @@ use futures::stream::{self, AbortHandle, Abortable, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
 use hearth_client::write::explain;
 use hearth_manifests::Declared;
+use hearth_types::labels::{CHANGE_CAUSE, COMMIT};
 use hearth_types::{Outcome, Reason, labels};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Error, Result};
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::account::{Account, MANAGER, together};
-use super::revision::{Id, Revision};
+use super::revision::{Cause, Id, Revision};
 use super::trouble::{Trouble, failure};
 
 const UNDEFINED_RETRY: Duration = Duration::from_secs(2);
@@ -38,6 +39,12 @@ pub struct Seen {
     pub is_deleting: bool,
     /// Whether `kubectl apply` has set it, and no GitSync yet.
     pub is_kubectls: bool,
+    /// Of an App.
+    pub cause: Option<Cause>,
+    /// Of an Image: the commit that it builds.
+    pub source_ref: Option<String>,
+    /// The digest that an Image has been built to, or of the build that a Job runs.
+    pub build: Option<String>,
 }
 
 struct Collection {
@@ -175,7 +182,24 @@ impl Live {
         let has_manager = |name: &str| {
             metadata["managedFields"].as_array().into_iter().flatten().any(|entry| entry["manager"] == name)
         };
+        let text = |value: &Value| value.as_str().map(String::from);
+        let annotations = &metadata["annotations"];
+        let cause = text(&annotations[COMMIT]).filter(|_| is_hearths && object["kind"] == "App");
+        let build = match object["kind"].as_str() {
+            Some("Image") => status["digest"].as_str(),
+            Some("Job") => {
+                let image = object["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
+                image.and_then(|image| image.split_once('@')).map(|(_, digest)| digest)
+            }
+            _ => None,
+        };
         Seen {
+            cause: cause.map(|commit| Cause {
+                commit,
+                subject: text(&annotations[CHANGE_CAUSE]).unwrap_or_default(),
+            }),
+            source_ref: text(&object["spec"]["source"]["git"]["ref"]),
+            build: build.map(String::from),
             uid: metadata["uid"].as_str().unwrap_or_default().into(),
             mark: metadata["annotations"][labels::GIT_SYNC].as_str().map(String::from),
             is_deleting: !metadata["deletionTimestamp"].is_null(),

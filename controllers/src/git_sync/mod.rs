@@ -5,6 +5,7 @@
 
 mod account;
 mod apply;
+mod carry;
 mod dependencies;
 mod hooks;
 mod live;
@@ -13,6 +14,7 @@ mod prune;
 mod revision;
 mod source;
 mod trouble;
+mod turns;
 mod worker;
 mod workloads;
 

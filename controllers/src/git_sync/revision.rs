@@ -55,6 +55,15 @@ pub struct Wanted {
     pub declared: Declared,
     /// The fingerprint that the stored object had when it was last found to agree with this.
     pub agreed: Option<u64>,
+    /// For an App. With none, the stored one keeps its own.
+    pub cause: Option<Cause>,
+}
+
+/// The last commit that changed an App.
+#[derive(Clone)]
+pub struct Cause {
+    pub commit: String,
+    pub subject: String,
 }
 
 pub struct Revision {
@@ -108,7 +117,9 @@ impl Revision {
             }
             let namespace = if declared.kind.is_namespaced { &*declared.namespace } else { "" };
             match objects.entry(Id::new(&declared.kind.name(), namespace, &declared.name)) {
-                btree_map::Entry::Vacant(free) => drop(free.insert(Wanted { declared, agreed: None })),
+                btree_map::Entry::Vacant(free) => {
+                    free.insert(Wanted { declared, agreed: None, cause: None });
+                }
                 btree_map::Entry::Occupied(first) => failures.push(failure(
                     &origin,
                     format_args!("{} is also declared at {}", first.key(), first.get().declared.origin),
@@ -134,6 +145,7 @@ impl Revision {
             let same =
                 earlier.objects.get(id).filter(|before| before.declared.object == wanted.declared.object);
             wanted.agreed = same.and_then(|before| before.agreed);
+            wanted.cause = same.and_then(|before| before.cause.clone());
         }
     }
 }

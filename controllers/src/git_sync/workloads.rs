@@ -1,5 +1,6 @@
 //! How Kubernetes' workloads stand, in Hearth's terms.
 
+use hearth_compose::marks;
 use hearth_types::kubernetes::condition::{self, Condition};
 use hearth_types::{Outcome, Reason};
 use serde::Deserialize;
@@ -37,7 +38,11 @@ pub fn outcome(object: &Value, status: &Value) -> Option<Outcome> {
             (None, is_observed && is_updated && count("numberAvailable") == wanted)
         }
         ("batch/v1", "Job") => {
-            (failure("Failed", true), condition::holds(&conditions, "Complete") || spec["suspend"] == true)
+            let runs_on = object["metadata"]["annotations"][marks::UNAWAITED] == "true" && count("ready") > 0;
+            (
+                failure("Failed", true),
+                condition::holds(&conditions, "Complete") || spec["suspend"] == true || runs_on,
+            )
         }
         ("v1", "Pod") => {
             let failed =

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use hearth_types::kubernetes::workload::REVISION_HASH;
 use hearth_types::kubernetes::{ControllerRevision, Pod, Selector};
+use hearth_types::labels::CHANGE_CAUSE;
 use kube::{ResourceExt, Result};
 use serde_json::{Value, json};
 
 use super::members;
 use crate::framework::{Collection, Member};
 
-const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// The label with the hash of a StatefulSet's revision. That of a DaemonSet has [`REVISION_HASH`].
 pub const SET_HASH: &str = "controller.kubernetes.io/hash";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use hearth_client::watch::{Change, mirror};
-use hearth_types::kubernetes::service::{DOMAIN, EndpointPort, SERVICE_NAME, ServiceKind};
+use hearth_types::kubernetes::service::{DOMAIN, EndpointPort, OTHER_NAMES, SERVICE_NAME, ServiceKind};
 use hearth_types::kubernetes::{EndpointSlice, Service};
 use hickory_proto::rr::rdata::{PTR, SRV};
 use hickory_proto::rr::{Name, RData, RecordType};
@@ -25,6 +25,8 @@ struct Entry {
     address: Option<Ipv4Addr>,
     alias: Option<String>,
     ports: Vec<EndpointPort>,
+    #[serde(default)]
+    other_names: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,11 +61,13 @@ impl Services {
                 port: port.port,
                 app_protocol: None,
             };
+            let other_names = service.annotations().get(OTHER_NAMES).into_iter();
             let entry = Entry {
                 address: spec.address(),
                 alias: (spec.kind == ServiceKind::ExternalName)
                     .then(|| spec.external_name.trim_end_matches('.').into()),
                 ports: spec.ports.iter().map(port).collect(),
+                other_names: other_names.flat_map(|names| names.split(' ')).map(String::from).collect(),
             };
             (format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any()), entry)
         });
@@ -89,6 +93,15 @@ impl Services {
         from_first.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, slice)| slice)
     }
 
+    /// The cluster IPs of the Services that have this among their other names.
+    fn also_called(&self, namespace: &str, name: &str) -> Vec<Ipv4Addr> {
+        let prefix = format!("{namespace}/");
+        let from_first = self.services.iter().flat_map(|services| services.range(prefix.clone()..));
+        let entries = from_first.take_while(|(key, _)| key.starts_with(&prefix)).map(|(_, entry)| entry);
+        let named = entries.filter(|entry| entry.other_names.iter().any(|other| other == name));
+        named.filter_map(|entry| entry.address).collect()
+    }
+
     /// `labels` are those of a name without `cluster.local`. `None` if there is no such name for the asker.
     pub fn find(&self, labels: &[&str], kind: RecordType, may_see: &dyn Fn(&str) -> bool) -> Option<Found> {
         let addresses = |all: Vec<Ipv4Addr>| {
@@ -101,7 +114,14 @@ impl Services {
             [address, _, "pod"] => return addresses(vec![address.replace('-', ".").parse().ok()?]),
             _ => return None,
         };
-        let entry = self.services.as_ref()?.get(&format!("{namespace}/{service}"))?;
+        let entry = self.services.as_ref()?.get(&format!("{namespace}/{service}"));
+        if entry.is_none() || !part.is_empty() {
+            let named = self.also_called(namespace, &[part, &[service]].concat().join("."));
+            if !named.is_empty() {
+                return addresses(named);
+            }
+        }
+        let entry = entry?;
         let endpoints = || self.slices_of(namespace, service).flat_map(|slice| &slice.endpoints);
         match (part, &entry.alias) {
             ([], Some(alias)) => Some(Found::Alias(alias.clone())),

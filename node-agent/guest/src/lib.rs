@@ -20,4 +20,5 @@ pub mod process;
 pub mod protocol;
 pub mod signal;
 pub mod state;
+pub mod tools;
 pub mod upper;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use hearth_guest::{build, container, daemon};
+use hearth_guest::{build, container, daemon, tools};
 use hearth_sandbox::build_job;
 
 fn main() -> ExitCode {
@@ -13,6 +13,7 @@ fn main() -> ExitCode {
         [name, scratch] if name == container::PROBE => (container::probe(Path::new(scratch)), ""),
         [name] if name == container::PAUSE => (container::pause(), ""),
         [_, word, title, job] if word == build_job::COMMAND[1] => return build::main(title, job),
+        [_, word, arguments @ ..] if word == tools::WORD => return tools::run(arguments),
         _ => (daemon::run(), "hearth-guest: "),
     };
     match result {

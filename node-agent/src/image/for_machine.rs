@@ -44,7 +44,7 @@ fn built_image(spec: &MachineSpec) -> Option<ImageRef> {
     spec.image_ref.as_deref()?.parse().ok()
 }
 
-async fn from_blobs(
+pub async fn from_blobs(
     node: Arc<Node>,
     namespace: &str,
     spec: &MachineSpec,

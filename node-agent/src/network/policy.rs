@@ -243,6 +243,8 @@ fn only_through(passages: &[Passage], end: &str) -> Vec<String> {
             }
         }
     }
+    // A new Pod may call before the rules have its address. A call that is dropped is repeated, and one that is refused fails.
+    lines.push(format!("ip {end} @cluster ct state new drop"));
     lines.push(REFUSE.into());
     lines
 }

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use hearth_client::inputs::Kind;
 use hearth_guest::container::{Bind, Sharing};
 use hearth_guest::protocol::{Bootstrap, FsGroup, InPod, Main, Restart};
-use hearth_types::kubernetes::container::Container;
-use hearth_types::kubernetes::pod::ChangePolicy;
+use hearth_types::MachineSpec;
+use hearth_types::image::ImageRef;
+use hearth_types::kubernetes::container::{Container, GUEST_TOOL};
+use hearth_types::kubernetes::pod::{ChangePolicy, HELD, USER};
+use kube::ResourceExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::context::Context;
 use super::{names, sources};
 use crate::cgroup::Limits;
-use crate::image::{Image, Login};
+use crate::image::{Image, Login, for_machine};
 use crate::ledger::Record;
 use crate::variables::Scope;
 
@@ -21,6 +24,9 @@ pub const PULL_FAILED: &str = "ImagePullBackOff";
 
 /// It may be cancelled. Each of the Pod's pull secrets is tried in turn, and one that does not exist is passed over.
 pub async fn image(context: &Arc<Context>, container: &Container) -> Result<Image> {
+    if let Some(built) = container.built_image() {
+        return built_image(context, built).await;
+    }
     let mut logins = Vec::new();
     for secret in &context.spec.image_pull_secrets {
         let data = sources::fetch(context, &(Kind::Secret, secret.name.clone())).await?;
@@ -44,11 +50,21 @@ pub async fn image(context: &Arc<Context>, container: &Container) -> Result<Imag
     AbortOnDropHandle::new(context.node.outside.spawn(pull)).await?
 }
 
+async fn built_image(context: &Arc<Context>, built: ImageRef) -> Result<Image> {
+    ensure!(built.digest.is_some(), "its image must name a build of the Image {} by its digest", built.name);
+    let pod = context.clone();
+    let spec = MachineSpec { isolation: Some(context.spec.isolation()), ..Default::default() };
+    let fetch = async move { for_machine::from_blobs(pod.node.clone(), &pod.namespace, &spec, built).await };
+    let image = AbortOnDropHandle::new(context.node.outside.spawn(fetch)).await?;
+    image.map_err(|outcome| anyhow!(outcome.message))
+}
+
 /// As an image's configuration would write it.
 pub fn user(context: &Context, container: &Container, image: &Image) -> Result<String> {
     let own = &container.security_context;
     let of_pod = &context.spec.security_context;
-    let mut user = own.run_as_user.or(of_pod.run_as_user).map_or(image.user.clone(), |id| id.to_string());
+    let by_name = context.pod().annotations().get(USER).unwrap_or(&image.user).clone();
+    let mut user = own.run_as_user.or(of_pod.run_as_user).map_or(by_name, |id| id.to_string());
     let name = user.split(':').next().unwrap_or_default().to_owned();
     if own.run_as_non_root.or(of_pod.run_as_non_root) == Some(true)
         && ["", "0", "root"].contains(&name.as_str())
@@ -96,11 +112,15 @@ pub fn bootstrap(
     first_log_segment: u64,
 ) -> Result<Bootstrap> {
     let image = record.image()?;
-    let command = match (scope.expand_all(&container.command), scope.expand_all(&container.args)) {
+    let mut command = match (scope.expand_all(&container.command), scope.expand_all(&container.args)) {
         (command, args) if !command.is_empty() => [command, args].concat(),
         (_, args) if !args.is_empty() => [image.entrypoint.clone(), args].concat(),
         _ => [image.entrypoint.clone(), image.cmd.clone()].concat(),
     };
+    let is_held = context.pod().annotations().contains_key(HELD);
+    if is_held && context.spec.containers.iter().any(|main| main.name == container.name) {
+        command.splice(..0, GUEST_TOOL.into_iter().chain(["hold"]).map(String::from));
+    }
     let own = &container.security_context;
     let of_pod = &context.spec.security_context;
     let in_pod = InPod {

@@ -24,7 +24,7 @@ fn an_env_file_secrets_a_volume_and_a_host_name_stay_until_they_are_taken_away()
         assert_says(&cluster.try_deploy(&folder, flags).unwrap_err(), &["the Secret api does not exist"]);
         assert_says(
             &cluster.try_deploy(&folder, "--env-file bad.env").unwrap_err(),
-            &["bad.env, line 2", "single quotes"],
+            &["bad.env:2", "single quotes"],
         );
         assert_eq!(cluster.kubectl("get apps,images,secrets,volumes -o name"), "");
         cluster.kubectl("create secret generic api --from-literal TOKEN=t");

@@ -58,9 +58,9 @@ fn its_transformers_find_our_fields_and_it_reads_only_the_repository() {
                 template["image"],
                 template["volumes"][0]["name"],
                 template["labels"],
-                app["metadata"]["annotations"]
+                app["metadata"]["annotations"]["hearth.dev/git-sync"]
             ]),
-            json!([0, "shop:v2", "live-data", {"tier": "front"}, {"hearth.dev/git-sync": "default/shop"}])
+            json!([0, "shop:v2", "live-data", {"tier": "front"}, "default/shop"])
         );
         assert!(maps.starts_with("live-settings-"));
         assert_eq!(maps, format!("{}=one", template["envFrom"][0]["configMapRef"]["name"].as_str().unwrap()));
@@ -90,5 +90,35 @@ fn its_transformers_find_our_fields_and_it_reads_only_the_repository() {
             assert_says(&cluster.failed_sync(), &["deploy/kustomization.yaml", why]);
         }
         assert_eq!(cluster.config_maps(), maps);
+    });
+}
+
+#[test]
+fn apply_builds_a_kustomization_as_a_git_sync_would() {
+    isolated(|| {
+        let cluster = Cluster::server(Store::Embedded);
+        let folder = scratch("folder");
+        let app = |env: &str| {
+            format!(
+                "{{apiVersion: hearth.dev/v1, kind: App, metadata: {{name: web}}, spec: {{template: {{image: shop, env: [{env}]}}}}}}"
+            )
+        };
+        write(
+            &folder,
+            &[
+                ("base/web.yaml", &app("{name: A, value: a}, {name: B, value: b}")),
+                ("base/kustomization.yaml", "resources: [web.yaml]"),
+                ("live/patch.yaml", &app("{name: A, value: live}")),
+                ("live/kustomization.yaml", "resources: [../base]\npatches: [{path: patch.yaml}]"),
+                ("broken/kustomization.yaml", "resources: [absent.yaml]"),
+            ],
+        );
+        let run = |verb: &str, name: &str| {
+            cluster.try_hearth(&format!("{verb} -k {}", folder.join(name).display()))
+        };
+        assert_eq!(run("apply", "live"), Ok("app.hearth.dev/web created\n".into()));
+        assert_eq!(cluster.kubectl("get app web -o jsonpath={.spec.template.env[*].value}"), "live b");
+        assert_eq!(run("diff", "live"), Ok(String::new()));
+        assert_says(&run("apply", "broken").unwrap_err(), &["broken/kustomization.yaml", "absent.yaml"]);
     });
 }

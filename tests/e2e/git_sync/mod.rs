@@ -1,11 +1,14 @@
 //! GitSyncs against real repositories.
 
+mod causes;
 mod charts;
+mod compose;
 mod faults;
 mod kustomize;
 mod meant;
 mod remotes;
 mod rights;
+mod sops;
 mod working;
 
 use std::path::{Path, PathBuf};

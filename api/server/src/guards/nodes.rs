@@ -60,7 +60,9 @@ pub fn pods<'a>(state: &'a State, request: &'a NodeRequest<'_>) -> impl Iterator
 /// The builds that those run.
 pub fn builds(state: &State, request: &NodeRequest<'_>) -> Vec<Digest> {
     let digest = |placement: Placement| placement.spec.machine.image_ref?.parse::<ImageRef>().ok()?.digest;
-    placements(state, request).filter_map(digest).collect()
+    let containers = pods(state, request).flat_map(|pod| pod.spec.all_containers());
+    let of_pods = containers.filter_map(|container| container.built_image()?.digest);
+    placements(state, request).filter_map(digest).chain(of_pods).collect()
 }
 
 /// Whether a Machine reads the Secret or ConfigMap of this name.

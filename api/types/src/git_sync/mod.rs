@@ -44,7 +44,7 @@ pub struct GitSyncSpec {
     /// A branch, a tag or a whole commit ID. The default is the repository's main branch.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
-    /// The folder, which is read with all that is under it. The default is the whole repository.
+    /// The folder, which is read with all that is under it, or a compose file. The default is the whole repository.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// How often it looks for a new commit. The default is 1m.
@@ -75,6 +75,38 @@ pub struct GitSyncSpec {
     /// What becomes of its objects when it is deleted. The default is `Keep`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
+    /// Follow the compose project in `path`, and read no manifests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compose: Option<Compose>,
+    /// How files that are encrypted with SOPS are opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decryption: Option<Decryption>,
+}
+
+/// What the flags and the shell's variables tell `hearth compose`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Compose {
+    /// The compose files, from `path`. Each overrides those before it. The default is `compose.yaml` and its override.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// The files of variables, from `path`. The default is `.env`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub env_files: Vec<String>,
+    /// The profiles whose services run too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<String>,
+    /// A Secret whose keys are variables. They win over those of the files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+}
+
+/// The keys for SOPS.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Decryption {
+    /// A Secret whose values are files of age keys, as `age-keygen` writes them.
+    pub secret_ref: SecretRef,
 }
 
 /// A GitSync in the same namespace.
@@ -204,6 +236,12 @@ impl GitSyncSpec {
         problems.at_least_a_second("interval", self.interval.as_ref());
         if let Some(secret) = &self.webhook_secret_ref {
             problems.name("webhookSecretRef.name", &secret.name, name::dns_subdomain);
+        }
+        if let Some(secret) = self.compose.as_ref().and_then(|compose| compose.secret_ref.as_ref()) {
+            problems.name("compose.secretRef.name", &secret.name, name::dns_subdomain);
+        }
+        if let Some(decryption) = &self.decryption {
+            problems.name("decryption.secretRef.name", &decryption.secret_ref.name, name::dns_subdomain);
         }
         match &*self.service_account_name {
             "" => problems

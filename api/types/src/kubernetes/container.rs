@@ -4,6 +4,12 @@ use serde::Deserialize;
 
 use super::{Harmless, IntOrText, Protocol};
 use crate::Quantity;
+use crate::image::ImageRef;
+
+/// With `NAME@DIGEST` after it, the `image` of a container that runs a build of an Image. No registry can have this name.
+pub const BUILT_IMAGE_PREFIX: &str = "hearth.invalid/";
+/// The guest daemon's program, and the argument after which it takes the name of one of its tools.
+pub const GUEST_TOOL: [&str; 2] = ["/dev/.hearth/guest", "tool"];
 
 /// What every container may do, as Kubernetes names it.
 pub const CAPABILITIES: [&str; 12] = [
@@ -329,6 +335,11 @@ impl Capabilities {
 }
 
 impl Container {
+    /// The Image that it runs, if its image is not from a registry.
+    pub fn built_image(&self) -> Option<ImageRef> {
+        self.image.strip_prefix(BUILT_IMAGE_PREFIX)?.parse().ok()
+    }
+
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.is_some()
     }

@@ -23,6 +23,10 @@ pub const API_ACCESS_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount
 const API_ACCESS_VOLUME: &str = "kube-api.access";
 /// The condition that a Pod gets with its Placement, and never loses.
 pub const SCHEDULED: &str = "PodScheduled";
+/// An annotation of a Pod: the user of those containers that have no `runAsUser`, as an image would name it.
+pub const USER: &str = "hearth.dev/user";
+/// An annotation of a Pod: its containers' commands wait until an exec of the guest's tool `resume` runs them.
+pub const HELD: &str = "hearth.dev/held";
 pub const DEFAULT_ACCOUNT: &str = "default";
 /// What a microVM needs beside its containers.
 pub const MICROVM_KERNEL_BYTES: u64 = 128 << 20;

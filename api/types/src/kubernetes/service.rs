@@ -27,6 +27,10 @@ pub const DOMAIN: &str = "cluster.local";
 pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 /// On an EndpointSlice: its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+/// An annotation of a Service: its cluster IP leads Pods and Machines to every port of its endpoints.
+pub const ALL_PORTS: &str = "hearth.dev/all-ports";
+/// An annotation of a Service: more names for it in its namespace, with spaces between. They may have `_` and `.` in them.
+pub const OTHER_NAMES: &str = "hearth.dev/other-names";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]

@@ -3,6 +3,8 @@
 //! Other values get a new Secret. So they come with the new version in one rollout, the old version keeps its own, and
 //! `hearth rollout undo` brings those back.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
@@ -17,14 +19,17 @@ use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::dotenv::{self, Values};
 use crate::images::folder::{listed, note};
 use crate::objects::Cluster;
 use crate::output::Coded;
 
+pub type Values = BTreeMap<String, String>;
+
 /// A later file wins.
 pub fn read(paths: &[PathBuf]) -> Result<Values> {
     let mut values = Values::new();
+    let as_text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+    let outside = Values::from_iter(std::env::vars_os().filter_map(as_text));
     for path in paths {
         let shown = path.display();
         let mut bytes = Vec::new();
@@ -34,8 +39,11 @@ pub fn read(paths: &[PathBuf]) -> Result<Values> {
         if bytes.len() > limits::DATA_BYTES {
             bail!(Coded("too_large", format!("{shown} is larger than the limit of 1 MiB")));
         }
-        let parsed = dotenv::read(&bytes, &mut values, &|name| std::env::var(name).ok());
-        parsed.map_err(|fault| Coded("invalid", format!("{shown}, {fault}")))?;
+        let text = hearth_types::text::decode(&bytes)
+            .whole()
+            .map_err(|error| Coded("invalid", format!("{shown}, {error}")))?;
+        let parsed = hearth_compose::parse_env_file(&shown.to_string(), &text, &[&outside, &values]);
+        values.extend(parsed.map_err(|error| Coded("invalid", error.to_string()))?);
     }
     Ok(values)
 }

@@ -1,7 +1,6 @@
 //! `hearth deploy`: check, upload, build, roll out. The App changes only once its Image has been built.
 
 mod attachments;
-mod dotenv;
 mod env_file;
 mod flags;
 mod objects;
@@ -18,7 +17,7 @@ use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::dotenv::Values;
+use self::env_file::Values;
 pub use self::flags::Deploy;
 use self::flags::Format;
 use self::objects::{Parts, Upload};

@@ -9,6 +9,7 @@ use hearth_types::manifest::{self, ManifestError};
 use hearth_types::{Reason, limits, text};
 use serde_json::Value;
 
+use super::sops::{self, Keys, Plain};
 use super::tree::{Tree, join};
 use super::{Documents, chart, kustomize};
 use crate::git_sync::trouble::{Trouble, failure, tidy};
@@ -24,9 +25,7 @@ pub async fn under(
     lists: kustomize::Lists,
     release: &chart::Release,
 ) -> Result<Documents, Trouble> {
-    let broken = |error: anyhow::Error| {
-        Trouble::stalled(Reason::InvalidManifest, format!("cannot read the path {path:?}: {error:#}"))
-    };
+    let broken = |error| unreadable(path, error);
     let top = tree.resolve("", path.trim_start_matches('/')).map_err(broken)?;
     let (files, built) = survey(tree, &top);
     let mut names = Vec::new();
@@ -55,11 +54,12 @@ pub async fn under(
     }
     let contents = tree.read(&targets).await.map_err(broken)?;
     let mut found = Found { failures, ..Default::default() };
+    let keys = tree.keys.clone();
     let parse = move || {
         names
             .iter()
             .zip(contents)
-            .try_for_each(|(name, bytes)| found.add(read(name, &bytes, held.contains(&tidy(name)))))
+            .try_for_each(|(name, bytes)| found.add(read(name, &bytes, held.contains(&tidy(name)), &keys)))
             .map(|()| found)
     };
     let mut found = tokio::task::spawn_blocking(parse).await.map_err(|error| broken(error.into()))??;
@@ -71,6 +71,10 @@ pub async fn under(
         })?;
     }
     Trouble::check(Reason::InvalidManifest, found.failures).map(|()| found.documents)
+}
+
+pub fn unreadable(path: &str, error: anyhow::Error) -> Trouble {
+    Trouble::stalled(Reason::InvalidManifest, format!("cannot read the path {path:?}: {error:#}"))
 }
 
 /// What has been read so far. Through aliases, small files can stand for any amount.
@@ -139,7 +143,7 @@ fn survey(tree: &Tree, top: &str) -> (Vec<String>, BTreeSet<String>) {
 }
 
 /// Passing over a file that `has_held` objects would prune them, so that is done only if it is empty.
-fn read(file: &str, bytes: &[u8], has_held: bool) -> Result<Documents, Failure> {
+fn read(file: &str, bytes: &[u8], has_held: bool, keys: &Keys) -> Result<Documents, Failure> {
     let origin = |line| Origin { file: file.into(), line };
     let refuse = |ManifestError { line, cause }| failure(&origin(line), cause);
     let contents = match manifest::read(bytes) {
@@ -154,7 +158,14 @@ fn read(file: &str, bytes: &[u8], has_held: bool) -> Result<Documents, Failure> 
     if !has_held && !contents.values.iter().any(|(_, value)| is_meant_for_us(value)) {
         return Ok(Vec::new());
     }
-    let documents = contents.strict().and_then(manifest::objects).map_err(refuse)?;
+    let mut values = contents.strict().map_err(refuse)?;
+    if values.iter().any(|(_, value)| value["sops"].is_object())
+        && let Some(Plain::Documents(plain)) =
+            sops::open(file, bytes, keys).map_err(|error| failure(&origin(1), error))?
+    {
+        values = plain;
+    }
+    let documents = manifest::objects(values).map_err(refuse)?;
     Ok(documents.into_iter().map(|document| (origin(document.line), document.object)).collect())
 }
 
@@ -179,14 +190,17 @@ mod tests {
         let text =
             format!("apiVersion: v1\nkind: Secret\na: &a {}\nb: [{}]", "x".repeat(1000), "*a,".repeat(2000));
         let mut found = Found::default();
-        let refusal = (0..1000).find_map(|_| found.add(read("a.yaml", text.as_bytes(), false)).err());
+        let refusal =
+            (0..1000).find_map(|_| found.add(read("a.yaml", text.as_bytes(), false, &Keys::default())).err());
         assert_eq!((refusal.unwrap().outcome.reason, found.failures), (Reason::TooLarge, vec![]));
     }
 
     #[test]
     fn only_what_cannot_be_a_manifest_is_passed_over() {
         let count = |file, text: &str, has_held| {
-            read(file, text.as_bytes(), has_held).map(|found| found.len()).map_err(|failure| failure.line)
+            read(file, text.as_bytes(), has_held, &Keys::default())
+                .map(|found| found.len())
+                .map_err(|failure| failure.line)
         };
         for text in [
             "",
@@ -207,6 +221,6 @@ mod tests {
         assert_eq!(count("tsconfig.json", "{ // a: b: c\n\"a\": [1,,] }", false), Ok(0));
         assert!(count("app.json", "{\"apiVersion\": ", false).is_err());
         let wide = Vec::from_iter("\u{feff}{\"apiVersion\": ".encode_utf16().flat_map(u16::to_le_bytes));
-        assert!(read("app.json", &wide, false).is_err());
+        assert!(read("app.json", &wide, false, &Keys::default()).is_err());
     }
 }

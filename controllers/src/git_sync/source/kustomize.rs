@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
 use super::tree::{Tree, join};
-use super::{Documents, program};
+use super::{Documents, program, sops};
 use crate::git_sync::trouble::failure;
 
 const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -69,7 +69,15 @@ pub async fn build(tree: &Tree, folder: &str, scratch: &Path, lists: Lists) -> R
         asked.extend((!keeps_origins).then(|| ORIGINS.into()));
 
         let contents = tree.read(&Vec::from_iter(stage.files.values().cloned())).await?;
-        let files = BTreeMap::from_iter(stage.files.keys().cloned().zip(contents));
+        let mut files = BTreeMap::new();
+        // One that is for other keys is left out, so it is an error only if kustomize asks for it.
+        let mut unopened = Vec::new();
+        for (path, bytes) in stage.files.keys().zip(contents) {
+            match sops::plain_bytes(path, bytes, &tree.keys) {
+                Ok(plain) => drop(files.insert(path.clone(), plain)),
+                Err(why) => unopened.push((path, why)),
+            }
+        }
         let rewritten = stage
             .kustomizations
             .iter()
@@ -81,7 +89,11 @@ pub async fn build(tree: &Tree, folder: &str, scratch: &Path, lists: Lists) -> R
         }
         let printed = program::run(command()?.arg(scratch.join(folder)).current_dir(scratch), b"").await;
         let printed = printed.map_err(|error| {
-            anyhow!("kustomize: {}", error.to_string().replace(&format!("{}/", scratch.display()), ""))
+            let said = error.to_string().replace(&format!("{}/", scratch.display()), "");
+            match unopened.iter().find(|(path, _)| said.contains(*path)) {
+                Some((path, why)) => anyhow!("{path}: {why}"),
+                None => anyhow!("kustomize: {said}"),
+            }
         })?;
         let mut sources = HashMap::new();
         let located = manifest::parse(&printed)?.into_iter().map(|Document { mut object, .. }| {

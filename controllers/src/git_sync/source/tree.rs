@@ -7,13 +7,19 @@ use anyhow::{Context, Result, bail, ensure};
 use hearth_types::image::lfs;
 
 use super::repository::Repository;
+use super::sops::Keys;
 
 const MOST_LINKS: usize = 40;
 const PATH_BYTES: usize = 4096;
 
+pub struct Blob {
+    pub id: String,
+    pub size: u64,
+    pub is_executable: bool,
+}
+
 enum Node {
-    /// The ID of its contents.
-    File(String),
+    File(Blob),
     /// Where it leads.
     Link(String),
     Submodule,
@@ -23,12 +29,14 @@ pub struct Tree {
     repository: Repository,
     /// By path. A folder is there only as the start of other paths.
     nodes: BTreeMap<String, Node>,
+    /// For its files that are encrypted.
+    pub keys: Keys,
 }
 
 impl Tree {
-    pub async fn of(repository: Repository, commit: &str) -> Result<Self> {
-        let listing = repository.git(&["ls-tree", "-r", "-z", commit], b"").await?;
-        let mut tree = Self { repository, nodes: BTreeMap::new() };
+    pub async fn of(repository: Repository, commit: &str, keys: Keys) -> Result<Self> {
+        let listing = repository.git(&["ls-tree", "-r", "-l", "-z", commit], b"").await?;
+        let mut tree = Self { repository, nodes: BTreeMap::new(), keys };
         let mut links = Vec::new();
         for row in listing.split(|byte| *byte == 0).map(String::from_utf8_lossy) {
             let Some((about, path)) = row.split_once('\t') else { continue };
@@ -38,9 +46,16 @@ impl Tree {
                 path.split('/').all(|name| !["", ".", ".."].contains(&name)),
                 "it has a file called {path:?}"
             );
-            match about.split(' ').collect::<Vec<_>>()[..] {
-                ["120000", _, id] => links.push((path.to_owned(), id.to_owned())),
-                [_, "blob", id] => drop(tree.nodes.insert(path.into(), Node::File(id.into()))),
+            match about.split_whitespace().collect::<Vec<_>>()[..] {
+                ["120000", _, id, _] => links.push((path.to_owned(), id.to_owned())),
+                [mode, "blob", id, size] => {
+                    let blob = Blob {
+                        id: id.into(),
+                        size: size.parse().unwrap_or_default(),
+                        is_executable: mode == "100755",
+                    };
+                    tree.nodes.insert(path.into(), Node::File(blob));
+                }
                 _ => drop(tree.nodes.insert(path.into(), Node::Submodule)),
             }
         }
@@ -65,6 +80,15 @@ impl Tree {
         matches!(self.nodes.get(path), Some(Node::File(_)))
     }
 
+    pub fn blob(&self, path: &str) -> Option<&Blob> {
+        if let Some(Node::File(blob)) = self.nodes.get(path) { Some(blob) } else { None }
+    }
+
+    /// Where it leads, if it is a link.
+    pub fn link(&self, path: &str) -> Option<&str> {
+        if let Some(Node::Link(target)) = self.nodes.get(path) { Some(target) } else { None }
+    }
+
     /// Whether it is a link or a submodule.
     pub fn is_stand_in(&self, path: &str) -> bool {
         matches!(self.nodes.get(path), Some(Node::Link(_) | Node::Submodule))
@@ -85,8 +109,7 @@ impl Tree {
     pub async fn read(&self, paths: &[String]) -> Result<Vec<Vec<u8>>> {
         let mut ids = Vec::new();
         for path in paths {
-            let Some(Node::File(id)) = self.nodes.get(path) else { bail!("there is no file {path}") };
-            ids.push(&**id);
+            ids.push(&*self.blob(path).with_context(|| format!("there is no file {path}"))?.id);
         }
         let contents = self.blobs(ids).await?;
         for (path, bytes) in paths.iter().zip(&contents) {

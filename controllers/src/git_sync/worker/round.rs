@@ -19,7 +19,7 @@ use crate::git_sync::account::Account;
 use crate::git_sync::prune::{self, Fate};
 use crate::git_sync::revision::{Id, Revision};
 use crate::git_sync::trouble::Trouble;
-use crate::git_sync::{apply, dependencies, memory};
+use crate::git_sync::{apply, dependencies, memory, turns};
 
 /// An App rolls on these with no change of its own generation, and needs a moment to say so.
 const INPUTS: [&str; 3] = ["ConfigMap", "Secret", "Image"];
@@ -123,7 +123,9 @@ impl Worker {
         self.live.cover(candidate, &account).await?;
         let ids = apply::differing(candidate, &self.live);
         apply::check_claims(candidate, &ids, &self.live, &self.sync, &self.shared.syncs.borrow())?;
-        apply::rehearse(candidate, &ids, &mut self.live, &account).await
+        let is_new = self.status.revision.as_ref() != Some(&candidate.commit.id)
+            || self.status.source != Some(memory::source_of(&self.sync));
+        apply::rehearse(candidate, &ids, &mut self.live, &account, is_new).await
     }
 
     async fn converge(&mut self, current: &mut Revision, changed: &mut Vec<Id>) -> Result<(), Trouble> {
@@ -132,8 +134,12 @@ impl Worker {
         if !self.live.covers(current) || !apply::differing(current, &self.live).is_empty() {
             let account = Account::of(&self.sync, &self.shared.client).await?;
             self.live.cover(current, &account).await?;
-            let mut ids = apply::differing(current, &self.live);
-            let held_back = apply::hold_back(current, &mut ids, &self.live);
+            let differing = apply::differing(current, &self.live);
+            let mut ids = differing.clone();
+            let mut held_back = apply::hold_back(current, &mut ids, &self.live);
+            if let Some((outcome, blocker)) = turns::hold_back(current, &mut ids, &differing, &self.live) {
+                held_back = held_back.or(Some(turns::explain(outcome, &blocker, &account).await));
+            }
             apply::check_claims(current, &ids, &self.live, &self.sync, &self.shared.syncs.borrow())?;
             // The inventory has an object before the store does, so that a crash cannot leave one that is never pruned.
             self.list(current);
@@ -149,10 +155,14 @@ impl Worker {
                 )
                 .await?;
             }
+            let newcomers = turns::newcomers(&ids, &self.live);
+            let in_the_way =
+                turns::clear_way(current, &mut ids, &newcomers, &self.status.inventory, &self.sync, &account)
+                    .await?;
             let stored = apply::store(current, &ids, &mut self.live, &account, changed).await;
             self.list(current);
             stored?;
-            if let Some(outcome) = held_back {
+            if let Some(outcome) = held_back.or(in_the_way) {
                 return Err(outcome.into());
             }
         } else {
@@ -186,9 +196,18 @@ impl Worker {
 
     /// Takes what `kept` lacks out of the inventory and, if the spec says so, out of the store.
     async fn prune(&mut self, kept: Option<&Revision>) -> Result<(), Trouble> {
-        let is_kept = |id: &Id| kept.is_some_and(|kept| kept.objects.contains_key(id));
+        // An earlier version of a compose service's object goes whatever the spec says, but only once no Pod can need it.
+        let superseded = kept.map(|kept| turns::superseded(kept, &self.status.inventory)).unwrap_or_default();
+        let is_rolled_out =
+            kept.is_some_and(|kept| apply::health(kept, &self.live, &self.sync).standing == Standing::Ready);
+        let is_kept = |id: &Id| {
+            kept.is_some_and(|kept| kept.objects.contains_key(id))
+                || (superseded.contains(id) && !is_rolled_out)
+        };
         if kept.is_some() && !self.sync.spec.prune {
-            self.status.inventory.retain(|entry| is_kept(&Id::of(entry)));
+            self.status
+                .inventory
+                .retain(|entry| is_kept(&Id::of(entry)) || superseded.contains(&Id::of(entry)));
         }
         let stale =
             Vec::from_iter(self.status.inventory.iter().filter(|entry| !is_kept(&Id::of(entry))).cloned());

@@ -19,7 +19,7 @@ mod relay;
 mod setup;
 mod signals;
 mod supervisor;
-mod traffic;
+pub(crate) mod traffic;
 mod usage;
 pub(crate) mod user;
 mod vm;

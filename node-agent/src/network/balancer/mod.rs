@@ -69,8 +69,10 @@ pub async fn follow(node: Arc<Node>) {
             }
             next = news.next().now_or_never().flatten();
         }
-        let (routes, apps) = match (&*node.network.services.lock(), &slices, &apps) {
-            (Some(services), Some(slices), Some(apps)) => (rules::routes(services, slices, &node.name), apps),
+        let (routes, whole, apps) = match (&*node.network.services.lock(), &slices, &apps) {
+            (Some(services), Some(slices), Some(apps)) => {
+                (rules::routes(services, slices, &node.name), rules::whole_addresses(services, slices), apps)
+            }
             _ => continue,
         };
         let refusals = host_ports.hold(&routes).await;
@@ -79,6 +81,9 @@ pub async fn follow(node: Arc<Node>) {
             node.events.warning(service, "PortTaken", format!("{}: {why}", node.name));
         }
         let mut rules = Rules::of(&routes, |port| host_ports.has(port));
+        for (address, endpoints) in whole {
+            rules.add_app(address, &endpoints);
+        }
         let had_started = std::mem::take(&mut started);
         for app in apps.values().map(|name| &name.spec) {
             if let Some(address) =

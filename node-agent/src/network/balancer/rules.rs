@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use hearth_types::kubernetes::service::{Affinity, Endpoint, SERVICE_NAME, ServicePort, TrafficPolicy};
+use hearth_types::kubernetes::service::{
+    ALL_PORTS, Affinity, Endpoint, SERVICE_NAME, ServicePort, TrafficPolicy,
+};
 use hearth_types::kubernetes::{EndpointSlice, Protocol, Service};
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -31,13 +33,42 @@ pub struct Route {
     pub clients: Vec<Ipv4Net>,
 }
 
-pub fn routes(services: &Objects<Service>, slices: &Objects<EndpointSlice>, host: &str) -> Vec<Route> {
+fn by_service(slices: &Objects<EndpointSlice>) -> HashMap<(&String, &String), Vec<&EndpointSlice>> {
     let mut of_service: HashMap<(&String, &String), Vec<&EndpointSlice>> = HashMap::new();
     for ((namespace, _), slice) in slices {
         if let Some(service) = slice.labels().get(SERVICE_NAME) {
             of_service.entry((namespace, service)).or_default().push(slice);
         }
     }
+    of_service
+}
+
+/// Each cluster IP that leads to every port, with its endpoints. While none is ready, those that are starting will do,
+/// since one may have to reach itself or its peers to get ready.
+pub fn whole_addresses(
+    services: &Objects<Service>,
+    slices: &Objects<EndpointSlice>,
+) -> Vec<(Ipv4Addr, Vec<Ipv4Addr>)> {
+    let of_service = by_service(slices);
+    let mut whole = Vec::new();
+    for ((namespace, name), service) in
+        services.iter().filter(|(_, each)| each.annotations().contains_key(ALL_PORTS))
+    {
+        let slices = of_service.get(&(namespace, name)).into_iter().flatten();
+        let endpoints = Vec::from_iter(slices.flat_map(|slice| &slice.endpoints));
+        let rank = |each: &Endpoint| (each.conditions.ready, each.conditions.serving);
+        let best = endpoints.iter().map(|each| rank(each)).max();
+        let chosen = endpoints.iter().filter(|each| Some(rank(each)) == best);
+        let addresses = BTreeSet::from_iter(chosen.filter_map(|each| each.addresses.first().copied()));
+        if let Some(address) = service.spec.address() {
+            whole.push((address, Vec::from_iter(addresses)));
+        }
+    }
+    whole
+}
+
+pub fn routes(services: &Objects<Service>, slices: &Objects<EndpointSlice>, host: &str) -> Vec<Route> {
+    let of_service = by_service(slices);
     let mut routes = Vec::new();
     for ((namespace, name), service) in services {
         let spec = &service.spec;

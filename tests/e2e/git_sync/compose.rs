@@ -1,0 +1,62 @@
+//! A GitSync that follows a compose file.
+
+use hearth_testbed::isolated;
+use serde_json::json;
+
+use super::repository;
+use crate::compose::{SERVER, SHOP};
+use crate::deploy::assert_says;
+use crate::deploy::git::commit;
+use crate::harness::{Cluster, Store, http_get, until};
+
+#[test]
+fn its_services_take_turns_and_a_failed_migration_leaves_the_old_version() {
+    isolated(|| {
+        let cluster = Cluster::up(Store::Embedded);
+        let shop = SHOP.replace(
+            "./server.py:/server.py:ro]\nservices",
+            "./server.py:/server.py:ro, ./site:/site]\nservices",
+        );
+        let files = [
+            ("deploy/compose.yaml", &*shop),
+            ("deploy/server.py", SERVER),
+            ("deploy/site/in/page", "first"),
+            ("deploy/.env", "VERSION=one"),
+        ];
+        let folder = repository(&files);
+        cluster.sync_from(&folder);
+        cluster.edit_sync("shop", json!({"prune": false}));
+        cluster.hearth("sync shop");
+        let page = |path: &str| http_get(&format!("http://127.0.0.1:8080{path}")).unwrap();
+        assert_eq!([page("/"), page("/site/in/page")], ["one", "first"]);
+        let objects = || cluster.kubectl("get secrets,jobs -o name").lines().count();
+        let count = objects();
+
+        commit(&folder, &[("deploy/.env", "VERSION=broken"), ("deploy/site/in/page", "second")]);
+        assert_says(&cluster.failed_sync(), &["held back", "migrate-", "migrating to broken"]);
+        assert_eq!([page("/"), page("/site/in/page")], ["one", "first"]);
+
+        cluster.kubectl("create secret generic variables --from-literal VERSION=two");
+        cluster.edit_sync("shop", json!({"compose": {"secretRef": {"name": "variables"}}}));
+        cluster.hearth("sync shop");
+        until(
+            "only the new version answers",
+            || [page("/"), page("/site/in/page")],
+            |pages| *pages == ["two", "second"],
+        );
+        until("the earlier versions' objects are gone", objects, |now| *now == count + 1);
+
+        commit(
+            &folder,
+            &[("deploy/compose.yaml", &shop.replace("    ports:", "    privileged: true\n    ports:"))],
+        );
+        assert_says(&cluster.failed_sync(), &["deploy/compose.yaml:21: services.web.privileged"]);
+        commit(&folder, &[("deploy/compose.yaml", &shop.replace("./site:", "../../site:"))]);
+        assert_says(&cluster.failed_sync(), &["services.web.volumes", "it leads out of the repository"]);
+        assert_says(
+            &cluster.try_hearth("compose -p shop down -n default").unwrap_err(),
+            &["kept applied by the GitSync default/shop"],
+        );
+        assert_eq!(page("/"), "two");
+    });
+}
