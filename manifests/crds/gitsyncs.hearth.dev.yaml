@@ -42,6 +42,52 @@ spec:
               allowEmpty:
                 description: Accept a folder that has no objects, or is missing. With `prune`, that deletes everything.
                 type: boolean
+              compose:
+                description: Follow the compose project in `path`, and read no manifests.
+                nullable: true
+                properties:
+                  envFiles:
+                    description: The files of variables, from `path`. The default is `.env`.
+                    items:
+                      type: string
+                    type: array
+                  files:
+                    description: The compose files, from `path`. Each overrides those before it. The default is `compose.yaml` and its override.
+                    items:
+                      type: string
+                    type: array
+                  profiles:
+                    description: The profiles whose services run too.
+                    items:
+                      type: string
+                    type: array
+                  secretRef:
+                    description: A Secret whose keys are variables. They win over those of the files.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              decryption:
+                description: How files that are encrypted with SOPS are opened.
+                nullable: true
+                properties:
+                  secretRef:
+                    description: A Secret whose values are files of age keys, as `age-keygen` writes them.
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
               deletionPolicy:
                 description: What becomes of its objects when it is deleted. The default is `Keep`.
                 enum:
@@ -67,7 +113,7 @@ spec:
                 nullable: true
                 x-kubernetes-int-or-string: true
               path:
-                description: The folder, which is read with all that is under it. The default is the whole repository.
+                description: The folder, which is read with all that is under it, or a compose file. The default is the whole repository.
                 nullable: true
                 type: string
               prune:

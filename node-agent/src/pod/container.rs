@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result};
 use hearth_client::retry::Backoff;
 use hearth_guest::protocol::{Cause, Exit, MainState};
 use hearth_sandbox::log::Query;
+use hearth_types::Reason;
 use hearth_types::kubernetes::condition::stored_time;
 use hearth_types::kubernetes::container::{Container, MessagePolicy};
 use hearth_types::kubernetes::pod::{RestartPolicy, container_id};
@@ -273,12 +274,24 @@ impl Runner {
 
     async fn until_ended(&self, guest: &Guest) -> Result<Exit> {
         let mut version = 0;
+        // An earlier agent has told of those that the first status counts.
+        let mut memory_kills = None;
         loop {
             match guest.main_after(version).await {
                 Ok(status) if status.state == MainState::Ended => {
                     return Ok(status.last_exit.unwrap_or_else(|| runtime::killed(Cause::Stopped)));
                 }
-                Ok(status) => version = status.version,
+                Ok(status) => {
+                    if memory_kills
+                        .replace(status.memory_kills)
+                        .is_some_and(|before| status.memory_kills > before)
+                    {
+                        let message =
+                            format!("A process in container {} was killed for memory", self.spec.name);
+                        self.context.node.events.warning(self.about(), Reason::OutOfMemory.as_str(), message);
+                    }
+                    version = status.version;
+                }
                 Err(error) if guest.is_up().await? => return Err(error),
                 Err(_) => return Ok(self.last_exit()),
             }

@@ -64,7 +64,7 @@ fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
         cluster.apply(app("web", "web", json!({})));
         let mut filler = shell("head -c 30M /dev/urandom >/data/full; exec sleep 999");
         filler["volumes"] = json!([{"name": "data", "path": "/data"}]);
-        cluster.create("Volume", "data", json!({"size": "32Mi"}));
+        cluster.create("Volume", "data", json!({"size": "32Mi", "backup": {"before": ["false"]}}));
         cluster.create("Machine", "filler", filler);
         cluster.create("Machine", "greedy", shell("exec python3 -c 'b\"x\" * 2**28'"));
         cluster.create("Task", "failing", json!({"retries": 0, "template": shell("false")}));
@@ -87,6 +87,14 @@ fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
         ]);
         cluster.kubectl(&format!("create secret tls ending {}", ending.flags()));
         cluster.kubectl("rollout status -n monitoring deployment/prometheus --timeout 60s");
+        cluster.try_hearth("volume backup data").unwrap_err();
+        let script = "sleep 2; python3 -c 'b\"x\" * 2**28'; exec sleep 999";
+        let limits = json!({"limits": {"memory": "64Mi"}});
+        let container =
+            json!({"name": "a", "image": "host", "command": ["sh", "-c", script], "resources": limits});
+        let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 1});
+        cluster
+            .apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "worker"}, "spec": spec}));
         let mut crashing = shell("sleep 1; exit 1");
         crashing["port"] = 80.into();
         cluster.apply(object(
@@ -109,6 +117,8 @@ fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
             "RolloutStalled crashing",
             "KeepsRestarting crashing-",
             "KilledForMemory greedy",
+            "KilledForMemory worker",
+            "BackupFailed data",
             "RunFailed failing",
             "RunLate late",
             "GitSyncNotReady lost",
