@@ -21,7 +21,8 @@ fn release(cluster: &Cluster, project: &Path, base: &str, version: &str) -> Resu
         format!("BASE={base}\nPGPASSWORD='only for $this test'\nVERSION={version}\n"),
     )
     .unwrap();
-    output(cluster.hearth_command("compose up -d").current_dir(project))
+    // As on a host with no builder, so that the cluster builds.
+    output(cluster.hearth_command("compose up -d").current_dir(project).env("PATH", project))
 }
 
 #[test]
