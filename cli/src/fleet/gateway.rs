@@ -32,7 +32,7 @@ pub struct Gateway {
     /// Where it listens [default: every address, on the port that Apps' URLs have]
     #[arg(long, env = "HEARTH_GATEWAY", value_name = "ADDRESS")]
     gateway: Option<SocketAddr>,
-    /// Where it listens for TLS, which serves the names that have a certificate [default: nowhere]
+    /// Where it listens for TLS, which serves the names that have a certificate [default: every address, if the servers' --gateway-tls names a port]
     #[arg(long, env = "HEARTH_GATEWAY_TLS", value_name = "ADDRESS")]
     gateway_tls: Option<SocketAddr>,
     #[command(flatten)]
@@ -60,7 +60,7 @@ impl Gateway {
         let plain =
             bind(self.gateway.unwrap_or(([0, 0, 0, 0], site.port).into()), "the gateway", "--gateway")
                 .await?;
-        let tls = match self.gateway_tls {
+        let tls = match self.gateway_tls.or(site.tls_port.map(|port| ([0, 0, 0, 0], port).into())) {
             Some(address) => Some(bind(address, "the gateway", "--gateway-tls").await?),
             None => None,
         };

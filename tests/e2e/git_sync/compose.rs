@@ -5,9 +5,10 @@ use serde_json::json;
 
 use super::repository;
 use crate::compose::{SERVER, SHOP};
-use crate::deploy::assert_says;
 use crate::deploy::git::commit;
+use crate::deploy::{Mirror, assert_says};
 use crate::harness::{Cluster, Store, http_get, until};
+use crate::network::OUTSIDE;
 
 #[test]
 fn its_services_take_turns_and_a_failed_migration_leaves_the_old_version() {
@@ -58,5 +59,35 @@ fn its_services_take_turns_and_a_failed_migration_leaves_the_old_version() {
             &["kept applied by the GitSync default/shop"],
         );
         assert_eq!(page("/"), "two");
+    });
+}
+
+#[test]
+#[ignore = "slow: hack/test --full runs it"]
+fn a_services_dockerfile_is_built_from_each_commit() {
+    isolated(|| {
+        let mirror = Mirror::start();
+        let cluster = Cluster::up_on("busybox", Store::Embedded, "--vmm none");
+        let folder = mirror.folder.join("shop");
+        let dockerfile = format!(
+            "FROM {}\nCOPY page /site/\nCMD [\"httpd\", \"-f\", \"-p\", \"80\", \"-h\", \"/site\"]\n",
+            cluster.image
+        );
+        let services = "services: {web: {build: web, ports: ['8080:80'], stop_grace_period: 1s}}";
+        commit(
+            &folder,
+            &[
+                ("deploy/compose.yaml", services),
+                ("deploy/web/Dockerfile", &dockerfile),
+                ("deploy/web/page", "one"),
+            ],
+        );
+        cluster.sync_from(format!("http://{OUTSIDE}/shop/.git"));
+        for page in ["one", "two"] {
+            commit(&folder, &[("deploy/web/page", page), ("changes", page)]);
+            cluster.hearth("sync shop");
+            until(page, || http_get("http://127.0.0.1:8080/page"), |served| served.as_deref() == Ok(page))
+                .unwrap();
+        }
     });
 }

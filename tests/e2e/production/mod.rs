@@ -3,6 +3,7 @@
 mod acme;
 mod alerts;
 mod daily;
+mod fleet;
 mod front_door;
 mod load;
 mod pebble;
