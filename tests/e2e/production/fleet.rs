@@ -35,8 +35,7 @@ fn every_gateway_serves_a_compose_project_with_one_certificate_also_without_a_ho
         // Pebble starts before the fleet's switch has this address.
         run(&["ip", "address", "add", TESTER, "dev", "lo"]);
         let pebble = Pebble::start(TESTER, "198.51.100.12", 3600);
-        let fleet =
-            Fleet::start_with(&format!("--gateway-tls 0.0.0.0:7444 {}", pebble.flags()), "--vmm none");
+        let fleet = Fleet::start_with(&format!("--gateway-tls 0.0.0.0:443 {}", pebble.flags()), "--vmm none");
         fleet.create_namespace("shop");
         let folder = scratch("project").join("shop");
         write(&folder, &[("compose.yaml", PROJECT), ("server.py", SERVER)]);
@@ -47,14 +46,14 @@ fn every_gateway_serves_a_compose_project_with_one_certificate_also_without_a_ho
         let root = pebble.root();
         let ask = |address: &str| {
             let mut curl = Command::new("curl");
-            curl.args(["-fsS", "--max-time", "20", "--connect-to", &format!("::{address}:7444"), "--cacert"]);
+            curl.args(["-fsS", "--max-time", "20", "--connect-to", &format!("::{address}:443"), "--cacert"]);
             output(curl.arg(&root).arg("https://shop.test"))
         };
         for node in &fleet.nodes {
             until("it is served", || ask(&node.computer.address), |page| page.as_deref() == Ok("one"))
                 .unwrap();
             let inside = format!(
-                "compose exec -T cache curl -fsSk --connect-to ::{}:7444 https://shop.test",
+                "compose exec -T cache curl -fsSk --connect-to ::{}:443 https://shop.test",
                 node.computer.address
             );
             assert_eq!(output(fleet.hearth_command(&inside).current_dir(&folder)).unwrap(), "one");
