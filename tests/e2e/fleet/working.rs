@@ -43,12 +43,14 @@ fn namespaces_and_rules_hold_across_hosts(fleet: &Fleet, extra: Value) {
 
     let far = &fleet.nodes[1].computer;
     let far_gateway = far.shell("ip -brief address show hearth-vxw | grep -o '10[0-9.]*'");
-    for address in [&far.address, far_gateway.trim()] {
-        assert!(
-            fleet.exec("box", &format!("timeout 3 busybox nc {address} 7080 -e true")).is_err(),
-            "{address}"
-        );
-    }
+    let connects = |address: &str, port: u16| {
+        fleet.exec("box", &format!("timeout 3 busybox nc {address} {port} -e true")).is_ok()
+    };
+    // Of another host it reaches only the gateway, and that only as the public does.
+    assert_eq!(
+        [connects(&far.address, 7080), connects(&far.address, 7444), connects(far_gateway.trim(), 7080)],
+        [true, false, false]
+    );
     if extra["isolation"] == "MicroVM" {
         let own = fleet.exec("box -n other", &format!("ip address flush dev eth0; ip address add {neighbour}/21 dev eth0; ip route replace default via 10.214.0.1; ip -4 address"));
         assert_says(&own.unwrap(), &[&neighbour]);
