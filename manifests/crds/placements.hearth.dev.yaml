@@ -490,7 +490,7 @@ spec:
                       egress:
                         description: |-
                           What it may connect to. By default that is its namespace and the internet, and private ranges unless it is a sandbox.
-                          Other namespaces and the hosts are never allowed.
+                          Other namespaces are never allowed, and of the hosts only the gateways' ports are.
                         nullable: true
                         properties:
                           allow:
@@ -797,7 +797,7 @@ spec:
                       egress:
                         description: |-
                           What it may connect to. By default that is its namespace and the internet, and private ranges unless it is a sandbox.
-                          Other namespaces and the hosts are never allowed.
+                          Other namespaces are never allowed, and of the hosts only the gateways' ports are.
                         nullable: true
                         properties:
                           allow:

@@ -16,7 +16,7 @@ pub struct Network {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ingress: Option<Ingress>,
     /// What it may connect to. By default that is its namespace and the internet, and private ranges unless it is a sandbox.
-    /// Other namespaces and the hosts are never allowed.
+    /// Other namespaces are never allowed, and of the hosts only the gateways' ports are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,
     /// Headers that its host adds to its HTTPS requests, from Secrets that it cannot read.
