@@ -98,6 +98,51 @@ fn layers_apply_as_the_specification_says_and_are_shared() {
     });
 }
 
+/// Each of these layers names its folders, and so is unpacked before those below it are there.
+#[test]
+fn layers_that_are_unpacked_side_by_side_give_what_they_would_in_turn() {
+    isolated(|| {
+        let registry = Registry::start(None);
+        let cluster = Cluster::up(Store::Embedded);
+        let base = busybox();
+        let layers = [
+            &["t/", "t/covered/", "t/covered/old=1", "t/twice/", "t/twice/old=1", "t/real/", "t/link->real"]
+                [..],
+            &[
+                "t/",
+                "t/covered=2",
+                "t/gone=2",
+                "t/anew/",
+                "t/anew/old=2",
+                "t/opaque/",
+                "t/opaque/old=2",
+                "t/shared=2",
+            ],
+            &["t/", "t/covered/", "t/covered/new=3", "t/own=3", "t/own-too=>t/own"],
+            &[
+                "t/",
+                "t/.wh.gone=",
+                "t/.wh.anew=",
+                "t/anew/",
+                "t/anew/new=4",
+                "t/opaque/",
+                "t/opaque/new=4",
+                "t/opaque/.wh..wh..opq=",
+            ],
+            &["t/", "t/twice=5", "t/twice/", "t/twice/new=5"],
+            &["t/", "t/early=6", "t/link/through=6", "t/shared-too=>t/shared"],
+        ]
+        .map(archive);
+        let stack = Vec::from_iter([&base].into_iter().chain(&layers).map(|layer| (&layer[..], "gzip")));
+        registry.push_layers("many", "1", OURS, &stack);
+        let list = "cd /t; /busybox grep -r . * | /busybox grep -v ^link/ | /busybox sort | /busybox xargs";
+        assert_eq!(
+            shell(&cluster, "many", &format!("{}/many:1", registry.address), list),
+            "anew/new:4 covered/new:3 early:6 opaque/new:4 own-too:3 own:3 real/through:6 shared-too:2 shared:2 twice/new:5\n"
+        );
+    });
+}
+
 #[test]
 fn a_layer_cannot_write_outside_its_image() {
     isolated(|| {

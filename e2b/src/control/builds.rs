@@ -216,7 +216,7 @@ async fn store_login(caller: &Caller, ledger: &Ledger, image: &str, login: Login
             ));
         }
     };
-    let reference: oci_spec::distribution::Reference = image.parse().map_err(Failure::invalid)?;
+    let reference = hearth_types::image::in_registry::parse(image).map_err(Failure::invalid)?;
     let config = json!({"auths": {reference.registry(): {"auth": BASE64_STANDARD.encode(login)}}});
     let name = format!("{}-{}", ledger.0.name_any(), &Digest::of(reference.registry().as_bytes()).hex()[..8]);
     let mut secret = Secret {

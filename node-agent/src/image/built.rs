@@ -61,7 +61,10 @@ impl Images {
             if !self.layers.has(&name) {
                 let fetch = async {
                     let archive = self.download(blobs, layer).await?;
-                    Ok(self.layers.add(&image.layers, archive, layer.form, None).await?)
+                    Ok(self
+                        .layers
+                        .add(&image.layers, Box::pin(async { true }), archive, layer.form, None)
+                        .await?)
                 };
                 self.unless_misfit(&name, fetch).await?;
             }

@@ -9,14 +9,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use futures::future::BoxFuture;
 use hearth_guest::container::{Overlay, enter_private_mounts};
 use hearth_sandbox::build_job::STAGED_FOLDER;
 use hearth_sandbox::limits::TRANSFER_BYTES;
 use hearth_types::image::SOURCE_FOLDER;
 use hearth_types::image::contents::Form;
 use rustix::mount::{UnmountFlags, unmount};
+use tokio::runtime::Handle;
 
 use super::ImageError;
+use super::root::{Below, Root};
 use super::unpack::{self, Dialect};
 use super::verifier::Verifier;
 use crate::compression::{self, Rest};
@@ -27,6 +30,8 @@ use crate::{files, threads};
 
 /// Work in progress. Whatever is here at the start was cut short.
 pub const SCRATCH: &str = "scratch";
+/// A decompressor is much slower when it is asked for one header at a time.
+const BUFFER_BYTES: usize = 128 << 10;
 const DISK: &str = "image.ext4";
 const DISK_PREFIX: &str = "disk-";
 
@@ -163,31 +168,34 @@ impl Layers {
         self.root.join(name).join(DISK)
     }
 
-    /// Unpacks an archive as the last of `stack`, whose other layers must be here. With a `diff_id`, that must be
-    /// the digest of the decompressed archive.
+    /// Unpacks an archive as the last of `stack`. `arrival` says whether its other layers are here, once that is known. With a
+    /// `diff_id`, that must be the digest of the decompressed archive.
     pub async fn add(
         &self,
         stack: &[String],
+        arrival: BoxFuture<'static, bool>,
         archive: File,
         form: Form,
         diff_id: Option<String>,
     ) -> Result<()> {
         let Some((name, below)) = stack.split_last() else { return Ok(()) };
-        let below = below.to_vec();
+        let below = Below { layers: below.to_vec(), arrival, runtime: Handle::current() };
         self.build(name, move |root, upper| {
             let hash = diff_id.as_deref().map(Verifier::new).transpose()?;
             let inner = Box::new(WhileRoom::new(decompressed(archive)?, File::open(root)?));
             let mut archive = Verified { inner, hash };
             match form {
-                Form::Oci => inside(root, below, upper, || unpack::apply(&mut archive, Dialect::Layer))?,
+                Form::Oci => {
+                    Root::confine(root, upper, Some(below), |root| unpack::apply_layer(&mut archive, root))?
+                }
                 Form::Changes => {
-                    inside(root, Vec::new(), upper, || unpack::apply(&mut archive, Dialect::Disk))?
+                    Root::confine(root, upper, None, |_| unpack::apply(&mut archive, Dialect::Disk))?
                 }
                 Form::Source | Form::Staged => {
                     let place = if form == Form::Source { SOURCE_FOLDER } else { STAGED_FOLDER };
                     let folder = format!("{upper}{place}");
                     files::open_folder(&root.join(&folder))?;
-                    inside(root, Vec::new(), &folder, || unpack::apply(&mut archive, Dialect::Source))?;
+                    Root::confine(root, &folder, None, |_| unpack::apply(&mut archive, Dialect::Source))?;
                 }
                 Form::Ext4 => {
                     let disk = File::create_new(root.join(upper).join(DISK))?;
@@ -207,38 +215,10 @@ impl Layers {
     }
 }
 
-/// Runs `work` with this thread's root set to the image as it is so far. The archive then sees the links and
-/// folders of lower layers as a container would, the kernel turns its deletions into whiteouts, and no path
-/// or link in it can lead out.
-fn inside(layers: &Path, below: Vec<String>, upper: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    enter_private_mounts()?;
-    std::env::set_current_dir(layers)?;
-    let overlay = Overlay {
-        lower: below,
-        upper: upper.into(),
-        work: format!("{upper}-work"),
-        target: format!("{upper}-merged").into(),
-        is_rootless: is_rootless(),
-    };
-    let outside = File::open("/")?;
-    let is_first = overlay.lower.is_empty();
-    if !is_first {
-        overlay.mount()?;
-    }
-    rustix::process::chroot(if is_first { Path::new(upper) } else { &overlay.target })?;
-    std::env::set_current_dir("/")?;
-    let result = work();
-    rustix::process::fchdir(outside)?;
-    rustix::process::chroot(".")?;
-    if !is_first {
-        unmount(layers.join(&overlay.target), UnmountFlags::DETACH)?;
-    }
-    result
-}
-
 fn decompressed(mut file: File) -> io::Result<Box<dyn Read>> {
     file.rewind()?;
-    compression::decompress(BufReader::with_capacity(64 << 10, file), Rest::MoreStreams)
+    let plain = compression::decompress(BufReader::with_capacity(BUFFER_BYTES, file), Rest::MoreStreams)?;
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, plain)))
 }
 
 struct Verified {

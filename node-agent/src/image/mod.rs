@@ -13,6 +13,7 @@ mod manifest;
 mod owners;
 mod pull;
 mod registry;
+mod root;
 pub mod unpack;
 mod verifier;
 
@@ -25,10 +26,10 @@ use anyhow::Result;
 use hearth_disk::Space;
 use hearth_guest::container::IdMap;
 use hearth_types::image::contents::{Declarations, Execution};
+use hearth_types::image::in_registry;
 use hearth_types::kubernetes::container::PullPolicy;
 use hearth_types::machine::HOST_IMAGE;
 use hearth_types::{Outcome, Reason};
-use oci_spec::distribution::Reference;
 use serde::{Deserialize, Serialize};
 
 use self::attempts::Attempts;
@@ -261,8 +262,8 @@ impl Images {
         if reference == HOST_IMAGE {
             return Ok(host::image(&self.layers).await?);
         }
-        let mut reference: Reference =
-            reference.parse().map_err(|error| ImageError::Invalid(format!("{error}")))?;
+        let mut reference =
+            in_registry::parse(reference).map_err(|error| ImageError::Invalid(format!("{error}")))?;
         // Beside a digest, a tag says nothing.
         if let Some(digest) = reference.digest() {
             reference = reference.clone_with_digest(digest.into());

@@ -4,10 +4,12 @@ use std::fs::File;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, future, stream};
 use hearth_registry::{Connection, Endpoint, Url, is_loopback};
 use hearth_types::image::contents::Form;
 use oci_spec::distribution::Reference;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::registry::{Blob, Progress, Remote};
@@ -15,7 +17,9 @@ use super::{Image, ImageError, Images, credentials};
 use crate::disk::room;
 use crate::files;
 
-const CONCURRENT_DOWNLOADS: usize = 3;
+/// Of one image, each from its download until it is on disk. Between these, it goes by the host's cores.
+const LEAST_LAYERS_AT_ONCE: usize = 4;
+const MOST_LAYERS_AT_ONCE: usize = 8;
 
 /// What the operator has said about registries.
 #[derive(Clone, Default)]
@@ -125,28 +129,54 @@ impl Images {
         let missing = Vec::from_iter(
             blobs.into_iter().enumerate().filter(|(index, _)| !self.layers.has(&image.layers[*index])),
         );
-        let start = |(index, blob): (usize, Blob)| {
-            let blank = room::require(self.layers.root(), blob.bytes())
-                .map_err(anyhow::Error::from)
-                .and_then(|()| self.layers.scratch_file());
-            // A task of its own, so that it goes on while another layer is unpacked.
-            AbortOnDropHandle::new(tokio::spawn(download(remote.clone(), index, blob, blank)))
-        };
-        let mut downloads = stream::iter(missing).map(start).buffered(CONCURRENT_DOWNLOADS);
-        while let Some(downloaded) = downloads.next().await {
-            let (index, blob, file) = downloaded.map_err(anyhow::Error::from)??;
-            self.layers.add(&image.layers[..=index], file, Form::Oci, Some(blob.diff_id)).await?;
-        }
+        self.add_layers(&remote, &image.layers, missing).await?;
         Ok(image)
     }
-}
 
-async fn download(
-    remote: Arc<Remote>,
-    index: usize,
-    blob: Blob,
-    blank: anyhow::Result<File>,
-) -> Result<(usize, Blob, File), ImageError> {
-    let file = remote.download(&blob, blank?).await?;
-    Ok((index, blob, file))
+    /// They are begun in order, so one that waits for those below it never keeps them from their turn.
+    async fn add_layers(
+        &self,
+        remote: &Arc<Remote>,
+        stack: &[String],
+        missing: Vec<(usize, Blob)>,
+    ) -> Result<(), ImageError> {
+        let stopping = &CancellationToken::new();
+        let mut arrivals = Vec::new();
+        let mut jobs = Vec::new();
+        for (index, blob) in missing {
+            let below = future::try_join_all(arrivals.clone()).map(|arrived| arrived.is_ok()).boxed();
+            let (arrive, arrival) = oneshot::channel::<()>();
+            arrivals.push(arrival.shared());
+            jobs.push(async move {
+                let diff_id = blob.diff_id.clone();
+                if let Some(file) =
+                    stopping.run_until_cancelled(self.download_layer(remote.clone(), blob)).await
+                {
+                    self.layers.add(&stack[..=index], below, file?, Form::Oci, Some(diff_id)).await?;
+                    let _ = arrive.send(());
+                }
+                Ok::<(), ImageError>(())
+            });
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut results =
+            stream::iter(jobs).buffer_unordered(cores.clamp(LEAST_LAYERS_AT_ONCE, MOST_LAYERS_AT_ONCE));
+        let mut outcome = Ok(());
+        // After a failure too, since a layer that is being unpacked has files to clear away.
+        while let Some(result) = results.next().await {
+            if outcome.is_ok() && result.is_err() {
+                outcome = result;
+                stopping.cancel();
+            }
+        }
+        outcome
+    }
+
+    async fn download_layer(&self, remote: Arc<Remote>, blob: Blob) -> Result<File, ImageError> {
+        room::require(self.layers.root(), blob.bytes()).map_err(anyhow::Error::from)?;
+        let blank = self.layers.scratch_file()?;
+        // A task of its own, so that downloads share the cores.
+        let download = tokio::spawn(async move { remote.download(&blob, blank).await });
+        AbortOnDropHandle::new(download).await.map_err(anyhow::Error::from)?
+    }
 }

@@ -19,6 +19,7 @@ use rustix::fs::{
 use tar::{Entry, EntryType};
 
 use super::ImageError;
+use super::root::Root;
 use crate::rootless::is_rootless;
 
 const SPARSE_BYTES: u64 = 64 << 10;
@@ -43,16 +44,33 @@ pub fn opaque_attribute() -> &'static str {
 }
 
 /// Reads `archive` to its very end, so that its digest can be checked.
-pub fn apply(archive: &mut impl Read, dialect: Dialect) -> Result<()> {
+pub fn apply(archive: &mut dyn Read, dialect: Dialect) -> Result<()> {
+    unpack(archive, dialect, None)
+}
+
+/// The same for a layer of an image. It waits for those below only if it depends on them, and then as late as it can.
+pub(super) fn apply_layer(archive: &mut dyn Read, root: &mut Root<'_>) -> Result<()> {
+    let alone = root.is_partial().then(|| Alone {
+        root,
+        folders: HashSet::from(["/".into()]),
+        whiteouts: Vec::new(),
+    });
+    unpack(archive, Dialect::Layer, alone)
+}
+
+fn unpack(archive: &mut dyn Read, dialect: Dialect, alone: Option<Alone<'_, '_>>) -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let time = (dialect == Dialect::Source).then(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-    let mut layer = Layer { dialect, time, written: HashSet::new(), folder_times: Vec::new() };
-    let applied = for_each_member(archive, |entry| {
+    let mut layer = Layer { dialect, time, written: HashSet::new(), folder_times: Vec::new(), alone };
+    let mut applied = for_each_member(archive, |entry| {
         let path = rooted(&entry.path()?);
         layer.apply(&path, entry).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot unpack {}: {error}", path.display()))
         })
     });
+    if layer.alone.as_ref().is_some_and(|alone| !alone.whiteouts.is_empty()) {
+        applied = applied.and_then(|()| layer.join_lower_layers());
+    }
     applied.map_err(|error| match error.kind() {
         ErrorKind::InvalidData | ErrorKind::FileTooLarge => {
             ImageError::Invalid(format!("a layer is unusable: {error}"))
@@ -67,23 +85,35 @@ pub fn apply(archive: &mut impl Read, dialect: Dialect) -> Result<()> {
     Ok(())
 }
 
-struct Layer {
+struct Layer<'a, 'b> {
     dialect: Dialect,
     /// For every member, in place of its own.
     time: Option<u64>,
     /// What this layer has written, and the folders above that. A whiteout hides only lower layers' files.
     written: HashSet<PathBuf>,
     folder_times: Vec<(PathBuf, u64)>,
+    alone: Option<Alone<'a, 'b>>,
 }
 
-impl Layer {
+/// While the lower layers are not in sight, because no member so far would have turned out otherwise with them.
+struct Alone<'a, 'b> {
+    root: &'a mut Root<'b>,
+    /// Those that the archive has named. Any other may be a link in a lower layer, or have its owner from there.
+    folders: HashSet<PathBuf>,
+    /// They hide nothing of this layer, and so can wait.
+    whiteouts: Vec<PathBuf>,
+}
+
+impl Layer<'_, '_> {
     fn apply(&mut self, path: &Path, entry: &mut Entry<'_, impl Read>) -> io::Result<()> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-        match name.as_bytes().strip_prefix(WHITEOUT).filter(|_| self.dialect == Dialect::Layer) {
-            Some(OPAQUE) => return self.clear(parent),
-            Some(b"" | b"." | b"..") => return Ok(()),
-            Some(hidden) => return self.hide(&parent.join(OsStr::from_bytes(hidden))),
-            None => {}
+        if self.alone.is_some() && self.depends_on_lower_layers(path, entry)? {
+            self.join_lower_layers()?;
+        }
+        if self.dialect == Dialect::Layer && name.as_bytes().starts_with(WHITEOUT) {
+            let Some(alone) = &mut self.alone else { return self.white_out(path) };
+            alone.whiteouts.push(path.into());
+            return Ok(());
         }
         let kind = entry.header().entry_type();
         let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse);
@@ -117,9 +147,44 @@ impl Layer {
         let seconds = self.time.unwrap_or_else(|| entry.header().mtime().unwrap_or(0));
         if is_folder {
             self.folder_times.push((path.into(), seconds));
+            if let Some(alone) = &mut self.alone {
+                alone.folders.insert(path.into());
+            }
         }
         set_attributes(path, entry, self.dialect)?;
         set_time(path, seconds)
+    }
+
+    fn depends_on_lower_layers(&self, path: &Path, entry: &Entry<'_, impl Read>) -> io::Result<bool> {
+        let is_in_own_folder = |path: &Path| {
+            self.alone
+                .as_ref()
+                .zip(path.parent())
+                .is_some_and(|(alone, parent)| alone.folders.contains(parent))
+        };
+        // A folder that takes the place of this layer's own file must not show a lower layer's folder.
+        if !is_in_own_folder(path) || self.written.contains(path) {
+            return Ok(true);
+        }
+        if !entry.header().entry_type().is_hard_link() {
+            return Ok(false);
+        }
+        Ok(!self.written.contains(&rooted(&entry.link_name()?.unwrap_or_default())))
+    }
+
+    fn join_lower_layers(&mut self) -> io::Result<()> {
+        let Some(alone) = self.alone.take() else { return Ok(()) };
+        alone.root.show_all()?;
+        alone.whiteouts.iter().try_for_each(|whiteout| self.white_out(whiteout))
+    }
+
+    fn white_out(&self, whiteout: &Path) -> io::Result<()> {
+        let (Some(parent), Some(name)) = (whiteout.parent(), whiteout.file_name()) else { return Ok(()) };
+        match name.as_bytes().strip_prefix(WHITEOUT) {
+            Some(OPAQUE) => self.clear(parent),
+            None | Some(b"" | b"." | b"..") => Ok(()),
+            Some(hidden) => self.hide(&parent.join(OsStr::from_bytes(hidden))),
+        }
     }
 
     fn hide(&self, path: &Path) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod build_file;
 pub mod contents;
 mod dockerfile;
+pub mod in_registry;
 pub mod lfs;
 mod reference;
 mod step;

@@ -323,16 +323,16 @@ impl PodSpec {
 
     /// Whether its `nodeName`, its `nodeSelector` and its node affinity allow this Host.
     pub fn selects(&self, host: &Host) -> bool {
-        let name = host.name_any();
+        let name = host.metadata.name.as_deref().unwrap_or_default();
         let labels = host.labels();
         let required = self.affinity.as_ref().and_then(|affinity| affinity.node_affinity.required.as_ref());
-        self.node_name.as_ref().is_none_or(|wanted| *wanted == name)
+        self.node_name.as_ref().is_none_or(|wanted| wanted == name)
             && self
                 .node_selector
                 .iter()
                 .all(|(key, value)| scheduling::host_label(labels, key) == Some(value))
             && required
-                .is_none_or(|any| any.node_selector_terms.iter().any(|term| term.matches(&name, labels)))
+                .is_none_or(|any| any.node_selector_terms.iter().any(|term| term.matches(name, labels)))
     }
 
     pub fn toleration(&self, taint: &str, effect: Effect) -> Option<&Toleration> {

@@ -129,11 +129,11 @@ impl Toleration {
 
 impl NodeTerm {
     /// An empty one matches no Host.
-    pub fn matches(&self, name: &String, labels: &Labels) -> bool {
+    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
         let is_empty = self.match_expressions.is_empty() && self.match_fields.is_empty();
         !is_empty
             && self.match_expressions.iter().all(|each| each.is_met_by(host_label(labels, &each.key)))
-            && self.match_fields.iter().all(|each| each.is_met_by(Some(name)))
+            && self.match_fields.iter().all(|each| each.is_met_by(Some(&name.into())))
     }
 }
 

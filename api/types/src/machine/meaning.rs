@@ -94,7 +94,7 @@ fn spell_out_probe(probe: &mut Probe, port: Option<u16>) {
 
 impl MachineSpec {
     fn registry_image(&self) -> Option<Reference> {
-        self.image.as_deref().filter(|image| *image != HOST_IMAGE)?.parse().ok()
+        crate::image::in_registry::parse(self.image.as_deref().filter(|image| *image != HOST_IMAGE)?).ok()
     }
 
     /// Whether its `image` is a tag in a registry, which a push can give another meaning.

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::path::{Component, Path};
 
-use oci_spec::distribution::Reference;
-
 use super::{EnvFrom, EnvVar, HOST_IMAGE, MachineSpec};
 use crate::image::ImageRef;
 use crate::validation::Problems;
@@ -211,8 +209,7 @@ impl MachineSpec {
 }
 
 pub fn oci_reference(image: &str) -> name::Verdict {
-    image
-        .parse::<Reference>()
+    crate::image::in_registry::parse(image)
         .map(drop)
         .map_err(|_| "must be [REGISTRY/]NAME[:TAG][@DIGEST], with a lower-case name")
 }

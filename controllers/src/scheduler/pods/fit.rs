@@ -1,5 +1,6 @@
 //! Chooses a Host for a Pod, or says why there is none.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -69,7 +70,7 @@ pub fn choose<'a>(
         neighbours: candidates.into_iter().filter_map(placed).collect(),
     };
 
-    let mut obstacles: BTreeMap<String, usize> = BTreeMap::new();
+    let mut obstacles: BTreeMap<Cow<'_, str>, usize> = BTreeMap::new();
     let mut suitable = Vec::new();
     for host in view.hosts.values().map(Arc::as_ref) {
         match search.obstacle(host) {
@@ -109,9 +110,9 @@ fn share_domain(term: &PodTerm, one: &Host, other: &Host) -> bool {
 }
 
 impl Search<'_> {
-    fn obstacle(&self, host: &Host) -> Option<String> {
+    fn obstacle(&self, host: &Host) -> Option<Cow<'static, str>> {
         let spec = &self.pod.spec;
-        let name = host.name_any();
+        let name = host.metadata.name.as_deref().unwrap_or_default();
         // One that names its Host has not asked the scheduler.
         let ignores_drain =
             spec.node_name.is_some() || spec.toleration(UNSCHEDULABLE_TAINT, Effect::NoSchedule).is_some();
@@ -124,16 +125,19 @@ impl Search<'_> {
         } else if !host.status.as_ref().is_some_and(|status| status.runs_pods) {
             "node(s) run no Pods; see `hearth doctor` there, or upgrade it"
         } else if !host.offers(spec.isolation()) {
-            return Some(format!(
-                "node(s) don't offer the isolation {:?}; see `hearth doctor` there",
-                spec.isolation()
-            ));
+            return Some(
+                format!(
+                    "node(s) don't offer the isolation {:?}; see `hearth doctor` there",
+                    spec.isolation()
+                )
+                .into(),
+            );
         } else if host.spec.unschedulable && !ignores_drain {
             "node(s) were unschedulable"
         } else if host.has_disk_pressure() {
             "node(s) had a nearly full disk"
-        } else if let Some((resource, _)) = self.wanted.shortage(self.view.rooms.free(&name)) {
-            return Some(format!("Insufficient {}", resource.to_lowercase()));
+        } else if let Some((resource, _)) = self.wanted.shortage(self.view.rooms.free(name)) {
+            return Some(format!("Insufficient {}", resource.to_lowercase()).into());
         } else if !self.affinity.pod_affinity.required.iter().all(|term| self.is_drawn_to(term, host)) {
             "node(s) didn't match pod affinity rules"
         } else if self.affinity.pod_anti_affinity.required.iter().any(|term| self.count_near(term, host) > 0)
@@ -154,10 +158,10 @@ impl Search<'_> {
 
     /// The lowest is the best: by its wishes, then the fewest siblings, and then the least memory left over.
     fn rank(&self, host: &Host) -> (i64, usize, usize, u64) {
-        let name = host.name_any();
+        let name = host.metadata.name.as_deref().unwrap_or_default();
         let mut score = 0;
         for wish in &self.affinity.node_affinity.preferred {
-            score += i64::from(wish.weight) * i64::from(wish.preference.matches(&name, host.labels()));
+            score += i64::from(wish.weight) * i64::from(wish.preference.matches(name, host.labels()));
         }
         for (terms, sign) in [(&self.affinity.pod_affinity, 1), (&self.affinity.pod_anti_affinity, -1)] {
             for wish in &terms.preferred {
@@ -175,7 +179,7 @@ impl Search<'_> {
                 && neighbour.host.metadata.name == host.metadata.name
         };
         // One that reserves nothing would otherwise fill the fullest Host.
-        let free = self.view.rooms.free(&name);
+        let free = self.view.rooms.free(name);
         let left = if self.wanted.memory == 0 { u64::MAX - free.addresses } else { free.memory };
         (-score, skew, self.neighbours.iter().filter(is_sibling_here).count(), left)
     }
