@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use hyper::client::conn::{http1, http2};
@@ -33,9 +34,16 @@ const PROBE_PORT: u16 = 1;
 #[derive(Default)]
 struct Pool {
     /// The most recently used come last.
-    idle: Vec<(http1::SendRequest<Body>, Instant)>,
+    idle: Vec<Idle>,
     /// All requests in HTTP/2 share one connection. It comes with when the last of them ended.
     shared: Option<(http2::SendRequest<Body>, Instant)>,
+}
+
+struct Idle {
+    connection: http1::SendRequest<Body>,
+    since: Instant,
+    /// The one that reads and writes it.
+    thread: ThreadId,
 }
 
 pub struct Backend {
@@ -55,7 +63,7 @@ pub struct Backend {
 /// One request's hold on a backend. Dropping it gives its connection back.
 pub struct Lease {
     pub backend: Arc<Backend>,
-    connection: Option<Sender>,
+    connection: Option<(Sender, ThreadId)>,
 }
 
 impl Backend {
@@ -84,7 +92,7 @@ impl Backend {
     pub async fn vanishes(&self) {
         loop {
             tokio::time::sleep(DOUBT).await;
-            self.probe().await;
+            Box::pin(self.probe()).await;
             if self.is_gone() {
                 return;
             }
@@ -119,23 +127,27 @@ impl Backend {
             tokio::spawn(async move { backend.probe().await });
         }
         if let Some(pool) = &mut *self.pool.lock() {
-            pool.idle.retain(|(connection, since)| !connection.is_closed() && since.elapsed() < POOL_IDLE);
+            pool.idle.retain(|idle| !idle.connection.is_closed() && idle.since.elapsed() < POOL_IDLE);
             pool.shared.take_if(|(_, since)| self.load() == 0 && since.elapsed() >= POOL_IDLE);
         }
     }
 }
 
 impl Pool {
-    fn take(&mut self, is_http2: bool) -> Option<Sender> {
+    /// Another thread's connection is slower. But a request that is alone takes it, since a server may attend to only one.
+    fn take(&mut self, is_http2: bool, is_alone: bool) -> Option<(Sender, ThreadId)> {
+        let this_thread = thread::current().id();
         if is_http2 {
             let (connection, _) = self.shared.as_ref().filter(|(connection, _)| !connection.is_closed())?;
-            return Some(Sender::Http2(connection.clone()));
+            return Some((Sender::Http2(connection.clone()), this_thread));
         }
-        let is_usable = |(connection, since): &(http1::SendRequest<Body>, Instant)| {
-            connection.is_ready() && since.elapsed() < POOL_IDLE
-        };
-        let index = self.idle.iter().rposition(is_usable)?;
-        Some(Sender::Http1(self.idle.remove(index).0))
+        let is_usable = |idle: &Idle| idle.connection.is_ready() && idle.since.elapsed() < POOL_IDLE;
+        let mut index = self.idle.iter().rposition(|idle| idle.thread == this_thread && is_usable(idle));
+        if index.is_none() && is_alone {
+            index = self.idle.iter().rposition(is_usable);
+        }
+        let Idle { connection, thread, .. } = self.idle.remove(index?);
+        Some((Sender::Http1(connection), thread))
     }
 }
 
@@ -143,11 +155,16 @@ impl Lease {
     /// A connection that can take a request, and whether it has had others before.
     pub async fn connection(&mut self, is_http2: bool) -> Option<(&mut Sender, bool)> {
         // A second one is asked for only if the first has failed.
-        let has_failed = matches!(self.connection.take(), Some(Sender::Http2(_)));
-        let pooled = self.backend.pool.lock().as_mut().and_then(|pool| pool.take(is_http2));
+        let has_failed = matches!(self.connection.take(), Some((Sender::Http2(_), _)));
+        let is_alone = self.backend.load() == 1;
+        let pooled = self.backend.pool.lock().as_mut().and_then(|pool| pool.take(is_http2, is_alone));
         if let Some(connection) = pooled.filter(|_| !has_failed) {
-            return Some((self.connection.insert(connection), true));
+            return Some((&mut self.connection.insert(connection).0, true));
         }
+        Some((Box::pin(self.connect(is_http2)).await?, false))
+    }
+
+    async fn connect(&mut self, is_http2: bool) -> Option<&mut Sender> {
         let stream = tokio::select! {
             biased;
             stream = timeout(CONNECT_DEADLINE, TcpStream::connect(self.backend.address)) => stream.ok()?.ok()?,
@@ -155,11 +172,11 @@ impl Lease {
         };
         // Without it a connection is only slower.
         let _ = stream.set_nodelay(true);
-        let connection = Box::pin(Sender::open(stream, is_http2)).await.ok()?;
+        let connection = Sender::open(stream, is_http2).await.ok()?;
         if let (Sender::Http2(shared), Some(pool)) = (&connection, &mut *self.backend.pool.lock()) {
             pool.shared = Some((shared.clone(), Instant::now()));
         }
-        Some((self.connection.insert(connection), false))
+        Some(&mut self.connection.insert((connection, thread::current().id())).0)
     }
 }
 
@@ -167,10 +184,12 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.backend.requests.fetch_sub(1, Relaxed);
         match (self.connection.take(), &mut *self.backend.pool.lock()) {
-            (Some(Sender::Http1(connection)), Some(pool)) if !connection.is_closed() => {
-                pool.idle.push((connection, Instant::now()));
+            (Some((Sender::Http1(connection), thread)), Some(pool)) if !connection.is_closed() => {
+                pool.idle.push(Idle { connection, since: Instant::now(), thread });
             }
-            (Some(Sender::Http2(_)), Some(Pool { shared: Some((_, since)), .. })) => *since = Instant::now(),
+            (Some((Sender::Http2(_), _)), Some(Pool { shared: Some((_, since)), .. })) => {
+                *since = Instant::now()
+            }
             _ => {}
         }
     }

@@ -32,12 +32,13 @@ pub const READ_PATIENCE: Duration = Duration::from_secs(60);
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn greet(
-    stream: TcpStream,
+    stream: std::net::TcpStream,
     from: SocketAddr,
     tls: Option<TlsAcceptor>,
     proxy: Arc<Proxy>,
     retiring: CancellationToken,
 ) {
+    let Ok(stream) = TcpStream::from_std(stream) else { return };
     // Without it a connection is only slower.
     let _ = stream.set_nodelay(true);
     // A client that has vanished must not keep its request open, and a Machine awake.

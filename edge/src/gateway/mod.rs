@@ -31,6 +31,7 @@ mod tls;
 mod token;
 mod traffic;
 mod upstream;
+mod workers;
 
 use std::io;
 use std::net::SocketAddr;
@@ -64,6 +65,7 @@ use self::proxy::Proxy;
 use self::routes::Routes;
 use self::table::Table;
 use self::tls::Certificates;
+use self::workers::Workers;
 use crate::relay::Relay;
 use crate::saved;
 
@@ -171,23 +173,21 @@ impl Gateway {
     pub async fn serve(mut self, listeners: Listeners, retiring: CancellationToken) {
         let shared = &self.shared;
         let acceptor = shared.certificates.acceptor();
+        let mut workers = Workers::new();
         let accepting = async {
             loop {
-                match listeners.accept().await {
-                    (Ok((stream, peer)), has_tls) => {
-                        let tls = has_tls.then(|| acceptor.clone());
-                        shared.proxy.open.spawn(connection::greet(
-                            stream,
-                            peer,
-                            tls,
-                            shared.proxy.clone(),
-                            retiring.clone(),
-                        ));
-                    }
-                    (Err(error), _) => {
-                        tracing::warn!("the gateway cannot accept a connection: {error}");
-                        sleep(ACCEPT_PAUSE).await;
-                    }
+                let (accepted, has_tls) = listeners.accept().await;
+                let served = accepted.and_then(|(stream, peer)| {
+                    let tls = has_tls.then(|| acceptor.clone());
+                    let proxy = shared.proxy.clone();
+                    // One of its own, since each request looks at it.
+                    let retiring = retiring.child_token();
+                    let serving = connection::greet(stream.into_std()?, peer, tls, proxy, retiring);
+                    workers.spawn(shared.proxy.open.track_future(Box::pin(serving)))
+                });
+                if let Err(error) = served {
+                    tracing::warn!("the gateway cannot accept a connection: {error}");
+                    sleep(ACCEPT_PAUSE).await;
                 }
             }
         };
