@@ -13,6 +13,8 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 const QUEUE_BYTES: usize = 4 << 20;
+/// After each write. Lines that come quickly then share one, and wake nobody.
+const GATHERING: Duration = Duration::from_millis(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -84,6 +86,7 @@ fn drain(shared: &Shared, mut append: impl FnMut(&[u8]) -> io::Result<()>, gap: 
         while append(&taken.lines).is_err() {
             std::thread::sleep(RETRY_INTERVAL);
         }
+        std::thread::sleep(GATHERING);
     }
 }
 

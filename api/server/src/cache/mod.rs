@@ -93,7 +93,15 @@ impl Cache {
         self.with_signals(kind, |signals| signals.changes.subscribe())
     }
 
-    /// The same, for changes to the objects that have this name, or that are on the Host of this name.
+    /// How many are woken by each change of this kind.
+    pub fn subscribers(&self, kind: &Names) -> usize {
+        self.signals
+            .lock()
+            .get(&kind.group, &kind.plural)
+            .map_or(0, |signals| signals.changes.receiver_count())
+    }
+
+    /// As [`Cache::subscribe`], for changes to the objects that have this name, or that are on the Host of this name.
     pub fn subscribe_to(&self, kind: &Names, topic: &str) -> (Topic, watch::Receiver<()>) {
         self.with_signals(kind, |signals| signals.topics.subscribe(topic))
     }

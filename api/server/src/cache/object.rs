@@ -63,7 +63,7 @@ impl Object {
     fn read(index: Option<&Index>, key: &Key, revision: Revision, json: &[u8]) -> Result<Self, String> {
         let why = |error: serde_json::Error| error.to_string();
         // An event of a watch is one line, even if someone has edited the store by hand.
-        if json.contains(&b'\n') {
+        if memchr::memchr(b'\n', json).is_some() {
             let compact = serde_json::from_slice::<Value>(json).map_err(why)?.to_string();
             return Self::read(index, key, revision, compact.as_bytes());
         }
@@ -72,17 +72,16 @@ impl Object {
         if metadata.get::<String>("name").as_deref() != Some(key.name()) {
             return Err("it does not hold its own name".into());
         }
-        let paths = index.into_iter().flat_map(|index| &index.fields);
         Ok(Self {
             key: key.clone(),
             revision,
-            json: object.with_version(&metadata, revision).map_err(why)?.into(),
+            json: metadata.with_version(json, revision).ok_or("it has no metadata")?.into(),
             is_deleting: metadata.get::<IgnoredAny>("deletionTimestamp").is_some(),
             is_readable: metadata.get::<IgnoredAny>("uid").is_some(),
             is_listed_twice: index.is_some_and(|index| index.also_listed_in.is_some()),
             claim: index.and_then(|index| index.claim?(&object)).map(Box::new),
             labels: metadata.get::<BTreeMap<_, _>>("labels").into_iter().flatten().collect(),
-            fields: paths.map(|path| object.at(path).unwrap_or_default()).collect(),
+            fields: index.map(|index| object.texts_at(&index.fields)).unwrap_or_default(),
             parsed: OnceLock::new(),
         })
     }
@@ -118,8 +117,8 @@ impl Object {
 
     /// Its JSON, as of a later revision at which it went away.
     pub fn json_at(&self, revision: Revision) -> Bytes {
-        let changed = Members::of(&self.json)
-            .and_then(|object| object.with_version(&object.get("metadata").unwrap_or_default(), revision));
-        changed.map_or_else(|_| self.json.clone(), Bytes::from)
+        let metadata = Members::of(&self.json).ok().and_then(|object| object.get::<Members<'_>>("metadata"));
+        let changed = metadata.and_then(|metadata| metadata.with_version(&self.json, revision));
+        changed.map_or_else(|| self.json.clone(), Bytes::from)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hearth_store::Revision;
+use hearth_store::{Entry, Revision};
 use hearth_types::placement::Load;
 
 use super::kinds::{ByKind, Index};
@@ -14,6 +14,8 @@ use crate::names::{Key, Names};
 
 /// That of the objects which are not in the store.
 const PRESET: Revision = Revision(1);
+const ENTRIES_AT_ONCE: usize = 16_384;
+const LEAST_ENTRIES_FOR_A_THREAD: usize = 1024;
 
 /// A change in the store, with its object decoded.
 pub enum Change<'a> {
@@ -43,6 +45,36 @@ impl<'a> Change<'a> {
     }
 }
 
+fn decode_side_by_side<'a>(
+    entries: &'a [Entry],
+    layout: &Layout,
+    indexes: &'a ByKind<Index>,
+) -> Vec<(Revision, Change<'a>)> {
+    let decode = |entries: &'a [Entry]| {
+        let mut changes = Vec::with_capacity(entries.len());
+        for entry in entries {
+            let stored = layout.decode(&entry.key, Some(&entry.value));
+            changes.extend(
+                Change::decode(indexes, entry.revision, stored)
+                    .into_iter()
+                    .map(|change| (entry.revision, change)),
+            );
+        }
+        changes
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut shares = entries.chunks(entries.len().div_ceil(cores).max(LEAST_ENTRIES_FOR_A_THREAD));
+    let own_share = shares.next().unwrap_or_default();
+    std::thread::scope(|scope| {
+        let helpers = Vec::from_iter(shares.map(|share| scope.spawn(move || decode(share))));
+        let mut changes = decode(own_share);
+        for helper in helpers {
+            changes.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        changes
+    })
+}
+
 #[derive(Default)]
 pub struct State {
     pub revision: Revision,
@@ -59,6 +91,7 @@ pub struct State {
 impl State {
     pub fn from_snapshot(snapshot: hearth_store::Snapshot, layout: &Layout, indexes: &ByKind<Index>) -> Self {
         let mut state = Self { revision: snapshot.revision, ..Self::default() };
+        state.empty.start_history_at(snapshot.revision);
         for index in indexes.values() {
             for preset in (index.presets)() {
                 let key = Key::new("", preset["metadata"]["name"].as_str().unwrap_or_default());
@@ -72,14 +105,13 @@ impl State {
                 );
             }
         }
-        for entry in snapshot.entries {
-            let stored = layout.decode(&entry.key, Some(&entry.value));
-            for change in Change::decode(indexes, entry.revision, stored) {
-                state.apply(entry.revision, change);
+        let mut entries = snapshot.entries.into_iter();
+        while entries.len() > 0 {
+            // A piece at a time, so that the store's form of all objects is never in memory beside ours.
+            let piece = Vec::from_iter(entries.by_ref().take(ENTRIES_AT_ONCE));
+            for (revision, change) in decode_side_by_side(&piece, layout, indexes) {
+                state.apply(revision, change);
             }
-        }
-        for table in state.tables.values_mut().chain([&mut state.empty]) {
-            table.start_history_at(snapshot.revision);
         }
         state
     }

@@ -100,6 +100,10 @@ impl Table {
             None => self.objects.remove(&key),
         };
         self.move_between_hosts(before.as_deref(), after.as_deref());
+        if revision <= self.floor {
+            // It is being loaded.
+            return before;
+        }
         self.changed_at = revision;
         let event = Event { revision, before: before.clone(), after };
         self.history_bytes += event.bytes();
@@ -173,7 +177,9 @@ impl Table {
         let restored = undone.range::<&Key, _>((start, Bound::Unbounded)).filter_map(|(_, object)| *object);
         let restored = restored.filter(|object| matches(object));
         let mut objects: Vec<_> = unchanged.take(limit).chain(restored.take(limit)).cloned().collect();
-        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        if !undone.is_empty() {
+            objects.sort_by(|a, b| a.key.cmp(&b.key));
+        }
         objects.truncate(limit);
         Ok(objects)
     }

@@ -20,7 +20,7 @@ use crate::guards::reads::{rewritten, unchanged};
 use crate::guards::{Runs, nodes, policy, volumes, zones};
 use crate::layout;
 use crate::names::{Key, Names};
-use crate::raw::Members;
+use crate::raw::{self, Members};
 use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Turn, Write};
 use crate::verb::Verb;
 
@@ -208,5 +208,5 @@ fn bind_pod(txn: Txn, state: &State, key: &Key, spec: &PlacementSpec) -> Result<
         "status": {"conditions": pod.status.conditions},
     });
     json_patch::merge(&mut bound, &change);
-    Ok(Some(unchanged(txn, pods, &cached).put(layout::object_key(pods, key), bound.to_string())))
+    Ok(Some(unchanged(txn, pods, &cached).put(layout::object_key(pods, key), raw::encode(&bound))))
 }

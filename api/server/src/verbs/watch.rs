@@ -4,7 +4,7 @@
 //! every matching change after its start once and in order, or ends with an `ERROR` event of code 410.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -31,10 +31,20 @@ use crate::wire::form::Form;
 use crate::wire::json_response;
 
 const DEFAULT_SECONDS: u32 = 3600;
+/// What a line has beside its object.
+const ENVELOPE_BYTES: usize = 32;
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// About how many events are encoded for one write, and how many bytes. A client that does not read holds a few writes.
-const BURST: usize = 64;
+const BURST: usize = 128;
 const BURST_BYTES: usize = 128 << 10;
+/// A write to a socket costs far more than one more event in it. So a watcher that has just been written to rests this long for each
+/// watcher of its kind that shares a core with it, and then gets all that has happened meanwhile at once.
+const REST_PER_WATCHER: Duration = Duration::from_micros(100);
+const SHORTEST_REST: Duration = Duration::from_millis(2);
+const LONGEST_REST: Duration = Duration::from_millis(100);
+
+static CORES: LazyLock<u32> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32));
 
 pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Result<Response> {
     let selector = Selector::parse(call, query)?;
@@ -63,6 +73,7 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Re
     };
     let (topic, changes) =
         selector.topic().map(|topic| api.cache.subscribe_to(call.resource.source(), topic)).unzip();
+    let has_topic = topic.is_some();
     let watcher = Watcher {
         changes: changes.unwrap_or_else(|| api.cache.subscribe(call.resource.source())),
         topic,
@@ -78,6 +89,9 @@ pub async fn start(api: &Arc<Api>, call: &Call, query: &Query, form: Form) -> Re
         step,
         cursor,
         has_sent_columns: false,
+        // Those in this process cost no write to a socket, and each of the others is woken alone.
+        may_rest: call.standing.is_some() && !has_topic,
+        rests_until: None,
         wants_bookmarks: query.flag("allowWatchBookmarks"),
         next_bookmark: Instant::now() + BOOKMARK_INTERVAL,
         deadline: Instant::now() + Duration::from_secs(seconds.into()),
@@ -111,6 +125,8 @@ struct Watcher {
     step: Step,
     cursor: Revision,
     has_sent_columns: bool,
+    may_rest: bool,
+    rests_until: Option<Instant>,
     wants_bookmarks: bool,
     next_bookmark: Instant,
     deadline: Instant,
@@ -145,6 +161,9 @@ impl Watcher {
     }
 
     async fn follow(&mut self, lines: &mut Vec<u8>) {
+        if let Some(time) = self.rests_until.take() {
+            sleep_until(time).await;
+        }
         self.changes.mark_unchanged();
         self.definition_changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
         // Before the events are read, so that none from before the change is left out.
@@ -153,8 +172,8 @@ impl Watcher {
             .definition
             .as_ref()
             .is_some_and(|definition| !definition.is_current(&self.api.cache.read()));
-        let events = match self.advance() {
-            Ok(events) => events,
+        let (events, has_more) = match self.advance() {
+            Ok(burst) => burst,
             Err(Expired(floor)) => {
                 let error =
                     ApiError::expired(format_args!("too old resource version: {} ({floor})", self.cursor));
@@ -169,6 +188,10 @@ impl Watcher {
             return;
         }
         let now = Instant::now();
+        if self.may_rest && !lines.is_empty() && !has_more {
+            self.rests_until =
+                rest_among(self.api.cache.subscribers(self.resource.source())).map(|rest| now + rest);
+        }
         if now >= self.deadline.min(self.next_bookmark) {
             if self.wants_bookmarks {
                 self.bookmark(json!({}), lines);
@@ -186,8 +209,8 @@ impl Watcher {
         }
     }
 
-    /// Takes the next few events, never part of a revision's, and moves the cursor past them.
-    fn advance(&mut self) -> Result<Vec<Event>, Expired> {
+    /// Takes the next few events, never part of a revision's, and moves the cursor past them. Says whether more wait.
+    fn advance(&mut self) -> Result<(Vec<Event>, bool), Expired> {
         let state = self.api.cache.read();
         let mut burst: Vec<Event> = Vec::new();
         let mut bytes = 0;
@@ -196,7 +219,7 @@ impl Watcher {
         }
         for event in state.table(self.resource.source()).events_after(self.cursor)? {
             if (burst.len() >= BURST || bytes >= BURST_BYTES) && event.revision != self.cursor {
-                return Ok(burst);
+                return Ok((burst, true));
             }
             self.cursor = event.revision;
             bytes += event.after.as_ref().or(event.before.as_ref()).map_or(0, |object| object.json.len());
@@ -204,7 +227,7 @@ impl Watcher {
         }
         self.cursor = self.cursor.max(state.revision);
         self.topic.iter().for_each(Topic::mark_caught_up);
-        Ok(burst)
+        Ok((burst, false))
     }
 
     fn report(&self, event: &Event) -> Option<(&'static str, Bytes)> {
@@ -227,6 +250,7 @@ impl Watcher {
             self.step = Step::Ended;
             return line("ERROR", error.to_status().to_string().as_bytes(), lines);
         }
+        lines.reserve(objects.iter().map(|object| object.len() + ENVELOPE_BYTES).sum());
         for (kind, object) in kinds.into_iter().zip(objects) {
             let with_columns = !std::mem::replace(&mut self.has_sent_columns, true);
             line(kind, &self.form.single(&self.resource, object, with_columns), lines);
@@ -237,6 +261,11 @@ impl Watcher {
         metadata["resourceVersion"] = self.cursor.to_string().into();
         line("BOOKMARK", &self.form.marker(&self.resource, &metadata), lines);
     }
+}
+
+fn rest_among(watchers: usize) -> Option<Duration> {
+    let rest = REST_PER_WATCHER * watchers as u32 / *CORES;
+    (rest >= SHORTEST_REST).then(|| rest.min(LONGEST_REST))
 }
 
 fn next_burst(objects: &mut impl Iterator<Item = Arc<Object>>) -> Vec<Arc<Object>> {

@@ -70,7 +70,7 @@ impl Form {
 
     /// One object by itself. In a watch, only the first Table carries the columns.
     pub fn single(self, resource: &Resource, json: Bytes, with_columns: bool) -> Bytes {
-        let Self::Table(row_object) = self else { return self.item(resource, &json) };
+        let Self::Table(row_object) = self else { return self.item(resource, json) };
         let object = shown(resource, &json);
         let table = json!({
             "apiVersion": META_VERSION,
@@ -114,7 +114,7 @@ impl Form {
                     return Some(chunk);
                 };
                 chunk.extend((index > 0).then_some(b','));
-                chunk.extend_from_slice(&self.item(&resource, &object));
+                chunk.extend_from_slice(&self.item(&resource, object));
             }
             // With room for the object that takes it past the mark.
             pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
@@ -123,16 +123,16 @@ impl Form {
         Body::from_stream(stream::iter(std::iter::from_fn(next_chunk).map(Ok::<_, Infallible>)))
     }
 
-    fn item(self, resource: &Resource, json: &Bytes) -> Bytes {
-        let object = || shown(resource, json);
-        let is_converted = resource.conversion.as_ref().is_some_and(|conversion| conversion.changes(json));
+    fn item(self, resource: &Resource, json: Bytes) -> Bytes {
+        let object = || shown(resource, &json);
+        let is_converted = resource.conversion.as_ref().is_some_and(|conversion| conversion.changes(&json));
         match self {
             Self::Whole if is_converted => object().to_string().into(),
-            Self::Whole => json.clone(),
+            Self::Whole => json,
             Self::Metadata if is_converted => metadata_of(&object()).to_string().into(),
             Self::Metadata => {
                 let metadata =
-                    Members::of(json).unwrap_or_default().get("metadata").map_or("{}", RawValue::get);
+                    Members::of(&json).unwrap_or_default().get("metadata").map_or("{}", RawValue::get);
                 format!(r#"{{"apiVersion":"{META_VERSION}","kind":"PartialObjectMetadata","metadata":{metadata}}}"#).into()
             }
             Self::Table(row_object) => row(resource, object(), row_object).to_string().into(),
