@@ -1,15 +1,35 @@
-//! Gives back the memory that only the start of a long-running command has used.
+//! Gives back the memory that a long-running command has used for its start, or for work that is over.
 
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
+
 /// By then a start is over.
 const START: Duration = Duration::from_secs(3);
+const QUIET_SPELL: Duration = Duration::from_secs(30);
+/// Of CPU time, in such a spell.
+const MOST_WORK: Duration = Duration::from_millis(150);
 
-/// A start runs much code once, and each page that it touches brings its neighbours in. Those that are needed again come
-/// back from the page cache. It is done only once, so that no request after a quiet spell pays for it.
-pub async fn shrink_after_start() {
+/// Each page of the program that is touched brings its neighbours in. Those that are needed again come back from the page cache,
+/// which the next request pays for. So a process that has work keeps them.
+pub async fn shrink_when_quiet() {
     tokio::time::sleep(START).await;
+    shrink();
+    loop {
+        let before = cpu_time();
+        tokio::time::sleep(QUIET_SPELL).await;
+        if cpu_time().saturating_sub(before) < MOST_WORK {
+            shrink();
+        }
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+fn shrink() {
     // SAFETY: the callback has the type that is asked for, and gets no data.
     unsafe { libc::dl_iterate_phdr(Some(unmap_read_only_pages), std::ptr::null_mut()) };
     #[cfg(target_env = "gnu")]

@@ -340,7 +340,7 @@ fn run(command: Command) -> Result<Done> {
 fn serve(work: impl Future<Output = Result<Value>>) -> Result<Done> {
     output::start_log()?;
     block_on(runtime::Builder::new_multi_thread(), async {
-        tokio::spawn(footprint::shrink_after_start());
+        tokio::spawn(footprint::shrink_when_quiet());
         work.await
     })
 }

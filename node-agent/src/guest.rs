@@ -24,7 +24,8 @@ use serde::de::DeserializeOwned;
 use crate::folder::Folder;
 use crate::{random, sockets, threads};
 
-pub const DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
+/// A constant would be in the program once for each part that uses it.
+pub static DAEMON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hearth-guest"));
 const SOCKET: &str = "guest.sock";
 const DEADLINE: Duration = Duration::from_secs(30);
 /// What a daemon gets beyond the grace period, to end the command and answer.

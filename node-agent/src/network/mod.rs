@@ -67,6 +67,7 @@ pub struct Placed {
 
 pub struct Network {
     pub links: Links,
+    pub namespaces: namespace::Spare,
     /// Marks our links as this agent's.
     owner: String,
     addresses: Mutex<Addresses>,
@@ -122,6 +123,7 @@ impl Network {
         firewall.ensure_forwarding().await?;
         Ok(Self {
             links,
+            namespaces: Default::default(),
             owner,
             addresses: Mutex::new(addresses),
             own_address: config.own_address.clone(),

@@ -3,19 +3,47 @@
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hearth_guest::protocol::IPV4_SETTINGS;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use tokio::sync::Mutex;
 
 use super::Links;
 use crate::rootless::is_rootless;
 use crate::threads;
 
+/// The start that has taken the spare gets the processors to itself for this long.
+const RESTOCK_PAUSE: Duration = Duration::from_millis(40);
+
 pub struct Namespace {
     file: File,
     /// The links inside it.
     pub(super) links: Links,
+}
+
+/// Keeps one namespace ready, since making it takes a good part of a start.
+#[derive(Default)]
+pub struct Spare(Arc<Mutex<Option<Namespace>>>);
+
+impl Spare {
+    /// One that nothing has used.
+    pub async fn take(&self) -> Result<Namespace> {
+        let ready = self.0.try_lock().ok().and_then(|mut spare| spare.take());
+        if let Ok(mut spare) = self.0.clone().try_lock_owned() {
+            // After an error, the next start makes its own, and says what is wrong.
+            tokio::spawn(async move {
+                tokio::time::sleep(RESTOCK_PAUSE).await;
+                *spare = Namespace::create().await.ok();
+            });
+        }
+        match ready {
+            Some(namespace) => Ok(namespace),
+            None => Namespace::create().await,
+        }
+    }
 }
 
 impl Namespace {

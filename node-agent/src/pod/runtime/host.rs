@@ -25,7 +25,6 @@ use crate::cgroup::{Cgroup, Limits};
 use crate::disk::Opened;
 use crate::folder::Folder;
 use crate::ledger::Record;
-use crate::network::Namespace;
 use crate::pod::context::{Context, Stage};
 use crate::pod::{launch, names, shared};
 use crate::runtime::container::{Launch, Users, identity};
@@ -120,7 +119,7 @@ impl Runtime for OnHost {
             return Ok(());
         }
         let slot = record.slot()?;
-        let network = Namespace::create().await?;
+        let network = context.node.network.namespaces.take().await?;
         let folder = self.shared_folder(context);
         let layout = shared::layout(context, slot.address);
         let creating = async {

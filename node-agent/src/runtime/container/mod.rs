@@ -30,7 +30,6 @@ use crate::disk::{Opened, Storage, meter};
 use crate::folder::Folder;
 use crate::guest::Guest;
 use crate::ledger::{Life, Record};
-use crate::network::Namespace;
 use crate::uid::Uid;
 use crate::{Node, snapshot};
 
@@ -183,7 +182,7 @@ impl Runtime for Container {
         let storage = self.folder.storage();
         let disk_size = spec.resources.disk().bytes();
         let (disk, namespace) =
-            tokio::join!(node.disks.open_for_use(&storage, disk_size), Namespace::create());
+            tokio::join!(node.disks.open_for_use(&storage, disk_size), node.network.namespaces.take());
         let disk = disk.context("cannot open its disk")?;
         let namespace = namespace?;
         identity::shift_files(&node, storage, record, image).await?;

@@ -107,7 +107,7 @@ impl MicroVm {
                 None => disk::grow(&folder, size),
             }
         });
-        let (namespace, ()) = tokio::try_join!(Namespace::create(), make_disk)?;
+        let (namespace, ()) = tokio::try_join!(self.node.network.namespaces.take(), make_disk)?;
         let folder = self.folder.clone();
         tokio::try_join!(
             self.handle.unless_removed(vm.restore(&toolkit, resources, source, &namespace)),
