@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::stream::BoxStream;
 use futures::{AsyncBufReadExt, StreamExt, future, stream};
+use http_body_util::BodyExt;
 use kube::config::Kubeconfig;
 use serde::Deserialize;
 use serde_json::Value;
@@ -86,6 +87,14 @@ impl Client {
 
     pub async fn get(&self, path: &str) -> axum::body::Bytes {
         self.try_send("GET", path, String::new()).await.unwrap()
+    }
+
+    /// The body of an answer as it comes, for a client that only counts.
+    pub async fn chunks(&self, path: &str) -> BoxStream<'static, axum::body::Bytes> {
+        let request = http::Request::get(path).body(Vec::new().into()).unwrap();
+        let response = self.0.send(request).await.unwrap();
+        assert!(response.status().is_success(), "{path}: {}", response.status());
+        response.into_body().into_data_stream().map(Result::unwrap).boxed()
     }
 
     /// One watch, which starts with what exists. `query` is empty, or starts with `&`.

@@ -29,6 +29,12 @@ pub fn rounded(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// The median and, in brackets, the 1st and the 99th percentile.
+pub fn with_spread(values: &[f64]) -> String {
+    let [least, middle, most] = [1, 50, 99].map(|percent| rounded(percentile(values, percent)));
+    format!("{middle} ({least} to {most})")
+}
+
 pub fn report(what: &str, times: Vec<Duration>) {
     let times = Vec::from_iter(times.into_iter().map(millis));
     let [middle, tail] = [50, 99].map(|percent| rounded(percentile(&times, percent)));

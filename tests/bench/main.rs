@@ -24,6 +24,7 @@ mod simulated;
 mod tunnel;
 mod versus;
 mod workload;
+mod wrk;
 
 use std::env;
 use std::process::Command;
@@ -33,12 +34,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Names the part to run. `isolated` runs this program again with arguments of its own, so it cannot be one of those.
 const PART: &str = "HEARTH_BENCH";
 
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 17] = [
     ("node", versus::node::measure),
+    ("idle", versus::idle::measure),
     ("control", versus::control::measure),
+    ("fan-out", versus::fan_out::measure),
+    ("image", versus::image::measure),
     ("growth", scale::growth::measure),
     ("density", scale::density::measure),
-    ("fan-out", scale::fan_out::measure),
     ("churn", scale::churn::measure),
     ("sandbox", sandbox::measure),
     ("e2b", e2b),

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::client::{Client, MACHINES};
-use crate::workload::Workload;
 
 /// Room for 110 of the workload, which is a kubelet's default.
 const CAPACITY: [(&str, &str); 2] = [("cpu", "1100m"), ("memory", "16Gi")];
@@ -26,6 +25,12 @@ pub enum Duty {
     Report,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum System {
+    Kubernetes,
+    Hearth,
+}
+
 #[derive(Default)]
 pub struct Hosts {
     /// The names of the workloads that have reached their hosts.
@@ -34,10 +39,10 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub async fn add(&mut self, kubeconfig: &Path, workload: &Workload, count: usize, duty: Duty) {
+    pub async fn add(&mut self, kubeconfig: &Path, system: System, count: usize, duty: Duty) {
         let first = self.tasks.len();
         let join =
-            async |index| Host::join(Client::new(kubeconfig), workload, format!("simulated-{index}")).await;
+            async |index| Host::join(Client::new(kubeconfig), system, format!("simulated-{index}")).await;
         let hosts = stream::iter(first..first + count).map(join).buffer_unordered(JOINING_AT_ONCE);
         let mut hosts = std::pin::pin!(hosts);
         while let Some(host) = hosts.next().await {
@@ -79,17 +84,17 @@ fn ready() -> Value {
 }
 
 impl Host {
-    async fn join(client: Client, workload: &Workload, name: String) -> Self {
+    async fn join(client: Client, system: System, name: String) -> Self {
         let mut room = Value::from_iter(CAPACITY);
-        let (hosts, namespace, orders, status) = match workload {
-            Workload::Pod(_) => {
+        let (hosts, namespace, orders, status) = match system {
+            System::Kubernetes => {
                 room["pods"] = "110".into();
                 let status = json!({"capacity": room, "allocatable": room, "conditions": ready()});
                 ("/api/v1/nodes", "kube-node-lease", ("/api/v1/pods", "spec.nodeName"), status)
             }
-            Workload::Machine(_) => {
+            System::Hearth => {
                 room["disk"] = "1Ti".into();
-                let status = json!({"capacity": room, "isolations": ["Container"], "conditions": ready()});
+                let status = json!({"capacity": room, "isolations": ["Container"], "runsPods": true, "conditions": ready()});
                 let orders = ("/apis/hearth.dev/v1/placements", "spec.host");
                 ("/apis/hearth.dev/v1/hosts", HOST_LEASE_NAMESPACE, orders, status)
             }
@@ -99,7 +104,7 @@ impl Host {
         client.send("POST", hosts, &named).await;
         client.send("POST", &leases, &named).await;
         client.send("PATCH", &format!("{hosts}/{name}/status"), &json!({"status": status})).await;
-        if let Workload::Pod(_) = workload {
+        if system == System::Kubernetes {
             // A controller would lift the taint of a new Node, in its own time.
             client.send("PATCH", &format!("{hosts}/{name}"), &json!({"spec": {"taints": null}})).await;
         }

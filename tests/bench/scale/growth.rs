@@ -1,12 +1,13 @@
 //! What a placement, a write and an object cost in a fleet of simulated hosts, and in one ten times its size.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::client::{CONFIG_MAPS, Client, Crowd, MACHINES, block_on, config_map};
-use crate::figures::{median, rounded};
-use crate::harness::{Cluster, Store};
+use crate::figures::{median, millis, rounded};
+use crate::harness::{Cluster, Store, binary};
 use crate::launch::WIDE_RANGE;
-use crate::simulated::{Duty, Hosts};
+use crate::simulated::{Duty, Hosts, System};
 use crate::workload::Workload;
 
 const HOSTS: [usize; 2] = [100, 1000];
@@ -15,13 +16,15 @@ const CLIENTS: usize = 32;
 /// Machines are added this many at a time. The last few such steps are the measurements.
 const STEP: usize = 1000;
 const MEASURED_STEPS: usize = 3;
+const STARTS: usize = 3;
 const SETTLING: Duration = Duration::from_secs(2);
 
-const ROWS: [&str; 4] = [
+const ROWS: [&str; 5] = [
     "Per Machine created, placed and reported, µs",
     "Per write, µs",
     "RSS per Machine, KiB",
-    "Restart to ready, ms",
+    "Start after a kill, ms",
+    "The same for the last release, on the same store",
 ];
 
 pub fn measure() {
@@ -33,7 +36,7 @@ pub fn measure() {
     }
 }
 
-async fn grow(size: usize) -> [f64; 4] {
+async fn grow(size: usize) -> [f64; 5] {
     let mut cluster = Cluster::server_with(Store::Embedded, WIDE_RANGE);
     let kubeconfig = cluster.kubeconfig();
     let workload = Workload::Machine("busybox:1".into());
@@ -41,7 +44,7 @@ async fn grow(size: usize) -> [f64; 4] {
     let crowd = Crowd::new(&kubeconfig, CLIENTS).await;
     let mut hosts = Hosts::default();
     let machines = size * MACHINES_PER_HOST;
-    hosts.add(&kubeconfig, &workload, size, Duty::Report).await;
+    hosts.add(&kubeconfig, System::Hearth, size, Duty::Report).await;
     let micros_each = |start: Instant| start.elapsed().as_secs_f64() * 1e6 / STEP as f64;
 
     let mut placements = Vec::new();
@@ -65,8 +68,15 @@ async fn grow(size: usize) -> [f64; 4] {
         writes.push(micros_each(start));
     }
 
-    cluster.kill();
-    let restart = cluster.launch().await;
-    Client::new(&kubeconfig).get(&format!("{MACHINES}/web-{}", machines - 1)).await;
-    [median(placements), median(writes), memory, crate::figures::millis(restart)]
+    let release = std::env::var("HEARTH_TEST_RELEASE").expect("hack/bench builds the last release");
+    let mut starts = [Vec::new(), Vec::new()];
+    for _ in 0..STARTS {
+        for (program, times) in [binary(), Command::new(&release)].into_iter().zip(&mut starts) {
+            cluster.kill();
+            times.push(millis(cluster.launch_with(program).await));
+            Client::new(&kubeconfig).get(&format!("{MACHINES}/web-{}", machines - 1)).await;
+        }
+    }
+    let [start, start_of_release] = starts.map(median);
+    [median(placements), median(writes), memory, start, start_of_release]
 }

@@ -2,7 +2,6 @@
 
 pub mod churn;
 pub mod density;
-pub mod fan_out;
 pub mod growth;
 
 /// So that reservations are not what limits the number of Machines.

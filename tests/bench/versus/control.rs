@@ -1,9 +1,11 @@
 //! The control plane alone.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use hearth_testbed::{eventually, free_port};
+use futures::StreamExt;
+use hearth_testbed::{eventually, free_port, output, scratch};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -15,13 +17,16 @@ use crate::harness::kubelet::IMAGE;
 use crate::harness::{Cluster, Controllers, Store};
 use crate::launch::WIDE_RANGE;
 use crate::processes::Processes;
-use crate::simulated::{Duty, Hosts};
+use crate::simulated::{Duty, Hosts, System};
 use crate::workload::Workload;
+use crate::wrk;
 
 const CREATES: &str = "Creates a second, 32 clients";
+const WRK_CREATES: &str = "The same with wrk";
 const CREATE: &str = "One of those creates, ms";
 const LIST: &str = "List 10,000 objects, ms";
-const PLACEMENTS: &str = "Placements a second, 2,000 waiting, 200 simulated hosts";
+const PLACEMENTS: &str = "Placements of Pods a second, 2,000 waiting, 200 simulated hosts";
+const MACHINE_PLACEMENTS: &str = "The same of Machines, beside those Pods";
 const MEMORY: &str = "RSS with 10,000 objects, etcd aside, MiB";
 
 const ROUNDS: usize = 3;
@@ -30,7 +35,7 @@ const OBJECTS: usize = 10_000;
 const LISTS: usize = 9;
 const HOSTS: usize = 200;
 const WAITING: usize = 2000;
-const SETTLING: Duration = Duration::from_secs(5);
+const SETTLING: Duration = Duration::from_secs(3);
 
 /// Each measurement has a new cluster.
 pub fn measure() {
@@ -41,21 +46,27 @@ pub fn measure() {
             let plane = ControlPlane::up();
             block_on(fill(&plane.kubeconfig(), plane.without_etcd(), &mut theirs));
             drop(plane);
-            theirs.add(PLACEMENTS, block_on(place_pods()));
+            let rate = block_on(place_on_kubernetes());
+            theirs.add(PLACEMENTS, rate);
+            theirs.add(MACHINE_PLACEMENTS, rate);
         }
         for (store, results) in &mut ours {
             let cluster = Cluster::server(*store);
             block_on(fill(&cluster.kubeconfig(), cluster.itself(), results));
             drop(cluster);
-            results.add(PLACEMENTS, block_on(place_machines(*store)));
+            results.add(PLACEMENTS, block_on(place_on_hearth(*store, Workload::Pod(IMAGE.into()))));
+            results
+                .add(MACHINE_PLACEMENTS, block_on(place_on_hearth(*store, Workload::Machine(IMAGE.into()))));
         }
     }
-    for ((store, results), (creates, placements)) in ours.iter().zip([(8, 10), (3, 4)]) {
+    for ((store, results), (creates, placements)) in ours.iter().zip([(10, 15), (4, 8)]) {
         let rows = [
             (CREATES, Target::More(creates)),
+            (WRK_CREATES, Target::More(creates)),
             (CREATE, Target::None),
-            (LIST, Target::Less(10)),
+            (LIST, Target::Less(15)),
             (PLACEMENTS, Target::More(placements)),
+            (MACHINE_PLACEMENTS, Target::More(placements)),
             (MEMORY, Target::Less(8)),
         ];
         print_table(&format!("Control plane, {store:?} store"), &rows, &theirs, results);
@@ -76,28 +87,51 @@ async fn fill(kubeconfig: &Path, processes: Processes, results: &mut Results) {
     results.add(MEMORY, processes.memory("Rss:"));
 
     let path = format!("{CONFIG_MAPS}?resourceVersion=0");
-    let listed: Value = serde_json::from_slice(&client.get(&path).await).unwrap();
+    let whole = client.get(&path).await;
+    let listed: Value = serde_json::from_slice(&whole).unwrap();
     assert!(listed["items"].as_array().unwrap().len() >= OBJECTS);
     for _ in 0..LISTS {
         let start = Instant::now();
-        client.get(&path).await;
+        let bytes = client.chunks(&path).await.fold(0, async |sum, chunk| sum + chunk.len()).await;
         results.add(LIST, millis(start.elapsed()));
+        // Its resource version may have gained a digit.
+        assert!(bytes >= whole.len());
     }
+    results.add(WRK_CREATES, create_with_wrk(kubeconfig));
+}
+
+fn create_with_wrk(kubeconfig: &Path) -> f64 {
+    let kubectl = |arguments: &str| {
+        output(Command::new("kubectl").env("KUBECONFIG", kubeconfig).args(arguments.split(' '))).unwrap()
+    };
+    let token = kubectl("config view --raw -o jsonpath={..token}");
+    let script = scratch("wrk").join("create.lua");
+    std::fs::write(&script, format!("wrk.method = 'POST'; wrk.body = '{}'", config_map(0))).unwrap();
+    let load = wrk::load(&[
+        &format!("--connections={CLIENTS}"),
+        "--duration=2s",
+        "--header=Content-Type: application/json",
+        "--header=User-Agent: wrk",
+        &format!("--header=Authorization: Bearer {}", token.trim()),
+        &format!("--script={}", script.display()),
+        &(kubectl("config view --minify -o jsonpath={..server}") + CONFIG_MAPS),
+    ]);
+    load.rate
 }
 
 /// Its scheduler is paused while they are created.
-async fn place_pods() -> f64 {
+async fn place_on_kubernetes() -> f64 {
     let plane = ControlPlane::up();
     let workload = Workload::Pod(IMAGE.into());
-    let mut kubectl = std::process::Command::new("kubectl");
+    let mut kubectl = Command::new("kubectl");
     kubectl.env("KUBECONFIG", plane.kubeconfig()).args([
         "get",
         "--raw",
         "/api/v1/namespaces/default/serviceaccounts/default",
     ]);
-    eventually("Pods can be created", || hearth_testbed::output(&mut kubectl));
+    eventually("Pods can be created", || output(&mut kubectl));
     let mut hosts = Hosts::default();
-    hosts.add(&plane.kubeconfig(), &workload, HOSTS, Duty::Listen).await;
+    hosts.add(&plane.kubeconfig(), System::Kubernetes, HOSTS, Duty::Listen).await;
     tokio::time::sleep(SETTLING / 2).await;
     plane.signal_scheduler(Signal::STOP);
     let rate = place(&plane.kubeconfig(), workload, &hosts, || plane.signal_scheduler(Signal::CONT)).await;
@@ -105,13 +139,12 @@ async fn place_pods() -> f64 {
     rate
 }
 
-/// Its controllers start only once the Machines wait, and reach the server over TLS.
-async fn place_machines(store: Store) -> f64 {
+/// Its controllers start only once the workloads wait, and reach the server over TLS.
+async fn place_on_hearth(store: Store, workload: Workload) -> f64 {
     let mut cluster = Cluster::new(store, free_port(), &format!("server --no-controllers {WIDE_RANGE}"));
-    let workload = Workload::Machine(IMAGE.into());
     let mut hosts = Hosts::default();
     cluster.start();
-    hosts.add(&cluster.kubeconfig(), &workload, HOSTS, Duty::Listen).await;
+    hosts.add(&cluster.kubeconfig(), System::Hearth, HOSTS, Duty::Listen).await;
     tokio::time::sleep(SETTLING / 2).await;
     let mut controllers = None;
     place(&cluster.kubeconfig(), workload, &hosts, || {

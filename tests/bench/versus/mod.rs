@@ -1,12 +1,16 @@
 //! The same work on Kubernetes and on Hearth, in turn.
 
+mod chart;
 pub mod control;
+pub mod fan_out;
+pub mod idle;
+pub mod image;
 pub mod node;
 mod reference;
 
 use std::collections::HashMap;
 
-use crate::figures::{median, percentile, rounded};
+use crate::figures::{median, rounded, with_spread};
 
 /// The measurements of one system, by what was measured.
 #[derive(Default)]
@@ -32,17 +36,10 @@ fn has_rival() -> bool {
 }
 
 fn print_table(title: &str, rows: &[(&str, Target)], kubernetes: &Results, hearth: &Results) {
-    println!(
-        "\n| {title} | Kubernetes: median (p99) | Hearth: median (p99) | Ratio | Target |\n|---|---|---|---|---|"
-    );
+    println!("\n| {title} | Kubernetes | Hearth | Ratio | Target |\n|---|---|---|---|---|");
     for (what, target) in rows {
         let [theirs, ours] = [kubernetes, hearth].map(|results| results.0.get(what));
-        let cell = |values: Option<&Vec<f64>>| {
-            let worst = if let Target::More(_) = target { 1 } else { 99 };
-            values.map_or("-".into(), |values| {
-                format!("{} ({})", rounded(median(values)), rounded(percentile(values, worst)))
-            })
-        };
+        let cell = |values: Option<&Vec<f64>>| values.map_or("-".into(), |values| with_spread(values));
         let ratio = theirs.zip(ours).map(|(theirs, ours)| match target {
             Target::More(_) => median(ours) / median(theirs),
             Target::Less(_) | Target::None => median(theirs) / median(ours),

@@ -1,5 +1,6 @@
 //! One host that runs real containers.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::chart::Chart;
 use super::{Results, Target, has_rival, print_table};
 use crate::client::block_on;
 use crate::figures::{millis, timed};
@@ -19,26 +21,27 @@ use crate::processes::Processes;
 use crate::workload::{PAGE, PORT, Runner, Workload};
 
 const START: &str = "Start to a ready host, ms";
-const IDLE: &str = "Idle memory of all processes, PSS in MiB";
 const SERVING: &str = "Create to first HTTP 200, ms";
 const READY: &str = "Create to Ready, ms";
 const BURST: &str = "100 containers at once to all Ready, ms";
 const OVERHEAD: &str = "Overhead per idle container, PSS in MiB";
 const EXEC: &str = "`exec -- true`, whole process, ms";
+const INSTALL: &str = "`helm install --wait` of three services, ms";
 const ROWS: [(&str, Target); 7] = [
     (START, Target::Less(20)),
-    (IDLE, Target::Less(15)),
-    (SERVING, Target::Less(15)),
-    (READY, Target::Less(25)),
-    (BURST, Target::Less(15)),
+    (SERVING, Target::Less(30)),
+    (READY, Target::Less(60)),
+    (BURST, Target::Less(40)),
     (OVERHEAD, Target::Less(3)),
-    (EXEC, Target::Less(10)),
+    (EXEC, Target::Less(25)),
+    (INSTALL, Target::Less(5)),
 ];
 
 const AT_ONCE: usize = 100;
 const ONE_BY_ONE: usize = 30;
 const EXECS: usize = 100;
-const SETTLING: Duration = Duration::from_secs(8);
+const INSTALLS: usize = 7;
+const SETTLING: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
@@ -64,7 +67,7 @@ pub fn measure() {
             node.within(|| {
                 block_on(async {
                     let runner = Runner::new(&node.kubeconfig(), Workload::Pod(IMAGE.into())).await;
-                    Trial { runner, before, results: &mut theirs }
+                    Trial { runner, kubeconfig: node.kubeconfig(), before, results: &mut theirs }
                         .run(round, exec, |pod| node.address_of(pod))
                         .await;
                 })
@@ -83,7 +86,9 @@ pub fn measure() {
                     Workload::Machine(_) => cluster.hearth_command(""),
                 };
                 let runner = Runner::new(&cluster.kubeconfig(), workload).await;
-                Trial { runner, before, results }.run(round, exec, |_| None).await;
+                Trial { runner, kubeconfig: cluster.kubeconfig(), before, results }
+                    .run(round, exec, |_| None)
+                    .await;
             });
         }
     }
@@ -93,6 +98,7 @@ pub fn measure() {
 
 struct Trial<'a> {
     runner: Runner,
+    kubeconfig: PathBuf,
     /// The processes that are not the cluster's.
     before: Processes,
     results: &'a mut Results,
@@ -100,13 +106,12 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     async fn run(mut self, round: Round, mut cli: Command, address_of: impl Fn(&str) -> Option<String>) {
-        let idle = self.settled_memory().await;
-        self.results.add(IDLE, idle);
+        sleep(SETTLING).await;
         // This one brings the image, and is not timed.
         self.runner.start("first", 1).await;
         match round {
             Round::Burst => {
-                sleep(SETTLING / 4).await;
+                sleep(SETTLING / 2).await;
                 let base = self.before.newcomers().memory("Pss:");
                 self.results.add(BURST, millis(self.runner.start("burst", AT_ONCE).await));
                 let grown = self.settled_memory().await - base;
@@ -123,7 +128,19 @@ impl Trial<'_> {
                     sleep(Duration::from_millis(fastrand::u64(200..1200))).await;
                     self.start_one(&format!("single-{index}"), &address_of).await;
                 }
+                if let Workload::Pod(_) = self.runner.workload {
+                    self.install_charts().await;
+                }
             }
+        }
+    }
+
+    async fn install_charts(&mut self) {
+        let chart = Chart::write();
+        chart.install(&self.kubeconfig, "warm-up");
+        for index in 0..INSTALLS {
+            sleep(Duration::from_millis(fastrand::u64(200..1200))).await;
+            self.results.add(INSTALL, millis(chart.install(&self.kubeconfig, &format!("shop-{index}"))));
         }
     }
 

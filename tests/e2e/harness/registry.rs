@@ -1,7 +1,7 @@
 //! A real OCI registry on loopback.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hearth_testbed::{Daemon, free_port, output, run, scratch};
@@ -31,10 +31,13 @@ impl Registry {
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": folder.join("users")}});
         }
         fs::write(folder.join("config.yaml"), config.to_string()).expect("a scratch file");
-        let mut process =
-            Daemon::spawn(Command::new("docker-registry").arg("serve").arg(folder.join("config.yaml")));
-        process.wait_until("the registry listens", |_| std::net::TcpStream::connect(&address));
-        Self { address, storage: folder, login, _process: process }
+        Self { _process: serve(&folder, &address), address, storage: folder, login }
+    }
+
+    /// The same images at the same address, in the network of the calling thread.
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn serve_here(&self) -> Daemon {
+        serve(&self.storage, &self.address)
     }
 
     /// Pushes one of the images of `hack/build-images` with skopeo, and returns its reference.
@@ -124,6 +127,13 @@ impl Registry {
         assert!(path.exists());
         fs::write(path, forged).expect("the registry's storage");
     }
+}
+
+fn serve(folder: &Path, address: &str) -> Daemon {
+    let mut process =
+        Daemon::spawn(Command::new("docker-registry").arg("serve").arg(folder.join("config.yaml")));
+    process.wait_until("the registry listens", |_| std::net::TcpStream::connect(address));
+    process
 }
 
 fn file(bytes: &[u8]) -> PathBuf {
