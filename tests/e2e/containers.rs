@@ -175,6 +175,7 @@ fn the_host_image_shows_programs_and_nothing_else_of_the_host() {
 }
 
 #[test]
+#[ignore = "slow: hack/test --full runs it"]
 fn a_disk_of_absurd_depth_is_still_erased() {
     isolated(|| {
         let _hidden = Mounted::over_loop_devices();

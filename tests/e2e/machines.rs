@@ -7,10 +7,9 @@ use crate::apps::{MACHINES, deploy_hello};
 use crate::harness::{Api, Cluster, Store, until};
 
 crate::in_both_isolations!(
-    core: [
-        a_missing_secret_shows_and_the_machine_starts_once_it_is_there,
-    ],
+    core: [],
     slow: [
+        a_missing_secret_shows_and_the_machine_starts_once_it_is_there,
         each_way_of_ending_is_named,
         on_failure_restarts_until_the_command_succeeds,
         a_server_on_localhost_alone_is_told_so,

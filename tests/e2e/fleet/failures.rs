@@ -104,6 +104,7 @@ fn a_lost_hosts_work_goes_elsewhere_and_it_stops_that_when_it_returns() {
 }
 
 #[test]
+#[ignore = "slow: hack/test --full runs it"]
 fn losing_a_server_or_a_member_of_etcd_fails_no_request_and_replaces_nothing() {
     isolated(|| {
         let mut fleet = with_web();

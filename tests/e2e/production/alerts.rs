@@ -55,6 +55,7 @@ fn install_monitoring(cluster: &Cluster) {
 }
 
 #[test]
+#[ignore = "slow: hack/test --full runs it"]
 fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);

@@ -65,6 +65,8 @@ fn with_json_every_command_ends_in_exactly_one_envelope() {
             ("get machines", ""),
             ("describe machine box", ""),
             ("rollout status hello", ""),
+            ("scale hello --replicas 1", ""),
+            ("compose config", "invalid"),
             ("delete app hello", ""),
             ("cost", ""),
             ("task run absent", "not_found"),

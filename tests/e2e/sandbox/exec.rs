@@ -18,10 +18,10 @@ use crate::harness::{Cluster, until};
 crate::in_both_isolations!(
     core: [
         output_waits_for_a_reader_that_comes_back_and_an_id_starts_one_command,
-        timeouts_kills_and_background_children_end_as_the_protocol_says,
-        a_terminal_takes_keys_sizes_and_signals,
     ],
     slow: [
+        a_terminal_takes_keys_sizes_and_signals,
+        timeouts_kills_and_background_children_end_as_the_protocol_says,
         two_hundred_megabytes_arrive_whole_through_cuts_restarts_and_suspensions,
         with_little_replay_the_gaps_are_exactly_the_bytes_that_are_missing,
         a_slow_reader_slows_the_command_and_gets_every_byte,

@@ -11,9 +11,9 @@ use crate::harness::{Cluster, Registry, Store, in_microvm};
 crate::in_both_isolations!(
     core: [
         a_folder_goes_in_and_comes_out_the_same_with_no_tar_in_the_image,
-        a_full_disk_is_named_keeps_the_old_file_and_still_lets_commands_run,
     ],
     slow: [
+        a_full_disk_is_named_keeps_the_old_file_and_still_lets_commands_run,
         an_escaping_archive_is_refused,
         a_large_file_is_copied_with_flat_memory,
     ],

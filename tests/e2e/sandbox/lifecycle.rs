@@ -12,9 +12,9 @@ use crate::harness::{Cluster, Store, in_microvm, until};
 crate::in_both_isolations!(
     core: [
         a_suspended_machine_stands_still_also_over_a_restart_and_goes_on_where_it_was,
-        a_finished_machine_says_why_it_will_not_run_and_delete_wins_from_every_state,
     ],
     slow: [
+        a_finished_machine_says_why_it_will_not_run_and_delete_wins_from_every_state,
         a_foreground_exec_keeps_it_awake_and_a_long_sleep_ends_it,
         teardown_goes_on_past_a_failed_step_and_says_what_is_left,
     ],

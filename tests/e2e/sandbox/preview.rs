@@ -11,10 +11,9 @@ use crate::harness::{http_get, until};
 use crate::network::{CALLER, MIRROR, OUR_SIDE, OUTSIDE, outside_host};
 
 crate::in_both_isolations!(
-    core: [
-        sandboxes_cannot_reach_each_other_and_can_go_offline_while_they_run,
-    ],
+    core: [],
     slow: [
+        sandboxes_cannot_reach_each_other_and_can_go_offline_while_they_run,
         a_server_on_localhost_answers_with_the_token_only_and_wakes_from_idle,
     ],
 );
