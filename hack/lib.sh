@@ -201,7 +201,7 @@ need_firewalld() {
     mv "$folder" "$HEARTH_TEST_FIREWALLD"
 }
 
-# Builds the last release from the repository's history, for the tests that upgrade from it and for the benchmark.
+# Builds the last release from the repository's history, for the tests that upgrade from it.
 need_release() {
     local commit=62a06fe folder
     folder=$tools/release-$commit
@@ -209,8 +209,8 @@ need_release() {
     [[ ! -x $HEARTH_TEST_RELEASE ]] || return 0
     mkdir -p "$folder/source"
     git archive $commit | tar --extract --directory "$folder/source"
-    cargo build --locked --release --manifest-path "$folder/source/Cargo.toml" --target-dir "$folder/target"
-    mv "$folder/target/release/hearth" "$HEARTH_TEST_RELEASE"
+    cargo build --locked --manifest-path "$folder/source/Cargo.toml" --target-dir "$folder/target"
+    mv "$folder/target/debug/hearth" "$HEARTH_TEST_RELEASE"
     rm -rf "$folder/source" "$folder/target"
 }
 

@@ -1,6 +1,5 @@
 //! Starts Hearth, and notices sooner than the tests need to when it is ready.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use hearth_testbed::Daemon;
@@ -15,10 +14,7 @@ pub const WIDE_RANGE: &str = "--cluster-cidr 10.128.0.0/10";
 impl Cluster {
     /// Gives the time until it said that it was ready. `hearth up` says so once its Host is.
     pub async fn launch(&mut self) -> Duration {
-        self.launch_with(binary()).await
-    }
-
-    pub async fn launch_with(&mut self, mut command: Command) -> Duration {
+        let mut command = binary();
         let start = Instant::now();
         command.args(&self.arguments).arg("--json").arg("--data-dir").arg(&self.data);
         let process = self.process.insert(Daemon::spawn(&mut command));

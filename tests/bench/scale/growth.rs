@@ -1,11 +1,10 @@
 //! What a placement, a write and an object cost in a fleet of simulated hosts, and in one ten times its size.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::client::{CONFIG_MAPS, Client, Crowd, MACHINES, block_on, config_map};
 use crate::figures::{median, millis, rounded};
-use crate::harness::{Cluster, Store, binary};
+use crate::harness::{Cluster, Store};
 use crate::launch::WIDE_RANGE;
 use crate::simulated::{Duty, Hosts, System};
 use crate::workload::Workload;
@@ -19,12 +18,11 @@ const MEASURED_STEPS: usize = 3;
 const STARTS: usize = 3;
 const SETTLING: Duration = Duration::from_secs(2);
 
-const ROWS: [&str; 5] = [
+const ROWS: [&str; 4] = [
     "Per Machine created, placed and reported, µs",
     "Per write, µs",
     "RSS per Machine, KiB",
     "Start after a kill, ms",
-    "The same for the last release, on the same store",
 ];
 
 pub fn measure() {
@@ -36,7 +34,7 @@ pub fn measure() {
     }
 }
 
-async fn grow(size: usize) -> [f64; 5] {
+async fn grow(size: usize) -> [f64; 4] {
     let mut cluster = Cluster::server_with(Store::Embedded, WIDE_RANGE);
     let kubeconfig = cluster.kubeconfig();
     let workload = Workload::Machine("busybox:1".into());
@@ -68,15 +66,11 @@ async fn grow(size: usize) -> [f64; 5] {
         writes.push(micros_each(start));
     }
 
-    let release = std::env::var("HEARTH_TEST_RELEASE").expect("hack/bench builds the last release");
-    let mut starts = [Vec::new(), Vec::new()];
+    let mut starts = Vec::new();
     for _ in 0..STARTS {
-        for (program, times) in [binary(), Command::new(&release)].into_iter().zip(&mut starts) {
-            cluster.kill();
-            times.push(millis(cluster.launch_with(program).await));
-            Client::new(&kubeconfig).get(&format!("{MACHINES}/web-{}", machines - 1)).await;
-        }
+        cluster.kill();
+        starts.push(millis(cluster.launch().await));
+        Client::new(&kubeconfig).get(&format!("{MACHINES}/web-{}", machines - 1)).await;
     }
-    let [start, start_of_release] = starts.map(median);
-    [median(placements), median(writes), memory, start, start_of_release]
+    [median(placements), median(writes), memory, median(starts)]
 }

@@ -72,11 +72,10 @@ impl Registry {
         let layer = |(archive, compressor): &(&[u8], &str)| {
             let compressed =
                 Command::new(compressor).stdin(fs::File::open(file(archive)).expect("the archive")).output();
-            self.push_blob(
-                name,
-                "application/vnd.oci.image.layer.v1.tar",
-                &compressed.expect("the compressor").stdout,
-            )
+            // The tests' layers are labelled wrongly, as some in the wild are. containerd takes only the right label.
+            let suffix = if *compressor == "pigz" { "+gzip" } else { "" };
+            let media_type = format!("application/vnd.oci.image.layer.v1.tar{suffix}");
+            self.push_blob(name, &media_type, &compressed.expect("the compressor").stdout)
         };
         let manifest = json!({
             "schemaVersion": 2,
