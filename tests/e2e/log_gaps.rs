@@ -181,10 +181,8 @@ fn a_full_disk_and_a_power_cut_leave_marked_logs_and_whole_files() {
         for number in 0..40 {
             fs::write(folder.join(number.to_string()), "whole\n").unwrap();
         }
-        eventually("it has room again", || {
-            cluster.try_exec("talker", "head -c 20M /dev/zero >/probe && rm /probe")
-        });
-        cluster.hearth(&format!("cp {} talker:/many", folder.display()));
+        // Its host gives the room back a little at a time, and a copy needs more of it than a log does.
+        eventually("it has room again", || cluster.try_hearth(&format!("cp {} talker:/many", folder.display())));
         cluster.hearth(&format!("cp {}/0 talker:/one", folder.display()));
         output(cluster.hearth_command("cp talker:/one").arg(machines.join("fetched"))).unwrap();
         cluster.exec("talker", "touch /commit; sync /commit; printf 'never on dis' >/dev/shm/say");
