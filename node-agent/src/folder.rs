@@ -37,6 +37,11 @@ impl Folder {
         Generation(self.disk().join("saved"))
     }
 
+    /// The table of the last Snapshot of a microVM that was stored, or of the one that it started from. It may be absent.
+    pub fn snapshot_table(&self) -> PathBuf {
+        self.0.join("snapshot-table")
+    }
+
     /// A Pod's `emptyDir` volumes that are on disk.
     pub fn empty_dirs(&self) -> PathBuf {
         self.0.join("volumes")

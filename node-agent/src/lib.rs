@@ -21,6 +21,7 @@ mod handle;
 mod host;
 mod image;
 mod ledger;
+mod locks;
 mod logs;
 mod network;
 mod pod;
@@ -132,6 +133,7 @@ struct Node {
     containers: container::Containers,
     microvms: microvm::MicroVms,
     snapshots: snapshot::SnapshotCache,
+    arrivals: Arc<snapshot::arrival::Arrivals>,
     volumes: Arc<volume::Volumes>,
     /// Told when this host has been taken for lost, and is ready again.
     returned: tokio::sync::watch::Sender<()>,
@@ -180,6 +182,7 @@ pub async fn run(
         containers: container::Containers::open(&config.folder, config.containers, &records).await?,
         disks: disk::Disks::open(&config.folder).await?,
         snapshots: snapshot::SnapshotCache::open(&config.folder).await?,
+        arrivals: snapshot::arrival::Arrivals::open(&config.folder, client.clone()).await?,
         returned: Default::default(),
         volumes: volume::Volumes::open(&config.folder, &records).await?.into(),
         directory: Directory::open(&config.folder, &records)?,
@@ -214,6 +217,7 @@ pub async fn run(
     tasks.spawn(registration.maintain());
     tasks.spawn(network::follow_peers(node.clone(), config.advertise));
     tasks.spawn(snapshotter::supervise(node.clone()));
+    tasks.spawn(node.arrivals.clone().run());
     tasks.spawn(network::follow_services(node.clone()));
     tasks.spawn(network::follow_gateways(node.clone()));
     if let Some(forwarder) = node.forwarder.clone() {

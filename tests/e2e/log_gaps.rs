@@ -182,7 +182,9 @@ fn a_full_disk_and_a_power_cut_leave_marked_logs_and_whole_files() {
             fs::write(folder.join(number.to_string()), "whole\n").unwrap();
         }
         // Its host gives the room back a little at a time, and a copy needs more of it than a log does.
-        eventually("it has room again", || cluster.try_hearth(&format!("cp {} talker:/many", folder.display())));
+        eventually("it has room again", || {
+            cluster.try_hearth(&format!("cp {} talker:/many", folder.display()))
+        });
         cluster.hearth(&format!("cp {}/0 talker:/one", folder.display()));
         output(cluster.hearth_command("cp talker:/one").arg(machines.join("fetched"))).unwrap();
         cluster.exec("talker", "touch /commit; sync /commit; printf 'never on dis' >/dev/shm/say");

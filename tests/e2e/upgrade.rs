@@ -209,3 +209,18 @@ fn the_running_machines_of_the_release_are_taken_over() {
         cluster.hearth("delete machines awake box frozen vm");
     });
 }
+
+#[test]
+#[ignore = "builds the release: hack/test --full runs it"]
+fn a_microvms_snapshot_that_the_release_stored_is_fetched_and_forked() {
+    isolated(|| {
+        let mut cluster = of_the_release();
+        cluster.create("Snapshot", "memory", json!({"machine": "vm"}));
+        cluster.kubectl("wait --for=condition=Ready snapshot/memory --timeout=120s");
+        cluster.kill();
+        std::fs::remove_dir_all(cluster.data.join("node/snapshots")).unwrap();
+        cluster.start();
+        cluster.create("Machine", "child", json!({"snapshotRef": "memory"}));
+        counts_on(&cluster, "child");
+    });
+}

@@ -1,4 +1,4 @@
-//! The blobs that Images are made of. Each is named by its digest, and belongs to one namespace.
+//! The blobs that Images and Snapshots are made of. Each is named by its digest, and belongs to one namespace.
 
 use futures::TryStreamExt;
 use hearth_types::{Digest, limits};
@@ -10,20 +10,25 @@ use crate::{Body, ByteStream, Client, Error, Result};
 #[derive(Clone)]
 pub struct Blobs {
     client: Client,
-    /// The Image's path in the API.
-    image: String,
+    /// The path in the API of the object whose rights apply.
+    object: String,
 }
 
 impl Client {
     /// The blobs of a namespace, with the rights that the caller has on this Image. It need not exist yet.
     pub fn blobs(&self, namespace: &str, image: &str) -> Blobs {
-        Blobs { client: self.clone(), image: transport::path_of("images", namespace, image) }
+        Blobs { client: self.clone(), object: transport::path_of("images", namespace, image) }
+    }
+
+    /// The same blobs, with the rights that the caller has on this Snapshot.
+    pub fn snapshot_blobs(&self, namespace: &str, snapshot: &str) -> Blobs {
+        Blobs { client: self.clone(), object: transport::path_of("snapshots", namespace, snapshot) }
     }
 }
 
 impl Blobs {
     async fn send(&self, method: Method, digest: &Digest, body: Body, length: Option<u64>) -> Result<Body> {
-        self.client.send(method, &format!("{}/blobs/{digest}", self.image), body, length).await
+        self.client.send(method, &format!("{}/blobs/{digest}", self.object), body, length).await
     }
 
     /// If it is there, it is kept as long as if it had just been uploaded.
@@ -48,11 +53,7 @@ impl Blobs {
     pub async fn store(&self, bytes: Vec<u8>) -> Result<Digest> {
         let digest = Digest::of(&bytes);
         if !self.has(&digest).await? {
-            transport::within(
-                transport::ANSWER_DEADLINE,
-                self.send(Method::PUT, &digest, transport::whole(bytes), None),
-            )
-            .await?;
+            within(ANSWER_DEADLINE, self.send(Method::PUT, &digest, transport::whole(bytes), None)).await?;
         }
         Ok(digest)
     }

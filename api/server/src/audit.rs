@@ -122,7 +122,8 @@ impl Entry<'_> {
         match (self.call.resource.audited, access.subresource) {
             _ if self.outcome.as_ref().is_some_and(|(code, _)| *code == StatusCode::FORBIDDEN) => true,
             // Reports, and what is only the carrying out of a request that has its own line.
-            (Audited::ChangesOfUsers, _) | (_, "status" | "log" | "exec" | "wake" | "portforward")
+            (Audited::ChangesOfUsers, _)
+            | (_, "status" | "log" | "blobs" | "exec" | "wake" | "portforward")
                 if self.call.identity.is_ours() && self.impersonator.is_none() =>
             {
                 false

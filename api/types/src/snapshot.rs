@@ -65,6 +65,9 @@ pub struct SnapshotStatus {
     /// Its size in the blob store. Until it is there, Machines start from it only on the host that took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
+    /// How many of those bytes it added. A microVM's Snapshot shares the rest with earlier ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added_bytes: Option<u64>,
     /// The moment that it shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_at: Option<Time>,

@@ -1,7 +1,8 @@
 //! A guest as it was at one moment, in a folder. Templates, suspended machines and Snapshots are all this.
 //!
-//! Its files never change, so they are shared by hard links, and last as long as anyone has one. It is only
-//! right together with the disk of that moment. Later releases must read this form.
+//! Its files never change, so they are shared by hard links, and last as long as anyone has one. Only the memory of a Snapshot
+//! from another host may still be filling (`snapshot/arrival.rs`). It is only right together with the disk of that moment.
+//! Later releases must read this form.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::sparse;
 use crate::files;
@@ -72,24 +74,35 @@ impl Generation {
 
     /// Makes this folder from what `fill` puts in another. It appears whole and on disk, or not at all.
     pub fn create(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        let parent = self.0.parent().unwrap_or(&self.0);
-        files::private_folder(parent)?;
-        let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(parent)?;
+        let partial = self.begin()?;
         fill(partial.path())?;
+        self.commit(partial)
+    }
+
+    /// The folder to fill, for [`Generation::commit`].
+    pub fn begin(&self) -> Result<TempDir> {
+        files::private_folder(self.parent())?;
+        Ok(tempfile::Builder::new().prefix(PARTIAL).tempdir_in(self.parent())?)
+    }
+
+    pub fn commit(&self, partial: TempDir) -> Result<()> {
         for entry in fs::read_dir(&partial)? {
             File::open(entry?.path())?.sync_all()?;
         }
         File::open(&partial)?.sync_all()?;
         fs::rename(&partial, &self.0)?;
-        Ok(File::open(parent)?.sync_all()?)
+        Ok(File::open(self.parent())?.sync_all()?)
+    }
+
+    fn parent(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
     }
 
     /// Makes it cease to exist at once and for good, and gives what is left to remove.
-    pub fn retire(&self) -> Result<tempfile::TempDir> {
-        let parent = self.0.parent().unwrap_or(&self.0);
-        let remains = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(parent)?;
+    pub fn retire(&self) -> Result<TempDir> {
+        let remains = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(self.parent())?;
         fs::rename(&self.0, &remains)?;
-        File::open(parent)?.sync_all()?;
+        File::open(self.parent())?.sync_all()?;
         Ok(remains)
     }
 }

@@ -8,6 +8,7 @@ pub mod device;
 pub mod ext4;
 pub mod filesystem;
 pub mod generation;
+pub mod layered;
 pub mod meter;
 pub mod room;
 pub mod shift;

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::fs::{SeekFrom, seek};
@@ -10,20 +11,48 @@ use rustix::io::Errno;
 
 /// Makes `to`, which must not exist. Where the filesystem can, the two share their blocks.
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let from = File::open(from)?;
-    let to = File::create_new(to)?;
+    copy_into(&File::open(from)?, &File::create_new(to)?)
+}
+
+/// The same, into an empty file.
+pub fn copy_into(from: &File, to: &File) -> io::Result<()> {
     to.set_len(from.metadata()?.len())?;
     let mut end = 0;
-    loop {
-        let start = match seek(&from, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => return Ok(()),
-            start => start?,
-        };
-        end = seek(&from, SeekFrom::Hole(start))?;
-        seek(&from, SeekFrom::Start(start))?;
-        seek(&to, SeekFrom::Start(start))?;
-        io::copy(&mut (&from).take(end - start), &mut &to)?;
+    while let Some(data) = next_data(from, end)? {
+        end = data.end;
+        copy_range(from, to, data)?;
     }
+    Ok(())
+}
+
+/// The first part of a file, at or after `offset`, that is no hole.
+pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
+    let start = match seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => return Ok(None),
+        start => start?,
+    };
+    Ok(Some(start..seek(file, SeekFrom::Hole(start))?))
+}
+
+/// To the same place.
+pub fn copy_range(from: &File, mut to: &File, range: Range<u64>) -> io::Result<()> {
+    seek(from, SeekFrom::Start(range.start))?;
+    seek(to, SeekFrom::Start(range.start))?;
+    io::copy(&mut from.take(range.end - range.start), &mut to).map(drop)
+}
+
+/// Fills `buffer`, with zeros from where the file ends.
+pub fn read_or_zeros(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
+    while !buffer.is_empty() {
+        let count = file.read_at(buffer, offset)?;
+        if count == 0 {
+            break;
+        }
+        buffer = &mut buffer[count..];
+        offset += count as u64;
+    }
+    buffer.fill(0);
+    Ok(())
 }
 
 /// For a file that never changes.
@@ -38,7 +67,7 @@ pub fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{FileExt, MetadataExt};
+    use std::os::unix::fs::MetadataExt;
 
     use super::*;
 

@@ -1,29 +1,47 @@
 //! The forms in which Snapshots are stored, this host's cache of them, and how their data is fetched.
 
-pub mod cache;
+mod archive;
+pub mod arrival;
+pub mod arriving;
+mod cache;
+mod fetch;
 pub mod pack;
+mod plan;
+pub mod table;
+pub mod upload;
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{BufReader, Seek};
+use std::os::unix::fs::FileExt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
 
+use self::arrival::Source;
 pub use self::cache::SnapshotCache;
 use crate::disk::generation::Generation;
 use crate::disk::room::WhileRoom;
 use crate::{Node, files, threads};
 
-/// A microVM's Snapshot in this host's cache. `None` if it has been deleted.
+/// A microVM's Snapshot in this host's cache, whose memory may still be arriving. `None` if it has been deleted.
 pub async fn cached(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<Generation>> {
     let place = node.snapshots.place_of(&origin.uid)?;
-    let _alone = if place.0.exists() { None } else { Some(node.snapshots.fetching.lock().await) };
+    let _alone = node.snapshots.fetching.lock(origin.uid.clone()).await;
     // Its time says when it was last used, which keeps it from being evicted.
-    if !files::touch(&place.0) {
-        let Some(data) = download(node, namespace, origin).await? else { return Ok(None) };
+    if files::touch(&place.0) {
+        return Ok(Some(place));
+    }
+    let Some(data) = download(node, namespace, origin).await? else { return Ok(None) };
+    let mut first = [0];
+    data.read_exact_at(&mut first, 0)?;
+    if first == *b"{" {
+        let root = serde_json::from_reader(BufReader::new(data)).context("its data is damaged")?;
+        let source = Source { namespace: namespace.into(), name: origin.name.clone() };
+        fetch::fetch(&node.arrivals, source, root, &place).await?;
+    } else {
         let place = place.clone();
-        threads::blocking(move || cache::unpack(data, &place)).await?;
+        threads::blocking(move || archive::unpack(data, &place)).await?;
     }
     Ok(Some(place))
 }

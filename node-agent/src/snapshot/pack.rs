@@ -17,7 +17,7 @@ use crate::image::unpack::opaque_attribute;
 use crate::threads;
 
 /// The machine is frozen meanwhile, so speed counts for more than size.
-const LEVEL: i32 = 1;
+pub const LEVEL: i32 = 1;
 
 /// Fills `file` with what `write` gives, as a blob.
 pub fn compress(
@@ -39,6 +39,10 @@ pub fn disk(disk: &Path, ids: Option<IdMap>, out: impl Write) -> Result<()> {
     Ok(packer.finish()?)
 }
 
+pub fn too_large() -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, "it packs to more than the limit of 8 GiB")
+}
+
 /// A file that takes no more than one blob, and nothing once nobody wants it.
 struct Bounded<'a> {
     file: File,
@@ -50,10 +54,7 @@ impl Write for Bounded<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.written += bytes.len() as u64;
         if self.written > BLOB_BYTES {
-            return Err(io::Error::new(
-                io::ErrorKind::FileTooLarge,
-                "it packs to more than the limit of 8 GiB",
-            ));
+            return Err(too_large());
         }
         if Space::of_file(&self.file)?.spare_bytes() == 0 {
             return Err(io::Error::new(io::ErrorKind::StorageFull, "its host's disk has no room to pack it"));

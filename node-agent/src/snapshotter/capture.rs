@@ -22,17 +22,18 @@ pub struct Captured {
     pub at: Timestamp,
 }
 
+pub fn machine_of(snapshot: &Snapshot) -> Result<Uid> {
+    let uid = snapshot.status.as_ref().and_then(|status| status.machine_uid.as_ref());
+    uid.and_then(|uid| Uid::parse(uid)).context("it names no machine")
+}
+
 /// `None` if the machine is gone, which the Snapshot's controller reports.
 pub async fn capture(
     node: Arc<Node>,
     snapshot: Snapshot,
     cancelled: CancellationToken,
 ) -> Result<Option<Captured>> {
-    let uid = snapshot
-        .status
-        .as_ref()
-        .and_then(|status| Uid::parse(status.machine_uid.as_ref()?))
-        .context("it names no machine")?;
+    let uid = machine_of(&snapshot)?;
     let placements: Api<Placement> = node.client.api(&snapshot.namespace().unwrap_or_default());
     let placement = placements
         .get_opt(&snapshot.spec.machine)

@@ -3,16 +3,16 @@
 mod capture;
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use hearth_client::retry::Backoff;
 use hearth_client::watch::{Change, changes};
-use hearth_client::write;
+use hearth_client::{ByteStream, write};
 use hearth_sandbox::pipe;
 use hearth_types::snapshot::Content;
 use hearth_types::{Outcome, Reason, Snapshot, SnapshotStatus};
@@ -23,13 +23,13 @@ use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::capture::{Captured, capture};
+use self::capture::{Captured, capture, machine_of};
 use crate::chores::keep_current;
-use crate::snapshot::{cache, pack};
+use crate::files::{self, Survives};
+use crate::snapshot::table::{TABLE, Table};
+use crate::snapshot::upload::{Uploaded, upload};
 use crate::{Node, threads};
 
-/// Packing a microVM can wait for the forks that start from it.
-const LOWEST_PRIORITY: i32 = 19;
 const SHOWN_PATH_CHARS: usize = 120;
 
 /// Runs without end.
@@ -189,12 +189,11 @@ pub async fn evictable(node: &Node) -> Result<Vec<(SystemTime, String)>> {
 
 impl Taker {
     async fn attempt(&mut self) -> Result<()> {
-        let node = self.node.clone();
-        let uid = self.snapshot.uid().unwrap_or_default();
         if self.snapshot.source().is_none() {
             // On a task of its own, so that deleting the Snapshot cannot leave the machine frozen.
             let captured =
-                tokio::spawn(capture(node.clone(), self.snapshot.clone(), self.cancelled.clone())).await??;
+                tokio::spawn(capture(self.node.clone(), self.snapshot.clone(), self.cancelled.clone()))
+                    .await??;
             let Some(Captured { archive, platform, source, at }) = captured else { return Ok(()) };
             let status = self.snapshot.status.get_or_insert_default();
             status.holds =
@@ -204,37 +203,59 @@ impl Taker {
             status.taken_at = Some(Time(at));
             self.archive = archive;
         }
-        let mut file = match &self.archive {
-            Some(file) => file.try_clone()?,
-            None => {
-                ensure!(node.snapshots.place_of(&uid)?.0.try_exists()?, Uncached);
-                let storing = Outcome::reconciling(
-                    Reason::Storing,
-                    "Machines can start from it on its host, while it goes to the blob store",
-                );
-                self.write(&self.snapshot.status_with(&storing)).await?;
-                let place = node.snapshots.place_of(&uid)?;
-                let file = node.images.scratch_file()?;
-                let cancelled = self.cancelled.clone();
-                let packing = threads::on_own_thread(move || {
-                    // On Linux this is the priority of one thread.
-                    let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
-                    pack::compress(file, &cancelled, |out| cache::pack(&place, out))
-                });
-                self.archive.insert(packing.await?).try_clone()?
-            }
+        let (bytes, added_bytes) = match &self.archive {
+            Some(file) => self.store_archive(file.try_clone()?).await?,
+            None => self.store_generation().await?,
         };
-        let bytes = Some(file.metadata()?.len());
-        let data =
-            pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
-        let namespace = self.snapshot.namespace().unwrap_or_default();
-        node.client.put_snapshot(&namespace, &self.snapshot.name_any(), &uid, data.boxed()).await?;
         let held = describe(self.snapshot.status.get_or_insert_default());
         self.write(&SnapshotStatus {
-            bytes,
+            bytes: Some(bytes),
+            added_bytes: Some(added_bytes),
             ..self.snapshot.status_with(&Outcome::ready(Reason::Ready, held))
         })
         .await
+    }
+
+    /// Of a container. Gives its size, and how much of that it has added.
+    async fn store_archive(&self, mut file: File) -> Result<(u64, u64)> {
+        let bytes = file.metadata()?.len();
+        let data =
+            pipe::produce(move |out| file.rewind().and_then(|()| pipe::copy(&mut file, out)).map(drop));
+        self.put(data.boxed()).await?;
+        Ok((bytes, bytes))
+    }
+
+    /// The same, of a microVM.
+    async fn store_generation(&self) -> Result<(u64, u64)> {
+        let node = &self.node;
+        let place = node.snapshots.place_of(&self.snapshot.uid().unwrap_or_default())?;
+        ensure!(place.0.try_exists()?, Uncached);
+        let storing = Outcome::reconciling(
+            Reason::Storing,
+            "Machines can start from it on its host, while it goes to the blob store",
+        );
+        self.write(&self.snapshot.status_with(&storing)).await?;
+
+        let machine = machine_of(&self.snapshot)?;
+        let _alone = node.snapshots.storing.lock(machine.to_string()).await;
+        let last_table = node.ledger.folder(&machine).snapshot_table();
+        let path = last_table.clone();
+        let earlier = threads::blocking(move || Table::decode(&fs::read(path)?)).await.unwrap_or_default();
+        let namespace = self.snapshot.namespace().unwrap_or_default();
+        let blobs = node.client.snapshot_blobs(&namespace, &self.snapshot.name_any());
+        let Uploaded { root, table, bytes, added_bytes } = upload(&blobs, &place, earlier).await?;
+        self.put(stream::iter([Ok(serde_json::to_vec(&root)?.into())]).boxed()).await?;
+        for path in [last_table, place.file(TABLE)] {
+            // Its machine may be gone. The table only spares later Snapshots some work.
+            let _ = files::replace(&path, &table, 0o600, Survives::Kill);
+        }
+        Ok((bytes, added_bytes))
+    }
+
+    async fn put(&self, data: ByteStream) -> Result<()> {
+        let namespace = self.snapshot.namespace().unwrap_or_default();
+        let uid = self.snapshot.uid().unwrap_or_default();
+        Ok(self.node.client.put_snapshot(&namespace, &self.snapshot.name_any(), &uid, data).await?)
     }
 
     async fn write(&self, status: &SnapshotStatus) -> Result<()> {

@@ -33,7 +33,7 @@ cat > root/init <<'END'
 export PATH=/usr/local/bin:/bin
 mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t cgroup2 cgroup /sys/fs/cgroup
 echo /bin/modprobe > /proc/sys/kernel/modprobe
-modprobe -a virtio_net virtio_rng kvm-amd loop tun veth overlay
+modprobe -a virtio_net virtio_rng kvm-amd loop tun veth overlay fuse
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
 test ! -e /lib/systemd/systemd || exec /lib/systemd/systemd --unit=multi-user.target
 nc -ll -p 2222 -e bash &

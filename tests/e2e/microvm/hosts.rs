@@ -3,7 +3,7 @@
 use hearth_testbed::{eventually, isolated, output, scratch};
 use serde_json::json;
 
-use super::{in_microvms, saving, small};
+use super::{in_microvms, saving, sharing, small};
 use crate::apps::app;
 use crate::harness::emulated_host::KERNEL;
 use crate::harness::{Cluster, EmulatedHost, Store, binary, guest_kernel, http_get, until};
@@ -96,6 +96,18 @@ fn firecracker_suspends_resumes_and_forks() {
         saving::count_in_ten_forks(&cluster, number);
         println!("ten forks: passed");
     });
+}
+
+#[test]
+#[ignore = "needs firecracker and jailer on PATH: hack/test --full runs it if they are"]
+fn firecracker_shares_a_disk_among_forks() {
+    in_microvms(|| sharing::forks_share_their_disk(&with_firecracker()));
+}
+
+#[test]
+#[ignore = "needs firecracker and jailer on PATH: hack/test --full runs it if they are"]
+fn firecracker_starts_before_the_memory_has_arrived() {
+    in_microvms(|| sharing::start_before_the_memory_has_arrived(&mut with_firecracker()));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod eviction;
 mod faults;
 mod hosts;
 mod saving;
+mod sharing;
 
 use hearth_testbed::{isolated, output};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Removes the blobs that nobody needs any more.
 //!
-//! Content is needed while an object of its namespace, or JSON content that is needed, mentions its digest. That
-//! asks nothing of the object's kind, and holds for an object that a later release wrote too.
+//! Content is needed while its digest is mentioned by an object of its namespace, by the data of a Snapshot there, or by JSON
+//! content that is needed. That asks nothing of the object's kind, and holds for an object that a later release wrote too.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
@@ -73,6 +73,12 @@ impl Blobs {
         let spaces = self.spaces().await?;
         cache.catch_up().await?;
         let mut mentioned = mentions(cache);
+        if let Some(by_space) = &mut mentioned
+            && let Err(error) = self.add_mentions_by_snapshots(cache, by_space).await
+        {
+            warn(Err(error));
+            mentioned = None;
+        }
         for space in spaces {
             for piece in self.list(&space.key(&[LOGS])).await? {
                 if is_older(&piece, self.retention.logs) {
@@ -81,6 +87,23 @@ impl Blobs {
             }
             if let Some(mentioned) = &mut mentioned {
                 warn(self.sweep_content(&space, mentioned.remove(&space.0).unwrap_or_default()).await);
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_mentions_by_snapshots(
+        &self,
+        cache: &Cache,
+        by_space: &mut HashMap<String, Vec<Digest>>,
+    ) -> Result<()> {
+        for blob in self.snapshots().await? {
+            let Some(namespace) = blob.location.parts().next() else { continue };
+            let Ok(space) = Space::of(&cache.read(), namespace.as_ref()) else { continue };
+            match self.mentioned_by(&blob).await {
+                Ok(digests) => by_space.entry(space.0).or_default().extend(digests),
+                Err(_) if if_found(self.store.head(&blob.location).await)?.is_none() => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(())

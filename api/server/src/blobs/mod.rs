@@ -2,7 +2,7 @@
 //!
 //! | Key | Holds |
 //! |---|---|
-//! | `NAMESPACE/snapshots/UID` | a Snapshot's data |
+//! | `NAMESPACE/snapshots/UID` | a Snapshot's data, or JSON that names the content which has that |
 //! | `cluster.backups/MICROSECONDS` | the cluster's objects and keys at that time (`backup/copies.rs`) |
 //! | `SPACE/backups/VOLUME/` | the repository with that Volume's backups (`repository/`) |
 //! | `store-id` | which store of objects they all belong to |

@@ -16,10 +16,10 @@ use crate::verb::{Subresource, Verb};
 
 pub fn resource() -> Resource {
     Resource {
-        subresources: vec![Subresource::Status, Subresource::Data],
+        subresources: vec![Subresource::Status, Subresource::Data, Subresource::Blobs],
         rights: Rights {
             view: &[(READ, "snapshots"), ("get", "snapshots/status")],
-            edit: &[(WRITE, "snapshots"), ("get", "snapshots/data")],
+            edit: &[(WRITE, "snapshots"), ("get", "snapshots/data snapshots/blobs")],
             admin: &[],
         },
         strategy: Box::new(SnapshotStrategy),
@@ -54,10 +54,12 @@ impl Strategy for SnapshotStrategy {
             // It keeps copies of other hosts' Snapshots, and must hear when those are deleted.
             (None, Verb::List | Verb::Watch) if request.wants_metadata => NodeVerdict::Allow,
             (None, Verb::List | Verb::Watch) => nodes::if_selects(request, "status.host"),
-            (Some(Subresource::Status), Verb::Patch) | (Some(Subresource::Data), Verb::Update) => {
+            (Some(Subresource::Status), Verb::Patch)
+            | (Some(Subresource::Data | Subresource::Blobs), Verb::Update) => {
                 NodeVerdict::hidden_unless(is_kept_here())
             }
-            (None | Some(Subresource::Data), Verb::Get) => NodeVerdict::hidden_unless(
+            // Only a Snapshot's data tells the digests of its blobs. Those are still needed once it has been deleted.
+            (None | Some(Subresource::Data | Subresource::Blobs), Verb::Get) => NodeVerdict::hidden_unless(
                 is_kept_here() || nodes::placements(state, request).any(starts_from_it),
             ),
             _ => NodeVerdict::Deny,

@@ -1,4 +1,4 @@
-//! An Image's subresource `blobs/DIGEST`. Blobs belong to the namespace, and the Image need not exist yet.
+//! The subresource `blobs/DIGEST` of an Image or a Snapshot. Blobs belong to the namespace, and the object need not exist.
 
 use axum::body::{Body, HttpBody};
 use axum::response::{IntoResponse, Response};

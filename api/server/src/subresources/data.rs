@@ -22,7 +22,8 @@ pub async fn transfer(api: &Api, call: &Call, query: &Query, body: &mut Body) ->
     let key = blobs::snapshot_key(&call.namespace, &uid);
     match (call.verb, snapshot.is_stored()) {
         (Verb::Get, true) => {
-            Ok(([(header::CONTENT_TYPE, "application/zstd")], api.blobs.get(&key).await?).into_response())
+            Ok(([(header::CONTENT_TYPE, "application/octet-stream")], api.blobs.get(&key).await?)
+                .into_response())
         }
         (Verb::Get, false) => {
             Err(ApiError::conflict(&call.resource, &call.name, "it has not been taken yet"))

@@ -9,7 +9,7 @@ use hearth_types::MachineSpec;
 use super::room::Room;
 use super::vm::Vm;
 use crate::disk::generation::{DISK, Generation};
-use crate::disk::sparse;
+use crate::disk::{layered, sparse};
 use crate::folder::Folder;
 use crate::guest::Guest;
 use crate::handle::MachineHandle;
@@ -31,13 +31,13 @@ pub async fn copy(source: Source<'_>, room: &Room, place: Generation) -> Result<
     // Its memory is only right together with its Volumes, and a Snapshot has none.
     let can_keep = |_: &Generation| spec.volumes.is_empty();
     let Some(vm) = Vm::of(&folder, record).filter(|_| is_running) else {
-        return store(place, saved.filter(can_keep), move |to| sparse::copy(&folder.vm_disk(), to)).await;
+        return store(place, saved.filter(can_keep), move |to| layered::copy(&folder.vm_disk(), to)).await;
     };
     let _room = handle.unless_removed(room.reserve(&folder, &spec.resources, true)).await?;
     let saving = async {
         let next = handle.unless_removed(vm.save(Some(&guest))).await?;
         let copy = next.file(DISK);
-        threads::blocking(move || Ok(sparse::copy(&folder.vm_disk(), &copy)?)).await.map(|()| next)
+        threads::blocking(move || Ok(layered::copy(&folder.vm_disk(), &copy)?)).await.map(|()| next)
     };
     let next = saving.await;
     // The wait for the host's disk need not keep the guest waiting too.

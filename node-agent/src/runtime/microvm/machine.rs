@@ -6,11 +6,12 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use futures::{FutureExt, TryStreamExt};
 use hearth_guest::protocol::{self, Bootstrap};
@@ -28,9 +29,9 @@ use super::template::Recipe;
 use super::toolkit::Toolkit;
 use super::vm::Vm;
 use super::vmm::TAP;
-use super::{capture, disk};
+use super::{capture, disk, served};
 use crate::disk::generation;
-use crate::disk::generation::{DISK, Generation};
+use crate::disk::generation::{DISK, Generation, MEMORY};
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::handle::MachineHandle;
@@ -41,6 +42,7 @@ use crate::runtime::{
     self, Capture, Found, GuestFailure, Memory, News, NotSuspended, Runtime, SavedMemory, SlowWork, Start,
     Suspend, Suspended, Unrestorable, Work,
 };
+use crate::snapshot::arrival::Arrival;
 use crate::snapshot::{self, pack};
 use crate::uid::Uid;
 use crate::{Node, files, threads};
@@ -104,16 +106,35 @@ impl MicroVm {
             files::private_folder(&folder.state())?;
             match blank {
                 Some(blank) => disk::replace(&folder, &blank),
-                None => disk::grow(&folder, size),
+                None => disk::ensure_usable(&folder).and_then(|()| disk::grow(&folder, size)),
             }
         });
         let (namespace, ()) = tokio::try_join!(self.node.network.namespaces.take(), make_disk)?;
         let folder = self.folder.clone();
+        let arrival = self.node.arrivals.of(&source.file(MEMORY));
         tokio::try_join!(
-            self.handle.unless_removed(vm.restore(&toolkit, resources, source, &namespace)),
+            self.handle.unless_removed(vm.restore(
+                &toolkit,
+                resources,
+                source,
+                arrival.as_deref(),
+                &namespace
+            )),
             threads::blocking(move || disk::sync(&folder))
         )?;
         Ok(namespace)
+    }
+
+    /// Of the memory that it runs on or is to start from, if some of that is still on its way.
+    fn arrival(&self, record: &Record) -> Option<Arc<Arrival>> {
+        let of_guest = || self.node.arrivals.of(&Vm::of(&self.folder, record)?.baseline());
+        self.node.arrivals.of(&self.folder.saved().file(MEMORY)).or_else(of_guest)
+    }
+
+    /// A save starts from a copy of that memory.
+    async fn require_whole_memory(&self, record: &Record) -> Result<()> {
+        let Some(arrival) = self.arrival(record) else { return Ok(()) };
+        self.handle.unless_removed(arrival.wait(self.node.microvms.deadline())).await
     }
 
     /// A guest has no time server, and its clock drifts. Runs without end.
@@ -143,7 +164,7 @@ impl MicroVm {
         };
         let saving = async {
             generation::sweep(&self.folder.disk()).await?;
-            vm.save_if(Some(guest), may_go_on).await
+            vm.save_to_suspend(guest, may_go_on).await
         };
         let saved = async {
             let next = self.handle.unless_removed(saving).await?;
@@ -204,6 +225,11 @@ impl Runtime for MicroVm {
             Some(StatusCode::SERVICE_UNAVAILABLE) => Ok(Found::Blank),
             // A fork that still has its parent's token was never thawed.
             Some(StatusCode::UNAUTHORIZED) if record.is_new_fork => Ok(Found::UnstartedFork),
+            _ if guest::is_silence(&error)
+                && self.arrival(record).is_some_and(|arrival| arrival.is_under_way()) =>
+            {
+                Err(anyhow!("it is waiting for the memory of its Snapshot"))
+            }
             _ if guest::is_silence(&error) || !guest.is_up().await? => {
                 Ok(Found::Down(Some(vm.failure(&error).await.into_status())))
             }
@@ -240,8 +266,16 @@ impl Runtime for MicroVm {
         origin: &Origin,
         _spec: &MachineSpec,
     ) -> Result<Option<Work>> {
-        let cached = snapshot::cached(&self.node, namespace, origin).await?;
-        Ok(cached.map(|cached| disk::inherit(self.folder.clone(), cached).boxed()))
+        let Some(cached) = snapshot::cached(&self.node, namespace, origin).await? else { return Ok(None) };
+        if let Some(arrival) = self.node.arrivals.of(&cached.file(MEMORY)) {
+            // On another filesystem, the machine gets a copy.
+            let machines = self.folder.0.parent().unwrap_or(&self.folder.0);
+            let can_link = cached.0.metadata()?.dev() == machines.metadata()?.dev();
+            if !can_link || !served::is_possible() {
+                arrival.wait(self.node.microvms.deadline()).await?;
+            }
+        }
+        Ok(Some(disk::inherit(self.folder.clone(), cached).boxed()))
     }
 
     fn has_saved_memory(&self) -> bool {
@@ -348,6 +382,7 @@ impl Runtime for MicroVm {
             }
             loaded => loaded?,
         };
+        tracing::debug!(machine = record.name, "its VMM has loaded it");
         let slot = record.slot()?;
         let connected = self.node.network.connect_tap(&self.uid, slot, &record.policy, &namespace, TAP).await;
         connected.context("cannot connect it to the network")?;
@@ -365,10 +400,12 @@ impl Runtime for MicroVm {
         let guest = Guest::new(self.folder.clone(), token).within(self.node.microvms.deadline());
         let handle = self.handle.clone();
         let is_awake = self.is_awake.clone();
+        let name = record.name.clone();
         Ok(Box::pin(async move {
             if has_memory {
                 threads::blocking(move || source.retire().map(drop)).await?;
             }
+            tracing::debug!(machine = name, "its VMM is told to run it");
             vm.run().await?;
             if let Some(bootstrap) = &mut bootstrap {
                 bootstrap.vm = Some(protocol::Vm {
@@ -400,6 +437,7 @@ impl Runtime for MicroVm {
         let guest = self.guest(record);
         tokio::select! {
             answer = guest.main_after(version) => if let Ok(status) = answer {
+                tracing::debug!(machine = record.name, "its guest has reported");
                 return Ok(News::Status(status));
             },
             _ = guest.keep_copying_log() => {}
@@ -413,6 +451,7 @@ impl Runtime for MicroVm {
         let has_started = record.life == Life::Started;
         if let Some(vm) = Vm::of(&self.folder, record) {
             if has_started && !self.has_saved_memory() {
+                self.require_whole_memory(record).await.map_err(|error| self.classify(error))?;
                 self.save(&vm, &self.guest(record), request).await?;
             }
             vm.cgroup.remove().await.map_err(NotSuspended::Unfinished)?;
@@ -460,6 +499,7 @@ impl Runtime for MicroVm {
         if !record.is_restored || !self.folder.vm_disk().exists() {
             return Ok(None);
         }
+        self.require_whole_memory(record).await?;
         let place = self.node.snapshots.place_of(snapshot)?;
         // From an attempt that no status tells of.
         files::remove_tree(&place.0).await?;

@@ -16,6 +16,8 @@ mod platform;
 pub mod pod;
 mod qemu;
 mod room;
+mod saving;
+mod served;
 pub mod shim;
 mod template;
 mod toolkit;

@@ -15,7 +15,6 @@ use crate::disk::generation::DISK;
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::ledger::{Life, Record};
-use crate::network::Namespace;
 use crate::runtime::GuestFailure;
 use crate::uid::Uid;
 use crate::{Node, threads};
@@ -53,8 +52,8 @@ pub async fn start(
         Ok(())
     })
     .await?;
-    let namespace = Namespace::create().await?;
-    match vm.restore(&toolkit, resources, &template, &namespace).await {
+    let namespace = node.network.namespaces.take().await?;
+    match vm.restore(&toolkit, resources, &template, None, &namespace).await {
         Err(error) if error.is::<GuestFailure>() => {
             template.retire()?;
             bail!("its template does not load, and is made again: {error}");

@@ -1,12 +1,11 @@
 //! Keeps saves from filling the host's disk. A guest that writes out its files to a full disk loses them.
 
-use std::os::unix::fs::MetadataExt;
-
 use anyhow::Result;
 use hearth_types::Quantity;
 use hearth_types::machine::Resources;
 use tokio::sync::watch;
 
+use crate::disk::layered;
 use crate::folder::Folder;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +27,7 @@ impl Room {
         with_disk: bool,
     ) -> Result<Reservation<'_>> {
         let memory = resources.memory().bytes();
-        let disk = folder.vm_disk().metadata()?.blocks() * 512;
+        let disk = layered::used_bytes(&folder.vm_disk())?;
         // A kernel lets up to a fifth of its memory wait to be written.
         let needed = memory + memory / 4 + if with_disk { disk } else { 0 };
         let mut others = self.0.subscribe();

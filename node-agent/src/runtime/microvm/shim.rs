@@ -14,6 +14,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use hearth_guest::container::enter_private_mounts;
+use hearth_guest::mounts::attach;
 use hearth_guest::mux;
 use hearth_guest::protocol::VSOCK_PORT;
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
@@ -29,9 +31,13 @@ use tokio::task::JoinSet;
 use super::confinement;
 use super::console::Console;
 use super::jail::{Jail, VSOCK_SOCKET};
+use super::served::{self, Served};
 use super::vmm::{Channel, Invocation, TAP};
 use crate::cgroup::{Cgroup, family};
+use crate::disk::generation::{DISK, MEMORY};
+use crate::disk::layered::Layered;
 use crate::network::tap;
+use crate::snapshot::arriving::Arriving;
 
 /// The first argument with which the agent runs its own program to reach [`run`].
 pub const SHIM_COMMAND: &str = "microvm-shim";
@@ -49,13 +55,18 @@ pub struct Job {
     pub network: PathBuf,
     pub user: u32,
     pub invocation: Invocation,
+    /// The writable disk, which may be layered.
+    pub disk: PathBuf,
+    /// The folder of its memory's arrival, if that may not have ended.
+    pub arrival: Option<PathBuf>,
 }
 
 /// Runs the VMM that is described in the folder `run`, until that ends. The process must have one thread.
 pub fn run(run: &Path) -> Result<()> {
     // A next agent clears up by emptying the cgroup, so until we are in it we go with this one.
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let Job { cgroup, network, user, invocation } = serde_json::from_slice(&fs::read(run.join(JOB))?)?;
+    let Job { cgroup, network, user, invocation, disk, arrival } =
+        serde_json::from_slice(&fs::read(run.join(JOB))?)?;
     hearth_guest::process::record(&run.join(family::HEAD), getpid().as_raw_pid())?;
     cgroup.join()?;
     move_into_link_name_space(
@@ -67,11 +78,19 @@ pub fn run(run: &Path) -> Result<()> {
     // The jailer leaves Firecracker as an orphan.
     rustix::process::set_child_subreaper(Some(getpid()))?;
 
+    let mut mounts = Vec::new();
+    if let Some(disk) = Layered::open(&disk).context("cannot open its disk")? {
+        start_server(DISK, Served::disk(disk), user, &mut mounts)?;
+    }
+    if let Some(memory) = arrival.as_deref().map(Arriving::open).transpose()?.flatten() {
+        start_server(MEMORY, Served::memory(memory)?, user, &mut mounts)?;
+    }
+
     let console = Console::create(run)?;
     let link = tap::create(TAP, user).context("cannot make a tap device")?;
     let jail = Jail { run: run.into(), user };
     std::env::set_current_dir(jail.path())?;
-    let (output, line) = spawn(invocation, link, jail)?;
+    let (output, line) = spawn(invocation, link, jail, mounts)?;
     let listener = std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -83,17 +102,51 @@ pub fn run(run: &Path) -> Result<()> {
     })
 }
 
+/// A mount, and the name in the jail that it is to cover.
+type Mount = (&'static str, OwnedFd);
+
+/// Serves a file from a child process, and adds its mount.
+fn start_server(name: &'static str, served: Served, user: u32, mounts: &mut Vec<Mount>) -> Result<()> {
+    let (mount, device) =
+        served::new_mount().with_context(|| format!("cannot serve its {name} through FUSE"))?;
+    mounts.push((name, mount));
+    // SAFETY: this process has one thread, so the child may do all that we may.
+    match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error().into()),
+        0 => {}
+        _ => return Ok(()),
+    }
+    // Our copies would keep the mounts, and the machine's socket, from ever closing.
+    mounts.clear();
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    give_up_root(user, None)?;
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    served.serve(device).with_context(|| format!("cannot serve its {name}"))?;
+    std::process::exit(0)
+}
+
+/// For the process that is about to become the VMM. Its working folder is the jail.
+fn cover_files(mounts: &mut Vec<Mount>) -> io::Result<()> {
+    if !mounts.is_empty() {
+        enter_private_mounts()?;
+    }
+    mounts.drain(..).try_for_each(|(name, mount)| attach(mount, name))
+}
+
 /// Gives the VMM's output, and our end of its serial line. We are no longer root afterwards.
 fn spawn(
     Invocation { program, arguments, channel }: Invocation,
     link: OwnedFd,
     jail: Jail,
+    mut mounts: Vec<Mount>,
 ) -> Result<(PipeReader, Option<std::os::unix::net::UnixStream>)> {
     let user = jail.user;
     let kvm = fs::metadata("/dev/kvm").ok().map(|device| device.gid()).filter(|group| *group != 0);
     let (output, writer) = io::pipe()?;
     let mut command = Command::new(&program);
     command.args(arguments).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    // SAFETY: this process has one thread, so no lock is held at the fork.
+    unsafe { command.pre_exec(move || cover_files(&mut mounts)) };
     let failed = || format!("cannot run {}", program.display());
     match channel {
         Channel::Vsock => {
@@ -150,7 +203,7 @@ fn give_up_root(user: u32, kvm_group: Option<u32>) -> Result<()> {
     Ok(thread::set_thread_uid(Uid::from_raw(user))?)
 }
 
-/// Waits for the VMM, whose output has closed.
+/// Waits for the VMM, whose output has closed, and for the servers of its files.
 fn ending() -> String {
     let statuses = std::iter::from_fn(|| rustix::process::wait(WaitOptions::empty()).ok().flatten());
     let failure =

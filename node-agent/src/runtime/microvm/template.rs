@@ -1,8 +1,6 @@
 //! Guests that have booted and know nothing yet, one for each image and size. Each comes with a blank disk.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,12 +13,13 @@ use crate::disk::ext4;
 use crate::disk::generation;
 use crate::disk::generation::{DISK, Generation};
 use crate::image::{Image, Images};
+use crate::locks::Locks;
 use crate::{files, threads};
 
 pub const FOLDER: &str = "template";
 
 #[derive(Default)]
-pub struct Templates(parking_lot::Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>);
+pub struct Templates(Locks<PathBuf>);
 
 impl Toolkit {
     /// Where the template for such a machine is, or is to be.
@@ -53,8 +52,7 @@ impl Templates {
     /// Makes it, unless it is there. The guest boots as `vm`, the machine that needs it first, so that whatever
     /// clears up after that machine clears up after this. Others who need the same one wait.
     pub async fn ensure(&self, template: &Generation, recipe: Recipe<'_>, vm: &Vm) -> Result<()> {
-        let lock = self.lock_for(template);
-        let _alone = lock.lock().await;
+        let _alone = self.0.lock(template.0.clone()).await;
         if files::touch(&template.0) {
             if matches!(template.manifest(), Ok(Some(_))) {
                 return Ok(());
@@ -90,13 +88,5 @@ impl Templates {
         })
         .await?;
         vm.kill().await
-    }
-
-    fn lock_for(&self, template: &Generation) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = self.0.lock();
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(&template.0).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(template.0.clone(), Arc::downgrade(&lock));
-        lock
     }
 }

@@ -1,8 +1,7 @@
 //! One machine's VMM: starting, saving and ending it. None of this needs the agent that started it.
 
 use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
-
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -11,7 +10,6 @@ use anyhow::{Context, Result};
 use hearth_types::Quantity;
 use hearth_types::host::SUBNET_PREFIX;
 use hearth_types::machine::Resources;
-use hearth_types::platform::Platform;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
@@ -23,7 +21,7 @@ use super::toolkit::Toolkit;
 use super::vmm::{Shape, Start, Vmm, volume_names};
 use super::{console, qemu};
 use crate::cgroup::{Cgroup, family};
-use crate::disk::generation::{DISK, Generation, IMAGE, MANIFEST, MEMORY, Manifest, STATE};
+use crate::disk::generation::{DISK, Generation, IMAGE, MEMORY, STATE};
 use crate::disk::sparse;
 use crate::files::{self, Survives};
 use crate::folder::Folder;
@@ -33,6 +31,7 @@ use crate::network::{Namespace, Slot};
 use crate::rootless::is_rootless;
 use crate::runner::{Kind, Runner};
 use crate::runtime::GuestFailure;
+use crate::snapshot::arrival::Arrival;
 use crate::threads;
 
 /// Each VMM runs as this plus its place in the host's subnet. It is far from people's IDs and from their subordinate ones.
@@ -43,10 +42,8 @@ const VMM_MEMORY_BYTES: u64 = 256 << 20;
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a VMM that has refused something gets to end, and so to say why.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-/// Firecracker calls a save of only the changed pages a developer preview, so that is used only where it has been tested.
-const TRUSTED_WITH_DIFFS: &str = "Firecracker 1.16";
 
-fn driver(kind: Kind) -> &'static dyn Vmm {
+pub(super) fn driver(kind: Kind) -> &'static dyn Vmm {
     match kind {
         Kind::Firecracker => &Firecracker,
         Kind::Qemu => &Qemu { has_kvm: true },
@@ -77,8 +74,11 @@ pub struct Vm {
 /// What a new VMM starts from, beside its writable disk.
 #[derive(Clone)]
 enum Source {
-    Kernel { image: PathBuf },
-    Saved(Generation),
+    Kernel {
+        image: PathBuf,
+    },
+    /// With the folder of its memory's arrival, if that has not ended.
+    Saved(Generation, Option<PathBuf>),
 }
 
 impl Vm {
@@ -96,12 +96,12 @@ impl Vm {
         self.volumes.iter().map(|volume| Ok(volume.metadata()?.len())).collect()
     }
 
-    fn jail(&self) -> Jail {
+    pub(super) fn jail(&self) -> Jail {
         Jail { run: self.folder.run(), user: self.runner.user }
     }
 
     /// The file that the guest's memory is compared with when it is saved.
-    fn baseline(&self) -> PathBuf {
+    pub fn baseline(&self) -> PathBuf {
         self.folder.run().join("baseline")
     }
 
@@ -134,9 +134,11 @@ impl Vm {
         toolkit: &Toolkit,
         resources: &Resources,
         saved: &Generation,
+        arrival: Option<&Arrival>,
         network: &Namespace,
     ) -> Result<()> {
-        self.launch(toolkit, resources, Source::Saved(saved.clone()), &self.folder.vm_disk(), network).await
+        let source = Source::Saved(saved.clone(), arrival.map(|arrival| arrival.folder.0.clone()));
+        self.launch(toolkit, resources, source, &self.folder.vm_disk(), network).await
     }
 
     async fn launch(
@@ -150,7 +152,10 @@ impl Vm {
         let vmm = driver(self.runner.kind);
         let jail = self.jail();
         let shape = Shape { volumes: self.volumes.len(), ..resources.into() };
-        let start = if matches!(source, Source::Saved(_)) { Start::Restore } else { Start::Boot };
+        let (start, arrival) = match &source {
+            Source::Kernel { .. } => (Start::Boot, None),
+            Source::Saved(_, arrival) => (Start::Restore, arrival.clone()),
+        };
         let this = self.clone();
         let toolkit = toolkit.clone();
         let disk = disk.to_owned();
@@ -163,7 +168,7 @@ impl Vm {
             files::private_folder(&jail.run)?;
             let invocation = vmm.prepare(&toolkit, &jail, shape, start)?;
             this.furnish(&toolkit, shape, &source, &disk)?;
-            let job = Job { cgroup: this.cgroup, network, user: jail.user, invocation };
+            let job = Job { cgroup: this.cgroup, network, user: jail.user, invocation, disk, arrival };
             fs::write(jail.run.join(shim::JOB), serde_json::to_vec(&job)?)?;
             Ok((
                 guest::listen(&this.folder)?,
@@ -216,7 +221,7 @@ impl Vm {
                 File::options().write(true).open(&baseline)?.set_len(shape.memory_mib << 20)?;
                 image.clone()
             }
-            Source::Saved(saved) => {
+            Source::Saved(saved, _) => {
                 keep(STATE, &saved.file(STATE))?;
                 sparse::link_or_copy(&saved.file(MEMORY), &baseline)
                     .context("cannot open its saved memory")?;
@@ -227,7 +232,7 @@ impl Vm {
             qemu::allow_writing(&baseline)?;
         }
         keep(IMAGE, &image)?;
-        jail.show(MEMORY, &baseline)?;
+        keep(MEMORY, &baseline)?;
         volume_names().zip(&self.volumes).try_for_each(|(name, volume)| jail.lend(&name, volume))?;
         jail.lend(DISK, disk)
     }
@@ -247,72 +252,6 @@ impl Vm {
         // If the guest answers, it does not matter that its VMM does not.
         let _ = driver(self.runner.kind).recover(&self.jail()).await;
         guest.renew(None).await
-    }
-
-    /// Saves the guest in the folder of its run, and leaves it paused, also after an error. A guest that has been
-    /// bootstrapped is frozen through `guest` first. Nothing is sure to be on disk yet.
-    pub async fn save(&self, guest: Option<&Guest>) -> Result<Generation> {
-        self.save_if(guest, async { Ok(()) }).await
-    }
-
-    /// The same. `may_go_on` is asked once the workload is frozen, while its daemon still answers and no connection is cut.
-    pub async fn save_if(
-        &self,
-        guest: Option<&Guest>,
-        may_go_on: impl Future<Output = Result<()>>,
-    ) -> Result<Generation> {
-        let vmm = driver(self.runner.kind);
-        let jail = self.jail();
-        let baseline = self.baseline();
-        if self.runner.kind == Kind::Firecracker
-            && Platform::parse(&self.runner.platform).vmm != TRUSTED_WITH_DIFFS
-        {
-            // Without one, it writes every page.
-            let _ = fs::remove_file(&baseline);
-        }
-        let next = jail.next();
-        let manifest = Manifest {
-            platform: self.runner.platform.clone(),
-            token: guest.map(Guest::token).unwrap_or_default().into(),
-        };
-        self.drop_save().await?;
-        let from = baseline.clone();
-        let to = next.clone();
-        let image = jail.run.join(IMAGE);
-        // While it still runs.
-        threads::blocking(move || {
-            files::private_folder(&to.0)?;
-            fs::write(to.file(MANIFEST), serde_json::to_vec(&manifest)?)?;
-            fs::hard_link(image, to.file(IMAGE))?;
-            File::create(to.file(STATE))?;
-            Ok(if from.exists() {
-                sparse::copy(&from, &to.file(MEMORY))
-            } else {
-                File::create(to.file(MEMORY)).map(drop)
-            }?)
-        })
-        .await?;
-
-        // The disk can take that copy while the guest gets ready, and has less to do when the save is synced.
-        let copy = File::open(next.file(MEMORY))?;
-        // SAFETY: the call takes no pointer, and the descriptor is open.
-        tokio::task::spawn_blocking(move || unsafe {
-            libc::sync_file_range(copy.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE)
-        });
-        if let Some(guest) = guest {
-            guest.freeze().await?;
-            guest.copy_whole_log().await?;
-        }
-        may_go_on.await?;
-        vmm.pause(&jail).await?;
-        vmm.save(&jail, &baseline, &next).await?;
-        next.seal()?;
-        Ok(next)
-    }
-
-    /// Removes what [`Vm::save`] has written.
-    pub async fn drop_save(&self) -> Result<()> {
-        files::remove_tree(&self.jail().next().0).await
     }
 
     /// How the guest has ended by itself, if it has.
