@@ -245,9 +245,24 @@ impl<'a> Vm<'a> {
 
     fn first_exec(self) -> Self {
         self.ask("POST", "/v1/bootstrap", identity());
-        self.ask("POST", "/v1/exec/start", json!({"exec_id": "first", "command": ["true"]}));
-        self.ask("GET", "/v1/exec/first/stream", Value::Null);
+        self.exec("first");
         self
+    }
+
+    fn exec(&self, id: &str) {
+        self.ask("POST", "/v1/exec/start", json!({"exec_id": id, "command": ["true"]}));
+        self.ask("GET", &format!("/v1/exec/{id}/stream"), Value::Null);
+    }
+
+    /// Gives the time that it took.
+    fn suspend(&mut self) -> Duration {
+        rustix::fs::sync();
+        timed(|| {
+            for file in fs::read_dir(self.save(false)).unwrap() {
+                File::open(file.unwrap().path()).unwrap().sync_all().unwrap();
+            }
+            self.end();
+        })
     }
 
     /// Leaves the guest paused, and gives a folder with all that it takes to go on.
@@ -316,13 +331,11 @@ pub fn measure(setup: &Setup) -> Timings {
         timings.first_exec.push(timed_keeping(|| Vm::start(setup, template, Start::Restore).first_exec()).0);
 
         let mut vm = Vm::start(setup, template, Start::RestoreAlone).first_exec();
-        rustix::fs::sync();
-        timings.suspend.push(timed(|| {
-            for file in fs::read_dir(vm.save(false)).unwrap() {
-                File::open(file.unwrap().path()).unwrap().sync_all().unwrap();
-            }
-            vm.end();
-        }));
+        timings.suspend.push(vm.suspend());
+        let mut vm = Vm::start(setup, &vm.path("saved"), Start::RestoreAlone);
+        vm.ask("POST", "/v1/renew", json!({"moment": moment()}));
+        vm.exec("second");
+        timings.later_suspend.push(vm.suspend());
 
         let parent = Vm::start(setup, template, Start::RestoreAlone).first_exec();
         let (time, children) = timed_keeping(|| {

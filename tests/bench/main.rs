@@ -15,8 +15,10 @@ mod deploy;
 mod figures;
 mod gateway;
 mod git_sync;
+mod hot_code;
 mod launch;
 mod microvm;
+mod own_share;
 mod processes;
 mod sandbox;
 mod scale;
@@ -34,7 +36,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Names the part to run. `isolated` runs this program again with arguments of its own, so it cannot be one of those.
 const PART: &str = "HEARTH_BENCH";
 
-const PARTS: [(&str, fn()); 17] = [
+const PARTS: [(&str, fn()); 18] = [
     ("node", versus::node::measure),
     ("idle", versus::idle::measure),
     ("control", versus::control::measure),
@@ -52,6 +54,7 @@ const PARTS: [(&str, fn()); 17] = [
     ("dashboard", dashboard),
     ("microvm", microvm::measure),
     ("nested", microvm::measure_nested),
+    ("hot-code", hot_code::write),
 ];
 
 fn main() {
@@ -69,8 +72,8 @@ fn main() {
         return hearth_testbed::isolated(measure);
     }
     assert!(wanted.is_empty(), "there is no part {wanted}; there are {}", names.join(", "));
-    // `nested` needs Firecracker, and its times mean little.
-    for name in names.iter().filter(|name| **name != "nested") {
+    // `nested` needs Firecracker, and its times mean little. `hot-code` measures nothing.
+    for name in names.iter().filter(|name| !["nested", "hot-code"].contains(name)) {
         assert!(Command::new(env::current_exe().unwrap()).env(PART, name).status().unwrap().success());
     }
 }

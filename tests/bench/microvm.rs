@@ -1,13 +1,15 @@
 //! MicroVMs, each figure beside that of the bare VMM.
 
+use std::path::Path;
 use std::time::Duration;
 
 use hearth_testbed::{output, scratch};
 use serde::{Deserialize, Serialize};
 
 use crate::bare::{self, Setup};
-use crate::figures::timed;
+use crate::figures::{median, timed, with_spread};
 use crate::harness::{Cluster, EmulatedHost, Store, binary, emulated_host, guest_kernel};
+use crate::own_share;
 
 const ROUNDS: usize = 5;
 pub const FORKS: usize = 10;
@@ -18,6 +20,8 @@ pub struct Timings {
     pub cold_boot: Vec<Duration>,
     pub first_exec: Vec<Duration>,
     pub suspend: Vec<Duration>,
+    /// Of a guest that has been resumed, and so has memory of its own.
+    pub later_suspend: Vec<Duration>,
     pub fork: Vec<Duration>,
     pub clone_kib: Vec<u64>,
 }
@@ -45,7 +49,7 @@ pub fn measure() {
             println!("--vmm {vmm}: SKIPPED, because it boots no guest here");
             continue;
         }
-        let cluster = Cluster::up_on("busybox", Store::Embedded, &format!("{flags} --cpu 4 --disk 1Ti"));
+        let mut cluster = Cluster::up_on("busybox", Store::Embedded, &format!("{flags} --cpu 4 --disk 1Ti"));
         compare(
             vmm,
             ROUNDS,
@@ -53,6 +57,9 @@ pub fn measure() {
             &cluster.data.display().to_string(),
             &std::env::current_exe().unwrap().display().to_string(),
         );
+        let program = if vmm == "firecracker" { "jailer" } else { "qemu-system-x86_64" };
+        let path = cluster.on_host(&format!("command -v {program}"));
+        own_share::measure(&mut cluster, Path::new(path.trim_end()));
     }
 }
 
@@ -97,6 +104,10 @@ fn compare(vmm: &str, rounds: usize, cluster: &Cluster, data: &str, program: &st
         ours.first_exec.push(timed(|| run("warm")));
         cluster.on_host("sync");
         ours.suspend.push(timed(|| cluster.hearth("suspend warm")));
+        cluster.hearth("resume warm");
+        cluster.hearth("exec warm -- true");
+        cluster.on_host("sync");
+        ours.later_suspend.push(timed(|| cluster.hearth("suspend warm")));
         run("parent");
         ours.fork.push(timed(|| cluster.hearth(&format!("fork parent --count {FORKS}"))));
         cluster.hearth("delete machine parent");
@@ -131,10 +142,11 @@ fn compare(vmm: &str, rounds: usize, cluster: &Cluster, data: &str, program: &st
         ("cold boot to first exec", "ms", millis(&ours.cold_boot), millis(&bare.cold_boot)),
         ("restore to first exec", "ms", millis(&ours.first_exec), millis(&bare.first_exec)),
         ("suspend", "ms", millis(&ours.suspend), millis(&bare.suspend)),
+        ("a later suspend", "ms", millis(&ours.later_suspend), millis(&bare.later_suspend)),
         ("a fork of ten", "ms", millis(&ours.fork), millis(&bare.fork)),
         ("memory per clone", "MiB", mebibytes(&ours.clone_kib), mebibytes(&bare.clone_kib)),
     ] {
-        let [ours, bare] = [ours, bare].map(crate::figures::median);
-        println!("  {what}: {ours:.1} {unit}, bare {bare:.1} {unit}, {:+.0}%", (ours / bare - 1.0) * 100.0);
+        let on_top = (median(&ours) / median(&bare) - 1.0) * 100.0;
+        println!("  {what}, {unit}: {}, bare {}, {on_top:+.0}%", with_spread(&ours), with_spread(&bare));
     }
 }

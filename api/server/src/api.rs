@@ -11,6 +11,7 @@ use crate::audit::Audit;
 use crate::auth::Identity;
 use crate::blobs::Blobs;
 use crate::cache::Cache;
+use crate::discovery::Documents;
 use crate::keys::Keys;
 use crate::layout::Layout;
 use crate::metrics::Metrics;
@@ -35,6 +36,7 @@ pub struct Api {
     pub url: String,
     pub certificate_lifetime: Duration,
     pub blobs: Blobs,
+    pub documents: Documents,
     pub turns: Turns,
     pub is_ready: AtomicBool,
     pub audit: Audit,

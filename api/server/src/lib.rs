@@ -116,6 +116,7 @@ impl Server {
             metrics: Metrics::new(config.metrics),
             turns: Default::default(),
             traffic: Default::default(),
+            documents: Default::default(),
             is_ready: AtomicBool::new(false),
             audit: Audit::open(config.folder.join("audit.log"))?,
             lanes: Lanes::new(config.limits.requests),

@@ -52,6 +52,11 @@ impl Key {
         Self([namespace, "/", name].concat().into())
     }
 
+    /// Every key of the namespace lies between these two, and no other does.
+    pub fn bounds(namespace: &str) -> (Self, Self) {
+        (Self::new(namespace, ""), Self::new(namespace, &char::MAX.to_string()))
+    }
+
     pub fn namespace(&self) -> &str {
         self.0.split_once('/').unwrap_or_default().0
     }

@@ -286,7 +286,7 @@ async fn plain_path(api: &Arc<Api>, head: &Parts, path: &str) -> Result<Response
             // While the store is away, clients are still told what was last known.
             let _ = tokio::time::timeout(READINESS_DEADLINE, api.cache.catch_up()).await;
             let served = api.registry.all(&api.cache.read());
-            discovery::answer(&served, path, accepted)?
+            discovery::answer(&served, &api.documents, path, accepted)?
         }
     };
     if matches!(head.method, Method::GET | Method::HEAD) {

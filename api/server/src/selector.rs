@@ -78,6 +78,12 @@ impl Selector {
     }
 
     pub fn matches(&self, object: &Object) -> bool {
+        (self.namespace.is_empty() || self.namespace == object.key.namespace())
+            && self.matches_in_namespace(object)
+    }
+
+    /// For an object that is known to be in the right namespace.
+    pub fn matches_in_namespace(&self, object: &Object) -> bool {
         if self.skips_other_kinds && object.is_listed_twice {
             return false;
         }
@@ -86,8 +92,7 @@ impl Selector {
             Field::Namespace => object.key.namespace().into(),
             Field::Other(index) => self.resource.field(object, *index),
         };
-        (self.namespace.is_empty() || self.namespace == object.key.namespace())
-            && self.fields.iter().all(|(name, test)| test.passes(Some(&field(name))))
+        self.fields.iter().all(|(name, test)| test.passes(Some(&field(name))))
             && self.labels.iter().all(|(key, test)| test.passes(object.label(key)))
     }
 }

@@ -32,8 +32,10 @@ use crate::rootless::is_rootless;
 use crate::{files, threads};
 
 const EXTENSION: &str = "ext4";
-/// How many sizes of disk have a blank and a spare at a time.
+/// How many sizes of disk have a blank and spares at a time.
 const KEPT_SIZES: usize = 4;
+/// Of each. A chart or a rollout starts a few containers together.
+const SPARES: usize = 3;
 /// The start that has taken a spare gets the disk and the processors to itself for this long.
 const RESTOCK_PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
 /// Files that are over their size when they are moved get a tenth more than they take, and at most this.
@@ -123,8 +125,8 @@ struct Stock {
     size: u64,
     /// To be copied.
     blank: Arc<tempfile::TempPath>,
-    /// A copy that is mounted already.
-    spare: Option<(tempfile::TempPath, Mount)>,
+    /// Copies that are mounted already.
+    spares: Vec<(tempfile::TempPath, Mount)>,
 }
 
 pub struct Disks {
@@ -194,7 +196,7 @@ impl Disks {
             .lock()
             .iter_mut()
             .find(|stock| stock.size == size)
-            .and_then(|stock| stock.spare.take());
+            .and_then(|stock| stock.spares.pop());
         let (file, mount) = match ready {
             Some(spare) if spare.0.exists() => spare,
             _ => self.make_spare(size)?,
@@ -223,29 +225,27 @@ impl Disks {
         let blank = Arc::new(self.scratch_path()?);
         filesystem::create(&blank, size)?;
         let mut stocks = self.stocks.lock();
-        stocks.push_front(Stock { size, blank: blank.clone(), spare: None });
+        stocks.push_front(Stock { size, blank: blank.clone(), spares: Vec::new() });
         let oldest = if stocks.len() > KEPT_SIZES { stocks.pop_back() } else { None };
         drop(stocks);
         drop(oldest);
         Ok(blank)
     }
 
-    /// Gets the next disk of this size ready, in the background.
+    /// Gets the next disks of this size ready, in the background.
     pub fn restock(self: &Arc<Self>, size: u64) {
         static RESTOCKING: Mutex<()> = Mutex::new(());
         let disks = self.clone();
         tokio::task::spawn_blocking(move || {
             let Some(_turn) = RESTOCKING.try_lock() else { return };
             std::thread::sleep(RESTOCK_PAUSE);
-            let lacks_spare = |stock: &Stock| stock.size == size && stock.spare.is_none();
-            if !disks.stocks.lock().iter().any(lacks_spare) {
-                return;
-            }
-            // After an error, the next start makes its own, and says what is wrong.
-            if let Ok(spare) = disks.make_spare(size)
-                && let Some(stock) = disks.stocks.lock().iter_mut().find(|stock| lacks_spare(stock))
-            {
-                stock.spare = Some(spare);
+            let lacks_spare = |stock: &Stock| stock.size == size && stock.spares.len() < SPARES;
+            while disks.stocks.lock().iter().any(lacks_spare) {
+                // After an error, the next start makes its own, and says what is wrong.
+                let Ok(spare) = disks.make_spare(size) else { return };
+                if let Some(stock) = disks.stocks.lock().iter_mut().find(|stock| lacks_spare(stock)) {
+                    stock.spares.push(spare);
+                }
             }
         });
     }

@@ -15,7 +15,8 @@ use super::Links;
 use crate::rootless::is_rootless;
 use crate::threads;
 
-/// The start that has taken the spare gets the processors to itself for this long.
+const SPARES: usize = 3;
+/// The start that has taken a spare gets the processors to itself for this long.
 const RESTOCK_PAUSE: Duration = Duration::from_millis(40);
 
 pub struct Namespace {
@@ -24,22 +25,30 @@ pub struct Namespace {
     pub(super) links: Links,
 }
 
-/// Keeps one namespace ready, since making it takes a good part of a start.
+/// Keeps a few namespaces ready, since making one takes a good part of a start.
 #[derive(Default)]
-pub struct Spare(Arc<Mutex<Option<Namespace>>>);
+pub struct Spare {
+    ready: Arc<parking_lot::Mutex<Vec<Namespace>>>,
+    restocking: Arc<Mutex<()>>,
+}
 
 impl Spare {
     /// One that nothing has used.
     pub async fn take(&self) -> Result<Namespace> {
-        let ready = self.0.try_lock().ok().and_then(|mut spare| spare.take());
-        if let Ok(mut spare) = self.0.clone().try_lock_owned() {
-            // After an error, the next start makes its own, and says what is wrong.
+        let taken = self.ready.lock().pop();
+        if let Ok(turn) = self.restocking.clone().try_lock_owned() {
+            let ready = self.ready.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(RESTOCK_PAUSE).await;
-                *spare = Namespace::create().await.ok();
+                while ready.lock().len() < SPARES {
+                    // After an error, the next start makes its own, and says what is wrong.
+                    let Ok(namespace) = Namespace::create().await else { break };
+                    ready.lock().push(namespace);
+                }
+                drop(turn);
             });
         }
-        match ready {
+        match taken {
             Some(namespace) => Ok(namespace),
             None => Namespace::create().await,
         }

@@ -144,7 +144,7 @@ impl Arrivals {
             Arrival { folder, id, source, table, is_lost: false.into(), ended: CancellationToken::new() };
         let arrival = Arc::new(arrival);
         self.by_memory.lock().insert(id, arrival.clone());
-        Ok(self.added.send(arrival).ok().context("the agent is stopping")?)
+        self.added.send(arrival).ok().context("the agent is stopping")
     }
 
     /// Runs without end.

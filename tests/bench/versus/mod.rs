@@ -1,6 +1,6 @@
 //! The same work on Kubernetes and on Hearth, in turn.
 
-mod chart;
+pub mod chart;
 pub mod control;
 pub mod fan_out;
 pub mod idle;

@@ -49,6 +49,7 @@ fn decode_side_by_side<'a>(
     entries: &'a [Entry],
     layout: &Layout,
     indexes: &'a ByKind<Index>,
+    cores: usize,
 ) -> Vec<(Revision, Change<'a>)> {
     let decode = |entries: &'a [Entry]| {
         let mut changes = Vec::with_capacity(entries.len());
@@ -62,7 +63,6 @@ fn decode_side_by_side<'a>(
         }
         changes
     };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut shares = entries.chunks(entries.len().div_ceil(cores).max(LEAST_ENTRIES_FOR_A_THREAD));
     let own_share = shares.next().unwrap_or_default();
     std::thread::scope(|scope| {
@@ -105,11 +105,12 @@ impl State {
                 );
             }
         }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut entries = snapshot.entries.into_iter();
         while entries.len() > 0 {
             // A piece at a time, so that the store's form of all objects is never in memory beside ours.
             let piece = Vec::from_iter(entries.by_ref().take(ENTRIES_AT_ONCE));
-            for (revision, change) in decode_side_by_side(&piece, layout, indexes) {
+            for (revision, change) in decode_side_by_side(&piece, layout, indexes, cores) {
                 state.apply(revision, change);
             }
         }

@@ -146,7 +146,7 @@ impl Table {
         Ok(self.history.range(self.history.partition_point(|event| event.revision <= revision)..))
     }
 
-    /// The objects that matched at `revision` and whose keys come after `after`, in order.
+    /// The objects that matched at `revision` and whose keys come after `after`, in order. An empty `namespace` stands for all.
     pub fn list_at(
         &self,
         revision: Revision,
@@ -154,12 +154,13 @@ impl Table {
         matches: impl Fn(&Object) -> bool,
         after: Option<&Key>,
         limit: usize,
-    ) -> Result<Vec<Arc<Object>>, Expired> {
-        let first = Key::new(namespace, "");
-        let start = match after {
-            Some(after) => Bound::Excluded(after),
-            None if namespace.is_empty() => Bound::Unbounded,
-            None => Bound::Excluded(&first),
+    ) -> Result<Vec<&Object>, Expired> {
+        let (first, beyond) = Key::bounds(namespace);
+        let keys = if namespace.is_empty() {
+            (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+        } else {
+            // No object has either of these keys.
+            (Bound::Excluded(after.unwrap_or(&first).clamp(&first, &beyond)), Bound::Included(&beyond))
         };
         // Newest first, so that each key is left with what it had before its first later change.
         let mut undone: BTreeMap<&Key, Option<&Arc<Object>>> = BTreeMap::new();
@@ -168,15 +169,11 @@ impl Table {
                 undone.insert(&object.key, event.before.as_ref());
             }
         }
-        let unchanged = self
-            .objects
-            .range::<Key, _>((start, Bound::Unbounded))
-            .take_while(|(key, _)| namespace.is_empty() || key.namespace() == namespace)
-            .filter(|(key, object)| !undone.contains_key(key) && matches(object))
-            .map(|(_, object)| object);
-        let restored = undone.range::<&Key, _>((start, Bound::Unbounded)).filter_map(|(_, object)| *object);
-        let restored = restored.filter(|object| matches(object));
-        let mut objects: Vec<_> = unchanged.take(limit).chain(restored.take(limit)).cloned().collect();
+        let unchanged = self.objects.range::<Key, _>(keys).filter(|(key, _)| !undone.contains_key(key));
+        let unchanged = unchanged.map(|(_, object)| &**object).filter(|object| matches(object));
+        let restored = undone.range::<&Key, _>(keys).filter_map(|(_, object)| *object);
+        let restored = restored.map(|object| &**object).filter(|object| matches(object));
+        let mut objects = Vec::from_iter(unchanged.take(limit).chain(restored.take(limit)));
         if !undone.is_empty() {
             objects.sort_by(|a, b| a.key.cmp(&b.key));
         }

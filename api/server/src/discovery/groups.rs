@@ -18,7 +18,7 @@ pub struct Group<'a> {
 pub struct Version<'a> {
     pub name: &'a str,
     pub api_version: String,
-    pub resources: Vec<&'a Resource>,
+    pub resources: Vec<&'a Arc<Resource>>,
 }
 
 impl Version<'_> {
@@ -82,7 +82,7 @@ pub fn aggregated(groups: &[Group<'_>], is_core: bool) -> Value {
         })
     };
     let version = |version: &Version<'_>| {
-        let resources = Value::from_iter(version.resources.iter().copied().map(resource));
+        let resources = Value::from_iter(version.resources.iter().map(|each| resource(each)));
         json!({"version": version.name, "resources": resources, "freshness": "Current"})
     };
     let group = |group: &Group<'_>| json!({"metadata": {"name": group.name}, "versions": Value::from_iter(group.versions.iter().map(version))});
@@ -144,7 +144,7 @@ fn group(group: &Group<'_>) -> Value {
 }
 
 fn resource_list(version: &Version<'_>) -> Value {
-    let resources: Vec<Value> = version.resources.iter().copied().flat_map(entries).collect();
+    let resources: Vec<Value> = version.resources.iter().flat_map(|resource| entries(resource)).collect();
     json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": version.api_version, "resources": resources})
 }
 

@@ -1,24 +1,55 @@
 //! OpenAPI v3, which `kubectl explain` prints, and from which clients learn that the server validates.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::groups::{Group, Version};
+use crate::raw;
 use crate::registry::Resource;
+
+const KEPT_DOCUMENTS: usize = 12;
 
 /// An empty body is a valid message of this type, and kubectl needs one to apply a `List`.
 pub const V2_CONTENT_TYPE: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
-/// The document at a path, given without its outer slashes.
-pub fn document(groups: &[Group<'_>], path: &str) -> Option<Value> {
-    let mut versions = groups.iter().flat_map(|group| &group.versions);
-    match path.strip_prefix("openapi/v3")? {
-        "" => {
+/// A client asks for a document again for each object that it sends, and one takes tens of milliseconds to make.
+#[derive(Default)]
+pub struct Documents(Mutex<VecDeque<Document>>);
+
+struct Document {
+    /// What it describes. A kind that is defined anew is another [`Resource`].
+    resources: Vec<Arc<Resource>>,
+    json: Bytes,
+}
+
+impl Documents {
+    /// `path` is what follows `openapi/v3`.
+    pub fn get(&self, groups: &[Group<'_>], path: &str) -> Option<Bytes> {
+        let mut versions = groups.iter().flat_map(|group| &group.versions);
+        if path.is_empty() {
             let link =
                 |path: String| (path.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{path}")}));
-            Some(json!({"paths": versions.map(Version::path).map(link).collect::<Map<_, _>>()}))
+            let paths: Map<String, Value> = versions.map(Version::path).map(link).collect();
+            return Some(json!({"paths": paths}).to_string().into());
         }
-        rest => versions.find(|version| rest.strip_prefix('/') == Some(&version.path())).map(of_version),
+        let version = versions.find(|version| path.strip_prefix('/') == Some(&version.path()))?;
+        let describes_it = |document: &&Document| {
+            document.resources.iter().map(Arc::as_ptr).eq(version.resources.iter().copied().map(Arc::as_ptr))
+        };
+        if let Some(document) = self.0.lock().iter().find(describes_it) {
+            return Some(document.json.clone());
+        }
+        let json = Bytes::from(raw::encode(&of_version(version)).into_boxed_slice());
+        let resources = version.resources.iter().copied().cloned().collect();
+        let mut kept = self.0.lock();
+        kept.push_front(Document { resources, json: json.clone() });
+        kept.truncate(KEPT_DOCUMENTS);
+        Some(json)
     }
 }
 

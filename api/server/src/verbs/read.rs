@@ -5,12 +5,14 @@ use std::time::Duration;
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::Bytes;
 use hearth_store::Revision;
 use http::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::scale;
 use crate::api::Api;
+use crate::cache::{Object, State};
 use crate::conversions;
 use crate::error::{ApiError, Result};
 use crate::names::Key;
@@ -67,23 +69,28 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
     let limit = query.number::<usize>("limit")?.filter(|limit| *limit > 0 && version != Some(Revision(0)));
     let limit = limit.unwrap_or(usize::MAX);
     let after = bookmark.as_ref().map(|bookmark| &bookmark.last);
-    let (revision, objects) = {
-        let state = api.cache.read();
-        let revision = exact.unwrap_or(state.revision);
-        // One more than a page shows whether another follows.
-        let objects = state.table(call.resource.source()).list_at(
-            revision,
-            &selector.namespace,
-            |object| selector.matches(object),
-            after,
-            limit.saturating_add(1),
-        );
-        (revision, objects)
-    };
-    let mut objects = objects.map_err(|_| {
+    let (metadata, mut objects) = page(&api.cache.read(), call, &selector, exact, after, limit)?;
+    conversions::for_reading(api, &call.resource, form, &mut objects).await?;
+    Ok(json_response(StatusCode::OK, form.list(call.resource.clone(), &metadata, objects)))
+}
+
+/// The metadata of a list, and its objects.
+fn page(
+    state: &State,
+    call: &Call,
+    selector: &Selector,
+    exact: Option<Revision>,
+    after: Option<&Key>,
+    limit: usize,
+) -> Result<(Value, Vec<Bytes>)> {
+    let revision = exact.unwrap_or(state.revision);
+    let matches = |object: &Object| selector.matches_in_namespace(object);
+    // One more than a page shows whether another follows.
+    let table = state.table(call.resource.source());
+    let listed = table.list_at(revision, &selector.namespace, matches, after, limit.saturating_add(1));
+    let mut objects = listed.map_err(|_| {
         let advice = "start a new list, or go on with this token to what there is now";
-        let resumed =
-            |last: &Key| Bookmark { revision: api.cache.read().revision, last: last.clone() }.token();
+        let resumed = |last: &Key| Bookmark { revision: state.revision, last: last.clone() }.token();
         ApiError::expired(format_args!("the list at resource version {revision} is no longer kept; {advice}"))
             .with_continuation(after.map(resumed))
     })?;
@@ -93,9 +100,7 @@ pub async fn list(api: &Api, call: &Call, query: &Query, form: Form) -> Result<R
         objects.truncate(limit);
         metadata["continue"] = Bookmark { revision, last: objects[limit - 1].key.clone() }.token().into();
     }
-    let mut objects = Vec::from_iter(objects.iter().map(|object| object.json.clone()));
-    conversions::for_reading(api, &call.resource, form, &mut objects).await?;
-    Ok(json_response(StatusCode::OK, form.list(call.resource.clone(), &metadata, objects)))
+    Ok((metadata, objects.iter().map(|object| object.json.clone()).collect()))
 }
 
 /// Where a paged list goes on. Any server can take it up, since it holds no state of this one's.
