@@ -160,6 +160,13 @@ fn pages_of_a_list_show_one_moment(store: Store) {
         paged.extend(page["items"].as_array().unwrap().clone());
     }
     assert_eq!((paged.len(), &paged), (5, &whole));
+    // A token from another namespace's list leads out of none.
+    let token = api.get(&format!("{list}&limit=1"))["metadata"]["continue"].take();
+    let elsewhere = |namespace: &str| {
+        let list = list.replace("default", namespace);
+        api.items(&format!("{list}&continue={}", token.as_str().unwrap())).len()
+    };
+    assert_eq!([elsewhere("default-2"), elsewhere("kube-system")], [0, 0]);
     let table = cluster.kubectl(
         "get configmaps -A --chunk-size=2 -l tier!=db --field-selector metadata.name!=a,metadata.name!=servers --no-headers",
     );

@@ -48,7 +48,7 @@ scenario(
     await visit(page, "/apps?sort=ready");
     await sees(row(page, "deaf"), "0 of 2");
     assert.deepEqual(await page.locator("tbody .name").allTextContents(), ["deaf", "probe"]);
-    await cluster.kubectl(["delete", "app", "deaf", "probe"]);
+    await cluster.kubectl(["delete", "app", "deaf", "probe", "--cascade=foreground"]);
   },
   { spoilsTab: true },
 );
@@ -59,10 +59,13 @@ scenario("an App that is Ready and answers with errors is a problem", async (pag
   await cluster.apply(
     app("broken", { expose: {}, template: { ...shell(`exec python3 -c "${server}"`), port: 3000 } }),
   );
+  // Each link that comes or goes makes the browser drop what it is loading.
+  await cluster.kubectl(["wait", "--for=condition=Ready", "--timeout=60s", "app/broken"]);
   await visit(page, "/");
   await sees(row(page, "broken"), "1 of 1");
   const request = { host: "127.0.0.1", port: 7080, headers: { host: "broken.default.localhost" } };
-  const load = setInterval(() => get(request, (answer) => answer.resume()), 100);
+  // A request that is open when the App goes is cut off.
+  const load = setInterval(() => get(request, (answer) => answer.resume()).on("error", () => {}), 100);
   await sees(problem(page, "broken"), "RequestsFail").finally(() => clearInterval(load));
   await cluster.kubectl(["delete", "app", "broken"]);
 });

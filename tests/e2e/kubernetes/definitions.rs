@@ -59,6 +59,10 @@ fn kubectl_defines_a_kind_and_works_with_it() {
             assert_says(&cluster.try_apply(widget("one", spec)).unwrap_err(), &[words]);
         }
 
+        let described = std::fs::read_to_string(WIDGETS).unwrap().replace("What it is painted.", "Its hue.");
+        cluster.apply(described);
+        assert_says(&cluster.kubectl("explain widget.spec.color"), &["Its hue."]);
+
         cluster.kubectl("delete crd widgets.example.test");
         assert_eq!(cluster.api().send("GET", "/apis/example.test/v1/widgets", "").0, 404);
         // One apply takes a definition and objects of its kind.

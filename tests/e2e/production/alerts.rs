@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::load::Load;
 use super::{URL, app};
 use crate::harness::{Certificate, Cluster, Store, object, until};
+use crate::scheduling::add_host;
 
 /// Prints the body of each POST on a line.
 const RECEIVER: &str = r#"
@@ -132,6 +133,24 @@ fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
         }
         let is_false_alarm = |page: &&String| page.ends_with(" well") || page.starts_with('H');
         assert_eq!(pages().iter().find(is_false_alarm), None);
+
+        // A host that no agent speaks for, with a Volume on it. The other has room for one replica of two.
+        add_host(&cluster.api(), "gone", "1", "1Gi");
+        cluster.kubectl("label host gone place=away");
+        cluster.create("Volume", "far", json!({"size": "32Mi", "backup": {"schedule": "* * * * * *"}}));
+        let mut keeper = shell("exec sleep 999");
+        keeper["volumes"] = json!([{"name": "far", "path": "/data"}]);
+        keeper["hostSelector"] = json!({"place": "away"});
+        cluster.create("Machine", "keeper", keeper);
+        cluster.kubectl("wait volume/far --for=jsonpath={.status.host}=gone");
+        cluster.kubectl(r#"patch volume far --subresource=status --type=merge -p {"status":{"used":"1Mi"}}"#);
+        let mut large = shell("exec sleep 999");
+        let cpu = cluster.kubectl("get host host-1 -o jsonpath={.status.capacity.cpu}");
+        large["resources"]["cpu"] = (cpu.parse::<f64>().unwrap() / 2.0).into();
+        cluster.create("App", "short", json!({"replicas": 2, "template": large}));
+        for expected in ["HostDown gone", "ReplicasMissing short", "VolumeUnusable far", "BackupLate far"] {
+            until(expected, pages, |pages| pages.iter().any(|page| page == expected));
+        }
     });
 }
 
