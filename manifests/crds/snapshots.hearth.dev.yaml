@@ -53,6 +53,12 @@ spec:
             description: What the Snapshot holds.
             nullable: true
             properties:
+              addedBytes:
+                description: How many of those bytes it added. A microVM's Snapshot shares the rest with earlier ones.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
               bytes:
                 description: Its size in the blob store. Until it is there, Machines start from it only on the host that took it.
                 format: uint64

@@ -45,7 +45,7 @@ pub fn owner_mark(data_folder: &Path) -> String {
 }
 
 /// The kernel allows 15 characters.
-pub(super) fn name(uid: &Uid) -> String {
+pub fn name(uid: &Uid) -> String {
     PREFIX.chars().chain(uid.to_string().chars().filter(char::is_ascii_hexdigit)).take(15).collect()
 }
 
@@ -89,32 +89,25 @@ impl Links {
         inside.add_route(route().gateway(slot.gateway()).output_interface(theirs).onlink().build()).await
     }
 
-    /// Takes a tap device out of the machine's namespace. The VMM keeps its open end, and has no network itself.
+    /// Sets up a microVM's tap device, which has its name already. One that the VMM had to open by that name is first taken out of
+    /// the machine's namespace. The VMM keeps its open end, and has no network itself.
     pub(super) async fn adopt(
         &self,
         uid: &Uid,
         slot: Slot,
         namespace: &Namespace,
-        tap: &str,
         owner: &str,
     ) -> Result<()> {
         let name = name(uid);
-        let inside = &namespace.links;
-        let here = std::fs::File::open("/proc/thread-self/ns/net")?;
-        // Named before it moves, so that it is never here under a name that the firewall does not know.
         let link = || LinkUnspec::new_with_name(&name);
-        let named = link()
-            .index(inside.index_of(tap).await?)
-            .address(hardware_address(slot.gateway()))
-            .link_group(slot.zone);
-        inside.handle.link().set(named.build()).execute().await.context("cannot name its link")?;
-        inside
-            .handle
-            .link()
-            .set(link().setns_by_fd(here.as_raw_fd()).build())
-            .execute()
-            .await
-            .context("cannot move its link")?;
+        if namespace.links.index_of(&name).await.is_ok() {
+            let here = std::fs::File::open("/proc/thread-self/ns/net")?;
+            let moved = link().setns_by_fd(here.as_raw_fd()).build();
+            namespace.links.handle.link().set(moved).execute().await.context("cannot move its link")?;
+        }
+        // It is still down.
+        let placed = link().address(hardware_address(slot.gateway())).link_group(slot.zone);
+        self.handle.link().set(placed.build()).execute().await.context("cannot set up its link")?;
         self.route_to(&name, slot, owner).await
     }
 

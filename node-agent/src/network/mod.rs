@@ -42,7 +42,7 @@ use self::addresses::Addresses;
 pub use self::addresses::Slot;
 use self::firewall::Firewall;
 pub use self::gateways::follow_gateways;
-pub use self::links::Links;
+pub use self::links::{Links, name as link_name};
 pub use self::namespace::Namespace;
 pub use self::passage::blocking_tables;
 pub use self::peers::follow_peers;
@@ -168,10 +168,9 @@ impl Network {
         slot: Slot,
         policy: &Policy,
         namespace: &Namespace,
-        tap: &str,
     ) -> Result<()> {
         self.admit(slot, policy).await?;
-        self.links.adopt(uid, slot, namespace, tap, &self.owner).await
+        self.links.adopt(uid, slot, namespace, &self.owner).await
     }
 
     /// Puts a machine's rules in force, for its open connections too. Safe to repeat.

@@ -27,13 +27,14 @@ use serde_json::{Value, json};
 use super::jail::{API_SOCKET, INITRAMFS, Jail, KERNEL, VSOCK_SOCKET};
 use super::toolkit::Toolkit;
 use super::vmm::{
-    API_DEADLINE, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, SAVE_DEADLINE, Shape, Start, TAP, Vmm,
-    volume_names,
+    API_DEADLINE, BOOT_TAP, Channel, GUEST_MAC, Invocation, KERNEL_ARGUMENTS, SAVE_DEADLINE, Shape, Start,
+    Vmm, volume_names,
 };
 use crate::cgroup::family;
 use crate::disk::generation::{DISK, Generation, IMAGE, MEMORY, STATE};
 use crate::files;
 
+const INTERFACE: &str = "eth0";
 const JAIL_ID: &str = "vm";
 /// The first that is not reserved. Each guest has its own socket, so all can have it.
 const GUEST_CID: u32 = 3;
@@ -45,7 +46,7 @@ pub struct Firecracker;
 
 #[async_trait::async_trait]
 impl Vmm for Firecracker {
-    fn prepare(&self, toolkit: &Toolkit, jail: &Jail, _: Shape, _: Start) -> Result<Invocation> {
+    fn prepare(&self, toolkit: &Toolkit, jail: &Jail, _: Shape, _: &Start) -> Result<Invocation> {
         let program = &toolkit.program.path;
         let user = jail.user as usize;
         // The jailer chooses this path.
@@ -73,10 +74,10 @@ impl Vmm for Firecracker {
         })
     }
 
-    async fn start(&self, jail: &Jail, shape: Shape, start: Start) -> Result<()> {
+    async fn start(&self, jail: &Jail, shape: Shape, start: &Start) -> Result<()> {
         let requests = match start {
             Start::Boot => boot_requests(shape),
-            Start::Restore => vec![restore_request()],
+            Start::Restore { tap } => vec![restore_request(tap)],
         };
         for request in requests {
             request.send(jail, API_DEADLINE).await?;
@@ -154,8 +155,8 @@ fn boot_requests(shape: Shape) -> Vec<Request> {
         drive(IMAGE),
         drive(DISK),
         Request::of(PutGuestNetworkInterfaceByID(&NetworkInterface {
-            iface_id: "eth0".into(),
-            host_dev_name: TAP.into(),
+            iface_id: INTERFACE.into(),
+            host_dev_name: BOOT_TAP.into(),
             guest_mac: Some(GUEST_MAC.into()),
             rx_rate_limiter: None,
             tx_rate_limiter: None,
@@ -182,7 +183,7 @@ fn save_request(state: &str, memory: &str, extent: SnapshotType) -> Request {
     }))
 }
 
-fn restore_request() -> Request {
+fn restore_request(tap: &str) -> Request {
     let mut request = Request::of(LoadSnapshot(&SnapshotLoadParams {
         snapshot_path: STATE.into(),
         mem_backend: Some(MemoryBackend { backend_type: BackendType::File, backend_path: MEMORY.into() }),
@@ -192,6 +193,8 @@ fn restore_request() -> Request {
     }));
     // The SDK knows it only under a name that is deprecated.
     request.body["track_dirty_pages"] = json!(true);
+    // The SDK does not know it.
+    request.body["network_overrides"] = json!([{"iface_id": INTERFACE, "host_dev_name": tap}]);
     request
 }
 

@@ -27,8 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::room::DiskFull;
 use super::template::Recipe;
 use super::toolkit::Toolkit;
-use super::vm::Vm;
-use super::vmm::TAP;
+use super::vm::{Restore, Vm};
 use super::{capture, disk, served};
 use crate::disk::generation;
 use crate::disk::generation::{DISK, Generation, MEMORY};
@@ -36,7 +35,7 @@ use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::handle::MachineHandle;
 use crate::ledger::{Life, Record};
-use crate::network::Namespace;
+use crate::network::{Namespace, link_name};
 use crate::runner::Runner;
 use crate::runtime::{
     self, Capture, Found, GuestFailure, Memory, News, NotSuspended, Runtime, SavedMemory, SlowWork, Start,
@@ -111,15 +110,10 @@ impl MicroVm {
         });
         let (namespace, ()) = tokio::try_join!(self.node.network.namespaces.take(), make_disk)?;
         let folder = self.folder.clone();
-        let arrival = self.node.arrivals.of(&source.file(MEMORY));
+        let arrival = self.node.arrivals.of(&source.file(MEMORY)).map(|arrival| arrival.folder.0.clone());
+        let restore = Restore { saved: source.clone(), arrival, tap: link_name(&self.uid) };
         tokio::try_join!(
-            self.handle.unless_removed(vm.restore(
-                &toolkit,
-                resources,
-                source,
-                arrival.as_deref(),
-                &namespace
-            )),
+            self.handle.unless_removed(vm.restore(&toolkit, resources, restore, &namespace)),
             threads::blocking(move || disk::sync(&folder))
         )?;
         Ok(namespace)
@@ -384,7 +378,7 @@ impl Runtime for MicroVm {
         };
         tracing::debug!(machine = record.name, "its VMM has loaded it");
         let slot = record.slot()?;
-        let connected = self.node.network.connect_tap(&self.uid, slot, &record.policy, &namespace, TAP).await;
+        let connected = self.node.network.connect_tap(&self.uid, slot, &record.policy, &namespace).await;
         connected.context("cannot connect it to the network")?;
 
         let machine_id = placement.machine_uid.replace('-', "");

@@ -9,12 +9,12 @@ use hearth_types::machine::{Isolation, Resources};
 
 use super::disk;
 use super::template::Recipe;
-use super::vm::Vm;
-use super::vmm::TAP;
+use super::vm::{Restore, Vm};
 use crate::disk::generation::DISK;
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::ledger::{Life, Record};
+use crate::network::link_name;
 use crate::runtime::GuestFailure;
 use crate::uid::Uid;
 use crate::{Node, threads};
@@ -53,7 +53,8 @@ pub async fn start(
     })
     .await?;
     let namespace = node.network.namespaces.take().await?;
-    match vm.restore(&toolkit, resources, &template, None, &namespace).await {
+    let restore = Restore { saved: template.clone(), arrival: None, tap: link_name(uid) };
+    match vm.restore(&toolkit, resources, restore, &namespace).await {
         Err(error) if error.is::<GuestFailure>() => {
             template.retire()?;
             bail!("its template does not load, and is made again: {error}");
@@ -61,7 +62,7 @@ pub async fn start(
         restored => restored?,
     }
     let slot = record.slot()?;
-    let connected = node.network.connect_tap(uid, slot, &record.policy, &namespace, TAP).await;
+    let connected = node.network.connect_tap(uid, slot, &record.policy, &namespace).await;
     connected.context("cannot connect it to the network")?;
     vm.run().await?;
 

@@ -32,7 +32,7 @@ use super::confinement;
 use super::console::Console;
 use super::jail::{Jail, VSOCK_SOCKET};
 use super::served::{self, Served};
-use super::vmm::{Channel, Invocation, TAP};
+use super::vmm::{BOOT_TAP, Channel, Invocation};
 use crate::cgroup::{Cgroup, family};
 use crate::disk::generation::{DISK, MEMORY};
 use crate::disk::layered::Layered;
@@ -55,6 +55,8 @@ pub struct Job {
     pub network: PathBuf,
     pub user: u32,
     pub invocation: Invocation,
+    /// The name of the machine's link. `None` for a guest that is to have no network.
+    pub tap: Option<String>,
     /// The writable disk, which may be layered.
     pub disk: PathBuf,
     /// The folder of its memory's arrival, if that may not have ended.
@@ -65,10 +67,15 @@ pub struct Job {
 pub fn run(run: &Path) -> Result<()> {
     // A next agent clears up by emptying the cgroup, so until we are in it we go with this one.
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let Job { cgroup, network, user, invocation, disk, arrival } =
+    let Job { cgroup, network, user, invocation, tap, disk, arrival } =
         serde_json::from_slice(&fs::read(run.join(JOB))?)?;
     hearth_guest::process::record(&run.join(family::HEAD), getpid().as_raw_pid())?;
     cgroup.join()?;
+    let make_tap =
+        || tap::create(tap.as_deref().unwrap_or(BOOT_TAP), user).context("cannot make a tap device");
+    // It takes the kernel tens of milliseconds to move a link, so one that the VMM inherits is made where it is to be.
+    let is_inherited = invocation.channel == Channel::Serial && tap.is_some();
+    let link_on_host = is_inherited.then(make_tap).transpose()?;
     move_into_link_name_space(
         File::open(network).context("the agent has gone")?.as_fd(),
         Some(LinkNameSpaceType::Network),
@@ -87,7 +94,7 @@ pub fn run(run: &Path) -> Result<()> {
     }
 
     let console = Console::create(run)?;
-    let link = tap::create(TAP, user).context("cannot make a tap device")?;
+    let link = link_on_host.map_or_else(make_tap, Ok)?;
     let jail = Jail { run: run.into(), user };
     std::env::set_current_dir(jail.path())?;
     let (output, line) = spawn(invocation, link, jail, mounts)?;

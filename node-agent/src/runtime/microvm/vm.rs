@@ -31,7 +31,6 @@ use crate::network::{Namespace, Slot};
 use crate::rootless::is_rootless;
 use crate::runner::{Kind, Runner};
 use crate::runtime::GuestFailure;
-use crate::snapshot::arrival::Arrival;
 use crate::threads;
 
 /// Each VMM runs as this plus its place in the host's subnet. It is far from people's IDs and from their subordinate ones.
@@ -71,14 +70,21 @@ pub struct Vm {
     pub volumes: Vec<PathBuf>,
 }
 
+/// A saved guest, and what it needs to go on.
+#[derive(Clone)]
+pub struct Restore {
+    pub saved: Generation,
+    /// The folder of its memory's arrival, if that has not ended.
+    pub arrival: Option<PathBuf>,
+    /// The name of the machine's link.
+    pub tap: String,
+}
+
 /// What a new VMM starts from, beside its writable disk.
 #[derive(Clone)]
 enum Source {
-    Kernel {
-        image: PathBuf,
-    },
-    /// With the folder of its memory's arrival, if that has not ended.
-    Saved(Generation, Option<PathBuf>),
+    Kernel { image: PathBuf },
+    Saved(Restore),
 }
 
 impl Vm {
@@ -133,12 +139,10 @@ impl Vm {
         &self,
         toolkit: &Toolkit,
         resources: &Resources,
-        saved: &Generation,
-        arrival: Option<&Arrival>,
+        restore: Restore,
         network: &Namespace,
     ) -> Result<()> {
-        let source = Source::Saved(saved.clone(), arrival.map(|arrival| arrival.folder.0.clone()));
-        self.launch(toolkit, resources, source, &self.folder.vm_disk(), network).await
+        self.launch(toolkit, resources, Source::Saved(restore), &self.folder.vm_disk(), network).await
     }
 
     async fn launch(
@@ -152,10 +156,13 @@ impl Vm {
         let vmm = driver(self.runner.kind);
         let jail = self.jail();
         let shape = Shape { volumes: self.volumes.len(), ..resources.into() };
-        let (start, arrival) = match &source {
-            Source::Kernel { .. } => (Start::Boot, None),
-            Source::Saved(_, arrival) => (Start::Restore, arrival.clone()),
+        let (start, tap, arrival) = match source.clone() {
+            Source::Kernel { .. } => (Start::Boot, None, None),
+            Source::Saved(Restore { tap, arrival, .. }) => {
+                (Start::Restore { tap: tap.clone() }, Some(tap), arrival)
+            }
         };
+        let prepared = start.clone();
         let this = self.clone();
         let toolkit = toolkit.clone();
         let disk = disk.to_owned();
@@ -166,9 +173,9 @@ impl Vm {
             let jail = this.jail();
             this.cgroup.create((&limits).into())?;
             files::private_folder(&jail.run)?;
-            let invocation = vmm.prepare(&toolkit, &jail, shape, start)?;
+            let invocation = vmm.prepare(&toolkit, &jail, shape, &prepared)?;
             this.furnish(&toolkit, shape, &source, &disk)?;
-            let job = Job { cgroup: this.cgroup, network, user: jail.user, invocation, disk, arrival };
+            let job = Job { cgroup: this.cgroup, network, user: jail.user, invocation, tap, disk, arrival };
             fs::write(jail.run.join(shim::JOB), serde_json::to_vec(&job)?)?;
             Ok((
                 guest::listen(&this.folder)?,
@@ -187,7 +194,7 @@ impl Vm {
             .stderr(errors)
             .spawn()?;
         let refusal = tokio::select! {
-            started = vmm.start(&jail, shape, start) => match started {
+            started = vmm.start(&jail, shape, &start) => match started {
                 Ok(()) => return Ok(()),
                 Err(error) => format!("{error:#}"),
             },
@@ -221,7 +228,7 @@ impl Vm {
                 File::options().write(true).open(&baseline)?.set_len(shape.memory_mib << 20)?;
                 image.clone()
             }
-            Source::Saved(saved, _) => {
+            Source::Saved(Restore { saved, .. }) => {
                 keep(STATE, &saved.file(STATE))?;
                 sparse::link_or_copy(&saved.file(MEMORY), &baseline)
                     .context("cannot open its saved memory")?;

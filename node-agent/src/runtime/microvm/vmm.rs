@@ -15,8 +15,8 @@ use crate::disk::generation::Generation;
 /// For each request to a VMM, but one that saves memory.
 pub const API_DEADLINE: Duration = Duration::from_secs(20);
 pub const SAVE_DEADLINE: Duration = Duration::from_secs(600);
-/// The link that every VMM opens, in a network namespace of its own.
-pub const TAP: &str = "tap0";
+/// The link of a guest that boots. It stays in the VMM's network namespace, and leads nowhere.
+pub const BOOT_TAP: &str = "tap0";
 /// Each link has only one guest on it, so all can have the same.
 pub const GUEST_MAC: &str = "02:48:00:00:00:01";
 /// A panic or a reboot ends the VMM.
@@ -49,12 +49,12 @@ pub fn volume_names() -> impl Iterator<Item = String> {
     (0..).map(|index| format!("volume{index}"))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Start {
     /// From the jail's kernel. It runs at once.
     Boot,
-    /// From the jail's saved state. It stays paused.
-    Restore,
+    /// From the jail's saved state, with the tap device of this name. It stays paused.
+    Restore { tap: String },
 }
 
 /// How the shim is to run a VMM.
@@ -77,10 +77,10 @@ pub enum Channel {
 #[async_trait::async_trait]
 pub trait Vmm: Sync {
     /// Makes the jail's folder, and says what to run once that is filled.
-    fn prepare(&self, toolkit: &Toolkit, jail: &Jail, shape: Shape, start: Start) -> Result<Invocation>;
+    fn prepare(&self, toolkit: &Toolkit, jail: &Jail, shape: Shape, start: &Start) -> Result<Invocation>;
 
     /// Takes a process that has just been run to where `start` says. It has opened its link by then.
-    async fn start(&self, jail: &Jail, shape: Shape, start: Start) -> Result<()>;
+    async fn start(&self, jail: &Jail, shape: Shape, start: &Start) -> Result<()>;
 
     async fn pause(&self, jail: &Jail) -> Result<()>;
 

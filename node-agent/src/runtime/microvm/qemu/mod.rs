@@ -43,7 +43,7 @@ pub struct Qemu {
 
 #[async_trait::async_trait]
 impl Vmm for Qemu {
-    fn prepare(&self, toolkit: &Toolkit, jail: &Jail, shape: Shape, start: Start) -> Result<Invocation> {
+    fn prepare(&self, toolkit: &Toolkit, jail: &Jail, shape: Shape, start: &Start) -> Result<Invocation> {
         files::private_folder(&jail.path())?;
         chown(jail.path(), Some(jail.user), Some(jail.user))?;
         let Shape { vcpus, memory_mib, .. } = shape;
@@ -65,7 +65,7 @@ impl Vmm for Qemu {
         );
         let kernel_arguments;
         let rest = match start {
-            Start::Restore => vec!["-S", "-incoming", INCOMING],
+            Start::Restore { .. } => vec!["-S", "-incoming", INCOMING],
             Start::Boot => {
                 // An emulated guest that measures its own clock gets it wrong on a busy host, or hangs.
                 let clock = (!self.has_kvm)
@@ -81,8 +81,8 @@ impl Vmm for Qemu {
         })
     }
 
-    async fn start(&self, jail: &Jail, _: Shape, start: Start) -> Result<()> {
-        if start == Start::Restore {
+    async fn start(&self, jail: &Jail, _: Shape, start: &Start) -> Result<()> {
+        if let Start::Restore { .. } = start {
             // The state is a migration without the memory. QEMU hangs up when it has loaded that.
             let send = async {
                 let mut stream = jail.connect(INCOMING.trim_start_matches("unix:")).await?;
