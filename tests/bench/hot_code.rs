@@ -18,7 +18,7 @@ const SCRIPT: &str = "cli/hot-code.ld";
 const SETTLING: Duration = Duration::from_secs(10);
 const TRACED_SECONDS: &str = "70";
 /// A function with more namesakes than this costs less where it is.
-const MOST_BYTES_OF_ONE_NAME: u64 = 512 << 10;
+const MOST_BYTES_OF_ONE_NAME: u64 = 128 << 10;
 
 struct Function {
     symbol: String,

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use hearth_testbed::{Daemon, isolated, run, scratch};
+use hearth_types::Quantity;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -146,7 +147,7 @@ fn each_kind_of_trouble_pages_somebody_and_what_is_well_does_not() {
         cluster.kubectl(r#"patch volume far --subresource=status --type=merge -p {"status":{"used":"1Mi"}}"#);
         let mut large = shell("exec sleep 999");
         let cpu = cluster.kubectl("get host host-1 -o jsonpath={.status.capacity.cpu}");
-        large["resources"]["cpu"] = (cpu.parse::<f64>().unwrap() / 2.0).into();
+        large["resources"]["cpu"] = format!("{}m", cpu.parse::<Quantity>().unwrap().millis() / 2).into();
         cluster.create("App", "short", json!({"replicas": 2, "template": large}));
         for expected in ["HostDown gone", "ReplicasMissing short", "VolumeUnusable far", "BackupLate far"] {
             until(expected, pages, |pages| pages.iter().any(|page| page == expected));

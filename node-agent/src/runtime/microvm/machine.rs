@@ -112,10 +112,13 @@ impl MicroVm {
         let folder = self.folder.clone();
         let arrival = self.node.arrivals.of(&source.file(MEMORY)).map(|arrival| arrival.folder.0.clone());
         let restore = Restore { saved: source.clone(), arrival, tap: link_name(&self.uid) };
-        tokio::try_join!(
+        let (restored, synced, admitted) = tokio::join!(
             self.handle.unless_removed(vm.restore(&toolkit, resources, restore, &namespace)),
-            threads::blocking(move || disk::sync(&folder))
-        )?;
+            threads::blocking(move || disk::sync(&folder)),
+            // The kernel can take long over this, so it is not left until the VMM has loaded.
+            self.node.network.admit(record.slot()?, &record.policy)
+        );
+        restored.and(synced).and(admitted)?;
         Ok(namespace)
     }
 
