@@ -29,7 +29,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::arriving::{IS_HERE, IS_MISSING, MISSING, WANTED};
-use super::fetch::{self, PACKS_AT_ONCE};
+use super::download::{PACKS_AT_ONCE, fill};
 use super::table::{CHUNK_BYTES, Chunk, Layout, TABLE, Table};
 use crate::disk::generation::{self, Generation, MEMORY};
 use crate::disk::sparse;
@@ -218,7 +218,7 @@ impl Arrival {
         pack: usize,
         chunks: Vec<Chunk>,
     ) -> Result<()> {
-        fetch::fill(blobs, memory.clone(), &self.table.packs[pack], chunks.clone()).await?;
+        fill(blobs, memory.clone(), &self.table.packs[pack], chunks.clone()).await?;
         for chunk in chunks {
             missing.write_all_at(&[IS_HERE], chunk.number)?;
         }

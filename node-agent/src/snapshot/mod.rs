@@ -4,6 +4,7 @@ mod archive;
 pub mod arrival;
 pub mod arriving;
 mod cache;
+mod download;
 mod fetch;
 pub mod pack;
 mod plan;
