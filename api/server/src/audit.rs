@@ -119,20 +119,20 @@ impl Entry<'_> {
 
     fn is_notable(&self, access: &Access<'_>) -> bool {
         let is_read = matches!(access.verb, "get" | "list" | "watch");
+        let is_hearths_own = self.call.identity.is_ours() && self.impersonator.is_none();
         match (self.call.resource.audited, access.subresource) {
             _ if self.outcome.as_ref().is_some_and(|(code, _)| *code == StatusCode::FORBIDDEN) => true,
             // Reports, and what is only the carrying out of a request that has its own line.
-            (Audited::ChangesOfUsers, _)
-            | (_, "status" | "log" | "blobs" | "exec" | "wake" | "portforward")
-                if self.call.identity.is_ours() && self.impersonator.is_none() =>
+            (Audited::ChangesOfUsers, _) | (_, "status" | "log" | "exec" | "wake" | "portforward")
+                if is_hearths_own =>
             {
                 false
             }
+            // One Snapshot has up to thousands of packs, and the upload of the data that names them has a line.
+            (_, "blobs") if is_hearths_own && access.resource == "snapshots" => false,
             // Each key that is pressed.
             (_, "exec") => !matches!(self.call.tail.split('/').nth(3), Some("stdin" | "resize" | "ack")),
-            (Audited::Reads, _) | (_, "files" | "data" | "preview") if is_read => {
-                !self.call.identity.is_ours() || self.impersonator.is_some()
-            }
+            (Audited::Reads, _) | (_, "files" | "data" | "preview") if is_read => !is_hearths_own,
             _ => !is_read && !matches!(self.call.resource.nature, Nature::Review(_)),
         }
     }

@@ -14,7 +14,6 @@ use hearth_types::limits::BLOB_BYTES;
 use super::table::{CHUNK_BYTES, Chunk, Pack};
 use crate::threads;
 
-pub const PACKS_AT_ONCE: usize = 4;
 /// A download that has been silent for this long is given up.
 const SILENCE: Duration = Duration::from_secs(30);
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::arrival::{Arrivals, Source};
-use super::download::{PACKS_AT_ONCE, download, fill};
-use super::table::{CHUNK_BYTES, Root, TABLE, Table};
+use super::arrival::Arrivals;
+use super::download::{download, fill};
+use super::remainder::Source;
+use super::table::{CHUNK_BYTES, PACKS_AT_ONCE, Root, TABLE, Table};
 use crate::disk::generation::{Generation, MEMORY};
 use crate::disk::room;
 use crate::threads;

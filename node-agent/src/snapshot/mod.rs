@@ -8,6 +8,7 @@ mod download;
 mod fetch;
 pub mod pack;
 mod plan;
+mod remainder;
 pub mod table;
 pub mod upload;
 
@@ -19,9 +20,9 @@ use anyhow::{Context, Result};
 use hearth_sandbox::pipe;
 use hearth_types::placement::Origin;
 
-use self::arrival::Source;
 pub use self::cache::SnapshotCache;
-use crate::disk::generation::Generation;
+use self::remainder::Source;
+use crate::disk::generation::{Generation, MEMORY};
 use crate::disk::room::WhileRoom;
 use crate::{Node, files, threads};
 
@@ -29,6 +30,9 @@ use crate::{Node, files, threads};
 pub async fn cached(node: &Node, namespace: &str, origin: &Origin) -> Result<Option<Generation>> {
     let place = node.snapshots.place_of(&origin.uid)?;
     let _alone = node.snapshots.fetching.lock(origin.uid.clone()).await;
+    if node.arrivals.of(&place.file(MEMORY)).is_some_and(|arrival| arrival.require_intact().is_err()) {
+        node.snapshots.remove(&origin.uid).await?;
+    }
     // Its time says when it was last used, which keeps it from being evicted.
     if files::touch(&place.0) {
         return Ok(Some(place));

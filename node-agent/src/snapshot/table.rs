@@ -19,6 +19,8 @@ pub const CHUNK_BYTES: usize = 32 << 10;
 pub const PACK_CHUNKS: usize = 128;
 /// More would not fit in a root that the server reads.
 pub const MAX_PACKS: usize = 50_000;
+/// How many are uploaded, or downloaded, side by side.
+pub const PACKS_AT_ONCE: usize = 4;
 const MAX_TABLE_BYTES: u64 = 1 << 30;
 /// Where a generation, or a machine, keeps the table of what the blob store has of it.
 pub const TABLE: &str = "table";

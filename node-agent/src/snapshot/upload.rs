@@ -13,14 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::pack;
 use super::plan::{self, NewPack, Plan, Scanned};
-use super::table::{CHUNK_BYTES, MAX_PACKS, Pack, Root, Table};
+use super::table::{CHUNK_BYTES, MAX_PACKS, PACKS_AT_ONCE, Pack, Root, Table};
 use crate::disk::generation::{DISK, Generation, IMAGE, MANIFEST, MEMORY, STATE};
 use crate::disk::sparse;
 use crate::threads;
 
 /// The image is first, so that its packs do not depend on the rest.
 const FILES: [&str; 5] = [IMAGE, DISK, MEMORY, STATE, MANIFEST];
-const PACKS_AT_ONCE: usize = 4;
 const QUESTIONS_AT_ONCE: usize = 16;
 /// This work can wait for the forks that start from the Snapshot.
 const LOWEST_PRIORITY: i32 = 19;
@@ -131,7 +130,7 @@ async fn store_pack(blobs: &Blobs, place: &Generation, new: NewPack) -> Result<(
     Ok((Pack { digest, bytes, chunks }, sent))
 }
 
-/// Gives how many bytes it has sent.
+/// Gives how many bytes it has sent. Unlike [`Blobs::store`] it has no deadline, which a slow link would pass.
 async fn store(blobs: &Blobs, digest: &Digest, bytes: Vec<u8>) -> Result<u64> {
     if blobs.has(digest).await? {
         return Ok(0);

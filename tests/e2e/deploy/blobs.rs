@@ -134,6 +134,33 @@ fn blobs_and_layers_go_once_nothing_needs_them_and_not_before() {
 }
 
 #[test]
+fn a_snapshot_that_cannot_be_read_keeps_the_blobs_of_its_own_namespace_only() {
+    isolated(|| {
+        let cluster = Cluster::up_with(Store::Embedded, "--keep-blobs 1s");
+        cluster.create_namespace("other");
+        cluster.create_sandbox("box", json!({}));
+        cluster.hearth("snapshot box --name damaged");
+        cluster.kubectl("wait --for=condition=Ready snapshot/damaged");
+        for data in fs::read_dir(cluster.data.join("blobs/default/snapshots")).unwrap() {
+            let path = data.unwrap().path();
+            let mut bytes = fs::read(&path).unwrap();
+            bytes[100] ^= 1;
+            fs::write(path, bytes).unwrap();
+        }
+        for namespace in ["default", "other"] {
+            let images = IMAGES.replace("default", namespace);
+            cluster.api().write(
+                "PUT",
+                &format!("{images}/web/blobs/{}", Digest::of(namespace.as_bytes())),
+                namespace,
+            );
+        }
+        let kept = [Digest::of(b"default").to_string()];
+        until("only the other's blob has gone", || cluster.stored_blobs(), |stored| *stored == kept);
+    });
+}
+
+#[test]
 #[ignore = "slow: hack/test --full runs it"]
 fn a_template_goes_under_pressure_and_a_suspended_microvm_loses_nothing() {
     isolated(|| {

@@ -114,27 +114,39 @@ fn forks_take_room_only_for_what_they_write_and_keep_that_apart() {
     in_microvms(|| forks_share_their_disk(&emulating("--cpu 8")));
 }
 
-pub fn start_before_the_memory_has_arrived(cluster: &mut Cluster) {
-    let sum = cluster.create_with_noise("source", "/dev/shm/noise", 40);
-    cluster.store_snapshot("source", "far");
-    cluster.hearth("delete machine source");
-    cluster.forget_cached_snapshots();
-    // A pack that has not shrunk at all holds nothing but noise.
-    let hidden = cluster.in_data_folder(
-        "find blobs -path '*/content/*' -size +4096k | while read -r pack; do mv $pack $pack.away; echo $pack; done",
-    );
-    assert_ne!(hidden, "");
+impl Cluster {
+    /// Starts the fork `early` of the Snapshot `far`. Gives the sum of its noise, and the packs that cannot be fetched.
+    fn fork_with_packs_hidden(&self) -> (String, String) {
+        let sum = self.create_with_noise("source", "/dev/shm/noise", 40);
+        self.store_snapshot("source", "far");
+        self.hearth("delete machine source");
+        self.forget_cached_snapshots();
+        // A pack that has not shrunk at all holds nothing but noise.
+        let hidden = self.in_data_folder(
+            "find blobs -path '*/content/*' -size +4096k | while read -r pack; do mv $pack $pack.away; echo $pack; done",
+        );
+        assert_ne!(hidden, "");
 
-    cluster.create("Machine", "early", json!({"snapshotRef": "far"}));
-    assert_eq!(cluster.exec("early", "echo awake"), "awake\n");
-    assert_ne!(cluster.in_data_folder("ls node/arriving"), "");
+        self.create("Machine", "early", json!({"snapshotRef": "far"}));
+        assert_eq!(self.exec("early", "echo awake"), "awake\n");
+        assert_ne!(self.in_data_folder("ls node/arriving"), "");
+        (sum, hidden)
+    }
+
+    fn bring_back(&self, hidden: &str) {
+        for pack in hidden.lines() {
+            self.in_data_folder(&format!("mv {pack}.away {pack}"));
+        }
+    }
+}
+
+pub fn start_before_the_memory_has_arrived(cluster: &mut Cluster) {
+    let (sum, hidden) = cluster.fork_with_packs_hidden();
     // The rest arrives even so.
     cluster.hearth("delete snapshot far");
     cluster.hearth("exec early -d -- sh -c md5sum${IFS}/dev/shm/noise>/sum");
     cluster.kill();
-    for pack in hidden.lines() {
-        cluster.in_data_folder(&format!("mv {pack}.away {pack}"));
-    }
+    cluster.bring_back(&hidden);
     cluster.start();
     until(
         "it has read it all",
@@ -152,4 +164,23 @@ pub fn start_before_the_memory_has_arrived(cluster: &mut Cluster) {
 #[ignore = "slow: hack/test --full runs it"]
 fn a_fork_runs_while_its_memory_arrives_also_across_a_restart_of_hearth() {
     in_microvms(|| start_before_the_memory_has_arrived(&mut emulating("")));
+}
+
+#[test]
+#[ignore = "slow: hack/test --full runs it"]
+fn a_damaged_account_of_arriving_memory_holds_up_only_its_own_machine() {
+    in_microvms(|| {
+        let mut cluster = emulating("");
+        let (sum, hidden) = cluster.fork_with_packs_hidden();
+        cluster.kill();
+        cluster.bring_back(&hidden);
+        cluster.in_data_folder("cd node/arriving; echo stray > notes; echo '{' | tee */source.json");
+        cluster.start();
+
+        cluster.create("Machine", "later", json!({"snapshotRef": "far"}));
+        assert_eq!(cluster.exec("later", "md5sum /dev/shm/noise"), sum);
+        // Its memory has holes, and must not be saved as if it were whole.
+        let refusal = cluster.try_hearth("snapshot early").unwrap_err();
+        assert!(refusal.contains("is damaged"), "{refusal}");
+    });
 }

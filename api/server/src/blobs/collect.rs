@@ -73,12 +73,7 @@ impl Blobs {
         let spaces = self.spaces().await?;
         cache.catch_up().await?;
         let mut mentioned = mentions(cache);
-        if let Some(by_space) = &mut mentioned
-            && let Err(error) = self.add_mentions_by_snapshots(cache, by_space).await
-        {
-            warn(Err(error));
-            mentioned = None;
-        }
+        let mut snapshots = self.snapshots_by_space(cache).await?;
         for space in spaces {
             for piece in self.list(&space.key(&[LOGS])).await? {
                 if is_older(&piece, self.retention.logs) {
@@ -86,30 +81,38 @@ impl Blobs {
                 }
             }
             if let Some(mentioned) = &mut mentioned {
-                warn(self.sweep_content(&space, mentioned.remove(&space.0).unwrap_or_default()).await);
+                let needed = mentioned.remove(&space.0).unwrap_or_default();
+                let snapshots = snapshots.remove(&space.0).unwrap_or_default();
+                warn(self.sweep_content(&space, needed, &snapshots).await);
             }
         }
         Ok(())
     }
 
-    async fn add_mentions_by_snapshots(
-        &self,
-        cache: &Cache,
-        by_space: &mut HashMap<String, Vec<Digest>>,
-    ) -> Result<()> {
+    /// The data of Snapshots, by the UID of their namespace.
+    async fn snapshots_by_space(&self, cache: &Cache) -> Result<HashMap<String, Vec<ObjectMeta>>> {
+        let mut by_space: HashMap<String, Vec<ObjectMeta>> = HashMap::new();
         for blob in self.snapshots().await? {
             let Some(namespace) = blob.location.parts().next() else { continue };
             let Ok(space) = Space::of(&cache.read(), namespace.as_ref()) else { continue };
-            match self.mentioned_by(&blob).await {
-                Ok(digests) => by_space.entry(space.0).or_default().extend(digests),
-                Err(_) if if_found(self.store.head(&blob.location).await)?.is_none() => {}
+            by_space.entry(space.0).or_default().push(blob);
+        }
+        Ok(by_space)
+    }
+
+    async fn sweep_content(
+        &self,
+        space: &Space,
+        mut needed: Vec<Digest>,
+        snapshots: &[ObjectMeta],
+    ) -> Result<()> {
+        for snapshot in snapshots {
+            match self.mentioned_by(snapshot).await {
+                Ok(digests) => needed.extend(digests),
+                Err(_) if if_found(self.store.head(&snapshot.location).await)?.is_none() => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
-    }
-
-    async fn sweep_content(&self, space: &Space, mut needed: Vec<Digest>) -> Result<()> {
         let by_name = |blobs: Vec<ObjectMeta>| -> HashMap<String, ObjectMeta> {
             blobs.into_iter().filter_map(|blob| Some((blob.location.filename()?.into(), blob))).collect()
         };

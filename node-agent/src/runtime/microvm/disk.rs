@@ -51,9 +51,8 @@ fn share(folder: &Folder, base: &Path) -> Result<()> {
         return Ok(());
     }
     fs::remove_file(&disk)?;
-    let found = base.metadata()?;
-    let can_link = found.dev() == folder.disk().metadata()?.dev();
-    if found.blocks() * 512 > LARGEST_COPY_BYTES && can_link && served::is_possible() {
+    let is_large = base.metadata()?.blocks() * 512 > LARGEST_COPY_BYTES;
+    if is_large && served::can_serve(base, &folder.disk())? {
         return layered::create(base, &disk).context("cannot make its disk");
     }
     replace(folder, base)

@@ -6,7 +6,6 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -98,6 +97,10 @@ impl MicroVm {
         source: &Generation,
     ) -> Result<Namespace> {
         let toolkit = self.toolkit()?;
+        let arrival = self.node.arrivals.of(&source.file(MEMORY));
+        if let Some(arrival) = &arrival {
+            arrival.require_intact()?;
+        }
         let folder = self.folder.clone();
         let blank = (!record.is_restored).then(|| source.file(DISK));
         let size = source.file(DISK).metadata().map_or(0, |disk| disk.len());
@@ -110,7 +113,7 @@ impl MicroVm {
         });
         let (namespace, ()) = tokio::try_join!(self.node.network.namespaces.take(), make_disk)?;
         let folder = self.folder.clone();
-        let arrival = self.node.arrivals.of(&source.file(MEMORY)).map(|arrival| arrival.folder.0.clone());
+        let arrival = arrival.map(|arrival| arrival.folder.0.clone());
         let restore = Restore { saved: source.clone(), arrival, tap: link_name(&self.uid) };
         let (restored, synced, admitted) = tokio::join!(
             self.handle.unless_removed(vm.restore(&toolkit, resources, restore, &namespace)),
@@ -267,8 +270,7 @@ impl Runtime for MicroVm {
         if let Some(arrival) = self.node.arrivals.of(&cached.file(MEMORY)) {
             // On another filesystem, the machine gets a copy.
             let machines = self.folder.0.parent().unwrap_or(&self.folder.0);
-            let can_link = cached.0.metadata()?.dev() == machines.metadata()?.dev();
-            if !can_link || !served::is_possible() {
+            if !served::can_serve(&cached.0, machines)? {
                 arrival.wait(self.node.microvms.deadline()).await?;
             }
         }

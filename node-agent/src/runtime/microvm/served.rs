@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -42,6 +43,12 @@ pub struct Served {
 pub fn is_possible() -> bool {
     static IS_POSSIBLE: OnceLock<bool> = OnceLock::new();
     *IS_POSSIBLE.get_or_init(|| new_mount().inspect_err(|error| tracing::debug!("FUSE: {error}")).is_ok())
+}
+
+/// Whether a machine in `folder` can be served `source`, which it needs a hard link to.
+pub fn can_serve(source: &Path, folder: &Path) -> io::Result<bool> {
+    let can_link = source.metadata()?.dev() == folder.metadata()?.dev();
+    Ok(can_link && is_possible())
 }
 
 /// Gives a mount that is nowhere yet, and the device from which its requests are read.
