@@ -41,6 +41,7 @@ fn apply_hello(cluster: &Cluster) -> String {
 pub fn deploy_hello(cluster: &Cluster) {
     apply_hello(cluster);
     cluster.kubectl("wait --for=condition=Ready app/hello --timeout=60s");
+    eventually("the gateway has heard of it", || http_get(HELLO_URL));
 }
 
 /// The IDs of the hello App's servers, or of the VMMs that they run in.
@@ -87,7 +88,8 @@ fn a_debian_image_from_a_registry_serves_its_page(store: Store) {
     let image = registry.push_built("debian");
     cluster.apply(app("debian", 2, cluster.filled(json!({"image": image, "port": 80}))));
     cluster.kubectl("wait --for=condition=Ready app/debian --timeout=120s");
-    assert_eq!(http_get("http://debian.default.localhost:7080").unwrap(), "Hello from Debian\n");
+    let page = eventually("it serves", || http_get("http://debian.default.localhost:7080"));
+    assert_eq!(page, "Hello from Debian\n");
 
     drop(registry);
     let script = "id -un; pwd; . /etc/os-release; echo $ID; stat -c %a /usr/bin/passwd; dpkg --status libc6 >/dev/null";
@@ -183,6 +185,7 @@ fn the_gateway_passes_requests_whole_and_only_to_ready_machines() {
     let cluster = Cluster::up(Store::Embedded);
     cluster.apply(echo(&cluster, "1"));
     cluster.kubectl("wait --for=condition=Ready app/echo --timeout=60s");
+    eventually("it serves", || http_get("http://echo.default.localhost:7080"));
     until("both replicas answer", || answers("name"), |names| names.len() == 2);
 
     let url = "http://Echo.Default.localhost:7080/a%20b?c=d";

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use hearth_testbed::{isolated, output, scratch};
+use hearth_testbed::{eventually, isolated, output, scratch};
 use serde_json::{Value, json};
 
 use crate::apps::{HELLO_PAGE, HELLO_URL, deploy_hello, servers};
@@ -55,8 +55,8 @@ fn the_daily_verbs_work_without_kubectl() {
             |text| text.contains("Requested"),
         );
         assert!(described.contains("Running: 2 of 2 Machines are ready"), "{described}");
-        http_get(HELLO_URL).unwrap();
-        assert!(cluster.hearth("logs app/hello").starts_with("[hello-"));
+        eventually("it serves", || http_get(HELLO_URL));
+        until("the request is logged", || cluster.hearth("logs app/hello"), |log| log.starts_with("[hello-"));
 
         assert!(cluster.try_hearth("delete apps").unwrap_err().contains("say which apps"));
         assert!(cluster.try_hearth("delete app hello helo").unwrap_err().contains(r#""helo" not found"#));

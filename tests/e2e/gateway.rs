@@ -84,8 +84,10 @@ fn it_speaks_http2_and_websockets_streams_and_keeps_connections() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         deploy(&cluster, &web(&cluster, 1, "1"));
-        let first = eventually("it serves", || try_ask(&[URL]));
-        assert_eq!(ask(&[URL])["port"], first["port"], "the connection to the Machine is used again");
+        eventually("it serves", || try_ask(&[URL]));
+        // An idle connection is kept for only 1.5 s, which a busy computer can let pass between two requests.
+        let ports = || [(); 2].map(|()| ask(&[URL])["port"].take());
+        until("the connection to the Machine is used again", ports, |[first, second]| first == second);
 
         let large = format!("@{}", cluster.file(vec![b'x'; 20 << 20]).display());
         let seen = ask(&[
@@ -120,6 +122,7 @@ fn it_prefers_the_least_loaded_and_repeats_only_what_is_safe() {
         let mut app = web(&cluster, 2, "1");
         app["spec"]["expose"]["timeout"] = json!("2s");
         deploy(&cluster, &app);
+        eventually("it serves", || try_ask(&[URL]));
         let names =
             || (0..6).map(|_| ask(&[URL])["name"].to_string()).collect::<std::collections::BTreeSet<_>>();
         until("both answer", names, |names| names.len() == 2);
@@ -131,8 +134,11 @@ fn it_prefers_the_least_loaded_and_repeats_only_what_is_safe() {
         for arguments in [&["--data", "x"][..], &["-X", "POST"], &[]] {
             assert!(try_ask(&[arguments, &[&format!("{URL}/drop")]].concat()).unwrap_err().contains("502"));
         }
-        let log = cluster.hearth("logs web");
-        assert!(log.matches("dropped POST").count() == 2 && log.matches("dropped GET").count() >= 2, "{log}");
+        until(
+            "only the GET has been repeated",
+            || cluster.hearth("logs web"),
+            |log| log.matches("dropped POST").count() == 2 && log.matches("dropped GET").count() >= 2,
+        );
         let said = try_ask(&[&format!("{URL}/?sleep=1000")]).unwrap_err();
         assert!(said.contains("504") && said.contains("did not answer within 2 s"), "{said}");
     });
@@ -200,10 +206,12 @@ fn a_host_name_belongs_to_the_first_app_and_gets_its_certificate() {
         cluster.kubectl("delete app web");
         rival["spec"]["expose"]["hosts"] = json!(["shop.test"]);
         cluster.apply(&rival);
-        assert_eq!(
-            eventually("it has passed on", || try_ask(&["-H", "Host: shop.test", URL]))["version"],
-            "rival"
-        );
+        until(
+            "it has passed on",
+            || try_ask(&["-H", "Host: shop.test", URL]),
+            |answer| answer.as_ref().is_ok_and(|answer| answer["version"] == "rival"),
+        )
+        .unwrap();
     });
 }
 

@@ -82,7 +82,9 @@ fn an_apps_logs_are_merged_in_order_and_followed_through_a_rollout_and_a_restart
         assert_eq!(count("--since 1h"), [12, 6]);
 
         let mut tail = Daemon::spawn(&mut cluster.hearth_command("logs -f --tail 1 chat"));
-        tail.wait_until("it follows", |tail| tail.log().contains("old 3").then_some(()).ok_or(()));
+        tail.wait_until("it follows both", |tail| {
+            (tail.log().matches("old 3").count() >= 2).then_some(()).ok_or(())
+        });
         cluster.hearth("delete app chat");
         assert!(follower.wait().success() && tail.wait().success());
         assert_eq!(

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::apps::{MACHINES, deploy_hello};
 use crate::harness::{Api, Cluster, Store, until};
+use crate::scheduling::settled_host;
 
 crate::in_both_isolations!(
     core: [],
@@ -41,6 +42,9 @@ pub fn other_writes(api: &Api, start: u64) -> Vec<u64> {
 fn a_machine_is_ready_after_three_writes(store: Store) {
     let cluster = Cluster::up(store);
     let api = cluster.api();
+    // The agent and the controllers make their own first writes after Hearth is ready.
+    settled_host(&api);
+    cluster.create_sandbox("first", json!({}));
     // A start that takes a second is also reported as Starting, so on a busy computer it can take another try.
     let attempt = || {
         let start = api.version();
@@ -67,7 +71,12 @@ fn a_settled_cluster_writes_only_leases() {
         cluster.create_machine("huge", json!({"command": ["true"], "resources": {"memory": "1Pi"}}));
         cluster.create_machine("stuck", json!({"image": "127.0.0.1:1/nothing:1"}));
         cluster.wait_for("stuck", "ImagePullFailed");
-        until("its Event is in", || cluster.kubectl("get events"), |events| events.contains("FailedToStart"));
+        // The scheduler and the agent each write theirs in their own time.
+        until(
+            "its Events are in",
+            || cluster.kubectl("get events --field-selector involvedObject.name=stuck"),
+            |events| events.contains("Placed") && events.contains("FailedToStart"),
+        );
 
         let api = cluster.api();
         let start = api.version();

@@ -69,7 +69,10 @@ impl Front {
     }
 
     fn fail(&self, fault: &str) {
-        std::fs::write(self.folder.join("fault"), fault).unwrap();
+        // A request that read the file while it was empty would meet no fault.
+        let next = self.folder.join("next");
+        std::fs::write(&next, fault).unwrap();
+        std::fs::rename(next, self.folder.join("fault")).unwrap();
     }
 
     /// How many requests have had all of these words.

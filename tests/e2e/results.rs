@@ -88,12 +88,12 @@ fn what_a_command_reports_is_what_happened() {
         // Time spent suspended does not count towards a timeout.
         output(
             cluster
-                .hearth_command("exec box -d --id patient --timeout 3s -- sh -c")
+                .hearth_command("exec box -d --id patient --timeout 6s -- sh -c")
                 .arg("until test -e /go; do sleep 0.05; done"),
         )
         .unwrap();
         cluster.hearth("suspend box");
-        cluster.hearth("run -- sleep 3");
+        cluster.hearth("run -- sleep 6");
         cluster.hearth("resume box");
         cluster.exec("box", "touch /go");
         cluster.hearth("attach box patient");

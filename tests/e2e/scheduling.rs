@@ -23,6 +23,12 @@ pub fn add_host(api: &Api, name: &str, cpu: &str, memory: &str) {
     api.write("PATCH", &format!("{HOSTS}/{name}/status"), json!({"status": status}));
 }
 
+/// The Host of `hearth up`. Its agent looks for a VMM once it is ready, and then writes its status again.
+pub fn settled_host(api: &Api) -> Value {
+    let host = || api.get(&format!("{HOSTS}/host-1"));
+    until("it has looked for a VMM", host, |host| host["status"]["vmm"]["name"] != "Checking")
+}
+
 fn machine(name: &str, cpu: &str, memory: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"image": "host", "command": ["true"], "resources": {"cpu": cpu, "memory": memory}}})
 }
@@ -140,7 +146,7 @@ fn a_silent_host_gets_no_machines_and_a_live_one_stays_ready() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         let api = cluster.api();
-        let live = api.get(&format!("{HOSTS}/host-1"));
+        let live = settled_host(&api);
         let host = || api.get(&format!("{HOSTS}/silent"));
         assert_eq!([&live["status"]["os"], &live["spec"]["subnet"]], ["linux", "10.214.0.0/21"]);
         add_host(&api, "silent", "1", "1Gi");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hearth_testbed::{isolated, output, scratch};
+use hearth_testbed::{eventually, isolated, output, scratch};
 use serde_json::{Value, json};
 
 use super::computer::{Computer, Program, TESTER};
@@ -108,10 +108,8 @@ fn an_app_spreads_is_reached_from_anywhere_in_its_namespace_and_is_drained_with_
             "the store's ID, Snapshots by name, and the rest by UID"
         );
         for [_, replica, _] in fleet.replicas("web") {
-            assert_says(
-                &fleet.exec(&replica, "busybox wget -qO- http://files:8080/hello.yaml").unwrap(),
-                &["kind: App"],
-            );
+            let page = || fleet.exec(&replica, "busybox wget -qO- http://files:8080/hello.yaml");
+            assert_says(&eventually("its host has heard of the App", page), &["kind: App"]);
         }
         assert!(
             fleet.exec("box -n other", "busybox wget -qO- http://files.default.svc:8080/hello.yaml").is_err()
