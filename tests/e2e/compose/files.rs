@@ -7,7 +7,7 @@ use hearth_testbed::{PATIENCE, isolated, output, run, scratch};
 
 use super::project;
 use crate::deploy::{assert_says, write};
-use crate::harness::{Cluster, Store, http_get};
+use crate::harness::{Cluster, Store, http_get, until};
 
 const BINDS: &str = r#"
 services:
@@ -105,9 +105,14 @@ fn services_meet_by_all_their_names_on_every_port_but_only_on_a_network_that_the
                 &format!("for name in {names}; do curl -s -m 2 $name || printf none; printf ' '; done"),
             )
         };
-        assert_eq!(call("api", "the_db:7000 store:7000 db.internal:7000"), "db db db ");
-        assert_eq!(call("echo", "api:7000 store:7000"), "api none ");
-        assert_eq!(call("the_db", "api:7000"), "api ");
+        for (from, names, expected) in [
+            ("api", "the_db:7000 store:7000 db.internal:7000", "db db db "),
+            ("echo", "api:7000", "api "),
+            ("the_db", "api:7000", "api "),
+        ] {
+            until(&format!("{from} reaches {names}"), || call(from, names), |answers| answers == expected);
+        }
+        assert_eq!(call("echo", "store:7000"), "none ");
         assert_eq!(
             cluster.run_compose(&folder, "run --no-deps api curl -sS the_db:7000", &[]).1,
             "db",
@@ -174,7 +179,8 @@ fn a_dockerfile_is_built_and_a_new_volume_gets_what_the_image_has_there() {
             output(command.env("PAGE", page).current_dir(&folder)).unwrap();
         };
         up("one");
-        assert_eq!(http_get("http://127.0.0.1:8080"), Ok("one\n".into()));
+        let page = until("its port is open", || http_get("http://127.0.0.1:8080"), Result::is_ok);
+        assert_eq!(page, Ok("one\n".into()));
         assert_eq!(cluster.in_service(&folder, "web", "id -u; stat -c '%u %a' /site"), "70\n70 700\n");
         up("two");
         assert_eq!(cluster.in_service(&folder, "web", "cat /page /site/index.html"), "two\none\n");

@@ -8,7 +8,7 @@ use hearth_testbed::{Daemon, isolated};
 
 use super::{SHOP, project};
 use crate::deploy::{assert_says, write};
-use crate::harness::{Cluster, Store, http_get};
+use crate::harness::{Cluster, Store, http_get, until};
 
 const PAGE: &str = "http://127.0.0.1:8080";
 
@@ -43,6 +43,7 @@ fn a_failed_migration_leaves_the_old_version_and_a_good_one_fails_no_request() {
             "shop.test"
         );
         let database = cluster.compose(&folder, "ps -q db");
+        until("its port is open", || http_get(PAGE), Result::is_ok).unwrap();
 
         let answers = answers_during(|| {
             write(&folder, &[(".env", "VERSION=broken")]);
@@ -57,6 +58,12 @@ fn a_failed_migration_leaves_the_old_version_and_a_good_one_fails_no_request() {
             assert_eq!(http_get(PAGE), Ok("one".into()));
             write(&folder, &[(".env", "VERSION=two")]);
             cluster.compose(&folder, "up -d");
+            until(
+                "the port leads to the new version",
+                || http_get(PAGE),
+                |page| page.as_deref() == Ok("two"),
+            )
+            .unwrap();
         });
         assert_eq!(Vec::from_iter(answers), ["one", "two"]);
         assert_eq!(cluster.compose(&folder, "ps -q db"), database);

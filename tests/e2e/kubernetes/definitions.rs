@@ -86,10 +86,11 @@ fn a_change_of_schema_or_of_storage_version_loses_nothing() {
             |properties: Value| definition("Widget", json!({"type": "object", "properties": properties}));
         cluster.apply(with(json!({"size": {"type": "integer"}, "note": {"type": "string"}})));
         api.write("POST", path, widget("one", json!({"size": 5, "note": "kept"})));
-        let watch = api.watch(path, "");
+        let mut watch = api.watch(path, "");
+        assert_eq!(watch.next().unwrap()["type"], "ADDED");
 
         cluster.apply(with(json!({"size": {"type": "integer", "maximum": 1}, "shape": {"type": "string", "default": "round"}})));
-        assert_eq!(watch.count(), 1, "a watch ends when its kind is defined anew");
+        assert_eq!(watch.count(), 0, "a watch ends when its kind is defined anew");
         let labelled =
             api.write("PATCH", &format!("{path}/one"), json!({"metadata": {"labels": {"a": "b"}}}));
         assert_eq!(labelled["spec"], json!({"size": 5, "shape": "round"}));

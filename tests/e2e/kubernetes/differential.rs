@@ -181,15 +181,25 @@ fn hearth_and_kubernetes_give_the_same_answers_and_the_same_events() {
             for sides in &mut sequences {
                 scope.spawn(|| {
                     for selector in ["", "x%3D1"] {
-                        // On a busy machine, that second can end before the last event.
-                        eventually("both have sent the same number of events", || {
+                        let numbers = sides.each_ref().map(|side| side.numbers.clone());
+                        // On a busy machine, that second can end before the last event, and so leave deletions in another order.
+                        eventually("both have sent the same events", || {
+                            for (side, numbers) in sides.iter_mut().zip(&numbers) {
+                                side.numbers.clone_from(numbers);
+                            }
                             let [found, wanted] = sides.each_mut().map(|side| side.events(selector));
-                            for (found, wanted) in found.iter().zip(&wanted) {
-                                assert_eq!(found, wanted, "{}", sides[0].path);
+                            if let Some((found, wanted)) =
+                                found.iter().zip(&wanted).find(|(found, wanted)| found != wanted)
+                            {
+                                return Err(format!("{}: {found} and not {wanted}", sides[0].path));
                             }
                             let is_whole =
                                 found.len() == wanted.len() && (found.len() > 10 || !selector.is_empty());
-                            is_whole.then_some(()).ok_or((found.len(), wanted.len()))
+                            is_whole.then_some(()).ok_or(format!(
+                                "{} and {} events",
+                                found.len(),
+                                wanted.len()
+                            ))
                         });
                     }
                 });

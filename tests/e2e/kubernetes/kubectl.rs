@@ -118,8 +118,12 @@ fn kubectl_reads_edits_waits_and_deletes() {
         )
         .unwrap();
         cluster.kubectl("wait app/web --for jsonpath={.status.readyReplicas}=2 --timeout 60s");
-        let live = cluster.kubectl("get cm,apps -o yaml");
-        assert_says(&cluster.with_file("replace --dry-run=server -f", live).unwrap(), &["replaced"]);
+        let replaced = until(
+            "no change of its status comes between",
+            || cluster.with_file("replace --dry-run=server -f", cluster.kubectl("get cm,apps -o yaml")),
+            |said| !said.as_ref().is_err_and(|error| error.contains("(Conflict)")),
+        );
+        assert_says(&replaced.unwrap(), &["replaced"]);
         until(
             "it has Events",
             || cluster.kubectl("events --for app/web"),

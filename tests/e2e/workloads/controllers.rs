@@ -25,10 +25,12 @@ fn a_deployment_rolls_out_and_back(store: Store) {
     cluster.kubectl("rollout undo deployment/web");
     assert_eq!(versions(), "one one");
     assert_says(&cluster.kubectl("get deployments"), &["2/2"]);
-    assert_says(
-        &cluster.kubectl("describe deployment web"),
-        &["NewReplicaSetAvailable", "ScalingReplicaSet"],
+    let described = until(
+        "it has Events",
+        || cluster.kubectl("describe deployment web"),
+        |text| text.contains("ScalingReplicaSet"),
     );
+    assert_says(&described, &["NewReplicaSetAvailable"]);
     assert_eq!(cluster.kubectl("get replicasets -o name").lines().count(), 2);
     cluster.kubectl("delete deployment web");
     until("all of it goes", || cluster.kubectl("get replicasets,pods,placements -o name"), String::is_empty);

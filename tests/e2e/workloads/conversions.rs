@@ -69,14 +69,16 @@ fn every_verb_goes_through_the_webhook_and_nothing_is_stored_without_it() {
         cluster.apply(manifest("example.test/v1", "Link", "old", json!({"address": "a:1"})));
         let api = cluster.api();
         let mut watch = api.watch("/apis/example.test/v2/links", "");
+        // The watch has begun once it has sent what exists.
+        let existing = watch.next().unwrap();
         cluster.apply(manifest("example.test/v2", "Link", "new", json!({"host": "b", "port": "2"})));
         cluster.kubectl(r#"patch links.v2.example.test old --type merge -p {"spec":{"port":"3"}}"#);
 
         assert_eq!(cluster.field("links.v1.example.test", ".items[*].spec.address"), "b:2 a:3");
         assert_eq!(cluster.field("links.v2.example.test", ".items[*].spec.host"), "b a");
         assert_eq!(cluster.field("links.v2.example.test new", ".metadata.name"), "new");
-        let ports =
-            Vec::from_iter(watch.by_ref().take(3).map(|event| event["object"]["spec"]["port"].clone()));
+        let events = std::iter::once(existing).chain(watch.by_ref().take(2));
+        let ports = Vec::from_iter(events.map(|event| event["object"]["spec"]["port"].clone()));
         assert_eq!(ports, ["1", "2", "3"]);
         cluster.kubectl("delete links.v2.example.test new");
 

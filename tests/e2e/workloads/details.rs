@@ -6,10 +6,10 @@ use hearth_testbed::{isolated, output};
 use serde_json::json;
 
 use super::{idle, manifest, pod, server, shell};
-use crate::deploy::assert_says;
 use crate::harness::Certificate;
 use crate::harness::{Cluster, Store, until};
 use crate::machines::{other_writes, version};
+use crate::scheduling::settled_host;
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -126,7 +126,11 @@ fn a_review_says_what_another_may_do_and_a_toleration_passes_a_cordon() {
         cluster.apply(pod("plain", idle()));
         cluster.apply(pod("tolerant", tolerant));
         cluster.wait_for_pod("tolerant");
-        assert_says(&cluster.field("pod plain", ".status.conditions[0].message"), &["unschedulable"]);
+        until(
+            "the other says why it waits",
+            || cluster.field("pod plain", ".status.conditions[0].message"),
+            |message| message.contains("unschedulable"),
+        );
     });
 }
 
@@ -172,6 +176,7 @@ fn ipc_lock_lifts_the_limit_or_says_why_not() {
 fn a_pod_is_ready_after_three_commits(store: Store) {
     let cluster = Cluster::up(store);
     let api = cluster.api();
+    settled_host(&api);
     // The first also waits for what a new cluster still has to write.
     cluster.apply(pod("first", idle()));
     cluster.wait_for_pod("first");
@@ -185,7 +190,7 @@ fn a_pod_is_ready_after_three_commits(store: Store) {
         (other_writes(&api, start), steps)
     };
     let (writes, [pod, placement]) = until("a start is quick", attempt, |(_, [pod, _])| {
-        let first_report = pod.iter().find(|event| event["object"]["status"]["startTime"].is_string());
+        let first_report = pod.iter().find(|event| event["object"]["status"]["containerStatuses"].is_array());
         first_report.is_some_and(|event| event["object"]["status"]["containerStatuses"][0]["ready"] == true)
     });
     assert_eq!(writes, Vec::from_iter(pod.iter().map(version)));

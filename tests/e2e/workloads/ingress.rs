@@ -57,7 +57,7 @@ fn an_ingress_leads_by_host_and_path_also_over_tls_and_while_the_server_is_away(
         }
         let secure =
             format!("--cacert {folder}/crt --resolve shop.test:7444:127.0.0.1 https://shop.test:7444/api");
-        assert_eq!(curl(&secure), "api one");
+        until("it has the certificate", || curl(&secure), |page| page == "api one");
         cluster.kubectl("annotate ingress shop nginx.ingress.kubernetes.io/ssl-redirect-");
         until("it redirects", || get("shop.test", "/"), |page| page.contains("served over HTTPS"));
         cluster.kill();

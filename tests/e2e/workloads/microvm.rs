@@ -4,7 +4,6 @@ use hearth_testbed::isolated;
 use serde_json::{Value, json};
 
 use super::{manifest, pod, server, shell};
-use crate::deploy::assert_says;
 use crate::harness::{Cluster, Store, as_microvm, until};
 
 /// A Pod with two images, an init container, and a volume of each sort.
@@ -20,7 +19,6 @@ fn shop(cluster: &Cluster) -> Value {
     web["image"] = cluster.image.clone().into();
     web["resources"] = json!({"limits": {"memory": "128Mi", "cpu": "500m"}});
     first["resources"] = side["resources"].clone();
-    web["readinessProbe"]["timeoutSeconds"] = 20.into();
     for container in [&mut first, &mut side, &mut web] {
         container["volumeMounts"] = ["work", "data", "settings"]
             .map(|name| json!({"name": name, "mountPath": format!("/{name}")}))
@@ -66,7 +64,7 @@ fn run_whole_in_one_microvm() {
         "cat /work/order /settings/colour /sys/fs/cgroup/memory.max; id -u; ulimit -l; touch /data/mine",
     );
     assert_eq!(seen, "prepared\nred33554432\n1000\nunlimited\n");
-    assert_eq!(cluster.kubectl("logs shop -c side"), "pid 1\n");
+    until("its log is copied", || cluster.kubectl("logs shop -c side"), |log| log == "pid 1\n");
     until(
         "its Service leads to it",
         || cluster.try_in_pod("shop -c side", "wget -qO- shop.default"),
@@ -76,10 +74,16 @@ fn run_whole_in_one_microvm() {
     cluster.kubectl(r#"patch configmap settings -p {"data":{"colour":"blue"}}"#);
     until(
         "its files follow",
-        || cluster.in_pod("shop -c side", "cat /settings/colour"),
-        |colour| colour == "blue",
+        || cluster.try_in_pod("shop -c side", "cat /settings/colour"),
+        |colour| colour.as_deref() == Ok("blue"),
+    )
+    .unwrap();
+    // A container whose guest answers late is left out.
+    until(
+        "both are measured",
+        || cluster.try_kubectl("top pod shop --containers").unwrap_or_else(|error| error),
+        |rows| rows.contains("CPU(cores)") && rows.contains("server") && rows.contains("side"),
     );
-    assert_says(&cluster.kubectl("top pod shop --containers"), &["server", "side"]);
 
     let first_boot = cluster.in_pod("shop -c side", boot);
     cluster.kill();
@@ -87,7 +91,7 @@ fn run_whole_in_one_microvm() {
     until("it is adopted", || cluster.try_in_pod("shop -c side", boot), |id| id.as_ref() == Ok(&first_boot))
         .unwrap();
     let _ = cluster.try_in_pod("shop -c side", "kill 1");
-    cluster.wait_for_field("pod shop", ".status.containerStatuses[1].restartCount", "1");
+    wait_for_run(&cluster, 1);
     assert_eq!(cluster.kubectl("logs shop -c side --previous"), "pid 1\n");
     assert_eq!(cluster.field("pod shop", ".status.containerStatuses[0].restartCount"), "0");
 

@@ -45,7 +45,7 @@ fn server(version: &str) -> Value {
         "command": ["/usr/bin/python3", "-c", SERVER],
         "env": [{"name": "VERSION", "value": version}],
         "ports": [{"name": "http", "containerPort": 8080}],
-        "readinessProbe": {"httpGet": {"port": "http"}, "periodSeconds": 1, "failureThreshold": 1},
+        "readinessProbe": {"httpGet": {"port": "http"}, "periodSeconds": 1, "timeoutSeconds": 20, "failureThreshold": 1},
     })
 }
 

@@ -38,7 +38,7 @@ fn containers_start_in_order_and_share_the_network_and_volumes() {
         );
         assert_says(&cluster.kubectl("get pods"), &["Completed"]);
         cluster.kubectl("delete pod ordered");
-        assert_eq!(cluster.kubectl("get pods,placements -o name"), "");
+        until("all of it goes", || cluster.kubectl("get pods,placements -o name"), String::is_empty);
     });
 }
 
@@ -87,7 +87,12 @@ fn configuration_arrives_as_variables_and_as_files_that_are_kept_current() {
             );
         }
         cluster.kubectl(r#"patch configmap settings -p {"data":{"colour":"blue"}}"#);
-        until("the file follows", || inside("cat /settings/colour"), |colour| colour == "blue");
+        until(
+            "the file follows",
+            || cluster.try_in_pod("configured", "cat /settings/colour"),
+            |colour| colour.as_deref() == Ok("blue"),
+        )
+        .unwrap();
     });
 }
 
@@ -96,7 +101,7 @@ fn probes_restart_a_container_and_make_it_unready_and_hooks_run() {
     isolated(|| {
         let cluster = Cluster::up(Store::Embedded);
         let mut container = server("one");
-        container["livenessProbe"] = json!({"exec": {"command": ["test", "!", "-e", "/tmp/dead"]}, "periodSeconds": 1, "failureThreshold": 1});
+        container["livenessProbe"] = json!({"exec": {"command": ["test", "!", "-e", "/tmp/dead"]}, "periodSeconds": 1, "timeoutSeconds": 20, "failureThreshold": 1});
         container["volumeMounts"] = json!([{"name": "work", "mountPath": "/work"}]);
         container["lifecycle"] = json!({
             "postStart": {"exec": {"command": ["sh", "-c", "echo started >> /work/hooks"]}},

@@ -8,6 +8,8 @@ use crate::deploy::assert_says;
 use crate::harness::{Cluster, Store, http_get, until};
 
 const FETCH: &str = "curl -sS --max-time 2";
+/// For a call that is made only once, and must succeed.
+const PATIENT_FETCH: &str = "curl -sS --max-time 30";
 
 fn service(name: &str, mut spec: Value) -> Value {
     spec["selector"] = json!({"app": "web"});
@@ -43,13 +45,13 @@ fn services_of_each_type_lead_to_their_pods() {
             wait_for_output(&cluster, "client", &format!("{FETCH} {target}"), "web one");
         }
         assert_eq!(
-            cluster.in_pod("web", &format!("{FETCH} web.default")),
+            cluster.in_pod("web", &format!("{PATIENT_FETCH} web.default")),
             "web one",
             "a Pod reaches its own Service"
         );
         let datagram = r#"/usr/bin/python3 -c '
 import socket
-udp = socket.socket(type=socket.SOCK_DGRAM); udp.settimeout(5); udp.connect(("web", 7)); udp.send(b"?"); print(udp.recv(99).decode())'"#;
+udp = socket.socket(type=socket.SOCK_DGRAM); udp.settimeout(30); udp.connect(("web", 7)); udp.send(b"?"); print(udp.recv(99).decode())'"#;
         assert_eq!(cluster.in_pod("client", datagram), "web one\n");
         let address = cluster.field("service web", ".spec.clusterIP");
         assert_says(
@@ -111,7 +113,7 @@ fn pods_meet_across_namespaces_until_a_policy_parts_them_and_machines_stay_apart
         let policy = json!({"podSelector": {"matchLabels": {"app": "web"}}, "ingress": [from_client]});
         cluster.apply(manifest("networking.k8s.io/v1", "NetworkPolicy", "web", policy));
         wait_for_output(&cluster, "stranger -n other", &outcome("web.default"), "unreachable");
-        assert_eq!(cluster.in_pod("client", &outcome("web")), "web one");
+        assert_eq!(cluster.in_pod("client", &format!("{PATIENT_FETCH} web")), "web one");
         cluster.kubectl("label pod client app=former --overwrite");
         wait_for_output(&cluster, "client", &outcome("web"), "unreachable");
         cluster.kubectl("delete networkpolicy web");

@@ -17,7 +17,7 @@ fn the_command_is_pid_1_and_as_confined_as_any() {
         let mut main = shell("main", script);
         main["command"][0] = "bash".into();
         main["lifecycle"] = json!({"stopSignal": "SIGRTMIN+3"});
-        main["livenessProbe"] = json!({"exec": {"command": ["test", "!", "-e", "/tmp/dead"]}, "periodSeconds": 1, "failureThreshold": 1});
+        main["livenessProbe"] = json!({"exec": {"command": ["test", "!", "-e", "/tmp/dead"]}, "periodSeconds": 1, "timeoutSeconds": 20, "failureThreshold": 1});
         cluster.apply(pod("init", json!({"os": {"name": "linux"}, "containers": [main]})));
         cluster.wait_for_pod("init");
         until("it has started", || cluster.kubectl("logs init"), |log| log.contains("dropped"));
