@@ -94,6 +94,8 @@ fn a_log_is_followed_from_before_the_start_to_the_end() {
     assert_eq!([kubectl.exit_code(), late.exit_code()], [Some(1); 2]);
     cluster.start();
     let mut kubectl = Background::start(cluster.kubectl_command("logs -f job"));
+    // A reader that came after the restart would get only the second run.
+    kubectl.prints("first\nrun\nresumed\n");
     // The end of the command may take the exec with it.
     let _ = cluster.try_exec("job", "touch /b");
     follower.prints("first\nrun\nresumed\nhalf a line\nsecond run\n");

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{IDLE, app};
 use crate::deploy::assert_says;
-use crate::harness::{Cluster, Mounted, Store, guest_kernel};
+use crate::harness::{Cluster, Mounted, Store, guest_kernel, until};
 
 const FILL: &str =
     "cd /data; mkdir -m 700 own; echo row >own/rows; ln own/rows hard; ln -s own/rows soft; mkfifo pipe
@@ -87,7 +87,7 @@ fn a_link_in_an_archive_leads_nowhere_on_a_host_whose_volumes_are_folders() {
         run(&["sh", "-ec", script, &folder]);
         assert!(cluster.try_hearth(&format!("volume import data {folder}/hostile --size 16Mi")).is_err());
         assert_eq!(fs::read_dir(format!("{folder}/outside")).unwrap().count(), 0);
-        assert_eq!(cluster.kubectl("get volumes -o name"), "");
+        until("its Volume goes", || cluster.kubectl("get volumes -o name"), String::is_empty);
 
         cluster.hearth(&format!("volume import data {folder}/plain --size 16Mi"));
         cluster.hearth("volume backup data");

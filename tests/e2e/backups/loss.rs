@@ -53,7 +53,11 @@ fn the_only_host_is_lost_and_one_command_brings_the_stack_back_from_the_bucket()
             "-e",
             "first-row",
         ]);
-        assert_eq!(search.arg(&bucket.folder).output().unwrap().status.code(), Some(1));
+        search.arg(&bucket.folder);
+        // It exits with 2 if a file goes while it walks.
+        let code =
+            until("all is searched", || search.output().unwrap().status.code(), |code| *code != Some(2));
+        assert_eq!(code, Some(1));
         cluster.down();
         run(&["rm", "-rf", &cluster.data.display().to_string()]);
 

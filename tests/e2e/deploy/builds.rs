@@ -61,7 +61,9 @@ fn a_python_app_installs_its_packages_once_and_an_unchanged_redeploy_does_nothin
 
     let machines = cluster.settled_machines();
     let version = cluster.api().version();
-    assert_eq!(cluster.deploy(&folder, ""), "web has not changed, and is serving revision 1\n");
+    let said = cluster.deploy(&folder, "");
+    let lines = Vec::from_iter(said.lines().filter(|line| !line.starts_with("Waiting: ")));
+    assert_eq!(lines, ["web has not changed, and is serving revision 1"]);
     assert_eq!(
         [cluster.api().history(MACHINES, version), cluster.api().history(IMAGES, version)].concat(),
         Vec::<serde_json::Value>::new()

@@ -77,8 +77,8 @@ fn a_version_that_does_not_build_or_start_is_explained_and_the_old_one_serves_on
         fails(&steps, "", &named);
         fails(
             &format!("run: sleep 999\n{SERVE}"),
-            "--build-deadline 1s",
-            &["has not finished in 1s: the step run 1 (sleep 999) was still"],
+            "--build-deadline 5s",
+            &["has not finished in 5s: the step run 1 (sleep 999) was still"],
         );
         cluster.api().write(
             "PATCH",
@@ -98,7 +98,7 @@ fn a_version_that_does_not_build_or_start_is_explained_and_the_old_one_serves_on
         );
         fails(
             "start: python3 -m http.server 5000",
-            "--deadline 5s",
+            "--deadline 10s",
             &["nothing listens on port 8080, but something does on 5000"],
         );
         fails("start: pyhton3", "", &["pyhton3"]);

@@ -85,9 +85,10 @@ fn only_an_empty_place_is_claimed_and_files_that_others_put_there_later_are_left
         let mut curl = curl.args(["--http2", "-T", "-"]).stdin(Stdio::piped()).spawn().unwrap();
         curl.stdin.as_mut().unwrap().write_all(&vec![0; 6 << 20]).unwrap();
         let parts = bucket.folder.join("../../.minio.sys/multipart");
-        let uploads = || run(&["find", &parts.display().to_string(), "-name", "xl.meta"]);
-        until("it has begun", uploads, |found| !found.is_empty());
+        // It fails if a folder goes while it walks.
+        let uploads = || output(Command::new("find").arg(&parts).args(["-name", "xl.meta"]));
+        until("it has begun", uploads, |found| found.as_ref().is_ok_and(|found| !found.is_empty())).unwrap();
         curl.kill().and_then(|()| curl.wait()).unwrap();
-        until("its parts are gone", uploads, String::is_empty);
+        until("its parts are gone", uploads, |found| found.as_ref().is_ok_and(String::is_empty)).unwrap();
     });
 }

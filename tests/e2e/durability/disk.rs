@@ -40,7 +40,7 @@ fn on_a_disk_that_is_kept_full_hearth_starts_explains_keeps_results_and_deletes(
         // No machine can fill it, but another program of the host can.
         let mut hog = std::process::Command::new("sh");
         let hog = Daemon::spawn(
-            hog.args(["-c", "while :; do cat /dev/zero >> big 2>&-; sleep 0.2; done"])
+            hog.args(["-c", "exec >> big; while :; do cat /dev/zero 2>&-; sleep 0.2; done"])
                 .current_dir(&cluster.data),
         );
 
@@ -82,7 +82,7 @@ fn on_a_disk_that_is_kept_full_hearth_starts_explains_keeps_results_and_deletes(
         let audit = until(
             "all is audited",
             || fs::read_to_string(cluster.data.join("audit.log")).unwrap(),
-            |log| log.contains("later"),
+            |log| log.contains("later") && log.ends_with('\n'),
         );
         assert!(audit.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{audit}");
         assert!(audit.lines().any(|line| line.contains("delete") && line.contains("large")), "{audit}");
@@ -117,8 +117,9 @@ fn a_log_that_nobody_reads_holds_up_no_request() {
         let mut hearth = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         eventually("it is ready", || cluster.try_kubectl("get --raw /readyz --request-timeout=5s"));
         deploy_hello(&cluster);
-        let is_blocked =
-            || cluster.on_host(&format!("cat /proc/{}/task/*/wchan", hearth.id())).contains("pipe_write");
+        // A thread may end before it is read.
+        let waits = format!("cat /proc/{}/task/*/wchan || true", hearth.id());
+        let is_blocked = || cluster.on_host(&waits).contains("pipe_write");
         until("the pipe is full", || http_get(HELLO_URL).is_ok() && is_blocked(), |is_so| *is_so);
         assert_eq!(http_get(HELLO_URL).unwrap(), HELLO_PAGE);
         assert_eq!(cluster.shell("job", "echo ran"), "ran\n");

@@ -67,11 +67,12 @@ fn a_running_machine_with_a_damaged_record_keeps_its_address_and_can_still_be_st
         let address = cluster.wait_for("third", "Running")["address"].take();
         assert!(!addresses.contains(&address));
         http_get(&format!("http://{}/group", address.as_str().unwrap())).unwrap();
+        // Each connection, a probe's too, has a process of its own for a moment.
         let servers = || cluster.on_host("pgrep -c -f '^busybox httpd' || true");
-        assert_eq!(servers(), "3\n");
+        until("all three serve", servers, |count| count == "3\n");
 
         cluster.kubectl("delete machine first");
-        assert_eq!(servers(), "2\n");
+        until("the first has stopped", servers, |count| count == "2\n");
         assert_says(&cluster.down(), &["2 machines stopped"]);
     });
 }

@@ -177,9 +177,10 @@ fn pruning_leaves_a_claim() {
         cluster.hearth("sync shop");
         commit(&folder, &[("deploy/claim.yaml", "")]);
         cluster.hearth("sync shop");
-        assert_eq!(
-            cluster.kubectl("get pvc data -o jsonpath={.status.phase}{.metadata.deletionTimestamp}"),
-            "Bound"
+        until(
+            "it is bound, and stays",
+            || cluster.kubectl("get pvc data -o jsonpath={.status.phase}{.metadata.deletionTimestamp}"),
+            |state| state == "Bound",
         );
     });
 }

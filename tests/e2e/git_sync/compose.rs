@@ -28,6 +28,7 @@ fn its_services_take_turns_and_a_failed_migration_leaves_the_old_version() {
         cluster.sync_from(&folder);
         cluster.edit_sync("shop", json!({"prune": false}));
         cluster.hearth("sync shop");
+        until("its port is open", || http_get("http://127.0.0.1:8080/"), Result::is_ok).unwrap();
         let page = |path: &str| http_get(&format!("http://127.0.0.1:8080{path}")).unwrap();
         assert_eq!([page("/"), page("/site/in/page")], ["one", "first"]);
         let objects = || cluster.kubectl("get secrets,jobs -o name").lines().count();

@@ -40,7 +40,8 @@ fn the_last_good_commit_outlasts_a_restart_and_an_edit() {
         cluster.wait_until("gitsyncs", "shop", "InvalidManifest");
 
         let count = || fs::read_dir(&copies).map_or(0, Iterator::count);
-        until("it has a copy again", count, |count| *count == 1);
+        let copy = copies.join(cluster.kubectl("get gitsync shop -o jsonpath={.metadata.uid}"));
+        until("it has a copy again", || (copy.exists(), count()), |found| *found == (true, 1));
         cluster.kubectl("delete gitsync shop");
         until("the copy goes with the GitSync", count, |count| *count == 0);
     });

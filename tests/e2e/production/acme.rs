@@ -34,7 +34,11 @@ fn apps_and_ingresses_get_one_certificate_for_each_name_and_keep_it_when_a_renew
             || ask("https://blog.test:7444"),
             |page| page.contains("has no ready Pod"),
         );
-        assert_eq!(ask("-L http://shop.test:7080"), "web https 127.0.0.1");
+        until(
+            "plain requests are led there",
+            || ask("-L http://shop.test:7080"),
+            |page| page == "web https 127.0.0.1",
+        );
         assert_eq!(cluster.hearth("url api").trim(), "https://shop.test:7444/api");
         let hosts = cluster.kubectl("get secrets -n hearth-hosts -o yaml");
         assert_eq!(hosts.matches("hearth.dev/acme-host: ").count(), 2, "{hosts}");

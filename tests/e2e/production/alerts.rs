@@ -188,6 +188,8 @@ fn logs_reach_a_collector_once_each_also_after_it_was_away_and_from_what_is_dele
         until("the first lines have come", lines, |lines| lines.len() == 2);
         cluster.kubectl("run brief --image host --restart Never --rm --attach --command -- echo three");
         until("the Pod's has come", lines, |lines| lines.len() >= 3);
+        // A crash before its host has noted that they were taken may send them again.
+        until("its host is done", || cluster.kubectl("get placements -o name"), |all| !all.contains("brief"));
         cluster.kill();
         start(&mut cluster);
         cluster.shell("late", "echo four");

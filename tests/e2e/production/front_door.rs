@@ -161,7 +161,8 @@ fn grpc_streams_both_ways_and_raw_ports_lead_to_an_app_and_a_machine_calls_its_o
                 "exec web -- curl -sS -m 5 --connect-to ::192.0.2.1:{port} http://shop.test"
             ))
         };
-        assert!(eventually("it reaches its own name", || from_inside(7080)).starts_with("web http 10."));
+        let own_page = || from_inside(7080).unwrap_or_else(|said| said);
+        until("it reaches its own name", own_page, |page| page.starts_with("web http 10."));
         let _other_service = std::net::TcpListener::bind("192.0.2.1:7081").unwrap();
         assert_says(&from_inside(7081).unwrap_err(), &["Failed to connect"]);
 
