@@ -120,7 +120,7 @@ fn no_other_user_and_no_other_page_can_use_it() {
         let (shared, _second) = start("--allow-user 4242");
         assert!(ours == "http://127.0.0.1:7090" && shared != ours);
 
-        let code = |user: &str, url: &str, headers: &[&str]| {
+        let code_within = |seconds: &str, user: &str, url: &str, headers: &[&str]| {
             let mut curl = Command::new("setpriv");
             curl.args([
                 "--reuid",
@@ -128,7 +128,7 @@ fn no_other_user_and_no_other_page_can_use_it() {
                 "curl",
                 "-sS",
                 "-m",
-                "1",
+                seconds,
                 "-o",
                 "/dev/null",
                 "-w",
@@ -145,13 +145,15 @@ fn no_other_user_and_no_other_page_can_use_it() {
                 output(curl.args(upgrade.iter().chain(headers).flat_map(|header| ["-H", header])));
             said[..3].to_owned()
         };
+        let code = |user: &str, url: &str, headers: &[&str]| code_within("60", user, url, headers);
         let socket = format!("{ours}/socket");
         let own = format!("Origin: {ours}");
         assert_eq!(
             [code("0", &ours, &[]), code("4242", &ours, &[]), code("4242", &shared, &[])],
             ["200", "403", "200"]
         );
-        until("its own page gets a socket", || code("0", &socket, &[&own]), |code| code == "101");
+        // A socket stays open until curl gives up.
+        until("its own page gets a socket", || code_within("1", "0", &socket, &[&own]), |code| code == "101");
         for (user, headers) in [
             ("4242", &[&*own][..]),
             ("0", &[]),
@@ -181,7 +183,8 @@ fn rates_and_usage_are_streamed_and_never_stored() {
         let cluster = Cluster::up(Store::Embedded);
         cluster.kubectl("apply -f manifests/hello.yaml");
         cluster.create_machine("busy", json!({"command": ["sh", "-c", "while :; do sleep 0.01; done"]}));
-        cluster.wait_until("apps", "hello", "Running");
+        // Its status is written once more when it has proved itself, some seconds after it runs.
+        cluster.hearth("rollout status hello");
         cluster.wait_for("busy", "Running");
         let api = cluster.api();
         let ask = || drop(http_get("http://hello.default.localhost:7080").unwrap());

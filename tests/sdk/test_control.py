@@ -90,7 +90,8 @@ def test_a_port_is_public_or_needs_the_traffic_token(sandbox):
 
 
 def test_a_sandbox_pauses_at_its_timeout_if_it_asked_to():
-    made = Sandbox.create(timeout=1, lifecycle={"on_timeout": "pause"})
+    # The timeout must not run out before a busy server has noticed that the start is slow.
+    made = Sandbox.create(timeout=5, lifecycle={"on_timeout": "pause"})
     until(lambda: made.get_info().state == "paused")
     with made.connect() as resumed:
         assert resumed.commands.run("echo back").stdout == "back\n"

@@ -119,6 +119,8 @@ scenario(
       metadata: { labels: { kept: "a", dropped: "b" } },
       spec: { replicas: 3, expose: {}, template: { port: 80, env: [{ name: "KEY", value: "secret" }] } },
     });
+    await visit(page, "/apps/default/shop?tab=yaml");
+    await sees(card(page, "YAML"), "dropped: b");
     await edit(
       page,
       "/apps/default/shop",

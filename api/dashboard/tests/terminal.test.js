@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { setTimeout as pause } from "node:timers/promises";
-import { own, sandbox } from "./stage/manifests.js";
+import { sandbox } from "./stage/manifests.js";
 import {
   card,
   cluster,
@@ -19,8 +19,8 @@ import {
   visit,
 } from "./stage/stage.js";
 
-async function enter(page, name, manifest = sandbox(name)) {
-  await cluster.apply(manifest);
+async function enter(page, name) {
+  await cluster.apply(sandbox(name));
   await visit(page, `/machines/default/${name}`);
   await stands(page, "Running");
   await openTerminal(page);
@@ -43,10 +43,12 @@ async function execsIn(name) {
 const rowsOf = async (page) =>
   (await screen(page).locator("> div").allTextContents()).map((row) => row.trim());
 
+/** In one step, since xterm.js replaces the spans of each row that it draws again. */
 const colourOf = (page, text) =>
-  screen(page)
-    .getByText(text, { exact: true })
-    .evaluate((span) => getComputedStyle(span).color);
+  screen(page).evaluate((rows, wanted) => {
+    const span = [...rows.querySelectorAll("span")].find((one) => one.textContent.trim() === wanted);
+    return getComputedStyle(span).color;
+  }, text);
 
 scenario(
   "xterm.js loads with the first terminal, and draws colours under the page's policy",
@@ -209,12 +211,10 @@ scenario("it says how the shell ended, and closes one that another tab has left"
 });
 
 scenario("a terminal that is out of sight lets its Machine be idle", async (page) => {
-  await enter(
-    page,
-    "idle",
-    own("Machine", "idle", { ...sandbox("idle").spec, lifetime: { suspendAfterIdle: "3s" } }),
-  );
+  await enter(page, "idle");
   await sees(await runCommand(page, "mark=7; echo set$mark"), "set7");
+  const change = { spec: { lifetime: { suspendAfterIdle: "3s" } } };
+  await cluster.kubectl(["patch", "machine", "idle", "--type=merge", "-p", JSON.stringify(change)]);
   await page.getByRole("link", { name: "YAML", exact: true }).click();
   await eventually(async () => (await cluster.get("machine", "idle")).status.phase === "Suspended");
   await page.getByRole("link", { name: "Terminal", exact: true }).click();

@@ -1,6 +1,8 @@
 //! `disk` and a Volume's `size` hold.
 
-use hearth_testbed::{eventually, isolated, run};
+use std::process::Command;
+
+use hearth_testbed::{eventually, isolated, output, run};
 use serde_json::json;
 use tar::{Builder, Header};
 
@@ -25,7 +27,9 @@ pub fn assert_filled(printed: &str, mebibytes: u32) {
 
 fn taken_mebibytes(cluster: &Cluster, name: &str) -> u32 {
     let folder = cluster.disk_of(name);
-    run(&["du", "-smx", folder.to_str().unwrap()]).split('\t').next().unwrap().parse().unwrap()
+    // `du` fails if a file goes while it counts, and still gives the sum.
+    let (Ok(said) | Err(said)) = output(Command::new("du").arg("-smx").arg(folder));
+    said.split('\t').next().unwrap().parse().unwrap()
 }
 
 #[test]
@@ -80,17 +84,16 @@ fn with_no_loop_devices_a_writer_is_stopped_with_a_reason_and_keeps_its_data() {
         let cluster = Cluster::up(Store::Embedded);
         cluster.create("Volume", "data", json!({"size": "16Mi"}));
         cluster.create_sandbox("modest", json!({"resources": {"disk": "16Mi"}}));
-        let overrun = |file: &str| format!("head -c 40M /dev/zero >{file}; sleep 1000");
-        cluster.create_machine(
-            "disk",
-            json!({"command": ["sh", "-c", overrun("/big")], "resources": {"disk": "16Mi"}}),
-        );
-        cluster.create_machine("volume", with_volume(&overrun("/data/big")));
+        let overrun = "head -c 40M /dev/zero >/big; sleep 1000";
+        cluster
+            .create_machine("disk", json!({"command": ["sh", "-c", overrun], "resources": {"disk": "16Mi"}}));
+        // In one call, or it could be stopped with only a part of that written.
+        cluster.create_machine("volume", with_volume("fallocate -l 40M /data/big; sleep 1000"));
         assert_says(&cluster.wait_for("disk", "GuestFailed").to_string(), &["more than its `disk`"]);
         assert_says(&cluster.wait_for("volume", "GuestFailed").to_string(), &["more than its size"]);
         assert_eq!(cluster.wait_for("modest", "Running")["unenforced"], json!(null));
 
-        cluster.create_machine("reader", with_volume("du -m /data/big"));
+        cluster.create_machine("reader", with_volume("du -m --apparent-size /data/big"));
         assert_says(&cluster.wait_for("reader", "StartFailed").to_string(), &["holds 40Mi", "raise"]);
         cluster.create("Volume", "data", json!({"size": "64Mi"}));
         cluster.wait_for("reader", "Succeeded");

@@ -69,7 +69,8 @@ fn a_neighbour_is_not_routed_and_a_docker_that_starts_later_is() {
         cluster.kill();
         let container = neighbour("docker0", "172.17.0", &outside);
         shell("test $(cat /proc/sys/net/ipv4/ip_forward) = 0; echo 1 >/proc/sys/net/ipv4/ip_forward");
-        assert_eq!([is_routed(&container), is_routed(&early)], [true, false]);
+        until("the container is routed", || is_routed(&container), |is_so| *is_so);
+        assert!(!is_routed(&early));
         cluster.start();
         until("the host routes, as its owner wants", || is_routed(&early), |is_so| *is_so);
 

@@ -72,7 +72,9 @@ fn a_foreground_exec_keeps_it_awake_and_a_long_sleep_ends_it() {
     cluster.hearth("exec box --id work --kill");
     cluster.wait_for("box", "Suspended");
     assert_eq!(cluster.exec("box", "echo awake"), "awake\n");
-    cluster.patch_machine("box", json!({"lifetime": {"maxSuspended": "1s"}}));
+    // It may be gone before its status shows the change.
+    let change = json!({"spec": {"lifetime": {"maxSuspended": "1s"}}});
+    cluster.api().write("PATCH", &format!("{MACHINES}/box"), change);
     cluster.create_machine("aged", json!({"command": ["sleep", "1000"], "lifetime": {"max": "1s"}}));
     cluster.create_machine(
         "dated",

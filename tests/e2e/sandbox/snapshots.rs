@@ -1,6 +1,8 @@
 //! Saving a disk, and starting from it.
 
-use hearth_testbed::{isolated, run};
+use std::process::Command;
+
+use hearth_testbed::{isolated, output};
 use serde_json::json;
 
 use super::with_box;
@@ -8,17 +10,10 @@ use crate::harness::{Cluster, Registry, Store, until};
 
 const SURVEY: &str = "cd /; find etc srv/www work usr/share/keyrings -path etc/hosts -prune -o -path etc/hostname -prune -o ! -type d -printf '%p %y %m %U %n %s %l\\n' | sort; cat work/one";
 
-fn blobs(cluster: &Cluster) -> String {
-    run(&[
-        "find",
-        cluster.data.join("blobs").to_str().unwrap(),
-        "-mindepth",
-        "2",
-        "-type",
-        "f",
-        "-printf",
-        "%P\\n",
-    ])
+/// It fails if a folder goes while it is read.
+fn blobs(cluster: &Cluster) -> Result<String, String> {
+    let mut find = Command::new("find");
+    output(find.arg(cluster.data.join("blobs")).args(["-mindepth", "2", "-type", "f", "-printf", "%P\\n"]))
 }
 
 #[test]
@@ -58,9 +53,9 @@ fn a_machine_from_a_snapshot_has_the_same_files_without_its_source_or_its_regist
         child("other");
         cluster.wait_for("other/child", "SnapshotNotFound");
 
-        assert!(blobs(&cluster).starts_with("default/snapshots/"));
+        assert!(blobs(&cluster).unwrap().starts_with("default/snapshots/"));
         cluster.kubectl(r#"patch snapshot saved --type=merge -p {"spec":{"keepFor":"1s"}}"#);
-        until("its data has gone with it", || blobs(&cluster), String::is_empty);
+        until("its data has gone with it", || blobs(&cluster), |left| left.as_deref() == Ok("")).unwrap();
         assert_eq!(cluster.exec("child", SURVEY), before);
     });
 }

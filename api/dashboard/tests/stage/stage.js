@@ -10,6 +10,8 @@ const PATIENCE_MS = 60_000;
 
 /** Chromium drops its requests whenever a Machine's network link comes or goes. */
 const DROPPED = /ERR_NETWORK_CHANGED/;
+/** It then shows its error page, which may cut the next attempt short. */
+const CUT_SHORT = /interrupted by another navigation|ERR_ABORTED|Not attached to an active page/;
 
 export const cluster = new Cluster();
 let browser;
@@ -27,6 +29,8 @@ after(() => Promise.all([browser?.close(), cluster.stop()]));
 async function openTab() {
   const page = await browser.newPage({ viewport: { width: 1280, height: 720 }, reducedMotion: "reduce" });
   page.setDefaultTimeout(PATIENCE_MS);
+  // `boot.js` gives up after a few reloads, and a test may start more Machines than that.
+  await page.addInitScript(() => location.protocol === "http:" && sessionStorage.removeItem("reloads"));
   const errors = [];
   page.on("pageerror", (error) => errors.push(error.stack));
   page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
@@ -72,10 +76,24 @@ export async function visit(page, path, { url } = cluster.dashboard) {
   await load(page, () =>
     page.url() === target ? page.reload({ waitUntil: "commit" }) : page.goto(target, { waitUntil: "commit" }),
   );
+  // After a change of the hash alone, the last view stays until the page has heard of that and drawn a frame.
+  await page.evaluate(
+    () => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn))),
+  );
 }
 
 /** The page mends a load that was dropped, but not before it has `boot.js`. There this does what a user would. */
 async function load(page, navigate) {
+  const deadline = Date.now() + PATIENCE_MS;
+  let isLost = await tryLoad(page, navigate, [DROPPED]);
+  while (isLost) {
+    assert.ok(Date.now() < deadline, "every load of the page was dropped");
+    isLost = await tryLoad(page, navigate, [DROPPED, CUT_SHORT]);
+  }
+}
+
+/** True if a drop, or one of these errors, has kept the page from loading. */
+async function tryLoad(page, navigate, passing) {
   let onFailure;
   const dropped = new Promise((resolve) => {
     onFailure = (request) =>
@@ -84,10 +102,9 @@ async function load(page, navigate) {
   page.on("requestfailed", onFailure);
   const shown = navigate().then(
     () => page.getByRole("main").waitFor(),
-    (error) => (DROPPED.test(error.message) ? true : Promise.reject(error)),
+    (error) => (passing.some((known) => known.test(error.message)) ? true : Promise.reject(error)),
   );
-  const isDropped = await Promise.race([dropped, shown]).finally(() => page.off("requestfailed", onFailure));
-  if (isDropped) await load(page, navigate);
+  return Promise.race([dropped, shown]).finally(() => page.off("requestfailed", onFailure));
 }
 
 /** Waits until `within` shows this text, as part of its own. */
