@@ -1,8 +1,8 @@
 //! Gives back the memory that a long-running command has used for its start, or for work that is over.
 
-use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
+use hearth_guest::pages;
 use rustix::time::{ClockId, clock_gettime};
 
 /// By then a start is over.
@@ -11,53 +11,19 @@ const QUIET_SPELL: Duration = Duration::from_secs(30);
 /// Of CPU time, in such a spell.
 const MOST_WORK: Duration = Duration::from_millis(150);
 
-/// Each page of the program that is touched brings its neighbours in. Those that are needed again come back from the page cache,
-/// which the next request pays for. So a process that has work keeps them.
+/// The next request pays for the pages that it needs again, so a process that has work keeps them.
 pub async fn shrink_when_quiet() {
     tokio::time::sleep(START).await;
-    shrink();
+    pages::give_back();
     loop {
         let before = cpu_time();
         tokio::time::sleep(QUIET_SPELL).await;
         if cpu_time().saturating_sub(before) < MOST_WORK {
-            shrink();
+            pages::give_back();
         }
     }
 }
 
 fn cpu_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
-}
-
-fn shrink() {
-    // SAFETY: the callback has the type that is asked for, and gets no data.
-    unsafe { libc::dl_iterate_phdr(Some(unmap_read_only_pages), std::ptr::null_mut()) };
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only releases what is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
-/// It stops at the first object, which is the program itself.
-unsafe extern "C" fn unmap_read_only_pages(
-    object: *mut libc::dl_phdr_info,
-    _: usize,
-    _: *mut c_void,
-) -> c_int {
-    // SAFETY: the loader passes a valid description.
-    let object = unsafe { &*object };
-    // SAFETY: that has this many headers.
-    let segments = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-    let page = rustix::param::page_size();
-    for segment in
-        segments.iter().filter(|each| each.p_type == libc::PT_LOAD && each.p_flags & libc::PF_W == 0)
-    {
-        let start = (object.dlpi_addr + segment.p_vaddr) as usize;
-        let first_page = start.next_multiple_of(page);
-        let length = (start + segment.p_filesz as usize).saturating_sub(first_page) / page * page;
-        // SAFETY: nothing has written to these pages, so they read the same when they are mapped again.
-        unsafe { libc::madvise(first_page as *mut c_void, length, libc::MADV_DONTNEED) };
-    }
-    1
 }

@@ -14,6 +14,7 @@ mod main_streams;
 pub mod mounts;
 pub mod mux;
 pub mod own_view;
+pub mod pages;
 pub mod pod_folder;
 pub mod pod_protocol;
 pub mod process;

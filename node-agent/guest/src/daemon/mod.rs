@@ -48,6 +48,9 @@ use self::refusal::{Answer, Refused};
 use crate::container::init::{AMONG_OTHERS, NESTED, Nest};
 use crate::protocol::{Bootstrap, MainState, MainStatus, STATE_PATH};
 
+/// By then the code that starts a command has run.
+const START: Duration = Duration::from_secs(3);
+
 /// What the routes and the supervisor share.
 #[derive(Default)]
 struct Daemon {
@@ -191,6 +194,13 @@ fn serve(listener: Option<UnixListener>) -> io::Result<()> {
             while termination.recv().await.is_some() && !signals::IS_TERMINATED.load(SeqCst) {}
             stopper.stop().await;
         };
+        // In a microVM the pages would stay in the guest's memory all the same.
+        if listener.is_some() {
+            tokio::spawn(async {
+                tokio::time::sleep(START).await;
+                crate::pages::give_back();
+            });
+        }
         let server = axum::serve(Listener::open(listener)?, api::router(daemon.clone()));
         tokio::select! {
             result = server.with_graceful_shutdown(stopped) => result,
