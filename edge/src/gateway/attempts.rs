@@ -30,6 +30,8 @@ const ATTEMPTS: usize = 3;
 const HOLD: Duration = Duration::from_secs(30);
 /// A Machine that does not answer may have just been suspended or replaced, and word of that takes a moment.
 const WORD: Duration = Duration::from_secs(2);
+/// Whoever has started a Machine may know that it is ready this much sooner than the gateway.
+pub const NEWS: Duration = Duration::from_millis(500);
 
 pub struct Attempts<'a> {
     pub routes: &'a RwLock<Routes>,
@@ -69,6 +71,10 @@ impl<'a> Target<'a> {
             Self::App(route) => route.app.is_http2,
             Self::Service(upstream) => upstream.is_http2,
         }
+    }
+
+    fn is_starting(self) -> bool {
+        matches!(self, Self::App(route) if route.app.is_starting)
     }
 
     fn timeout(self) -> Duration {
@@ -191,6 +197,7 @@ impl Attempts<'_> {
             let patience = match lease {
                 Some(lease) => return Ok(lease),
                 None if is_waking => HOLD,
+                None if failed.is_empty() && target.is_starting() => NEWS,
                 None if failed.is_empty() => return Err(false),
                 None => WORD,
             };

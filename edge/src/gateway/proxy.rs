@@ -1,7 +1,6 @@
 //! Decides who answers a request: an App, a Machine's port, the backend of an Ingress, or the gateway itself.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use hearth_client::Client;
 use hearth_e2b::Failure;
@@ -18,7 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use super::access_log::AccessLog;
 use super::answers::{page, to_https};
-use super::attempts::{Attempts, Target};
+use super::attempts::{Attempts, NEWS, Target};
 use super::body::Body;
 use super::cookies::Cookies;
 use super::e2b::{self, Call, Translator};
@@ -31,9 +30,6 @@ use super::siblings;
 use super::tls::Certificates;
 use super::token::Visit;
 use crate::relay::Relay;
-
-/// How long word of a new Machine may take.
-const NEWS: Duration = Duration::from_millis(500);
 
 pub struct Proxy {
     pub routes: Arc<RwLock<Routes>>,
