@@ -50,18 +50,19 @@ pub async fn remember(folder: &Path, sync: &GitSync, revision: &Revision) {
         documents.push(Document { file, line, object: wanted.declared.object.clone() });
     }
     let remembered = Remembered { source: source_of(sync), commit: revision.commit.clone(), documents };
+    let path = folder.join(sync.uid().unwrap_or_default());
     let folder = folder.to_owned();
-    let uid = sync.uid().unwrap_or_default();
-    let write = move || -> io::Result<()> {
+    let write = move || -> io::Result<NamedTempFile> {
         fs::create_dir_all(&folder)?;
         // Only its owner can read it, as it may hold Secrets.
         let mut file = NamedTempFile::new_in(&folder)?;
         file.write_all(&serde_json::to_vec(&remembered)?)?;
         file.as_file().sync_all()?;
-        file.persist(folder.join(uid))?;
-        Ok(())
+        Ok(file)
     };
-    if let Ok(Err(error)) = spawn_blocking(write).await {
+    let Ok(written) = spawn_blocking(write).await else { return };
+    // Here and not on that thread, which goes on when a deleted GitSync's worker is cut off.
+    if let Err(error) = written.and_then(|file| Ok(file.persist(path)?)) {
         tracing::warn!("GitSync {}: cannot keep a copy of its commit: {error}", sync.name_any());
     }
 }
