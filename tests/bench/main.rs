@@ -13,6 +13,7 @@ mod bare;
 mod client;
 mod deploy;
 mod figures;
+mod floors;
 mod gateway;
 mod git_sync;
 mod hot_code;
@@ -23,6 +24,7 @@ mod processes;
 mod sandbox;
 mod scale;
 mod simulated;
+mod snapshots;
 mod tunnel;
 mod versus;
 mod workload;
@@ -36,12 +38,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Names the part to run. `isolated` runs this program again with arguments of its own, so it cannot be one of those.
 const PART: &str = "HEARTH_BENCH";
 
-const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 19] = [
     ("node", versus::node::measure),
     ("idle", versus::idle::measure),
     ("control", versus::control::measure),
     ("fan-out", versus::fan_out::measure),
     ("image", versus::image::measure),
+    ("floors", floors::measure),
     ("growth", scale::growth::measure),
     ("density", scale::density::measure),
     ("churn", scale::churn::measure),
@@ -62,6 +65,11 @@ fn main() {
         && command == bare::COMMAND
     {
         return println!("{}", serde_json::json!(bare::measure(&serde_json::from_str(setup).unwrap())));
+    }
+    if let [_, command, kubeconfig] = &env::args().collect::<Vec<_>>()[..]
+        && command == versus::control::CONTROLLERS_COMMAND
+    {
+        versus::control::run_controllers(kubeconfig.as_ref());
     }
     hearth_proto::tls::install_provider();
     let most = getrlimit(Resource::Nofile).maximum;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::bare::{self, Setup};
 use crate::figures::{median, timed, with_spread};
 use crate::harness::{Cluster, EmulatedHost, Store, binary, emulated_host, guest_kernel};
-use crate::own_share;
+use crate::{own_share, snapshots};
 
 const ROUNDS: usize = 5;
 pub const FORKS: usize = 10;
@@ -57,6 +57,7 @@ pub fn measure() {
             &cluster.data.display().to_string(),
             &std::env::current_exe().unwrap().display().to_string(),
         );
+        snapshots::measure(&cluster);
         let program = if vmm == "firecracker" { "jailer" } else { "qemu-system-x86_64" };
         let path = cluster.on_host(&format!("command -v {program}"));
         own_share::measure(&mut cluster, Path::new(path.trim_end()));

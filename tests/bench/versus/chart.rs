@@ -42,6 +42,10 @@ impl Chart {
         Self(folder)
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     /// Gives the time of the whole of `helm install --wait`.
     pub fn install(&self, kubeconfig: &Path, release: &str) -> Duration {
         let mut helm = Command::new("helm");

@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use hearth_testbed::{eventually, free_port, output, scratch};
-use rustix::process::Signal;
+use hearth_testbed::{Daemon, eventually, free_port, output, scratch};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::reference::ControlPlane;
@@ -29,9 +29,12 @@ const PLACEMENTS: &str = "Placements of Pods a second, 2,000 waiting, 200 simula
 const MACHINE_PLACEMENTS: &str = "The same of Machines, beside those Pods";
 const MEMORY: &str = "RSS with 10,000 objects, etcd aside, MiB";
 
+/// The argument with which this program runs the controllers.
+pub const CONTROLLERS_COMMAND: &str = "controllers";
+
 const ROUNDS: usize = 3;
-const CLIENTS: usize = 32;
-const OBJECTS: usize = 10_000;
+pub const CLIENTS: usize = 32;
+pub const OBJECTS: usize = 10_000;
 const LISTS: usize = 9;
 const HOSTS: usize = 200;
 const WAITING: usize = 2000;
@@ -139,18 +142,25 @@ async fn place_on_kubernetes() -> f64 {
     rate
 }
 
-/// Its controllers start only once the workloads wait, and reach the server over TLS.
+/// Its controllers are paused in the same way. For that they have a process of their own, and reach the server over TLS.
 async fn place_on_hearth(store: Store, workload: Workload) -> f64 {
     let mut cluster = Cluster::new(store, free_port(), &format!("server --no-controllers {WIDE_RANGE}"));
     let mut hosts = Hosts::default();
     cluster.start();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let controllers = Daemon::spawn(command.arg(CONTROLLERS_COMMAND).arg(cluster.kubeconfig()));
+    let signal = |signal| kill_process(Pid::from_raw(controllers.pid() as i32).unwrap(), signal).unwrap();
     hosts.add(&cluster.kubeconfig(), System::Hearth, HOSTS, Duty::Listen).await;
     tokio::time::sleep(SETTLING / 2).await;
-    let mut controllers = None;
-    place(&cluster.kubeconfig(), workload, &hosts, || {
-        controllers = Some(Controllers::start(&cluster.kubeconfig()))
-    })
-    .await
+    signal(Signal::STOP);
+    place(&cluster.kubeconfig(), workload, &hosts, || signal(Signal::CONT)).await
+}
+
+pub fn run_controllers(kubeconfig: &Path) -> ! {
+    let _running = Controllers::start(kubeconfig);
+    loop {
+        std::thread::park();
+    }
 }
 
 async fn place(kubeconfig: &Path, workload: Workload, hosts: &Hosts, release: impl FnOnce()) -> f64 {
