@@ -6,10 +6,10 @@ use hearth_types::placement::Load;
 use serde_json::Value;
 
 use crate::names::Names;
-use crate::raw::Members;
+use crate::raw::Outline;
 
 /// Reads the Host that an object is on, and what it takes of that.
-pub type ReadClaim = fn(&Members<'_>) -> Option<(String, Load)>;
+pub type ReadClaim = fn(&Outline<'_>) -> Option<(String, Load)>;
 
 /// What is read out of each object of one kind as it comes in.
 #[derive(Clone)]
@@ -41,6 +41,13 @@ impl<T> ByKind<T> {
 
     pub fn get_or_insert_with(&mut self, group: &str, plural: &str, make: impl FnOnce() -> T) -> &mut T {
         self.0.entry(group.into()).or_default().entry(plural.into()).or_insert_with(make)
+    }
+
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> ByKind<U> {
+        let of_group = |kinds: HashMap<Box<str>, T>| {
+            kinds.into_iter().map(|(plural, value)| (plural, convert(value))).collect()
+        };
+        ByKind(self.0.into_iter().map(|(group, kinds)| (group, of_group(kinds))).collect())
     }
 
     pub fn of_group(&self, group: &str) -> impl Iterator<Item = &T> + use<'_, T> {

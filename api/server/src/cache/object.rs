@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::kinds::Index;
 use crate::error::{ApiError, Result};
 use crate::names::Key;
-use crate::raw::Members;
+use crate::raw::{Members, Outline};
 
 /// On the stand-in for a stored object that cannot be read: why not.
 const UNREADABLE: &str = "hearth.dev/unreadable";
@@ -67,8 +67,9 @@ impl Object {
             let compact = serde_json::from_slice::<Value>(json).map_err(why)?.to_string();
             return Self::read(index, key, revision, compact.as_bytes());
         }
-        let object = Members::of(json).map_err(why)?;
-        let metadata: Members<'_> = object.get("metadata").unwrap_or_default();
+        let text = str::from_utf8(json).map_err(|error| error.to_string())?;
+        let object = Outline::of(text).map_err(why)?;
+        let metadata = object.part("metadata").ok_or("it does not hold its own name")?;
         if metadata.get::<String>("name").as_deref() != Some(key.name()) {
             return Err("it does not hold its own name".into());
         }

@@ -90,19 +90,16 @@ pub struct State {
 
 impl State {
     pub fn from_snapshot(snapshot: hearth_store::Snapshot, layout: &Layout, indexes: &ByKind<Index>) -> Self {
-        let mut state = Self { revision: snapshot.revision, ..Self::default() };
-        state.empty.start_history_at(snapshot.revision);
+        let revision = snapshot.revision;
+        let mut state = Self { revision, empty: Table::load(Vec::new(), revision), ..Self::default() };
+        let mut loaded: ByKind<Vec<Arc<Object>>> = ByKind::default();
         for index in indexes.values() {
             for preset in (index.presets)() {
                 let key = Key::new("", preset["metadata"]["name"].as_str().unwrap_or_default());
-                let after = Some(
-                    Object::decode(Some(index), key.clone(), PRESET, Ok(preset.to_string().as_bytes()))
-                        .into(),
-                );
-                state.apply(
-                    PRESET,
-                    Change::Object { group: &index.names.group, plural: &index.names.plural, key, after },
-                );
+                let object = Object::decode(Some(index), key, PRESET, Ok(preset.to_string().as_bytes()));
+                loaded
+                    .get_or_insert_with(&index.names.group, &index.names.plural, Vec::new)
+                    .push(object.into());
             }
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -111,20 +108,23 @@ impl State {
             // A piece at a time, so that the store's form of all objects is never in memory beside ours.
             let piece = Vec::from_iter(entries.by_ref().take(ENTRIES_AT_ONCE));
             for (revision, change) in decode_side_by_side(&piece, layout, indexes, cores) {
-                state.apply(revision, change);
+                if let Change::Object { group, plural, after: Some(object), .. } = change {
+                    state.move_claim(None, Some(&object));
+                    loaded.get_or_insert_with(group, plural, Vec::new).push(object);
+                } else {
+                    state.apply(revision, change);
+                }
             }
         }
+        state.tables = loaded.map(|objects| Table::load(objects, revision));
         state
     }
 
     pub fn apply(&mut self, revision: Revision, change: Change<'_>) {
         match change {
             Change::Object { group, plural, key, after } => {
-                let table = self.tables.get_or_insert_with(group, plural, || {
-                    let mut table = Table::default();
-                    table.start_history_at(self.empty.changed_at);
-                    table
-                });
+                let new = || Table::load(Vec::new(), self.empty.changed_at);
+                let table = self.tables.get_or_insert_with(group, plural, new);
                 let before = table.change(revision, key, after.clone());
                 self.move_claim(before.as_deref(), after.as_deref());
             }

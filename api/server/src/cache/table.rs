@@ -46,6 +46,16 @@ pub struct Table {
 }
 
 impl Table {
+    /// As it is at `revision`. What happened before that is not known.
+    pub fn load(objects: Vec<Arc<Object>>, revision: Revision) -> Self {
+        let mut table = Self { floor: revision, changed_at: revision, ..Self::default() };
+        for object in &objects {
+            table.move_between_hosts(None, Some(object));
+        }
+        table.objects = objects.into_iter().map(|object| (object.key.clone(), object)).collect();
+        table
+    }
+
     pub fn get(&self, key: &Key) -> Option<&Arc<Object>> {
         self.objects.get(key)
     }
@@ -100,10 +110,6 @@ impl Table {
             None => self.objects.remove(&key),
         };
         self.move_between_hosts(before.as_deref(), after.as_deref());
-        if revision <= self.floor {
-            // It is being loaded.
-            return before;
-        }
         self.changed_at = revision;
         let event = Event { revision, before: before.clone(), after };
         self.history_bytes += event.bytes();
@@ -120,13 +126,6 @@ impl Table {
             self.forget_oldest();
         }
         self.history.shrink_to_fit();
-    }
-
-    /// Declares that what happened before `revision` is not known.
-    pub fn start_history_at(&mut self, revision: Revision) {
-        self.forget_through(revision);
-        self.floor = revision;
-        self.changed_at = revision;
     }
 
     fn forget_oldest(&mut self) {

@@ -20,7 +20,7 @@ use crate::guards::reads::{rewritten, unchanged};
 use crate::guards::{Runs, nodes, policy, volumes, zones};
 use crate::layout;
 use crate::names::{Key, Names};
-use crate::raw::{self, Members};
+use crate::raw::{self, Outline};
 use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Turn, Write};
 use crate::verb::Verb;
 
@@ -34,8 +34,8 @@ pub fn resource() -> Resource {
     }
 }
 
-fn claim(placement: &Members<'_>) -> Option<(String, Load)> {
-    let spec: Members<'_> = placement.get("spec")?;
+fn claim(placement: &Outline<'_>) -> Option<(String, Load)> {
+    let spec = placement.part("spec")?;
     Some((spec.get("host")?, Load::of(&spec.get("claim")?)))
 }
 

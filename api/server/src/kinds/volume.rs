@@ -16,7 +16,7 @@ use crate::cache::{Object, State};
 use crate::error::Result;
 use crate::guards::{deleted_volumes, nodes, transfers, volumes};
 use crate::names::Names;
-use crate::raw::Members;
+use crate::raw::Outline;
 use crate::registry::{Change, NodeRequest, NodeVerdict, Resource, Rights, Strategy, Write};
 use crate::verb::{Subresource, Verb};
 
@@ -43,7 +43,7 @@ pub fn resource() -> Resource {
     }
 }
 
-fn claim(volume: &Members<'_>) -> Option<(String, Load)> {
+fn claim(volume: &Outline<'_>) -> Option<(String, Load)> {
     let labels: Labels = volume.at("metadata.labels").unwrap_or_default();
     let load = if labels.contains_key(OF_CLAIM) {
         Load::default()

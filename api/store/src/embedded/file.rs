@@ -4,7 +4,7 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use hearth_disk::reserve;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
@@ -19,6 +19,9 @@ const PAGE_CACHE_BYTES: usize = 2 << 20;
 
 /// Set aside after the end of the file, so that deletes and reports go through while something else keeps the disk full.
 const ROOM_BYTES: u64 = 4 << 20;
+
+/// The values of a snapshot share blocks of this size, since there may be a million of them.
+const BLOCK_BYTES: usize = 64 << 10;
 
 type Attempt<T> = Result<T, redb::Error>;
 
@@ -42,7 +45,13 @@ impl File {
     pub fn get(&mut self, key: &str) -> Result<Option<Entry>> {
         self.with(|database| {
             let entries = database.begin_read()?.open_table(ENTRIES)?;
-            Ok(entries.get(key)?.map(|row| entry(key, row.value())))
+            let Some(row) = entries.get(key)? else { return Ok(None) };
+            let (revision, value) = row.value();
+            Ok(Some(Entry {
+                key: key.into(),
+                value: Bytes::copy_from_slice(value),
+                revision: Revision(revision),
+            }))
         })
     }
 
@@ -50,8 +59,18 @@ impl File {
         self.with(|database| {
             let read = database.begin_read()?;
             let table = read.open_table(ENTRIES)?;
-            let rows = table.iter()?.map(|row| row.map(|(key, row)| entry(key.value(), row.value())));
-            let entries = rows.collect::<Result<_, _>>()?;
+            let mut entries = Vec::new();
+            let mut block = BytesMut::new();
+            for row in table.iter()? {
+                let (key, row) = row?;
+                let (revision, value) = row.value();
+                if block.capacity() < value.len() {
+                    block = BytesMut::with_capacity(BLOCK_BYTES.max(value.len()));
+                }
+                block.extend_from_slice(value);
+                let value = block.split().freeze();
+                entries.push(Entry { key: key.value().into(), value, revision: Revision(revision) });
+            }
             Ok(Snapshot { revision: current(&read.open_table(REVISION)?)?, entries })
         })
     }
@@ -162,8 +181,4 @@ fn holds(entries: &impl ReadableTable<&'static str, (u64, &'static [u8])>, txn: 
         }
     }
     Ok(true)
-}
-
-fn entry(key: &str, (revision, value): (u64, &[u8])) -> Entry {
-    Entry { key: key.into(), value: Bytes::copy_from_slice(value), revision: Revision(revision) }
 }
