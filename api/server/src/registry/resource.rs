@@ -243,7 +243,7 @@ impl Resource {
     pub fn by_messages(names: Names, description: &'static str) -> Self {
         let kind = names.kind.clone();
         let schema = move |generator: &mut SchemaGenerator| {
-            let mut own = messages::schema_of(&kind);
+            let mut own = messages::schema_of(&kind, generator);
             own["description"] = description.into();
             schema::with_metadata(own, generator)
         };

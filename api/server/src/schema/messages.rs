@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use schemars::SchemaGenerator;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -70,24 +71,38 @@ pub fn field_named(message: &str, name: &str) -> Option<&'static Field> {
     })
 }
 
-/// As an OpenAPI schema that refers to no other.
-pub fn schema_of(message: &str) -> Value {
+/// As an OpenAPI schema.
+pub fn schema_of(message: &str, generator: &mut SchemaGenerator) -> Value {
     let mut properties = Map::new();
-    add_properties(message, &mut properties);
+    add_properties(message, &mut properties, generator);
     json!({"type": "object", "properties": properties})
 }
 
-fn add_properties(message: &str, properties: &mut Map<String, Value>) {
+/// Clients parse a group's whole document, and five of the kinds in `apps` have a Pod's spec in them. So each part is there once.
+fn subschema_of(message: &str, generator: &mut SchemaGenerator) -> Value {
+    if generator.settings().inline_subschemas {
+        return schema_of(message, generator);
+    }
+    if !generator.definitions().contains_key(message) {
+        let schema = schema_of(message, generator);
+        generator.definitions_mut().insert(message.into(), schema);
+    }
+    json!({"allOf": [{"$ref": format!("#/components/schemas/{message}")}]})
+}
+
+fn add_properties(message: &str, properties: &mut Map<String, Value>, generator: &mut SchemaGenerator) {
     for field in fields_of(message) {
         match field.kind {
-            Type::Message(embedded) if field.name.is_empty() => add_properties(embedded, properties),
-            _ => drop(properties.insert(field.name.into(), field.schema())),
+            Type::Message(embedded) if field.name.is_empty() => {
+                add_properties(embedded, properties, generator)
+            }
+            _ => drop(properties.insert(field.name.into(), field.schema(generator))),
         }
     }
 }
 
 impl Field {
-    fn schema(&self) -> Value {
+    fn schema(&self, generator: &mut SchemaGenerator) -> Value {
         let mut one = match self.kind {
             Type::Text if self.name == "protocol" => json!({"type": "string", "default": "TCP"}),
             Type::Text | Type::Bytes | Type::Time => json!({"type": "string"}),
@@ -96,7 +111,7 @@ impl Field {
             Type::Quantity | Type::IntegerOrText => json!({"x-kubernetes-int-or-string": true}),
             Type::Texts => json!({"type": "array", "items": {"type": "string"}}),
             Type::Json => json!({"type": "object", "x-kubernetes-map-type": "atomic"}),
-            Type::Message(name) => schema_of(name),
+            Type::Message(name) => subschema_of(name, generator),
         };
         if self.form == Form::Map {
             one = json!({"type": "object", "additionalProperties": one});
