@@ -90,28 +90,38 @@ fn filter() -> Result<BpfProgram, BackendError> {
     let first_argument = |test: SeccompCmpOp, value: i32| {
         SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, test, value as u64)?])
     };
-    let mut rules: BTreeMap<_, _> =
-        REFUSED.iter().chain(REFUSED_HERE).copied().chain(UNNAMED).map(|call| (call, Vec::new())).collect();
+    let mut rules = BTreeMap::new();
     let namespaces =
         NAMESPACE_FLAGS.iter().map(|flag| first_argument(SeccompCmpOp::MaskedEq(*flag as u64), *flag));
     rules.insert(libc::SYS_clone, namespaces.collect::<Result<_, _>>()?);
     let families = SOCKET_FAMILIES.iter().map(|family| first_argument(SeccompCmpOp::Eq, *family));
     rules.insert(libc::SYS_socket, families.collect::<Result<_, _>>()?);
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
-    let refusals: BpfProgram =
+    let by_argument: BpfProgram =
         SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?
             .try_into()?;
 
     // seccompiler has one answer for a whole filter, and these need another. C libraries fall back to an
     // older call only on ENOSYS, and `clone3` hides its flags from a filter.
     let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
-    let unknown = [
+    let fail = |errno: i32| step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0, 0);
+    let is_equal = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
+    let mut program = vec![
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
         step(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, NEWEST_REVIEWED, 1, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_clone3 as u32, 0, 1),
-        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+        step(is_equal, libc::SYS_clone3 as u32, 0, 1),
+        fail(libc::ENOSYS),
     ];
-    Ok(unknown.into_iter().chain(refusals).collect())
+    // The kernel compiles the filter at each start. These take one step each, and with seccompiler five.
+    let refused = Vec::from_iter(REFUSED.iter().chain(REFUSED_HERE).copied().chain(UNNAMED));
+    for (index, call) in refused.iter().enumerate() {
+        let later = (refused.len() - 1 - index) as u8;
+        // A match jumps over the later ones to the refusal, and the last mismatch over that.
+        program.push(step(is_equal, *call as u32, later, u8::from(later == 0)));
+    }
+    program.push(fail(libc::EPERM));
+    program.extend(by_argument);
+    Ok(program)
 }
 
 /// Unlike seccompiler's own function, this does not set `no_new_privs`, and so needs SYS_ADMIN.
@@ -122,4 +132,34 @@ pub fn install() -> io::Result<()> {
     let result =
         unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The error of a call whose arguments are all -1, with which none of them does anything.
+    fn error_of(call: i64) -> Option<i32> {
+        // SAFETY: no argument is a pointer to memory of ours.
+        let result = unsafe { libc::syscall(call, -1i64, -1i64, -1i64, -1i64, -1i64, -1i64) };
+        io::Error::last_os_error().raw_os_error().filter(|_| result < 0)
+    }
+
+    #[test]
+    fn each_listed_call_is_refused_and_others_reach_the_kernel() {
+        let confined = std::thread::spawn(|| {
+            rustix::thread::set_no_new_privs(true).unwrap();
+            install().unwrap();
+            // Those that take no argument would act, if they were let through.
+            let listed = REFUSED.iter().chain(REFUSED_HERE).copied().chain(UNNAMED);
+            for call in listed.filter(|call| *call != libc::SYS_vhangup).chain([libc::SYS_clone]) {
+                assert_eq!(error_of(call), Some(libc::EPERM), "call {call}");
+            }
+            assert_eq!(error_of(libc::SYS_clone3), Some(libc::ENOSYS));
+            assert_eq!(error_of(libc::SYS_close), Some(libc::EBADF));
+            assert_eq!(error_of(libc::SYS_socket), Some(libc::EINVAL));
+            assert_eq!(error_of(libc::SYS_getpid), None);
+        });
+        confined.join().unwrap();
+    }
 }
