@@ -19,7 +19,7 @@ impl Folder {
 
     /// What a container has written.
     pub fn storage(&self) -> Storage {
-        Storage { home: self.0.clone(), name: "disk" }
+        Storage { home: self.0.clone(), name: crate::disk::DISK }
     }
 
     /// What a microVM has written, or a container whose disk is a plain folder.

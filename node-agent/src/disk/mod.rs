@@ -31,6 +31,10 @@ use crate::programs::is_on_path;
 use crate::rootless::is_rootless;
 use crate::{files, threads};
 
+/// The name of a container's disk.
+pub const DISK: &str = "disk";
+/// Beside that: what lasts only for one run.
+pub const RUN: &str = "run";
 const EXTENSION: &str = "ext4";
 /// How many sizes of disk have a blank and spares at a time.
 const KEPT_SIZES: usize = 4;
@@ -243,6 +247,10 @@ impl Disks {
             while disks.stocks.lock().iter().any(lacks_spare) {
                 // After an error, the next start makes its own, and says what is wrong.
                 let Ok(spare) = disks.make_spare(size) else { return };
+                // The first folders of a filesystem take a millisecond each. A start makes any that are missing.
+                for name in [DISK, RUN] {
+                    let _ = files::open_folder(&spare.1.path().join(name));
+                }
                 if let Some(stock) = disks.stocks.lock().iter_mut().find(|stock| lacks_spare(stock)) {
                     stock.spares.push(spare);
                 }

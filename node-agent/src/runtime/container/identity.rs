@@ -5,9 +5,9 @@ use hearth_guest::container::IdMap;
 use hearth_types::MachineSpec;
 
 use super::launcher::Users;
-use crate::disk::Storage;
 use crate::disk::shift;
 use crate::disk::survey::Survey;
+use crate::disk::{RUN, Storage};
 use crate::image::Image;
 use crate::ledger::Record;
 use crate::uid::Uid;
@@ -73,7 +73,7 @@ async fn shift_disk(storage: Storage, ids: IdMap) -> Result<()> {
     .await?;
     if has_limit {
         // What its last run has left beside its files has that run's owners.
-        files::remove_tree(&disk.home().join("run")).await?;
+        files::remove_tree(&disk.home().join(RUN)).await?;
     }
     Ok(tokio::task::spawn_blocking(move || drop(disk)).await?)
 }

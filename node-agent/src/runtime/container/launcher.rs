@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::ranges::Ranges;
 use crate::cgroup::{Cgroup, Limits};
+use crate::disk::{DISK, RUN};
 use crate::files::{self, Survives};
 use crate::folder::Folder;
 use crate::guest::{self, DAEMON, Guest};
@@ -189,8 +190,8 @@ fn overlays(Launch { uid, image, ids, .. }: &Launch<'_>, layers: &Path) -> Vec<O
     // Relative to the folder of layers. Mount options cannot hold just any path, and must fit in a page.
     let overlay = |name: &str, lower: Vec<String>, target: &str| Overlay {
         lower,
-        upper: format!("../machines/{uid}/run/{HOME}/disk/{name}"),
-        work: format!("../machines/{uid}/run/{HOME}/run/work-{name}"),
+        upper: format!("../machines/{uid}/run/{HOME}/{DISK}/{name}"),
+        work: format!("../machines/{uid}/run/{HOME}/{RUN}/work-{name}"),
         target: format!("../machines/{uid}/run/{ROOT}/{target}").into(),
         is_rootless: is_rootless(),
     };
