@@ -61,16 +61,18 @@ const PARTS: [(&str, fn()); 19] = [
 ];
 
 fn main() {
-    if let [_, command, setup] = &env::args().collect::<Vec<_>>()[..]
-        && command == bare::COMMAND
-    {
-        return println!("{}", serde_json::json!(bare::measure(&serde_json::from_str(setup).unwrap())));
+    match &env::args().collect::<Vec<_>>()[..] {
+        [_, command, setup] if command == bare::COMMAND => {
+            println!("{}", serde_json::json!(bare::measure(&serde_json::from_str(setup).unwrap())));
+        }
+        [_, command, kubeconfig] if command == versus::control::CONTROLLERS_COMMAND => {
+            versus::control::run_controllers(kubeconfig.as_ref());
+        }
+        _ => measure(),
     }
-    if let [_, command, kubeconfig] = &env::args().collect::<Vec<_>>()[..]
-        && command == versus::control::CONTROLLERS_COMMAND
-    {
-        versus::control::run_controllers(kubeconfig.as_ref());
-    }
+}
+
+fn measure() {
     hearth_proto::tls::install_provider();
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();

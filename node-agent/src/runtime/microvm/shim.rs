@@ -75,7 +75,7 @@ pub fn run(run: &Path) -> Result<()> {
         || tap::create(tap.as_deref().unwrap_or(BOOT_TAP), user).context("cannot make a tap device");
     // It takes the kernel tens of milliseconds to move a link, so one that the VMM inherits is made where it is to be.
     let is_inherited = invocation.channel == Channel::Serial && tap.is_some();
-    let link_on_host = is_inherited.then(make_tap).transpose()?;
+    let mut link_on_host = is_inherited.then(make_tap).transpose()?;
     move_into_link_name_space(
         File::open(network).context("the agent has gone")?.as_fd(),
         Some(LinkNameSpaceType::Network),
@@ -87,10 +87,10 @@ pub fn run(run: &Path) -> Result<()> {
 
     let mut mounts = Vec::new();
     if let Some(disk) = Layered::open(&disk).context("cannot open its disk")? {
-        start_server(DISK, Served::disk(disk), user, &mut mounts)?;
+        start_server(DISK, Served::disk(disk), user, &mut mounts, &mut link_on_host)?;
     }
     if let Some(memory) = arrival.as_deref().map(Arriving::open).transpose()?.flatten() {
-        start_server(MEMORY, Served::memory(memory)?, user, &mut mounts)?;
+        start_server(MEMORY, Served::memory(memory)?, user, &mut mounts, &mut link_on_host)?;
     }
 
     let console = Console::create(run)?;
@@ -113,7 +113,13 @@ pub fn run(run: &Path) -> Result<()> {
 type Mount = (&'static str, OwnedFd);
 
 /// Serves a file from a child process, and adds its mount.
-fn start_server(name: &'static str, served: Served, user: u32, mounts: &mut Vec<Mount>) -> Result<()> {
+fn start_server(
+    name: &'static str,
+    served: Served,
+    user: u32,
+    mounts: &mut Vec<Mount>,
+    link: &mut Option<OwnedFd>,
+) -> Result<()> {
     let (mount, device) =
         served::new_mount().with_context(|| format!("cannot serve its {name} through FUSE"))?;
     mounts.push((name, mount));
@@ -123,8 +129,9 @@ fn start_server(name: &'static str, served: Served, user: u32, mounts: &mut Vec<
         0 => {}
         _ => return Ok(()),
     }
-    // Our copies would keep the mounts, and the machine's socket, from ever closing.
+    // Our copies would keep the mounts, the link and the machine's socket from ever closing.
     mounts.clear();
+    *link = None;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     give_up_root(user, None)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;

@@ -156,11 +156,9 @@ impl Vm {
         let vmm = driver(self.runner.kind);
         let jail = self.jail();
         let shape = Shape { volumes: self.volumes.len(), ..resources.into() };
-        let (start, tap, arrival) = match source.clone() {
-            Source::Kernel { .. } => (Start::Boot, None, None),
-            Source::Saved(Restore { tap, arrival, .. }) => {
-                (Start::Restore { tap: tap.clone() }, Some(tap), arrival)
-            }
+        let (start, arrival) = match source.clone() {
+            Source::Kernel { .. } => (Start::Boot, None),
+            Source::Saved(Restore { tap, arrival, .. }) => (Start::Restore { tap }, arrival),
         };
         let prepared = start.clone();
         let this = self.clone();
@@ -175,6 +173,7 @@ impl Vm {
             files::private_folder(&jail.run)?;
             let invocation = vmm.prepare(&toolkit, &jail, shape, &prepared)?;
             this.furnish(&toolkit, shape, &source, &disk)?;
+            let tap = if let Start::Restore { tap } = prepared { Some(tap) } else { None };
             let job = Job { cgroup: this.cgroup, network, user: jail.user, invocation, tap, disk, arrival };
             fs::write(jail.run.join(shim::JOB), serde_json::to_vec(&job)?)?;
             Ok((

@@ -1,7 +1,9 @@
-//! Starts, finds and suspends one microVM.
+//! Starts and finds one microVM.
 //!
 //! Its folder says which state it is in. Suspending commits by making `saved`, and resuming by taking that away
 //! before the guest may run. So after a crash, a VMM beside `saved` is ended, and one without is let go on.
+
+mod suspending;
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -23,22 +25,20 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::room::DiskFull;
 use super::template::Recipe;
 use super::toolkit::Toolkit;
 use super::vm::{Restore, Vm};
 use super::{capture, disk, served};
-use crate::disk::generation;
 use crate::disk::generation::{DISK, Generation, MEMORY};
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::handle::MachineHandle;
-use crate::ledger::{Life, Record};
+use crate::ledger::Record;
 use crate::network::{Namespace, link_name};
 use crate::runner::Runner;
 use crate::runtime::{
-    self, Capture, Found, GuestFailure, Memory, News, NotSuspended, Runtime, SavedMemory, SlowWork, Start,
-    Suspend, Suspended, Unrestorable, Work,
+    self, Capture, Found, GuestFailure, News, NotSuspended, Runtime, SavedMemory, SlowWork, Start, Suspend,
+    Suspended, Unrestorable, Work,
 };
 use crate::snapshot::arrival::Arrival;
 use crate::snapshot::{self, pack};
@@ -55,10 +55,6 @@ pub struct MicroVm {
     /// Its guest is known to be neither paused nor frozen.
     is_awake: Arc<AtomicBool>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("a request has come in")]
-struct NotIdle;
 
 fn unrestorable(why: impl Into<String>) -> anyhow::Error {
     Unrestorable { why: why.into(), is_final: true }.into()
@@ -131,12 +127,6 @@ impl MicroVm {
         self.node.arrivals.of(&self.folder.saved().file(MEMORY)).or_else(of_guest)
     }
 
-    /// A save starts from a copy of that memory.
-    async fn require_whole_memory(&self, record: &Record) -> Result<()> {
-        let Some(arrival) = self.arrival(record) else { return Ok(()) };
-        self.handle.unless_removed(arrival.wait(self.node.microvms.deadline())).await
-    }
-
     /// A guest has no time server, and its clock drifts. Runs without end.
     async fn keep_clock_right(&self, guest: &Guest) -> Infallible {
         loop {
@@ -145,57 +135,6 @@ impl MicroVm {
             let _turn = self.handle.turn.lock().await;
             let _ = guest.renew(None).await;
         }
-    }
-
-    /// Saves a running guest. After an error it runs on.
-    async fn save(&self, vm: &Vm, guest: &Guest, request: Suspend<'_>) -> Result<(), NotSuspended> {
-        let room = self.node.microvms.room.reserve(&self.folder, request.resources, false);
-        let _room = self.handle.unless_removed(room).await.map_err(|error| self.classify(error))?;
-        (request.on_save)();
-        self.is_awake.store(false, Ordering::Relaxed);
-        let may_go_on = async {
-            // Gateways reach a replica past us, so only its guest knows of their requests.
-            if let Some(has_had_a_request) = request.has_had_a_request
-                && (has_had_a_request() || guest.health().await?.busy)
-            {
-                bail!(NotIdle);
-            }
-            Ok(())
-        };
-        let saving = async {
-            generation::sweep(&self.folder.disk()).await?;
-            vm.save_to_suspend(guest, may_go_on).await
-        };
-        let saved = async {
-            let next = self.handle.unless_removed(saving).await?;
-            let folder = self.folder.clone();
-            let commit =
-                move || folder.saved().create(|to| disk::sync(&folder).and(Ok(next.share_with(to)?)));
-            threads::blocking(commit).await
-        };
-        let Err(error) = saved.await else { return Ok(()) };
-        if self.has_saved_memory() {
-            return Ok(());
-        }
-        // While what was written still takes its room.
-        let refusal = self.classify(error);
-        let _ = vm.drop_save().await;
-        let is_awake = self.handle.unless_removed(vm.go_on(guest)).await.is_ok();
-        self.is_awake.store(is_awake, Ordering::Relaxed);
-        Err(refusal)
-    }
-
-    /// A VMM says only in words that it has run out of room, so the disk is asked.
-    fn classify(&self, error: anyhow::Error) -> NotSuspended {
-        if error.is::<NotIdle>() {
-            return NotSuspended::Busy;
-        }
-        let is_full = error.is::<DiskFull>()
-            || error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::StorageFull)
-            || hearth_disk::Space::of(&self.folder.0).is_ok_and(|space| space.is_full());
-        NotSuspended::Refused(if is_full { Reason::DiskFull } else { Reason::SuspendFailed }, error)
     }
 }
 
@@ -447,15 +386,7 @@ impl Runtime for MicroVm {
     }
 
     async fn suspend(&self, record: &Record, request: Suspend<'_>) -> Result<Suspended, NotSuspended> {
-        let has_started = record.life == Life::Started;
-        if let Some(vm) = Vm::of(&self.folder, record) {
-            if has_started && !self.has_saved_memory() {
-                self.require_whole_memory(record).await.map_err(|error| self.classify(error))?;
-                self.save(&vm, &self.guest(record), request).await?;
-            }
-            vm.cgroup.remove().await.map_err(NotSuspended::Unfinished)?;
-        }
-        Ok(Suspended { memory: if has_started { Memory::OnDisk } else { Memory::Nothing }, frees_room: true })
+        self.save_and_end(record, request).await
     }
 
     /// One that was saved is started from its memory, and one that was not has never stopped.

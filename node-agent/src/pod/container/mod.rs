@@ -2,6 +2,8 @@
 //!
 //! Two writes of the record make a start safe to cut short, as for a machine. Only waiting is ever cancelled.
 
+mod report;
+
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +11,11 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use hearth_client::retry::Backoff;
 use hearth_guest::protocol::{Cause, Exit, MainState};
-use hearth_sandbox::log::Query;
 use hearth_types::Reason;
 use hearth_types::kubernetes::condition::stored_time;
-use hearth_types::kubernetes::container::{Container, MessagePolicy};
+use hearth_types::kubernetes::container::Container;
 use hearth_types::kubernetes::pod::{RestartPolicy, container_id};
-use hearth_types::kubernetes::pod_status::{ContainerStatus, Running, State, Terminated};
+use hearth_types::kubernetes::pod_status::{ContainerStatus, Terminated};
 use hearth_types::machine::Isolation;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
@@ -25,14 +26,13 @@ use tokio_util::sync::CancellationToken;
 use super::checks::Target;
 use super::context::{Context, Stage, at_least_briefly};
 use super::probes::Prober;
-use super::{environment, launch, runtime as pod_runtime, shared, volumes};
+use super::{environment, launch, runtime as pod_runtime, volumes};
 use crate::folder::Folder;
 use crate::guest::Guest;
 use crate::handle::MachineHandle;
 use crate::ledger::{Life, Record};
 use crate::pod_record::{Part, Runs};
 use crate::runtime::{self, container::last_result};
-use crate::threads;
 use crate::uid::Uid;
 use crate::worker::BRIEF_LINGER;
 
@@ -40,8 +40,6 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// A run at least this long was not part of a crash loop.
 const STABLE_SECONDS: i64 = 60;
-const MESSAGE_BYTES: usize = 4096;
-const MESSAGE_LINES: u64 = 80;
 
 pub struct Runner {
     context: Arc<Context>,
@@ -402,28 +400,6 @@ impl Runner {
         Ok(())
     }
 
-    async fn last_words(&self, exit: &Exit) -> String {
-        let mut message = exit.cause.detail().as_bytes().to_vec();
-        let file = shared::message_file(&self.spec);
-        let left = pod_runtime::of(&self.context.spec).read_shared(&self.context, &file, MESSAGE_BYTES).await;
-        message.extend(left.unwrap_or_default());
-        if message.is_empty()
-            && exit.code != 0
-            && self.spec.termination_message_policy == MessagePolicy::FallbackToLogsOnError
-        {
-            let state = self.folder().state();
-            let tail = move || {
-                Ok(hearth_guest::log::open(
-                    &state,
-                    Query { tail_lines: Some(MESSAGE_LINES), ..Default::default() },
-                )?
-                .read()?)
-            };
-            message = threads::blocking(tail).await.unwrap_or_default();
-        }
-        String::from_utf8_lossy(&message[message.len().saturating_sub(MESSAGE_BYTES)..]).into()
-    }
-
     async fn halt(&self) -> Result<()> {
         self.handle.guest.send_replace(None);
         runtime::halt_container(&self.folder(), &self.whole(self.record.clone()), BRIEF_LINGER)
@@ -448,52 +424,6 @@ impl Runner {
         self.context.node.ledger.save(&self.uid, &self.whole(record.clone())).await?;
         self.record = record;
         Ok(())
-    }
-
-    fn id(&self) -> String {
-        format!("hearth://{}", self.uid)
-    }
-
-    /// As far as the record says. A running one is neither started nor ready.
-    fn status(&self) -> ContainerStatus {
-        let runs = &self.runs;
-        let (state, last) = match self.record.life {
-            Life::Started => (
-                State {
-                    running: Some(Running { started_at: runs.started_at.clone() }),
-                    ..Default::default()
-                },
-                &runs.ended,
-            ),
-            Life::Due | Life::Finished(_) => (State::terminated(runs.ended.clone()), &runs.ended_before),
-        };
-        ContainerStatus {
-            name: self.spec.name.clone(),
-            image: self.spec.image.clone(),
-            image_id: self.record.image.as_ref().and_then(|image| image.pinned.clone()).unwrap_or_default(),
-            container_id: if self.has_ever_run() { self.id() } else { String::new() },
-            ready: self.is_plain_init() && self.has_succeeded(),
-            started: false,
-            restart_count: self.record.restarts,
-            state,
-            last_state: State::terminated(last.clone()),
-        }
-    }
-
-    /// For one that will not start again, whatever it was waiting for, and for one whose sandbox is gone.
-    pub fn publish_end(&self) {
-        self.publish(self.status());
-    }
-
-    fn publish_waiting(&self, reason: &str, message: &str) {
-        let message =
-            hearth_types::text::without_credentials(message).chars().take(MESSAGE_BYTES).collect::<String>();
-        let last_state = State::terminated(self.runs.ended.clone());
-        self.publish(ContainerStatus { state: State::waiting(reason, message), last_state, ..self.status() });
-    }
-
-    fn publish(&self, status: ContainerStatus) {
-        self.context.observe(|observed| drop(observed.containers.insert(self.spec.name.clone(), status)));
     }
 
     fn about(&self) -> ObjectReference {
