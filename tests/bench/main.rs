@@ -38,7 +38,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Names the part to run. `isolated` runs this program again with arguments of its own, so it cannot be one of those.
 const PART: &str = "HEARTH_BENCH";
 
-const PARTS: [(&str, fn()); 19] = [
+const PARTS: [(&str, fn()); 20] = [
     ("node", versus::node::measure),
     ("idle", versus::idle::measure),
     ("control", versus::control::measure),
@@ -46,6 +46,7 @@ const PARTS: [(&str, fn()); 19] = [
     ("image", versus::image::measure),
     ("floors", floors::measure),
     ("growth", scale::growth::measure),
+    ("replicas", scale::replicas::measure),
     ("density", scale::density::measure),
     ("churn", scale::churn::measure),
     ("sandbox", sandbox::measure),

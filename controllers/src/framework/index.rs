@@ -186,11 +186,6 @@ impl<K: Indexed> Index<K> {
         key.map(|key| self.look_up(&Lookup::Controller(key))).unwrap_or_default()
     }
 
-    /// Those that have the same controller as this object, if it has one.
-    pub fn siblings(&self, meta: &ObjectMeta) -> Vec<Arc<K>> {
-        controller_of(meta).map(|_| self.look_up(&by_controller_of(meta))).unwrap_or_default()
-    }
-
     /// Those that have no controller.
     pub fn orphans(&self, namespace: &str) -> Vec<Arc<K>> {
         self.look_up(&Lookup::Controller(Key::new(namespace, "")))

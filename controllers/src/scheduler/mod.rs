@@ -4,6 +4,7 @@
 //! number of schedulers can race, and one whose view lags merely gets a conflict.
 
 mod act;
+mod census;
 mod fit;
 mod plan;
 mod pods;

@@ -34,6 +34,11 @@ impl Rooms {
         self.hosts.get(host).map(Room::free).unwrap_or_default()
     }
 
+    /// In the order of the Hosts' names. A Host with no capacity may be left out.
+    pub fn all_free(&self) -> impl Iterator<Item = (&String, Load)> {
+        self.hosts.iter().map(|(name, room)| (name, room.free()))
+    }
+
     pub fn has_claims(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|room| room.claimed != Load::default())
     }

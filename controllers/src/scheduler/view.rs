@@ -11,6 +11,7 @@ use hearth_types::{App, Host, Image, Machine, Placement, Reason, Snapshot, Volum
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
+use super::census::Census;
 use super::rooms::Rooms;
 use crate::framework::Key;
 
@@ -61,9 +62,12 @@ pub struct View {
     unstarted: BTreeSet<Key>,
     /// The Pods that have been told why they have no host.
     stuck_pods: BTreeSet<Key>,
-    /// Those that keep others away.
+    /// Those of them that the placing of another Pod may let in.
+    dependent_pods: BTreeSet<Key>,
+    /// The Pods that keep others away.
     pub exclusive_pods: BTreeSet<Key>,
     pub rooms: Rooms,
+    pub census: Census,
 }
 
 /// The App of a Machine, or of its Placement.
@@ -83,6 +87,17 @@ fn mirror<K: kube::Resource>(copy: &mut HashMap<Key, Arc<K>>, change: Change<Arc
 }
 
 impl View {
+    /// Each Host, with what is free of it.
+    pub fn hosts_with_room(&self) -> impl Iterator<Item = (&Host, Load)> {
+        // Both are in order, which saves looking each one up.
+        let mut rooms = self.rooms.all_free().peekable();
+        self.hosts.iter().map(move |(name, host)| {
+            let own = std::iter::from_fn(|| rooms.next_if(|(other, _)| *other <= name))
+                .find(|(other, _)| *other == name);
+            (host.as_ref(), own.map(|(_, free)| free).unwrap_or_default())
+        })
+    }
+
     pub fn has_host_of(&self, claim: &Claim) -> bool {
         self.hosts
             .get(&claim.host)
@@ -204,8 +219,7 @@ impl View {
                         || !old.volumes.is_empty()
                 });
                 self.assume(&placement);
-                // Another Pod may want to be near this one.
-                let near = self.stuck_pods.iter().filter(|_| placement.spec.pod).cloned();
+                let near = self.dependent_pods.iter().filter(|_| placement.spec.pod).cloned();
                 (near.chain([key]).collect(), is_lowered)
             }
             Change::Gone(placement) => {
@@ -251,6 +265,8 @@ impl View {
     }
 
     fn set_claim(&mut self, key: &Key, claim: Option<Claim>) {
+        let of_pod = claim.as_ref().filter(|claim| claim.is_of_pod);
+        self.census.set_host(key, of_pod.map(|claim| claim.host.as_str()));
         if let Some(old) = self.claims.remove(key) {
             self.rooms.remove(&old.host, old.load, old.app);
             for volume in &old.volumes {
@@ -271,7 +287,9 @@ impl View {
         match change {
             Change::Reset(pods) => {
                 self.stuck_pods.clear();
+                self.dependent_pods.clear();
                 self.exclusive_pods.clear();
+                self.census.forget_pods();
                 let mut keys = Vec::from_iter(pods.iter().map(|pod| self.set_pod(pod, true)));
                 keys.extend(
                     self.claims.iter().filter(|(_, claim)| claim.is_of_pod).map(|(key, _)| key.clone()),
@@ -286,17 +304,19 @@ impl View {
     fn set_pod(&mut self, pod: &Pod, exists: bool) -> Key {
         let key = Key::of(&pod.metadata);
         self.stuck_pods.remove(&key);
+        self.dependent_pods.remove(&key);
         self.exclusive_pods.remove(&key);
+        self.census.set_pod(&key, exists.then_some(pod));
+        let affinity = pod.spec.affinity.as_deref();
         if exists && pod.waits_for_host() && !pod.status.conditions.is_empty() {
             self.stuck_pods.insert(key.clone());
+            if affinity.is_some_and(|affinity| !affinity.pod_affinity.required.is_empty())
+                || !pod.spec.topology_spread_constraints.is_empty()
+            {
+                self.dependent_pods.insert(key.clone());
+            }
         }
-        if exists
-            && pod
-                .spec
-                .affinity
-                .as_ref()
-                .is_some_and(|affinity| !affinity.pod_anti_affinity.required.is_empty())
-        {
+        if exists && affinity.is_some_and(|affinity| !affinity.pod_anti_affinity.required.is_empty()) {
             self.exclusive_pods.insert(key.clone());
         }
         key

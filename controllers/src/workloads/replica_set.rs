@@ -58,7 +58,9 @@ fn plan(set: &ReplicaSet, mut pods: Vec<Arc<Pod>>) -> (Vec<Value>, Vec<Arc<Pod>>
     let mut new = members::from_template(&set.spec.template, members::reference_to(set));
     new["metadata"]["generateName"] = format!("{}-", set.name_any()).into();
     let create = vec![new; wanted.saturating_sub(pods.len()).min(MOST_AT_ONCE)];
-    members::sort_for_deletion(&mut pods);
+    if pods.len() > wanted {
+        members::sort_for_deletion(&mut pods);
+    }
     pods.truncate(pods.len().saturating_sub(wanted).min(MOST_AT_ONCE));
     (create, pods)
 }

@@ -1,7 +1,10 @@
 //! Gives each Pod a Placement, and takes it away when the Pod or its Host goes.
 
 mod fit;
+mod neighbours;
 pub mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

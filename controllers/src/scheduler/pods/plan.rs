@@ -144,7 +144,8 @@ fn volumes(pods: &Pods, view: &View, pod: &Pod) -> Result<Vec<Arc<Volume>>, Stri
 
 fn placement(pods: &Pods, view: &View, pod: &Pod) -> Result<Placement, String> {
     let volumes = volumes(pods, view, pod)?;
-    let host = fit::choose(view, &pods.all, pod, &volumes)?;
+    let exclusive = Vec::from_iter(view.exclusive_pods.iter().filter_map(|key| pods.all.get(key)));
+    let host = fit::choose(view, pod, &volumes, &exclusive)?;
     let mounts = volumes.iter().map(|volume| Mount {
         name: volume.name_any(),
         path: format!("/{}", volume.name_any()),
