@@ -6,6 +6,7 @@ mod config;
 mod down;
 mod exec;
 mod logs;
+mod ports;
 mod progress;
 mod ps;
 mod rollout;

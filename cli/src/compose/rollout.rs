@@ -13,16 +13,15 @@ use hearth_types::image::ImageRef;
 use hearth_types::kubernetes::container::BUILT_IMAGE_PREFIX;
 use hearth_types::kubernetes::{Deployment, Job, Pod};
 use hearth_types::labels::RESTARTED_AT;
-use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::progress::{Failure, Judge, Seen, Stage};
 use super::source::{invalid, note};
 use super::stack::{PARTS, PAUSE, Stack, Stored, WORKLOADS, is_replica, service_of};
-use super::{build, check, logs, upload};
+use super::{build, check, logs, ports, upload};
 use crate::output::{self, Coded, remark, say};
 
 pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(1800);
@@ -115,8 +114,9 @@ impl Rollout<'_> {
         let begun = Timestamp::now();
         self.take_turns(&plan, &mut results).await?;
         self.clear_away(&plan).await?;
+        ports::until_forwarded(stack).await;
         if !is_handed_over {
-            self.require_ports(&plan, begun).await?;
+            ports::require_free(stack, &plan, begun).await?;
         }
         Ok((plan, results))
     }
@@ -368,33 +368,6 @@ impl Rollout<'_> {
             note(format_args!(
                 "the file no longer has {names}; `hearth compose up --remove-orphans` removes what still runs of that"
             ));
-        }
-        Ok(())
-    }
-
-    /// Only a host knows that another program has one of its ports.
-    async fn require_ports(&self, plan: &Plan, since: Timestamp) -> Result<()> {
-        let Ok(events) =
-            self.stack.api::<Event>().list(&ListParams::default().fields("reason=PortTaken")).await
-        else {
-            return Ok(());
-        };
-        let is_fresh = |event: &&Event| {
-            event.last_timestamp.as_ref().is_some_and(|last| last.0.as_second() >= since.as_second())
-        };
-        for event in events.iter().filter(is_fresh) {
-            let is_about = |unit: &&Unit| {
-                unit.fronts
-                    .iter()
-                    .any(|front| front["metadata"]["name"].as_str() == event.involved_object.name.as_deref())
-            };
-            if let Some(unit) = plan.units.iter().find(is_about) {
-                let why = event.message.as_deref().unwrap_or_default();
-                bail!(Coded(
-                    "failed",
-                    format!("{}:{}: services.{}.ports: {why}", unit.file, unit.line, unit.service)
-                ));
-            }
         }
         Ok(())
     }
