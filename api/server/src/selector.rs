@@ -7,6 +7,7 @@ use hearth_types::name;
 
 use crate::cache::Object;
 use crate::error::{ApiError, Result};
+use crate::names::Key;
 use crate::query::Query;
 use crate::registry::Resource;
 use crate::request::Call;
@@ -59,6 +60,19 @@ impl Selector {
                 && (call.identity.is_ours() || query.flag("ownKindOnly")),
             labels: labels.collect::<Result<_>>()?,
             fields: fields.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The key that all matches have, if there is one.
+    pub fn only_key(&self) -> Option<Key> {
+        if self.resource.namespaced && self.namespace.is_empty() {
+            return None;
+        }
+        self.fields.iter().find_map(|(field, test)| match (field, test) {
+            (Field::Name, Test::In(names)) if names.len() == 1 => {
+                Some(Key::new(&self.namespace, names.first()?))
+            }
+            _ => None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! Gets and lists objects.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
@@ -87,7 +88,13 @@ fn page(
     let matches = |object: &Object| selector.matches_in_namespace(object);
     // One more than a page shows whether another follows.
     let table = state.table(call.resource.source());
-    let listed = table.list_at(revision, &selector.namespace, matches, after, limit.saturating_add(1));
+    let listed = match selector.only_key() {
+        // As `kubectl wait` and the worker of each Pod ask.
+        Some(key) if exact.is_none() => {
+            Ok(Vec::from_iter(table.get(&key).map(Arc::as_ref).filter(|found| matches(found))))
+        }
+        _ => table.list_at(revision, &selector.namespace, matches, after, limit.saturating_add(1)),
+    };
     let mut objects = listed.map_err(|_| {
         let advice = "start a new list, or go on with this token to what there is now";
         let resumed = |last: &Key| Bookmark { revision: state.revision, last: last.clone() }.token();
