@@ -8,7 +8,7 @@ use hearth_types::host::{Vmm, VmmName};
 use crate::cgroup::Cgroup;
 pub use crate::check::{Check, Verdict};
 use crate::programs::is_on_path;
-use crate::{container, disk, files, guest, microvm, network, rootless};
+use crate::{container, disk, files, guest, linux, microvm, network, rootless};
 
 /// The newest call that containers need is `mount_setattr`.
 const KERNEL: (u32, u32) = (5, 12);
@@ -50,9 +50,8 @@ pub fn examine(data_folder: &Path) -> Vec<Check> {
 }
 
 fn kernel() -> Check {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= KERNEL {
+    let release = linux::release();
+    if linux::is_at_least(KERNEL) {
         return Check::passed("kernel", format!("Linux {release}"));
     }
     Check::failed(

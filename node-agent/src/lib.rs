@@ -21,6 +21,7 @@ mod handle;
 mod host;
 mod image;
 mod ledger;
+mod linux;
 mod locks;
 mod logs;
 mod network;

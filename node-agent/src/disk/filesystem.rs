@@ -16,6 +16,7 @@ use rustix::mount::{
 
 use super::device::{self, BLOCK_BYTES, Claim, Device};
 use super::ext4;
+use crate::linux;
 use crate::programs::find_program;
 
 pub const BYTES_PER_INODE: u64 = 8192;
@@ -82,6 +83,10 @@ impl Mount {
         fsconfig_set_flag(&filesystem, "discard")?;
         // The file reads as zeros already.
         fsconfig_set_flag(&filesystem, "noinit_itable")?;
+        // Since this version the kernel would fill its cache with the bitmaps of all that empty room.
+        if linux::is_at_least((5, 13)) {
+            fsconfig_set_flag(&filesystem, "no_prefetch_block_bitmaps")?;
+        }
         fsconfig_create(&filesystem)?;
         let inert = MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOSUID;
         Ok(Self { root: fsmount(&filesystem, FsMountFlags::FSMOUNT_CLOEXEC, inert)?, device })

@@ -13,12 +13,17 @@ const IDLING: Duration = Duration::from_secs(20);
 
 pub fn measure() {
     let registry = Registry::start(None);
-    let workload = Workload::Machine(registry.push_built("busybox"));
+    let image = registry.push_built("busybox");
+    fill("Machines", Workload::Machine(image.clone()));
+    fill("Pods", Workload::Pod(image));
+}
+
+fn fill(what: &str, workload: Workload) {
     let before = Processes::all();
     let cluster = Cluster::up_with(Store::Embedded, super::ROOMY_HOST);
     block_on(async {
         let mut runner = Runner::new(&cluster.kubeconfig(), workload).await;
-        println!("{CONTAINERS} containers to all Ready: {:.1?}", runner.start("idle", CONTAINERS).await);
+        println!("{CONTAINERS} {what} to all Ready: {:.1?}", runner.start("idle", CONTAINERS).await);
         tokio::time::sleep(IDLING / 2).await;
         let processes = before.newcomers();
         let used = processes.cpu_time();
