@@ -185,6 +185,8 @@ fn a_full_disk_and_a_power_cut_leave_marked_logs_and_whole_files() {
         }
         // Its host gives the room back a little at a time, and a copy needs more of it than a log does.
         eventually("it has room again", || {
+            // A copy goes into a folder that is there, as one may be after a try that has failed.
+            cluster.try_hearth("exec talker -- rm -rf /many")?;
             cluster.try_hearth(&format!("cp {} talker:/many", folder.display()))
         });
         cluster.hearth(&format!("cp {}/0 talker:/one", folder.display()));
