@@ -50,14 +50,24 @@ impl Store for Rebased {
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
-        let Snapshot { revision, entries } = self.inner.snapshot().await?;
-        if base_in(entries.iter().find(|entry| entry.key == BASE_KEY))? != self.base {
+        let mut entries = Vec::new();
+        let revision = self.scan(&mut |piece| entries.extend(piece)).await?;
+        Ok(Snapshot { revision, entries })
+    }
+
+    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
+        let mut base = None;
+        let mut raise = |entries: Vec<Entry>| {
+            if let Some(found) = entries.iter().find(|entry| entry.key == BASE_KEY) {
+                base = Some(found.clone());
+            }
+            take(entries.into_iter().map(|entry| self.entry(entry)).collect());
+        };
+        let revision = self.inner.scan(&mut raise).await?;
+        if base_in(base.as_ref())? != self.base {
             return Err(StoreError::WentBack);
         }
-        Ok(Snapshot {
-            revision: self.raised(revision),
-            entries: entries.into_iter().map(|entry| self.entry(entry)).collect(),
-        })
+        Ok(self.raised(revision))
     }
 
     async fn commit(&self, mut txn: Txn) -> Result<Commit> {

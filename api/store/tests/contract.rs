@@ -50,6 +50,7 @@ on_each_store!(
     compaction_ends_only_the_watches_that_need_what_went,
     a_delete_at_the_compacted_revision_is_never_skipped,
     a_snapshot_is_whole_and_ordered,
+    a_scan_of_many_comes_in_pieces_that_leave_out_nothing,
     racing_writers_lose_no_update,
     random_transactions_match_a_model,
     another_format_is_refused_untouched,
@@ -147,6 +148,19 @@ async fn a_delete_at_the_compacted_revision_is_never_skipped(store: Arc<dyn Stor
     put(&*store, "b", "1").await;
     assert_eq!(store.compact(deleted).await, Ok(()));
     assert_eq!(watched(&*store, seen, 1).await, Err(StoreError::Compacted));
+}
+
+async fn a_scan_of_many_comes_in_pieces_that_leave_out_nothing(store: Arc<dyn Store>) {
+    let keys = Vec::from_iter((0..9000).map(|number| format!("key-{number:04}")));
+    for some in keys.chunks(100) {
+        let txn = some.iter().fold(Txn::default(), |txn, key| txn.put(key, key.repeat(2)));
+        store.commit(txn).await.expect("a commit");
+    }
+    let mut pieces = Vec::new();
+    assert_eq!(store.scan(&mut |piece| pieces.push(piece)).await, Ok(Revision(91)));
+    assert_eq!(pieces.len(), 2);
+    let found = pieces.concat().into_iter().map(|entry| (entry.key, entry.value));
+    assert!(found.eq(keys.iter().map(|key| (key.clone(), key.repeat(2).into()))));
 }
 
 async fn a_snapshot_is_whole_and_ordered(store: Arc<dyn Store>) {

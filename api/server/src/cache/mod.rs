@@ -66,7 +66,7 @@ impl Cache {
         for index in built_in {
             indexes.get_or_insert_with(&index.names.group, &index.names.plural, || index.clone());
         }
-        let state = State::from_snapshot(store.snapshot().await?, &layout, &indexes);
+        let state = State::load_from(&*store, &layout, &indexes).await?;
         Ok(Self {
             progress: watch::Sender::new(state.revision),
             indexes,
@@ -211,7 +211,7 @@ impl Cache {
 
     async fn reload(&self) -> Result<(), StoreError> {
         tracing::info!("the store has compacted changes that this server had not seen; reading it again");
-        let state = State::from_snapshot(self.store.snapshot().await?, &self.layout, &self.indexes);
+        let state = State::load_from(&*self.store, &self.layout, &self.indexes).await?;
         let revision = state.revision;
         let mut current = self.state.write();
         *current = state;

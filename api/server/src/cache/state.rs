@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hearth_store::{Entry, Revision};
+use hearth_store::{Entry, Revision, Store, StoreError};
 use hearth_types::placement::Load;
 
 use super::kinds::{ByKind, Index};
@@ -14,7 +14,6 @@ use crate::names::{Key, Names};
 
 /// That of the objects which are not in the store.
 const PRESET: Revision = Revision(1);
-const ENTRIES_AT_ONCE: usize = 16_384;
 const LEAST_ENTRIES_FOR_A_THREAD: usize = 1024;
 
 /// A change in the store, with its object decoded.
@@ -89,9 +88,12 @@ pub struct State {
 }
 
 impl State {
-    pub fn from_snapshot(snapshot: hearth_store::Snapshot, layout: &Layout, indexes: &ByKind<Index>) -> Self {
-        let revision = snapshot.revision;
-        let mut state = Self { revision, empty: Table::load(Vec::new(), revision), ..Self::default() };
+    pub async fn load_from(
+        store: &dyn Store,
+        layout: &Layout,
+        indexes: &ByKind<Index>,
+    ) -> Result<Self, StoreError> {
+        let mut state = Self::default();
         let mut loaded: ByKind<Vec<Arc<Object>>> = ByKind::default();
         for index in indexes.values() {
             for preset in (index.presets)() {
@@ -103,10 +105,7 @@ impl State {
             }
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut entries = snapshot.entries.into_iter();
-        while entries.len() > 0 {
-            // A piece at a time, so that the store's form of all objects is never in memory beside ours.
-            let piece = Vec::from_iter(entries.by_ref().take(ENTRIES_AT_ONCE));
+        let mut take = |piece: Vec<Entry>| {
             for (revision, change) in decode_side_by_side(&piece, layout, indexes, cores) {
                 if let Change::Object { group, plural, after: Some(object), .. } = change {
                     state.move_claim(None, Some(&object));
@@ -115,9 +114,12 @@ impl State {
                     state.apply(revision, change);
                 }
             }
-        }
+        };
+        let revision = store.scan(&mut take).await?;
+        state.revision = revision;
         state.tables = loaded.map(|objects| Table::load(objects, revision));
-        state
+        state.empty = Table::load(Vec::new(), revision);
+        Ok(state)
     }
 
     pub fn apply(&mut self, revision: Revision, change: Change<'_>) {

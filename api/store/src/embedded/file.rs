@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use hearth_disk::reserve;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
-use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, StoreError, Txn};
+use crate::{Batch, Commit, Entry, PIECE_ENTRIES, Result, Revision, StoreError, Txn};
 
 /// Each key's revision and value.
 const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
@@ -20,7 +20,7 @@ const PAGE_CACHE_BYTES: usize = 2 << 20;
 /// Set aside after the end of the file, so that deletes and reports go through while something else keeps the disk full.
 const ROOM_BYTES: u64 = 4 << 20;
 
-/// The values of a snapshot share blocks of this size, since there may be a million of them.
+/// The values of a scan share blocks of this size, since there may be a million of them.
 const BLOCK_BYTES: usize = 64 << 10;
 
 type Attempt<T> = Result<T, redb::Error>;
@@ -55,7 +55,7 @@ impl File {
         })
     }
 
-    pub fn snapshot(&mut self) -> Result<Snapshot> {
+    pub fn scan(&mut self, mut take: impl FnMut(Vec<Entry>)) -> Result<Revision> {
         self.with(|database| {
             let read = database.begin_read()?;
             let table = read.open_table(ENTRIES)?;
@@ -70,8 +70,12 @@ impl File {
                 block.extend_from_slice(value);
                 let value = block.split().freeze();
                 entries.push(Entry { key: key.value().into(), value, revision: Revision(revision) });
+                if entries.len() == PIECE_ENTRIES {
+                    take(std::mem::take(&mut entries));
+                }
             }
-            Ok(Snapshot { revision: current(&read.open_table(REVISION)?)?, entries })
+            take(entries);
+            current(&read.open_table(REVISION)?)
         })
     }
 

@@ -22,7 +22,8 @@ type Reply<T> = oneshot::Sender<Result<T>>;
 
 enum Request {
     Get(String, Reply<Option<Entry>>),
-    Snapshot(Reply<Snapshot>),
+    /// The thread never waits for the reader of its pieces.
+    Scan(mpsc::UnboundedSender<Vec<Entry>>, Reply<Revision>),
     Commit(Txn, Reply<Commit>),
 }
 
@@ -76,7 +77,7 @@ fn serve(mut file: File, mut inbox: mpsc::Receiver<Request>, history: &watch::Se
         for request in requests.drain(..) {
             match request {
                 Request::Get(key, reply) => drop(reply.send(file.get(&key))),
-                Request::Snapshot(reply) => drop(reply.send(file.snapshot())),
+                Request::Scan(pieces, reply) => drop(reply.send(file.scan(|piece| drop(pieces.send(piece))))),
                 Request::Commit(txn, reply) => {
                     txns.push(txn);
                     replies.push(reply);
@@ -114,7 +115,19 @@ impl Store for Embedded {
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
-        self.ask(Request::Snapshot).await
+        let mut entries = Vec::new();
+        let revision = self.scan(&mut |piece| entries.extend(piece)).await?;
+        Ok(Snapshot { revision, entries })
+    }
+
+    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
+        let (sender, mut pieces) = mpsc::unbounded_channel();
+        let taking = async {
+            while let Some(piece) = pieces.recv().await {
+                take(piece);
+            }
+        };
+        futures::join!(self.ask(|reply| Request::Scan(sender, reply)), taking).0
     }
 
     async fn commit(&self, txn: Txn) -> Result<Commit> {
