@@ -35,12 +35,12 @@ fn fill(what: &str, workload: Workload) {
             rounded(share)
         );
         let exec = |index| {
-            timed(|| {
-                assert_eq!(
-                    cluster.hearth(&format!("exec idle-{index} -- hostname")),
-                    format!("idle-{index}\n")
-                )
-            })
+            let arguments = format!("exec idle-{index} -- hostname");
+            let run = || match runner.workload {
+                Workload::Pod(_) => cluster.kubectl(&arguments),
+                Workload::Machine(_) => cluster.hearth(&arguments),
+            };
+            timed(|| assert_eq!(run(), format!("idle-{index}\n")))
         };
         report("  an exec in each", (0..CONTAINERS).map(exec).collect());
         println!("  to all deleted: {:.1?}", runner.clear(CONTAINERS).await);
