@@ -46,7 +46,7 @@ impl Facts {
             os,
             arch,
             os_image: distribution(),
-            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            kernel: crate::linux::release(),
             runs_pods: true,
             copies_volumes: true,
             version: env!("CARGO_PKG_VERSION").into(),

@@ -13,13 +13,9 @@ pub fn of_this_host(kind: Kind, version: &str) -> Platform {
     if kind == Kind::Emulated {
         return platform;
     }
-    let release = kernel_release();
+    let release = crate::linux::release();
     let numbers: Vec<&str> = release.split(|c: char| !c.is_ascii_digit()).take(2).collect();
     Platform { features: features(), kernel: numbers.join("."), ..platform }
-}
-
-pub fn kernel_release() -> String {
-    rustix::system::uname().release().to_string_lossy().into()
 }
 
 fn processor() -> String {

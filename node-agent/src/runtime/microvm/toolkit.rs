@@ -156,7 +156,7 @@ impl Toolkit {
         let kernel = Kernel::read(&path, kind).map_err(unfit)?;
 
         let platform = platform::of_this_host(kind, &dotted(&program.version[..2])).to_string();
-        let host_kernel = platform::kernel_release();
+        let host_kernel = crate::linux::release();
         let version = dotted(&program.version);
         let parts = [
             TEMPLATE_REVISION,

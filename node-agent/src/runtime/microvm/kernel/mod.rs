@@ -35,7 +35,7 @@ pub struct Kernel {
 
 /// Where the host's own kernel is, if its distribution keeps that.
 pub fn of_host() -> Option<PathBuf> {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let release = crate::linux::release();
     let places = [format!("/boot/vmlinuz-{release}"), format!("/lib/modules/{release}/vmlinuz")];
     places.into_iter().map(PathBuf::from).find(|path| path.is_file())
 }
