@@ -30,9 +30,6 @@ pub use self::rebased::{BASE_KEY, Rebased};
 /// Where Hearth's keys start. Every key in this crate's interface is relative to it.
 pub const PREFIX: &str = "/hearth/v1/";
 
-/// The most in one piece of a [`Store::scan`].
-const PIECE_ENTRIES: usize = 8192;
-
 /// A point in the store's history. An empty store is at revision 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Revision(pub u64);
@@ -147,16 +144,13 @@ pub trait Store: Send + Sync {
 
     async fn get(&self, key: &str) -> Result<Option<Entry>>;
 
-    async fn snapshot(&self) -> Result<Snapshot>;
+    /// Every entry of one revision, in pieces that can be worked on while the next are read. After an error, they count for nothing.
+    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision>;
 
-    /// The same in pieces, which can be worked on while the next are read. After an error, some may be missing.
-    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
-        let Snapshot { revision, entries } = self.snapshot().await?;
-        let mut entries = entries.into_iter();
-        while entries.len() > 0 {
-            take(entries.by_ref().take(PIECE_ENTRIES).collect());
-        }
-        Ok(revision)
+    async fn snapshot(&self) -> Result<Snapshot> {
+        let mut entries = Vec::new();
+        let revision = self.scan(&mut |piece| entries.extend(piece)).await?;
+        Ok(Snapshot { revision, entries })
     }
 
     async fn commit(&self, txn: Txn) -> Result<Commit>;

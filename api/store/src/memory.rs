@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::history::{self, History};
-use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, Store, Txn, Watch};
+use crate::{Batch, Commit, Entry, Result, Revision, Store, Txn, Watch};
 
 pub struct Memory {
     entries: Mutex<BTreeMap<String, Entry>>,
@@ -30,12 +30,10 @@ impl Store for Memory {
         Ok(self.entries.lock().get(key).cloned())
     }
 
-    async fn snapshot(&self) -> Result<Snapshot> {
+    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
         let entries = self.entries.lock();
-        Ok(Snapshot {
-            revision: self.history.borrow().newest(),
-            entries: entries.values().cloned().collect(),
-        })
+        take(entries.values().cloned().collect());
+        Ok(self.history.borrow().newest())
     }
 
     async fn commit(&self, txn: Txn) -> Result<Commit> {

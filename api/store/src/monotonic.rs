@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use async_trait::async_trait;
 use futures::StreamExt;
 
-use crate::{Commit, Entry, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
+use crate::{Commit, Entry, Result, Revision, Store, StoreError, Txn, Watch};
 
 pub struct Monotonic<S> {
     inner: S,
@@ -59,9 +59,9 @@ impl<S: Store> Store for Monotonic<S> {
         self.inner.get(key).await
     }
 
-    async fn snapshot(&self) -> Result<Snapshot> {
+    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
         let floor = self.seen.floor()?;
-        self.seen.judge(floor, self.inner.snapshot().await, |snapshot| snapshot.revision)
+        self.seen.judge(floor, self.inner.scan(take).await, |revision| *revision)
     }
 
     async fn commit(&self, txn: Txn) -> Result<Commit> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::StreamExt;
 
-use crate::{Batch, Commit, Entry, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
+use crate::{Batch, Commit, Entry, Result, Revision, Store, StoreError, Txn, Watch};
 
 /// The key that holds the base, as decimal text. Without it the base is 0.
 pub const BASE_KEY: &str = "base";
@@ -47,12 +47,6 @@ impl Store for Rebased {
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
         Ok(self.inner.get(key).await?.map(|entry| self.entry(entry)))
-    }
-
-    async fn snapshot(&self) -> Result<Snapshot> {
-        let mut entries = Vec::new();
-        let revision = self.scan(&mut |piece| entries.extend(piece)).await?;
-        Ok(Snapshot { revision, entries })
     }
 
     async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::file::File;
 use crate::history::{self, History};
-use crate::{Commit, Entry, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
+use crate::{Commit, Entry, Result, Revision, Store, StoreError, Txn, Watch};
 
 /// The most requests that wait for the thread, and so the most transactions in one sync.
 const GROUP: usize = 256;
@@ -112,12 +112,6 @@ impl Store for Embedded {
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
         self.ask(|reply| Request::Get(key.into(), reply)).await
-    }
-
-    async fn snapshot(&self) -> Result<Snapshot> {
-        let mut entries = Vec::new();
-        let revision = self.scan(&mut |piece| entries.extend(piece)).await?;
-        Ok(Snapshot { revision, entries })
     }
 
     async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {

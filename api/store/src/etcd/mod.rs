@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use tonic::Code;
 
 use self::watch::Progress;
-use crate::{Change, Commit, Entry, PREFIX, Result, Revision, Snapshot, Store, StoreError, Txn, Watch};
+use crate::{Change, Commit, Entry, PREFIX, Result, Revision, Store, StoreError, Txn, Watch};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// For a read that another member could answer.
@@ -159,18 +159,17 @@ impl Store for Etcd {
         Ok(self.range(absolute(key).as_bytes(), GetOptions::new()).await?.take_kvs().pop().and_then(entry))
     }
 
-    async fn snapshot(&self) -> Result<Snapshot> {
+    async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
         let revision = self.revision().await?;
-        let mut entries = Vec::new();
         let mut start = PREFIX.as_bytes().to_vec();
         loop {
             let options = GetOptions::new().with_range(PREFIX_END).with_limit(PAGE_ENTRIES);
             let mut page = self.range(&start, options.with_revision(revision.0 as i64)).await?;
             let next = page.kvs().last().filter(|_| page.more()).map(|last| [last.key(), b"\0"].concat());
-            entries.extend(page.take_kvs().into_iter().filter_map(entry));
+            take(page.take_kvs().into_iter().filter_map(entry).collect());
             match next {
                 Some(next) => start = next,
-                None => return Ok(Snapshot { revision, entries }),
+                None => return Ok(revision),
             }
         }
     }
