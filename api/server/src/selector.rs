@@ -1,6 +1,7 @@
 //! Label and field selectors.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use hearth_types::name;
@@ -63,27 +64,42 @@ impl Selector {
         })
     }
 
-    /// The key that all matches have, if there is one.
-    pub fn only_key(&self) -> Option<Key> {
+    /// The keys that a match can have, from behind `after` on.
+    pub fn keys(&self, after: Option<&Key>) -> (Bound<Key>, Bound<Key>) {
+        let Some((first, last)) = self.first_and_last() else {
+            return (after.cloned().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        };
+        let start = match after {
+            Some(after) if *after >= first => Bound::Excluded(after.min(&last).clone()),
+            _ => Bound::Included(first),
+        };
+        (start, Bound::Included(last))
+    }
+
+    fn first_and_last(&self) -> Option<(Key, Key)> {
         if self.resource.namespaced && self.namespace.is_empty() {
             return None;
         }
-        self.fields.iter().find_map(|(field, test)| match (field, test) {
-            (Field::Name, Test::In(names)) if names.len() == 1 => {
-                Some(Key::new(&self.namespace, names.first()?))
-            }
-            _ => None,
-        })
+        // As `kubectl wait` and the worker of each Pod ask.
+        if let Some(name) = self.only_value(|field| matches!(field, Field::Name)) {
+            let key = Key::new(&self.namespace, name);
+            return Some((key.clone(), key));
+        }
+        Some(Key::bounds(&self.namespace))
     }
 
     /// The name that all matches have, or else the Host that they are all on, if there is one.
     pub fn topic(&self) -> Option<&str> {
-        let is_topic = |field: &Field| match field {
+        self.only_value(|field| match field {
             Field::Name => true,
             Field::Other(index) => self.resource.host_field == Some(&self.resource.selectable[*index]),
             Field::Namespace => false,
-        };
-        self.fields.iter().filter(|(field, _)| is_topic(field)).find_map(|(_, test)| match test {
+        })
+    }
+
+    /// The value that all matches have in one of the chosen fields, if there is one.
+    fn only_value(&self, is_chosen: impl Fn(&Field) -> bool) -> Option<&str> {
+        self.fields.iter().filter(|(field, _)| is_chosen(field)).find_map(|(_, test)| match test {
             Test::In(values) if values.len() == 1 => {
                 values.first().map(String::as_str).filter(|value| !value.is_empty())
             }

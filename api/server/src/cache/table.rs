@@ -145,22 +145,14 @@ impl Table {
         Ok(self.history.range(self.history.partition_point(|event| event.revision <= revision)..))
     }
 
-    /// The objects that matched at `revision` and whose keys come after `after`, in order. An empty `namespace` stands for all.
+    /// The objects with such keys that matched at `revision`, in order.
     pub fn list_at(
         &self,
         revision: Revision,
-        namespace: &str,
+        keys: (Bound<&Key>, Bound<&Key>),
         matches: impl Fn(&Object) -> bool,
-        after: Option<&Key>,
         limit: usize,
     ) -> Result<Vec<&Object>, Expired> {
-        let (first, beyond) = Key::bounds(namespace);
-        let keys = if namespace.is_empty() {
-            (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
-        } else {
-            // No object has either of these keys.
-            (Bound::Excluded(after.unwrap_or(&first).clamp(&first, &beyond)), Bound::Included(&beyond))
-        };
         // Newest first, so that each key is left with what it had before its first later change.
         let mut undone: BTreeMap<&Key, Option<&Arc<Object>>> = BTreeMap::new();
         for event in self.events_after(revision)?.rev() {

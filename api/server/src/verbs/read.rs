@@ -1,6 +1,5 @@
 //! Gets and lists objects.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
@@ -86,15 +85,10 @@ fn page(
 ) -> Result<(Value, Vec<Bytes>)> {
     let revision = exact.unwrap_or(state.revision);
     let matches = |object: &Object| selector.matches_in_namespace(object);
-    // One more than a page shows whether another follows.
     let table = state.table(call.resource.source());
-    let listed = match selector.only_key() {
-        // As `kubectl wait` and the worker of each Pod ask.
-        Some(key) if exact.is_none() => {
-            Ok(Vec::from_iter(table.get(&key).map(Arc::as_ref).filter(|found| matches(found))))
-        }
-        _ => table.list_at(revision, &selector.namespace, matches, after, limit.saturating_add(1)),
-    };
+    let (start, end) = selector.keys(after);
+    // One more than a page shows whether another follows.
+    let listed = table.list_at(revision, (start.as_ref(), end.as_ref()), matches, limit.saturating_add(1));
     let mut objects = listed.map_err(|_| {
         let advice = "start a new list, or go on with this token to what there is now";
         let resumed = |last: &Key| Bookmark { revision: state.revision, last: last.clone() }.token();
