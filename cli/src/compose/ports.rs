@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use hearth_client::Error;
 use hearth_compose::{Plan, Unit};
 use hearth_types::kubernetes::selector::has_all;
 use hearth_types::kubernetes::service::{SERVICE_NAME, ServiceKind};
@@ -20,12 +21,18 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Waits until each Service of the project leads to its ready Pods, which comes a moment after they are ready.
-pub async fn until_forwarded(stack: &Stack) {
+pub async fn until_forwarded(stack: &Stack) -> Result<()> {
     let start = Instant::now();
-    // One who may not read those goes without.
-    while start.elapsed() < PATIENCE && !are_forwarded(stack).await.unwrap_or(true) {
-        tokio::time::sleep(CHECK_INTERVAL).await;
+    while start.elapsed() < PATIENCE {
+        match are_forwarded(stack).await {
+            Ok(false) => tokio::time::sleep(CHECK_INTERVAL).await,
+            Ok(true) => break,
+            // One who may not read those goes without.
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Refused { status: 403, .. })) => break,
+            Err(error) => return Err(error),
+        }
     }
+    Ok(())
 }
 
 async fn are_forwarded(stack: &Stack) -> Result<bool> {

@@ -114,7 +114,7 @@ impl Rollout<'_> {
         let begun = Timestamp::now();
         self.take_turns(&plan, &mut results).await?;
         self.clear_away(&plan).await?;
-        ports::until_forwarded(stack).await;
+        ports::until_forwarded(stack).await?;
         if !is_handed_over {
             ports::require_free(stack, &plan, begun).await?;
         }
