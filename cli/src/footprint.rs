@@ -7,9 +7,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// By then a start is over.
 const START: Duration = Duration::from_secs(3);
-const QUIET_SPELL: Duration = Duration::from_secs(10);
+const QUIET_SPELL: Duration = Duration::from_secs(30);
 /// Of CPU time, in such a spell.
-const MOST_WORK: Duration = Duration::from_millis(50);
+const MOST_WORK: Duration = Duration::from_millis(150);
 
 /// The next request pays for the pages that it needs again, so a process that has work keeps them.
 pub async fn shrink_when_quiet() {
