@@ -1,5 +1,6 @@
 //! Builds each Image, in Machines of its own, and deletes those afterwards.
 
+mod attend;
 mod build;
 mod dockerfile;
 mod shared;
