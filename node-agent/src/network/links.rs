@@ -15,9 +15,11 @@ use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
 use rtnetlink::{Error, Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Namespace, Slot};
+use crate::threads;
 use crate::uid::Uid;
 
 /// How the name of each machine's link starts. The firewall goes by it.
@@ -27,6 +29,7 @@ const SINK_PROTOCOL: RouteProtocol = RouteProtocol::Other(214);
 const LOOPBACK_INDEX: u32 = 1;
 /// A link's alias holds no more.
 const MAX_ALIAS_CHARS: usize = 60;
+const DELETIONS_AT_ONCE: usize = 32;
 
 /// The links of the network namespace in which this was opened.
 pub struct Links {
@@ -56,6 +59,24 @@ pub(super) fn route() -> RouteMessageBuilder<Ipv4Addr> {
 /// A fixed one: udev would replace a random one a moment later, after the other end has learned it.
 pub(super) fn hardware_address(address: Ipv4Addr) -> Vec<u8> {
     [&[0x02, 0x48][..], &address.octets()].concat()
+}
+
+/// Deletes a link of this thread's network namespace. The inner result is the kernel's verdict.
+///
+/// The kernel keeps the sender waiting until nothing uses the link, for some 30 ms. So each deletion has a thread and a socket of
+/// its own, and holds up neither the others nor a start.
+async fn delete_aside(index: u32) -> Result<Result<(), Error>> {
+    static TURNS: Semaphore = Semaphore::const_new(DELETIONS_AT_ONCE);
+    let _turn = TURNS.acquire().await?;
+    let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
+    let runtime = tokio::runtime::Handle::current();
+    threads::blocking(move || {
+        // The connection ends with the handle.
+        let deletion = async move { handle.link().del(index).execute().await };
+        let ((), verdict) = runtime.block_on(futures::future::join(connection, deletion));
+        Ok(verdict)
+    })
+    .await
 }
 
 impl Links {
@@ -152,7 +173,13 @@ impl Links {
     }
 
     pub(super) async fn remove_named(&self, name: &str) -> Result<()> {
-        match self.handle.link().del_with_message(LinkUnspec::new_with_name(name).build()).execute().await {
+        // By its index, so that a removal which outlives this call spares a later link of that name.
+        let removed = match self.handle.link().get().match_name(name).execute().try_next().await {
+            Ok(Some(link)) => delete_aside(link.header.index).await?,
+            Ok(None) => Ok(()),
+            Err(error) => Err(error),
+        };
+        match removed {
             Err(Error::NetlinkError(error)) if error.raw_code() == -libc::ENODEV => Ok(()),
             removed => removed.context("cannot remove its link"),
         }
