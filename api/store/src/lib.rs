@@ -30,6 +30,9 @@ pub use self::rebased::{BASE_KEY, Rebased};
 /// Where Hearth's keys start. Every key in this crate's interface is relative to it.
 pub const PREFIX: &str = "/hearth/v1/";
 
+/// The most in one piece of a [`Store::scan`].
+const PIECE_ENTRIES: usize = 8192;
+
 /// A point in the store's history. An empty store is at revision 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Revision(pub u64);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::history::{self, History};
-use crate::{Batch, Commit, Entry, Result, Revision, Store, Txn, Watch};
+use crate::{Batch, Commit, Entry, PIECE_ENTRIES, Result, Revision, Store, Txn, Watch};
 
 pub struct Memory {
     entries: Mutex<BTreeMap<String, Entry>>,
@@ -32,7 +32,10 @@ impl Store for Memory {
 
     async fn scan(&self, take: &mut (dyn FnMut(Vec<Entry>) + Send)) -> Result<Revision> {
         let entries = self.entries.lock();
-        take(entries.values().cloned().collect());
+        let mut rest = entries.values().cloned();
+        while rest.len() > 0 {
+            take(rest.by_ref().take(PIECE_ENTRIES).collect());
+        }
         Ok(self.history.borrow().newest())
     }
 

@@ -8,14 +8,11 @@ use bytes::{Bytes, BytesMut};
 use hearth_disk::reserve;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
-use crate::{Batch, Commit, Entry, Result, Revision, StoreError, Txn};
+use crate::{Batch, Commit, Entry, PIECE_ENTRIES, Result, Revision, StoreError, Txn};
 
 /// Each key's revision and value.
 const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
 const REVISION: TableDefinition<(), u64> = TableDefinition::new("revision");
-
-/// The most in one piece of a scan.
-const PIECE_ENTRIES: usize = 8192;
 
 /// The server caches every object itself.
 const PAGE_CACHE_BYTES: usize = 2 << 20;
