@@ -63,8 +63,8 @@ pub(super) fn hardware_address(address: Ipv4Addr) -> Vec<u8> {
 
 /// Deletes a link of this thread's network namespace. The inner result is the kernel's verdict.
 ///
-/// The kernel keeps the sender waiting until nothing uses the link, for some 30 ms. So each deletion has a thread and a socket of
-/// its own, and holds up neither the others nor a start.
+/// The kernel keeps the sender waiting until nothing uses the link. So each deletion has a thread and a socket of its own,
+/// and holds up neither the others nor a start.
 async fn delete_aside(index: u32) -> Result<Result<(), Error>> {
     static TURNS: Semaphore = Semaphore::const_new(DELETIONS_AT_ONCE);
     let _turn = TURNS.acquire().await?;

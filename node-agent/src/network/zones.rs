@@ -69,21 +69,24 @@ impl FirewallSets {
     }
 
     pub async fn add(&self, set: Set, slot: Slot) -> Result<()> {
-        Ok(self.commit(NfTablesMessage::NewSetElement(element(set, slot)), NLM_F_CREATE).await??)
+        Ok(self.commit(addition(set, slot)).await??)
     }
 
+    /// It adds the element first, in the same transaction, which no packet can see. Deleting one that is not there would fail,
+    /// and after a failure the kernel makes every change of the firewall wait until it has settled.
     pub async fn remove(&self, set: Set, slot: Slot) -> Result<()> {
-        match self.commit(NfTablesMessage::DeleteSetElement(element(set, slot)), 0).await? {
+        match self.commit([addition(set, slot), deletion(set, slot)].concat()).await? {
+            // Another program has removed the rules.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => Ok(removed?),
         }
     }
 
     /// The inner result is the kernel's verdict. Callers take turns.
-    async fn commit(&self, change: NfTablesMessage, flags: u16) -> Result<io::Result<()>> {
+    async fn commit(&self, changes: Vec<u8>) -> Result<io::Result<()>> {
         let batch = [
             encode(NetfilterProtoFamily::Unspec, ControlMessage::BatchBegin.into(), 0),
-            encode(NetfilterProtoFamily::Inet, change.into(), flags | NLM_F_ACK),
+            changes,
             encode(NetfilterProtoFamily::Unspec, ControlMessage::BatchEnd.into(), 0),
         ];
         let socket = self.socket.clone();
@@ -102,6 +105,16 @@ impl FirewallSets {
         })
         .await
     }
+}
+
+fn addition(set: Set, slot: Slot) -> Vec<u8> {
+    let change = NfTablesMessage::NewSetElement(element(set, slot));
+    encode(NetfilterProtoFamily::Inet, change.into(), NLM_F_CREATE | NLM_F_ACK)
+}
+
+fn deletion(set: Set, slot: Slot) -> Vec<u8> {
+    let change = NfTablesMessage::DeleteSetElement(element(set, slot));
+    encode(NetfilterProtoFamily::Inet, change.into(), NLM_F_ACK)
 }
 
 fn element(set: Set, slot: Slot) -> SetElementMessage {
