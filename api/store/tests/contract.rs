@@ -158,7 +158,9 @@ async fn a_scan_of_many_comes_in_pieces_that_leave_out_nothing(store: Arc<dyn St
     }
     let mut pieces = Vec::new();
     assert_eq!(store.scan(&mut |piece| pieces.push(piece)).await, Ok(Revision(91)));
-    assert!(pieces.len() > 1);
+    // A piece from etcd is one of its pages.
+    let sizes = Vec::from_iter(pieces.iter().map(Vec::len));
+    assert!(sizes == [8192, 808] || sizes == [1000; 9], "{sizes:?}");
     let found = pieces.concat().into_iter().map(|entry| (entry.key, entry.value));
     assert!(found.eq(keys.iter().map(|key| (key.clone(), key.repeat(2).into()))));
 }
